@@ -1,0 +1,101 @@
+//! Keeps the samples whose stacks pass through, or avoid, chosen functions.
+
+use regex::Regex;
+
+use crate::*;
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Keep only the stacks that hold a matching function.
+    pub focus: Option<Regex>,
+    /// Drop the stacks that hold a matching function.
+    pub ignore: Option<Regex>,
+}
+
+impl Filter {
+    pub fn is_empty(&self) -> bool {
+        self.focus.is_none() && self.ignore.is_none()
+    }
+
+    /// A function that stays keeps all its calls, since calls are not counted by stack.
+    pub fn apply(&self, mut profile: Profile) -> Profile {
+        if self.is_empty() {
+            return profile;
+        }
+        let matching = |pattern: &Option<Regex>, absent: bool| {
+            profile
+                .functions
+                .map(|function| pattern.as_ref().map_or(absent, |p| p.is_match(&function.name)))
+        };
+        let (focused, ignored) = (matching(&self.focus, true), matching(&self.ignore, false));
+        let holds = |set: &Table<FunctionId, bool>| {
+            profile.stacks_holding(|location| location.frames().any(|frame| set[frame.function]))
+        };
+        let (in_focus, in_ignored) = (holds(&focused), holds(&ignored));
+
+        let mut samples = Table::default();
+        let new_ids = profile.samples.map(|sample| {
+            (in_focus[sample.stack] && !in_ignored[sample.stack]).then(|| samples.push(*sample))
+        });
+        let before: Amount = profile.samples.rows().iter().map(|sample| sample.amount).sum();
+        let after: Amount = samples.rows().iter().map(|sample| sample.amount).sum();
+        profile.samples = samples;
+        profile
+            .timeline
+            .retain_mut(|moment| new_ids[moment.sample].map(|id| moment.sample = id).is_some());
+
+        let sampled = sampled_functions(&profile);
+        let mut arcs = std::mem::take(&mut profile.arcs);
+        arcs.retain(|arc| {
+            let callee = profile.locations[arc.callee].frame.function;
+            !ignored[callee] && (focused[callee] || sampled[callee])
+        });
+        profile.arcs = arcs;
+
+        let calls = if profile.arcs.is_empty() {
+            ""
+        } else {
+            " Call counts are still those of the whole run."
+        };
+        let kept =
+            format!("Filtered: {} of {} samples are shown.{calls}", after.samples, before.samples);
+        profile.run.warn(kept);
+        profile.run.cpu_ns = None;
+        profile
+    }
+}
+
+fn sampled_functions(profile: &Profile) -> Table<FunctionId, bool> {
+    let mut used = profile.stacks.map(|_| false);
+    profile.samples.rows().iter().for_each(|sample| used[sample.stack] = true);
+    let mut sampled = profile.functions.map(|_| false);
+    for (id, stack) in profile.stacks.iter().rev() {
+        if used[id] {
+            sampled[profile.locations[stack.location].frame.function] = true;
+            stack.callers.inspect(|&callers| used[callers] = true);
+        }
+    }
+    sampled
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::profile;
+
+    fn kept(focus: Option<&str>, ignore: Option<&str>) -> (u64, usize) {
+        let stacks = [("main;parse;read", 1), ("main;parse+scan", 2), ("main;draw", 4)];
+        let whole = profile(&stacks, &[("parse", "read", 5), ("main", "draw", 1)]);
+        let regex = |pattern| Regex::new(pattern).unwrap();
+        let kept = Filter { focus: focus.map(regex), ignore: ignore.map(regex) }.apply(whole);
+        (kept.samples.rows().iter().map(|sample| sample.amount.samples).sum(), kept.arcs.len())
+    }
+
+    #[test]
+    fn stacks_are_chosen_by_any_of_their_frames() {
+        assert_eq!(kept(Some("^parse$"), None), (3, 1));
+        assert_eq!(kept(Some("scan"), None), (2, 0));
+        assert_eq!(kept(None, Some("read")), (6, 1));
+        assert_eq!(kept(Some("parse"), Some("scan")), (1, 1));
+    }
+}

@@ -1,0 +1,18 @@
+//! Operations that derive new tables from a profile.
+
+mod estimate;
+mod filter;
+mod flat;
+mod grouping;
+mod lookup;
+mod merge;
+mod tree;
+mod trust;
+
+pub use filter::Filter;
+pub use flat::{Edge, Flat, Row};
+pub use grouping::{Group, GroupId, Grouping, Groups};
+pub use lookup::{NoSuchFunction, find_by_name};
+pub use merge::{Merger, UnlikeUnits};
+pub use tree::{CallTree, Node, NodeId, Visit};
+pub use trust::Trust;

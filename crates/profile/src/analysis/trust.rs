@@ -1,0 +1,57 @@
+//! The figures that tell how far a profile can be trusted.
+
+use crate::*;
+
+pub struct Trust {
+    pub sampled: Amount,
+    /// The samples whose stacks lack their outer frames.
+    pub cut: Amount,
+    /// The samples taken while counting calls.
+    pub counting: Amount,
+    pub calls: u64,
+    /// The modules whose functions had their calls counted.
+    pub counted_modules: Vec<ModuleId>,
+    /// The modules with samples in code that has no name, and those samples; most first.
+    pub unnamed: Vec<(ModuleId, Amount)>,
+}
+
+impl Trust {
+    pub fn new(profile: &Profile, metric: MetricId) -> Self {
+        let of_kind = |kind| {
+            profile
+                .stacks_holding(|location| profile.functions[location.frame.function].kind == kind)
+        };
+        let sum = |stacks: Table<StackId, bool>| {
+            profile
+                .samples_of(metric)
+                .filter(|sample| stacks[sample.stack])
+                .map(|sample| sample.amount)
+                .sum()
+        };
+
+        let mut unnamed = profile.modules.map(|_| Amount::default());
+        for sample in profile.samples_of(metric) {
+            let function = profile.function_at(profile.stacks[sample.stack].location);
+            if let (FunctionKind::Unnamed, Some(module)) = (function.kind, function.module) {
+                unnamed[module] += sample.amount;
+            }
+        }
+        let mut unnamed: Vec<_> = unnamed.iter().map(|(id, amount)| (id, *amount)).collect();
+        unnamed.retain(|(_, amount)| amount.samples > 0);
+        unnamed.sort_by_key(|(_, amount)| std::cmp::Reverse(amount.weight));
+
+        let mut counted_modules: Vec<_> =
+            profile.arcs.iter().filter_map(|arc| profile.function_at(arc.callee).module).collect();
+        counted_modules.sort_unstable();
+        counted_modules.dedup();
+
+        Self {
+            sampled: profile.samples_of(metric).map(|sample| sample.amount).sum(),
+            cut: sum(of_kind(FunctionKind::CutMarker)),
+            counting: sum(of_kind(FunctionKind::Counting)),
+            calls: profile.arcs.iter().fold(0, |sum, arc| sum.saturating_add(arc.calls)),
+            counted_modules,
+            unnamed,
+        }
+    }
+}

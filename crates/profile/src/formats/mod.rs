@@ -1,0 +1,3 @@
+//! The file formats that profiles are read from and written to.
+
+pub mod native;

@@ -1,0 +1,155 @@
+//! Turns chunks back into a profile, checking every reference.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use super::wire;
+use crate::*;
+
+type Result<T> = std::result::Result<T, &'static str>;
+
+#[derive(Default)]
+pub struct Decoder {
+    /// Every table but the measurements, whose rows must keep their indices.
+    tables: Profile,
+    /// Adds up the samples and calls that recur in several chunks.
+    measurements: ProfileBuilder,
+}
+
+impl Decoder {
+    pub fn add(&mut self, chunk: wire::Chunk) -> Result<()> {
+        let wire::Run { command, cpu_ns, wall_ns, lost_samples, lost_calls, warnings } = chunk.run;
+        self.tables.run = Run { command, cpu_ns, wall_ns, lost_samples, lost_calls, warnings };
+        for wire::Metric { name, unit, frequency, has_stacks } in chunk.metrics {
+            self.tables.metrics.push(Metric {
+                name,
+                unit: value(wire::UNITS, unit)?,
+                frequency,
+                has_stacks,
+            });
+        }
+        for wire::Thread { pid, tid, name, process_name } in chunk.threads {
+            self.tables.threads.push(Thread { pid, tid, name, process_name });
+        }
+        for path in chunk.files {
+            self.tables.files.push(path);
+        }
+        chunk.modules.into_iter().try_for_each(|module| self.add_module(module))?;
+        chunk.functions.into_iter().try_for_each(|function| self.add_function(function))?;
+        self.add_locations(&chunk.locations)?;
+        self.add_stacks(&chunk.stacks)?;
+        self.add_samples(&chunk.samples, &chunk.timeline)?;
+        self.add_arcs(&chunk.arcs)
+    }
+
+    pub fn finish(self) -> Profile {
+        let Profile { samples, timeline, arcs, .. } = self.measurements.finish();
+        Profile { samples, timeline, arcs, ..self.tables }
+    }
+
+    fn add_module(&mut self, module: wire::Module) -> Result<()> {
+        self.tables.modules.push(Module {
+            path: OsString::from_vec(module.path).into(),
+            build_id: module.build_id,
+            file_size: module.file_size,
+            modified_unix_ns: module.modified_unix_ns,
+            text: ModuleAddress(module.text_start)..ModuleAddress(module.text_end),
+            kind: value(wire::MODULE_KINDS, module.kind)?,
+            symbols: value(wire::SYMBOL_QUALITIES, module.symbols)?,
+        });
+        Ok(())
+    }
+
+    fn add_function(&mut self, function: wire::Function) -> Result<()> {
+        self.tables.functions.push(Function {
+            module: optional(&self.tables.modules, function.module)?,
+            name: function.name,
+            mangled: function.mangled,
+            start: ModuleAddress(function.start),
+            size: function.size,
+            declared: SourceLine {
+                file: optional(&self.tables.files, function.file)?,
+                line: function.line,
+            },
+            kind: value(wire::FUNCTION_KINDS, function.kind)?,
+        });
+        Ok(())
+    }
+
+    fn add_locations(&mut self, columns: &wire::Locations) -> Result<()> {
+        let Profile { functions, files, locations, .. } = &mut self.tables;
+        let frame = |index| {
+            let file = optional(files, value(&columns.files, index)?)?;
+            let source = SourceLine { file, line: value(&columns.lines, index)? };
+            Ok(Frame { function: reference(functions, value(&columns.functions, index)?)?, source })
+        };
+        let mut frames = (0..).map(frame);
+        for (address, row) in sums(&columns.address_steps).zip(0..) {
+            let frame = frames.next().ok_or("too many frames")??;
+            let depth = value(&columns.inline_depths, row)? as usize;
+            let inlined = frames.by_ref().take(depth).collect::<Result<_>>()?;
+            locations.push(Location { address: ModuleAddress(address), frame, inlined });
+        }
+        Ok(())
+    }
+
+    fn add_stacks(&mut self, columns: &wire::Stacks) -> Result<()> {
+        let Profile { stacks, locations, .. } = &mut self.tables;
+        for (&distance, row) in columns.caller_distances.iter().zip(0..) {
+            let index =
+                stacks.len().checked_sub(distance as usize).ok_or("a stack without its callers")?;
+            let callers = (distance > 0).then(|| StackId::from_index(index));
+            stacks.push(Stack {
+                callers,
+                location: reference(locations, value(&columns.locations, row)?)?,
+            });
+        }
+        Ok(())
+    }
+
+    fn add_samples(&mut self, columns: &wire::Samples, timeline: &wire::Timeline) -> Result<()> {
+        let mut ids = Vec::new();
+        for (&samples, row) in columns.counts.iter().zip(0..) {
+            ids.push(self.measurements.add_sample(Sample {
+                metric: reference(&self.tables.metrics, value(&columns.metrics, row)?)?,
+                thread: reference(&self.tables.threads, value(&columns.threads, row)?)?,
+                stack: reference(&self.tables.stacks, value(&columns.stacks, row)?)?,
+                amount: Amount { samples, weight: value(&columns.weights, row)? },
+            }));
+        }
+        for (microseconds, row) in sums(&timeline.microsecond_steps).zip(0..) {
+            let sample = value(&ids, value(&timeline.samples, row)?)?;
+            self.measurements.add_moment(Moment { microseconds, sample });
+        }
+        Ok(())
+    }
+
+    fn add_arcs(&mut self, columns: &wire::Arcs) -> Result<()> {
+        for (&calls, row) in columns.calls.iter().zip(0..) {
+            let site = optional(&self.tables.locations, value(&columns.sites, row)?)?;
+            let callee = reference(&self.tables.locations, value(&columns.callees, row)?)?;
+            self.measurements.add_arc(CallArc { site, callee, calls });
+        }
+        Ok(())
+    }
+}
+
+fn sums(steps: &[i64]) -> impl Iterator<Item = u64> {
+    steps.iter().scan(0u64, |sum, &step| {
+        *sum = sum.wrapping_add_signed(step);
+        Some(*sum)
+    })
+}
+
+fn value<T: Copy>(values: &[T], index: u32) -> Result<T> {
+    values.get(index as usize).copied().ok_or("a value is missing or unknown")
+}
+
+fn reference<I: Id, T>(table: &Table<I, T>, index: u32) -> Result<I> {
+    let index = index as usize;
+    (index < table.len()).then(|| I::from_index(index)).ok_or("a reference to a missing row")
+}
+
+fn optional<I: Id, T>(table: &Table<I, T>, stored: u32) -> Result<Option<I>> {
+    stored.checked_sub(1).map(|index| reference(table, index)).transpose()
+}

@@ -1,0 +1,151 @@
+//! Turns a profile into chunks.
+
+use std::os::unix::ffi::OsStrExt;
+
+use prost::Message;
+use zstd::zstd_safe::CParameter;
+
+use super::wire;
+use crate::*;
+
+/// Remembers how many rows of each table the earlier chunks hold.
+#[derive(Default)]
+pub struct Encoder {
+    metrics: usize,
+    modules: usize,
+    files: usize,
+    functions: usize,
+    locations: usize,
+    stacks: usize,
+    threads: usize,
+}
+
+impl Encoder {
+    /// A chunk with the rows that are new since the last one, and all of the profile's samples,
+    /// times and calls: clear those between chunks.
+    pub fn chunk(&mut self, profile: &Profile) -> std::io::Result<Vec<u8>> {
+        let Run { command, cpu_ns, wall_ns, lost_samples, lost_calls, warnings } =
+            profile.run.clone();
+        let first_stack = self.stacks;
+        let chunk = wire::Chunk {
+            run: wire::Run { command, cpu_ns, wall_ns, lost_samples, lost_calls, warnings },
+            metrics: column(unwritten(&profile.metrics, &mut self.metrics), metric),
+            modules: column(unwritten(&profile.modules, &mut self.modules), module),
+            files: unwritten(&profile.files, &mut self.files).to_vec(),
+            functions: column(unwritten(&profile.functions, &mut self.functions), function),
+            locations: locations(unwritten(&profile.locations, &mut self.locations)),
+            stacks: stacks(unwritten(&profile.stacks, &mut self.stacks), first_stack),
+            threads: column(unwritten(&profile.threads, &mut self.threads), thread),
+            samples: samples(profile.samples.rows()),
+            timeline: wire::Timeline {
+                microsecond_steps: steps(profile.timeline.iter().map(|moment| moment.microseconds)),
+                samples: column(&profile.timeline, |moment| reference(moment.sample)),
+            },
+            arcs: wire::Arcs {
+                sites: column(&profile.arcs, |arc| optional(arc.site)),
+                callees: column(&profile.arcs, |arc| reference(arc.callee)),
+                calls: column(&profile.arcs, |arc| arc.calls),
+            },
+        };
+        let message = chunk.encode_to_vec();
+        if message.len() as u64 > super::CHUNK_LIMIT {
+            return Err(std::io::Error::other(
+                "the profile is above the limit of 512 MiB before compression",
+            ));
+        }
+        let mut compressor = zstd::bulk::Compressor::new(6)?;
+        compressor.set_parameter(CParameter::ChecksumFlag(true))?;
+        compressor.compress(&message)
+    }
+}
+
+fn unwritten<'a, I: Id, T>(table: &'a Table<I, T>, written: &mut usize) -> &'a [T] {
+    &table.rows()[std::mem::replace(written, table.len())..]
+}
+
+fn column<T, U>(rows: &[T], value: impl FnMut(&T) -> U) -> Vec<U> {
+    rows.iter().map(value).collect()
+}
+
+fn steps(values: impl Iterator<Item = u64>) -> Vec<i64> {
+    let mut previous = 0;
+    values.map(|value| value.wrapping_sub(std::mem::replace(&mut previous, value)) as i64).collect()
+}
+
+fn reference(id: impl Id) -> u32 {
+    id.index() as u32
+}
+
+fn optional(id: Option<impl Id>) -> u32 {
+    id.map_or(0, |id| reference(id) + 1)
+}
+
+fn code<T: PartialEq>(values: &[T], value: T) -> u32 {
+    values.iter().position(|known| *known == value).expect("`wire` lists every variant") as u32
+}
+
+fn metric(metric: &Metric) -> wire::Metric {
+    let Metric { name, unit, frequency, has_stacks } = metric.clone();
+    wire::Metric { name, unit: code(wire::UNITS, unit), frequency, has_stacks }
+}
+
+fn module(module: &Module) -> wire::Module {
+    wire::Module {
+        path: module.path.as_os_str().as_bytes().to_vec(),
+        build_id: module.build_id.clone(),
+        file_size: module.file_size,
+        modified_unix_ns: module.modified_unix_ns,
+        text_start: module.text.start.0,
+        text_end: module.text.end.0,
+        kind: code(wire::MODULE_KINDS, module.kind),
+        symbols: code(wire::SYMBOL_QUALITIES, module.symbols),
+    }
+}
+
+fn function(function: &Function) -> wire::Function {
+    wire::Function {
+        module: optional(function.module),
+        name: function.name.clone(),
+        mangled: function.mangled.clone(),
+        start: function.start.0,
+        size: function.size,
+        file: optional(function.declared.file),
+        line: function.declared.line,
+        kind: code(wire::FUNCTION_KINDS, function.kind),
+    }
+}
+
+fn locations(rows: &[Location]) -> wire::Locations {
+    let frames: Vec<&Frame> = rows.iter().flat_map(Location::frames).collect();
+    wire::Locations {
+        address_steps: steps(rows.iter().map(|location| location.address.0)),
+        inline_depths: column(rows, |location| location.inlined.len() as u32),
+        functions: column(&frames, |frame| reference(frame.function)),
+        files: column(&frames, |frame| optional(frame.source.file)),
+        lines: column(&frames, |frame| frame.source.line),
+    }
+}
+
+fn stacks(rows: &[Stack], first: usize) -> wire::Stacks {
+    let distance =
+        |(stack, index): (&Stack, usize)| stack.callers.map_or(0, |id| (index - id.index()) as u32);
+    wire::Stacks {
+        caller_distances: rows.iter().zip(first..).map(distance).collect(),
+        locations: column(rows, |stack| reference(stack.location)),
+    }
+}
+
+fn thread(thread: &Thread) -> wire::Thread {
+    let Thread { pid, tid, name, process_name } = thread.clone();
+    wire::Thread { pid, tid, name, process_name }
+}
+
+fn samples(rows: &[Sample]) -> wire::Samples {
+    wire::Samples {
+        metrics: column(rows, |sample| reference(sample.metric)),
+        threads: column(rows, |sample| reference(sample.thread)),
+        stacks: column(rows, |sample| reference(sample.stack)),
+        counts: column(rows, |sample| sample.amount.samples),
+        weights: column(rows, |sample| sample.amount.weight),
+    }
+}

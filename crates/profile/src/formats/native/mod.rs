@@ -1,0 +1,158 @@
+//! arcprof's own file: a header, then compressed chunks that each add rows to the profile.
+//!
+//! `docs/formats.md` has the layout. A recorder appends a chunk and then rewrites the header, so
+//! the file is readable whenever the recorder dies, and one that was cut later is known by its size.
+
+mod decode;
+mod encode;
+mod wire;
+
+use std::io::Read;
+
+use prost::Message;
+
+pub use encode::Encoder;
+
+use crate::Profile;
+
+const MAGIC: &[u8; 8] = b"ARCPROF\0";
+const VERSION: u32 = 1;
+pub const HEADER_SIZE: usize = 24;
+
+/// No chunk may expand beyond this. A chunk of a very large recording is some tens of megabytes.
+const CHUNK_LIMIT: u64 = 1 << 29;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it has format version {0}, and this arcprof reads up to {VERSION}; upgrade arcprof")]
+    Newer(u32),
+    #[error("it is cut short, at {found} of {expected} bytes; copy or record it again")]
+    Cut { found: usize, expected: u64 },
+    #[error("it is damaged at byte {offset} ({cause}); copy or record it again")]
+    Damaged { offset: usize, cause: String },
+}
+
+pub fn recognises(bytes: &[u8]) -> bool {
+    bytes.starts_with(MAGIC)
+}
+
+/// The header of a file that is valid up to `length`.
+pub fn header(length: u64, finished: bool) -> Vec<u8> {
+    let state = if finished { b"done" } else { b"open" };
+    [MAGIC.as_slice(), &VERSION.to_le_bytes(), state, &length.to_le_bytes()].concat()
+}
+
+pub fn write(profile: &Profile) -> std::io::Result<Vec<u8>> {
+    let chunk = Encoder::default().chunk(profile)?;
+    Ok([header((HEADER_SIZE + chunk.len()) as u64, true), chunk].concat())
+}
+
+pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
+    let damaged = |offset, cause: &str| Error::Damaged { offset, cause: cause.to_owned() };
+    let cut = |expected| Error::Cut { found: bytes.len(), expected };
+    let header: &[u8; HEADER_SIZE] = bytes.first_chunk().ok_or(cut(HEADER_SIZE as u64))?;
+    match u32::from_le_bytes(std::array::from_fn(|i| header[8 + i])) {
+        VERSION if recognises(header) => {}
+        newer @ 2.. => return Err(Error::Newer(newer)),
+        _ => return Err(damaged(0, "a wrong header")),
+    }
+    let length = u64::from_le_bytes(std::array::from_fn(|i| header[16 + i]));
+    let finished = match &header[12..16] {
+        b"done" if length < bytes.len() as u64 => {
+            return Err(damaged(length as usize, "data after its end"));
+        }
+        b"done" => true,
+        b"open" => false,
+        _ => return Err(damaged(12, "a wrong header")),
+    };
+    let valid =
+        usize::try_from(length).ok().and_then(|length| bytes.get(..length)).ok_or(cut(length))?;
+
+    let mut decoder = decode::Decoder::default();
+    let mut offset = HEADER_SIZE;
+    while offset < valid.len() {
+        let (chunk, size) =
+            read_chunk(&valid[offset..]).map_err(|cause| damaged(offset, &cause.to_string()))?;
+        decoder.add(chunk).map_err(|cause| damaged(offset, cause))?;
+        offset += size;
+    }
+    let mut profile = decoder.finish();
+    if profile.metrics.is_empty() {
+        return Err(damaged(HEADER_SIZE, "no profile in it"));
+    }
+    if !finished {
+        profile.run.warn("The recording is unfinished, so its last few seconds are missing.");
+    }
+    Ok(profile)
+}
+
+/// A chunk is one zstd frame, whose checksum covers it. Returns the frame's size too.
+fn read_chunk(bytes: &[u8]) -> std::io::Result<(wire::Chunk, usize)> {
+    let too_large =
+        || std::io::Error::other(format!("a chunk above the limit of {CHUNK_LIMIT} bytes"));
+    let size = zstd::zstd_safe::get_frame_content_size(bytes);
+    let size = size.ok().flatten().ok_or(std::io::Error::other("no chunk begins here"))?;
+    if size > CHUNK_LIMIT {
+        return Err(too_large());
+    }
+    let mut frame = zstd::Decoder::with_buffer(bytes)?.single_frame();
+    let mut message = Vec::new();
+    frame.by_ref().take(size + 1).read_to_end(&mut message)?;
+    Ok((wire::Chunk::decode(message.as_slice())?, bytes.len() - frame.finish().len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::profile;
+    use crate::*;
+
+    fn example() -> Profile {
+        let mut profile =
+            profile(&[("main;f+g", 3), ("?;f", 2)], &[("main", "f", u64::MAX), ("", "main", 1)]);
+        profile.run =
+            Run { command: "prog é".into(), cpu_ns: Some(5), lost_samples: 2, ..Run::default() };
+        let moment =
+            |(microseconds, sample)| Moment { microseconds, sample: SampleId::from_index(sample) };
+        profile.timeline = [(10, 1), (1010, 0), (2011, 0)].map(moment).to_vec();
+        profile
+    }
+
+    #[test]
+    fn a_profile_comes_back_unchanged() {
+        assert_eq!(read(&write(&example()).unwrap()).unwrap(), example());
+    }
+
+    #[test]
+    fn chunks_add_up_and_a_torn_last_one_is_left_out() {
+        let part = profile(&[("main;f", 3)], &[("main", "f", 4)]);
+        let mut encoder = Encoder::default();
+        let chunks = [encoder.chunk(&part).unwrap(), encoder.chunk(&part).unwrap()].concat();
+        let file =
+            [header((HEADER_SIZE + chunks.len()) as u64, false), chunks, b"torn".to_vec()].concat();
+        let mut found = read(&file).unwrap();
+        assert!(found.run.warnings.pop().unwrap().contains("unfinished"));
+        assert_eq!(found, profile(&[("main;f", 6)], &[("main", "f", 8)]));
+    }
+
+    #[test]
+    fn no_cut_or_changed_byte_gives_another_profile() {
+        let whole = write(&example()).unwrap();
+        for at in 0..whole.len() {
+            assert!(read(&whole[..at]).is_err(), "cut at {at}");
+            let mut changed = whole.clone();
+            changed[at] ^= 0x41;
+            assert!(
+                read(&changed).ok().is_none_or(|profile| profile == example()),
+                "changed at {at}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_newer_version_asks_for_an_upgrade() {
+        let mut file = write(&example()).unwrap();
+        file[8] = 2;
+        assert!(read(&file).unwrap_err().to_string().contains("upgrade"));
+    }
+}

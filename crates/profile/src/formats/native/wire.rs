@@ -1,0 +1,196 @@
+//! The Protocol Buffers messages of a chunk. Tags and the order of enumerations never change.
+//!
+//! A reference is a row's index, counted across chunks. An optional one is that plus 1, or 0.
+//! The large tables are stored by column, which compresses far better.
+
+use prost::Message;
+
+use crate::{FunctionKind, ModuleKind, SymbolQuality, Unit};
+
+pub const UNITS: &[Unit] =
+    &[Unit::CpuNanoseconds, Unit::WaitNanoseconds, Unit::Events, Unit::Instructions];
+pub const MODULE_KINDS: &[ModuleKind] = &[
+    ModuleKind::Library,
+    ModuleKind::Executable,
+    ModuleKind::Kernel,
+    ModuleKind::Runtime,
+    ModuleKind::Generated,
+];
+pub const SYMBOL_QUALITIES: &[SymbolQuality] = &[
+    SymbolQuality::Missing,
+    SymbolQuality::Exports,
+    SymbolQuality::Functions,
+    SymbolQuality::Lines,
+];
+pub const FUNCTION_KINDS: &[FunctionKind] = &[
+    FunctionKind::Code,
+    FunctionKind::Inlined,
+    FunctionKind::Unnamed,
+    FunctionKind::Counting,
+    FunctionKind::CutMarker,
+];
+
+#[derive(Message)]
+pub struct Chunk {
+    /// Replaces that of the chunks before.
+    #[prost(message, required, tag = "1")]
+    pub run: Run,
+    #[prost(message, repeated, tag = "2")]
+    pub metrics: Vec<Metric>,
+    #[prost(message, repeated, tag = "3")]
+    pub modules: Vec<Module>,
+    #[prost(string, repeated, tag = "4")]
+    pub files: Vec<String>,
+    #[prost(message, repeated, tag = "5")]
+    pub functions: Vec<Function>,
+    #[prost(message, required, tag = "6")]
+    pub locations: Locations,
+    #[prost(message, required, tag = "7")]
+    pub stacks: Stacks,
+    #[prost(message, repeated, tag = "8")]
+    pub threads: Vec<Thread>,
+    #[prost(message, required, tag = "9")]
+    pub samples: Samples,
+    #[prost(message, required, tag = "10")]
+    pub timeline: Timeline,
+    #[prost(message, required, tag = "11")]
+    pub arcs: Arcs,
+}
+
+#[derive(Message)]
+pub struct Run {
+    #[prost(string, tag = "1")]
+    pub command: String,
+    #[prost(uint64, optional, tag = "2")]
+    pub cpu_ns: Option<u64>,
+    #[prost(uint64, tag = "3")]
+    pub wall_ns: u64,
+    #[prost(uint64, tag = "4")]
+    pub lost_samples: u64,
+    #[prost(uint64, tag = "5")]
+    pub lost_calls: u64,
+    #[prost(string, repeated, tag = "6")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Message)]
+pub struct Metric {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint32, tag = "2")]
+    pub unit: u32,
+    #[prost(uint32, tag = "3")]
+    pub frequency: u32,
+    #[prost(bool, tag = "4")]
+    pub has_stacks: bool,
+}
+
+#[derive(Message)]
+pub struct Module {
+    #[prost(bytes = "vec", tag = "1")]
+    pub path: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub build_id: Vec<u8>,
+    #[prost(uint64, tag = "3")]
+    pub file_size: u64,
+    #[prost(uint64, tag = "4")]
+    pub modified_unix_ns: u64,
+    #[prost(uint64, tag = "5")]
+    pub text_start: u64,
+    #[prost(uint64, tag = "6")]
+    pub text_end: u64,
+    #[prost(uint32, tag = "7")]
+    pub kind: u32,
+    #[prost(uint32, tag = "8")]
+    pub symbols: u32,
+}
+
+#[derive(Message)]
+pub struct Function {
+    #[prost(uint32, tag = "1")]
+    pub module: u32,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub mangled: String,
+    #[prost(uint64, tag = "4")]
+    pub start: u64,
+    #[prost(uint64, tag = "5")]
+    pub size: u64,
+    #[prost(uint32, tag = "6")]
+    pub file: u32,
+    #[prost(uint32, tag = "7")]
+    pub line: u32,
+    #[prost(uint32, tag = "8")]
+    pub kind: u32,
+}
+
+#[derive(Message)]
+pub struct Locations {
+    /// Each address less the one before it.
+    #[prost(sint64, repeated, tag = "1")]
+    pub address_steps: Vec<i64>,
+    #[prost(uint32, repeated, tag = "2")]
+    pub inline_depths: Vec<u32>,
+    /// This column and the next two have a value for each frame, outermost first.
+    #[prost(uint32, repeated, tag = "3")]
+    pub functions: Vec<u32>,
+    #[prost(uint32, repeated, tag = "4")]
+    pub files: Vec<u32>,
+    #[prost(uint32, repeated, tag = "5")]
+    pub lines: Vec<u32>,
+}
+
+#[derive(Message)]
+pub struct Stacks {
+    /// How many rows back the callers are; 0 for a root.
+    #[prost(uint32, repeated, tag = "1")]
+    pub caller_distances: Vec<u32>,
+    #[prost(uint32, repeated, tag = "2")]
+    pub locations: Vec<u32>,
+}
+
+#[derive(Message)]
+pub struct Thread {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    #[prost(string, tag = "3")]
+    pub name: String,
+    #[prost(string, tag = "4")]
+    pub process_name: String,
+}
+
+#[derive(Message)]
+pub struct Samples {
+    #[prost(uint32, repeated, tag = "1")]
+    pub metrics: Vec<u32>,
+    #[prost(uint32, repeated, tag = "2")]
+    pub threads: Vec<u32>,
+    #[prost(uint32, repeated, tag = "3")]
+    pub stacks: Vec<u32>,
+    #[prost(uint64, repeated, tag = "4")]
+    pub counts: Vec<u64>,
+    #[prost(uint64, repeated, tag = "5")]
+    pub weights: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct Timeline {
+    #[prost(sint64, repeated, tag = "1")]
+    pub microsecond_steps: Vec<i64>,
+    /// Rows of the samples in the same chunk.
+    #[prost(uint32, repeated, tag = "2")]
+    pub samples: Vec<u32>,
+}
+
+#[derive(Message)]
+pub struct Arcs {
+    #[prost(uint32, repeated, tag = "1")]
+    pub sites: Vec<u32>,
+    #[prost(uint32, repeated, tag = "2")]
+    pub callees: Vec<u32>,
+    #[prost(uint64, repeated, tag = "3")]
+    pub calls: Vec<u64>,
+}

@@ -1,0 +1,16 @@
+//! The one profile model, with its analyses, file formats and reports.
+//!
+//! This crate is internal to the `arcprof` command and has no stable interface.
+#![doc(hidden)]
+#![forbid(unsafe_code)]
+
+pub mod analysis;
+mod builder;
+pub mod formats;
+mod model;
+pub mod reports;
+#[cfg(test)]
+mod testing;
+
+pub use builder::ProfileBuilder;
+pub use model::*;

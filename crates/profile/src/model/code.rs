@@ -1,0 +1,123 @@
+//! The profiled code: modules, functions and places in them.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use super::{FileId, FunctionId, ModuleId};
+
+/// An address as the linker assigned it, the same wherever the module is loaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ModuleAddress(pub u64);
+
+/// An executable, a shared library or another body of code.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub path: PathBuf,
+    /// Empty when the file has none.
+    pub build_id: Vec<u8>,
+    /// Tells builds apart where there is no build id; 0 when unknown.
+    pub file_size: u64,
+    pub modified_unix_ns: u64,
+    /// The span of its executable segments; empty when unknown.
+    pub text: Range<ModuleAddress>,
+    pub kind: ModuleKind,
+    pub symbols: SymbolQuality,
+}
+
+impl Module {
+    /// The file name without its folder.
+    pub fn name(&self) -> Cow<'_, str> {
+        self.path.file_name().unwrap_or(self.path.as_os_str()).to_string_lossy()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum ModuleKind {
+    #[default]
+    Library,
+    Executable,
+    Kernel,
+    /// arcprof's preloaded runtime.
+    Runtime,
+    /// Code with no file behind it, such as a JIT compiler's.
+    Generated,
+}
+
+/// How well a module's addresses could be named.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SymbolQuality {
+    #[default]
+    Missing,
+    /// Stripped: only exported functions have names.
+    Exports,
+    Functions,
+    Lines,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub module: Option<ModuleId>,
+    /// Demangled, with a clone's suffix.
+    pub name: String,
+    /// As the symbol table spells it; empty when that is `name`.
+    pub mangled: String,
+    /// The entry address and size in bytes, without any `.cold` part. Zero when inlined.
+    pub start: ModuleAddress,
+    pub size: u64,
+    pub declared: SourceLine,
+    pub kind: FunctionKind,
+}
+
+impl Function {
+    /// Separates the names of functions that were folded into one address.
+    pub const FOLDED_SEPARATOR: &str = " = ";
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum FunctionKind {
+    #[default]
+    Code,
+    Inlined,
+    /// Code without a symbol, under a made-up name.
+    Unnamed,
+    /// `mcount` and its helpers, whose time is the cost of counting calls.
+    Counting,
+    /// Not code: the root of every stack whose outer frames are missing.
+    CutMarker,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SourceLine {
+    pub file: Option<FileId>,
+    /// From 1; 0 when unknown.
+    pub line: u32,
+}
+
+/// A place in the machine code. For a caller it lies inside the call instruction.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub address: ModuleAddress,
+    /// The function that holds the machine code.
+    pub frame: Frame,
+    /// The functions inlined there, outermost first.
+    pub inlined: Vec<Frame>,
+}
+
+impl Location {
+    /// Every frame, outermost first.
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = &Frame> {
+        std::iter::once(&self.frame).chain(&self.inlined)
+    }
+
+    pub fn innermost(&self) -> &Frame {
+        self.inlined.last().unwrap_or(&self.frame)
+    }
+}
+
+/// A function and the line that it has reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub function: FunctionId,
+    pub source: SourceLine,
+}

@@ -1,0 +1,244 @@
+//! The report as JSON. Fields may be added, but none is ever renamed or removed.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::Report;
+use crate::analysis::{Edge, Group, GroupId, Grouping, Trust, Visit};
+use crate::*;
+
+/// What to add to the rows.
+#[derive(Default)]
+pub struct Extras {
+    /// Add the call tree, down to this percentage.
+    pub tree: Option<f64>,
+    /// Add the callers and callees of these rows.
+    pub callers_of: Option<Vec<GroupId>>,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    summary: Summary<'a>,
+    functions: Vec<Row<'a>>,
+    arcs: Vec<Call<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<Vec<TreeNode<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    callers: Option<Vec<Call<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    callees: Option<Vec<Call<'a>>>,
+}
+
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    command: Option<&'a str>,
+    event: &'a str,
+    unit: &'static str,
+    samples: u64,
+    sampled_seconds: Option<f64>,
+    cpu_seconds: Option<f64>,
+    wall_seconds: Option<f64>,
+    runtime_samples: u64,
+    lost_samples: u64,
+    lost_calls: u64,
+    cut_stacks: u64,
+    modules_without_symbols: Vec<Cow<'a, str>>,
+    events: Vec<Event<'a>>,
+    warnings: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Event<'a> {
+    name: &'a str,
+    unit: &'static str,
+    samples: u64,
+    value: u64,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    name: Cow<'a, str>,
+    module: Option<Cow<'a, str>>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tid: Option<u32>,
+    self_samples: u64,
+    total_samples: u64,
+    self_seconds: Option<f64>,
+    total_seconds: Option<f64>,
+    self_value: u64,
+    total_value: u64,
+    total_is_estimate: bool,
+    calls: Option<u64>,
+    recursive_calls: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Call<'a> {
+    caller: Option<Cow<'a, str>>,
+    callee: Cow<'a, str>,
+    caller_module: Option<Cow<'a, str>>,
+    callee_module: Option<Cow<'a, str>>,
+    calls: Option<u64>,
+    total_samples: u64,
+    total_seconds: Option<f64>,
+    total_is_estimate: bool,
+}
+
+/// Listed depth first, since nesting would overflow a reader's stack on deep recursion.
+#[derive(Serialize)]
+struct TreeNode<'a> {
+    depth: u32,
+    name: Cow<'a, str>,
+    module: Option<Cow<'a, str>>,
+    self_samples: u64,
+    total_samples: u64,
+    total_seconds: Option<f64>,
+}
+
+fn unit_name(unit: Unit) -> &'static str {
+    match unit {
+        Unit::CpuNanoseconds | Unit::WaitNanoseconds => "seconds",
+        Unit::Events => "events",
+        Unit::Instructions => "instructions",
+    }
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+impl<'a> Summary<'a> {
+    pub fn new(profile: &'a Profile, id: MetricId) -> Self {
+        let (trust, run, metric) = (Trust::new(profile, id), &profile.run, &profile.metrics[id]);
+        let event = |(id, metric): (MetricId, &'a Metric)| {
+            let Amount { samples, weight } =
+                profile.samples_of(id).map(|sample| sample.amount).sum();
+            Event { name: &metric.name, unit: unit_name(metric.unit), samples, value: weight }
+        };
+        Self {
+            command: Some(run.command.as_str()).filter(|command| !command.is_empty()),
+            event: &metric.name,
+            unit: unit_name(metric.unit),
+            samples: trust.sampled.samples,
+            sampled_seconds: metric.unit.is_time().then(|| seconds(trust.sampled.weight)),
+            cpu_seconds: run.cpu_ns.map(seconds),
+            wall_seconds: (run.wall_ns > 0).then(|| seconds(run.wall_ns)),
+            runtime_samples: trust.counting.samples,
+            lost_samples: run.lost_samples,
+            lost_calls: run.lost_calls,
+            cut_stacks: trust.cut.samples,
+            modules_without_symbols: trust
+                .unnamed
+                .iter()
+                .map(|&(id, _)| profile.modules[id].name())
+                .collect(),
+            events: profile.metrics.iter().map(event).collect(),
+            warnings: &run.warnings,
+        }
+    }
+}
+
+impl<'a> Report<'a> {
+    pub fn write_json(&self, out: &mut dyn Write, extras: &Extras) -> io::Result<()> {
+        let edges = |wanted: &dyn Fn(&Edge) -> bool| -> Vec<Call> {
+            self.flat.edges.iter().filter(|edge| wanted(edge)).map(|edge| self.call(edge)).collect()
+        };
+        let chosen = extras.callers_of.as_ref();
+        let document = Document {
+            version: 1,
+            summary: Summary::new(self.profile, self.flat.metric),
+            functions: self.flat.hottest(self.profile).into_iter().map(|id| self.row(id)).collect(),
+            arcs: edges(&|edge| edge.calls.is_some()),
+            tree: extras.tree.map(|percent| self.tree_nodes(percent)),
+            callers: chosen.map(|ids| edges(&|edge| ids.contains(&edge.callee))),
+            callees: chosen
+                .map(|ids| edges(&|edge| edge.caller.is_some_and(|id| ids.contains(&id)))),
+        };
+        serde_json::to_writer(&mut *out, &document)?;
+        writeln!(out)
+    }
+
+    fn seconds(&self, amount: Amount) -> Option<f64> {
+        self.unit().is_time().then(|| seconds(amount.weight))
+    }
+
+    fn name(&self, id: GroupId) -> Cow<'a, str> {
+        self.flat.group(id).name(self.profile)
+    }
+
+    fn module(&self, id: GroupId) -> Option<Cow<'a, str>> {
+        self.flat.group(id).module(self.profile).map(Module::name)
+    }
+
+    fn row(&self, id: GroupId) -> Row<'a> {
+        let (group, row) = (self.flat.group(id), &self.flat.rows[id]);
+        let source = group.source(self.profile);
+        let (pid, tid) = match group {
+            Group::Thread(id) => {
+                (Some(self.profile.threads[id].pid), Some(self.profile.threads[id].tid))
+            }
+            Group::Process(id) => (Some(self.profile.threads[id].pid), None),
+            _ => (None, None),
+        };
+        let calls = row.calls.filter(|_| self.flat.groups.grouping != Grouping::Line);
+        Row {
+            name: self.name(id),
+            module: self.module(id),
+            file: source.file.map(|file| self.profile.files[file].as_str()),
+            line: (source.line > 0).then_some(source.line),
+            pid,
+            tid,
+            self_samples: row.own.samples,
+            total_samples: row.total.samples,
+            self_seconds: self.seconds(row.own),
+            total_seconds: self.seconds(row.total),
+            self_value: row.own.weight,
+            total_value: row.total.weight,
+            total_is_estimate: row.total_is_estimate,
+            calls,
+            recursive_calls: calls.map(|_| row.recursive_calls),
+        }
+    }
+
+    fn call(&self, edge: &Edge) -> Call<'a> {
+        Call {
+            caller: edge.caller.map(|id| self.name(id)),
+            callee: self.name(edge.callee),
+            caller_module: edge.caller.and_then(|id| self.module(id)),
+            callee_module: self.module(edge.callee),
+            calls: edge.calls,
+            total_samples: edge.total.samples,
+            total_seconds: self.seconds(edge.total),
+            total_is_estimate: self.flat.rows[edge.callee].total_is_estimate,
+        }
+    }
+
+    fn tree_nodes(&self, least_percent: f64) -> Vec<TreeNode<'a>> {
+        let mut nodes = Vec::new();
+        let mut depth = 0;
+        for visit in self.flat.tree.walk(self.least_weight(least_percent)) {
+            let Visit::Enter(id) = visit else {
+                depth -= 1;
+                continue;
+            };
+            let node = &self.flat.tree.nodes[id];
+            nodes.push(TreeNode {
+                depth,
+                name: self.name(node.group),
+                module: self.module(node.group),
+                self_samples: node.own.samples,
+                total_samples: node.total.samples,
+                total_seconds: self.seconds(node.total),
+            });
+            depth += 1;
+        }
+        nodes
+    }
+}

@@ -1,0 +1,84 @@
+//! Reports for people, as text, and for programs, as JSON.
+
+mod callers;
+mod flat;
+pub mod json;
+pub mod names;
+mod summary;
+pub mod table;
+pub mod text;
+mod tree;
+
+pub use summary::{Line, Severity, summary_lines, write_summary};
+
+use crate::analysis::{Flat, Group, GroupId};
+use crate::{Profile, Unit};
+
+/// A profile, one analysis of it, and the room for printing it. The text holds ANSI styles,
+/// which the caller strips unless it goes to a terminal.
+pub struct Report<'a> {
+    pub profile: &'a Profile,
+    pub flat: &'a Flat,
+    /// The terminal's columns. Without a limit, names are printed whole.
+    pub width: Option<usize>,
+    /// The samples were filtered and the calls were not, so they give no time per call.
+    pub filtered: bool,
+}
+
+impl Report<'_> {
+    fn unit(&self) -> Unit {
+        self.profile.metrics[self.flat.metric].unit
+    }
+
+    fn share(&self, weight: u64) -> String {
+        text::percent(weight, self.flat.all.weight)
+    }
+
+    fn quantity(&self, weight: u64) -> String {
+        text::quantity(self.unit(), weight as f64)
+    }
+
+    fn quantity_heading(&self) -> &'static str {
+        if self.unit().is_time() { "Time" } else { "Count" }
+    }
+
+    fn module_name(&self, id: GroupId) -> String {
+        self.flat
+            .group(id)
+            .module(self.profile)
+            .map(|module| module.name().into())
+            .unwrap_or_default()
+    }
+
+    /// A row's name, with what tells it from others of that name.
+    fn label(&self, id: GroupId) -> String {
+        let group = self.flat.group(id);
+        let name = group.name(self.profile);
+        match group {
+            Group::Line(_, source) => match source.file {
+                Some(file) => {
+                    format!("{}:{} {name}", text::file_name(&self.profile.files[file]), source.line)
+                }
+                None => format!("(no line) {name}"),
+            },
+            Group::Thread(thread) | Group::Process(thread)
+                if self.profile.threads[thread].pid == 0 =>
+            {
+                "(not recorded)".into()
+            }
+            Group::Thread(thread) => {
+                let thread = &self.profile.threads[thread];
+                format!("{name} (thread {} of {})", thread.tid, thread.pid)
+            }
+            Group::Process(thread) => {
+                format!("{name} (process {})", self.profile.threads[thread].pid)
+            }
+            Group::Function(id)
+                if self.profile.functions[id].kind == crate::FunctionKind::Inlined =>
+            {
+                format!("{name} [inlined]")
+            }
+            _ => name.into(),
+        }
+    }
+}

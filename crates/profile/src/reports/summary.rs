@@ -1,0 +1,207 @@
+//! The short account, at the top of every report, of how far to trust it.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use unicode_width::UnicodeWidthStr;
+
+use super::names::shorten;
+use super::table::BOLD;
+use super::text::{count, counted, duration, percent, printable, quantity};
+use crate::analysis::Trust;
+use crate::*;
+
+/// With fewer samples, a share of 10% is uncertain by more than three points.
+const FEW_SAMPLES: u64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Fact,
+    Warning,
+}
+
+pub struct Line {
+    pub severity: Severity,
+    pub text: String,
+}
+
+fn line(is_warning: bool, text: String) -> Line {
+    Line { severity: if is_warning { Severity::Warning } else { Severity::Fact }, text }
+}
+
+pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
+    let trust = Trust::new(profile, metric);
+    let mut lines = vec![coverage(profile, &profile.metrics[metric], &trust)];
+    let others = profile.metrics.iter().filter(|(id, _)| *id != metric).map(|(id, other)| {
+        let amount: Amount = profile.samples_of(id).map(|sample| sample.amount).sum();
+        format!("{} ({})", other.name, quantity(other.unit, amount.weight as f64))
+    });
+    if profile.metrics.len() > 1 {
+        lines.push(line(
+            false,
+            format!("Also recorded, for --event: {}.", others.collect::<Vec<_>>().join(", ")),
+        ));
+    }
+    lines.push(losses(profile, &profile.metrics[metric], &trust));
+    lines.push(calls(profile, &trust));
+    if !trust.unnamed.is_empty() {
+        let describe = |&(module, amount): &(ModuleId, Amount)| {
+            format!(
+                "{} ({})",
+                profile.modules[module].name(),
+                percent(amount.weight, trust.sampled.weight)
+            )
+        };
+        let modules = some_of(trust.unnamed.iter().map(describe).collect());
+        lines.push(line(
+            true,
+            format!("Samples without symbols: {modules}. Keep or install the debug files."),
+        ));
+    }
+    if trust.sampled.samples < FEW_SAMPLES && profile.metrics[metric].unit != Unit::Instructions {
+        lines.push(line(
+            true,
+            "There are too few samples for reliable shares: profile a longer run.".into(),
+        ));
+    }
+    lines.extend(profile.run.warnings.iter().map(|warning| line(true, warning.clone())));
+    lines
+}
+
+fn coverage(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
+    let Amount { samples, weight } = trust.sampled;
+    let rate =
+        if metric.frequency > 0 { format!(" at {} Hz", metric.frequency) } else { String::new() };
+    let how = format!("{} of {}{rate}", counted(samples, "sample"), metric.name);
+    match (metric.unit, profile.run.cpu_ns) {
+        (Unit::CpuNanoseconds, Some(cpu)) => {
+            let text = format!(
+                "Sampled {} of {} CPU time ({}): {how}.",
+                duration(weight),
+                duration(cpu),
+                percent(weight, cpu)
+            );
+            line(weight.abs_diff(cpu) > cpu / 10, text)
+        }
+        (Unit::CpuNanoseconds, None) => {
+            line(false, format!("Sampled {} of CPU time: {how}.", duration(weight)))
+        }
+        (Unit::WaitNanoseconds, _) => {
+            line(false, format!("Sampled {} of waiting time: {how}.", duration(weight)))
+        }
+        (Unit::Events, _) => line(false, format!("Sampled {}: {how}.", counted(weight, "event"))),
+        (Unit::Instructions, _) => {
+            line(false, format!("Counted {} exactly.", counted(weight, "instruction")))
+        }
+    }
+}
+
+fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
+    let lost = profile.run.lost_samples;
+    let stacks = match trust.cut.samples {
+        _ if !metric.has_stacks => {
+            "There are no stacks, so totals (~) are estimated from call counts.".into()
+        }
+        0 => "Cut stacks: 0.".into(),
+        cut => format!(
+            "Cut stacks: {} ({}), whose outer callers lack that time.",
+            count(cut),
+            percent(cut, trust.sampled.samples)
+        ),
+    };
+    line(
+        lost > 0 || trust.cut.samples > trust.sampled.samples / 100,
+        format!("Lost samples: {}. {stacks}", count(lost)),
+    )
+}
+
+fn calls(profile: &Profile, trust: &Trust) -> Line {
+    let mut text = match trust.calls {
+        0 => "No calls were counted; that takes code built with -pg.".into(),
+        calls => {
+            let modules =
+                trust.counted_modules.iter().map(|&module| profile.modules[module].name().into());
+            format!("Counted {} in {}.", counted(calls, "call"), some_of(modules.collect()))
+        }
+    };
+    if trust.calls > 0 || trust.counting.samples > 0 {
+        text += &format!(
+            " Time in the runtime: {}.",
+            percent(trust.counting.weight, trust.sampled.weight)
+        );
+    }
+    if profile.run.lost_calls > 0 {
+        text += &format!(" Lost calls: {}.", count(profile.run.lost_calls));
+    }
+    line(profile.run.lost_calls > 0, text)
+}
+
+fn some_of(mut items: Vec<String>) -> String {
+    const SHOWN: usize = 4;
+    if items.len() > SHOWN {
+        let more = items.split_off(SHOWN - 1).len();
+        return format!("{} and {more} more", items.join(", "));
+    }
+    items.join(", ")
+}
+
+pub fn write_summary(
+    out: &mut dyn Write,
+    profile: &Profile,
+    metric: MetricId,
+    width: Option<usize>,
+) -> io::Result<()> {
+    let width = width.unwrap_or(usize::MAX);
+    if !profile.run.command.is_empty() {
+        let title = format!("Profile of {}", printable(&profile.run.command));
+        writeln!(out, "{BOLD}{}{BOLD:#}", shorten(&title, width))?;
+    }
+    for Line { severity, text } in summary_lines(profile, metric) {
+        let (mut mark, style) = match severity {
+            Severity::Fact => (' ', Style::new()),
+            Severity::Warning => ('!', AnsiColor::Yellow.on_default()),
+        };
+        for part in wrap(&printable(&text), width.saturating_sub(2)) {
+            writeln!(out, "{style}{} {part}{style:#}", std::mem::replace(&mut mark, ' '))?;
+        }
+    }
+    writeln!(out)
+}
+
+fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.width() + 1 + word.width() <= width => *line += &format!(" {word}"),
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{MILLISECOND, profile};
+
+    #[test]
+    fn every_shortfall_is_a_warning() {
+        let mut profile = profile(&[("main;f", 150), ("?;f", 50)], &[("main", "f", 1200)]);
+        profile.run = Run {
+            cpu_ns: Some(400 * MILLISECOND),
+            lost_samples: 3,
+            lost_calls: 4,
+            ..Run::default()
+        };
+        let lines = summary_lines(&profile, MetricId::from_index(0));
+        assert!(lines.iter().all(|line| line.severity == Severity::Warning));
+        assert_eq!(
+            lines.iter().map(|line| &line.text).collect::<Vec<_>>(),
+            [
+                "Sampled 200 ms of 400 ms CPU time (50.0%): 200 samples of cpu at 1000 Hz.",
+                "Lost samples: 3. Cut stacks: 50 (25.0%), whose outer callers lack that time.",
+                "Counted 1,200 calls in prog. Time in the runtime: 0.0%. Lost calls: 4.",
+            ]
+        );
+    }
+}
