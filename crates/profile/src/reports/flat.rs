@@ -55,7 +55,11 @@ impl Report<'_> {
         table.write(out, self.width)?;
         match (hottest.len() - shown.len()) as u64 {
             0 => Ok(()),
-            left => writeln!(out, "{DIM}… and {} with less time{DIM:#}", counted(left, "row")),
+            left => writeln!(
+                out,
+                "{DIM}… and {}; `arcprof report -n 0` lists all.{DIM:#}",
+                counted(left, "more row")
+            ),
         }
     }
 

@@ -1,0 +1,58 @@
+"""Measures commands side by side. A suite is a module in suites/ with a `run(folder)` function."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+WORKLOADS = ROOT / "target/workloads"
+
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Seconds, and the peak memory of the largest process, which is never below Python's own."""
+
+    wall: float
+    cpu: float
+    megabytes: float
+
+
+def measure(command: Command) -> Cost:
+    with tempfile.TemporaryFile() as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        wall = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode != 0:
+            errors.seek(0)
+            sys.exit(f"{command} failed:\n{errors.read().decode(errors='replace')}")
+    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def side_by_side(*commands: Command, rounds: int = 7) -> list[Cost]:
+    """The median cost of each command. They take turns, so that noise hits all alike."""
+    runs = [[measure(command) for command in commands] for _ in range(rounds)]
+    return [
+        Cost(
+            statistics.median(cost.wall for cost in costs),
+            statistics.median(cost.cpu for cost in costs),
+            statistics.median(cost.megabytes for cost in costs),
+        )
+        for costs in zip(*runs, strict=True)
+    ]
+
+
+def show(what: str, ours: float, peer: float, unit: str, *, at_most: float | None = None) -> None:
+    """Prints our figure, the peer's and their ratio, against the target if there is one."""
+    ratio = ours / peer
+    verdict = "" if at_most is None else f"  target {at_most:.3g}: {'met' if ratio <= at_most else 'MISSED'}"
+    print(f"{what:<60} {ours:9.4g} / {peer:9.4g} {unit:<2} = {ratio:7.3g}{verdict}", flush=True)

@@ -1,0 +1,4 @@
+//! Source and assembly with their samples.
+//!
+//! This crate is internal to the `arcprof` command and has no stable interface.
+#![doc(hidden)]

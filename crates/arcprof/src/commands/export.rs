@@ -1,0 +1,8 @@
+//! `arcprof export`
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("this version has no `export` command")
+}

@@ -1,0 +1,16 @@
+//! One module for each command.
+
+pub mod annotate;
+pub mod diff;
+pub mod doctor;
+pub mod export;
+pub mod gmondump;
+pub mod gprof;
+pub mod merge;
+pub mod probe;
+pub mod record;
+pub mod report;
+pub mod runtime;
+pub mod step;
+pub mod top;
+pub mod view;

@@ -1,0 +1,117 @@
+//! `arcprof report`
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use arcprof_profile::analysis::{Flat, Grouping};
+use arcprof_profile::reports::{Report, json, write_summary};
+
+use crate::input::Input;
+use crate::output;
+
+/// Rows on a terminal, unless more are asked for.
+const SCREENFUL: usize = 30;
+
+/// Show where the time went, and who called what how often
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  arcprof report\n  arcprof report --tree --focus parse\n  \
+    arcprof report --callers malloc\n  arcprof report gmon.out -x ./prog --by line")]
+pub struct Args {
+    /// What each row stands for
+    #[arg(long, value_enum, default_value = "function")]
+    by: By,
+
+    /// Show the call tree, from the outermost frames down
+    #[arg(long, conflicts_with = "callers")]
+    tree: bool,
+
+    /// Show who calls this function, and what it calls
+    #[arg(long, value_name = "FUNCTION")]
+    callers: Option<String>,
+
+    /// Print every row as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// List at most this many rows, or all with 0 [default: 30 on a terminal, else all]
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    limit: Option<usize>,
+
+    /// Hide the tree's branches below this share [default: 0.5, or 0 with --json]
+    #[arg(long, value_name = "PERCENT", requires = "tree")]
+    min_percent: Option<f64>,
+
+    #[command(flatten)]
+    input: Input,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    /// Functions as they exist in the machine code
+    Function,
+    /// Inlined functions too
+    Inline,
+    /// Source lines
+    Line,
+    /// Executables and libraries
+    Module,
+    Thread,
+    Process,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let grouping = match args.by {
+        By::Function => Grouping::Function,
+        By::Inline => Grouping::Inline,
+        By::Line => Grouping::Line,
+        By::Module => Grouping::Module,
+        By::Thread => Grouping::Thread,
+        By::Process => Grouping::Process,
+    };
+    if args.callers.is_some()
+        && !matches!(grouping, Grouping::Function | Grouping::Inline | Grouping::Line)
+    {
+        let message = "--callers goes with --by function, inline or line\n";
+        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
+    }
+    let (profile, metric) = args.input.load()?;
+    let has_stacks = profile.metrics[metric].has_stacks;
+    ensure!(
+        has_stacks || !args.tree,
+        "this profile has no stacks, so it has no tree; use --callers FUNCTION"
+    );
+
+    let flat = Flat::new(&profile, metric, grouping);
+    let width = output::width(std::io::stdout());
+    let report = Report {
+        profile: &profile,
+        flat: &flat,
+        width,
+        filtered: !args.input.selection.filter().is_empty(),
+    };
+    let callers_of = args.callers.map(|name| report.find(&name)).transpose()?;
+
+    if args.json {
+        let tree = args.tree.then(|| args.min_percent.unwrap_or(0.0));
+        output::write_file("-".as_ref(), |out| {
+            Ok(report.write_json(out, &json::Extras { tree, callers_of })?)
+        })?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut out = output::stdout();
+    write_summary(&mut out, &profile, metric, width)?;
+    if let Some(rows) = callers_of {
+        for (position, row) in rows.into_iter().enumerate() {
+            write!(out, "{}", if position > 0 { "\n" } else { "" })?;
+            report.write_callers(&mut out, row)?;
+        }
+    } else if args.tree {
+        report.write_tree(&mut out, args.min_percent.unwrap_or(0.5))?;
+    } else {
+        let limit = args.limit.or(width.map(|_| SCREENFUL)).filter(|&rows| rows > 0);
+        report.write_flat(&mut out, limit)?;
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,78 @@
+//! The `arcprof` command.
+
+mod commands;
+mod input;
+mod output;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use commands::*;
+
+/// Where a native Linux program and its libraries spend their time, and who calls what how often.
+#[derive(Parser)]
+#[command(
+    name = "arcprof",
+    version,
+    after_help = "Example:\n  arcprof record -- ./prog input.txt\n  arcprof report"
+)]
+enum Command {
+    Record(record::Args),
+    Report(report::Args),
+    Annotate(annotate::Args),
+    Top(top::Args),
+    Probe(probe::Args),
+    Step(step::Args),
+    Export(export::Args),
+    View(view::Args),
+    Diff(diff::Args),
+    Merge(merge::Args),
+    Runtime(runtime::Args),
+    Doctor(doctor::Args),
+    /// Report with GNU gprof's options and layout
+    Gprof,
+    /// Show what gmon files hold, as Cygwin's gmondump does
+    Gmondump,
+}
+
+fn main() -> ExitCode {
+    match run(std::env::args_os().collect()) {
+        Ok(code) => code,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::say(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
+    // These two parse their originals' options, and also answer to a link of their name.
+    for (position, word) in arguments.iter().enumerate().take(2) {
+        match Path::new(word).file_name().and_then(|name| name.to_str()) {
+            Some("gprof") => return gprof::run(&arguments[position + 1..]),
+            Some("gmondump") => return gmondump::run(&arguments[position + 1..]),
+            _ => {}
+        }
+    }
+    match Command::parse_from(arguments) {
+        Command::Record(args) => record::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Annotate(args) => annotate::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Probe(args) => probe::run(args),
+        Command::Step(args) => step::run(args),
+        Command::Export(args) => export::run(args),
+        Command::View(args) => view::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Merge(args) => merge::run(args),
+        Command::Runtime(args) => runtime::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Gprof => gprof::run(&[]),
+        Command::Gmondump => gmondump::run(&[]),
+    }
+}

@@ -1,0 +1,180 @@
+//! Builds test programs and drives the `arcprof` binary as a user would.
+#![allow(dead_code, reason = "each test file uses its own part of this")]
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+/// A fresh folder in which shell commands run. They find `arcprof` in `PATH`, the test programs
+/// in `$SRC` (whose `spin.h` is on the include path), and the checkout in `$ROOT`.
+pub struct Sandbox(tempfile::TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let folder = tempfile::Builder::new().prefix("arcprof-test-").tempdir().unwrap();
+        std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
+        Self(folder)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// The names in the folder that start with `prefix`, in order.
+    pub fn files(&self, prefix: &str) -> Vec<String> {
+        let names = self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+        let mut names: Vec<_> = names.map(|name| name.to_string_lossy().into_owned()).collect();
+        names.retain(|name| name.starts_with(prefix));
+        names.sort();
+        names
+    }
+
+    pub fn command(&self, script: &str) -> Command {
+        let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs");
+        let binaries = Path::new(env!("CARGO_BIN_EXE_arcprof")).parent().unwrap();
+        let tools = root().join("target/tools/bin");
+        let path = format!("{}:{}:{}", binaries.display(), tools.display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new("bash");
+        command.args(["-e", "-o", "pipefail", "-c", script]).current_dir(self.0.path());
+        command.env("PATH", path).env("SRC", &programs).env("CPATH", &programs).env("ROOT", root());
+        command.env("XDG_CACHE_HOME", self.path(".cache")).env_remove("DEBUGINFOD_URLS");
+        command
+    }
+
+    pub fn try_run(&self, script: &str) -> Outcome {
+        let Output { status, stdout, stderr } = self.command(script).output().unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let outcome = Outcome { code: arcprof_record::launch::exit_code(status), stdout: text(&stdout), stderr: text(&stderr) };
+        assert!(!outcome.stderr.contains("panicked at"), "`{script}`: {outcome:#?}");
+        outcome
+    }
+
+    /// Runs a script that must succeed.
+    #[track_caller]
+    pub fn run(&self, script: &str) -> Outcome {
+        let outcome = self.try_run(script);
+        assert_eq!(outcome.code, 0, "`{script}`:\n{}{}", outcome.stdout, outcome.stderr);
+        outcome
+    }
+
+    /// Runs a script that must exit with `code` and say each of `words` on standard error.
+    #[track_caller]
+    pub fn fails(&self, script: &str, code: u8, words: &[&str]) -> Outcome {
+        let outcome = self.try_run(script);
+        assert_eq!(outcome.code, code, "`{script}`: {outcome:#?}");
+        assert!(words.iter().all(|word| outcome.stderr.contains(word)), "`{script}` lacks {words:?}: {outcome:#?}");
+        outcome
+    }
+
+    #[track_caller]
+    pub fn json(&self, script: &str) -> Value {
+        serde_json::from_str(&self.run(script).stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn report(&self, arguments: &str) -> Report {
+        Report(self.json(&format!("arcprof report --json {arguments}")))
+    }
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub code: u8,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// The output of `arcprof report --json`.
+pub struct Report(pub Value);
+
+impl Report {
+    pub fn rows(&self) -> &[Value] {
+        self.0["functions"].as_array().unwrap()
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Value> {
+        self.rows().iter().find(|row| row["name"] == name)
+    }
+
+    #[track_caller]
+    pub fn row(&self, name: &str) -> &Value {
+        let Some(row) = self.find(name) else {
+            panic!("no row `{name}` among {:?}", self.rows().iter().map(|row| row["name"].to_string()).collect::<Vec<_>>())
+        };
+        row
+    }
+
+    pub fn summary(&self, field: &str) -> f64 {
+        self.0["summary"][field].as_f64().unwrap()
+    }
+
+    #[track_caller]
+    pub fn calls(&self, name: &str) -> Option<u64> {
+        self.row(name)["calls"].as_u64()
+    }
+
+    pub fn arc(&self, caller: &str, callee: &str) -> Option<u64> {
+        let mut arcs = self.0["arcs"].as_array().unwrap().iter();
+        arcs.find(|arc| arc["caller"] == caller && arc["callee"] == callee)?["calls"].as_u64()
+    }
+
+    /// The share of all samples taken in the function itself, from 0 to 1.
+    pub fn own(&self, name: &str) -> f64 {
+        self.share(name, "self_samples")
+    }
+
+    /// The share of all samples whose stacks hold the function.
+    pub fn total(&self, name: &str) -> f64 {
+        self.share(name, "total_samples")
+    }
+
+    fn share(&self, name: &str, field: &str) -> f64 {
+        self.find(name).map_or(0.0, |row| row[field].as_f64().unwrap()) / self.summary("samples")
+    }
+}
+
+#[track_caller]
+pub fn assert_near(found: f64, expected: f64, tolerance: f64) {
+    assert!((found - expected).abs() <= tolerance, "{found} is not within {tolerance} of {expected}");
+}
+
+pub fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+/// Says that the test is skipped, unless `present`. Use it as `if !available(..) { return }`.
+pub fn available(present: bool, what: &str) -> bool {
+    if !present {
+        // Written directly, since the harness hides what a passing test prints.
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        writeln!(std::io::stderr(), "SKIPPED {test}: it needs {what}").unwrap();
+    }
+    present
+}
+
+pub fn has_tools(tools: &[&str]) -> bool {
+    tools.iter().all(|tool| available(Sandbox::new().try_run(&format!("command -v {tool}")).code == 0, tool))
+}
+
+pub fn is_root() -> bool {
+    available(nix::unistd::geteuid().is_root(), "root")
+}
+
+/// A path in the optional folder of published profiles beside the checkout.
+pub fn shared(path: &str) -> Option<PathBuf> {
+    let full = root().join("../shared").join(path);
+    available(full.exists(), &format!("../shared/{path}")).then_some(full)
+}
+
+/// The folder with the `plain/` and `pg/` builds of SQLite and Lua, which `scripts/test` makes.
+pub fn workloads() -> Option<PathBuf> {
+    let folder = root().join("target/workloads");
+    available(folder.join("built").exists(), "the workloads that bench/workloads/build.sh builds").then_some(folder)
+}

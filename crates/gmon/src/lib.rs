@@ -1,0 +1,4 @@
+//! Gmon files of every dialect.
+//!
+//! This crate is internal to the `arcprof` command and has no stable interface.
+#![doc(hidden)]

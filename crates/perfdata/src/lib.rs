@@ -1,0 +1,4 @@
+//! Perf.data files.
+//!
+//! This crate is internal to the `arcprof` command and has no stable interface.
+#![doc(hidden)]

@@ -1,0 +1,137 @@
+//! Starts a command, but holds it before its `exec` so that it can be watched from the start.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsString, c_char};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{ForkResult, Pid, fork};
+
+/// The file that a shell would run for `name`.
+pub fn find_program(name: &Path) -> Result<PathBuf> {
+    let shown = name.display();
+    let has_folder = name.parent() != Some(Path::new(""));
+    match which::which(name) {
+        Ok(path) => Ok(path),
+        Err(_) if !has_folder && name.is_file() => {
+            bail!("cannot run {shown}: not found in PATH; write ./{shown}")
+        }
+        Err(_) if !has_folder => {
+            bail!("cannot run {shown}: command not found; check its name and PATH")
+        }
+        Err(_) if name.is_dir() => {
+            bail!("cannot run {shown}: it is a folder; name the program in it")
+        }
+        Err(_) if name.exists() => bail!("cannot run {shown}: it is not executable; try chmod +x"),
+        Err(_) => bail!("cannot run {shown}: file not found; check the path"),
+    }
+}
+
+/// The command as one could type it again.
+pub fn command_line(command: &[OsString]) -> String {
+    let quote = |word: &OsString| {
+        let word = word.to_string_lossy();
+        let is_plain = !word.is_empty()
+            && word.chars().all(|c| c.is_alphanumeric() || "_-+=.,/:@%".contains(c));
+        if is_plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    };
+    command.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// The program's own status, or 128 plus the signal that ended it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+/// A child that has not yet run the command. Dropping it ends the child.
+pub struct HeldChild {
+    pid: Pid,
+    program: PathBuf,
+    /// Taken when the child is let go.
+    gate: Option<PipeWriter>,
+    failure: PipeReader,
+}
+
+impl HeldChild {
+    /// `variables` are added to our own environment.
+    pub fn new(command: &[OsString], variables: &[(OsString, OsString)]) -> Result<Self> {
+        let program = find_program(Path::new(command.first().context("no command was given")?))?;
+        let environment: BTreeMap<_, _> =
+            std::env::vars_os().chain(variables.iter().cloned()).collect();
+        let environment =
+            environment.into_iter().map(|(name, value)| [name, value].join("=".as_ref()));
+        let (arguments, environment) =
+            (c_strings(command.iter().cloned())?, c_strings(environment)?);
+        let (argv, envp) = (pointers(&arguments), pointers(&environment));
+        let path = CString::new(program.clone().into_os_string().into_vec())?;
+        let ((mut waiting, gate), (failure, mut reporting)) = (io::pipe()?, io::pipe()?);
+
+        // SAFETY: the child makes only async-signal-safe calls before it execs or exits.
+        match unsafe { fork() }.context("cannot start a process")? {
+            ForkResult::Parent { child } => {
+                Ok(Self { pid: child, program, gate: Some(gate), failure })
+            }
+            // SAFETY: the arrays end in null and their strings outlive the call. The closed
+            // descriptor is not used or dropped again, since this arm never returns.
+            ForkResult::Child => unsafe {
+                libc::close(gate.as_raw_fd());
+                if waiting.read_exact(&mut [0]).is_ok() {
+                    crate::signals::restore_inherited();
+                    libc::execvpe(path.as_ptr(), argv.as_ptr(), envp.as_ptr());
+                    _ = reporting.write_all(&nix::errno::Errno::last_raw().to_ne_bytes());
+                }
+                libc::_exit(127)
+            },
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
+    /// Lets the child go, and returns once its `exec` has succeeded. The caller must reap it.
+    pub fn release(mut self) -> Result<Pid> {
+        let gate = self.gate.take();
+        gate.expect("only `release` takes the gate")
+            .write_all(&[1])
+            .context("the new process died early")?;
+        let mut code = [0; 4];
+        if self.failure.read_exact(&mut code).is_err() {
+            return Ok(self.pid);
+        }
+        let cause = io::Error::from_raw_os_error(i32::from_ne_bytes(code));
+        let remedy = if cause.kind() == io::ErrorKind::NotFound {
+            "; its interpreter is missing"
+        } else {
+            ""
+        };
+        Err(anyhow!("cannot run {}: {cause}{remedy}", self.program.display()))
+    }
+}
+
+impl Drop for HeldChild {
+    fn drop(&mut self) {
+        if self.gate.is_some() {
+            _ = kill(self.pid, Signal::SIGKILL);
+            _ = nix::sys::wait::waitpid(self.pid, None);
+        }
+    }
+}
+
+fn c_strings(strings: impl Iterator<Item = OsString>) -> Result<Vec<CString>> {
+    Ok(strings.map(|string| CString::new(string.into_vec())).collect::<Result<_, _>>()?)
+}
+
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+}

@@ -1,0 +1,86 @@
+//! Keeps arcprof alive through Ctrl-C and the like, so that it can finish the profile.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::unistd::Pid;
+
+static CHILD: AtomicI32 = AtomicI32::new(0);
+static RECEIVED: AtomicI32 = AtomicI32::new(0);
+static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Rust ignores SIGPIPE before `main`, so what we inherited is noted earlier still.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_INHERITED: extern "C" fn() = {
+    extern "C" fn note() {
+        PIPE_WAS_IGNORED.store(is_ignored(Signal::SIGPIPE), Relaxed);
+    }
+    note
+};
+
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as c_int, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Undoes, in a child that is about to exec, what Rust did to our signals.
+pub(crate) fn restore_inherited() {
+    if !PIPE_WAS_IGNORED.load(Relaxed) {
+        // SAFETY: the default action runs none of our code.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    }
+}
+
+/// From now on a request to end does not kill us: it is noted, and passed on to `child`. Blocking
+/// calls fail with `EINTR` when one arrives. Call this after the child is forked, since a child
+/// would inherit the change to signals that were ignored.
+pub fn catch_endings(child: Option<Pid>) {
+    CHILD.store(child.map_or(0, Pid::as_raw), Relaxed);
+    let action = SigAction::new(
+        SigHandler::SigAction(note_and_forward),
+        SaFlags::SA_SIGINFO,
+        SigSet::empty(),
+    );
+    // SAFETY: the handler only touches atomics and calls `kill`. The other two run none of our code.
+    unsafe {
+        for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
+            // Under `nohup`, a hang-up must stay without effect.
+            if signal != Signal::SIGHUP || !is_ignored(signal) {
+                _ = sigaction(signal, &action);
+            }
+        }
+        // The child's status must not be discarded, and a size limit must be an error, not a death.
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+    }
+}
+
+/// Stops passing signals on. Call it when the child is reaped, since its id may be used again.
+pub fn forget_child() {
+    CHILD.store(0, Relaxed);
+}
+
+/// The last request to end, if there was one.
+pub fn received() -> Option<Signal> {
+    Signal::try_from(RECEIVED.load(Relaxed)).ok()
+}
+
+extern "C" fn note_and_forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    RECEIVED.store(signal, Relaxed);
+    let (child, errno) = (CHILD.load(Relaxed), Errno::last_raw());
+    // SAFETY: the kernel passes a valid `siginfo_t`, and `kill` is async-signal-safe.
+    unsafe {
+        // The terminal, and a child that signals its own group, have reached the child already.
+        if child != 0 && (*info).si_code != libc::SI_KERNEL && (*info).si_pid() != child {
+            libc::kill(child, signal);
+        }
+    }
+    Errno::set_raw(errno);
+}

@@ -1,0 +1,238 @@
+//! An executable, library or debug file, held open so that it outlives its path.
+
+use std::borrow::Cow;
+use std::fs::{File, Metadata};
+use std::io::Read;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use arcprof_profile::{Module, ModuleAddress, ModuleKind};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, elf};
+
+use crate::FileOffset;
+
+/// Smaller files are copied, which also keeps them whole if they are overwritten in place.
+const COPY_LIMIT: u64 = 1 << 20;
+/// Compressed debug sections shrink about fivefold; anything past this is a bomb or damage.
+const EXPANSION_LIMIT: u64 = 1100;
+
+/// The functions that `-pg` code calls on entry.
+const COUNTING_HOOKS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
+
+type Contents = Box<dyn AsRef<[u8]> + Send + Sync>;
+
+self_cell::self_cell!(
+    struct Parsed {
+        owner: Contents,
+        #[not_covariant]
+        dependent: ObjectFile,
+    }
+);
+type ObjectFile<'a> = object::File<'a>;
+
+struct Segment {
+    addresses: Range<u64>,
+    offset: u64,
+    is_code: bool,
+}
+
+pub struct Binary {
+    path: PathBuf,
+    parsed: Parsed,
+    metadata: Option<Metadata>,
+    segments: Vec<Segment>,
+    build_id: Vec<u8>,
+}
+
+impl Binary {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::open_as(path, path)
+    }
+
+    /// Opens `source`, such as a link under `/proc`, as the file that is known as `path`.
+    pub fn open_as(source: &Path, path: &Path) -> Result<Self> {
+        let read = || -> Result<(Contents, Metadata)> {
+            // Checked first, because opening a pipe would block.
+            ensure!(source.metadata()?.is_file(), "it is not a file");
+            let mut file = File::open(source)?;
+            let metadata = file.metadata()?;
+            if metadata.len() > COPY_LIMIT {
+                // SAFETY: linkers and installers replace files rather than write into them, and
+                // `was_overwritten` lets callers avoid the rare file that is changed in place.
+                return Ok((Box::new(unsafe { memmap2::Mmap::map(&file)? }), metadata));
+            }
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes)?;
+            Ok((Box::new(bytes), metadata))
+        };
+        let (contents, metadata) =
+            read().with_context(|| format!("cannot read {}", path.display()))?;
+        Self::parse(path, contents, Some(metadata))
+    }
+
+    /// A binary that has no file, such as the vDSO.
+    pub fn from_bytes(name: &Path, bytes: Vec<u8>) -> Result<Self> {
+        Self::parse(name, Box::new(bytes), None)
+    }
+
+    fn parse(path: &Path, contents: Contents, metadata: Option<Metadata>) -> Result<Self> {
+        let parsed =
+            Parsed::try_new(contents, |contents| object::File::parse((**contents).as_ref()))
+                .with_context(|| {
+                    format!("{} is not a whole executable or library", path.display())
+                })?;
+        let (segments, build_id) = parsed.with_dependent(|_, object| {
+            let segments = object.segments().map(|segment| {
+                let (offset, size) = segment.file_range();
+                let addresses = segment.address()..segment.address().saturating_add(size);
+                Segment { addresses, offset, is_code: segment.permissions().executable() }
+            });
+            (segments.collect(), object.build_id().ok().flatten().unwrap_or_default().to_vec())
+        });
+        Ok(Self { path: path.to_owned(), parsed, metadata, segments, build_id })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        (**self.parsed.borrow_owner()).as_ref()
+    }
+
+    pub fn with_object<'a, T>(
+        &'a self,
+        read: impl for<'data> FnOnce(&'a object::File<'data>) -> T,
+    ) -> T {
+        self.parsed.with_dependent(|_, object| read(object))
+    }
+
+    pub fn metadata(&self) -> Option<&Metadata> {
+        self.metadata.as_ref()
+    }
+
+    /// Empty when it has none.
+    pub fn build_id(&self) -> &[u8] {
+        &self.build_id
+    }
+
+    pub fn architecture(&self) -> object::Architecture {
+        self.with_object(|object| object.architecture())
+    }
+
+    pub fn entry(&self) -> ModuleAddress {
+        ModuleAddress(self.with_object(|object| object.entry()))
+    }
+
+    /// Whether the mapped bytes are no longer the ones that were opened.
+    pub fn was_overwritten(&self) -> bool {
+        let (Some(opened), Ok(now)) = (&self.metadata, self.path.metadata()) else { return false };
+        let same_file = (opened.dev(), opened.ino()) == (now.dev(), now.ino());
+        opened.len() > COPY_LIMIT
+            && same_file
+            && (opened.len(), opened.modified().ok()) != (now.len(), now.modified().ok())
+    }
+
+    /// The span of its executable segments.
+    pub fn text(&self) -> Range<ModuleAddress> {
+        let code = self
+            .segments
+            .iter()
+            .filter(|segment| segment.is_code)
+            .map(|segment| segment.addresses.clone());
+        let span = code.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
+        ModuleAddress(span.start)..ModuleAddress(span.end)
+    }
+
+    /// The link-time address of the start of an executable mapping. A mapping begins on a page
+    /// boundary, which may lie in the segment before.
+    pub fn address_of_mapping(
+        &self,
+        FileOffset(start): FileOffset,
+        length: u64,
+    ) -> Option<ModuleAddress> {
+        let overlapping = self.segments.iter().filter(|segment| {
+            let end =
+                segment.offset.saturating_add(segment.addresses.end - segment.addresses.start);
+            segment.offset < start.saturating_add(length) && start < end
+        });
+        let segment = overlapping.min_by_key(|segment| !segment.is_code)?;
+        Some(ModuleAddress(
+            segment.addresses.start.wrapping_add(start).wrapping_sub(segment.offset),
+        ))
+    }
+
+    pub fn offset_of(&self, address: ModuleAddress) -> Option<FileOffset> {
+        let segment =
+            self.segments.iter().find(|segment| segment.addresses.contains(&address.0))?;
+        Some(FileOffset(segment.offset.checked_add(address.0 - segment.addresses.start)?))
+    }
+
+    pub fn bytes_at(&self, address: ModuleAddress, length: u64) -> Option<&[u8]> {
+        let start = usize::try_from(self.offset_of(address)?.0).ok()?;
+        self.bytes().get(start..start.checked_add(usize::try_from(length).ok()?)?)
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.with_object(|object| {
+            object.section_by_name(name).is_some_and(|section| section.file_range().is_some())
+        })
+    }
+
+    /// A section's address and its bytes, decompressed. `None` if it is absent, empty or damaged.
+    pub fn section(&self, name: &str) -> Option<(u64, Cow<'_, [u8]>)> {
+        let (address, range) = self.with_object(|object| {
+            let section = object.section_by_name(name)?;
+            Some((section.address(), section.compressed_file_range().ok()?))
+        })?;
+        let plausible = 1..=range.compressed_size.saturating_mul(EXPANSION_LIMIT);
+        plausible.contains(&range.uncompressed_size).then_some(())?;
+        Some((address, range.data(self.bytes()).ok()?.decompress().ok()?))
+    }
+
+    /// Whether the dynamic loader starts it, so that libraries can be preloaded into it.
+    pub fn has_interpreter(&self) -> bool {
+        fn any<H: FileHeader>(file: &object::read::elf::ElfFile<H>) -> bool {
+            file.elf_program_headers()
+                .iter()
+                .any(|header| header.p_type(file.endian()) == elf::PT_INTERP)
+        }
+        self.with_object(|object| match object {
+            object::File::Elf32(file) => any(file),
+            object::File::Elf64(file) => any(file),
+            _ => false,
+        })
+    }
+
+    /// Whether it has `-pg` code that calls a hook in another module.
+    pub fn imports_counting_hook(&self) -> bool {
+        self.with_object(|object| {
+            let mut imports = object.dynamic_symbols().filter(|symbol| symbol.is_undefined());
+            imports.any(|symbol| symbol.name().is_ok_and(|name| COUNTING_HOOKS.contains(&name)))
+        })
+    }
+
+    /// Its identity in a profile, before anything is known of its symbols.
+    pub fn describe(&self) -> Module {
+        let is_executable = self
+            .with_object(|object| object.kind() == object::ObjectKind::Executable)
+            || (self.has_interpreter() && !self.path.to_string_lossy().contains(".so"));
+        let stamp = self.metadata.as_ref().filter(|_| self.build_id.is_empty());
+        Module {
+            path: self.path.clone(),
+            build_id: self.build_id.clone(),
+            file_size: stamp.map_or(0, Metadata::len),
+            modified_unix_ns: stamp.map_or(0, |file| {
+                (file.mtime() as u64)
+                    .wrapping_mul(1_000_000_000)
+                    .wrapping_add(file.mtime_nsec() as u64)
+            }),
+            text: self.text(),
+            kind: if is_executable { ModuleKind::Executable } else { ModuleKind::Library },
+            ..Module::default()
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! The one owner of a module's files: finding them, symbols, lines and unwinding.
+//!
+//! This crate is internal to the `arcprof` command and has no stable interface.
+#![doc(hidden)]
+
+mod address;
+mod binary;
+mod branches;
+mod debug_file;
+mod demangle;
+pub mod dwarf;
+mod locator;
+mod module;
+pub mod table;
+pub mod unwind;
+
+pub use address::{CodePointer, FileOffset, RuntimeAddress};
+pub use binary::Binary;
+pub use debug_file::DebugSearch;
+pub use demangle::demangle;
+pub use locator::Locator;
+pub use module::ModuleSymbols;

@@ -1,0 +1,153 @@
+//! Turns a module's addresses into the locations of one profile.
+
+use arcprof_profile::*;
+use rustc_hash::FxHashMap;
+
+use crate::dwarf::Declaration;
+use crate::table::Symbol;
+use crate::{ModuleSymbols, demangle};
+
+/// The hooks of `-pg` code and their helpers, in the C libraries that have them.
+const COUNTING_FUNCTIONS: [&str; 9] = [
+    "mcount",
+    "_mcount",
+    "__mcount",
+    ".mcount",
+    "__fentry__",
+    "__mcount_internal",
+    "_mcount_private",
+    "_gprof_mcount",
+    "__gnu_mcount_nc",
+];
+
+/// Names each address once. Use it with one builder only, since it remembers that builder's ids.
+pub struct Locator {
+    pub symbols: ModuleSymbols,
+    module: ModuleId,
+    locations: FxHashMap<ModuleAddress, LocationId>,
+    functions: FxHashMap<Option<ModuleAddress>, FunctionId>,
+    inlined: FxHashMap<(usize, usize), FunctionId>,
+}
+
+impl Locator {
+    pub fn new(symbols: ModuleSymbols, builder: &mut ProfileBuilder) -> Self {
+        let module = builder.module(symbols.module.clone());
+        Self {
+            symbols,
+            module,
+            locations: Default::default(),
+            functions: Default::default(),
+            inlined: Default::default(),
+        }
+    }
+
+    pub fn locate(&mut self, builder: &mut ProfileBuilder, address: ModuleAddress) -> LocationId {
+        if let Some(&known) = self.locations.get(&address) {
+            return known;
+        }
+        let function = self.function(builder, address);
+        let mut frames = Vec::new();
+        if let Some(debug) = &self.symbols.debug {
+            let mut depth = 0;
+            debug.frames(address, |_| depth += 1);
+            debug.frames(address, |frame| {
+                let source = SourceLine {
+                    file: frame.file.map(|path| builder.file(path)),
+                    line: frame.line,
+                };
+                let function = match frame.key.filter(|_| frames.len() + 1 < depth) {
+                    Some(key) => *self.inlined.entry(key).or_insert_with(|| {
+                        let function =
+                            inlined_function(builder, self.module, (frame.declaration)());
+                        builder.function(function)
+                    }),
+                    None => function,
+                };
+                frames.push(Frame { function, source });
+            });
+        }
+        let frame = frames.pop().unwrap_or(Frame { function, source: SourceLine::default() });
+        frames.reverse();
+        let location = builder.location(Location { address, frame, inlined: frames });
+        self.locations.insert(address, location);
+        location
+    }
+
+    /// The machine-code function that holds `address`.
+    pub fn function(&mut self, builder: &mut ProfileBuilder, address: ModuleAddress) -> FunctionId {
+        let symbol = self.symbols.table.find(address);
+        let extent = match symbol {
+            Some(symbol) => Some(symbol.start..symbol.end()),
+            None => self.symbols.unwind.as_ref().and_then(|unwind| unwind.function_extent(address)),
+        };
+        let key = extent.as_ref().map(|extent| extent.start);
+        if let Some(&known) = self.functions.get(&key) {
+            return known;
+        }
+        let mut declaration = Declaration::default();
+        if let (Some(debug), Some(start)) = (&self.symbols.debug, key) {
+            debug.frames(start, |frame| {
+                declaration = (frame.declaration)();
+                if declaration.file.is_none() {
+                    (declaration.file, declaration.line) =
+                        (frame.file.map(str::to_owned), frame.line);
+                }
+            });
+        }
+        let extent = extent.unwrap_or_default();
+        let function = Function {
+            module: Some(self.module),
+            start: extent.start,
+            size: extent.end.0 - extent.start.0,
+            declared: declared(builder, &declaration),
+            ..self.name(symbol, declaration.name, key)
+        };
+        *self.functions.entry(key).or_insert(builder.function(function))
+    }
+
+    fn name(
+        &self,
+        symbol: Option<&Symbol>,
+        debug_name: Option<String>,
+        start: Option<ModuleAddress>,
+    ) -> Function {
+        let module = &self.symbols.module;
+        let function = match (symbol.map(|symbol| symbol.name.clone()).or(debug_name), start) {
+            (Some(mangled), _) => named(mangled, FunctionKind::Code),
+            (None, Some(start)) => {
+                named(format!("[{}+{:#x}]", module.name(), start.0), FunctionKind::Unnamed)
+            }
+            (None, None) => named("[unknown]".into(), FunctionKind::Unnamed),
+        };
+        let is_counting = module.kind == ModuleKind::Runtime
+            || (module.kind != ModuleKind::Kernel
+                && COUNTING_FUNCTIONS.contains(&function.name.trim_end_matches("@plt")))
+            || function.name.trim_start_matches('<').starts_with("arcprof_runtime::");
+        if is_counting { Function { kind: FunctionKind::Counting, ..function } } else { function }
+    }
+}
+
+fn named(mangled: String, kind: FunctionKind) -> Function {
+    let name = demangle(&mangled).into_owned();
+    let mangled = if name == mangled { String::new() } else { mangled };
+    Function { name, mangled, kind, ..Function::default() }
+}
+
+fn declared(builder: &mut ProfileBuilder, declaration: &Declaration) -> SourceLine {
+    SourceLine {
+        file: declaration.file.as_ref().map(|path| builder.file(path)),
+        line: declaration.line,
+    }
+}
+
+fn inlined_function(
+    builder: &mut ProfileBuilder,
+    module: ModuleId,
+    declaration: Declaration,
+) -> Function {
+    let declared = declared(builder, &declaration);
+    let function =
+        named(declaration.name.unwrap_or_else(|| "[unknown]".into()), FunctionKind::Inlined);
+    // Without the mangled name, a generic function's copies are one row.
+    Function { module: Some(module), declared, mangled: String::new(), ..function }
+}

@@ -1,0 +1,87 @@
+//! Everything that is known about one module's code.
+
+use std::sync::Arc;
+
+use arcprof_profile::{Module, ModuleAddress, SymbolQuality};
+
+use crate::dwarf::DebugInfo;
+use crate::table::{self, Symbol, SymbolKind, SymbolTable};
+use crate::unwind::UnwindTable;
+use crate::{Binary, DebugSearch, branches};
+
+pub struct ModuleSymbols {
+    pub module: Module,
+    pub binary: Option<Arc<Binary>>,
+    pub table: SymbolTable,
+    pub debug: Option<DebugInfo>,
+    /// Bounds the functions that have no symbol.
+    pub(crate) unwind: Option<UnwindTable>,
+}
+
+impl ModuleSymbols {
+    pub fn load(binary: Arc<Binary>, search: &DebugSearch) -> Self {
+        let is_complete = binary.has_section(".debug_info") && binary.has_section(".symtab");
+        let separate = (!is_complete).then(|| search.find(&binary)).flatten().map(Arc::new);
+        let files = || separate.iter().chain([&binary]);
+        let table = SymbolTable::new(files().flat_map(|file| table::read_elf(file)).collect());
+        let debug = files().find_map(|file| DebugInfo::load(file.clone()));
+        let symbols = match (&debug, files().any(|file| file.has_section(".symtab"))) {
+            (Some(_), _) => SymbolQuality::Lines,
+            (None, true) => SymbolQuality::Functions,
+            (None, false) => SymbolQuality::Exports,
+        };
+        let unwind = Some(UnwindTable::new(binary.clone(), search.clone()));
+        Self {
+            module: Module { symbols, ..binary.describe() },
+            binary: Some(binary),
+            table,
+            debug,
+            unwind,
+        }
+    }
+
+    /// A module whose file is not at hand, with whatever symbols are known from elsewhere.
+    pub fn from_symbols(module: Module, symbols: Vec<Symbol>) -> Self {
+        let quality =
+            if symbols.is_empty() { SymbolQuality::Missing } else { SymbolQuality::Functions };
+        let module = Module { symbols: quality, ..module };
+        Self { module, binary: None, table: SymbolTable::new(symbols), debug: None, unwind: None }
+    }
+
+    /// Parses the DWARF around `addresses`. That is most of the work of naming them, and several
+    /// modules can do it at once.
+    pub fn prepare(&self, addresses: impl IntoIterator<Item = ModuleAddress>) {
+        if let Some(debug) = &self.debug {
+            addresses.into_iter().for_each(|address| debug.frames(address, |_| ()));
+        }
+    }
+
+    fn entered_at(&self, address: ModuleAddress) -> Option<&Symbol> {
+        self.table.find(address).filter(|symbol| symbol.start == address)
+    }
+
+    /// The function or stub that the call which returns to `after` names directly.
+    pub fn called_before(&self, after: ModuleAddress) -> Option<&Symbol> {
+        self.entered_at(branches::call_target(self.binary.as_ref()?, after)?)
+    }
+
+    /// The direct jumps from `function` to the entries of others, as (address, target).
+    pub fn tail_calls(&self, function: &Symbol) -> Vec<(ModuleAddress, &Symbol)> {
+        let jumps = self
+            .binary
+            .iter()
+            .flat_map(|binary| branches::jumps(binary, function.start, function.size));
+        let outward = jumps.filter(|(_, target)| *target != function.start);
+        outward.filter_map(|(address, target)| Some((address, self.entered_at(target)?))).collect()
+    }
+
+    /// The function that a stub for `name` leads to, if this module exports it. `Some(None)` means
+    /// that it does, but that an ifunc or several versions leave the address open.
+    pub fn export(&self, name: &str) -> Option<Option<&Symbol>> {
+        let mut exports =
+            self.table.named(name).filter(|symbol| symbol.binding != table::Binding::Local);
+        let first = exports.next()?;
+        let is_certain = first.kind != SymbolKind::Indirect && exports.next().is_none();
+        Some(self.entered_at(first.start).filter(|_| is_certain))
+    }
+}

@@ -1,0 +1,246 @@
+//! Which symbol owns each address of a module.
+
+mod elf;
+pub mod kallsyms;
+mod plt;
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use arcprof_profile::ModuleAddress;
+use rustc_hash::FxHashMap;
+
+pub use elf::read as read_elf;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Binding {
+    #[default]
+    Global,
+    Weak,
+    Local,
+}
+
+/// In the order in which names for one address are preferred.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SymbolKind {
+    #[default]
+    Function,
+    /// A PLT stub, named `name@plt`.
+    Stub,
+    /// An ifunc, whose address is that of its resolver.
+    Indirect,
+    /// A symbol without a type, as assembly has.
+    Label,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Symbol {
+    /// Mangled, and without a version.
+    pub name: String,
+    pub start: ModuleAddress,
+    /// In bytes. Where a file gives 0, the table extends the symbol as far as it can reach.
+    pub size: u64,
+    /// The end of its section, which bounds a symbol without a size.
+    pub limit: ModuleAddress,
+    pub binding: Binding,
+    pub kind: SymbolKind,
+    /// The same for the local symbols of one source file.
+    pub unit: u32,
+}
+
+impl Symbol {
+    pub fn end(&self) -> ModuleAddress {
+        ModuleAddress(self.start.0.saturating_add(self.size))
+    }
+
+    /// The function's name, if this is the part of it that the compiler moved out as unlikely.
+    fn cold_part_of(&self) -> Option<&str> {
+        let (function, rest) = self.name.rsplit_once(".cold")?;
+        rest.chars().all(|c| c == '.' || c.is_ascii_digit()).then_some(function)
+    }
+}
+
+#[derive(Default)]
+pub struct SymbolTable {
+    /// By address, and at one address the preferred name first.
+    symbols: Vec<Symbol>,
+    /// Disjoint and in order, each with the index of the symbol that owns it.
+    owners: Vec<(Range<ModuleAddress>, usize)>,
+    by_name: OnceLock<FxHashMap<String, Vec<usize>>>,
+}
+
+impl SymbolTable {
+    pub fn new(mut symbols: Vec<Symbol>) -> Self {
+        let preference = |symbol: &Symbol| {
+            let underscores = symbol.name.bytes().take_while(|&byte| byte == b'_').count();
+            let is_local = symbol.binding == Binding::Local;
+            (
+                symbol.size == 0,
+                symbol.kind,
+                is_local,
+                underscores,
+                symbol.binding,
+                symbol.name.len(),
+            )
+        };
+        symbols.sort_by(|a, b| {
+            a.start
+                .cmp(&b.start)
+                .then_with(|| (preference(a), &a.name).cmp(&(preference(b), &b.name)))
+        });
+        symbols.dedup_by(|a, b| a.start == b.start && a.name == b.name);
+        let owners = share_out(&mut symbols);
+        let mut table = Self { symbols, owners, by_name: OnceLock::new() };
+        table.join_cold_parts();
+        table
+    }
+
+    pub fn symbols(&self) -> &[Symbol] {
+        &self.symbols
+    }
+
+    /// The function that `address` is in; for a `.cold` part, the function that it came from.
+    pub fn find(&self, address: ModuleAddress) -> Option<&Symbol> {
+        let after = self.owners.partition_point(|(range, _)| range.start <= address);
+        let (range, owner) = &self.owners[after.checked_sub(1)?];
+        range.contains(&address).then(|| &self.symbols[*owner])
+    }
+
+    /// The code that `find` gives to the function at `start`, in order of address.
+    pub fn ranges_of(&self, start: ModuleAddress) -> impl Iterator<Item = Range<ModuleAddress>> {
+        let owned =
+            self.owners.iter().filter(move |(_, owner)| self.symbols[*owner].start == start);
+        owned.map(|(range, _)| range.clone())
+    }
+
+    /// Every symbol with this mangled name, aliases included.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Symbol> {
+        let by_name = self.by_name.get_or_init(|| {
+            let mut by_name: FxHashMap<_, Vec<_>> = FxHashMap::default();
+            for (index, symbol) in self.symbols.iter().enumerate() {
+                by_name.entry(symbol.name.clone()).or_default().push(index);
+            }
+            by_name
+        });
+        by_name.get(name).into_iter().flatten().map(|&index| &self.symbols[index])
+    }
+
+    fn join_cold_parts(&mut self) {
+        let symbols = &self.symbols;
+        let mut functions: FxHashMap<&str, Vec<usize>> = symbols
+            .iter()
+            .filter_map(Symbol::cold_part_of)
+            .map(|name| (name, Vec::new()))
+            .collect();
+        for (index, symbol) in symbols.iter().enumerate() {
+            if let Some(candidates) = functions.get_mut(symbol.name.as_str()) {
+                candidates.push(index);
+            }
+        }
+        for (_, owner) in &mut self.owners {
+            let part = &symbols[*owner];
+            let Some(name) = part.cold_part_of() else { continue };
+            // A static of the same source file comes before a global of that name.
+            let nearest =
+                functions[name].iter().map(|&index| &symbols[index]).max_by_key(|function| {
+                    let is_local = function.binding == Binding::Local;
+                    (is_local && function.unit == part.unit, Reverse(is_local))
+                });
+            if let Some(function) = nearest {
+                *owner = symbols.partition_point(|symbol| symbol.start < function.start);
+            }
+        }
+    }
+}
+
+/// Gives each address one owner. A sized symbol keeps the labels inside it but yields to a sized
+/// one; a symbol without a size reaches the next symbol or the end of its section.
+fn share_out(symbols: &mut [Symbol]) -> Vec<(Range<ModuleAddress>, usize)> {
+    let mut firsts: Vec<usize> = (0..symbols.len()).collect();
+    firsts.dedup_by_key(|index| symbols[*index].start);
+    let mut owners = Vec::with_capacity(firsts.len());
+    let mut enclosing: Vec<usize> = Vec::new();
+    for (position, &index) in firsts.iter().enumerate() {
+        let next =
+            firsts.get(position + 1).map_or(ModuleAddress(u64::MAX), |&next| symbols[next].start);
+        let mut cursor = symbols[index].start;
+        enclosing.retain(|&outer| symbols[outer].end() > cursor);
+        let symbol = &mut symbols[index];
+        if symbol.size == 0 && enclosing.is_empty() {
+            symbol.size = next.min(symbol.limit).0.saturating_sub(cursor.0);
+        }
+        enclosing.push(index);
+        while let Some(&owner) = enclosing.last().filter(|_| cursor < next) {
+            let end = symbols[owner].end().min(next);
+            if cursor < end {
+                owners.push((cursor..end, owner));
+                cursor = end;
+            }
+            if cursor < next {
+                enclosing.pop();
+            }
+        }
+    }
+    owners
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn symbol(name: &str, start: u64, size: u64) -> Symbol {
+        Symbol {
+            name: name.into(),
+            start: ModuleAddress(start),
+            size,
+            limit: ModuleAddress(100),
+            ..Symbol::default()
+        }
+    }
+
+    fn owners<const N: usize>(symbols: Vec<Symbol>, addresses: [u64; N]) -> [String; N] {
+        let table = SymbolTable::new(symbols);
+        addresses.map(|address| {
+            table
+                .find(ModuleAddress(address))
+                .map_or("-".into(), |found| format!("{}@{}", found.name, found.start.0))
+        })
+    }
+
+    #[test]
+    fn a_symbol_without_a_size_reaches_the_next_or_its_sections_end() {
+        let symbols = vec![symbol("bare", 10, 0), symbol("sized", 20, 5), symbol("last", 90, 0)];
+        assert_eq!(
+            owners(symbols, [9, 10, 19, 24, 25, 99, 100]),
+            ["-", "bare@10", "bare@10", "sized@20", "-", "last@90", "-"]
+        );
+    }
+
+    #[test]
+    fn a_function_keeps_its_labels_and_yields_to_functions() {
+        let symbols = vec![symbol("outer", 0, 50), symbol("label", 10, 0), symbol("inner", 20, 10)];
+        assert_eq!(owners(symbols, [10, 20, 30, 50]), ["outer@0", "inner@20", "outer@0", "-"]);
+    }
+
+    #[test]
+    fn the_public_alias_is_preferred() {
+        let weak = Symbol { binding: Binding::Weak, ..symbol("write", 0, 9) };
+        let local = Symbol { binding: Binding::Local, ..symbol("w", 0, 9) };
+        assert_eq!(owners(vec![symbol("__write", 0, 9), local, weak], [3]), ["write@0"]);
+    }
+
+    #[test]
+    fn a_cold_part_joins_the_static_of_its_own_file() {
+        let local =
+            |name, start, unit| Symbol { binding: Binding::Local, unit, ..symbol(name, start, 10) };
+        let symbols = vec![
+            local("f.cold", 0, 2),
+            local("f.cold", 10, 3),
+            local("f", 20, 1),
+            local("f", 30, 2),
+            symbol("f", 40, 10),
+        ];
+        assert_eq!(owners(symbols, [5, 15]), ["f@30", "f@40"]);
+    }
+}

@@ -1,0 +1,162 @@
+//! Walks a copied stack with DWARF call-frame information.
+//!
+//! Nothing is guessed: where a caller cannot be established, the stack ends and is marked as cut.
+
+mod registers;
+mod rule;
+mod stack;
+mod table;
+
+use arcprof_profile::ModuleAddress;
+use gimli::{CfaRule, RegisterRule};
+
+pub use registers::{Abi, Registers};
+pub use stack::StackCopy;
+pub use table::UnwindTable;
+
+use crate::{CodePointer, RuntimeAddress, branches};
+use rule::{Rule, Step};
+
+/// More frames than any stack copy can hold.
+const MOST_FRAMES: usize = 1 << 16;
+/// How far a function without unwind information may reach from its entry.
+const LONGEST_BARE_FUNCTION: u64 = 4096;
+
+/// What lies at an address in the sampled process.
+pub enum Code<'a> {
+    Module(&'a UnwindTable, ModuleAddress),
+    /// A JIT compiler's output, which by convention keeps frame pointers.
+    Generated,
+    /// Mapped from a file that could not be read.
+    Opaque,
+}
+
+pub trait CodeMap {
+    fn code_at(&self, address: RuntimeAddress) -> Option<Code<'_>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Whole,
+    Cut,
+}
+
+/// Appends the frames to `frames`, innermost first.
+pub fn unwind(
+    mut registers: Registers,
+    stack: &StackCopy,
+    map: &impl CodeMap,
+    frames: &mut Vec<CodePointer>,
+) -> Ending {
+    let sampled = registers.clone();
+    let mut pointer = CodePointer::Instruction(registers.pc);
+    frames.push(pointer);
+    while frames.len() < MOST_FRAMES {
+        let interrupted = matches!(pointer, CodePointer::Instruction(_));
+        let mut is_signal_frame = false;
+        let step = match map.code_at(pointer.inside()) {
+            Some(Code::Module(table, address)) => match table.rule(address) {
+                Some(rule) => {
+                    is_signal_frame = rule.is_signal_frame;
+                    match rule.step(table, &registers, stack) {
+                        Step::Unknown if rule.uses_frame_record(registers.abi) => {
+                            return follow_frame_chain(&sampled, &registers, stack, map, frames);
+                        }
+                        step => step,
+                    }
+                }
+                None if table.is_entry_code(address) => Step::Outermost,
+                None if interrupted => step_from_bare_leaf(&registers, stack, map),
+                None => Step::Unknown,
+            },
+            Some(Code::Generated) => step_by_frame_pointer(&registers, stack),
+            Some(Code::Opaque) | None => Step::Unknown,
+        };
+        let caller = match step {
+            Step::Caller(caller) => caller,
+            Step::Outermost => return Ending::Whole,
+            Step::Unknown => break,
+        };
+        // Stacks grow down, except that a signal handler may run on a stack of its own.
+        let has_moved_up =
+            caller.sp() > registers.sp() || (interrupted && caller.sp() == registers.sp());
+        if is_signal_frame {
+            // The kernel made the handler return to the trampoline's first byte; nothing called it.
+            *frames.last_mut().expect("it holds this frame") =
+                CodePointer::Instruction(registers.pc);
+            pointer = CodePointer::Instruction(caller.pc);
+        } else {
+            pointer = CodePointer::Return(caller.pc);
+        }
+        if !(has_moved_up || is_signal_frame) || map.code_at(pointer.inside()).is_none() {
+            break;
+        }
+        frames.push(pointer);
+        registers = caller;
+    }
+    Ending::Cut
+}
+
+/// Assembly and some PLTs have no unwind information. What would be the return address of a leaf
+/// is believed only if the instruction before it calls this very code.
+fn step_from_bare_leaf(registers: &Registers, stack: &StackCopy, map: &impl CodeMap) -> Step {
+    let verified = || {
+        let caller = registers.caller_of_leaf(stack)?;
+        let Code::Module(table, after) = map.code_at(caller.pc)? else { return None };
+        let target = branches::call_target(table.binary(), after)?;
+        let entry = caller.pc.0.wrapping_add(target.0).wrapping_sub(after.0);
+        (registers.pc.0.wrapping_sub(entry) < LONGEST_BARE_FUNCTION).then_some(caller)
+    };
+    verified().map_or(Step::Unknown, Step::Caller)
+}
+
+fn step_by_frame_pointer(registers: &Registers, stack: &StackCopy) -> Step {
+    let caller = || {
+        let (abi, record) = (registers.abi, registers.get(registers.abi.fp)?);
+        let mut caller =
+            Registers::new(abi, RuntimeAddress(stack.word(abi, record.checked_add(abi.word)?)?));
+        caller.set(abi.fp, stack.word(abi, record));
+        caller.set(abi.sp, record.checked_add(2 * abi.word));
+        Some(caller)
+    };
+    caller().map_or(Step::Unknown, Step::Caller)
+}
+
+/// Goes on beyond the copy with the return addresses that the kernel read along the frame
+/// pointers, for as long as the unwind information confirms that each function keeps one.
+fn follow_frame_chain(
+    sampled: &Registers,
+    current: &Registers,
+    stack: &StackCopy,
+    map: &impl CodeMap,
+    frames: &mut Vec<CodePointer>,
+) -> Ending {
+    let abi = current.abi;
+    let records = std::iter::successors(sampled.get(abi.fp), |&record| stack.word(abi, record));
+    let mut records = records.take(stack.frame_chain.len());
+    let Some(passed) = records.position(|record| Some(record) == current.get(abi.fp)) else {
+        return Ending::Cut;
+    };
+    for &address in &stack.frame_chain[passed..] {
+        let pointer = CodePointer::Return(RuntimeAddress(address));
+        let Some(Code::Module(table, address)) = map.code_at(pointer.inside()) else { break };
+        frames.push(pointer);
+        match table.rule(address) {
+            Some(rule) if rule.is_outermost() => return Ending::Whole,
+            Some(rule) if rule.uses_frame_record(abi) => {}
+            _ => break,
+        }
+    }
+    Ending::Cut
+}
+
+impl Rule {
+    /// Whether the frame pointer addresses the caller's frame pointer and the return address.
+    fn uses_frame_record(&self, abi: &Abi) -> bool {
+        let CfaRule::RegisterAndOffset { register, offset } = self.cfa else { return false };
+        register == abi.fp
+            && self.register(abi.fp) == Some(&RegisterRule::Offset(-offset))
+            && self.register(self.return_address)
+                == Some(&RegisterRule::Offset(abi.word as i64 - offset))
+    }
+}

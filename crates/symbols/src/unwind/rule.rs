@@ -1,0 +1,125 @@
+//! How to get from a frame's registers to its caller's.
+
+use gimli::{
+    CfaRule, Encoding, EvaluationResult, Location, Register, RegisterRule, UnwindExpression, Value,
+};
+
+use super::table::Section;
+use super::{Registers, StackCopy, UnwindTable};
+
+/// One row of call-frame information.
+pub struct Rule {
+    pub cfa: CfaRule<usize>,
+    pub registers: Vec<(Register, RegisterRule<usize>)>,
+    pub return_address: Register,
+    pub is_signal_frame: bool,
+    /// Where its expressions are, and how they are encoded.
+    pub section: Section,
+    pub encoding: Encoding,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly every step is the large one")]
+pub enum Step {
+    Caller(Registers),
+    Outermost,
+    Unknown,
+}
+
+impl Rule {
+    pub fn register(&self, wanted: Register) -> Option<&RegisterRule<usize>> {
+        self.registers.iter().find(|(register, _)| *register == wanted).map(|(_, rule)| rule)
+    }
+
+    pub fn is_outermost(&self) -> bool {
+        self.register(self.return_address) == Some(&RegisterRule::Undefined)
+    }
+
+    pub fn step(&self, table: &UnwindTable, registers: &Registers, stack: &StackCopy) -> Step {
+        if self.is_outermost() {
+            return Step::Outermost;
+        }
+        match (Frame { rule: self, table, registers, stack }).caller() {
+            Some(caller) if caller.pc.0 == 0 => Step::Outermost,
+            Some(caller) => Step::Caller(caller),
+            None => Step::Unknown,
+        }
+    }
+}
+
+struct Frame<'a> {
+    rule: &'a Rule,
+    table: &'a UnwindTable,
+    registers: &'a Registers,
+    stack: &'a StackCopy<'a>,
+}
+
+impl Frame<'_> {
+    fn caller(&self) -> Option<Registers> {
+        let abi = self.registers.abi;
+        let cfa = match &self.rule.cfa {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                self.registers.get(*register)?.wrapping_add_signed(*offset)
+            }
+            CfaRule::Expression(expression) => self.evaluate(expression, None)?,
+        };
+        let mut caller = self.registers.clone();
+        caller.set(abi.sp, Some(cfa));
+        let mut return_address = self.registers.get(self.rule.return_address);
+        for (register, rule) in &self.rule.registers {
+            let value = self.recover(*register, rule, cfa);
+            caller.set(*register, value);
+            if *register == self.rule.return_address {
+                return_address = value;
+            }
+        }
+        caller.pc.0 = return_address? & abi.address_mask;
+        Some(caller)
+    }
+
+    fn recover(&self, register: Register, rule: &RegisterRule<usize>, cfa: u64) -> Option<u64> {
+        let saved_at = |address: u64| {
+            // An epilogue has popped it already, and compilers do not say so.
+            let is_restored = address < self.stack.start && register != self.rule.return_address;
+            if is_restored {
+                self.registers.get(register)
+            } else {
+                self.stack.word(self.registers.abi, address)
+            }
+        };
+        match rule {
+            RegisterRule::Undefined | RegisterRule::Architectural => None,
+            RegisterRule::SameValue => self.registers.get(register),
+            RegisterRule::Offset(offset) => saved_at(cfa.wrapping_add_signed(*offset)),
+            RegisterRule::ValOffset(offset) => Some(cfa.wrapping_add_signed(*offset)),
+            RegisterRule::Register(other) => self.registers.get(*other),
+            RegisterRule::Expression(expression) => saved_at(self.evaluate(expression, Some(cfa))?),
+            RegisterRule::ValExpression(expression) => self.evaluate(expression, Some(cfa)),
+            RegisterRule::Constant(value) => Some(*value),
+        }
+    }
+
+    fn evaluate(&self, expression: &UnwindExpression<usize>, cfa: Option<u64>) -> Option<u64> {
+        let mut evaluation =
+            self.table.expression(self.rule.section, expression)?.evaluation(self.rule.encoding);
+        evaluation.set_max_iterations(256);
+        if let Some(cfa) = cfa {
+            evaluation.set_initial_value(cfa);
+        }
+        let mut state = evaluation.evaluate();
+        loop {
+            state = match state.ok()? {
+                EvaluationResult::Complete => break,
+                EvaluationResult::RequiresRegister { register, .. } => {
+                    evaluation.resume_with_register(Value::Generic(self.registers.get(register)?))
+                }
+                EvaluationResult::RequiresMemory { address, size, .. } => evaluation
+                    .resume_with_memory(Value::Generic(self.stack.read(address, size.into())?)),
+                _ => return None,
+            };
+        }
+        match evaluation.as_result().first()?.location {
+            Location::Address { address } => Some(address),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! A module's call-frame information, read as it is needed.
+
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arcprof_profile::ModuleAddress;
+use gimli::{
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, Expression,
+    FrameDescriptionEntry, LittleEndian, UnwindContext, UnwindExpression, UnwindSection,
+};
+use object::{Architecture, Object};
+use rustc_hash::FxHashMap;
+
+use super::rule::Rule;
+use crate::{Binary, DebugSearch};
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+/// The start-up code of the dynamic loader has no unwind information, and is shorter than this.
+const ENTRY_CODE_SIZE: u64 = 0x50;
+
+#[derive(Clone, Copy)]
+pub enum Section {
+    EhFrame,
+    DebugFrame,
+}
+
+/// The start address of each function's entry and its offset in the section, in order.
+type Index = Vec<(u64, usize)>;
+
+pub struct UnwindTable {
+    binary: Arc<Binary>,
+    search: DebugSearch,
+    /// Built only where the linker left no index.
+    eh_frame_index: OnceCell<Index>,
+    debug_frame: OnceCell<(Vec<u8>, Index)>,
+    rules: RefCell<FxHashMap<ModuleAddress, Option<Arc<Rule>>>>,
+    layout: OnceCell<Layout>,
+}
+
+/// Where the sections lie, as (address, size); looking them up by name each time would be slow.
+struct Layout {
+    eh_frame: (u64, u64),
+    eh_frame_hdr: (u64, u64),
+    bases: BaseAddresses,
+    address_size: u8,
+}
+
+impl UnwindTable {
+    pub fn new(binary: Arc<Binary>, search: DebugSearch) -> Self {
+        let (eh_frame_index, debug_frame, rules, layout) = Default::default();
+        Self { binary, search, eh_frame_index, debug_frame, rules, layout }
+    }
+
+    pub(super) fn binary(&self) -> &Binary {
+        &self.binary
+    }
+
+    pub(super) fn is_entry_code(&self, address: ModuleAddress) -> bool {
+        let entry = self.binary.entry().0;
+        entry != 0
+            && !self.binary.has_interpreter()
+            && address.0.wrapping_sub(entry) < ENTRY_CODE_SIZE
+    }
+
+    /// The bounds of the function at `address`, which survive stripping.
+    pub fn function_extent(&self, address: ModuleAddress) -> Option<Range<ModuleAddress>> {
+        let entry = self.eh_frame_entry(address.0)?;
+        Some(ModuleAddress(entry.initial_address())..ModuleAddress(entry.end_address()))
+    }
+
+    pub(super) fn rule(&self, address: ModuleAddress) -> Option<Arc<Rule>> {
+        let read = || match self.eh_frame_entry(address.0) {
+            Some(entry) => self.read_rule(&self.eh_frame(), Section::EhFrame, &entry, address.0),
+            None => {
+                let (section, index) = self.debug_frame();
+                let entry = self.indexed_entry(&section, index, address.0)?;
+                self.read_rule(&section, Section::DebugFrame, &entry, address.0)
+            }
+        };
+        self.rules.borrow_mut().entry(address).or_insert_with(|| read().map(Arc::new)).clone()
+    }
+
+    pub(super) fn expression(
+        &self,
+        section: Section,
+        expression: &UnwindExpression<usize>,
+    ) -> Option<Expression<Slice<'_>>> {
+        match section {
+            Section::EhFrame => expression.get(&self.eh_frame()).ok(),
+            Section::DebugFrame => expression.get(&self.debug_frame().0).ok(),
+        }
+    }
+
+    fn layout(&self) -> &Layout {
+        self.layout.get_or_init(|| {
+            let place = |name| {
+                self.binary
+                    .section(name)
+                    .map_or((0, 0), |(address, bytes)| (address, bytes.len() as u64))
+            };
+            let (eh_frame, eh_frame_hdr) = (place(".eh_frame"), place(".eh_frame_hdr"));
+            let bases =
+                BaseAddresses::default().set_eh_frame(eh_frame.0).set_eh_frame_hdr(eh_frame_hdr.0);
+            let address_size = if self.binary.with_object(|object| object.is_64()) { 8 } else { 4 };
+            Layout { eh_frame, eh_frame_hdr, bases, address_size }
+        })
+    }
+
+    fn bytes(&self, (address, size): (u64, u64)) -> &[u8] {
+        self.binary.bytes_at(ModuleAddress(address), size).unwrap_or_default()
+    }
+
+    fn vendor(&self) -> gimli::Vendor {
+        if self.binary.architecture() == Architecture::Aarch64 {
+            gimli::Vendor::AArch64
+        } else {
+            gimli::Vendor::Default
+        }
+    }
+
+    fn eh_frame(&self) -> EhFrame<Slice<'_>> {
+        let mut section = EhFrame::new(self.bytes(self.layout().eh_frame), LittleEndian);
+        section.set_address_size(self.layout().address_size);
+        section.set_vendor(self.vendor());
+        section
+    }
+
+    fn debug_frame(&self) -> (DebugFrame<Slice<'_>>, &Index) {
+        let parse = |bytes| {
+            let mut section = DebugFrame::new(bytes, LittleEndian);
+            section.set_address_size(self.layout().address_size);
+            section.set_vendor(self.vendor());
+            section
+        };
+        let (bytes, index) = self.debug_frame.get_or_init(|| {
+            let read = |binary: &Binary| Some(binary.section(".debug_frame")?.1.into_owned());
+            let bytes = read(&self.binary)
+                .or_else(|| read(&self.search.find(&self.binary)?))
+                .unwrap_or_default();
+            let mut section = DebugFrame::new(&bytes, LittleEndian);
+            section.set_address_size(self.layout().address_size);
+            let index = self.index(&section);
+            (bytes, index)
+        });
+        (parse(bytes), index)
+    }
+
+    fn eh_frame_entry(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {
+        let (layout, section) = (self.layout(), self.eh_frame());
+        let header = EhFrameHdr::new(self.bytes(layout.eh_frame_hdr), LittleEndian)
+            .parse(&layout.bases, layout.address_size);
+        match header.as_ref().ok().and_then(|header| header.table()) {
+            Some(table) => table
+                .fde_for_address(&section, &layout.bases, address, EhFrame::cie_from_offset)
+                .ok(),
+            None => self.indexed_entry(
+                &section,
+                self.eh_frame_index.get_or_init(|| self.index(&section)),
+                address,
+            ),
+        }
+    }
+
+    fn index<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S) -> Index {
+        let mut index = Index::new();
+        let mut entries = section.entries(&self.layout().bases);
+        while let Ok(Some(entry)) = entries.next() {
+            if let CieOrFde::Fde(partial) = entry {
+                index.extend(
+                    partial
+                        .parse(S::cie_from_offset)
+                        .map(|entry| (entry.initial_address(), entry.offset())),
+                );
+            }
+        }
+        index.sort_unstable();
+        index
+    }
+
+    fn indexed_entry<'a, S: UnwindSection<Slice<'a>>>(
+        &self,
+        section: &S,
+        index: &Index,
+        address: u64,
+    ) -> Option<FrameDescriptionEntry<Slice<'a>>> {
+        let (_, offset) =
+            index[index.partition_point(|(start, _)| *start <= address).checked_sub(1)?];
+        let entry = section
+            .fde_from_offset(&self.layout().bases, offset.into(), S::cie_from_offset)
+            .ok()?;
+        entry.contains(address).then_some(entry)
+    }
+
+    fn read_rule<'a>(
+        &self,
+        bytes: &impl UnwindSection<Slice<'a>>,
+        section: Section,
+        entry: &FrameDescriptionEntry<Slice<'a>>,
+        address: u64,
+    ) -> Option<Rule> {
+        let mut context = UnwindContext::new();
+        let row = entry
+            .unwind_info_for_address(bytes, &self.layout().bases, &mut context, address)
+            .ok()?;
+        Some(Rule {
+            cfa: row.cfa().clone(),
+            registers: row.registers().cloned().collect(),
+            return_address: entry.cie().return_address_register(),
+            is_signal_frame: entry.is_signal_trampoline(),
+            section,
+            encoding: entry.cie().encoding(),
+        })
+    }
+}

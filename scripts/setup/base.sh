@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+debian binutils clang g++ gcc libc6-dbg lld linux-perf python3-venv shellcheck tmux util-linux
+pypi mypy ruff
