@@ -20,6 +20,7 @@ use commands::*;
     version,
     after_help = "Example:\n  arcprof record -- ./prog input.txt\n  arcprof report"
 )]
+#[allow(clippy::large_enum_variant, reason = "there is one, made once")]
 enum Command {
     Record(record::Args),
     Report(report::Args),
