@@ -41,6 +41,7 @@ struct Segment {
 
 pub struct Binary {
     path: PathBuf,
+    root: Option<PathBuf>,
     parsed: Parsed,
     metadata: Option<Metadata>,
     segments: Vec<Segment>,
@@ -70,7 +71,10 @@ impl Binary {
         };
         let (contents, metadata) =
             read().with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(path, contents, Some(metadata))
+        let relative =
+            path.strip_prefix("/").ok().filter(|it| source != path && source.ends_with(it));
+        let root = relative.and_then(|it| source.ancestors().nth(it.components().count()));
+        Ok(Self { root: root.map(Path::to_owned), ..Self::parse(path, contents, Some(metadata))? })
     }
 
     /// A binary that has no file, such as the vDSO.
@@ -92,11 +96,16 @@ impl Binary {
             });
             (segments.collect(), object.build_id().ok().flatten().unwrap_or_default().to_vec())
         });
-        Ok(Self { path: path.to_owned(), parsed, metadata, segments, build_id })
+        Ok(Self { path: path.to_owned(), root: None, parsed, metadata, segments, build_id })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The folder through which it was reached, if its path is that of another mount namespace.
+    pub(crate) fn root(&self) -> Option<&Path> {
+        self.root.as_deref()
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -145,6 +154,19 @@ impl Binary {
             .map(|segment| segment.addresses.clone());
         let span = code.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
         ModuleAddress(span.start)..ModuleAddress(span.end)
+    }
+
+    /// False for a debug file, which keeps only the headers of code.
+    pub fn has_code(&self) -> bool {
+        self.with_object(|object| {
+            code_sections(object).any(|section| section.file_range().is_some())
+        }) || self.with_object(|object| object.sections().next().is_none())
+    }
+
+    /// The lowest address of any section of code.
+    pub(crate) fn code_start(&self) -> ModuleAddress {
+        let start = self.with_object(|object| code_sections(object).map(|it| it.address()).min());
+        ModuleAddress(start.unwrap_or(0))
     }
 
     /// The link-time address of the start of an executable mapping. A mapping begins on a page
@@ -234,5 +256,19 @@ impl Binary {
             kind: if is_executable { ModuleKind::Executable } else { ModuleKind::Library },
             ..Module::default()
         }
+    }
+}
+
+fn code_sections<'data, 'file>(
+    object: &'file object::File<'data>,
+) -> impl Iterator<Item = object::Section<'data, 'file>> {
+    object.sections().filter(is_code)
+}
+
+/// ELF goes by flag and not by kind, since a debug file keeps only the headers of code sections.
+pub(crate) fn is_code(section: &object::Section) -> bool {
+    match section.flags() {
+        object::SectionFlags::Elf { sh_flags, .. } => sh_flags.contains(elf::SHF_EXECINSTR),
+        _ => section.kind() == object::SectionKind::Text,
     }
 }

@@ -1,14 +1,20 @@
-//! Finds the separate debug file of a stripped binary.
+//! Finds the files that hold a binary's symbols and debug information.
+//!
+//! A file from another build is always passed over: its names would be plausible and wrong.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use gimli::Reader;
 use object::Object;
 
-use crate::Binary;
+use crate::{Binary, debuginfod};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+/// MiniDebugInfo is only a symbol table; more than this is a bomb or damage.
+const LARGEST_EMBEDDED: u64 = 1 << 29;
 
 #[derive(Clone, Debug, Default)]
 pub struct DebugSearch {
@@ -17,41 +23,182 @@ pub struct DebugSearch {
 }
 
 impl DebugSearch {
-    /// A file from another build is passed over: its names would be plausible and wrong.
+    /// The separate debug file of `binary`.
     pub fn find(&self, binary: &Binary) -> Option<Binary> {
-        self.by_build_id(binary.build_id()).or_else(|| self.by_link(binary))
-    }
-
-    fn roots(&self) -> impl Iterator<Item = &Path> {
-        self.folders.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_FOLDER)])
-    }
-
-    pub fn by_build_id(&self, build_id: &[u8]) -> Option<Binary> {
-        let (first, rest) = build_id.split_first()?;
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        let paths =
-            self.roots().map(|root| root.join(format!(".build-id/{first:02x}/{rest}.debug")));
-        paths.filter_map(|path| Binary::open(&path).ok()).find(|found| found.build_id() == build_id)
-    }
-
-    fn by_link(&self, binary: &Binary) -> Option<Binary> {
-        let (name, checksum) = binary.with_object(|object| {
+        let build_id = binary.build_id();
+        let link = binary.with_object(|object| {
             let (name, checksum) = object.gnu_debuglink().ok()??;
-            Some((PathBuf::from(OsStr::from_bytes(name)), checksum))
-        })?;
-        let path = binary.path().canonicalize().unwrap_or_else(|_| binary.path().to_owned());
-        let home = path.parent()?;
-        let mirrored = home.strip_prefix("/").unwrap_or(home);
-        let folders = [home.to_owned(), home.join(".debug")].into_iter();
-        let folders =
-            folders.chain(self.roots().flat_map(|root| [root.join(mirrored), root.to_owned()]));
-        let candidates =
-            folders.map(|folder| folder.join(&name)).filter(|candidate| *candidate != path);
-        candidates.filter_map(|path| Binary::open(&path).ok()).find(|found| {
-            match binary.build_id() {
-                [] => crc32fast::hash(found.bytes()) == checksum,
-                build_id => found.build_id() == build_id,
-            }
-        })
+            Some((path_from(name), checksum))
+        });
+        let linked = link.iter().flat_map(|(name, _)| self.near(binary, name));
+        let paths = self.paths_by_id(binary.root(), build_id, ".debug");
+        let paths = paths.chain(linked).chain(self.paths_by_name(binary.path()));
+        let is_its_own = |found: &Binary| match (build_id, &link) {
+            ([], Some((_, checksum))) => crc32fast::hash(found.bytes()) == *checksum,
+            ([], None) => false,
+            _ => found.build_id() == build_id,
+        };
+        let adds = |section| {
+            let is_lacking = !binary.has_section(section);
+            let mut found = opened(paths.clone());
+            found.find(|found| is_lacking && found.has_section(section) && is_its_own(found))
+        };
+        let downloaded = || debuginfod::binary(build_id, "debuginfo");
+        adds(".debug_info")
+            .or_else(|| (!binary.has_section(".debug_info")).then(downloaded)?)
+            .or_else(|| adds(".symtab"))
     }
+
+    /// The debug file of the build with this id.
+    pub fn by_build_id(&self, build_id: &[u8]) -> Option<Binary> {
+        let mut found = opened(self.paths_by_id(None, build_id, ".debug"));
+        let local = found.find(|found| found.build_id() == build_id);
+        local.or_else(|| debuginfod::binary(build_id, "debuginfo"))
+    }
+
+    /// The program or library with this build id that was at `path`, here or on another machine.
+    /// Failing that, its debug file, which has its names and none of its code.
+    pub fn module(&self, path: &Path, build_id: &[u8]) -> Option<Binary> {
+        (!build_id.is_empty()).then_some(())?;
+        let paths = [path.to_owned()].into_iter().chain(self.paths_by_name(path));
+        let paths = paths.chain(self.paths_by_id(None, build_id, ""));
+        let builds = || opened(paths.clone()).filter(|found| found.build_id() == build_id);
+        let whole = builds().find(Binary::has_code);
+        whole
+            .or_else(|| debuginfod::binary(build_id, "executable"))
+            .or_else(|| builds().next())
+            .or_else(|| self.by_build_id(build_id))
+    }
+
+    /// The file into which `dwz` moved what `file` shares with others. An error is its name.
+    pub(crate) fn shared_file(&self, file: &Binary) -> Result<Option<Binary>, PathBuf> {
+        let gnu_link = file.with_object(|object| {
+            let (name, id) = object.gnu_debugaltlink().ok()??;
+            Some((path_from(name), id.to_vec()))
+        });
+        let Some((name, id)) = gnu_link.or_else(|| supplement(file)) else { return Ok(None) };
+        let local = opened(self.near(file, &name)).find(|found| match supplement(found) {
+            Some((_, checksum)) => checksum == id && found.path() != file.path(),
+            None => found.build_id() == id,
+        });
+        local.or_else(|| self.by_build_id(&id)).map(Some).ok_or(name)
+    }
+
+    /// The files that may be the `.dwo` that was written as `name` by a compiler run in `folder`.
+    pub(crate) fn split_files(
+        &self,
+        module: &Binary,
+        folder: &Path,
+        name: &Path,
+    ) -> impl Iterator<Item = Binary> + use<> {
+        let written = folder.join(name);
+        let inside = module.root().map(|root| below(root, &written));
+        opened(inside.into_iter().chain([written]).chain(self.near(module, name)))
+    }
+
+    /// The files that may be the `.dwp` of `module`.
+    pub(crate) fn packages(
+        &self,
+        module: &Binary,
+        debug_file: &Binary,
+    ) -> impl Iterator<Item = Binary> {
+        let mut paths = Vec::new();
+        for file in [module, debug_file] {
+            let name = Path::new(file.path().file_name().unwrap_or_default());
+            let name = name.with_added_extension("dwp");
+            paths.push(file.path().with_file_name(&name));
+            paths.extend(self.near(file, &name));
+        }
+        paths.sort();
+        paths.dedup();
+        opened(paths)
+    }
+
+    /// The folders of debug files, with that of the file system at `root`.
+    fn roots(&self, root: Option<&Path>) -> Vec<PathBuf> {
+        let inside = root.map(|root| below(root, SYSTEM_FOLDER.as_ref()));
+        self.folders.iter().cloned().chain(inside).chain([SYSTEM_FOLDER.into()]).collect()
+    }
+
+    fn paths_by_id(
+        &self,
+        root: Option<&Path>,
+        id: &[u8],
+        suffix: &str,
+    ) -> std::vec::IntoIter<PathBuf> {
+        let id = hexadecimal(id);
+        let Some((first, rest)) = id.split_at_checked(2) else { return Vec::new().into_iter() };
+        let name = format!(".build-id/{first}/{rest}{suffix}");
+        self.roots(root).iter().map(|root| root.join(&name)).collect::<Vec<_>>().into_iter()
+    }
+
+    /// Where a copy of the module at `path`, or its debug file, may be in the user's folders.
+    fn paths_by_name(&self, path: &Path) -> std::vec::IntoIter<PathBuf> {
+        let name = path.file_name().unwrap_or_default();
+        let copies =
+            self.folders.iter().flat_map(|folder| [below(folder, path), folder.join(name)]);
+        let paths = copies.flat_map(|copy| {
+            [copy.with_added_extension("debug"), copy.with_added_extension("dbg"), copy]
+        });
+        paths.collect::<Vec<_>>().into_iter()
+    }
+
+    /// Where a file that `binary` calls `name` may be.
+    fn near(&self, binary: &Binary, name: &Path) -> std::vec::IntoIter<PathBuf> {
+        let path = binary.path().canonicalize().unwrap_or_else(|_| binary.path().to_owned());
+        let home = path.parent().unwrap_or(&path);
+        let bare_name = name.file_name().unwrap_or_default();
+        let mut paths =
+            vec![home.join(name), home.join(bare_name), home.join(".debug").join(bare_name)];
+        if let Some(root) = binary.root() {
+            paths.extend(paths.iter().map(|path| below(root, path)).collect::<Vec<_>>());
+        }
+        for root in self.roots(binary.root()) {
+            let relative = name.strip_prefix(SYSTEM_FOLDER).unwrap_or(name);
+            paths.extend([
+                below(&root, &home.join(name)),
+                below(&root, relative),
+                root.join(bare_name),
+            ]);
+        }
+        paths.dedup();
+        paths.into_iter()
+    }
+}
+
+/// The symbol table that MiniDebugInfo keeps inside a stripped binary.
+pub(crate) fn embedded(binary: &Binary) -> Option<Binary> {
+    let (_, packed) = binary.section(".gnu_debugdata")?;
+    let mut bytes = Vec::new();
+    lzma_rust2::XzReader::new(&packed[..], false)
+        .take(LARGEST_EMBEDDED)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    Binary::from_bytes(binary.path(), bytes).ok()
+}
+
+/// The file name and checksum in `.debug_sup`, DWARF 5's form of a link to a shared file.
+fn supplement(file: &Binary) -> Option<(PathBuf, Vec<u8>)> {
+    let (_, bytes) = file.section(".debug_sup")?;
+    let mut fields = gimli::EndianSlice::new(bytes.get(3..)?, gimli::LittleEndian);
+    let name = fields.read_null_terminated_slice().ok()?;
+    let length = fields.read_uleb128().ok()?.try_into().ok()?;
+    Some((path_from(&name), fields.split(length).ok()?.to_vec()))
+}
+
+/// A build id as people and servers write it.
+pub fn hexadecimal(build_id: &[u8]) -> String {
+    build_id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn opened(paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = Binary> {
+    paths.into_iter().filter_map(|path| Binary::open(&path).ok())
+}
+
+fn below(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn path_from(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
 }

@@ -7,6 +7,7 @@ mod address;
 mod binary;
 mod branches;
 mod debug_file;
+pub mod debuginfod;
 mod demangle;
 pub mod dwarf;
 mod locator;
@@ -16,7 +17,7 @@ pub mod unwind;
 
 pub use address::{CodePointer, FileOffset, RuntimeAddress};
 pub use binary::Binary;
-pub use debug_file::DebugSearch;
+pub use debug_file::{DebugSearch, hexadecimal};
 pub use demangle::demangle;
 pub use locator::Locator;
 pub use module::ModuleSymbols;

@@ -7,7 +7,7 @@ use arcprof_profile::{Module, ModuleAddress, SymbolQuality};
 use crate::dwarf::DebugInfo;
 use crate::table::{self, Symbol, SymbolKind, SymbolTable};
 use crate::unwind::UnwindTable;
-use crate::{Binary, DebugSearch, branches};
+use crate::{Binary, DebugSearch, branches, debug_file};
 
 pub struct ModuleSymbols {
     pub module: Module,
@@ -22,9 +22,11 @@ impl ModuleSymbols {
     pub fn load(binary: Arc<Binary>, search: &DebugSearch) -> Self {
         let is_complete = binary.has_section(".debug_info") && binary.has_section(".symtab");
         let separate = (!is_complete).then(|| search.find(&binary)).flatten().map(Arc::new);
+        let embedded = separate.is_none().then(|| debug_file::embedded(&binary).map(Arc::new));
+        let separate = separate.or(embedded.flatten());
         let files = || separate.iter().chain([&binary]);
         let table = SymbolTable::new(files().flat_map(|file| table::read_elf(file)).collect());
-        let debug = files().find_map(|file| DebugInfo::load(file.clone()));
+        let debug = files().find_map(|file| DebugInfo::load_for(&binary, file, search));
         let symbols = match (&debug, files().any(|file| file.has_section(".symtab"))) {
             (Some(_), _) => SymbolQuality::Lines,
             (None, true) => SymbolQuality::Functions,

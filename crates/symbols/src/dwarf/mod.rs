@@ -1,46 +1,42 @@
-//! A module's DWARF: the lines and inlined functions at an address.
+//! A module's DWARF: the lines and inlined functions at an address, and its units.
+//!
+//! Nothing is decompressed until the first question, and only the units that are asked about are
+//! parsed. That keeps the C library's and the kernel's debug files cheap.
 
 mod declaration;
+mod lines;
+mod scopes;
+mod spans;
+mod store;
+mod units;
 
-use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arcprof_profile::ModuleAddress;
-use gimli::{EndianSlice, RunTimeEndian, SectionId};
-use object::Object;
-use typed_arena::Arena;
+use gimli::{EndianSlice, RunTimeEndian, UnitRef};
 
 pub use declaration::Declaration;
+pub use lines::file_path;
+pub use units::Units;
 
-use crate::Binary;
+use crate::{Binary, DebugSearch};
+use store::{Detail, Store};
+use units::Index;
 
 pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
-/// Owns the bytes that the parsed DWARF points into.
-struct Store {
-    binary: Arc<Binary>,
-    decompressed: Arena<Vec<u8>>,
+#[derive(Default)]
+struct Indexes<'data> {
+    for_lines: OnceCell<Index<'data>>,
+    for_variables: OnceCell<Index<'data>>,
 }
-
-impl Store {
-    fn section<'a>(&'a self, binary: &'a Binary, name: &str) -> Reader<'a> {
-        let bytes = match binary.section(name) {
-            Some((_, Cow::Borrowed(bytes))) => bytes,
-            Some((_, Cow::Owned(bytes))) => self.decompressed.alloc(bytes),
-            None => &[][..],
-        };
-        let little = binary.with_object(|object| object.is_little_endian());
-        EndianSlice::new(bytes, if little { RunTimeEndian::Little } else { RunTimeEndian::Big })
-    }
-}
-
-type Context<'a> = addr2line::Context<Reader<'a>>;
 
 self_cell::self_cell!(
     struct Parsed {
         owner: Store,
         #[not_covariant]
-        dependent: Context,
+        dependent: Indexes,
     }
 );
 
@@ -57,43 +53,87 @@ pub struct SourceFrame<'a> {
 }
 
 impl DebugInfo {
-    /// `None` if the file has no DWARF, or none that can be read.
+    /// `None` if the file has no DWARF.
     pub fn load(binary: Arc<Binary>) -> Option<Self> {
-        binary.has_section(".debug_info").then_some(())?;
-        let parsed = Parsed::try_new(Store { binary, decompressed: Arena::new() }, |store| {
-            // These are large, and tell nothing about lines.
-            let unused = [
-                SectionId::DebugLoc,
-                SectionId::DebugLocLists,
-                SectionId::DebugMacro,
-                SectionId::DebugMacinfo,
-            ];
-            let section = |id: SectionId| {
-                store.section(&store.binary, if unused.contains(&id) { "-" } else { id.name() })
-            };
-            Context::from_dwarf(gimli::Dwarf::load(|id| Ok::<_, gimli::Error>(section(id)))?)
-        });
-        parsed.ok().map(Self)
+        Self::load_for(&binary, &binary, &DebugSearch::default())
+    }
+
+    /// The DWARF of `module` that is in `file`.
+    pub(crate) fn load_for(
+        module: &Arc<Binary>,
+        file: &Arc<Binary>,
+        search: &DebugSearch,
+    ) -> Option<Self> {
+        file.has_section(".debug_info").then(|| {
+            let store = Store::new(module.clone(), file.clone(), search.clone());
+            Self(Parsed::new(store, |_| Indexes::default()))
+        })
+    }
+
+    /// Lends out the complete DWARF, location lists included.
+    pub fn with_units<T>(&self, read: impl for<'a, 'data> FnOnce(Units<'a, 'data>) -> T) -> T {
+        self.0.with_dependent(|store, indexes| {
+            let index = indexes.for_variables.get_or_init(|| Index::new(store, Detail::Variables));
+            read(Units { store, index })
+        })
+    }
+
+    /// Visits every compilation unit, and keeps none of them in memory.
+    pub fn for_each_unit(&self, visit: impl FnMut(UnitRef<Reader>)) {
+        self.with_units(|units| units.for_each(visit));
+    }
+
+    fn with_lines<T>(&self, read: impl for<'a, 'data> FnOnce(Units<'a, 'data>) -> T) -> T {
+        self.0.with_dependent(|store, indexes| {
+            let for_lines = || indexes.for_lines.get_or_init(|| Index::new(store, Detail::Lines));
+            read(Units { store, index: indexes.for_variables.get().unwrap_or_else(for_lines) })
+        })
     }
 
     /// Visits the frames at `address`, innermost first. Damaged DWARF yields fewer or none.
-    pub fn frames(&self, address: ModuleAddress, mut visit: impl FnMut(SourceFrame)) {
-        self.0.with_dependent(|_, context| {
-            let Some(unit) = context.find_dwarf_and_unit(address.0).skip_all_loads() else {
-                return;
-            };
-            let Ok(mut frames) = context.find_frames(address.0).skip_all_loads() else { return };
-            while let Ok(Some(frame)) = frames.next() {
-                let name = frame.function.as_ref().map(|function| function.name);
+    pub fn frames(
+        &self,
+        ModuleAddress(address): ModuleAddress,
+        mut visit: impl FnMut(SourceFrame),
+    ) {
+        self.with_lines(|units| {
+            let (number, parsed, mut place, function) =
+                units.holding(address).find_map(|(number, parsed)| {
+                    let place = units.lines(parsed).at(address);
+                    let function = units.scopes(parsed).at(address);
+                    (place.is_some() || function.is_some())
+                        .then_some((number, parsed, place, function))
+                })?;
+            let unit = units.unit_ref(parsed);
+            let inlined = function.map(|it| it.inlined_at(unit, address)).unwrap_or_default();
+            let inlined = inlined.iter().rev().map(|call| (Some(call.entry), Some(call.site)));
+            for (entry, site) in inlined.chain([(function.map(|it| it.entry), None)]) {
                 visit(SourceFrame {
-                    file: frame.location.as_ref().and_then(|location| location.file),
-                    line: frame.location.as_ref().and_then(|location| location.line).unwrap_or(0),
-                    key: frame
-                        .dw_die_offset
-                        .map(|offset| (std::ptr::from_ref(unit.unit).addr(), offset.0)),
-                    declaration: &|| Declaration::read(unit, frame.dw_die_offset, name),
+                    file: place.and_then(|place| units.lines(parsed).path(unit, place.file)),
+                    line: place.map_or(0, |place| place.line),
+                    key: entry.map(|entry| (number, entry.0)),
+                    declaration: &|| {
+                        entry.map(|it| Declaration::read(units, unit, it)).unwrap_or_default()
+                    },
                 });
+                place = site;
             }
+            Some(())
         });
+    }
+
+    /// The names of the functions that the source file of the code at `address` defines.
+    pub fn defined_near(&self, address: ModuleAddress) -> Option<Vec<String>> {
+        self.with_lines(|units| {
+            let (_, parsed) = units.holding(address.0).next()?;
+            let entries = units.scopes(parsed).defined();
+            let name = |entry| Declaration::read(units, units.unit_ref(parsed), entry).name;
+            Some(entries.filter_map(name).collect())
+        })
+    }
+
+    /// Why some of the answers so far were incomplete, as sentences.
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.borrow_owner().warnings.borrow().clone()
     }
 }

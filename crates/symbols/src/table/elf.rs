@@ -1,10 +1,10 @@
 //! The code symbols of an ELF file.
 
 use arcprof_profile::ModuleAddress;
-use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolFlags, elf};
+use object::{Architecture, Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
 
 use super::{Binding, Symbol, SymbolKind, plt};
-use crate::Binary;
+use crate::binary::{Binary, is_code};
 
 /// The symbols of both tables, and the PLT stubs.
 pub fn read(binary: &Binary) -> Vec<Symbol> {
@@ -30,13 +30,11 @@ fn code_symbol(object: &object::File, symbol: &object::Symbol, unit: u32) -> Opt
         _ => return None,
     };
     let section = object.section_by_index(symbol.section_index()?).ok()?;
-    // By flag and not by kind, since a debug file keeps only the headers of code sections.
-    let SectionFlags::Elf { sh_flags, .. } = section.flags() else { return None };
     let name = String::from_utf8_lossy(symbol.name_bytes().ok()?);
     let name = name.split('@').next()?;
     // `$x` and the like mark what kind of bytes follow; they name nothing.
     let is_marker = kind == SymbolKind::Label && (name.starts_with('$') || name.starts_with(".L"));
-    if !sh_flags.contains(elf::SHF_EXECINSTR) || name.is_empty() || is_marker {
+    if !is_code(&section) || name.is_empty() || is_marker {
         return None;
     }
     let thumb_bit = u64::from(object.architecture() == Architecture::Arm);

@@ -2,6 +2,7 @@
 
 mod elf;
 pub mod kallsyms;
+pub mod perf_map;
 mod plt;
 
 use std::cmp::Reverse;

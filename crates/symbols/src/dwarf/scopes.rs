@@ -1,0 +1,116 @@
+//! The functions of one unit, and the calls that were inlined into them.
+
+use std::cell::OnceCell;
+
+use gimli::{AttributeValue, DebuggingInformationEntry, Range, UnitOffset, UnitRef};
+
+use super::Reader;
+use super::lines::Place;
+use super::spans::Spans;
+
+#[derive(Default)]
+pub struct Scopes {
+    functions: Vec<Function>,
+    by_address: Spans<usize>,
+}
+
+pub struct Function {
+    pub entry: UnitOffset,
+    /// One for each depth of inlining, outermost first.
+    inlined: OnceCell<Vec<Spans<InlinedCall>>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct InlinedCall {
+    pub entry: UnitOffset,
+    pub site: Place,
+}
+
+impl Scopes {
+    pub fn read(unit: UnitRef<Reader>, code_start: u64) -> gimli::Result<Self> {
+        let (mut functions, mut ranges) = (Vec::new(), Vec::new());
+        let mut entries = unit.entries_raw(None)?;
+        while !entries.is_empty() {
+            let entry = entries.next_offset();
+            let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+            entries.skip_attributes(abbreviation.attributes())?;
+            if abbreviation.tag() == gimli::DW_TAG_subprogram
+                && !abbreviation.attributes().iter().any(|it| it.name() == gimli::DW_AT_declaration)
+            {
+                let own = ranges_of(unit, &unit.entry(entry)?);
+                ranges.extend(own.map(|range| (range, functions.len())));
+                functions.push(Function { entry, inlined: OnceCell::new() });
+            }
+        }
+        Ok(Self { functions, by_address: Spans::new(ranges, code_start) })
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Function> {
+        self.by_address.at(address).next().map(|&index| &self.functions[index])
+    }
+
+    /// Every function that the unit defines, whether or not its code survived.
+    pub fn defined(&self) -> impl Iterator<Item = UnitOffset> {
+        self.functions.iter().map(|function| function.entry)
+    }
+}
+
+impl Function {
+    /// The inlined calls that lead to `address`, outermost first.
+    pub fn inlined_at(&self, unit: UnitRef<Reader>, address: u64) -> Vec<InlinedCall> {
+        let levels =
+            self.inlined.get_or_init(|| read_inlined(unit, self.entry).unwrap_or_default());
+        levels.iter().map_while(|level| level.at(address).next().copied()).collect()
+    }
+}
+
+fn read_inlined(
+    unit: UnitRef<Reader>,
+    function: UnitOffset,
+) -> gimli::Result<Vec<Spans<InlinedCall>>> {
+    let mut levels: Vec<Vec<(Range, InlinedCall)>> = Vec::new();
+    // The depths in the tree of the inlined calls, and of a nested function, around the entry.
+    let (mut enclosing, mut nested) = (Vec::new(), None);
+    let mut entries = unit.entries_raw(Some(function))?;
+    while !entries.is_empty() {
+        let (offset, depth) = (entries.next_offset(), entries.next_depth());
+        if offset != function && depth <= 0 {
+            break;
+        }
+        let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+        entries.skip_attributes(abbreviation.attributes())?;
+        nested = nested.filter(|&outer| outer < depth);
+        enclosing.truncate(enclosing.partition_point(|&outer| outer < depth));
+        match abbreviation.tag() {
+            _ if nested.is_some() => {}
+            gimli::DW_TAG_subprogram if offset != function => nested = Some(depth),
+            gimli::DW_TAG_inlined_subroutine => {
+                let entry = unit.entry(offset)?;
+                let file = number(&entry, gimli::DW_AT_call_file).unwrap_or(u32::MAX);
+                let line = number(&entry, gimli::DW_AT_call_line).unwrap_or(0);
+                let call = InlinedCall { entry: offset, site: Place { file, line } };
+                levels.resize_with(levels.len().max(enclosing.len() + 1), Vec::new);
+                levels[enclosing.len()].extend(ranges_of(unit, &entry).map(|range| (range, call)));
+                enclosing.push(depth);
+            }
+            _ => {}
+        }
+    }
+    Ok(levels.into_iter().map(|level| Spans::new(level, 0)).collect())
+}
+
+/// An attribute that holds a line, or the index of a file.
+pub fn number(entry: &DebuggingInformationEntry<Reader>, name: gimli::DwAt) -> Option<u32> {
+    match entry.attr_value(name)? {
+        AttributeValue::FileIndex(index) => index.try_into().ok(),
+        value => value.udata_value()?.try_into().ok(),
+    }
+}
+
+/// The ranges of discarded code may overflow, which is no damage.
+fn ranges_of<'data>(
+    unit: UnitRef<Reader<'data>>,
+    entry: &DebuggingInformationEntry<Reader<'data>>,
+) -> impl Iterator<Item = Range> + use<'data> {
+    unit.die_ranges(entry).unwrap_or_default().map_while(Result::ok)
+}

@@ -1,0 +1,125 @@
+//! The files that hold a module's DWARF, and the bytes of their sections.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
+use object::Object;
+use typed_arena::Arena;
+
+use super::Reader;
+use crate::{Binary, DebugSearch};
+
+/// How much of the DWARF is wanted. Each section that is left out need not be decompressed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Lines,
+    Variables,
+}
+
+impl Detail {
+    fn needs(self, section: SectionId) -> bool {
+        use SectionId::*;
+        match section {
+            DebugMacro | DebugMacinfo | DebugNames => false,
+            DebugLoc | DebugLocLists | DebugTypes => self == Self::Variables,
+            _ => true,
+        }
+    }
+}
+
+/// Owns the bytes that the parsed DWARF points into.
+pub struct Store {
+    /// The module itself, beside which its other files may lie.
+    pub module: Arc<Binary>,
+    /// The file with `.debug_info`: the module, or its debug file.
+    pub main: Arc<Binary>,
+    pub search: DebugSearch,
+    pub warnings: RefCell<Vec<String>>,
+    others: Arena<Binary>,
+    decompressed: Arena<Vec<u8>>,
+}
+
+impl Store {
+    pub fn new(module: Arc<Binary>, main: Arc<Binary>, search: DebugSearch) -> Self {
+        let (warnings, others, decompressed) = Default::default();
+        Self { module, main, search, warnings, others, decompressed }
+    }
+
+    /// Notes why some lines or inlined functions cannot be named.
+    pub fn warn(&self, problem: &str) {
+        let module = self.module.path().file_name().unwrap_or_default().display();
+        let warning = format!("Lines or inlined functions of {module} are missing: {problem}.");
+        let mut warnings = self.warnings.borrow_mut();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn warn_of_damage(&self) {
+        self.warn(&format!("the debug information in {} is damaged", self.main.path().display()));
+    }
+
+    /// The main file's DWARF, with the file that `dwz` made it share.
+    pub fn dwarf(&self, detail: Detail) -> Dwarf<Reader<'_>> {
+        let load = |file| self.load(file, detail, |section| Some(section.name()));
+        let mut dwarf = load(&self.main);
+        match self.search.shared_file(&self.main) {
+            Ok(Some(shared)) => dwarf.set_sup(load(self.others.alloc(shared))),
+            Ok(None) => {}
+            Err(name) => self.warn(&format!(
+                "its shared debug file {} was not found; name its folder with --debug-dir",
+                name.display()
+            )),
+        }
+        dwarf
+    }
+
+    /// The DWARF in each `.dwo` file that may be the one that a skeleton unit names.
+    pub fn split_files<'a>(
+        &'a self,
+        folder: &[u8],
+        name: &[u8],
+        detail: Detail,
+    ) -> impl Iterator<Item = Dwarf<Reader<'a>>> {
+        let [folder, name] = [folder, name].map(|bytes| Path::new(OsStr::from_bytes(bytes)));
+        let files = self.search.split_files(&self.module, folder, name);
+        files.map(move |file| self.load(self.others.alloc(file), detail, SectionId::dwo_name))
+    }
+
+    /// Each `.dwp` file that may belong to the module.
+    pub fn packages(&self) -> Vec<DwarfPackage<Reader<'_>>> {
+        let packages = self.search.packages(&self.module, &self.main).filter_map(|file| {
+            let file = &*self.others.alloc(file);
+            let section = |id: SectionId| Ok::<_, gimli::Error>(self.section(file, id.dwo_name()));
+            DwarfPackage::load(section, self.section(file, None)).ok()
+        });
+        packages.collect()
+    }
+
+    fn load<'a>(
+        &'a self,
+        file: &'a Binary,
+        detail: Detail,
+        name: fn(SectionId) -> Option<&'static str>,
+    ) -> Dwarf<Reader<'a>> {
+        let section = |id| self.section(file, name(id).filter(|_| detail.needs(id)));
+        let Ok(dwarf) = Dwarf::load(|id| Ok::<_, Infallible>(section(id)));
+        dwarf
+    }
+
+    fn section<'a>(&'a self, file: &'a Binary, name: Option<&str>) -> Reader<'a> {
+        let bytes = match name.and_then(|name| file.section(name)) {
+            Some((_, Cow::Borrowed(bytes))) => bytes,
+            Some((_, Cow::Owned(bytes))) => self.decompressed.alloc(bytes),
+            None => &[][..],
+        };
+        let little = file.with_object(|object| object.is_little_endian());
+        EndianSlice::new(bytes, if little { RunTimeEndian::Little } else { RunTimeEndian::Big })
+    }
+}
