@@ -3,6 +3,8 @@
 mod commands;
 mod input;
 mod output;
+mod runtime_files;
+mod sampling;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -1,8 +1,30 @@
 //! Starting, sampling and following programs.
 //!
+//! A sampler reports what happens to a [`Collector`], which unwinds each sample at once and keeps
+//! only distinct stacks. An [`Assembler`] names the collector's batches, usually on another thread.
+//!
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
 
+mod assembler;
+mod batch;
+pub mod calls;
+mod collector;
 pub mod destination;
+mod images;
+mod journal;
 pub mod launch;
+pub mod perf;
+mod processes;
+mod recorder;
+mod session;
 pub mod signals;
+mod tail_calls;
+
+pub use assembler::Assembler;
+pub use batch::Batch;
+pub use collector::{Collector, StackSample};
+pub use images::{FileIdentity, Finder, Found, MappedFile, ThisMachine};
+pub use processes::Task;
+pub use recorder::{Recording, record};
+pub use session::{Options, Session, Target};

@@ -1,8 +1,65 @@
 //! `arcprof record`
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this version has no `record` command")
+use anyhow::Result;
+use arcprof_profile::analysis::{Flat, Grouping};
+use arcprof_profile::reports::text::printable;
+use arcprof_profile::reports::{Report, write_summary};
+use arcprof_profile::{Id, MetricId, Profile};
+use arcprof_record::launch::{command_line, exit_code};
+use arcprof_record::record;
+
+use crate::input::DEFAULT_FILE;
+use crate::output;
+use crate::sampling::Sampling;
+
+const TOP_ROWS: usize = 10;
+
+/// Sample a program's stacks, and count the calls in its -pg code
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  arcprof record -- ./prog input.txt\n  arcprof record -o build.data -F 200 -- make -j8"
+)]
+pub struct Args {
+    /// Where the profile goes
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
+    output: PathBuf,
+
+    /// Do not print the top functions at the end
+    #[arg(short, long)]
+    quiet: bool,
+
+    #[command(flatten)]
+    sampling: Sampling,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let recording = record(&args.sampling.options()?, &args.output, &|note| output::say(note))?;
+    let code = recording.status.map_or(0, exit_code);
+    match recording.profile {
+        // The program's status matters more than a closed standard error.
+        Ok(profile) if !args.quiet => _ = print_top(&profile, &args.output),
+        Ok(_) => {}
+        Err(error) => {
+            output::say(format_args!("{error:#}"));
+            return Ok(code.max(1).into());
+        }
+    }
+    Ok(code.into())
+}
+
+/// On standard error, since standard output is the program's.
+fn print_top(profile: &Profile, path: &Path) -> std::io::Result<()> {
+    let (mut out, width) = (output::stderr(), output::width(std::io::stderr()));
+    let flat = Flat::new(profile, MetricId::from_index(0), Grouping::Function);
+    writeln!(out)?;
+    write_summary(&mut out, profile, flat.metric, width)?;
+    Report { profile, flat: &flat, width, filtered: false }.write_flat(&mut out, Some(TOP_ROWS))?;
+    let file = command_line(&[path.into()]);
+    let argument = if path == Path::new(DEFAULT_FILE) { String::new() } else { format!(" {file}") };
+    writeln!(out, "\n{}", printable(&format!("Wrote {file}. Next: arcprof report{argument}")))?;
+    out.flush()
 }

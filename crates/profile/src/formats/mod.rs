@@ -1,3 +1,4 @@
 //! The file formats that profiles are read from and written to.
 
+pub mod live;
 pub mod native;

@@ -1,0 +1,159 @@
+//! Names the addresses in a collector's batches, each once, and builds the profile.
+
+use arcprof_profile::*;
+use arcprof_symbols::table::perf_map;
+use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use crate::batch::{Batch, Place, RawArc, RawFrame, RawStack};
+use crate::images::{Image, ImageId, Names};
+use crate::tail_calls::TailCalls;
+
+pub struct Assembler {
+    pub builder: ProfileBuilder,
+    search: DebugSearch,
+    images: Vec<Image>,
+    /// Only for the images that have samples or calls.
+    locators: FxHashMap<ImageId, Locator>,
+    /// For each raw stack, its innermost frame and what it became.
+    stacks: Vec<(RawFrame, StackId)>,
+    tail_calls: TailCalls,
+    warnings: Vec<String>,
+}
+
+impl Assembler {
+    pub fn new(search: DebugSearch) -> Self {
+        let (builder, images, locators, stacks, tail_calls, warnings) = Default::default();
+        Self { builder, search, images, locators, stacks, tail_calls, warnings }
+    }
+
+    /// Batches must be added in the order in which they were taken.
+    pub fn add(&mut self, batch: Batch) {
+        self.images.extend(batch.images);
+        let arc_ends =
+            batch.arcs.iter().flat_map(|(arc, _)| arc.site.into_iter().chain([arc.callee]));
+        self.read_symbols(
+            batch.stacks.iter().filter_map(|stack| stack.frame.place()).chain(arc_ends),
+        );
+
+        batch.stacks.iter().for_each(|&stack| self.add_stack(stack));
+        self.tail_calls.note_entries(batch.arcs.iter().map(|(arc, _)| *arc));
+        batch.arcs.iter().for_each(|&(arc, calls)| self.add_arc(arc, calls));
+
+        let builder = &mut self.builder;
+        let metrics: Vec<_> =
+            batch.metrics.into_iter().map(|metric| builder.metric(metric)).collect();
+        let threads: Vec<_> =
+            batch.threads.into_iter().map(|thread| builder.thread(thread)).collect();
+        for raw in batch.samples {
+            let sample = builder.add_sample(Sample {
+                metric: metrics[raw.metric as usize],
+                thread: threads[raw.thread as usize],
+                stack: self.stacks[raw.stack as usize].1,
+                amount: raw.amount,
+            });
+            if let Some(time_ns) = raw.time_ns {
+                builder.add_moment(Moment { microseconds: time_ns / 1000, sample });
+            }
+        }
+        *builder.run() = batch.run;
+        self.warnings.iter().for_each(|warning| builder.run().warn(warning));
+    }
+
+    /// Loads and parses, for all images at once, what naming these places will need.
+    fn read_symbols(&mut self, places: impl Iterator<Item = Place>) {
+        let mut wanted: FxHashMap<ImageId, Vec<ModuleAddress>> = FxHashMap::default();
+        places.for_each(|place| wanted.entry(place.image).or_default().push(place.address));
+        let mut jobs = Vec::new();
+        for (id, mut addresses) in wanted {
+            addresses.sort_unstable();
+            addresses.dedup();
+            self.check(id);
+            jobs.push((id, addresses, self.locators.remove(&id), None));
+        }
+        jobs.sort_unstable_by_key(|(id, ..)| *id);
+
+        let (images, search) = (&self.images, &self.search);
+        jobs.par_iter_mut().with_max_len(1).for_each(|(id, addresses, locator, loaded)| {
+            let symbols = match locator {
+                Some(locator) => &locator.symbols,
+                None => loaded.insert(load(&images[*id as usize], search)),
+            };
+            symbols.prepare(addresses.iter().copied());
+        });
+        for (id, _, locator, loaded) in jobs {
+            let locator = locator.or_else(|| Some(Locator::new(loaded?, &mut self.builder)));
+            self.locators.extend(locator.map(|locator| (id, locator)));
+        }
+    }
+
+    /// Forgets symbols that are out of date, and notes why an image has none.
+    fn check(&mut self, id: ImageId) {
+        let image = &mut self.images[id as usize];
+        if matches!(&image.names, Names::Binary(binary) if binary.was_overwritten()) {
+            image.names = Names::Missing("it was overwritten during the recording".into());
+            self.locators.remove(&id);
+        }
+        match &image.names {
+            // A JIT compiler keeps adding to its map.
+            Names::PerfMap(_) => _ = self.locators.remove(&id),
+            Names::Missing(reason) if !self.locators.contains_key(&id) => {
+                self.warnings
+                    .push(format!("{} has no names: {reason}.", image.module.path.display()));
+            }
+            _ => {}
+        }
+    }
+
+    fn locate(&mut self, place: Place) -> LocationId {
+        let locator = self.locators.get_mut(&place.image).expect("`read_symbols` saw every place");
+        locator.locate(&mut self.builder, place.address)
+    }
+
+    fn add_stack(&mut self, RawStack { callers, frame }: RawStack) {
+        let (caller, mut callers) = callers.map(|callers| self.stacks[callers as usize]).unzip();
+        if let (Some(RawFrame::Calling(site)), Some(callee)) = (caller, frame.place())
+            && let Some(jump) = self.tail_calls.skipped_frame(&self.locators, site, callee)
+        {
+            let skipped = self.locate(jump);
+            callers = Some(self.builder.stack(callers, skipped));
+        }
+        let location = match frame {
+            RawFrame::Interrupted(place) | RawFrame::Calling(place) => self.locate(place),
+            RawFrame::Cut => self.builder.cut_marker(),
+            RawFrame::Unmapped => {
+                let unknown = Function {
+                    name: "[unknown]".into(),
+                    kind: FunctionKind::Unnamed,
+                    ..Function::default()
+                };
+                self.builder.bare_location(unknown, ModuleAddress::default())
+            }
+        };
+        self.stacks.push((frame, self.builder.stack(callers, location)));
+    }
+
+    fn add_arc(&mut self, arc: RawArc, calls: u64) {
+        let site = arc.site.map(|site| self.tail_calls.true_site(&self.locators, site, arc.callee));
+        let (site, callee) = (site.map(|site| self.locate(site)), self.locate(arc.callee));
+        self.builder.add_arc(CallArc { site, callee, calls });
+    }
+}
+
+fn load(image: &Image, search: &DebugSearch) -> ModuleSymbols {
+    let listed = |symbols| ModuleSymbols::from_symbols(image.module.clone(), symbols);
+    match &image.names {
+        Names::Binary(binary) => {
+            let mut symbols = ModuleSymbols::load(binary.clone(), search);
+            symbols.module.kind = image.module.kind;
+            symbols
+        }
+        Names::Missing(_) => listed(Vec::new()),
+        Names::Kernel(read) => listed(read()),
+        Names::PerfMap(pid) => {
+            let map = std::fs::read(format!("/tmp/perf-{pid}.map")).unwrap_or_default();
+            listed(perf_map::parse(&String::from_utf8_lossy(&map)))
+        }
+    }
+}

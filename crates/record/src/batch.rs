@@ -1,0 +1,66 @@
+//! What a collector hands to an assembler: plain addresses, not yet named.
+
+use arcprof_profile::{Amount, Metric, ModuleAddress, Run, Thread};
+
+use crate::images::{Image, ImageId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Place {
+    pub image: ImageId,
+    pub address: ModuleAddress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum RawFrame {
+    Interrupted(Place),
+    /// The last byte of a call that has not returned.
+    Calling(Place),
+    /// An address at which nothing is known to be mapped.
+    Unmapped,
+    Cut,
+}
+
+impl RawFrame {
+    pub fn place(self) -> Option<Place> {
+        match self {
+            Self::Interrupted(place) | Self::Calling(place) => Some(place),
+            Self::Unmapped | Self::Cut => None,
+        }
+    }
+}
+
+/// Stacks are numbered in the order in which they were first seen, across batches.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct RawStack {
+    pub callers: Option<u32>,
+    pub frame: RawFrame,
+}
+
+pub(crate) struct RawSample {
+    pub metric: u32,
+    /// An index into the batch's threads.
+    pub thread: u32,
+    pub stack: u32,
+    pub amount: Amount,
+    pub time_ns: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct RawArc {
+    /// The last byte of the call.
+    pub site: Option<Place>,
+    /// The last byte of the callee's call to `mcount`.
+    pub callee: Place,
+}
+
+/// All that is new since the batch before, except `run` and `metrics`, which are whole.
+#[derive(Default)]
+pub struct Batch {
+    pub run: Run,
+    pub(crate) metrics: Vec<Metric>,
+    pub(crate) images: Vec<Image>,
+    pub(crate) stacks: Vec<RawStack>,
+    pub(crate) threads: Vec<Thread>,
+    pub(crate) samples: Vec<RawSample>,
+    pub(crate) arcs: Vec<(RawArc, u64)>,
+}

@@ -1,0 +1,234 @@
+//! Follows what the profiled processes do, and reduces each sample to a stack that is stored once.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use arcprof_profile::{Amount, Metric, ModuleAddress, ModuleKind, Run};
+use arcprof_symbols::unwind::{Ending, Registers, StackCopy, unwind};
+use arcprof_symbols::{CodePointer, DebugSearch, RuntimeAddress};
+use rustc_hash::FxHashMap;
+
+use crate::batch::{Batch, Place, RawFrame, RawSample, RawStack};
+use crate::images::{Finder, ImageId, Images, MappedFile, Names};
+use crate::processes::{Mapping, Process, ProcessCode, Task, ThreadState};
+
+pub struct StackSample<'a> {
+    /// An index into the collector's metrics.
+    pub metric: usize,
+    pub task: Task,
+    /// Since the recording began.
+    pub time_ns: u64,
+    pub weight: u64,
+    /// The kernel's frames, innermost first.
+    pub kernel: &'a [u64],
+    /// The registers and stack in user mode, which a kernel thread lacks.
+    pub user: Option<(Registers, StackCopy<'a>)>,
+}
+
+/// Events must arrive in the order in which they happened.
+pub struct Collector {
+    pub run: Run,
+    metrics: Vec<Metric>,
+    pub(crate) images: Images,
+    processes: FxHashMap<u32, Process>,
+    stacks: FxHashMap<RawStack, u32>,
+    pub(crate) batch: Batch,
+    images_sent: usize,
+    pointers: Vec<CodePointer>,
+    /// The `-pg` images that were mapped in a process without the runtime.
+    uncounted: BTreeSet<ImageId>,
+}
+
+impl Collector {
+    pub fn new(metrics: Vec<Metric>, finder: Box<dyn Finder>, search: DebugSearch) -> Self {
+        let (run, processes, stacks, batch, pointers, uncounted) = Default::default();
+        Self {
+            run,
+            metrics,
+            images: Images::new(finder, search),
+            processes,
+            stacks,
+            batch,
+            images_sent: 0,
+            pointers,
+            uncounted,
+        }
+    }
+
+    pub fn mapped(&mut self, mapped: &MappedFile) {
+        let (start, end) = (mapped.addresses.start, mapped.addresses.end);
+        if start >= end {
+            return;
+        }
+        let image = self.images.of_mapping(mapped);
+        let first = match &self.images.get(image).image.names {
+            Names::Binary(binary) => binary
+                .address_of_mapping(mapped.offset, end - start)
+                .map_or(mapped.offset.0, |at| at.0),
+            Names::Missing(_) => mapped.offset.0,
+            Names::Kernel(_) | Names::PerfMap(_) => start,
+        };
+        let space = &mut self.processes.entry(mapped.pid).or_default().space;
+        Rc::make_mut(space).insert(start, Mapping { end, image, bias: start.wrapping_sub(first) });
+    }
+
+    /// `parent` has started a thread or a process.
+    pub fn started(&mut self, parent: Task, child: Task) {
+        let process = self.processes.entry(parent.pid).or_default();
+        let thread =
+            ThreadState { name: Some(process.describe(parent).name), ..ThreadState::default() };
+        if child.pid == parent.pid {
+            process.threads.insert(child.tid, thread);
+        } else {
+            let threads = [(child.tid, thread)].into_iter().collect();
+            let copy =
+                Process { space: process.space.clone(), name: process.name.clone(), threads };
+            self.replace(child.pid, Some(copy));
+        }
+    }
+
+    /// The process has replaced its program, and has mapped nothing of the new one yet.
+    pub fn executed(&mut self, task: Task, name: &str) {
+        self.replace(task.pid, Some(Process::default()));
+        self.named(task, name);
+    }
+
+    pub fn named(&mut self, task: Task, name: &str) {
+        let process = self.processes.entry(task.pid).or_default();
+        if task.tid == task.pid && process.name.is_empty() {
+            process.name = name.to_owned();
+        }
+        let thread = process.threads.entry(task.tid).or_default();
+        thread.name = Some(name.to_owned());
+        // A thread usually names itself just after its first samples.
+        if let Some(index) = thread.in_batch {
+            self.batch.threads[index as usize].name = name.to_owned();
+        }
+    }
+
+    /// The thread is forgotten at the next batch, since a last sample may follow its exit.
+    pub fn exited(&mut self, task: Task) {
+        if let Some(thread) =
+            self.processes.get_mut(&task.pid).and_then(|process| process.threads.get_mut(&task.tid))
+        {
+            thread.has_exited = true;
+        }
+    }
+
+    /// The processes that have a thread left.
+    pub fn running(&self) -> impl Iterator<Item = u32> {
+        let is_running =
+            |process: &Process| process.threads.values().any(|thread| !thread.has_exited);
+        self.processes.iter().filter(move |(_, process)| is_running(process)).map(|(&pid, _)| pid)
+    }
+
+    pub fn sampled(&mut self, sample: &StackSample) {
+        let mut pointers = std::mem::take(&mut self.pointers);
+        pointers.clear();
+        let space = &self.processes.entry(sample.task.pid).or_default().space;
+        let code = ProcessCode { space, images: &self.images };
+        let user = sample.user.as_ref();
+        let ending = user.map_or(Ending::Whole, |(registers, stack)| {
+            unwind(registers.clone(), stack, &code, &mut pointers)
+        });
+        self.sampled_frames(sample, &pointers, ending);
+        self.pointers = pointers;
+    }
+
+    /// Adds a sample whose user frames are known already, innermost first; `sample.user` is not read.
+    pub fn sampled_frames(&mut self, sample: &StackSample, user: &[CodePointer], ending: Ending) {
+        let Self { processes, stacks, batch, .. } = self;
+        let process = processes.entry(sample.task.pid).or_default();
+        let frame = |pointer: CodePointer, place: Option<Place>| match (pointer, place) {
+            (CodePointer::Instruction(_), Some(place)) => RawFrame::Interrupted(place),
+            (CodePointer::Return(_), Some(place)) => RawFrame::Calling(place),
+            (_, None) => RawFrame::Unmapped,
+        };
+        let user =
+            user.iter().rev().map(|&pointer| frame(pointer, process.space.place(pointer.inside())));
+        // During an exec, the user registers still belong to the program before.
+        let user = user.filter(|frame| sample.kernel.is_empty() || *frame != RawFrame::Unmapped);
+        let kernel = sample.kernel.iter().enumerate().rev().map(|(depth, &address)| {
+            let pointer = if depth == 0 { CodePointer::Instruction } else { CodePointer::Return }(
+                RuntimeAddress(address),
+            );
+            frame(
+                pointer,
+                Some(Place { image: Images::KERNEL, address: ModuleAddress(pointer.inside().0) }),
+            )
+        });
+        let mut push = |callers, frame| {
+            let next = stacks.len() as u32;
+            *stacks.entry(RawStack { callers, frame }).or_insert_with_key(|&stack| {
+                batch.stacks.push(stack);
+                next
+            })
+        };
+        let root = (ending == Ending::Cut).then(|| push(None, RawFrame::Cut));
+        let stack = user.chain(kernel).fold(root, |callers, frame| Some(push(callers, frame)));
+        let stack =
+            stack.filter(|_| stack != root).unwrap_or_else(|| push(root, RawFrame::Unmapped));
+
+        let known = process.threads.get(&sample.task.tid).and_then(|thread| thread.in_batch);
+        let thread = known.unwrap_or_else(|| {
+            batch.threads.push(process.describe(sample.task));
+            let index = batch.threads.len() as u32 - 1;
+            *process.threads.entry(sample.task.tid).or_default().in_batch.insert(index)
+        });
+        let StackSample { metric, weight, time_ns, .. } = *sample;
+        batch.samples.push(RawSample {
+            metric: metric as u32,
+            thread,
+            stack,
+            amount: Amount { samples: 1, weight },
+            time_ns: Some(time_ns),
+        });
+    }
+
+    pub fn take_batch(&mut self) -> Batch {
+        let mut ended = Vec::new();
+        for (&pid, process) in &mut self.processes {
+            let had_threads = !process.threads.is_empty();
+            process.threads.retain(|_, thread| !thread.has_exited);
+            process.threads.values_mut().for_each(|thread| thread.in_batch = None);
+            ended.extend((had_threads && process.threads.is_empty()).then_some(pid));
+        }
+        ended.into_iter().for_each(|pid| self.replace(pid, None));
+
+        let unsent = std::mem::replace(&mut self.images_sent, self.images.entries.len());
+        let images =
+            self.images.entries[unsent..].iter().map(|entry| entry.image.clone()).collect();
+        Batch {
+            run: self.run.clone(),
+            metrics: self.metrics.clone(),
+            images,
+            ..std::mem::take(&mut self.batch)
+        }
+    }
+
+    fn replace(&mut self, pid: u32, new: Option<Process>) {
+        let old = match new {
+            Some(new) => self.processes.insert(pid, new),
+            None => self.processes.remove(&pid),
+        };
+        self.uncounted.extend(old.iter().flat_map(|old| lacking_runtime(old, &self.images)));
+    }
+
+    /// The `-pg` images that ran without the runtime, or that have samples and are not among `counted`.
+    pub(crate) fn uncounted_images(&self, counted: &BTreeSet<ImageId>) -> BTreeSet<ImageId> {
+        let current =
+            self.processes.values().flat_map(|process| lacking_runtime(process, &self.images));
+        let sampled = self.stacks.keys().filter_map(|stack| Some(stack.frame.place()?.image));
+        let silent = sampled
+            .filter(|image| self.images.get(*image).wants_counting && !counted.contains(image));
+        self.uncounted.iter().copied().chain(current).chain(silent).collect()
+    }
+}
+
+fn lacking_runtime(process: &Process, images: &Images) -> impl Iterator<Item = ImageId> {
+    let has_runtime = process
+        .space
+        .images()
+        .any(|image| images.get(image).image.module.kind == ModuleKind::Runtime);
+    process.space.images().filter(move |&image| !has_runtime && images.get(image).wants_counting)
+}

@@ -1,0 +1,247 @@
+//! The files behind the mappings of the profiled processes.
+//!
+//! Each is opened as soon as it is mapped, so a later rebuild or deletion changes nothing.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arcprof_profile::{Module, ModuleKind};
+use arcprof_symbols::table::{Symbol, kallsyms};
+use arcprof_symbols::unwind::UnwindTable;
+use arcprof_symbols::{Binary, DebugSearch, FileOffset};
+use rustc_hash::FxHashMap;
+
+pub(crate) type ImageId = u32;
+
+/// An executable mapping, as the kernel describes it.
+pub struct MappedFile<'a> {
+    pub pid: u32,
+    pub addresses: Range<u64>,
+    pub offset: FileOffset,
+    /// Or a name such as `[vdso]` or `//anon`.
+    pub path: &'a Path,
+    pub identity: FileIdentity,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum FileIdentity {
+    BuildId(Vec<u8>),
+    Inode { number: u64, generation: u64 },
+    Unknown,
+}
+
+/// What a [`Finder`] makes of a mapping.
+pub enum Found {
+    Binary(Arc<Binary>),
+    /// The file that was mapped cannot be had, for this reason.
+    Missing(String),
+    /// No ELF file is behind it.
+    Generated,
+}
+
+/// Where the files of a recording are.
+pub trait Finder {
+    fn find(&mut self, mapped: &MappedFile) -> Found;
+
+    /// Reads the kernel's symbols, later and only if there are samples in it.
+    fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>;
+}
+
+/// Finds the files of processes that run now.
+pub struct ThisMachine;
+
+impl Finder for ThisMachine {
+    fn find(&mut self, mapped: &MappedFile) -> Found {
+        let MappedFile { pid, addresses: Range { start, end }, .. } = *mapped;
+        if mapped.path == Path::new("[vdso]") {
+            // A 32-bit process has another vDSO than ours.
+            let vdso = (start > u32::MAX.into()).then(|| own_vdso(end - start)).flatten();
+            return vdso
+                .map_or(Found::Missing("it is not the one that arcprof has".into()), |vdso| {
+                    Found::Binary(vdso.into())
+                });
+        }
+        let path = mapped.plain_path();
+        // The path may name another file by now, or mean something else in the process's mount namespace.
+        let process = PathBuf::from(format!("/proc/{pid}"));
+        let sources = [
+            path.to_owned(),
+            process.join("root").join(path.strip_prefix("/").unwrap_or(path)),
+            process.join(format!("map_files/{start:x}-{end:x}")),
+            process.join("exe"),
+        ];
+        let mut opened = sources.iter().filter_map(|source| Binary::open_as(source, path).ok());
+        match opened.find(|binary| mapped.identity.matches(binary)) {
+            Some(binary) => Found::Binary(binary.into()),
+            None if path.as_os_str().as_bytes().starts_with(b"/memfd:") => Found::Generated,
+            None => Found::Missing(
+                "it is unreadable, or was replaced or deleted before it could be read".into(),
+            ),
+        }
+    }
+
+    fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync> {
+        Arc::new(|| kallsyms::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
+    }
+}
+
+fn own_vdso(size: u64) -> Option<Binary> {
+    // SAFETY: `getauxval` has no preconditions.
+    let address = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) };
+    let mut bytes = vec![0; usize::try_from(size).ok()?];
+    std::fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, address).ok()?;
+    Binary::from_bytes(Path::new("[vdso]"), bytes).ok()
+}
+
+impl FileIdentity {
+    pub fn matches(&self, binary: &Binary) -> bool {
+        match self {
+            Self::BuildId(build_id) => binary.build_id() == build_id,
+            Self::Inode { number, .. } => {
+                binary.metadata().is_some_and(|file| file.ino() == *number)
+            }
+            Self::Unknown => true,
+        }
+    }
+}
+
+impl MappedFile<'_> {
+    /// Without the mark that the kernel adds to a deleted file.
+    pub fn plain_path(&self) -> &Path {
+        let bytes = self.path.as_os_str().as_bytes();
+        Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
+    }
+
+    fn is_anonymous(&self) -> bool {
+        let name = self.plain_path().as_os_str().as_bytes();
+        let prefixes: [&[u8]; 7] =
+            [b"//anon", b"[anon", b"[heap", b"[stack", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
+        name.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+}
+
+/// Where an image's names come from.
+#[derive(Clone)]
+pub(crate) enum Names {
+    Binary(Arc<Binary>),
+    Missing(String),
+    Kernel(Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>),
+    /// The map file of the JIT compiler in this process.
+    PerfMap(u32),
+}
+
+#[derive(Clone)]
+pub(crate) struct Image {
+    pub module: Module,
+    pub names: Names,
+}
+
+pub(crate) struct Entry {
+    pub image: Image,
+    pub unwind: Option<UnwindTable>,
+    /// It has `-pg` code that relies on the preloaded runtime.
+    pub wants_counting: bool,
+}
+
+pub(crate) struct Images {
+    finder: Box<dyn Finder>,
+    search: DebugSearch,
+    pub entries: Vec<Entry>,
+    files: FxHashMap<(PathBuf, FileIdentity), ImageId>,
+    generated: FxHashMap<u32, ImageId>,
+}
+
+impl Images {
+    pub const KERNEL: ImageId = 0;
+
+    pub fn new(finder: Box<dyn Finder>, search: DebugSearch) -> Self {
+        let names = Names::Kernel(finder.kernel_symbols());
+        let mut images = Self {
+            finder,
+            search,
+            entries: Vec::new(),
+            files: Default::default(),
+            generated: Default::default(),
+        };
+        images.add(
+            Module { path: "[kernel]".into(), kind: ModuleKind::Kernel, ..Module::default() },
+            names,
+        );
+        images
+    }
+
+    pub fn get(&self, id: ImageId) -> &Entry {
+        &self.entries[id as usize]
+    }
+
+    pub fn of_mapping(&mut self, mapped: &MappedFile) -> ImageId {
+        if mapped.is_anonymous() {
+            return self.generated(mapped.pid);
+        }
+        let key = (mapped.path.to_owned(), mapped.identity.clone());
+        if let Some(&known) = self.files.get(&key).filter(|&&known| !self.is_stale(known, mapped)) {
+            return known;
+        }
+        let id = match self.finder.find(mapped) {
+            Found::Binary(binary) => self.add_binary(binary),
+            Found::Generated => return self.generated(mapped.pid),
+            Found::Missing(reason) => {
+                let build_id = if let FileIdentity::BuildId(id) = &mapped.identity {
+                    id.clone()
+                } else {
+                    Vec::new()
+                };
+                self.add(
+                    Module { path: mapped.plain_path().into(), build_id, ..Module::default() },
+                    Names::Missing(reason),
+                )
+            }
+        };
+        self.files.insert(key, id);
+        id
+    }
+
+    /// An inode stays the same when its file is overwritten in place.
+    fn is_stale(&self, known: ImageId, mapped: &MappedFile) -> bool {
+        let (FileIdentity::Inode { number, .. }, Names::Binary(binary)) =
+            (&mapped.identity, &self.get(known).image.names)
+        else {
+            return false;
+        };
+        let (Some(opened), Ok(now)) = (binary.metadata(), mapped.path.metadata()) else {
+            return false;
+        };
+        now.ino() == *number && now.modified().ok() != opened.modified().ok()
+    }
+
+    fn generated(&mut self, pid: u32) -> ImageId {
+        if let Some(&known) = self.generated.get(&pid) {
+            return known;
+        }
+        let module =
+            Module { path: "[jit]".into(), kind: ModuleKind::Generated, ..Module::default() };
+        let id = self.add(module, Names::PerfMap(pid));
+        self.generated.insert(pid, id);
+        id
+    }
+
+    pub fn add_binary(&mut self, binary: Arc<Binary>) -> ImageId {
+        let mut module = binary.describe();
+        if module.name() == crate::calls::RUNTIME_NAME {
+            module.kind = ModuleKind::Runtime;
+        }
+        self.add(module, Names::Binary(binary))
+    }
+
+    pub fn add(&mut self, module: Module, names: Names) -> ImageId {
+        let binary = if let Names::Binary(binary) = &names { Some(binary) } else { None };
+        let unwind = binary.map(|binary| UnwindTable::new(binary.clone(), self.search.clone()));
+        let wants_counting = binary.is_some_and(|binary| binary.imports_counting_hook());
+        self.entries.push(Entry { image: Image { module, names }, unwind, wants_counting });
+        (self.entries.len() - 1) as ImageId
+    }
+}

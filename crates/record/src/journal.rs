@@ -1,0 +1,61 @@
+//! The native file of a recording, which is readable after each chunk.
+
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use arcprof_profile::formats::native::{self, Encoder};
+use arcprof_profile::{Profile, ProfileBuilder};
+
+use crate::destination::Destination;
+
+pub(crate) struct Journal {
+    destination: Destination,
+    encoder: Encoder,
+    length: u64,
+    /// The samples and calls of all chunks, without their times.
+    totals: ProfileBuilder,
+}
+
+impl Journal {
+    /// The file at `path` is not touched until there is a chunk to replace it with.
+    pub fn create(path: &Path) -> Result<Self> {
+        let (destination, length) = (Destination::create(path)?, native::HEADER_SIZE as u64);
+        let journal = Self {
+            destination,
+            encoder: Encoder::default(),
+            length,
+            totals: ProfileBuilder::default(),
+        };
+        journal.write(&native::header(length, false), 0)?;
+        Ok(journal)
+    }
+
+    /// Moves the builder's measurements to the file. After an error, append no more.
+    pub fn append(&mut self, builder: &mut ProfileBuilder, is_last: bool) -> Result<()> {
+        let profile = builder.profile();
+        let chunk = self.encoder.chunk(profile)?;
+        profile.samples.rows().iter().for_each(|&sample| _ = self.totals.add_sample(sample));
+        profile.arcs.iter().for_each(|&arc| self.totals.add_arc(arc));
+        builder.clear_measurements();
+
+        self.write(&chunk, self.length)?;
+        self.length += chunk.len() as u64;
+        self.write(&native::header(self.length, is_last), 0)?;
+        self.destination.publish()
+    }
+
+    fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        let path = self.destination.path().display();
+        let written = self.destination.file().write_all_at(bytes, offset);
+        written.with_context(|| {
+            format!("cannot write {path}; free some space, or choose another file with -o")
+        })
+    }
+
+    /// What the file holds, but for the timeline.
+    pub fn into_profile(self, builder: ProfileBuilder) -> Profile {
+        let Profile { samples, arcs, .. } = self.totals.finish();
+        Profile { samples, arcs, ..builder.finish() }
+    }
+}

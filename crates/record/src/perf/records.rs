@@ -1,0 +1,178 @@
+//! Reads the kernel's records, in the one layout that `open` asks for.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use arcprof_symbols::FileOffset;
+use arcprof_symbols::unwind::StackCopy;
+use perf_event_open_sys::bindings::*;
+use rustc_hash::FxHashMap;
+
+use super::{Ring, registers};
+use crate::{Collector, FileIdentity, MappedFile, StackSample, Task};
+
+pub(super) const SAMPLE_FIELDS: u64 = PERF_SAMPLE_IDENTIFIER
+    | PERF_SAMPLE_IP
+    | PERF_SAMPLE_TID
+    | PERF_SAMPLE_TIME
+    | PERF_SAMPLE_PERIOD
+    | PERF_SAMPLE_CALLCHAIN
+    | PERF_SAMPLE_REGS_USER
+    | PERF_SAMPLE_STACK_USER;
+
+/// When the oldest record in `ring` was made.
+pub(super) fn next_time(ring: &Ring) -> Option<u64> {
+    let (kind, size) = ring.peek()?;
+    // Other records end with the task, the time and the event's id.
+    ring.peek_word(if kind == PERF_RECORD_SAMPLE { 32 } else { size.saturating_sub(16) })
+}
+
+pub(super) struct Reader {
+    /// The metric of each event id.
+    pub metrics: FxHashMap<u64, usize>,
+    pub origin_ns: u64,
+    pub lost: u64,
+    /// Reused for each sample.
+    pub chain: Vec<u64>,
+}
+
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn bytes(&mut self, length: u64) -> Option<&'a [u8]> {
+        self.0.split_off(..usize::try_from(length).ok()?)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        Some(u32::from_ne_bytes(self.bytes(4)?.try_into().ok()?))
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        Some(u64::from_ne_bytes(self.bytes(8)?.try_into().ok()?))
+    }
+
+    fn words(&mut self, count: u64) -> Option<impl Iterator<Item = u64> + use<'a>> {
+        Some(
+            self.bytes(count.checked_mul(8)?)?
+                .as_chunks()
+                .0
+                .iter()
+                .map(|word| u64::from_ne_bytes(*word)),
+        )
+    }
+
+    fn task(&mut self) -> Option<Task> {
+        Some(Task { pid: self.u32()?, tid: self.u32()? })
+    }
+
+    fn text(self) -> Option<&'a OsStr> {
+        Some(OsStr::from_bytes(CStr::from_bytes_until_nul(self.0).ok()?.to_bytes()))
+    }
+}
+
+impl Reader {
+    pub fn read(&mut self, record: &[u8], collector: &mut Collector) -> Option<()> {
+        let mut fields = Fields(record);
+        let kind = fields.u32()?;
+        let misc = u32::from(u16::from_ne_bytes(*fields.bytes(4)?.first_chunk()?));
+        match kind {
+            PERF_RECORD_SAMPLE => {
+                self.lost += u64::from(self.sample(fields, misc, collector).is_none())
+            }
+            PERF_RECORD_MMAP2 => collector.mapped(&mapping(fields, misc)?),
+            PERF_RECORD_COMM => {
+                let (task, name) = (fields.task()?, fields.text()?.to_string_lossy());
+                match misc & PERF_RECORD_MISC_COMM_EXEC {
+                    0 => collector.named(task, &name),
+                    _ => collector.executed(task, &name),
+                }
+            }
+            PERF_RECORD_FORK | PERF_RECORD_EXIT => {
+                let (pid, parent_pid, tid, parent_tid) =
+                    (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
+                match kind {
+                    PERF_RECORD_FORK => collector
+                        .started(Task { pid: parent_pid, tid: parent_tid }, Task { pid, tid }),
+                    _ => collector.exited(Task { pid, tid }),
+                }
+            }
+            PERF_RECORD_LOST => self.lost += fields.words(2)?.last()?,
+            PERF_RECORD_LOST_SAMPLES => self.lost += fields.u64()?,
+            PERF_RECORD_THROTTLE => {
+                collector.run.warn("The kernel slowed the sampling down at times; lower -F.")
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn sample(&mut self, mut fields: Fields, misc: u32, collector: &mut Collector) -> Option<()> {
+        let metric = *self.metrics.get(&fields.u64()?)?;
+        let (ip, task, time, weight) =
+            (fields.u64()?, fields.task()?, fields.u64()?, fields.u64()?);
+        let chain_length = fields.u64()?;
+        self.chain.clear();
+        self.chain.extend(fields.words(chain_length)?);
+        // Each part follows a marker, and begins with the interrupted instruction.
+        let part = |marker| {
+            let after = self
+                .chain
+                .iter()
+                .position(|&entry| entry == marker)
+                .map_or(&[][..], |at| &self.chain[at + 1..]);
+            after.split(|&entry| entry >= PERF_CONTEXT_MAX).next().unwrap_or_default()
+        };
+        let ip = [ip];
+        let kernel = match part(PERF_CONTEXT_KERNEL) {
+            [] if misc & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL => &ip,
+            frames => frames,
+        };
+
+        let mask = registers::NATIVE.mask;
+        let layout = match fields.u64()? as u32 {
+            PERF_SAMPLE_REGS_ABI_NONE => None,
+            PERF_SAMPLE_REGS_ABI_32 if cfg!(target_arch = "x86_64") => Some(&registers::X86),
+            _ => Some(registers::NATIVE),
+        };
+        let mut user = None;
+        if let Some(layout) = layout {
+            let registers = layout.registers(mask, fields.words(mask.count_ones().into())?);
+            let reserved = fields.u64()?;
+            let copy = fields.bytes(reserved)?;
+            let bytes = if reserved == 0 { copy } else { copy.get(..fields.u64()? as usize)? };
+            let frame_chain = part(PERF_CONTEXT_USER).get(1..).unwrap_or_default();
+            let start = registers.sp()?;
+            user = Some((registers, StackCopy { start, bytes, frame_chain }));
+        }
+        collector.sampled(&StackSample {
+            metric,
+            task,
+            time_ns: time.saturating_sub(self.origin_ns),
+            weight,
+            kernel,
+            user,
+        });
+        Some(())
+    }
+}
+
+fn mapping(mut fields: Fields<'_>, misc: u32) -> Option<MappedFile<'_>> {
+    let (task, start, length, offset) =
+        (fields.task()?, fields.u64()?, fields.u64()?, FileOffset(fields.u64()?));
+    let identity = if misc & PERF_RECORD_MISC_MMAP_BUILD_ID == 0 {
+        let (_device, number, generation) = (fields.u64()?, fields.u64()?, fields.u64()?);
+        FileIdentity::Inode { number, generation }
+    } else {
+        let (size, build_id) = (fields.bytes(4)?[0], fields.bytes(20)?);
+        FileIdentity::BuildId(build_id.get(..size.into())?.to_vec())
+    };
+    let _protection_and_flags = fields.u64()?;
+    Some(MappedFile {
+        pid: task.pid,
+        addresses: start..start.checked_add(length)?,
+        offset,
+        path: Path::new(fields.text()?),
+        identity,
+    })
+}

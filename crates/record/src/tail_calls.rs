@@ -1,0 +1,118 @@
+//! Restores the functions that tail calls take off the stack.
+//!
+//! When a call instruction names `f` and the frame below it is `g`, then `f` was entered and has
+//! jumped on without returning. Without this, `g`'s time and calls would go to `f`'s caller.
+
+use arcprof_profile::ModuleAddress;
+use arcprof_symbols::table::{Symbol, SymbolKind};
+use arcprof_symbols::{Locator, ModuleSymbols};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::batch::{Place, RawArc};
+use crate::images::ImageId;
+
+type Locators = FxHashMap<ImageId, Locator>;
+
+/// A function is known here by the place of its entry.
+#[derive(Default)]
+pub(crate) struct TailCalls {
+    /// For each call site, a place in every counted function that returns to it.
+    entered: FxHashMap<Place, FxHashSet<Place>>,
+    /// The jump, if one is found, from one function to another.
+    jumps: FxHashMap<(Place, Place), Option<Place>>,
+}
+
+impl TailCalls {
+    pub fn note_entries(&mut self, arcs: impl Iterator<Item = RawArc>) {
+        for arc in arcs {
+            arc.site.map(|site| self.entered.entry(site).or_default().insert(arc.callee));
+        }
+    }
+
+    /// A place in the function that `site` called, if that is not the one that holds `callee`.
+    pub fn skipped_frame(
+        &mut self,
+        locators: &Locators,
+        site: Place,
+        callee: Place,
+    ) -> Option<Place> {
+        let (called, callee) = mismatch(locators, site, callee)?;
+        Some(self.jump(locators, called, callee).unwrap_or(called))
+    }
+
+    /// Where the calls that reached `callee` and return to `site` came from.
+    pub fn true_site(&mut self, locators: &Locators, site: Place, callee: Place) -> Place {
+        let Some((called, callee)) = mismatch(locators, site, callee) else { return site };
+        // In a chain of tail calls, all the functions return to one site.
+        let chain = self
+            .entered
+            .get(&site)
+            .into_iter()
+            .flatten()
+            .filter_map(|&place| function_at(locators, place));
+        let chain: FxHashSet<Place> =
+            chain.chain([called]).filter(|&function| function != callee).collect();
+        let jumps: Vec<Place> =
+            chain.into_iter().filter_map(|from| self.jump(locators, from, callee)).collect();
+        match jumps[..] {
+            [only] => only,
+            _ => self.jump(locators, called, callee).unwrap_or(called),
+        }
+    }
+
+    fn jump(&mut self, locators: &Locators, from: Place, to: Place) -> Option<Place> {
+        *self.jumps.entry((from, to)).or_insert_with(|| {
+            let symbols = symbols(locators, from.image)?;
+            let mut jumps = symbols.tail_calls(symbols.table.find(from.address)?).into_iter();
+            let (address, _) = jumps
+                .find(|(_, target)| resolve(locators, from.image, target, to.image) == Some(to))?;
+            Some(Place { address, ..from })
+        })
+    }
+}
+
+fn symbols(locators: &Locators, image: ImageId) -> Option<&ModuleSymbols> {
+    Some(&locators.get(&image)?.symbols)
+}
+
+fn function_at(locators: &Locators, place: Place) -> Option<Place> {
+    let symbol = symbols(locators, place.image)?.table.find(place.address)?;
+    // A stub jumps on as a matter of course, and a label may just be where the code fell through.
+    (symbol.kind == SymbolKind::Function).then_some(Place { address: symbol.start, ..place })
+}
+
+/// The function that `site` called and the one that holds `callee`, if both are known and differ.
+fn mismatch(locators: &Locators, site: Place, callee: Place) -> Option<(Place, Place)> {
+    let target = symbols(locators, site.image)?
+        .called_before(ModuleAddress(site.address.0.checked_add(1)?))?;
+    let (called, callee) =
+        (resolve(locators, site.image, target, callee.image)?, function_at(locators, callee)?);
+    // The dynamic loader runs between a stub and its function, the first time.
+    let is_binding = symbols(locators, callee.image)?
+        .table
+        .find(callee.address)?
+        .name
+        .starts_with("_dl_runtime_");
+    (called != callee && !is_binding && !target.name.starts_with("__x86_indirect"))
+        .then_some((called, callee))
+}
+
+/// Follows a stub to the image where the call arrived, or else to the caller's own.
+fn resolve(
+    locators: &Locators,
+    image: ImageId,
+    target: &Symbol,
+    arrived_in: ImageId,
+) -> Option<Place> {
+    let Some(name) = target.name.strip_suffix("@plt") else {
+        return Some(Place { image, address: target.start });
+    };
+    let export = |image| {
+        Some(
+            symbols(locators, image)?
+                .export(name)?
+                .map(|found| Place { image, address: found.start }),
+        )
+    };
+    export(arrived_in).or_else(|| export(image))?
+}
