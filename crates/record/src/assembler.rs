@@ -1,7 +1,7 @@
 //! Names the addresses in a collector's batches, each once, and builds the profile.
 
 use arcprof_profile::*;
-use arcprof_symbols::table::perf_map;
+use arcprof_symbols::table::kallsyms;
 use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -153,7 +153,7 @@ fn load(image: &Image, search: &DebugSearch) -> ModuleSymbols {
         Names::Kernel(read) => listed(read()),
         Names::PerfMap(pid) => {
             let map = std::fs::read(format!("/tmp/perf-{pid}.map")).unwrap_or_default();
-            listed(perf_map::parse(&String::from_utf8_lossy(&map)))
+            listed(kallsyms::parse(&String::from_utf8_lossy(&map)))
         }
     }
 }

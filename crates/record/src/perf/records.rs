@@ -12,14 +12,14 @@ use rustc_hash::FxHashMap;
 use super::{Ring, registers};
 use crate::{Collector, FileIdentity, MappedFile, StackSample, Task};
 
-pub(super) const SAMPLE_FIELDS: u64 = PERF_SAMPLE_IDENTIFIER
+pub(super) const SAMPLE_FIELDS: u64 = (PERF_SAMPLE_IDENTIFIER
     | PERF_SAMPLE_IP
     | PERF_SAMPLE_TID
     | PERF_SAMPLE_TIME
     | PERF_SAMPLE_PERIOD
     | PERF_SAMPLE_CALLCHAIN
     | PERF_SAMPLE_REGS_USER
-    | PERF_SAMPLE_STACK_USER;
+    | PERF_SAMPLE_STACK_USER) as u64;
 
 /// When the oldest record in `ring` was made.
 pub(super) fn next_time(ring: &Ring) -> Option<u64> {
