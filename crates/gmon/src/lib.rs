@@ -1,4 +1,22 @@
-//! Gmon files of every dialect.
+//! gmon files of every dialect: reading and writing them, matching them to their programs, and
+//! turning them into profiles and back.
 //!
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
+#![forbid(unsafe_code)]
+
+mod callers;
+mod export;
+mod fit;
+pub mod format;
+mod import;
+mod matching;
+pub mod program;
+mod sum;
+mod tally;
+
+pub use export::export;
+pub use format::{Origin, build_hash, origin, recognises};
+pub use import::{Import, Lines, import};
+pub use matching::Programs;
+pub use sum::{Files, read_file};

@@ -1,11 +1,18 @@
-//! Input that this version does not read.
+//! gmon files of every dialect as input.
 
 use std::path::Path;
 
-pub fn recognises(_head: &[u8]) -> bool {
-    false
-}
+use anyhow::Result;
+pub use arcprof_gmon::recognises;
+use arcprof_gmon::{Files, Lines, Programs, import};
 
-pub fn load(_: &[&Path], _: &super::SymbolOptions, _: super::Sink) -> anyhow::Result<()> {
-    Ok(())
+use super::{Sink, SymbolOptions};
+
+/// The files become one profile, since those of one process repeat its CPU time.
+pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
+    let search = options.debug_search();
+    let programs =
+        Programs::open(&options.binaries, options.listing.as_deref(), &search, options.force)?;
+    let files = Files { paths, search: &search, preloaded: None };
+    sink(paths[0], import(files, programs, Lines::Resolve)?.profile)
 }

@@ -1,0 +1,81 @@
+//! What arcprof adds to a GNU file, in places that gprof ignores.
+
+use super::{GmonFile, RawArc};
+
+/// Leads the header's spare bytes; the build hash follows.
+pub(super) const STAMP: &[u8] = b"arcp";
+/// A note is an arc with no calls, whose caller is this plus a key and whose callee is the value.
+const NOTE_BASE: u64 = 0xffff_ffff_ffff_ff00;
+
+/// Figures for the whole process, which each of its modules' files repeats. 0 means unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Notes {
+    pub process_token: u64,
+    pub cpu_ns: u64,
+    /// In any module or in none.
+    pub samples: u64,
+    pub lost_calls: u64,
+    pub runtime_samples: u64,
+}
+
+impl Notes {
+    /// In the order of their keys, from 1.
+    fn values(&mut self) -> [&mut u64; 5] {
+        let Self { process_token, cpu_ns, samples, lost_calls, runtime_samples } = self;
+        [process_token, cpu_ns, samples, lost_calls, runtime_samples]
+    }
+
+    /// Whether `arc` was a note. Those with unknown keys are dropped.
+    #[inline]
+    pub(super) fn take(&mut self, arc: RawArc) -> bool {
+        let is_note = arc.caller >= NOTE_BASE && arc.count == 0;
+        if is_note {
+            let key = (arc.caller - NOTE_BASE) as usize;
+            if let Some(value) = self.values().into_iter().nth(key.wrapping_sub(1)) {
+                *value = arc.callee;
+            }
+        }
+        is_note
+    }
+
+    pub(super) fn as_arcs(mut self) -> Vec<RawArc> {
+        let known = (1..).zip(self.values()).filter(|(_, value)| **value != 0);
+        known
+            .map(|(key, value)| RawArc { caller: NOTE_BASE + key, callee: *value, count: 0 })
+            .collect()
+    }
+
+    /// Combines each figure with the other's.
+    pub fn combine(&mut self, mut other: Self, combine: fn(u64, u64) -> u64) {
+        for (ours, theirs) in self.values().into_iter().zip(other.values()).skip(1) {
+            *ours = combine(*ours, *theirs);
+        }
+    }
+}
+
+/// The module and the process that a file written by arcprof came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// 0 if the module has no build id.
+    pub build_hash: u64,
+    /// The same in all the files of one process image; 0 if the file names none.
+    pub process_token: u64,
+}
+
+/// `None` unless `bytes` are a whole gmon file that arcprof wrote.
+pub fn origin(bytes: &[u8]) -> Option<Origin> {
+    let build_hash = stamped_hash(bytes)?;
+    Some(Origin { build_hash, process_token: GmonFile::read(bytes).ok()?.notes.process_token })
+}
+
+/// The 64-bit FNV-1a hash of a build id, or 0 for none.
+pub fn build_hash(build_id: &[u8]) -> u64 {
+    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    if build_id.is_empty() { 0 } else { build_id.iter().fold(0xcbf2_9ce4_8422_2325, step) }
+}
+
+/// The build hash in a file's header, if arcprof wrote it.
+pub(crate) fn stamped_hash(head: &[u8]) -> Option<u64> {
+    let spare = head.strip_prefix(super::gnu::MAGIC)?.get(4..)?;
+    Some(u64::from_le_bytes(*spare.strip_prefix(STAMP)?.first_chunk()?))
+}

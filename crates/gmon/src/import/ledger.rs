@@ -1,0 +1,168 @@
+//! What a set of files says about the runs that wrote them, and how far to trust it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use arcprof_profile::reports::text::duration;
+use arcprof_profile::{Amount, Metric, Run, Unit};
+use rustc_hash::FxHashMap;
+
+use crate::format::{Dialect, GmonFile, Histogram, Notes};
+use crate::matching::Placement;
+use crate::program::Code;
+use crate::tally::weight;
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Of the first file.
+    pub dialect: Option<Dialect>,
+    /// The widest.
+    pub bytes_per_bucket: Option<f64>,
+    /// With the first file that counts in it.
+    unit: Option<(String, PathBuf)>,
+    rates: BTreeSet<u32>,
+    /// By token, with the samples turned into nanoseconds.
+    processes: FxHashMap<u64, Notes>,
+    /// The sum over the files that name no process.
+    anonymous: Notes,
+    lacks_cpu_time: bool,
+    /// The lowest and the highest load bias of each module that has one.
+    biases: BTreeMap<String, (u64, u64)>,
+    warnings: BTreeSet<String>,
+}
+
+impl Ledger {
+    pub fn of(path: &Path, file: &GmonFile, placement: Placement, code: Code) -> Result<Self> {
+        let mut ledger = Self {
+            dialect: Some(file.dialect),
+            lacks_cpu_time: file.notes.cpu_ns == 0,
+            warnings: placement
+                .warning
+                .into_iter()
+                .chain(caveats(file).map(String::from))
+                .collect(),
+            ..Self::default()
+        };
+        for histogram in &file.histograms {
+            ledger.add_unit((histogram.unit.clone(), path.to_owned()))?;
+            ledger.rates.insert(histogram.rate);
+        }
+        let mut notes = file.notes;
+        if let Some(histogram) = file.histograms.first() {
+            ledger.bytes_per_bucket = Some(histogram.bytes_per_bucket(file.shape));
+            notes.samples = weight(notes.samples, histogram);
+            notes.runtime_samples = weight(notes.runtime_samples, histogram);
+        }
+        match notes.process_token {
+            0 => ledger.anonymous = notes,
+            token => _ = ledger.processes.insert(token, notes),
+        }
+        if let bias @ 1.. = placement.shift.bias {
+            ledger.biases.insert(code.module.name().into(), (bias, bias));
+        }
+        Ok(ledger)
+    }
+
+    fn add_unit(&mut self, (unit, path): (String, PathBuf)) -> Result<()> {
+        match &self.unit {
+            Some((ours, first)) if *ours != unit => bail!(
+                "cannot add {}: it counts {unit}, but {} counts {ours}; report on them separately",
+                path.display(),
+                first.display()
+            ),
+            Some(_) => {}
+            None => self.unit = Some((unit, path)),
+        }
+        Ok(())
+    }
+
+    pub fn join(&mut self, other: Self) -> Result<()> {
+        other.unit.map_or(Ok(()), |unit| self.add_unit(unit))?;
+        self.dialect = self.dialect.or(other.dialect);
+        self.bytes_per_bucket =
+            self.bytes_per_bucket.into_iter().chain(other.bytes_per_bucket).reduce(f64::max);
+        self.rates.extend(other.rates);
+        for (token, notes) in other.processes {
+            self.processes.entry(token).or_default().combine(notes, u64::max);
+        }
+        self.anonymous.combine(other.anonymous, u64::saturating_add);
+        self.lacks_cpu_time |= other.lacks_cpu_time;
+        for (module, (lowest, highest)) in other.biases {
+            let ours = self.biases.entry(module).or_insert((lowest, highest));
+            *ours = (ours.0.min(lowest), ours.1.max(highest));
+        }
+        self.warnings.extend(other.warnings);
+        Ok(())
+    }
+
+    pub fn metric(&self) -> Metric {
+        let frequency = self.rates.last().copied().unwrap_or(0);
+        let (name, unit, frequency) = match self.unit.as_ref().map(|(unit, _)| unit.as_str()) {
+            None | Some(Histogram::SECONDS) => ("cpu-clock", Unit::CpuNanoseconds, frequency),
+            Some(Histogram::INSTRUCTIONS) if frequency == 1 => {
+                ("instructions", Unit::Instructions, 0)
+            }
+            Some(event) => (event, Unit::Events, 0),
+        };
+        Metric { name: name.into(), unit, frequency, has_stacks: false }
+    }
+
+    pub fn describe(&self, run: &mut Run, sampled: Amount) {
+        let mut all = self.anonymous;
+        self.processes.values().for_each(|notes| all.combine(*notes, u64::saturating_add));
+        run.lost_calls = all.lost_calls;
+        if !self.lacks_cpu_time && self.metric().unit.is_time() {
+            run.cpu_ns = Some(all.cpu_ns);
+            run.warnings.extend(missing_time(all, sampled.weight));
+        }
+        for (module, &(lowest, highest)) in &self.biases {
+            let bias = if lowest == highest {
+                format!("the load bias {lowest:#x} was")
+            } else {
+                format!("load biases from {lowest:#x} to {highest:#x} were")
+            };
+            run.warn(format!(
+                "The profile of {module} holds run-time addresses: {bias} subtracted."
+            ));
+        }
+        if self.rates.len() > 1 {
+            run.warn("The files were sampled at different rates: compare times, not samples.");
+        }
+        self.warnings.iter().for_each(|warning| run.warn(warning));
+    }
+}
+
+fn missing_time(process: Notes, shown: u64) -> Option<String> {
+    let elsewhere = process.samples.saturating_sub(shown).saturating_sub(process.runtime_samples);
+    let unsampled = process.cpu_ns.saturating_sub(process.samples.max(shown));
+    let parts = [
+        (elsewhere, "lay in other modules"),
+        (process.runtime_samples, "lay in arcprof's runtime"),
+        // A little is always missed, while the process starts and ends.
+        (if unsampled > process.cpu_ns / 50 { unsampled } else { 0 }, "could not be sampled"),
+    ];
+    let parts = parts.into_iter().filter(|(time, _)| *time > 0);
+    let parts: Vec<_> = parts.map(|(time, place)| format!("{} {place}", duration(time))).collect();
+    (!parts.is_empty()).then(|| format!("Of the CPU time that is not shown, {}.", parts.join(", ")))
+}
+
+fn caveats(file: &GmonFile) -> impl Iterator<Item = &'static str> {
+    let is_full =
+        |histogram: &Histogram| histogram.hits.iter().any(|hit| hit.count == u64::from(u16::MAX));
+    let caveats = [
+        (
+            file.dialect == Dialect::LdProfile,
+            "LD_PROFILE counts only calls through the PLT, so static functions have none.",
+        ),
+        (
+            file.dialect == Dialect::Ssp,
+            "ssp counts instructions, not time, and its counts wrap at 65,536.",
+        ),
+        (
+            file.build_hash.is_none() && matches!(&file.histograms[..], [only] if is_full(only)),
+            "A bucket holds 65,535, its limit, so samples may be missing from it.",
+        ),
+    ];
+    caveats.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat))
+}

@@ -1,0 +1,199 @@
+//! Turns gmon files into one profile.
+
+mod ledger;
+
+use anyhow::{Context, Result};
+use arcprof_profile::reports::text::{counted, percent};
+use arcprof_profile::*;
+use arcprof_symbols::Locator;
+
+use crate::callers::Callers;
+use crate::format::{Block, Dialect};
+use crate::program::{Code, Program};
+use crate::tally::{Piece, Tally};
+use crate::{Files, Programs};
+use ledger::Ledger;
+
+/// Whether locations get source lines and inlined functions, which take most of the time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lines {
+    /// With arcs in order of address, so that the order of the files leaves no trace.
+    Resolve,
+    /// With arcs in the order of the files, by which gprof breaks ties.
+    Skip,
+}
+
+/// A profile, and what gprof shows beyond it.
+pub struct Import {
+    pub profile: Profile,
+    /// The programs that were given and then those that were found, with their basic-block counts.
+    pub programs: Vec<(Program, Vec<Block>)>,
+    pub dialect: Dialect,
+    /// `None` if no file has a histogram.
+    pub bytes_per_bucket: Option<f64>,
+}
+
+pub fn import(files: Files, mut programs: Programs, lines: Lines) -> Result<Import> {
+    programs.discover(files.paths, files.search);
+    let (ledger, tallies) = add_up(files, &programs)?;
+
+    let mut builder = ProfileBuilder::default();
+    let metric = builder.metric(ledger.metric());
+    let thread = builder.thread(Thread::default());
+    let mut importer = Importer { builder, metric, thread, lines, shared_samples: 0 };
+    let import = |(program, tally): (Program, Option<Tally>)| match tally {
+        Some(tally) => importer.add_module(program, tally),
+        None => (program, Vec::new()),
+    };
+    let programs = programs.all.into_iter().zip(tallies).map(import).collect();
+
+    let mut profile = importer.builder.finish();
+    let sampled: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
+    if importer.shared_samples > sampled.samples / 50 {
+        profile.run.warn(format!(
+            "{} of the samples fell in buckets that span several functions, so their split is an estimate.",
+            percent(importer.shared_samples, sampled.samples)
+        ));
+    }
+    ledger.describe(&mut profile.run, sampled);
+    let dialect = ledger.dialect.context("there are no gmon files")?;
+    Ok(Import { profile, programs, dialect, bytes_per_bucket: ledger.bytes_per_bucket })
+}
+
+type Sum = (Ledger, Vec<Option<Tally>>);
+
+fn add_up(files: Files, programs: &Programs) -> Result<Sum> {
+    let matcher = programs.matcher();
+    files.fold(
+        || (Ledger::default(), matcher.codes.iter().map(|_| None).collect()),
+        |(ledger, tallies): &mut Sum, path, file| {
+            let placement = matcher.place(path, &file)?;
+            let code = matcher.codes[placement.program];
+            tallies[placement.program].get_or_insert_default().add(&file, placement.shift, code);
+            ledger.join(Ledger::of(path, &file, placement, code)?)
+        },
+        |(ledger, tallies), (other_ledger, others)| {
+            for (tally, other) in tallies.iter_mut().zip(others) {
+                match (tally, other) {
+                    (Some(tally), Some(other)) => tally.join(other),
+                    (tally, other) => *tally = tally.take().or(other),
+                }
+            }
+            ledger.join(other_ledger)
+        },
+    )
+}
+
+struct Importer {
+    builder: ProfileBuilder,
+    metric: MetricId,
+    thread: ThreadId,
+    lines: Lines,
+    /// The samples in buckets that several functions share.
+    shared_samples: u64,
+}
+
+/// A call site or none, a function's entry, and a count.
+type Calls = (Option<u64>, u64, u64);
+
+impl Importer {
+    fn add_module(&mut self, mut program: Program, mut tally: Tally) -> (Program, Vec<Block>) {
+        if self.lines == Lines::Resolve {
+            tally.arcs.rows.sort_unstable();
+        }
+        let blocks =
+            tally.blocks.iter().map(|(&address, &count)| Block { address, count }).collect();
+        let calls = self.calls(program.code(), &tally);
+        let pieces = self.pieces(tally);
+
+        let is_known = program.code().is_known();
+        let unused = (self.lines == Lines::Skip).then(|| program.symbols.debug.take()).flatten();
+        let builder = &mut self.builder;
+        let module = builder.module(program.symbols.module.clone());
+        let mut locator = Locator::new(program.symbols, builder);
+        let mut locate = |builder: &mut ProfileBuilder, address| match is_known {
+            true => locator.locate(builder, ModuleAddress(address)),
+            false => bare_address(builder, module, ModuleAddress(address)),
+        };
+        for Piece { address, amount, .. } in pieces {
+            let location = locate(builder, address);
+            let stack = builder.stack(None, location);
+            builder.add_sample(Sample { metric: self.metric, thread: self.thread, stack, amount });
+        }
+        for (site, callee, calls) in calls {
+            let site = site.map(|site| locate(builder, site));
+            let callee = locate(builder, callee);
+            builder.add_arc(CallArc { site, callee, calls });
+        }
+        let mut symbols = locator.symbols;
+        symbols.debug = symbols.debug.take().or(unused);
+        (Program { symbols, ..program }, blocks)
+    }
+
+    fn pieces(&mut self, tally: Tally) -> Vec<Piece> {
+        let mut all = Vec::new();
+        for pieces in tally.buckets.into_values() {
+            if pieces.iter().any(|piece| piece.function != pieces[0].function) {
+                let samples = pieces.iter().map(|piece| piece.amount).sum::<Amount>().samples;
+                self.shared_samples = self.shared_samples.saturating_add(samples);
+            }
+            all.extend(pieces.into_iter().filter(|piece| piece.amount.samples > 0));
+        }
+        all.sort_unstable_by_key(|piece| piece.address);
+        all
+    }
+
+    fn calls(&mut self, code: Code, tally: &Tally) -> Vec<Calls> {
+        let callers = Callers::new(code, &tally.arcs.rows);
+        let (mut elsewhere, mut ambiguous) = (0u64, 0u64);
+        let mut calls = Vec::with_capacity(tally.arcs.rows.len());
+        for &(arc, count) in &tally.arcs.rows {
+            if code.is_known() && !code.holds(arc.callee) {
+                elsewhere = elsewhere.saturating_add(count);
+                continue;
+            }
+            let site = callers.site(arc);
+            if site.as_ref().is_some_and(|site| site.is_ambiguous) {
+                ambiguous = ambiguous.saturating_add(count);
+            }
+            let entry =
+                code.function_at(arc.callee).map_or(arc.callee, |function| function.start.0);
+            calls.push((site.map(|site| site.address), entry, count));
+        }
+        let (run, name) = (self.builder.run(), code.module.name());
+        if elsewhere > 0 {
+            run.warn(format!(
+                "{} from {name} went to libraries that a gmon file cannot name; `arcprof record` covers them.",
+                counted(elsewhere, "call")
+            ));
+        }
+        if ambiguous > 0 {
+            run.warn(format!(
+                "The caller of {} in {name} is uncertain: the file rounds neighbouring functions' calls to one address.",
+                counted(ambiguous, "call")
+            ));
+        }
+        if !code.is_known() {
+            run.warn(format!(
+                "No binary was found for {name}, so addresses stand for functions. Name it with -x."
+            ));
+        }
+        calls
+    }
+}
+
+/// Without symbols nothing says where a function ends, so each address stands alone.
+fn bare_address(
+    builder: &mut ProfileBuilder,
+    module: ModuleId,
+    address: ModuleAddress,
+) -> LocationId {
+    let function = Function {
+        module: Some(module),
+        name: format!("[{:#x}]", address.0),
+        start: address,
+        kind: FunctionKind::Unnamed,
+        ..Function::default()
+    };
+    builder.bare_location(function, address)
+}

@@ -1,0 +1,95 @@
+//! The symbols of files that Linux on the usual processors does not have: PE, Mach-O, and
+//! PowerPC64's function descriptors.
+
+use arcprof_profile::ModuleAddress;
+use arcprof_symbols::table::{Binding, Symbol, SymbolKind, read_elf};
+use arcprof_symbols::{Binary, DebugSearch};
+use object::{Architecture, BinaryFormat, Object, ObjectSection, ObjectSymbol, SectionKind};
+
+use super::Facts;
+
+/// `None` for an ordinary ELF file.
+pub fn symbols(binary: &Binary, search: &DebugSearch, facts: &mut Facts) -> Option<Vec<Symbol>> {
+    let (format, architecture) =
+        binary.with_object(|object| (object.format(), object.architecture()));
+    let is_elf = format == BinaryFormat::Elf;
+    if is_elf && !(architecture == Architecture::PowerPc64 && binary.has_section(".opd")) {
+        return None;
+    }
+    let is_stripped = binary.with_object(|object| object.symbols().next().is_none());
+    let separate = is_stripped.then(|| search.find(binary)).flatten();
+    let source = separate.as_ref().unwrap_or(binary);
+    if is_elf {
+        let mut symbols = descriptors(source, binary);
+        symbols.extend(read_elf(source).into_iter().filter(|entry| !entry.name.starts_with('.')));
+        return Some(symbols);
+    }
+    let mut symbols = source.with_object(code_symbols);
+    facts.find_landmarks(&symbols);
+    // Without sizes, only its lack of a type tells a label inside a function from a function.
+    symbols.retain(|symbol| (symbol.kind, symbol.binding) != (SymbolKind::Label, Binding::Local));
+    facts.has_underscores = format == BinaryFormat::MachO || architecture == Architecture::I386;
+    if facts.has_underscores {
+        symbols.iter_mut().for_each(drop_underscore);
+    }
+    Some(symbols)
+}
+
+pub fn drop_underscore(symbol: &mut Symbol) {
+    if symbol.name.len() > 1 && symbol.name.starts_with('_') {
+        symbol.name.remove(0);
+    }
+}
+
+fn named(symbol: &object::Symbol) -> Option<Symbol> {
+    let binding = match (symbol.is_local(), symbol.is_weak()) {
+        (true, _) => Binding::Local,
+        (_, true) => Binding::Weak,
+        _ => Binding::Global,
+    };
+    let name = String::from_utf8_lossy(symbol.name_bytes().ok()?).into_owned();
+    (!name.is_empty()).then(|| Symbol { name, binding, ..Symbol::default() })
+}
+
+fn code_symbols(object: &object::File) -> Vec<Symbol> {
+    let mut unit = 0;
+    let code_symbol = |symbol: object::Symbol| {
+        unit += u32::from(symbol.kind() == object::SymbolKind::File);
+        let section = object.section_by_index(symbol.section_index()?).ok()?;
+        (section.kind() == SectionKind::Text && symbol.address() >= section.address())
+            .then_some(())?;
+        let kind = match symbol.kind() {
+            object::SymbolKind::Text => SymbolKind::Function,
+            object::SymbolKind::Section | object::SymbolKind::File => return None,
+            _ => SymbolKind::Label,
+        };
+        let start = ModuleAddress(symbol.address());
+        let limit = ModuleAddress(section.address().saturating_add(section.size()));
+        Some(Symbol { start, limit, kind, unit, ..named(&symbol)? })
+    };
+    object.symbols().filter_map(code_symbol).collect()
+}
+
+/// In PowerPC64's first ABI, a function's symbol names a descriptor that starts with its entry.
+fn descriptors(source: &Binary, binary: &Binary) -> Vec<Symbol> {
+    const DESCRIPTOR_SIZE: u64 = 24;
+    let is_little_endian = binary.with_object(|object| object.is_little_endian());
+    source.with_object(|object| {
+        let table = object.section_by_name(".opd").map(|section| section.index());
+        let function = |symbol: object::Symbol| {
+            (symbol.kind() == object::SymbolKind::Text && symbol.section_index() == table)
+                .then_some(())?;
+            let entry = *binary.bytes_at(ModuleAddress(symbol.address()), 8)?.first_chunk()?;
+            let entry = if is_little_endian {
+                u64::from_le_bytes(entry)
+            } else {
+                u64::from_be_bytes(entry)
+            };
+            // Older compilers give the descriptor's size and not the code's.
+            let size = if symbol.size() == DESCRIPTOR_SIZE { 0 } else { symbol.size() };
+            let limit = binary.text().end;
+            Some(Symbol { start: ModuleAddress(entry), size, limit, ..named(&symbol)? })
+        };
+        object.symbols().chain(object.dynamic_symbols()).filter_map(function).collect()
+    })
+}

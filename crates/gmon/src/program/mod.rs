@@ -1,0 +1,195 @@
+//! The program that a gmon file belongs to: its symbols, its machine code and its landmarks.
+
+mod calls;
+mod formats;
+mod listing;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use arcprof_profile::{Module, ModuleAddress, ModuleKind, SymbolQuality};
+use arcprof_symbols::table::{Symbol, SymbolTable};
+use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
+use object::{Object, ObjectSection, ObjectSegment};
+
+pub use calls::Call;
+use calls::InstructionSet;
+
+use crate::format::Shape;
+
+pub struct Program {
+    pub symbols: ModuleSymbols,
+    pub facts: Facts,
+    /// The symbols in their own order, unless they are an ELF file's, which can be read again.
+    pub listed: Option<Vec<Symbol>>,
+}
+
+#[derive(Default)]
+pub struct Facts {
+    /// Whether the platform puts `_` before every C name. The symbols here have lost it.
+    pub has_underscores: bool,
+    pub(crate) shape: Option<Shape>,
+    /// Whether it is always loaded where it was linked.
+    pub(crate) is_fixed: bool,
+    /// Where start-up code begins the profiled range.
+    pub(crate) starts: Vec<u64>,
+    /// Where start-up code ends it.
+    pub(crate) etext: Option<u64>,
+    /// Where linkers would put `etext`.
+    pub(crate) ends: Vec<u64>,
+    instruction_set: Option<InstructionSet>,
+}
+
+/// The part of a [`Program`] that threads can share.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub module: &'a Module,
+    pub table: &'a SymbolTable,
+    pub(crate) binary: Option<&'a Binary>,
+    pub(crate) facts: &'a Facts,
+}
+
+impl Program {
+    /// An ELF, PE or Mach-O file, with its separate debug file if it has one.
+    pub fn open(path: &Path, search: &DebugSearch) -> Result<Self> {
+        Ok(Self::of(Arc::new(Binary::open(path)?), search))
+    }
+
+    pub(crate) fn of(binary: Arc<Binary>, search: &DebugSearch) -> Self {
+        let mut facts = Facts::of(&binary);
+        let mut symbols = ModuleSymbols::load(binary.clone(), search);
+        let listed = formats::symbols(&binary, search, &mut facts);
+        if let Some(listed) = &listed {
+            symbols.table = SymbolTable::new(listed.clone());
+            if !listed.is_empty() {
+                symbols.module.symbols = symbols.module.symbols.max(SymbolQuality::Functions);
+            }
+        }
+        facts.find_landmarks(symbols.table.symbols());
+        Self { symbols, facts, listed }
+    }
+
+    /// Takes the names from the output of `nm`, and all else from `binary` if there is one.
+    pub fn from_listing(path: &Path, binary: Option<Self>) -> Result<Self> {
+        let read = || listing::parse(&String::from_utf8_lossy(&std::fs::read(path)?));
+        let listing = read().with_context(|| format!("cannot read {}", path.display()))?;
+        let mut program = binary.unwrap_or_else(|| {
+            let mut program = Self::unknown(path, ModuleKind::Executable);
+            program.symbols.module.text = listing.text.clone();
+            program.facts.starts = listing.starts();
+            program
+        });
+        program.facts.has_underscores = listing.has_underscores;
+        program.facts.find_landmarks(&listing.symbols);
+        program.symbols.table = SymbolTable::new(listing.symbols.clone());
+        let quality = &mut program.symbols.module.symbols;
+        *quality = SymbolQuality::Functions.max(*quality);
+        Ok(Self { listed: Some(listing.symbols), ..program })
+    }
+
+    /// A module of which nothing is at hand.
+    pub(crate) fn unknown(path: &Path, kind: ModuleKind) -> Self {
+        let module = Module { path: path.to_owned(), kind, ..Module::default() };
+        let symbols = ModuleSymbols::from_symbols(module, Vec::new());
+        Self { symbols, facts: Facts::default(), listed: None }
+    }
+
+    pub fn code(&self) -> Code<'_> {
+        let ModuleSymbols { module, table, binary, .. } = &self.symbols;
+        Code { module, table, binary: binary.as_deref(), facts: &self.facts }
+    }
+}
+
+pub(crate) fn shape_of(binary: &Binary) -> Shape {
+    binary.with_object(|object| Shape {
+        is_64: object.is_64(),
+        is_big_endian: !object.is_little_endian(),
+    })
+}
+
+impl Facts {
+    fn of(binary: &Binary) -> Self {
+        let text = binary.text();
+        binary.with_object(|object| {
+            let is_elf = object.format() == object::BinaryFormat::Elf;
+            let image = object.segments().map(|segment| segment.address()).min();
+            let code = object.sections().filter(|part| part.kind() == object::SectionKind::Text);
+            let code_end = code.map(|part| part.address().saturating_add(part.size())).max();
+            Self {
+                shape: Some(shape_of(binary)),
+                is_fixed: is_elf && object.kind() == object::ObjectKind::Executable,
+                starts: image.into_iter().chain([text.start.0]).collect(),
+                ends: code_end.into_iter().chain([text.end.0]).collect(),
+                instruction_set: InstructionSet::of(object.architecture()),
+                ..Self::default()
+            }
+        })
+    }
+
+    fn find_landmarks(&mut self, symbols: &[Symbol]) {
+        for symbol in symbols {
+            match symbol.name.as_str() {
+                "_start" | "__start" | "start" | "eprol" | "_eprol" | "__eprol" => {
+                    self.starts.push(symbol.start.0);
+                }
+                "etext" | "_etext" | "__etext" => self.etext = Some(symbol.start.0),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl<'a> Code<'a> {
+    /// Whether anything is known of the module, beyond a name.
+    pub(crate) fn is_known(&self) -> bool {
+        self.binary.is_some() || !self.table.symbols().is_empty()
+    }
+
+    pub(crate) fn holds(&self, address: u64) -> bool {
+        self.module.text.contains(&ModuleAddress(address))
+    }
+
+    pub(crate) fn function_at(&self, address: u64) -> Option<&'a Symbol> {
+        self.table.find(ModuleAddress(address))
+    }
+
+    /// On ARM, the lowest bit of a return address says whether the code is Thumb.
+    pub(crate) fn without_mode_bit(&self, address: u64) -> u64 {
+        address & !u64::from(matches!(self.facts.instruction_set, Some(InstructionSet::Arm)))
+    }
+
+    /// The parts of `range` that lie in functions, in order.
+    pub(crate) fn owners(&self, range: Range<u64>) -> Vec<(Range<u64>, &'a Symbol)> {
+        let symbols = self.table.symbols();
+        let first = symbols.partition_point(|symbol| symbol.start.0 <= range.start);
+        let near = symbols[first.saturating_sub(1)..].iter();
+        let near = near.take_while(|symbol| symbol.start.0 < range.end);
+        let mut edges: Vec<u64> = near
+            .chain(self.function_at(range.start))
+            .flat_map(|symbol| [symbol.start.0, symbol.end().0])
+            .filter(|edge| range.contains(edge))
+            .chain([range.start, range.end])
+            .collect();
+        edges.sort_unstable();
+        edges.dedup();
+        let owned = |pair: &[u64]| Some((pair[0]..pair[1], self.function_at(pair[0])?));
+        edges.windows(2).filter_map(owned).collect()
+    }
+
+    /// Whether [`Self::call_returning_to`] can tell anything.
+    pub fn can_read_calls(&self) -> bool {
+        let has_code = |binary: &Binary| binary.bytes_at(self.module.text.start, 1).is_some();
+        self.facts.instruction_set.is_some() && self.binary.is_some_and(has_code)
+    }
+
+    /// The call, if the bytes before `address` read as one. They are not known to start an
+    /// instruction, so it takes a target that is a function's entry to be sure.
+    pub fn call_returning_to(&self, address: u64) -> Option<Call> {
+        let binary = self.binary?;
+        let start = address.saturating_sub(calls::LONGEST).max(self.module.text.start.0);
+        let before = binary.bytes_at(ModuleAddress(start), address.checked_sub(start)?)?;
+        self.facts.instruction_set?.call_ending(before, address, self.facts.shape?)
+    }
+}
