@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use arcprof_profile::reports::text::count;
 use arcprof_profile::{ModuleKind, SymbolQuality};
+use arcprof_symbols::table::Symbol;
 use rustc_hash::FxHashMap;
 
 use crate::format::{Dialect, GmonFile, build_hash};
@@ -125,16 +126,22 @@ impl<'a> Trial<'a> {
         self.code.call_returning_to(self.code.without_mode_bit(address)).is_some()
     }
 
+    /// Whether the machine code bears out every callee, and there are any.
+    fn has_proven_callees(&self) -> bool {
+        let is_proven = |callee| self.follows_call(callee) || self.is_entry(callee);
+        self.callees().next().is_some() && self.callees().all(is_proven)
+    }
+
     fn is_convincing(&self) -> bool {
-        let is_sure = |callee| match self.code.function_at(callee) {
-            _ if self.code.can_read_calls() => self.follows_call(callee) || self.is_entry(callee),
-            function => {
-                function.is_some_and(|function| callee.wrapping_sub(function.start.0) <= PROLOGUE)
-            }
-        };
-        self.callees().all(is_sure)
-            && (self.callees().next().is_some() || self.ends_with_code())
-            && self.check().is_ok()
+        (self.has_proven_callees() || self.ends_with_code()) && self.check().is_ok()
+    }
+
+    /// A program that chooses its own range takes all its code, or starts at a function.
+    fn starts_with_code(&self, span: &Range<u64>) -> bool {
+        let starts_near = |(part, function): &(Range<u64>, &Symbol)| part.start == function.start.0;
+        span.start <= self.code.module.text.start.0
+            || self.code.module.symbols < SymbolQuality::Functions
+            || self.code.owners(span.start..span.start.saturating_add(4)).iter().any(starts_near)
     }
 
     fn ends_with_code(&self) -> bool {
@@ -167,7 +174,15 @@ impl<'a> Trial<'a> {
                 self.code.binary.is_none()
                     || is_page_of(span.end, text.end.0) && is_page_of(text.start.0, span.start)
             }
-            _ if !self.is_from_start_up(span) => true,
+            _ if !self.is_from_start_up(span) => {
+                if !(self.starts_with_code(span)
+                    || self.ends_with_code()
+                    || self.has_proven_callees())
+                {
+                    return Err(format!("it starts at {:#x}, where no function does", span.start));
+                }
+                true
+            }
             _ if self.file.build_hash.is_some() => {
                 self.code.binary.is_none() || self.ends_with_code()
             }

@@ -56,17 +56,37 @@ pub enum Precision {
     Rounded(u8),
 }
 
-/// A part of a bucket that belongs to one function.
-pub struct Piece {
-    pub address: u64,
-    pub function: u64,
-    share: u64,
-    pub amount: Amount,
+/// The places that a bucket's samples may have hit, and what each has been given.
+pub struct Bucket {
+    pub addresses: Vec<u64>,
+    shares: Vec<u64>,
+    pub amounts: Vec<Amount>,
+}
+
+impl Bucket {
+    /// Padding between functions never runs, so it gets no share.
+    fn new(range: &Range<u64>, code: Code) -> Self {
+        let parts = code.owners(range.clone()).into_iter().map(|(part, _)| part);
+        let mut places: Vec<_> = parts.map(|part| (part.start, part.end - part.start)).collect();
+        if places.is_empty() {
+            places.push((range.start, 1));
+        }
+        let amounts = vec![Amount::default(); places.len()];
+        let (addresses, shares) = places.into_iter().unzip();
+        Self { addresses, shares, amounts }
+    }
+
+    /// Whole samples are shared out file by file, so that sums do not depend on order or grouping.
+    fn add(&mut self, samples: u64, histogram: &Histogram) {
+        for (amount, samples) in self.amounts.iter_mut().zip(apportion(samples, &self.shares)) {
+            *amount += Amount { samples, weight: weight(samples, histogram) };
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Tally {
-    pub buckets: FxHashMap<Range<u64>, Vec<Piece>>,
+    pub buckets: FxHashMap<Range<u64>, Bucket>,
     pub arcs: Counts<ArcKey>,
     pub blocks: BTreeMap<u64, u64>,
 }
@@ -76,9 +96,9 @@ impl Tally {
         for histogram in &file.histograms {
             for (range, samples) in histogram.hit_ranges(file.shape) {
                 let range = shift.apply_range(&range);
-                let pieces =
-                    self.buckets.entry(range).or_insert_with_key(|range| pieces(range, code));
-                share_out(pieces, samples, histogram);
+                let bucket =
+                    self.buckets.entry(range).or_insert_with_key(|range| Bucket::new(range, code));
+                bucket.add(samples, histogram);
             }
         }
         let precision = match file.caller_rounding() {
@@ -105,8 +125,8 @@ impl Tally {
             match self.buckets.entry(range) {
                 Entry::Vacant(entry) => _ = entry.insert(theirs),
                 Entry::Occupied(ours) => {
-                    let pairs = ours.into_mut().iter_mut().zip(theirs);
-                    pairs.for_each(|(ours, theirs)| ours.amount += theirs.amount);
+                    let pairs = ours.into_mut().amounts.iter_mut().zip(theirs.amounts);
+                    pairs.for_each(|(ours, theirs)| *ours += theirs);
                 }
             }
         }
@@ -115,34 +135,16 @@ impl Tally {
     }
 }
 
-/// Padding between functions never runs, so it gets no share.
-fn pieces(bucket: &Range<u64>, code: Code) -> Vec<Piece> {
-    let piece =
-        |address, function, share| Piece { address, function, share, amount: Amount::default() };
-    let owners = code.owners(bucket.clone());
-    if owners.is_empty() {
-        return vec![piece(bucket.start, bucket.start, 1)];
-    }
-    owners
-        .into_iter()
-        .map(|(part, function)| piece(part.start, function.start.0, part.end - part.start))
-        .collect()
-}
-
-/// Whole samples are shared out file by file, so that sums do not depend on order or grouping.
-fn share_out(pieces: &mut [Piece], samples: u64, histogram: &Histogram) {
-    let whole: u128 = pieces.iter().map(|piece| u128::from(piece.share)).sum();
-    let (mut shares, mut given) = (0, 0);
-    for piece in pieces {
-        shares += u128::from(piece.share);
-        let due = if shares == whole {
-            samples
-        } else {
-            ((u128::from(samples) * shares + whole / 2) / whole) as u64
-        };
-        let samples = due - std::mem::replace(&mut given, due);
-        piece.amount += Amount { samples, weight: weight(samples, histogram) };
-    }
+/// Whole numbers in proportion to `shares`, which add up to `count`.
+pub fn apportion(count: u64, shares: &[u64]) -> impl Iterator<Item = u64> {
+    let whole: f64 = shares.iter().map(|&share| share as f64).sum();
+    let (mut so_far, mut given) = (0.0, 0);
+    shares.iter().map(move |&share| {
+        so_far += share as f64;
+        let due =
+            if so_far < whole { (count as f64 * so_far / whole).round() as u64 } else { count };
+        due.min(count) - std::mem::replace(&mut given, due.min(count))
+    })
 }
 
 /// Nanoseconds for a histogram of time; other histograms count their own events.

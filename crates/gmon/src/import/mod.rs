@@ -10,7 +10,7 @@ use arcprof_symbols::Locator;
 use crate::callers::Callers;
 use crate::format::{Block, Dialect};
 use crate::program::{Code, Program};
-use crate::tally::{Piece, Tally};
+use crate::tally::{Bucket, Tally};
 use crate::{Files, Programs};
 use ledger::Ledger;
 
@@ -104,7 +104,7 @@ impl Importer {
         let blocks =
             tally.blocks.iter().map(|(&address, &count)| Block { address, count }).collect();
         let calls = self.calls(program.code(), &tally);
-        let pieces = self.pieces(tally);
+        let samples = self.samples(program.code(), tally);
 
         let is_known = program.code().is_known();
         let unused = (self.lines == Lines::Skip).then(|| program.symbols.debug.take()).flatten();
@@ -115,7 +115,7 @@ impl Importer {
             true => locator.locate(builder, ModuleAddress(address)),
             false => bare_address(builder, module, ModuleAddress(address)),
         };
-        for Piece { address, amount, .. } in pieces {
+        for (address, amount) in samples {
             let location = locate(builder, address);
             let stack = builder.stack(None, location);
             builder.add_sample(Sample { metric: self.metric, thread: self.thread, stack, amount });
@@ -130,16 +130,18 @@ impl Importer {
         (Program { symbols, ..program }, blocks)
     }
 
-    fn pieces(&mut self, tally: Tally) -> Vec<Piece> {
-        let mut all = Vec::new();
-        for pieces in tally.buckets.into_values() {
-            if pieces.iter().any(|piece| piece.function != pieces[0].function) {
-                let samples = pieces.iter().map(|piece| piece.amount).sum::<Amount>().samples;
+    fn samples(&mut self, code: Code, tally: Tally) -> Vec<(u64, Amount)> {
+        let mut all = Vec::with_capacity(tally.buckets.len());
+        for Bucket { addresses, amounts, .. } in tally.buckets.into_values() {
+            let function =
+                |address: &u64| code.function_at(*address).map(|function| function.start);
+            if addresses[1..].iter().any(|address| function(address) != function(&addresses[0])) {
+                let samples = amounts.iter().copied().sum::<Amount>().samples;
                 self.shared_samples = self.shared_samples.saturating_add(samples);
             }
-            all.extend(pieces.into_iter().filter(|piece| piece.amount.samples > 0));
+            all.extend(addresses.into_iter().zip(amounts).filter(|(_, amount)| amount.samples > 0));
         }
-        all.sort_unstable_by_key(|piece| piece.address);
+        all.sort_unstable_by_key(|(address, _)| *address);
         all
     }
 
@@ -152,13 +154,13 @@ impl Importer {
                 elsewhere = elsewhere.saturating_add(count);
                 continue;
             }
-            let site = callers.site(arc);
-            if site.as_ref().is_some_and(|site| site.is_ambiguous) {
-                ambiguous = ambiguous.saturating_add(count);
-            }
             let entry =
                 code.function_at(arc.callee).map_or(arc.callee, |function| function.start.0);
-            calls.push((site.map(|site| site.address), entry, count));
+            callers.sites(arc, count, |site| {
+                ambiguous =
+                    ambiguous.saturating_add(if site.is_ambiguous { site.calls } else { 0 });
+                calls.push((site.address, entry, site.calls));
+            });
         }
         let (run, name) = (self.builder.run(), code.module.name());
         if elsewhere > 0 {
@@ -169,7 +171,7 @@ impl Importer {
         }
         if ambiguous > 0 {
             run.warn(format!(
-                "The caller of {} in {name} is uncertain: the file rounds neighbouring functions' calls to one address.",
+                "The caller of {} in {name} is an estimate: the file rounds neighbouring functions' calls to one address.",
                 counted(ambiguous, "call")
             ));
         }
