@@ -22,6 +22,14 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'
 /// The servers that failed and the addresses that gave nothing, which are not asked again.
 static GIVEN_UP: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
+pub fn is_enabled() -> bool {
+    servers().is_some()
+}
+
+fn servers() -> Option<String> {
+    env::var("DEBUGINFOD_URLS").ok().filter(|urls| !urls.trim().is_empty())
+}
+
 /// The `debuginfo` or the `executable` of a build.
 pub(crate) fn binary(build_id: &[u8], kind: &str) -> Option<Binary> {
     let open = |path: &Path| Binary::open(path).ok().filter(|found| found.build_id() == build_id);
@@ -40,7 +48,7 @@ fn fetch(
     name: &str,
     is_right: impl Fn(&Path) -> bool,
 ) -> Option<PathBuf> {
-    let servers = env::var("DEBUGINFOD_URLS").ok().filter(|urls| !urls.trim().is_empty())?;
+    let servers = servers()?;
     let id = Some(hexadecimal(build_id)).filter(|id| !id.is_empty())?;
     let folder = cache_folder()?.join(&id);
     let cached = folder.join(name);

@@ -66,6 +66,7 @@ impl Locator {
                 frames.push(Frame { function, source });
             });
         }
+        self.symbols.warnings().into_iter().for_each(|warning| builder.run().warn(warning));
         let frame = frames.pop().unwrap_or(Frame { function, source: SourceLine::default() });
         frames.reverse();
         let location = builder.location(Location { address, frame, inlined: frames });
@@ -112,12 +113,21 @@ impl Locator {
         start: Option<ModuleAddress>,
     ) -> Function {
         let module = &self.symbols.module;
-        let function = match (symbol.map(|symbol| symbol.name.clone()).or(debug_name), start) {
-            (Some(mangled), _) => named(mangled, FunctionKind::Code),
-            (None, Some(start)) => {
+        let names = match symbol {
+            Some(symbol) => self.symbols.names_at(symbol, debug_name.as_deref()),
+            None => debug_name.as_deref().into_iter().collect(),
+        };
+        let function = match (&names[..], start) {
+            ([only], _) => named((*only).to_owned(), FunctionKind::Code),
+            ([first, ..], _) => {
+                let readable: Vec<_> = names.iter().map(|name| demangle(name)).collect();
+                let name = readable.join(Function::FOLDED_SEPARATOR);
+                Function { name, mangled: (*first).to_owned(), ..Function::default() }
+            }
+            ([], Some(start)) => {
                 named(format!("[{}+{:#x}]", module.name(), start.0), FunctionKind::Unnamed)
             }
-            (None, None) => named("[unknown]".into(), FunctionKind::Unnamed),
+            ([], None) => named("[unknown]".into(), FunctionKind::Unnamed),
         };
         let is_counting = module.kind == ModuleKind::Runtime
             || (module.kind != ModuleKind::Kernel

@@ -9,6 +9,9 @@ use crate::table::{self, Symbol, SymbolKind, SymbolTable};
 use crate::unwind::UnwindTable;
 use crate::{Binary, DebugSearch, branches, debug_file};
 
+/// How far after a symbol without a size a stripped function is looked for.
+const LONGEST_UNSIZED: u64 = 1 << 16;
+
 pub struct ModuleSymbols {
     pub module: Module,
     pub binary: Option<Arc<Binary>>,
@@ -25,14 +28,18 @@ impl ModuleSymbols {
         let embedded = separate.is_none().then(|| debug_file::embedded(&binary).map(Arc::new));
         let separate = separate.or(embedded.flatten());
         let files = || separate.iter().chain([&binary]);
-        let table = SymbolTable::new(files().flat_map(|file| table::read_elf(file)).collect());
         let debug = files().find_map(|file| DebugInfo::load_for(&binary, file, search));
         let symbols = match (&debug, files().any(|file| file.has_section(".symtab"))) {
             (Some(_), _) => SymbolQuality::Lines,
             (None, true) => SymbolQuality::Functions,
             (None, false) => SymbolQuality::Exports,
         };
-        let unwind = Some(UnwindTable::new(binary.clone(), search.clone()));
+        let unwind = UnwindTable::new(binary.clone(), search.clone());
+        let mut listed = table::read_with(&binary, separate.as_deref());
+        if !files().any(|file| file.has_section(".symtab")) {
+            listed.iter_mut().for_each(|symbol| stop_before_hidden_code(symbol, &unwind));
+        }
+        let (table, unwind) = (SymbolTable::new(listed), Some(unwind));
         Self {
             module: Module { symbols, ..binary.describe() },
             binary: Some(binary),
@@ -56,6 +63,11 @@ impl ModuleSymbols {
         if let Some(debug) = &self.debug {
             addresses.into_iter().for_each(|address| debug.frames(address, |_| ()));
         }
+    }
+
+    /// Why some of the names and lines so far were incomplete, as sentences.
+    pub fn warnings(&self) -> Vec<String> {
+        self.debug.as_ref().map(DebugInfo::warnings).unwrap_or_default()
     }
 
     fn entered_at(&self, address: ModuleAddress) -> Option<&Symbol> {
@@ -85,5 +97,17 @@ impl ModuleSymbols {
         let first = exports.next()?;
         let is_certain = first.kind != SymbolKind::Indirect && exports.next().is_none();
         Some(self.entered_at(first.start).filter(|_| is_certain))
+    }
+}
+
+/// In a stripped file the next symbol may lie beyond many functions that have none. Their unwind
+/// information still shows where the first of them starts.
+fn stop_before_hidden_code(symbol: &mut Symbol, unwind: &UnwindTable) {
+    if symbol.size == 0 && symbol.kind != SymbolKind::Stub {
+        let end = symbol.limit.0.min(symbol.start.0.saturating_add(LONGEST_UNSIZED));
+        let probes = (symbol.start.0..end).step_by(4);
+        let mut starts =
+            probes.filter_map(|at| Some(unwind.function_extent(ModuleAddress(at))?.start));
+        symbol.limit = starts.find(|&start| start > symbol.start).unwrap_or(symbol.limit);
     }
 }

@@ -1,8 +1,113 @@
 //! `arcprof annotate`
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::Write;
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this version has no `annotate` command")
+use anyhow::{Result, bail};
+use arcprof_annotate::{Annotator, Layout, Options, Syntax, View};
+use arcprof_profile::reports::text::counted;
+use arcprof_profile::reports::{Severity, summary_lines};
+use arcprof_profile::{Function, FunctionKind, MetricId, Profile};
+
+use crate::input::Input;
+use crate::output;
+
+/// Show which lines and instructions of a function took the time
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  arcprof annotate parse\n  arcprof annotate lexer.c:next --source\n  \
+    arcprof annotate main gmon.out -x ./prog --asm --all"
+)]
+pub struct Args {
+    /// A name or an entry address, perhaps after its source file or module and a colon
+    function: String,
+
+    /// Show only the source
+    #[arg(long, conflicts_with = "asm")]
+    source: bool,
+
+    /// Show only the assembly
+    #[arg(long)]
+    asm: bool,
+
+    /// Show the whole function in order, with nothing folded
+    #[arg(long)]
+    all: bool,
+
+    /// Show the copies that were inlined into other functions
+    #[arg(long)]
+    inlined: bool,
+
+    /// Write x86 instructions in Intel's syntax
+    #[arg(long)]
+    intel: bool,
+
+    /// Print every line and instruction as JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (profile, metric) = args.input.load()?;
+    let written = args.input.files.iter().filter_map(|path| path.metadata().ok()?.modified().ok());
+    let mut annotator = Annotator::new(Options {
+        recorded: written.min(),
+        syntax: if args.intel { Syntax::Intel } else { Syntax::Att },
+        ..args.input.symbols.annotation_options()?
+    });
+    let function = annotator.find(&profile, metric, &args.function, args.inlined)?;
+    let mut annotation = annotator.annotate_function(&profile, metric, &function);
+    if args.asm && annotation.binary_changed {
+        bail!("{} --force disassembles the new build.", annotation.warnings[0]);
+    }
+    annotation.warnings.extend(inlined_elsewhere(&profile, metric, &function));
+    let summary = summary_lines(&profile, metric).into_iter();
+    annotation
+        .warnings
+        .extend(summary.filter(|line| line.severity == Severity::Warning).map(|line| line.text));
+    annotation.warnings.iter().for_each(output::say);
+
+    let mut out = output::stdout();
+    if args.json {
+        // JSON needs no filter for styles, which is slow on one long line.
+        output::write_file("-".as_ref(), |out| Ok(writeln!(out, "{}", annotation.to_json())?))?;
+    } else {
+        let view = match (args.source, args.asm) {
+            (true, _) => View::Source,
+            (_, true) => View::Assembly,
+            _ => View::Both,
+        };
+        annotation.write(
+            &mut out,
+            Layout { view, whole: args.all },
+            output::width(std::io::stdout()),
+        )?;
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Says how much of a function's time is not in its own machine code.
+fn inlined_elsewhere(profile: &Profile, metric: MetricId, function: &Function) -> Option<String> {
+    let is_copy = profile.functions.map(|other| {
+        function.kind != FunctionKind::Inlined
+            && other.kind == FunctionKind::Inlined
+            && (other.module, &other.name, other.declared)
+                == (function.module, &function.name, function.declared)
+    });
+    let in_copies = profile.samples_of(metric).filter(|sample| {
+        let location = &profile.locations[profile.stacks[sample.stack].location];
+        profile.functions[location.frame.function] != *function
+            && location.inlined.iter().any(|frame| is_copy[frame.function])
+    });
+    let samples: u64 = in_copies.map(|sample| sample.amount.samples).sum();
+    (samples > 0).then(|| {
+        format!(
+            "Its copies in other functions have {} more; --inlined shows them.",
+            counted(samples, "sample")
+        )
+    })
 }

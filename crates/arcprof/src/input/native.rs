@@ -1,17 +1,98 @@
-//! arcprof's own files as input.
+//! arcprof's own files as input. They carry their names, which `-x` and `--debug-dir` can add to.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arcprof_profile::formats::native;
 pub use arcprof_profile::formats::native::recognises;
+use arcprof_profile::{Module, ModuleId, ModuleKind, Profile};
+use arcprof_symbols::{Binary, ModuleSymbols, Whereabouts, debuginfod, lacks_names, rename};
 
 use super::{Sink, SymbolOptions};
+use crate::output;
 
-pub fn load(paths: &[&Path], _: &SymbolOptions, sink: Sink) -> Result<()> {
-    for path in paths {
+pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
+    if options.listing.is_some() {
+        output::say(
+            "--symbols is not used for a recording, which has its own names; use -x to add to them",
+        );
+    }
+    let binaries = options.open_binaries()?;
+    // A binary need belong to only one of the files.
+    let mut strangers = binaries.clone();
+    for (index, path) in paths.iter().enumerate() {
         let read = || anyhow::Ok(native::read(&std::fs::read(path)?)?);
-        sink(path, read().with_context(|| format!("cannot read {}", path.display()))?)?;
+        let profile = read().with_context(|| format!("cannot read {}", path.display()))?;
+        strangers.retain(|binary| {
+            !profile.modules.rows().iter().any(|module| binary.is_build_of(module))
+        });
+        // Among the right binaries, a library may simply have had no samples.
+        let is_wrong = |it: &&Arc<Binary>| {
+            strangers.len() == binaries.len() || stands_for(it, &profile).is_some()
+        };
+        if let Some(stranger) = strangers.iter().find(is_wrong).filter(|_| index + 1 == paths.len())
+        {
+            ensure!(
+                options.force,
+                "mismatch: {} is not a build that {} has samples or calls in; name the binary that was profiled, \
+                 or go on with --force",
+                stranger.path().display(),
+                path.display()
+            );
+        }
+        let forced = if options.force { &strangers[..] } else { &[] };
+        sink(path, with_better_names(profile, options, &binaries, forced))?;
     }
     Ok(())
+}
+
+fn with_better_names(
+    mut profile: Profile,
+    options: &SymbolOptions,
+    binaries: &[Arc<Binary>],
+    forced: &[Arc<Binary>],
+) -> Profile {
+    let search = options.debug_search();
+    let mut better: Vec<(ModuleId, ModuleSymbols)> = Vec::new();
+    for binary in forced {
+        let Some(id) = stands_for(binary, &profile) else { continue };
+        profile.run.warn(format!(
+            "Binary mismatch: {} stands in for another build, so its names and lines may be wrong.",
+            binary.path().display()
+        ));
+        better.push((id, ModuleSymbols::load(binary.clone(), &search)));
+    }
+    let may_search = !options.debug_folders.is_empty() || debuginfod::is_enabled();
+    for (id, module) in profile.modules.iter().filter(|(_, module)| lacks_names(&profile, module)) {
+        let is_wanted = may_search || binaries.iter().any(|binary| binary.is_build_of(module));
+        if !is_wanted || better.iter().any(|(forced, _)| *forced == id) {
+            continue;
+        }
+        let Whereabouts::Found(binary) = search.whereabouts(module, binaries) else { continue };
+        // The richest of the user's files names the code, even if another holds that code.
+        let given = binaries.iter().filter(|binary| binary.is_build_of(module));
+        let loaded =
+            [&binary].into_iter().chain(given).map(|it| ModuleSymbols::load(it.clone(), &search));
+        let best =
+            loaded.reduce(
+                |best, next| if next.module.symbols > best.module.symbols { next } else { best },
+            );
+        if let Some(mut symbols) = best.filter(|best| best.module.symbols >= module.symbols) {
+            let text = if module.text.is_empty() { binary.text() } else { module.text.clone() };
+            symbols.module = Module { symbols: symbols.module.symbols, text, ..module.clone() };
+            better.push((id, symbols));
+        }
+    }
+    if better.is_empty() { profile } else { rename(&profile, better) }
+}
+
+/// The module that a binary of another build is meant as: the one of its name, or else the program.
+fn stands_for(binary: &Binary, profile: &Profile) -> Option<ModuleId> {
+    let own = binary.describe();
+    let namesake = profile.modules.iter().find(|(_, module)| module.name() == own.name());
+    let is_program = |module: &Module| module.kind == ModuleKind::Executable;
+    let program =
+        || profile.modules.iter().rfind(|(_, module)| is_program(module) && is_program(&own));
+    namesake.or_else(program).map(|(id, _)| id)
 }

@@ -1,8 +1,12 @@
 //! The options that say where names and source come from.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use arcprof_symbols::DebugSearch;
+use anyhow::Result;
+use arcprof_annotate::{Options, PathMapping};
+use arcprof_symbols::{Binary, DebugSearch};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Symbols")]
@@ -15,9 +19,13 @@ pub struct SymbolOptions {
     #[arg(long = "symbols", value_name = "NM_LISTING")]
     pub listing: Option<PathBuf>,
 
-    /// Also look for debug files in this folder; repeat for several
-    #[arg(long = "debug-dir", value_name = "DIR")]
+    /// Also look for debug files and binaries in this folder; repeat for several
+    #[arg(long = "debug-dir", value_name = "DIR", value_parser = PathBufValueParser::new().try_map(folder))]
     pub debug_folders: Vec<PathBuf>,
+
+    /// Source that was compiled under the folder OLD is now under NEW; repeat for several
+    #[arg(long, value_name = "OLD=NEW")]
+    pub source_map: Vec<PathMapping>,
 
     /// Go on although the profile does not belong to its binary
     #[arg(long)]
@@ -25,8 +33,26 @@ pub struct SymbolOptions {
 }
 
 impl SymbolOptions {
-    #[allow(dead_code)]
     pub fn debug_search(&self) -> DebugSearch {
         DebugSearch { folders: self.debug_folders.clone() }
     }
+
+    pub fn open_binaries(&self) -> Result<Vec<Arc<Binary>>> {
+        self.binaries.iter().map(|path| Binary::open(path).map(Arc::new)).collect()
+    }
+
+    /// What an `Annotator` needs to find binaries and sources.
+    pub fn annotation_options(&self) -> Result<Options> {
+        Ok(Options {
+            binaries: self.open_binaries()?,
+            search: self.debug_search(),
+            source_map: self.source_map.clone(),
+            force: self.force,
+            ..Options::default()
+        })
+    }
+}
+
+fn folder(path: PathBuf) -> Result<PathBuf, &'static str> {
+    if path.is_dir() { Ok(path) } else { Err("there is no such folder") }
 }

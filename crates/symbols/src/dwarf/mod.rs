@@ -18,6 +18,7 @@ use gimli::{EndianSlice, RunTimeEndian, UnitRef};
 
 pub use declaration::Declaration;
 pub use lines::file_path;
+pub(crate) use store::incomplete_lines;
 pub use units::Units;
 
 use crate::{Binary, DebugSearch};
@@ -123,12 +124,23 @@ impl DebugInfo {
     }
 
     /// The names of the functions that the source file of the code at `address` defines.
-    pub fn defined_near(&self, address: ModuleAddress) -> Option<Vec<String>> {
+    pub(crate) fn defined_near(&self, address: ModuleAddress) -> Option<Vec<String>> {
         self.with_lines(|units| {
             let (_, parsed) = units.holding(address.0).next()?;
             let entries = units.scopes(parsed).defined();
             let name = |entry| Declaration::read(units, units.unit_ref(parsed), entry).name;
             Some(entries.filter_map(name).collect())
+        })
+    }
+
+    /// The MD5 sum of the source file at `path`, if the unit at `address` has one, as Clang's do.
+    pub fn source_checksum(&self, address: ModuleAddress, path: &str) -> Option<[u8; 16]> {
+        self.with_lines(|units| {
+            let unit = units.at(address)?;
+            let header = unit.line_program.as_ref()?.header();
+            let mut indices = 0..header.file_names().len() as u64;
+            let index = indices.find(|&index| file_path(unit, index).as_deref() == Some(path))?;
+            Some(*header.file(index)?.md5()).filter(|sum| header.file_has_md5() && *sum != [0; 16])
         })
     }
 

@@ -53,8 +53,7 @@ impl Store {
 
     /// Notes why some lines or inlined functions cannot be named.
     pub fn warn(&self, problem: &str) {
-        let module = self.module.path().file_name().unwrap_or_default().display();
-        let warning = format!("Lines or inlined functions of {module} are missing: {problem}.");
+        let warning = format!("{}{problem}.", incomplete_lines(self.module.path()));
         let mut warnings = self.warnings.borrow_mut();
         if !warnings.contains(&warning) {
             warnings.push(warning);
@@ -122,4 +121,10 @@ impl Store {
         let little = file.with_object(|object| object.is_little_endian());
         EndianSlice::new(bytes, if little { RunTimeEndian::Little } else { RunTimeEndian::Big })
     }
+}
+
+/// How every warning about the DWARF of the module at `path` begins.
+pub fn incomplete_lines(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().display();
+    format!("Lines or inlined functions of {name} are missing: ")
 }

@@ -1,4 +1,4 @@
-//! The code symbols of an ELF file.
+//! The code symbols of a binary.
 
 use arcprof_profile::ModuleAddress;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
@@ -8,41 +8,66 @@ use crate::binary::{Binary, is_code};
 
 /// The symbols of both tables, and the PLT stubs.
 pub fn read(binary: &Binary) -> Vec<Symbol> {
-    binary.with_object(|object| {
-        let mut unit = 0;
-        let mut symbols = Vec::new();
-        for symbol in object.symbols().chain(object.dynamic_symbols()) {
-            unit += u32::from(symbol.kind() == object::SymbolKind::File);
-            symbols.extend(code_symbol(object, &symbol, unit));
-        }
-        let stubs = plt::stubs(object, &symbols);
-        symbols.extend(stubs);
-        symbols
-    })
+    read_with(binary, None)
 }
 
-fn code_symbol(object: &object::File, symbol: &object::Symbol, unit: u32) -> Option<Symbol> {
-    let SymbolFlags::Elf { st_info, .. } = symbol.flags() else { return None };
-    let kind = match st_info.st_type() {
-        elf::STT_FUNC => SymbolKind::Function,
-        elf::STT_GNU_IFUNC => SymbolKind::Indirect,
-        elf::STT_NOTYPE => SymbolKind::Label,
+/// The same, with those of the module's debug file.
+pub fn read_with(module: &Binary, debug_file: Option<&Binary>) -> Vec<Symbol> {
+    let mut symbols = Vec::new();
+    for file in debug_file.into_iter().chain([module]) {
+        file.with_object(|object| {
+            let mut unit = 0;
+            for symbol in object.symbols().chain(object.dynamic_symbols()) {
+                unit += u32::from(symbol.kind() == object::SymbolKind::File);
+                symbols.extend(code_symbol(module, object, &symbol, unit));
+            }
+        });
+    }
+    let stubs = plt::stubs(module, &symbols);
+    symbols.extend(stubs);
+    symbols
+}
+
+fn code_symbol(
+    module: &Binary,
+    object: &object::File,
+    symbol: &object::Symbol,
+    unit: u32,
+) -> Option<Symbol> {
+    let kind = match symbol.flags() {
+        SymbolFlags::Elf { st_info, .. } => match st_info.st_type() {
+            elf::STT_FUNC => SymbolKind::Function,
+            elf::STT_GNU_IFUNC => SymbolKind::Indirect,
+            elf::STT_NOTYPE => SymbolKind::Label,
+            _ => return None,
+        },
+        _ if symbol.kind() == object::SymbolKind::Text => SymbolKind::Function,
         _ => return None,
     };
-    let section = object.section_by_index(symbol.section_index()?).ok()?;
+    let mut section = object.section_by_index(symbol.section_index()?).ok()?;
+    let mut start = symbol.address() & !u64::from(object.architecture() == Architecture::Arm);
+    if object.architecture() == Architecture::PowerPc64 && section.name() == Ok(".opd") {
+        // In the first PowerPC ABI a function's symbol is that of a descriptor, which points to the code.
+        start = u64::from_be_bytes(*module.bytes_at(ModuleAddress(start), 8)?.first_chunk()?);
+        section = object.sections().find(|it| start.wrapping_sub(it.address()) < it.size())?;
+    }
     let name = String::from_utf8_lossy(symbol.name_bytes().ok()?);
     let name = name.split('@').next()?;
     // `$x` and the like mark what kind of bytes follow; they name nothing.
     let is_marker = kind == SymbolKind::Label && (name.starts_with('$') || name.starts_with(".L"));
-    if !is_code(&section) || name.is_empty() || is_marker {
+    if !is_code(&section) || name.is_empty() || is_marker || start < section.address() {
         return None;
     }
-    let thumb_bit = u64::from(object.architecture() == Architecture::Arm);
+    let (name, kind) = match stub_target(name) {
+        Some(target) => (format!("{target}@plt"), SymbolKind::Stub),
+        None => (name.to_owned(), kind),
+    };
+    let limit = section.address().saturating_add(section.size());
     Some(Symbol {
-        name: name.to_owned(),
-        start: ModuleAddress(symbol.address() & !thumb_bit),
-        size: symbol.size(),
-        limit: ModuleAddress(section.address().saturating_add(section.size())),
+        name,
+        start: ModuleAddress(start),
+        size: symbol.size().min(limit.saturating_sub(start)),
+        limit: ModuleAddress(limit),
         binding: match (symbol.is_local(), symbol.is_weak()) {
             (true, _) => Binding::Local,
             (_, true) => Binding::Weak,
@@ -51,4 +76,10 @@ fn code_symbol(object: &object::File, symbol: &object::Symbol, unit: u32) -> Opt
         kind,
         unit,
     })
+}
+
+/// Reads the symbols that mold, and GNU ld for PowerPC, give to stubs.
+fn stub_target(name: &str) -> Option<&str> {
+    let by_mold = name.strip_suffix("$plt").or_else(|| name.strip_suffix("$pltgot"));
+    by_mold.or_else(|| name.get(8..)?.strip_prefix(".plt_call."))
 }

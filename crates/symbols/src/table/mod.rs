@@ -1,9 +1,11 @@
 //! Which symbol owns each address of a module.
 
+mod data;
 mod elf;
 pub mod kallsyms;
 pub mod perf_map;
 mod plt;
+mod slots;
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -12,7 +14,9 @@ use std::sync::OnceLock;
 use arcprof_profile::ModuleAddress;
 use rustc_hash::FxHashMap;
 
+pub use data::DataNames;
 pub use elf::read as read_elf;
+pub(crate) use elf::read_with;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Binding {
@@ -55,6 +59,20 @@ impl Symbol {
         ModuleAddress(self.start.0.saturating_add(self.size))
     }
 
+    pub(crate) fn underscores(&self) -> usize {
+        self.name.bytes().take_while(|&byte| byte == b'_').count()
+    }
+
+    /// How public a name is; the least is the most.
+    pub(crate) fn standing(&self) -> (bool, usize, Binding) {
+        (self.binding == Binding::Local, self.underscores(), self.binding)
+    }
+
+    /// Of the names for one address, the least is shown.
+    fn rank(&self) -> impl Ord {
+        (self.size == 0, self.kind, self.standing(), self.name.len(), &self.name)
+    }
+
     /// The function's name, if this is the part of it that the compiler moved out as unlikely.
     fn cold_part_of(&self) -> Option<&str> {
         let (function, rest) = self.name.rsplit_once(".cold")?;
@@ -73,23 +91,7 @@ pub struct SymbolTable {
 
 impl SymbolTable {
     pub fn new(mut symbols: Vec<Symbol>) -> Self {
-        let preference = |symbol: &Symbol| {
-            let underscores = symbol.name.bytes().take_while(|&byte| byte == b'_').count();
-            let is_local = symbol.binding == Binding::Local;
-            (
-                symbol.size == 0,
-                symbol.kind,
-                is_local,
-                underscores,
-                symbol.binding,
-                symbol.name.len(),
-            )
-        };
-        symbols.sort_by(|a, b| {
-            a.start
-                .cmp(&b.start)
-                .then_with(|| (preference(a), &a.name).cmp(&(preference(b), &b.name)))
-        });
+        symbols.sort_by(|a, b| a.start.cmp(&b.start).then_with(|| a.rank().cmp(&b.rank())));
         symbols.dedup_by(|a, b| a.start == b.start && a.name == b.name);
         let owners = share_out(&mut symbols);
         let mut table = Self { symbols, owners, by_name: OnceLock::new() };
@@ -106,6 +108,12 @@ impl SymbolTable {
         let after = self.owners.partition_point(|(range, _)| range.start <= address);
         let (range, owner) = &self.owners[after.checked_sub(1)?];
         range.contains(&address).then(|| &self.symbols[*owner])
+    }
+
+    /// The symbols that start at `address`, the preferred name first.
+    pub fn starting_at(&self, address: ModuleAddress) -> &[Symbol] {
+        let from = &self.symbols[self.symbols.partition_point(|symbol| symbol.start < address)..];
+        &from[..from.partition_point(|symbol| symbol.start == address)]
     }
 
     /// The code that `find` gives to the function at `start`, in order of address.

@@ -1,0 +1,272 @@
+//! Annotates functions, and keeps the binaries and sources that it opens for the next one.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use arcprof_profile::*;
+use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod};
+use rustc_hash::FxHashMap;
+
+use crate::code::{Listed, ModuleCode};
+use crate::tally::{Subject, tally};
+use crate::{Annotation, PathMapping, SourceFile, Syntax};
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Tried before the files at the paths that the profile gives.
+    pub binaries: Vec<Arc<Binary>>,
+    pub search: DebugSearch,
+    pub source_map: Vec<PathMapping>,
+    /// When the profile was written. Source that is newer may not be what ran.
+    pub recorded: Option<SystemTime>,
+    /// Use a binary or source file although it has changed.
+    pub force: bool,
+    pub syntax: Syntax,
+}
+
+#[derive(Default)]
+pub struct Annotator {
+    options: Options,
+    modules: FxHashMap<Module, Opened>,
+    /// By module and path.
+    sources: FxHashMap<(PathBuf, Arc<str>), Source>,
+}
+
+struct Opened {
+    code: Option<ModuleCode>,
+    has_changed: bool,
+}
+
+struct Source {
+    file: Option<Arc<SourceFile>>,
+    /// Whether it is the file that was compiled, where a checksum tells.
+    is_same: Option<bool>,
+}
+
+impl Annotator {
+    pub fn new(options: Options) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    /// Never fails: whatever cannot be had is left out, and named in the warnings.
+    pub fn annotate(
+        &mut self,
+        profile: &Profile,
+        metric: MetricId,
+        function: FunctionId,
+    ) -> Annotation {
+        self.annotate_function(profile, metric, &profile.functions[function])
+    }
+
+    /// The same for what [`Self::find`] gives, which may have no row in the profile.
+    pub fn annotate_function(
+        &mut self,
+        profile: &Profile,
+        metric: MetricId,
+        function: &Function,
+    ) -> Annotation {
+        let subject = Subject { profile, function };
+        let module = profile.module_of(function);
+        let mut warnings = Vec::new();
+        let listing = module.map(|module| self.listing(module, subject, &mut warnings));
+        let tally = tally(subject, metric, listing.unwrap_or_default());
+        let mut annotation = Annotation {
+            function: function.name.clone(),
+            module: module.map(|module| module.name().into()).unwrap_or_default(),
+            is_inlined: subject.is_inlined(),
+            unit: profile.metrics[metric].unit,
+            has_stacks: profile.metrics[metric].has_stacks,
+            own: tally.own,
+            total: tally.total,
+            all: profile.samples_of(metric).map(|sample| sample.amount).sum(),
+            calls: tally.calls,
+            lines: tally.lines,
+            instructions: tally.instructions,
+            sources: BTreeMap::new(),
+            binary_changed: module.is_some_and(|module| self.open(module).has_changed)
+                && !self.options.force,
+            warnings,
+        };
+        if let Some(module) = module {
+            self.add_sources(module, &mut annotation);
+        }
+        annotation.warnings.extend(caveats(subject, &annotation));
+        annotation
+    }
+
+    pub(crate) fn code(&mut self, module: &Module) -> Option<&mut ModuleCode> {
+        self.open(module).code.as_mut()
+    }
+
+    fn open(&mut self, module: &Module) -> &mut Opened {
+        let Options { binaries, search, force, .. } = &self.options;
+        let is_stale =
+            |opened: &Opened| opened.code.as_ref().is_some_and(|it| it.binary.was_overwritten());
+        if self.modules.get(module).is_some_and(is_stale) {
+            self.modules.insert(module.clone(), Opened { code: None, has_changed: true });
+        }
+        self.modules.entry(module.clone()).or_insert_with(|| {
+            let (binary, has_changed) = match search.whereabouts(module, binaries) {
+                Whereabouts::Found(binary) => (Some(binary), false),
+                Whereabouts::Changed(binary) => (force.then_some(binary), true),
+                Whereabouts::Missing => (None, false),
+            };
+            let load = |binary: Arc<Binary>| {
+                ModuleCode::new(binary.clone(), ModuleSymbols::load(binary, search), module.kind)
+            };
+            Opened { code: binary.map(load), has_changed }
+        })
+    }
+
+    fn listing(
+        &mut self,
+        module: &Module,
+        subject: Subject,
+        warnings: &mut Vec<String>,
+    ) -> Vec<Listed> {
+        let (syntax, path) = (self.options.syntax, module.path.display());
+        let Opened { code, has_changed } = self.open(module);
+        if *has_changed {
+            let effect = match code {
+                Some(_) => "so these may not be the instructions that ran",
+                None => {
+                    "so its instructions are not shown. Name the old build with -x, or record again"
+                }
+            };
+            warnings.push(format!(
+                "Binary mismatch: {path} has changed since the profile was taken, {effect}."
+            ));
+        }
+        let mut without = |reason: &str| warnings.push(format!("There is no assembly: {reason}."));
+        let Some(code) = code else {
+            match module.kind {
+                _ if *has_changed => {}
+                ModuleKind::Generated => without("the profile does not keep generated code"),
+                ModuleKind::Kernel => {
+                    without("the kernel's code is missing; name its vmlinux with -x")
+                }
+                _ => without(&format!("the binary {path} is missing; name a copy with -x")),
+            }
+            return Vec::new();
+        };
+        let mut listed = Vec::new();
+        for host in subject.hosts() {
+            match code.listing(host, syntax) {
+                Ok(listing) => listed.extend(subject.select(host, &listing)),
+                Err(reason) => without(&reason),
+            }
+        }
+        warnings.extend(code.symbols.warnings());
+        warnings.dedup();
+        listed
+    }
+
+    fn add_sources(&mut self, module: &Module, annotation: &mut Annotation) {
+        // For each file, an instruction that came from it and the last line that is needed.
+        let mut needed: BTreeMap<Arc<str>, (ModuleAddress, u32)> = BTreeMap::new();
+        for instruction in &annotation.instructions {
+            for (place, file) in
+                instruction.places.iter().filter_map(|it| Some((it, it.file.clone()?)))
+            {
+                let (_, last) = needed.entry(file).or_insert((instruction.address, 0));
+                *last = place.line.max(*last);
+            }
+        }
+        let (built, force) = (self.built(module), self.options.force);
+        let (mut missing, mut changed, mut newer) = (Vec::new(), Vec::new(), Vec::new());
+        for (path, (address, last_line)) in needed {
+            let source = self.source(module, &path, address);
+            let Some(file) = &source.file else {
+                missing.push(path);
+                continue;
+            };
+            let has_changed = !source.is_same.unwrap_or(last_line <= file.line_count());
+            if has_changed {
+                changed.push(path.clone());
+            } else if source.is_same.is_none()
+                && file.modified.zip(built).is_some_and(|(it, built)| it > built)
+            {
+                newer.push(path.clone());
+            }
+            if force || !has_changed {
+                annotation.sources.insert(path, file.clone());
+            }
+        }
+        let effect = if force {
+            "so its lines may not match"
+        } else {
+            "so its text is not shown without --force"
+        };
+        for (paths, problem) in [
+            (missing, "is missing; say where it is with --source-map OLD=NEW".to_owned()),
+            (changed, format!("has changed since it was compiled, {effect}")),
+            (newer, "may have changed, and its lines moved: it is newer than the build".to_owned()),
+        ] {
+            let more = if paths.len() > 1 {
+                format!(" (and {} more)", paths.len() - 1)
+            } else {
+                String::new()
+            };
+            annotation
+                .warnings
+                .extend(paths.first().map(|path| format!("The source {path}{more} {problem}.")));
+        }
+    }
+
+    /// A time by which the module had been compiled.
+    fn built(&mut self, module: &Module) -> Option<SystemTime> {
+        let binary = self.code(module).and_then(|code| code.binary.metadata()?.modified().ok());
+        binary.into_iter().chain(self.options.recorded).min()
+    }
+
+    fn source(&mut self, module: &Module, path: &Arc<str>, address: ModuleAddress) -> &Source {
+        let key = (module.path.clone(), path.clone());
+        if !self.sources.contains_key(&key) {
+            let debug = self.code(module).and_then(|code| code.symbols.debug.as_ref());
+            let checksum = debug.and_then(|debug| debug.source_checksum(address, path));
+            let file = self.read_source(module, path).map(Arc::new);
+            let is_same = file.as_ref().zip(checksum).map(|(file, sum)| file.has_checksum(sum));
+            self.sources.insert(key.clone(), Source { file, is_same });
+        }
+        &self.sources[&key]
+    }
+
+    fn read_source(&self, module: &Module, path: &str) -> Option<SourceFile> {
+        let mapped =
+            self.options.source_map.iter().filter_map(|mapping| mapping.apply(Path::new(path)));
+        let beside_module = module.path.parent().map(|folder| folder.join(path));
+        let mut local = mapped.chain([path.into()]).chain(beside_module);
+        local.find_map(|path| SourceFile::read(&path)).or_else(|| {
+            let mut downloaded = SourceFile::read(&debuginfod::source(&module.build_id, path)?)?;
+            downloaded.modified = None;
+            Some(downloaded)
+        })
+    }
+}
+
+/// What limits the annotation even when every file is at hand.
+fn caveats(subject: Subject, annotation: &Annotation) -> Vec<String> {
+    let has_text = annotation.instructions.iter().any(|instruction| instruction.text.is_some());
+    let module = subject.profile.module_of(subject.function);
+    let caveats = [
+        (
+            has_text && module.is_some_and(|module| module.kind == ModuleKind::Kernel),
+            "The kernel patches its code as it runs, so some instructions differ from those in the file.",
+        ),
+        (
+            has_text && annotation.lines.is_empty() && !subject.function.name.ends_with("@plt"),
+            "There are no source lines: build with -g, or name the debug file's folder with --debug-dir.",
+        ),
+        (
+            subject.function.name.contains(Function::FOLDED_SEPARATOR),
+            "These functions were folded into one body, so the samples are those of all, and the lines those of one.",
+        ),
+        (
+            subject.is_inlined(),
+            "This function was inlined; only its copies in functions where it was sampled are listed.",
+        ),
+    ];
+    caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect()
+}

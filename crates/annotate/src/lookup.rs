@@ -1,0 +1,179 @@
+//! Finds the one function that a user means.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use arcprof_profile::analysis::find_by_name;
+use arcprof_profile::reports::text::{counted, file_name, printable};
+use arcprof_profile::*;
+use arcprof_symbols::{demangle, hexadecimal};
+
+use crate::Annotator;
+use crate::tally::Subject;
+
+const MOST_CANDIDATES: usize = 20;
+
+impl Annotator {
+    /// `wanted` is a name or an entry address such as `0x1130`, perhaps after a source file or
+    /// module and a colon. Machine code is preferred to inlined copies, unless `inlined`.
+    pub fn find(
+        &mut self,
+        profile: &Profile,
+        metric: MetricId,
+        wanted: &str,
+        inlined: bool,
+    ) -> Result<Function> {
+        let of_kind = |is_inlined: bool| {
+            let functions =
+                profile.functions.rows().iter().filter(|it| it.kind != FunctionKind::CutMarker);
+            functions.filter(move |it| (it.kind == FunctionKind::Inlined) == is_inlined)
+        };
+        let found = match matching(profile, wanted, of_kind(inlined)) {
+            Err(_) if !inlined => matching(profile, wanted, of_kind(false).chain(of_kind(true)))
+                .or_else(|unknown| {
+                    let unsampled = self.functions_in_binaries(profile);
+                    // An alias leads to the row that its code has under another name.
+                    let row = |found: Function| {
+                        let mut rows = of_kind(false);
+                        rows.find(|row| (row.module, row.start) == (found.module, found.start))
+                            .cloned()
+                            .unwrap_or(found)
+                    };
+                    let found = matching(profile, wanted, unsampled.iter()).map_err(|_| unknown)?;
+                    anyhow::Ok(found.into_iter().map(row).collect())
+                }),
+            found => found,
+        };
+        let mut distinct: Vec<Function> = Vec::new();
+        for function in found? {
+            if !distinct.iter().any(|known| Subject { profile, function: known }.is(&function)) {
+                distinct.push(function);
+            }
+        }
+        if distinct.len() > 1 {
+            let list = list_candidates(profile, metric, &distinct);
+            bail!(
+                "`{}` is ambiguous; name one of these {} functions:{list}",
+                printable(wanted),
+                distinct.len()
+            );
+        }
+        Ok(distinct.remove(0))
+    }
+
+    /// The functions of the profile's modules, sampled or not.
+    fn functions_in_binaries(&mut self, profile: &Profile) -> Vec<Function> {
+        let mut functions = Vec::new();
+        for (id, module) in
+            profile.modules.iter().filter(|(_, module)| module.kind != ModuleKind::Kernel)
+        {
+            let Some(code) = self.code(module) else { continue };
+            let table = &code.symbols.table;
+            functions.extend(table.symbols().iter().filter_map(|symbol| {
+                let owner = table.find(symbol.start)?;
+                let named = if owner.start == symbol.start { symbol } else { owner };
+                Some(Function {
+                    module: Some(id),
+                    name: demangle(&named.name).into(),
+                    mangled: symbol.name.clone(),
+                    start: owner.start,
+                    size: owner.size,
+                    ..Function::default()
+                })
+            }));
+        }
+        functions
+    }
+}
+
+/// At least one function, or else an error with the nearest names.
+fn matching<'a>(
+    profile: &Profile,
+    wanted: &str,
+    functions: impl Iterator<Item = &'a Function> + Clone,
+) -> Result<Vec<Function>> {
+    let search = |scope: Option<&str>, name: &str| {
+        let within =
+            functions.clone().filter(|it| scope.is_none_or(|scope| is_within(profile, it, scope)));
+        let address =
+            name.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        let at_address: Vec<_> =
+            within.clone().filter(|it| it.size > 0 && Some(it.start.0) == address).collect();
+        match at_address.is_empty() {
+            true => {
+                find_by_name(name, within.map(|it| (it, it.name.as_str(), it.mangled.as_str())))
+            }
+            false => Ok(at_address),
+        }
+    };
+    let scoped = wanted.split_once(':').filter(|(_, name)| !name.starts_with(':'));
+    let found = search(None, wanted).or_else(|unknown| match scoped {
+        Some((scope, name)) => search(Some(scope), name).map_err(|_| unknown),
+        None => Err(unknown),
+    })?;
+    Ok(found.into_iter().cloned().collect())
+}
+
+fn source_of<'a>(profile: &'a Profile, function: &Function) -> Option<&'a str> {
+    function.declared.file.map(|file| profile.files[file].as_str())
+}
+
+/// Whether `scope` is the end of the path of its source or module, or its module's build id.
+fn is_within(profile: &Profile, function: &Function, scope: &str) -> bool {
+    let module = profile.module_of(function);
+    source_of(profile, function).is_some_and(|path| Path::new(path).ends_with(scope))
+        || module.is_some_and(|it| it.path.ends_with(scope) || hexadecimal(&it.build_id) == scope)
+}
+
+/// A line for each, the hottest first, which starts with the shortest way to name it.
+fn list_candidates(profile: &Profile, metric: MetricId, candidates: &[Function]) -> String {
+    let mut own = profile.functions.map(|_| 0);
+    for sample in profile.samples_of(metric) {
+        let frames = profile.locations[profile.stacks[sample.stack].location].frames();
+        frames.for_each(|frame| own[frame.function] += sample.amount.samples);
+    }
+    let samples = |function| -> u64 {
+        let rows =
+            profile.functions.iter().filter(|(_, row)| Subject { profile, function }.is(row));
+        rows.map(|(id, _)| own[id]).sum()
+    };
+    let mut ranked: Vec<_> =
+        candidates.iter().map(|function| (samples(function), function)).collect();
+    ranked.sort_by_key(|(samples, _)| Reverse(*samples));
+    let describe = |&(samples, function): &(u64, &Function)| {
+        let module = profile.module_of(function).map(Module::name).unwrap_or_default();
+        let source = source_of(profile, function)
+            .map(|path| format!(", {}:{}", file_name(path), function.declared.line));
+        let (name, source) = (selector(profile, function, candidates), source.unwrap_or_default());
+        format!(
+            "\n  {}",
+            printable(&format!("{name}  ({module}{source}, {})", counted(samples, "sample")))
+        )
+    };
+    let more = (ranked.len() > MOST_CANDIDATES)
+        .then(|| format!("\n  and {} more", ranked.len() - MOST_CANDIDATES));
+    ranked.iter().take(MOST_CANDIDATES).map(describe).chain(more).collect()
+}
+
+fn selector(profile: &Profile, function: &Function, candidates: &[Function]) -> String {
+    let (module, source) = (profile.module_of(function), source_of(profile, function));
+    let scopes = [
+        source.map(|path| file_name(path).to_owned()),
+        module.map(|module| module.name().into()),
+        source.map(str::to_owned),
+        module.map(|module| module.path.display().to_string()),
+        module.map(|module| hexadecimal(&module.build_id)),
+    ];
+    let scoped = |name: String| scopes.iter().flatten().map(move |scope| format!("{scope}:{name}"));
+    let spellings = scoped(function.name.clone()).chain(scoped(format!("{:#x}", function.start.0)));
+    let is_unique = |spelling: &String| {
+        matching(profile, spelling, candidates.iter())
+            .is_ok_and(|found| found.len() == 1 && found[0] == *function)
+    };
+    [function.name.clone()]
+        .into_iter()
+        .chain(spellings)
+        .find(is_unique)
+        .unwrap_or_else(|| function.name.clone())
+}
