@@ -1,4 +1,57 @@
-//! Perf.data files.
+//! Reads the files that `perf record` writes, by replaying them to the recorder's collector.
 //!
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
+
+mod event;
+mod fields;
+mod files;
+mod header;
+mod kernel;
+mod order;
+mod records;
+mod replay;
+mod sample;
+mod stack;
+mod tally;
+
+use std::fs::File;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::Result;
+use arcprof_profile::Profile;
+
+pub use files::Sources;
+pub use header::recognises;
+
+use files::Files;
+use header::Header;
+use order::TimeOrder;
+use replay::Replay;
+
+pub fn read(path: &Path, sources: &Rc<Sources>) -> Result<Profile> {
+    let file = File::open(path)?;
+    let header = Rc::new(Header::read(&file)?);
+    let files = Files::new(header.clone(), sources.clone(), file.metadata()?.modified()?);
+    let mut replay = Replay::new(&header, &files);
+    let mut order = TimeOrder::new(&header.events, |record| replay.apply(record));
+    let unread = records::read_expanded(&file, &header.data, |record| order.add(record))?;
+    let was_in_order = order.finish()?;
+
+    let mut profile = replay.finish()?;
+    files.judge(&mut profile)?;
+    if header.is_unfinished {
+        profile.run.warn("perf did not finish this file, so its last samples are missing.");
+    } else if unread > 0 {
+        profile.run.warn(format!(
+            "The last {unread} bytes are not a whole record; the file may be cut short."
+        ));
+    }
+    if !was_in_order {
+        profile
+            .run
+            .warn("The file is too far out of order to be sorted, so some samples may lack names.");
+    }
+    Ok(profile)
+}

@@ -1,7 +1,9 @@
 //! Names the addresses in a collector's batches, each once, and builds the profile.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use arcprof_profile::*;
-use arcprof_symbols::table::kallsyms;
+use arcprof_symbols::table::perf_map;
 use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -19,13 +21,14 @@ pub struct Assembler {
     /// For each raw stack, its innermost frame and what it became.
     stacks: Vec<(RawFrame, StackId)>,
     tail_calls: TailCalls,
-    warnings: Vec<String>,
+    /// The images that have samples and no names, by the reason.
+    nameless: BTreeMap<String, BTreeSet<ImageId>>,
 }
 
 impl Assembler {
     pub fn new(search: DebugSearch) -> Self {
-        let (builder, images, locators, stacks, tail_calls, warnings) = Default::default();
-        Self { builder, search, images, locators, stacks, tail_calls, warnings }
+        let (builder, images, locators, stacks, tail_calls, nameless) = Default::default();
+        Self { builder, search, images, locators, stacks, tail_calls, nameless }
     }
 
     /// Batches must be added in the order in which they were taken.
@@ -58,7 +61,10 @@ impl Assembler {
             }
         }
         *builder.run() = batch.run;
-        self.warnings.iter().for_each(|warning| builder.run().warn(warning));
+        for (reason, ids) in &self.nameless {
+            let modules: Vec<_> = ids.iter().map(|&id| &self.images[id as usize].module).collect();
+            builder.run().warn(lack_of_names(&modules, reason));
+        }
     }
 
     /// Loads and parses, for all images at once, what naming these places will need.
@@ -98,9 +104,8 @@ impl Assembler {
         match &image.names {
             // A JIT compiler keeps adding to its map.
             Names::PerfMap(_) => _ = self.locators.remove(&id),
-            Names::Missing(reason) if !self.locators.contains_key(&id) => {
-                self.warnings
-                    .push(format!("{} has no names: {reason}.", image.module.path.display()));
+            Names::Missing(reason) => {
+                _ = self.nameless.entry(reason.clone()).or_default().insert(id)
             }
             _ => {}
         }
@@ -141,6 +146,20 @@ impl Assembler {
     }
 }
 
+fn lack_of_names(modules: &[&Module], reason: &str) -> String {
+    const LISTED: usize = 4;
+    if let [only] = modules {
+        return format!("{} has no names: {reason}.", only.path.display());
+    }
+    let names: Vec<_> = modules.iter().take(LISTED).map(|module| module.name()).collect();
+    let rest = if modules.len() > LISTED { ", …" } else { "" };
+    format!(
+        "Each of {} modules ({}{rest}) has no names: {reason}.",
+        modules.len(),
+        names.join(", ")
+    )
+}
+
 fn load(image: &Image, search: &DebugSearch) -> ModuleSymbols {
     let listed = |symbols| ModuleSymbols::from_symbols(image.module.clone(), symbols);
     match &image.names {
@@ -151,9 +170,9 @@ fn load(image: &Image, search: &DebugSearch) -> ModuleSymbols {
         }
         Names::Missing(_) => listed(Vec::new()),
         Names::Kernel(read) => listed(read()),
-        Names::PerfMap(pid) => {
-            let map = std::fs::read(format!("/tmp/perf-{pid}.map")).unwrap_or_default();
-            listed(kallsyms::parse(&String::from_utf8_lossy(&map)))
+        Names::PerfMap(path) => {
+            let map = path.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+            listed(perf_map::parse(&String::from_utf8_lossy(&map)))
         }
     }
 }

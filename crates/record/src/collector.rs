@@ -1,16 +1,19 @@
 //! Follows what the profiled processes do, and reduces each sample to a stack that is stored once.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use arcprof_profile::{Amount, Metric, ModuleAddress, ModuleKind, Run};
+use arcprof_profile::{Amount, Metric, Module, ModuleAddress, ModuleKind, Run};
+use arcprof_symbols::table::Symbol;
 use arcprof_symbols::unwind::{Ending, Registers, StackCopy, unwind};
-use arcprof_symbols::{CodePointer, DebugSearch, RuntimeAddress};
+use arcprof_symbols::{Binary, CodePointer, DebugSearch, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
 use crate::batch::{Batch, Place, RawFrame, RawSample, RawStack};
 use crate::images::{Finder, ImageId, Images, MappedFile, Names};
-use crate::processes::{Mapping, Process, ProcessCode, Task, ThreadState};
+use crate::processes::{AddressSpace, Mapping, Process, ProcessCode, Task, ThreadState};
 
 pub struct StackSample<'a> {
     /// An index into the collector's metrics.
@@ -31,6 +34,8 @@ pub struct Collector {
     metrics: Vec<Metric>,
     pub(crate) images: Images,
     processes: FxHashMap<u32, Process>,
+    /// Where a source lists none, the whole kernel is `Images::KERNEL`.
+    kernel_parts: AddressSpace,
     stacks: FxHashMap<RawStack, u32>,
     pub(crate) batch: Batch,
     images_sent: usize,
@@ -47,6 +52,7 @@ impl Collector {
             metrics,
             images: Images::new(finder, search),
             processes,
+            kernel_parts: AddressSpace::default(),
             stacks,
             batch,
             images_sent: 0,
@@ -62,6 +68,10 @@ impl Collector {
         }
         let image = self.images.of_mapping(mapped);
         let first = match &self.images.get(image).image.names {
+            Names::Binary(binary) if !binary.has_code() => {
+                let Some(first) = whole_code_segment(binary, end - start) else { return };
+                first
+            }
             Names::Binary(binary) => binary
                 .address_of_mapping(mapped.offset, end - start)
                 .map_or(mapped.offset.0, |at| at.0),
@@ -70,6 +80,37 @@ impl Collector {
         };
         let space = &mut self.processes.entry(mapped.pid).or_default().space;
         Rc::make_mut(space).insert(start, Mapping { end, image, bias: start.wrapping_sub(first) });
+    }
+
+    /// Names a part of the kernel by a list that is read only if the part has samples.
+    pub fn listed_in_kernel(
+        &mut self,
+        addresses: Range<u64>,
+        module: Module,
+        symbols: Result<Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>, String>,
+    ) {
+        self.add_kernel_part(
+            addresses,
+            0,
+            module,
+            symbols.map_or_else(Names::Missing, Names::Kernel),
+        );
+    }
+
+    /// Names a part of the kernel by its file, to whose addresses `bias` was added.
+    pub fn loaded_in_kernel(&mut self, addresses: Range<u64>, bias: u64, binary: Arc<Binary>) {
+        self.add_kernel_part(addresses, bias, binary.describe(), Names::Binary(binary));
+    }
+
+    fn add_kernel_part(&mut self, addresses: Range<u64>, bias: u64, module: Module, names: Names) {
+        if !addresses.is_empty() {
+            let image = self.images.add(Module { kind: ModuleKind::Kernel, ..module }, names);
+            self.kernel_parts.insert(addresses.start, Mapping { end: addresses.end, image, bias });
+        }
+    }
+
+    pub fn is_mapped(&self, pid: u32, address: RuntimeAddress) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.space.place(address).is_some())
     }
 
     /// `parent` has started a thread or a process.
@@ -90,6 +131,13 @@ impl Collector {
     /// The process has replaced its program, and has mapped nothing of the new one yet.
     pub fn executed(&mut self, task: Task, name: &str) {
         self.replace(task.pid, Some(Process::default()));
+        self.named(task, name);
+    }
+
+    /// For a source that does not tell an exec from a main thread's new name.
+    pub fn may_have_executed(&mut self, task: Task, name: &str) {
+        let space = self.processes.entry(task.pid).or_default().space.clone();
+        self.replace(task.pid, Some(Process { space, ..Process::default() }));
         self.named(task, name);
     }
 
@@ -125,19 +173,30 @@ impl Collector {
     pub fn sampled(&mut self, sample: &StackSample) {
         let mut pointers = std::mem::take(&mut self.pointers);
         pointers.clear();
-        let space = &self.processes.entry(sample.task.pid).or_default().space;
-        let code = ProcessCode { space, images: &self.images };
         let user = sample.user.as_ref();
         let ending = user.map_or(Ending::Whole, |(registers, stack)| {
-            unwind(registers.clone(), stack, &code, &mut pointers)
+            self.unwind(sample.task.pid, registers.clone(), stack, &mut pointers)
         });
         self.sampled_frames(sample, &pointers, ending);
         self.pointers = pointers;
     }
 
+    /// Appends the frames of a stack in this process, innermost first.
+    pub fn unwind(
+        &mut self,
+        pid: u32,
+        registers: Registers,
+        stack: &StackCopy,
+        frames: &mut Vec<CodePointer>,
+    ) -> Ending {
+        let space = &self.processes.entry(pid).or_default().space;
+        unwind(registers, stack, &ProcessCode { space, images: &self.images }, frames)
+    }
+
     /// Adds a sample whose user frames are known already, innermost first; `sample.user` is not read.
     pub fn sampled_frames(&mut self, sample: &StackSample, user: &[CodePointer], ending: Ending) {
-        let Self { processes, stacks, batch, .. } = self;
+        let is_one_kernel = self.kernel_parts.images().next().is_none();
+        let Self { processes, kernel_parts, stacks, batch, .. } = self;
         let process = processes.entry(sample.task.pid).or_default();
         let frame = |pointer: CodePointer, place: Option<Place>| match (pointer, place) {
             (CodePointer::Instruction(_), Some(place)) => RawFrame::Interrupted(place),
@@ -152,10 +211,8 @@ impl Collector {
             let pointer = if depth == 0 { CodePointer::Instruction } else { CodePointer::Return }(
                 RuntimeAddress(address),
             );
-            frame(
-                pointer,
-                Some(Place { image: Images::KERNEL, address: ModuleAddress(pointer.inside().0) }),
-            )
+            let core = Place { image: Images::KERNEL, address: ModuleAddress(pointer.inside().0) };
+            frame(pointer, kernel_parts.place(pointer.inside()).or(is_one_kernel.then_some(core)))
         });
         let mut push = |callers, frame| {
             let next = stacks.len() as u32;
@@ -223,6 +280,23 @@ impl Collector {
             .filter(|image| self.images.get(*image).wants_counting && !counted.contains(image));
         self.uncounted.iter().copied().chain(current).chain(silent).collect()
     }
+}
+
+/// A debug file has lost its file offsets, so a mapping is placed by its length: the result is the
+/// first address of the pages of the one code segment that fills it.
+fn whole_code_segment(binary: &Binary, length: u64) -> Option<u64> {
+    use object::{Object, ObjectSegment};
+    binary.with_object(|object| {
+        let code = object.segments().filter(|segment| segment.permissions().executable());
+        let mut fitting = code.filter_map(|segment| {
+            [1 << 12, 1 << 14, 1 << 16].into_iter().find_map(|page: u64| {
+                let first = segment.address() / page * page;
+                let end = segment.address().checked_add(segment.size())?;
+                (end.checked_next_multiple_of(page)? - first == length).then_some(first)
+            })
+        });
+        fitting.next().filter(|_| fitting.next().is_none())
+    })
 }
 
 fn lacking_runtime(process: &Process, images: &Images) -> impl Iterator<Item = ImageId> {

@@ -49,6 +49,11 @@ pub trait Finder {
 
     /// Reads the kernel's symbols, later and only if there are samples in it.
     fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>;
+
+    /// Where a JIT compiler in this process lists its code.
+    fn perf_map(&self, pid: u32) -> Option<PathBuf> {
+        Some(format!("/tmp/perf-{pid}.map").into())
+    }
 }
 
 /// Finds the files of processes that run now.
@@ -131,7 +136,7 @@ pub(crate) enum Names {
     Missing(String),
     Kernel(Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>),
     /// The map file of the JIT compiler in this process.
-    PerfMap(u32),
+    PerfMap(Option<PathBuf>),
 }
 
 #[derive(Clone)]
@@ -224,7 +229,7 @@ impl Images {
         }
         let module =
             Module { path: "[jit]".into(), kind: ModuleKind::Generated, ..Module::default() };
-        let id = self.add(module, Names::PerfMap(pid));
+        let id = self.add(module, Names::PerfMap(self.finder.perf_map(pid)));
         self.generated.insert(pid, id);
         id
     }

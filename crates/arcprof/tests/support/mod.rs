@@ -40,7 +40,12 @@ impl Sandbox {
         let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs");
         let binaries = Path::new(env!("CARGO_BIN_EXE_arcprof")).parent().unwrap();
         let tools = root().join("target/tools/bin");
-        let path = format!("{}:{}:{}", binaries.display(), tools.display(), std::env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}:{}",
+            binaries.display(),
+            tools.display(),
+            std::env::var("PATH").unwrap()
+        );
         let mut command = Command::new("bash");
         command.args(["-e", "-o", "pipefail", "-c", script]).current_dir(self.0.path());
         command.env("PATH", path).env("SRC", &programs).env("CPATH", &programs).env("ROOT", root());
@@ -51,7 +56,11 @@ impl Sandbox {
     pub fn try_run(&self, script: &str) -> Outcome {
         let Output { status, stdout, stderr } = self.command(script).output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let outcome = Outcome { code: arcprof_record::launch::exit_code(status), stdout: text(&stdout), stderr: text(&stderr) };
+        let outcome = Outcome {
+            code: arcprof_record::launch::exit_code(status),
+            stdout: text(&stdout),
+            stderr: text(&stderr),
+        };
         assert!(!outcome.stderr.contains("panicked at"), "`{script}`: {outcome:#?}");
         outcome
     }
@@ -69,7 +78,10 @@ impl Sandbox {
     pub fn fails(&self, script: &str, code: u8, words: &[&str]) -> Outcome {
         let outcome = self.try_run(script);
         assert_eq!(outcome.code, code, "`{script}`: {outcome:#?}");
-        assert!(words.iter().all(|word| outcome.stderr.contains(word)), "`{script}` lacks {words:?}: {outcome:#?}");
+        assert!(
+            words.iter().all(|word| outcome.stderr.contains(word)),
+            "`{script}` lacks {words:?}: {outcome:#?}"
+        );
         outcome
     }
 
@@ -106,7 +118,10 @@ impl Report {
     #[track_caller]
     pub fn row(&self, name: &str) -> &Value {
         let Some(row) = self.find(name) else {
-            panic!("no row `{name}` among {:?}", self.rows().iter().map(|row| row["name"].to_string()).collect::<Vec<_>>())
+            panic!(
+                "no row `{name}` among {:?}",
+                self.rows().iter().map(|row| row["name"].to_string()).collect::<Vec<_>>()
+            )
         };
         row
     }
@@ -142,7 +157,10 @@ impl Report {
 
 #[track_caller]
 pub fn assert_near(found: f64, expected: f64, tolerance: f64) {
-    assert!((found - expected).abs() <= tolerance, "{found} is not within {tolerance} of {expected}");
+    assert!(
+        (found - expected).abs() <= tolerance,
+        "{found} is not within {tolerance} of {expected}"
+    );
 }
 
 pub fn root() -> PathBuf {
@@ -160,7 +178,9 @@ pub fn available(present: bool, what: &str) -> bool {
 }
 
 pub fn has_tools(tools: &[&str]) -> bool {
-    tools.iter().all(|tool| available(Sandbox::new().try_run(&format!("command -v {tool}")).code == 0, tool))
+    tools.iter().all(|tool| {
+        available(Sandbox::new().try_run(&format!("command -v {tool}")).code == 0, tool)
+    })
 }
 
 pub fn is_root() -> bool {
@@ -176,5 +196,6 @@ pub fn shared(path: &str) -> Option<PathBuf> {
 /// The folder with the `plain/` and `pg/` builds of SQLite and Lua, which `scripts/test` makes.
 pub fn workloads() -> Option<PathBuf> {
     let folder = root().join("target/workloads");
-    available(folder.join("built").exists(), "the workloads that bench/workloads/build.sh builds").then_some(folder)
+    available(folder.join("built").exists(), "the workloads that bench/workloads/build.sh builds")
+        .then_some(folder)
 }

@@ -1,0 +1,268 @@
+//! The events of a recording: their names, and which fields their records hold.
+
+use arcprof_profile::{Metric, Unit};
+use rustc_hash::FxHashMap;
+
+use crate::fields::Fields;
+use crate::records::{Record, kind};
+
+/// The bits of `sample_type`.
+pub mod field {
+    pub const IP: u64 = 1;
+    pub const TID: u64 = 1 << 1;
+    pub const TIME: u64 = 1 << 2;
+    pub const ADDR: u64 = 1 << 3;
+    pub const READ: u64 = 1 << 4;
+    pub const CALLCHAIN: u64 = 1 << 5;
+    pub const ID: u64 = 1 << 6;
+    pub const CPU: u64 = 1 << 7;
+    pub const PERIOD: u64 = 1 << 8;
+    pub const STREAM_ID: u64 = 1 << 9;
+    pub const RAW: u64 = 1 << 10;
+    pub const BRANCH_STACK: u64 = 1 << 11;
+    pub const REGS_USER: u64 = 1 << 12;
+    pub const STACK_USER: u64 = 1 << 13;
+    pub const IDENTIFIER: u64 = 1 << 16;
+}
+
+/// Positions among the attributes' one-bit fields.
+#[derive(Clone, Copy)]
+pub enum Flag {
+    Inherit = 1,
+    ExcludeUser = 4,
+    ExcludeKernel = 5,
+    ExcludeHypervisor = 6,
+    Frequency = 10,
+    SampleIdAll = 18,
+    ExcludeHost = 19,
+    ExcludeGuest = 20,
+    MarksExec = 24,
+}
+
+const SECOND: u64 = 1_000_000_000;
+const SMALLEST_ATTRIBUTES: u32 = 64;
+const DEFAULT_DEEPEST_CHAIN: u16 = 127;
+
+const HARDWARE: [&str; 10] = [
+    "cycles",
+    "instructions",
+    "cache-references",
+    "cache-misses",
+    "branches",
+    "branch-misses",
+    "bus-cycles",
+    "stalled-cycles-frontend",
+    "stalled-cycles-backend",
+    "ref-cycles",
+];
+const SOFTWARE: [&str; 10] = [
+    "cpu-clock",
+    "task-clock",
+    "page-faults",
+    "context-switches",
+    "cpu-migrations",
+    "minor-faults",
+    "major-faults",
+    "alignment-faults",
+    "emulation-faults",
+    "dummy",
+];
+const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
+const CACHE_OUTCOMES: [[&str; 2]; 3] =
+    [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
+
+pub struct Event {
+    /// As the user wrote it, if the file says.
+    pub name: Option<String>,
+    source: u32,
+    config: u64,
+    period_or_frequency: u64,
+    fields: u64,
+    pub read_format: u64,
+    flags: u64,
+    precision: usize,
+    pub branch_type: u64,
+    pub user_registers: u64,
+    pub deepest_chain: usize,
+}
+
+impl Event {
+    /// Reads a `perf_event_attr` of any age.
+    pub fn read(fields: &mut Fields) -> Option<Self> {
+        let size = fields.after(4)?.u32()?.max(SMALLEST_ATTRIBUTES);
+        let attributes = fields.take(size.into())?;
+        let word = |offset| attributes.after(offset).and_then(|mut at| at.u64()).unwrap_or(0);
+        // A big-endian compiler fills bit fields from the other end.
+        let (flags, precision) = match word(40) {
+            flags if attributes.is_big_endian => (flags.reverse_bits(), flags >> 47 & 3),
+            flags => (flags, flags >> 15 & 3),
+        };
+        let deepest = attributes.after(108).and_then(|mut at| at.u16()).filter(|&depth| depth > 0);
+        Some(Self {
+            name: None,
+            source: { attributes }.u32()?,
+            config: word(8),
+            period_or_frequency: word(16),
+            fields: word(24),
+            read_format: word(32),
+            flags,
+            precision: precision as usize,
+            branch_type: word(72),
+            user_registers: word(80),
+            deepest_chain: deepest.unwrap_or(DEFAULT_DEEPEST_CHAIN).into(),
+        })
+    }
+
+    /// Whether its samples hold any of these fields.
+    pub fn has(&self, fields: u64) -> bool {
+        self.fields & fields != 0
+    }
+
+    fn size_of(&self, fields: u64) -> u64 {
+        u64::from((self.fields & fields).count_ones()) * 8
+    }
+
+    pub fn is(&self, flag: Flag) -> bool {
+        self.flags >> flag as u32 & 1 == 1
+    }
+
+    fn is_clock(&self) -> bool {
+        self.source == 1 && self.config <= 1
+    }
+
+    /// Whether its branch records are the processor's own call stack (`--call-graph lbr`).
+    pub fn has_branch_calls(&self) -> bool {
+        self.has(field::BRANCH_STACK) && self.branch_type & 1 << 11 != 0
+    }
+
+    pub fn has_stacks(&self) -> bool {
+        self.has(field::CALLCHAIN | field::STACK_USER) || self.has_branch_calls()
+    }
+
+    /// The weight of a sample that does not state its own.
+    pub fn period(&self) -> u64 {
+        match self.is(Flag::Frequency) {
+            false => self.period_or_frequency,
+            true if self.is_clock() => SECOND / self.period_or_frequency.max(1),
+            true => 1,
+        }
+    }
+
+    pub fn metric(&self, has_stacks: bool) -> Metric {
+        let frequency = match self.period_or_frequency {
+            frequency if self.is(Flag::Frequency) => frequency,
+            period if self.is_clock() => SECOND.checked_div(period).unwrap_or(0),
+            _ => 0,
+        };
+        Metric {
+            name: self.name.clone().unwrap_or_else(|| self.generic_name() + &self.modifiers()),
+            unit: if self.is_clock() { Unit::CpuNanoseconds } else { Unit::Events },
+            frequency: frequency.try_into().unwrap_or(0),
+            has_stacks,
+        }
+    }
+
+    fn generic_name(&self) -> String {
+        // The upper half of a hardware event names the kind of core.
+        let (config, number) = (self.config, self.config as u32 as usize);
+        let cache = || {
+            let outcome = CACHE_OUTCOMES.get(number >> 8 & 0xff)?.get(number >> 16)?;
+            Some(format!("{}-{outcome}", CACHES.get(number & 0xff)?))
+        };
+        let known = match self.source {
+            0 => HARDWARE.get(number).map(|&name| name.into()),
+            1 => SOFTWARE.get(number).map(|&name| name.into()),
+            2 => Some(format!("tracepoint-{config}")),
+            3 => cache(),
+            4 => Some(format!("r{config:x}")),
+            _ => None,
+        };
+        known.unwrap_or_else(|| format!("pmu{}/config={config:#x}/", self.source))
+    }
+
+    /// The suffix, such as `:u`, under which perf shows the event.
+    fn modifiers(&self) -> String {
+        let included = |modes: &[(Flag, char)]| -> String {
+            modes.iter().filter(|(flag, _)| !self.is(*flag)).map(|(_, letter)| letter).collect()
+        };
+        let modes =
+            [(Flag::ExcludeKernel, 'k'), (Flag::ExcludeUser, 'u'), (Flag::ExcludeHypervisor, 'h')];
+        let mut letters =
+            Some(included(&modes)).filter(|it| it.len() < modes.len()).unwrap_or_default();
+        letters += &"p".repeat(self.precision);
+        if self.is(Flag::ExcludeHost) || self.is(Flag::ExcludeGuest) != letters.is_empty() {
+            letters += &included(&[(Flag::ExcludeHost, 'H'), (Flag::ExcludeGuest, 'G')]);
+        }
+        if letters.is_empty() { letters } else { format!(":{letters}") }
+    }
+}
+
+#[derive(Default)]
+pub struct Events {
+    pub list: Vec<Event>,
+    /// The kernel gives an event one id for each CPU or thread on which it is opened.
+    by_id: FxHashMap<u64, usize>,
+}
+
+impl Events {
+    pub fn add(&mut self, event: Event, ids: Fields) {
+        self.by_id.extend(ids.words().map(|id| (id, self.list.len())));
+        self.list.push(event);
+    }
+
+    /// perf gives id 0 to the records that it makes up itself.
+    pub fn with_id(&self, id: u64) -> Option<usize> {
+        let first = (self.list.len() == 1 || id == 0).then_some(0);
+        first.or_else(|| self.by_id.get(&id).copied())
+    }
+
+    /// The index of a record's event. All events keep the id in the same place.
+    pub fn of(&self, record: &Record) -> Option<usize> {
+        use field::*;
+        let first = self.list.first()?;
+        if self.list.len() == 1 || !first.has(IDENTIFIER | ID) {
+            return Some(0);
+        }
+        let offset = match (record.kind == kind::SAMPLE, first.has(IDENTIFIER)) {
+            (true, true) => 0,
+            (true, false) => first.size_of(IP | TID | TIME | ADDR),
+            (false, true) => record.size().checked_sub(8)?,
+            (false, false) => record.size().checked_sub(first.size_of(ID | STREAM_ID | CPU))?,
+        };
+        self.with_id(record.body.after(offset)?.u64()?)
+    }
+
+    /// `None` also for the records that perf made up to describe what ran before it started.
+    pub fn time_of(&self, record: &Record) -> Option<u64> {
+        use field::*;
+        let event = &self.list[self.of(record)?];
+        let offset = match record.kind {
+            _ if !event.has(TIME) || !event.is(Flag::SampleIdAll) => return None,
+            kind::SAMPLE => event.size_of(IDENTIFIER | IP | TID),
+            kind::FIRST_OF_PERF.. => return None,
+            _ => record
+                .size()
+                .checked_sub(event.size_of(TIME | ID | STREAM_ID | CPU | IDENTIFIER))?,
+        };
+        record.body.after(offset)?.u64().filter(|&time| time != 0 && time != u64::MAX)
+    }
+
+    /// One for each event. Names are made distinct, or two events would be added up.
+    pub fn metrics(&self) -> Vec<Metric> {
+        // The members of a group that only its leader samples share the leader's stacks.
+        let mut leaders = self.list.iter().filter(|event| event.has(field::READ));
+        let groups_have_stacks = leaders.any(Event::has_stacks);
+        let mut uses: FxHashMap<String, u32> = FxHashMap::default();
+        let metric = |event: &Event| {
+            let is_member = event.period_or_frequency == 0;
+            let mut metric = event.metric(event.has_stacks() || (is_member && groups_have_stacks));
+            let count = uses.entry(metric.name.clone()).or_default();
+            *count += 1;
+            if *count > 1 {
+                metric.name += &format!("#{count}");
+            }
+            metric
+        };
+        self.list.iter().map(metric).collect()
+    }
+}

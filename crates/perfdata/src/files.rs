@@ -1,0 +1,260 @@
+//! Finds the programs and libraries of a recording, and only the very builds that ran.
+
+use std::cell::{Cell, RefCell};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Result, bail, ensure};
+use arcprof_profile::{ModuleKind, Profile};
+use arcprof_record::{FileIdentity, Finder, Found, MappedFile, ThisMachine};
+use arcprof_symbols::table::Symbol;
+use arcprof_symbols::{Binary, DebugSearch, hexadecimal};
+
+use crate::header::Header;
+
+/// perf keeps no more of a build id than this.
+const LONGEST_BUILD_ID: usize = 20;
+const LARGEST_VDSO: u64 = 1 << 20;
+
+const NOT_HERE: &str = "it is not on this machine; give it with -x or --debug-dir";
+const OTHER_BUILD: &str =
+    "the file here is another build (a mismatch); give the recorded one with -x or --debug-dir";
+const UNCHECKED: &str = "no build id was recorded to check the file here by; give it with -x, or record with --buildid-mmap";
+
+/// What the user says about where names come from.
+pub struct Sources {
+    /// Each with whether a recording has mapped it.
+    given: Vec<(Arc<Binary>, Cell<bool>)>,
+    pub(crate) search: DebugSearch,
+    /// A copy of `/proc/kallsyms`.
+    pub(crate) kernel_listing: Option<Arc<[u8]>>,
+    force: bool,
+}
+
+impl Sources {
+    pub fn new(
+        binaries: &[PathBuf],
+        search: DebugSearch,
+        kernel_listing: Option<Vec<u8>>,
+        force: bool,
+    ) -> Result<Self> {
+        let open = |path: &PathBuf| Ok((Arc::new(Binary::open(path)?), Cell::new(false)));
+        let given = binaries.iter().map(open).collect::<Result<_>>()?;
+        Ok(Self { given, search, kernel_listing: kernel_listing.map(Arc::from), force })
+    }
+
+    /// Fails if a binary was given that belongs to none of the files read so far.
+    pub fn check_all_used(&self) -> Result<()> {
+        match self.given.iter().find(|(_, is_used)| !is_used.get()) {
+            Some((unused, _)) if !self.force => bail!(
+                "mismatch: {} has neither the build id nor the name of a file that perf recorded; \
+                 give the recorded build, or go on with --force",
+                unused.path().display()
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn given(&self, test: impl Fn(&Binary) -> bool) -> Option<Arc<Binary>> {
+        let passing = self.given.iter().filter(|(binary, _)| test(binary));
+        let passing: Vec<_> = passing.inspect(|(_, is_used)| is_used.set(true)).collect();
+        passing
+            .into_iter()
+            .map(|(binary, _)| binary)
+            .min_by_key(|binary| !binary.has_code())
+            .cloned()
+    }
+}
+
+/// Something wrong with a module, which matters only if the module turns out to have samples.
+enum Doubt {
+    /// The user gave another build.
+    WrongBuild,
+    /// The user gave it, and there is nothing to check it by.
+    Unchecked,
+    /// The program has changed on this machine.
+    Rebuilt,
+}
+
+#[derive(Clone)]
+pub struct Files {
+    pub header: Rc<Header>,
+    pub sources: Rc<Sources>,
+    /// When perf last wrote to the recording.
+    recorded: SystemTime,
+    /// It has this machine's name and kernel release.
+    pub is_local: bool,
+    doubts: Rc<RefCell<Vec<(PathBuf, Doubt)>>>,
+}
+
+impl Files {
+    pub fn new(header: Rc<Header>, sources: Rc<Sources>, recorded: SystemTime) -> Self {
+        let is_local = nix::sys::utsname::uname().is_ok_and(|here| {
+            *here.nodename() == *header.host_name && *here.release() == *header.release
+        });
+        Self { header, sources, recorded, is_local, doubts: Rc::default() }
+    }
+
+    /// Fails or warns where a module with samples is not the one that was recorded.
+    pub fn judge(&self, profile: &mut Profile) -> Result<()> {
+        for (path, doubt) in self.doubts.take() {
+            if !profile.modules.rows().iter().any(|module| module.path == path) {
+                continue;
+            }
+            let path = path.display();
+            ensure!(
+                self.sources.force || matches!(doubt, Doubt::Unchecked),
+                "mismatch: {path} is not the build that perf recorded; \
+                 give that one with -x, record again, or go on with --force"
+            );
+            match doubt {
+                Doubt::WrongBuild => profile.run.warn(format!(
+                    "{path} is not the recorded build (a mismatch), so its names may be wrong."
+                )),
+                Doubt::Unchecked => profile.run.warn(format!(
+                    "No build id was recorded for {path}; its names are right only if it is the build that ran."
+                )),
+                Doubt::Rebuilt => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn doubt(&self, path: &Path, doubt: Doubt) {
+        self.doubts.borrow_mut().push((path.into(), doubt));
+    }
+
+    fn is_recorded(&self, mapped: &MappedFile, binary: &Binary) -> bool {
+        // A rebuilt file often gets its old inode back.
+        let modified = binary.metadata().and_then(|file| file.modified().ok());
+        let is_older = modified.is_some_and(|time| time <= self.recorded);
+        let may_be_local = self.is_local || self.header.host_name.is_empty();
+        match &mapped.identity {
+            FileIdentity::BuildId(id) => has_build_id(binary, id),
+            FileIdentity::Inode { generation, .. } => {
+                may_be_local
+                    && is_older
+                    && mapped.identity.matches(binary)
+                    && has_generation(binary.path(), *generation)
+            }
+            FileIdentity::Unknown => self.is_local && is_older,
+        }
+    }
+
+    /// A copy of a build, from the user's folders, perf's cache or debuginfod.
+    fn copy_of(&self, path: &Path, build_id: &[u8]) -> Option<Binary> {
+        let cached = || {
+            let files = ["elf", "vdso"].into_iter().filter_map(|name| cached(build_id, name));
+            let mut copies = files.filter_map(|file| Binary::open_as(&file, path).ok());
+            copies.find(|copy| has_build_id(copy, build_id))
+        };
+        cached().or_else(|| {
+            let copy = self.sources.search.module(path, build_id)?;
+            let is_renamed = copy.path().file_name() != path.file_name();
+            if is_renamed { Binary::open_as(copy.path(), path).ok() } else { Some(copy) }
+        })
+    }
+
+    fn find_vdso(&self, mapped: &MappedFile) -> Found {
+        let size = mapped.addresses.end - mapped.addresses.start;
+        let own = match (size <= LARGEST_VDSO).then(|| ThisMachine.find(mapped)) {
+            Some(Found::Binary(own)) => Some(own),
+            _ => None,
+        };
+        let found = match &mapped.identity {
+            FileIdentity::BuildId(id) => own
+                .filter(|own| has_build_id(own, id))
+                .or_else(|| self.copy_of(mapped.path, id).map(Arc::new)),
+            _ => own.filter(|_| self.is_local),
+        };
+        found.map_or(Found::Missing("it is that of another kernel".into()), Found::Binary)
+    }
+}
+
+impl Finder for Files {
+    fn find(&mut self, mapped: &MappedFile) -> Found {
+        let path = mapped.plain_path();
+        if path == Path::new("[vdso]") {
+            return self.find_vdso(mapped);
+        }
+        let build_id =
+            if let FileIdentity::BuildId(id) = &mapped.identity { Some(id) } else { None };
+        let is_identified = mapped.identity != FileIdentity::Unknown;
+        if let Some(given) =
+            self.sources.given(|given| is_identified && self.is_recorded(mapped, given))
+        {
+            return Found::Binary(given);
+        }
+        let here = path.is_absolute().then(|| Binary::open(path).ok()).flatten().map(Arc::new);
+        let is_here = here.as_ref().is_some_and(|here| self.is_recorded(mapped, here));
+        if let Some(given) =
+            self.sources.given(|given| given.path().file_name() == path.file_name())
+        {
+            let is_same = here.as_ref().is_some_and(|here| here.bytes() == given.bytes());
+            let is_in_place =
+                self.is_local && given.path().canonicalize().is_ok_and(|it| it == path);
+            if !(is_here && is_same) {
+                let is_wrong = build_id.is_some() || is_in_place;
+                self.doubt(
+                    given.path(),
+                    if is_wrong { Doubt::WrongBuild } else { Doubt::Unchecked },
+                );
+            }
+            return Found::Binary(given);
+        }
+        let copy = || Some(Arc::new(self.copy_of(path, build_id?)?));
+        if let Some(found) = here.clone().filter(|_| is_here).or_else(copy) {
+            return Found::Binary(found);
+        }
+        let reason = match here {
+            None if path.to_string_lossy().starts_with("/memfd:") => return Found::Generated,
+            None => NOT_HERE,
+            Some(here) if self.is_local && here.describe().kind == ModuleKind::Executable => {
+                self.doubt(path, Doubt::Rebuilt);
+                OTHER_BUILD
+            }
+            Some(_) if build_id.is_some() => OTHER_BUILD,
+            Some(_) => UNCHECKED,
+        };
+        Found::Missing(reason.into())
+    }
+
+    /// The kernel is named when a record says where it lies.
+    fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync> {
+        Arc::new(Vec::new)
+    }
+
+    fn perf_map(&self, pid: u32) -> Option<PathBuf> {
+        let folders = self.sources.search.folders.iter();
+        let mut copies = folders.map(|folder| folder.join(format!("perf-{pid}.map")));
+        copies
+            .find(|copy| copy.is_file())
+            .or_else(|| ThisMachine.perf_map(pid).filter(|_| self.is_local))
+    }
+}
+
+pub fn has_build_id(binary: &Binary, recorded: &[u8]) -> bool {
+    let id = binary.build_id();
+    !recorded.is_empty() && id[..id.len().min(LONGEST_BUILD_ID)] == *recorded
+}
+
+/// The generation tells the files that had one inode apart, where the file system keeps one.
+fn has_generation(path: &Path, recorded: u64) -> bool {
+    let Ok(file) = std::fs::File::open(path) else { return false };
+    let mut generation = 0u64;
+    // SAFETY: the call writes at most one `long`, to `generation`.
+    let status = unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, &mut generation) };
+    status != 0 || recorded == 0 || generation == recorded
+}
+
+/// A file in the cache where `perf record` keeps a copy of each build that it saw.
+pub fn cached(build_id: &[u8], name: &str) -> Option<PathBuf> {
+    let id = hexadecimal(build_id);
+    let (first, rest) = id.split_at_checked(2)?;
+    let cache = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+    let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".debug")))?;
+    Some(cache.join(format!(".build-id/{first}/{rest}/{name}"))).filter(|file| file.is_file())
+}

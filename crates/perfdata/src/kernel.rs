@@ -1,0 +1,209 @@
+//! The recorded kernel and its modules, named only from symbols that are known to be theirs.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use arcprof_profile::{Module, ModuleAddress};
+use arcprof_record::{Collector, FileIdentity, MappedFile};
+use arcprof_symbols::Binary;
+use arcprof_symbols::table::{Symbol, kallsyms};
+use object::{Object, ObjectSymbol};
+
+use crate::fields::Fields;
+use crate::files::{Files, cached, has_build_id};
+
+/// perf's name for the kernel. In a mapping, the name of a symbol follows it.
+pub const NAME: &str = "[kernel.kallsyms]";
+
+const PAGE: u64 = 4096;
+const ANOTHER_KERNEL: &str =
+    "it is of another kernel; give that one's vmlinux with -x or its kallsyms with --symbols";
+
+type Symbols = Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>;
+type Lazy<T> = Arc<LazyLock<T, Box<dyn FnOnce() -> T + Send>>>;
+
+/// The text of a kallsyms file.
+#[derive(Default)]
+struct Listing {
+    text: String,
+    /// What to add to its addresses, since each boot puts the kernel somewhere else.
+    shift: u64,
+}
+
+/// A symbol and its address in the recording.
+#[derive(Clone)]
+struct Anchor(String, u64);
+
+pub struct Kernel<'a> {
+    files: &'a Files,
+    is_mapped: bool,
+    /// Read when a sample first needs it.
+    listing: Option<Lazy<Listing>>,
+}
+
+impl<'a> Kernel<'a> {
+    pub fn new(files: &'a Files) -> Self {
+        Self { files, is_mapped: false, listing: None }
+    }
+
+    pub fn mapped(&mut self, mapped: &MappedFile, collector: &mut Collector) {
+        let path = mapped.path.to_string_lossy();
+        let build_id =
+            if let FileIdentity::BuildId(id) = &mapped.identity { Some(id) } else { None };
+        if let Some(symbol) = path.strip_prefix(NAME) {
+            if !std::mem::replace(&mut self.is_mapped, true) {
+                let build_id = build_id.unwrap_or(&self.files.header.kernel_build_id);
+                self.add_core(mapped, build_id, Anchor(symbol.into(), mapped.offset.0), collector);
+            }
+        } else if path.starts_with(['/', '[']) {
+            let (name, start) = (module_name(mapped.path), mapped.addresses.start);
+            let build_id = build_id.cloned().unwrap_or_default();
+            let module = Module { path: name.clone().into(), build_id, ..Module::default() };
+            let symbols = self.symbols(move |listing| listing.of_module(&name, start));
+            collector.listed_in_kernel(mapped.addresses.clone(), module, symbols);
+        }
+    }
+
+    /// Code that the kernel made, such as a BPF program.
+    pub fn generated(&self, mut record: Fields, collector: &mut Collector) -> Option<()> {
+        let (start, size) = (record.u64()?, u64::from(record.u32()?));
+        let (_kind, flags, name) = (record.u16()?, record.u16()?, record.text().into_owned());
+        let is_removal = flags & 1 == 1;
+        if !is_removal {
+            let end = start.checked_add(size)?;
+            let module = Module { path: name.clone().into(), ..Module::default() };
+            let (first, limit) = (ModuleAddress(start), ModuleAddress(end));
+            let symbol = Symbol { name, start: first, size, limit, ..Symbol::default() };
+            collector.listed_in_kernel(
+                start..end,
+                module,
+                Ok(Arc::new(move || vec![symbol.clone()])),
+            );
+        }
+        Some(())
+    }
+
+    fn add_core(
+        &mut self,
+        mapped: &MappedFile,
+        build_id: &[u8],
+        anchor: Anchor,
+        collector: &mut Collector,
+    ) {
+        self.listing = self.find_listing(build_id, anchor.clone());
+        // Start-up code and trampolines lie past the recorded end, and symbols tell them apart.
+        let onwards = mapped.addresses.start..u64::MAX;
+        let sources = &self.files.sources;
+        let given = sources.given(|given| has_build_id(given, build_id));
+        let found = || self.listing.is_none().then(|| sources.search.by_build_id(build_id))?;
+        if let Some(vmlinux) = given.or_else(|| found().map(Arc::new))
+            && let Some(bias) = anchor.bias_of(&vmlinux)
+        {
+            return collector.loaded_in_kernel(onwards, bias, vmlinux);
+        }
+        let module = Module { path: NAME.into(), build_id: build_id.into(), ..Module::default() };
+        let is_open = self.listing.is_some() || mapped.addresses.is_empty();
+        let addresses = if is_open { onwards } else { mapped.addresses.clone() };
+        collector.listed_in_kernel(addresses, module, self.symbols(Listing::of_core));
+    }
+
+    fn find_listing(&self, build_id: &[u8], anchor: Anchor) -> Option<Lazy<Listing>> {
+        let is_running = match build_id {
+            [] => self.files.is_local,
+            _ => running_build_id().is_some_and(|running| running == build_id),
+        };
+        let given = self.files.sources.kernel_listing.clone();
+        let running = is_running.then(|| PathBuf::from("/proc/kallsyms"));
+        let paths: Vec<_> = running.into_iter().chain(cached(build_id, "kallsyms")).collect();
+        if given.is_none() && paths.is_empty() {
+            return None;
+        }
+        // Without a build id, only the same address shows that it is the same kernel.
+        let may_have_moved = given.is_some() || !build_id.is_empty();
+        let read = move || {
+            let read = paths.into_iter().filter_map(|path| std::fs::read(path).ok());
+            let texts = given.into_iter().map(|given| given.to_vec()).chain(read);
+            let mut listings =
+                texts.filter_map(|text| anchor.place(String::from_utf8_lossy(&text).into()));
+            listings.find(|listing| may_have_moved || listing.shift == 0).unwrap_or_default()
+        };
+        Some(Arc::new(LazyLock::new(Box::new(read))))
+    }
+
+    fn symbols(
+        &self,
+        select: impl Fn(&Listing) -> Vec<Symbol> + Send + Sync + 'static,
+    ) -> Result<Symbols, String> {
+        let listing = self.listing.clone().ok_or(ANOTHER_KERNEL)?;
+        Ok(Arc::new(move || select(&listing)))
+    }
+}
+
+impl Anchor {
+    /// Address 0 means that the kernel hid it.
+    fn shift_from(&self, address: u64) -> Option<u64> {
+        (self.1 != 0 && address != 0).then(|| self.1.wrapping_sub(address))
+    }
+
+    fn place(&self, text: String) -> Option<Listing> {
+        let line =
+            text.lines().find(|line| line.split_ascii_whitespace().nth(2) == Some(&self.0))?;
+        let address = u64::from_str_radix(line.split_ascii_whitespace().next()?, 16).ok()?;
+        Some(Listing { shift: self.shift_from(address)?, text })
+    }
+
+    fn bias_of(&self, vmlinux: &Binary) -> Option<u64> {
+        let address = vmlinux.with_object(|object| Some(object.symbol_by_name(&self.0)?.address()));
+        self.shift_from(address?)
+    }
+}
+
+impl Listing {
+    fn of_core(&self) -> Vec<Symbol> {
+        // The lines of modules come last, and end with the module's name in brackets.
+        let core = self.text.split('[').next().unwrap_or_default();
+        let core = if core.len() < self.text.len() {
+            core.rsplit_once('\n').unwrap_or_default().0
+        } else {
+            core
+        };
+        let mut symbols = kallsyms::parse(core);
+        for symbol in &mut symbols {
+            symbol.start.0 = symbol.start.0.wrapping_add(self.shift);
+            symbol.limit.0 = symbol.limit.0.wrapping_add(self.shift);
+        }
+        symbols
+    }
+
+    /// Empty unless the module is where it was, in the same boot.
+    fn of_module(&self, name: &str, start: u64) -> Vec<Symbol> {
+        let lines = self.text.lines().filter(|line| line.trim_end().ends_with(name));
+        let symbols: Vec<_> = lines.flat_map(kallsyms::parse).collect();
+        let is_in_place = symbols.iter().any(|symbol| symbol.start.0.wrapping_sub(start) < PAGE);
+        if self.shift == 0 && is_in_place { symbols } else { Vec::new() }
+    }
+}
+
+/// `[snd_hda]` for `/lib/modules/…/snd-hda.ko.xz`, as kallsyms has it.
+fn module_name(path: &Path) -> String {
+    let file = path.file_name().unwrap_or_default().to_string_lossy();
+    match file.split_once(".ko") {
+        Some((name, _)) => format!("[{}]", name.replace('-', "_")),
+        None => file.into(),
+    }
+}
+
+fn running_build_id() -> Option<Vec<u8>> {
+    const BUILD_ID: u32 = 3;
+    let notes = std::fs::read("/sys/kernel/notes").ok()?;
+    let mut notes = Fields { rest: &notes, is_big_endian: cfg!(target_endian = "big") };
+    loop {
+        let (name_size, size, kind) = (notes.u32()?, notes.u32()?, notes.u32()?);
+        let mut padded =
+            |size: u32| notes.take(u64::from(size).next_multiple_of(4))?.take(size.into());
+        let (name, contents) = (padded(name_size)?, padded(size)?);
+        if kind == BUILD_ID && name.text() == "GNU" {
+            return Some(contents.rest.into());
+        }
+    }
+}

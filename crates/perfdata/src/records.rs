@@ -1,0 +1,188 @@
+//! Splits the data section into records, and expands the compressed ones.
+
+use std::fs::File;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
+
+use anyhow::{Result, anyhow};
+use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
+
+use crate::fields::Fields;
+
+pub mod kind {
+    pub const MMAP: u32 = 1;
+    pub const LOST: u32 = 2;
+    pub const COMM: u32 = 3;
+    pub const EXIT: u32 = 4;
+    pub const THROTTLE: u32 = 5;
+    pub const FORK: u32 = 7;
+    pub const SAMPLE: u32 = 9;
+    pub const MMAP2: u32 = 10;
+    pub const LOST_SAMPLES: u32 = 13;
+    pub const KSYMBOL: u32 = 17;
+    pub const LAST_OF_KERNEL: u32 = 21;
+    pub const FIRST_OF_PERF: u32 = 64;
+    pub const ATTRIBUTES: u32 = 64;
+    pub const TRACING_DATA: u32 = 66;
+    pub const BUILD_ID: u32 = 67;
+    pub const FINISHED_ROUND: u32 = 68;
+    pub const AUXTRACE: u32 = 71;
+    pub const EVENT_UPDATE: u32 = 78;
+    pub const FEATURE: u32 = 80;
+    pub const COMPRESSED: u32 = 81;
+    pub const COMPRESSED2: u32 = 83;
+    pub const LAST_OF_PERF: u32 = 84;
+}
+
+const HEAD_SIZE: usize = 8;
+const BUFFER_SIZE: usize = 1 << 17;
+
+/// Where the records are.
+#[derive(Default)]
+pub struct Data {
+    pub bytes: Range<u64>,
+    pub is_big_endian: bool,
+    /// Nothing states its length, so it may end anywhere.
+    pub is_open_ended: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub kind: u32,
+    pub misc: u16,
+    pub body: Fields<'a>,
+    /// In the file, of the record or of the compressed one that held it.
+    pub offset: u64,
+}
+
+/// Whose code a record is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Kernel,
+    User,
+    /// A guest's or a hypervisor's.
+    Other,
+}
+
+impl<'a> Record<'a> {
+    /// Splits a record off the front. `Ok(None)` if it is not all there.
+    pub fn take(fields: &mut Fields<'a>, offset: u64) -> Result<Option<Self>> {
+        let mut rest = *fields;
+        let (Some(kind), Some(misc), Some(size)) = (rest.u32(), rest.u16(), rest.u16()) else {
+            return Ok(None);
+        };
+        let size = size.checked_sub(HEAD_SIZE as u16);
+        let size = size.ok_or_else(|| damaged(offset, "a record smaller than its header"))?;
+        let Some(body) = rest.take(size.into()) else { return Ok(None) };
+        *fields = rest;
+        Ok(Some(Self { kind, misc, body, offset }))
+    }
+
+    pub fn size(&self) -> u64 {
+        self.body.rest.len() as u64
+    }
+
+    pub fn mode(&self) -> Mode {
+        match self.misc & 7 {
+            1 => Mode::Kernel,
+            0 | 2 => Mode::User,
+            _ => Mode::Other,
+        }
+    }
+
+    pub fn too_short(&self) -> anyhow::Error {
+        damaged(self.offset, &format!("a record of kind {} that lacks fields", self.kind))
+    }
+
+    /// The size of the data that follows the record without being counted in it.
+    fn attachment(&self) -> Option<u64> {
+        match self.kind {
+            kind::TRACING_DATA => Some(u64::from({ self.body }.u32()?).next_multiple_of(8)),
+            kind::AUXTRACE => { self.body }.u64(),
+            _ => Some(0),
+        }
+    }
+}
+
+pub fn damaged(offset: u64, cause: &str) -> anyhow::Error {
+    anyhow!("it is damaged at byte {offset} ({cause}); copy or record it again")
+}
+
+/// Visits the records as they are stored. Returns how many bytes at the end are not a whole one.
+pub fn read(file: &File, data: &Data, mut visit: impl FnMut(Record) -> Result<()>) -> Result<u64> {
+    let Range { start: mut offset, end } = data.bytes;
+    let mut input = BufReader::with_capacity(BUFFER_SIZE, file);
+    input.seek(SeekFrom::Start(offset))?;
+    let mut buffer = vec![0; usize::from(u16::MAX)];
+    let is_big_endian = data.is_big_endian;
+    while end - offset >= HEAD_SIZE as u64 {
+        input.read_exact(&mut buffer[..HEAD_SIZE])?;
+        let size = Fields { rest: &buffer[6..], is_big_endian }.u16().unwrap_or(0);
+        let bytes = &mut buffer[..usize::from(size).max(HEAD_SIZE)];
+        let Some(room) = (end - offset).checked_sub(size.into()) else { break };
+        input.read_exact(&mut bytes[HEAD_SIZE..])?;
+        let Some(record) = Record::take(&mut Fields { rest: bytes, is_big_endian }, offset)? else {
+            break;
+        };
+        let Some(attached) = record.attachment().filter(|&size| size <= room) else { break };
+        visit(record)?;
+        input.seek_relative(attached.try_into()?)?;
+        offset += u64::from(size) + attached;
+    }
+    if offset < end && !data.is_open_ended {
+        return Err(damaged(offset, "a record that runs past the end of the data"));
+    }
+    Ok(end - offset)
+}
+
+/// As [`read`], but with the contents of compressed records in their place.
+pub fn read_expanded(
+    file: &File,
+    data: &Data,
+    mut visit: impl FnMut(Record) -> Result<()>,
+) -> Result<u64> {
+    let mut expander = Expander { decoder: Decoder::new()?, pending: Vec::new() };
+    let unread = read(file, data, |record| {
+        let mut body = record.body;
+        let packed = match record.kind {
+            kind::COMPRESSED => Some(body),
+            // The newer kind is padded, so it states its size.
+            kind::COMPRESSED2 => body.u64().and_then(|size| body.take(size)),
+            _ => return visit(record),
+        };
+        expander.expand(packed.ok_or_else(|| record.too_short())?, record.offset, &mut visit)
+    })?;
+    Ok(unread + expander.pending.len() as u64)
+}
+
+/// All compressed records are one zstd stream, so a record may begin in one and end in the next.
+struct Expander {
+    decoder: Decoder<'static>,
+    pending: Vec<u8>,
+}
+
+impl Expander {
+    fn expand(
+        &mut self,
+        packed: Fields,
+        offset: u64,
+        visit: &mut impl FnMut(Record) -> Result<()>,
+    ) -> Result<()> {
+        let mut input = InBuffer::around(packed.rest);
+        loop {
+            let kept = self.pending.len();
+            self.pending.reserve(BUFFER_SIZE);
+            let mut output = OutBuffer::around_pos(&mut self.pending, kept);
+            let outcome = self.decoder.run(&mut input, &mut output);
+            outcome.map_err(|cause| damaged(offset, &format!("compressed data: {cause}")))?;
+            if self.pending.len() == kept && input.pos() == packed.rest.len() {
+                return Ok(());
+            }
+            let mut expanded = Fields { rest: &self.pending, ..packed };
+            while let Some(record) = Record::take(&mut expanded, offset)? {
+                visit(record)?;
+            }
+            self.pending.drain(..self.pending.len() - expanded.rest.len());
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Tells a collector what each record says, as a live sampler would.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use arcprof_profile::{Id, MetricId, Profile, Table};
+use arcprof_record::launch::command_line;
+use arcprof_record::{Assembler, Collector, FileIdentity, MappedFile, StackSample, Task};
+use arcprof_symbols::FileOffset;
+use rustc_hash::FxHashMap;
+
+use crate::event::{Flag, field};
+use crate::files::Files;
+use crate::header::Header;
+use crate::kernel::Kernel;
+use crate::records::{Mode, Record, kind};
+use crate::sample::Sample;
+use crate::stack::{Frames, Walk};
+use crate::tally::Tally;
+
+/// One bit of a record's `misc` with a meaning for each kind.
+const IS_DATA: u16 = 1 << 13;
+const IS_EXEC: u16 = 1 << 13;
+const HOLDS_BUILD_ID: u16 = 1 << 14;
+
+/// Unnamed samples take more memory than named ones, so a long file is named in parts.
+const SAMPLES_IN_BATCH: u64 = 1 << 18;
+
+pub struct Replay<'a> {
+    header: &'a Header,
+    kernel: Kernel<'a>,
+    collector: Collector,
+    assembler: Assembler,
+    frames: Frames,
+    tally: Tally,
+    /// The last total of each counter that samples read, by id and thread.
+    totals: FxHashMap<(u64, u32), u64>,
+    samples: u64,
+    first_time: Option<u64>,
+    marks_exec: bool,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(header: &'a Header, files: &'a Files) -> Self {
+        let search = &files.sources.search;
+        let mut collector =
+            Collector::new(header.events.metrics(), Box::new(files.clone()), search.clone());
+        collector.named(Task { pid: 0, tid: 0 }, "swapper");
+        Self {
+            header,
+            kernel: Kernel::new(files),
+            collector,
+            assembler: Assembler::new(search.clone()),
+            frames: Frames::default(),
+            tally: Tally::default(),
+            totals: FxHashMap::default(),
+            samples: 0,
+            first_time: None,
+            marks_exec: header.events.list.iter().any(|event| event.is(Flag::MarksExec)),
+        }
+    }
+
+    pub fn apply(&mut self, record: Record) -> Result<()> {
+        let applied = match record.kind {
+            kind::SAMPLE => self.sample(record),
+            kind::MMAP | kind::MMAP2 => self.mapping(record),
+            kind::COMM => self.name(record),
+            kind::FORK | kind::EXIT => self.start_or_exit(record),
+            kind::KSYMBOL => self.kernel.generated(record.body, &mut self.collector),
+            _ => self.tally.note(record),
+        };
+        applied.ok_or_else(|| record.too_short())
+    }
+
+    fn sample(&mut self, record: Record) -> Option<()> {
+        let (events, mode) = (&self.header.events, record.mode());
+        let Some(metric) = events.of(&record) else {
+            self.tally.samples_of_no_event += 1;
+            return Some(());
+        };
+        let event = &events.list[metric];
+        let sample = &Sample::read(event, record.body)?;
+        let walk = Walk { sample, event, mode, architecture: &self.header.architecture };
+        let ending = self.frames.find(&walk, &mut self.collector);
+        self.tally.foreign_samples += u64::from(mode == Mode::Other);
+
+        let time_ns = sample.time.saturating_sub(*self.first_time.get_or_insert(sample.time));
+        self.collector.run.wall_ns = self.collector.run.wall_ns.max(time_ns);
+        let mut add = |metric, weight| {
+            let (task, kernel) = (sample.task, &self.frames.kernel);
+            let sample = StackSample { metric, task, time_ns, weight, kernel, user: None };
+            self.collector.sampled_frames(&sample, &self.frames.user, ending);
+        };
+        if sample.counters.is_empty() {
+            add(metric, sample.period);
+        }
+        // An inherited counter has a total for each thread.
+        let thread = if event.is(Flag::Inherit) { sample.task.tid } else { 0 };
+        for &(id, total) in &sample.counters {
+            let before = self.totals.insert((id, thread), total).unwrap_or(0);
+            match (events.with_id(id), total.checked_sub(before).unwrap_or(total)) {
+                (_, 0) => {}
+                (Some(metric), weight) => add(metric, weight),
+                (None, _) => self.tally.samples_of_no_event += 1,
+            }
+        }
+        self.samples += 1;
+        if self.samples.is_multiple_of(SAMPLES_IN_BATCH) {
+            self.assembler.add(self.collector.take_batch());
+        }
+        Some(())
+    }
+
+    fn mapping(&mut self, record: Record) -> Option<()> {
+        let mut body = record.body;
+        let (task, start, length, offset) = (body.task()?, body.u64()?, body.u64()?, body.u64()?);
+        let mut identity = FileIdentity::Unknown;
+        if record.kind == kind::MMAP2 {
+            let mut file = body.take(32)?;
+            identity = if record.misc & HOLDS_BUILD_ID == 0 {
+                let (_device, number, generation) = (file.u64()?, file.u64()?, file.u64()?);
+                FileIdentity::Inode { number, generation }
+            } else {
+                FileIdentity::BuildId(file.rest[4..24].get(..file.rest[0].into())?.to_vec())
+            };
+        }
+        let (path, addresses) = (body.path(), start..start.saturating_add(length));
+        if let Some(id) = self.header.build_id(path)
+            && !matches!(identity, FileIdentity::BuildId(_))
+        {
+            identity = FileIdentity::BuildId(id.into());
+        }
+        let mapped =
+            MappedFile { pid: task.pid, addresses, offset: FileOffset(offset), path, identity };
+        match record.mode() {
+            Mode::Kernel => self.kernel.mapped(&mapped, &mut self.collector),
+            Mode::User if record.misc & IS_DATA == 0 => self.collector.mapped(&mapped),
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn name(&mut self, record: Record) -> Option<()> {
+        let mut body = record.body;
+        let (task, name) = (body.task()?, body.text());
+        if record.misc & IS_EXEC != 0 {
+            self.collector.executed(task, &name);
+        } else if !self.marks_exec && task.pid == task.tid {
+            self.collector.may_have_executed(task, &name);
+        } else {
+            self.collector.named(task, &name);
+        }
+        Some(())
+    }
+
+    fn start_or_exit(&mut self, record: Record) -> Option<()> {
+        let mut body = record.body;
+        let (pid, parent_pid, tid, parent_tid) =
+            (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
+        let (task, parent) = (Task { pid, tid }, Task { pid: parent_pid, tid: parent_tid });
+        match record.kind {
+            kind::EXIT => self.collector.exited(task),
+            // A thread belongs to its own process, whichever parent the record names.
+            _ if pid != tid && pid != parent_pid => {
+                self.collector.started(Task { pid, tid: pid }, task)
+            }
+            // It ran before perf did, and has long had a program of its own.
+            _ if pid == tid && record.misc & IS_EXEC != 0 => self.collector.executed(task, ""),
+            _ => self.collector.started(parent, task),
+        }
+        Some(())
+    }
+
+    pub fn finish(mut self) -> Result<Profile> {
+        let (header, run) = (self.header, &mut self.collector.run);
+        run.command = command(&header.command);
+        self.tally.report(&header.events, run);
+        if self.frames.followed_frame_pointers {
+            run.warn("The stacks follow frame pointers, so code without them hides its callers; `perf record --call-graph dwarf` finds them all.");
+        }
+        if self.frames.met_unknown_registers {
+            run.warn("Copied stacks are unwound only for x86, x86-64 and aarch64; record others with `perf record -g`.");
+        }
+        self.assembler.add(self.collector.take_batch());
+        let mut profile = std::mem::take(&mut self.assembler.builder).finish();
+        if !header.events.list.iter().any(|event| event.has(field::TIME)) {
+            profile.timeline.clear();
+        }
+        ensure!(
+            !profile.samples.is_empty(),
+            "it holds no samples; record a longer run with `perf record`"
+        );
+        drop_unsampled_metrics(&mut profile);
+        Ok(profile)
+    }
+}
+
+/// perf's own command line, without perf's folder.
+fn command(words: &[String]) -> String {
+    let program = words.first().and_then(|path| Path::new(path).file_name());
+    let words =
+        program.map(OsString::from).into_iter().chain(words.iter().skip(1).map(OsString::from));
+    command_line(&words.collect::<Vec<_>>())
+}
+
+/// perf adds events that only carry mappings, and a report shows the first event by default.
+fn drop_unsampled_metrics(profile: &mut Profile) {
+    let mut is_sampled = profile.metrics.map(|_| false);
+    profile.samples.rows().iter().for_each(|sample| is_sampled[sample.metric] = true);
+    let mut kept = Table::default();
+    let renumber = |(id, metric): (MetricId, &arcprof_profile::Metric)| {
+        if is_sampled[id] { kept.push(metric.clone()) } else { MetricId::from_index(0) }
+    };
+    let new_ids: Table<MetricId, MetricId> = profile.metrics.iter().map(renumber).collect();
+    profile.samples = profile
+        .samples
+        .map(|&sample| arcprof_profile::Sample { metric: new_ids[sample.metric], ..sample });
+    profile.metrics = kept;
+}

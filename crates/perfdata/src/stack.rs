@@ -1,0 +1,150 @@
+//! Finds a sample's frames, in whichever way perf recorded them.
+
+use arcprof_record::Collector;
+use arcprof_record::perf::registers::{self, Layout};
+use arcprof_symbols::unwind::{Ending, StackCopy};
+use arcprof_symbols::{CodePointer, RuntimeAddress};
+
+use crate::event::{Event, field};
+use crate::records::Mode;
+use crate::sample::Sample;
+
+/// Entries of a chain that say whose addresses follow.
+const KERNEL_FOLLOWS: u64 = -128i64 as u64;
+const USER_FOLLOWS: u64 = -512i64 as u64;
+const USER_IS_DEFERRED: u64 = -640i64 as u64;
+const FIRST_MARKER: u64 = -4095i64 as u64;
+
+/// A processor's call stack of one of these depths may have overflowed.
+const BRANCH_DEPTHS: [usize; 3] = [8, 16, 32];
+
+/// The frames of the last sample, innermost first.
+#[derive(Default)]
+pub struct Frames {
+    pub kernel: Vec<u64>,
+    pub user: Vec<CodePointer>,
+    pub followed_frame_pointers: bool,
+    pub met_unknown_registers: bool,
+}
+
+/// A sample and what is needed to read it.
+pub struct Walk<'a> {
+    pub sample: &'a Sample<'a>,
+    pub event: &'a Event,
+    pub mode: Mode,
+    pub architecture: &'a str,
+}
+
+impl Frames {
+    pub fn find(&mut self, walk: &Walk, collector: &mut Collector) -> Ending {
+        self.kernel.clear();
+        self.user.clear();
+        let Walk { sample, event, mode, .. } = *walk;
+        if mode == Mode::Other {
+            return Ending::Whole;
+        }
+        if mode == Mode::Kernel {
+            self.kernel.extend(walk.chain_after(KERNEL_FOLLOWS));
+        }
+        let ending = if event.has(field::STACK_USER) {
+            self.unwind(walk, collector)
+        } else if event.has_branch_calls() {
+            self.follow_branches(walk)
+        } else if event.has(field::CALLCHAIN) {
+            self.follow_chain(walk, collector)
+        } else {
+            Ending::Whole
+        };
+        // A precise event's address is exact, while its stack is taken a little later.
+        match (sample.address, mode) {
+            (Some(address), Mode::Kernel) => set_first(&mut self.kernel, address),
+            (Some(address), _) => set_first(&mut self.user, instruction(address)),
+            (None, _) => {}
+        }
+        ending
+    }
+
+    fn unwind(&mut self, walk: &Walk, collector: &mut Collector) -> Ending {
+        let Walk { sample, event, .. } = *walk;
+        if sample.registers.rest.is_empty() {
+            return walk.ending_without_user_frames();
+        }
+        let Some(layout) = walk.layout() else {
+            self.met_unknown_registers = true;
+            return Ending::Cut;
+        };
+        let registers = layout.registers(event.user_registers, sample.registers.words());
+        let Some(start) = registers.sp() else { return Ending::Cut };
+        let frame_chain: Vec<u64> = walk.chain_after(USER_FOLLOWS).skip(1).collect();
+        let stack = StackCopy { start, bytes: sample.stack, frame_chain: &frame_chain };
+        collector.unwind(sample.task.pid, registers, &stack, &mut self.user)
+    }
+
+    /// Past code without frame pointers, the kernel reads on through whatever the register held.
+    fn follow_chain(&mut self, walk: &Walk, collector: &Collector) -> Ending {
+        let mut chain = walk.chain_after(USER_FOLLOWS);
+        let Some(first) = chain.next() else { return walk.ending_without_user_frames() };
+        self.followed_frame_pointers = true;
+        self.user.push(instruction(first));
+        for address in chain.take_while(|&address| address != 0) {
+            let pointer = CodePointer::Return(RuntimeAddress(address));
+            if !collector.is_mapped(walk.sample.task.pid, pointer.inside()) {
+                return Ending::Cut;
+            }
+            self.user.push(pointer);
+        }
+        let is_full = self.kernel.len() + self.user.len() >= walk.event.deepest_chain;
+        if is_full || self.user.len() == 1 { Ending::Cut } else { Ending::Whole }
+    }
+
+    fn follow_branches(&mut self, walk: &Walk) -> Ending {
+        let words = walk.sample.branches.words();
+        let Some(entered) = words.clone().nth(1) else { return walk.ending_without_user_frames() };
+        self.user.push(instruction(entered));
+        // Each branch is from the first byte of a call.
+        let sites = words.step_by(3).map(|site| RuntimeAddress(site.wrapping_add(1)));
+        self.user.extend(sites.map(CodePointer::Return));
+        if BRANCH_DEPTHS.contains(&(self.user.len() - 1)) { Ending::Cut } else { Ending::Whole }
+    }
+}
+
+impl Walk<'_> {
+    fn chain_after(&self, marker: u64) -> impl Iterator<Item = u64> {
+        let entries = self.sample.chain.words().skip_while(move |&entry| entry != marker);
+        entries.skip(1).take_while(|&entry| entry < FIRST_MARKER)
+    }
+
+    /// A kernel thread has no user frames.
+    fn ending_without_user_frames(&self) -> Ending {
+        let is_deferred = self.sample.chain.words().any(|entry| entry == USER_IS_DEFERRED);
+        let is_full = self.chain_after(KERNEL_FOLLOWS).count() >= self.event.deepest_chain;
+        if self.mode == Mode::User || is_deferred || is_full { Ending::Cut } else { Ending::Whole }
+    }
+
+    fn layout(&self) -> Option<&'static Layout> {
+        match (self.architecture, self.sample.is_32_bit) {
+            ("x86_64", false) => Some(&registers::X86_64),
+            ("x86_64" | "i386" | "i486" | "i586" | "i686", true) => Some(&registers::X86),
+            ("aarch64" | "arm64", false) => Some(&registers::AARCH64),
+            // A file that names no architecture is known by the registers that perf asks for.
+            ("", is_32_bit) => match (self.event.user_registers, is_32_bit) {
+                (0xff_0fff, false) => Some(&registers::X86_64),
+                (0xff_0fff, true) => Some(&registers::X86),
+                (0x1_ffff_ffff | 0x4001_ffff_ffff, false) => Some(&registers::AARCH64),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+fn instruction(address: u64) -> CodePointer {
+    CodePointer::Instruction(RuntimeAddress(address))
+}
+
+fn set_first<T>(frames: &mut Vec<T>, frame: T) {
+    match frames.first_mut() {
+        Some(first) => *first = frame,
+        None => frames.push(frame),
+    }
+}
