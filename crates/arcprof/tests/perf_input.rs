@@ -1,5 +1,6 @@
 //! Files that the installed perf writes, as input.
 
+#[allow(clippy::explicit_write)]
 mod support;
 
 use support::*;
