@@ -1,11 +1,37 @@
-//! Input that this version does not read.
+//! The runtime's live files as input.
 
 use std::path::Path;
+use std::sync::Arc;
 
-pub fn recognises(_head: &[u8]) -> bool {
-    false
+use anyhow::{Context, Result};
+pub use arcprof_profile::formats::live::recognises;
+use arcprof_profile::formats::live::{self, LiveFile};
+use arcprof_record::calls::profile_of_live_file;
+use arcprof_symbols::Binary;
+
+use super::{Sink, SymbolOptions};
+
+pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
+    let given: Vec<_> = options
+        .binaries
+        .iter()
+        .map(|path| Binary::open(path).map(Arc::new))
+        .collect::<Result<_>>()?;
+    for path in paths {
+        let profile = read(path).and_then(|file| {
+            let beside = file
+                .modules
+                .iter()
+                .filter_map(|module| Some(path.with_file_name(module.path.file_name()?)));
+            let beside: Vec<_> =
+                beside.filter_map(|path| Binary::open(&path).ok().map(Arc::new)).collect();
+            profile_of_live_file(&file, &given, &beside, &options.debug_search(), options.force)
+        });
+        sink(path, profile.with_context(|| format!("cannot read {}", path.display()))?)?;
+    }
+    Ok(())
 }
 
-pub fn load(_: &[&Path], _: &super::SymbolOptions, _: super::Sink) -> anyhow::Result<()> {
-    Ok(())
+fn read(path: &Path) -> Result<LiveFile> {
+    Ok(live::read(&std::fs::read(path)?)?)
 }

@@ -1,0 +1,89 @@
+//! How an instance finds the shared state, although all its symbols are hidden.
+//!
+//! Each instance has an ELF note that points to it. When the last one is unloaded it leaves a
+//! signpost, an empty mapping whose name holds the address, so that a reloaded library adds to its counts.
+
+use core::ptr;
+
+use crate::files::File;
+use crate::instance::{Instance, THIS};
+use crate::memory::{self, Zeroed};
+use crate::process::{Process, State};
+use crate::text::{self, Text};
+use crate::{IS_SHARED, loader, sys};
+
+/// Instances share state only if they lay it out alike, so build.rs derives this from the source
+/// and the compiler.
+const LAYOUT: &[u8] = match option_env!("ARCPROF_RUNTIME_LAYOUT") {
+    Some(digits) => digits.as_bytes(),
+    None => b"0",
+};
+const NOTE_KIND: u32 = text::hash(LAYOUT) as u32 | 1 << 31;
+
+core::arch::global_asm!(
+    ".pushsection .note.arcprof, \"a\", %note",
+    ".balign 4",
+    ".long 8, 4, {kind}",
+    ".asciz \"arcprof\"",
+    ".hidden {this}",
+    ".long {this} - .",
+    ".popsection",
+    kind = const NOTE_KIND,
+    this = sym THIS,
+);
+
+// SAFETY: it holds an integer and bytes.
+unsafe impl Zeroed for Text {}
+
+pub fn find_process() -> Option<&'static Process> {
+    let mut found = None;
+    loader::each(|object| {
+        found = object.note(b"arcprof\0", NOTE_KIND).and_then(|note| {
+            let address = note
+                .as_ptr()
+                .addr()
+                .wrapping_add_signed(i32::from_ne_bytes(*note.first_chunk()?) as isize);
+            // SAFETY: the note points to an instance of this layout, which the loader keeps mapped meanwhile.
+            unsafe { &*ptr::with_exposed_provenance::<Instance>(address) }.process.get()
+        });
+        found.is_some()
+    });
+    // Nothing was unloaded before a preloaded instance starts.
+    if IS_SHARED { found } else { found.or_else(follow_signpost) }
+}
+
+fn signpost_name(name: &mut Text) -> &mut Text {
+    name.push(b"arcprof-").push(LAYOUT).push(b"@")
+}
+
+fn follow_signpost() -> Option<&'static Process> {
+    let address = memory::with_scratch(2, |texts: &mut [Text]| {
+        let [name, line] = texts else { return Ok(None) };
+        let name = signpost_name(name.set(b"/memfd:")).bytes();
+        let address = |line: &[u8]| {
+            Some(text::number(
+                line.get(line.iter().position(|&byte| byte == b'/')?..)?.strip_prefix(name)?,
+                10,
+            ))
+        };
+        let is_found =
+            File::for_reading(c"/proc/self/maps")?.find_line(line, |line| address(line).is_some());
+        Ok(address(line.bytes()).filter(|_| is_found))
+    });
+    // SAFETY: only `leave_signpost` makes such a name, and the state is never unmapped.
+    address.ok()?.map(|address| unsafe { &*ptr::with_exposed_provenance(address) })
+}
+
+pub fn leave_signpost(process: &Process, state: &mut State) {
+    const CLOSE_ON_EXEC: usize = 1;
+    const PRIVATE: usize = 2;
+    if core::mem::replace(&mut state.has_signpost, true) {
+        return;
+    }
+    let name = signpost_name(state.scratch[0].set(b"")).push_number(sys::at(process) as u64);
+    // SAFETY: the name ends in a NUL, and the mapping is new and cannot be accessed.
+    _ = name.as_path().and_then(|name| unsafe {
+        let file = File(sys::call(sys::MEMFD_CREATE, [name, CLOSE_ON_EXEC])?);
+        sys::call(sys::MMAP, [0, 1, 0, PRIVATE, file.0])
+    });
+}

@@ -1,0 +1,176 @@
+//! The modules that have counts, or calls into those that do.
+
+use core::cell::Cell;
+use core::ops::Range;
+use core::ptr;
+
+use crate::files::File;
+use crate::instance::Instance;
+use crate::loader::LoadedObject;
+use crate::memory::{Arena, Link, Zeroed};
+use crate::sys::Result;
+use crate::text::{self, Text};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    /// Known only as a caller, or not loaded.
+    Idle,
+    Watched,
+    /// Its profile is finished, and further calls are not wanted.
+    Stopped,
+}
+
+/// One build at one address. Loading it elsewhere makes another, with the same gmon file.
+pub struct Module {
+    next: Link<Module>,
+    /// From 1.
+    pub number: u32,
+    pub bias: usize,
+    /// Link-time addresses, as in `range`.
+    pub text: Range<usize>,
+    pub build_id: &'static [u8],
+    pub path: &'static [u8],
+    pub is_executable: bool,
+    /// Tells apart the different modules that have one file name.
+    pub ordinal: u32,
+    name_hash: u64,
+    pub is_loaded: Cell<bool>,
+    pub status: Cell<Status>,
+    /// What `monstartup` was given.
+    pub range: Cell<Option<(usize, usize)>>,
+    /// Who pauses and finishes it.
+    pub served_by: Cell<Option<&'static Instance>>,
+    /// The instance that is linked into it.
+    pub instance: Cell<Option<&'static Instance>>,
+    pub is_in_live_file: Cell<bool>,
+    pub was_written: Cell<bool>,
+    /// The last search for unloaded modules that found it.
+    pub last_seen: Cell<u64>,
+}
+
+// SAFETY: it is never read before `Modules::load` has written it.
+unsafe impl Zeroed for core::mem::MaybeUninit<Module> {}
+
+impl Module {
+    pub fn holds(&self, address: usize) -> bool {
+        self.text.contains(&address.wrapping_sub(self.bias))
+    }
+
+    pub fn file_name(&self) -> &'static [u8] {
+        file_name(self.path)
+    }
+
+    /// The link-time addresses that its histogram covers.
+    pub fn sampled_range(&self) -> Range<usize> {
+        self.range.get().map_or(self.text.clone(), |(start, end)| start..end)
+    }
+
+    pub fn is(&self, object: &LoadedObject) -> bool {
+        self.bias == object.bias
+            && self.name_hash == text::hash(object.name())
+            && self.is_build(object.build_id(), &object.text())
+    }
+
+    fn is_build(&self, build_id: &[u8], text: &Range<usize>) -> bool {
+        self.build_id == build_id && self.text == *text
+    }
+
+    pub fn shares_file_with(&self, other: &Self) -> bool {
+        self.path == other.path && self.is_build(other.build_id, &other.text)
+    }
+
+    pub fn is_served_by(&self, instance: &Instance) -> bool {
+        self.served_by.get().is_some_and(|server| ptr::eq(server, instance))
+    }
+}
+
+fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+}
+
+/// Newest first.
+pub struct Modules {
+    first: Link<Module>,
+    /// How many searches for unloaded modules have begun.
+    pub sweeps: u64,
+}
+
+impl Modules {
+    pub fn all(&self) -> impl Iterator<Item = &'static Module> + use<> {
+        self.first.chain(|module| &module.next)
+    }
+
+    pub fn loaded(&self) -> impl Iterator<Item = &'static Module> + use<> {
+        self.all().filter(|module| module.is_loaded.get())
+    }
+
+    pub fn watched(&self) -> impl Iterator<Item = &'static Module> + use<> {
+        self.all().filter(|module| module.status.get() == Status::Watched)
+    }
+
+    pub fn at(&self, address: usize) -> Option<&'static Module> {
+        self.loaded().find(|module| module.holds(address))
+    }
+
+    /// The entry for `object`, which is made unless it was loaded at this address before.
+    pub fn entry(
+        &mut self,
+        object: &LoadedObject,
+        arena: &mut Arena,
+        scratch: &mut Text,
+    ) -> Result<&'static Module> {
+        if let Some(known) = self.all().find(|module| module.is(object)) {
+            return Ok(known);
+        }
+        let (text, path) = (object.text(), arena.copy(absolute_path(object, scratch))?);
+        let namesakes = || self.all().filter(|other| other.file_name() == file_name(path));
+        let twin = namesakes()
+            .find(|other| other.path == path && other.is_build(object.build_id(), &text));
+        let next_ordinal = namesakes().map(|other| other.ordinal).max().unwrap_or(0) + 1;
+        let module = Module {
+            next: Link::empty(),
+            number: self.first.get().map_or(1, |newest| newest.number + 1),
+            bias: object.bias,
+            text,
+            build_id: arena.copy(object.build_id())?,
+            path,
+            is_executable: object.is_executable(),
+            ordinal: twin.map_or(next_ordinal, |twin| twin.ordinal),
+            name_hash: text::hash(object.name()),
+            is_loaded: false.into(),
+            status: Status::Idle.into(),
+            range: None.into(),
+            served_by: None.into(),
+            instance: None.into(),
+            is_in_live_file: false.into(),
+            was_written: false.into(),
+            last_seen: 0.into(),
+        };
+        let module = arena.one::<core::mem::MaybeUninit<Module>>()?.write(module);
+        module.next.set(self.first.get());
+        self.first.set(Some(module));
+        Ok(module)
+    }
+}
+
+/// The loader's name may be relative to a folder that the host has left; the kernel's is not.
+fn absolute_path<'a>(object: &'a LoadedObject, line: &'a mut Text) -> &'a [u8] {
+    let address = object.text().start.wrapping_add(object.bias);
+    let covers = |line: &[u8]| {
+        let mut bounds = line.splitn(2, |&byte| byte == b'-').map(|bound| text::number(bound, 16));
+        (bounds.next().unwrap_or(0)..bounds.next().unwrap_or(0)).contains(&address)
+    };
+    let name = object.name();
+    if name.starts_with(b"/")
+        || !File::for_reading(c"/proc/self/maps").is_ok_and(|maps| maps.find_line(line, covers))
+    {
+        return name;
+    }
+    let line = line.bytes();
+    let path = line
+        .iter()
+        .position(|&byte| byte == b'/')
+        .and_then(|start| line.get(start..))
+        .unwrap_or(name);
+    path.strip_suffix(b" (deleted)").unwrap_or(path)
+}
