@@ -48,7 +48,7 @@ impl Process {
         let directory = memory::map(size_of::<Directory>())?.cast::<Directory>();
         let process = memory::map(size_of::<Self>())?.cast::<Self>();
         // SAFETY: the pages are new and mapped for ever. Zeros are valid for every field but the
-        // two references, which are written first, and the options that `reset` and `start` write.
+        // two references, which are written first, and the options, which are set next.
         let process = unsafe {
             _ = sys::call(sys::MADVISE, [sys::at(directory), size_of::<Directory>(), WIPE_ON_FORK]);
             (&raw mut (*process).directory).write(&*directory);
@@ -61,6 +61,7 @@ impl Process {
             state.config.read();
             state.live.reset();
             state.threads.start();
+            state.sampler = Sampler::default();
         });
         Ok(process)
     }

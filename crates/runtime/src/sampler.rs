@@ -27,6 +27,7 @@ const COOKIE: usize = usize::from_ne_bytes(*b"arcprof\0");
 /// worth means that the signal was blocked, and that the time was spent somewhere else.
 const MOST_PERIODS: u64 = 50;
 
+#[derive(Default)]
 pub struct Sampler {
     /// 0 while there is no sampling.
     signal: i32,
@@ -186,9 +187,9 @@ pub extern "C" fn on_signal(signal: c_int, info: &TimerSignal, context: *const u
     if info.code == FROM_TIMER && info.value == COOKIE {
         // SAFETY: the kernel passes a `ucontext_t`, which has the program counter there.
         let address = unsafe { context.add(hook::PC_IN_CONTEXT).cast::<usize>().read() };
-        THIS.process
-            .get()
-            .map(|process| take_sample(process, address, 1 + info.overrun.max(0) as u64));
+        if let Some(process) = THIS.process.get() {
+            take_sample(process, address, 1 + info.overrun.max(0) as u64);
+        }
     } else if signal != SIGURG {
         // Without us, this signal would have ended the process.
         install(signal, DEFAULT);

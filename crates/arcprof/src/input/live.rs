@@ -1,5 +1,7 @@
 //! The runtime's live files as input.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -30,6 +32,20 @@ pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> 
         sink(path, profile.with_context(|| format!("cannot read {}", path.display()))?)?;
     }
     Ok(())
+}
+
+/// Whether a gmon file is a snapshot whose counts are all in one of the live files too.
+#[allow(dead_code)]
+pub fn supersedes(live_paths: &[&Path], gmon_path: &Path) -> bool {
+    let Some(origin) = std::fs::read(gmon_path).ok().and_then(|bytes| arcprof_gmon::origin(&bytes))
+    else {
+        return false;
+    };
+    live_paths.iter().any(|path| {
+        let mut head = [0; live::HEADER_SIZE];
+        let read = File::open(path).and_then(|mut file| file.read_exact(&mut head));
+        read.is_ok() && live::process_token(&head) == Some(origin.process_token)
+    })
 }
 
 fn read(path: &Path) -> Result<LiveFile> {

@@ -15,7 +15,7 @@ use crate::{Amount, Metric, ModuleAddress, Run, Unit};
 
 const MAGIC: &[u8; 8] = b"ARCPLIVE";
 const VERSION: u32 = 1;
-const HEADER_SIZE: usize = 128;
+pub const HEADER_SIZE: usize = 128;
 const ALIGNMENT: usize = 64;
 const MODULE_ENTRY: u32 = 1;
 const RECORDS_ENTRY: u32 = 2;
@@ -38,8 +38,6 @@ pub enum Error {
 #[derive(Debug, Default)]
 pub struct LiveFile {
     pub pid: u32,
-    /// The same in the gmon files of this process image.
-    pub process_token: u64,
     /// Samples a second; 0 when the runtime only counted calls.
     frequency: u32,
     cpu_ns: u64,
@@ -80,6 +78,11 @@ pub struct LiveArc {
 
 pub fn recognises(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
+}
+
+/// What the gmon files of the same process image carry too.
+pub fn process_token(header: &[u8]) -> Option<u64> {
+    u64_at(header, 24)
 }
 
 fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
@@ -129,7 +132,6 @@ fn header(bytes: &[u8]) -> Option<LiveFile> {
         has_spilled: u32_at(bytes, 12)? != 0,
         pid: u32_at(bytes, 16)?,
         frequency: u32_at(bytes, 20)?,
-        process_token: u64_at(bytes, 24)?,
         cpu_ns: u64_at(bytes, 32)?,
         all_samples: u64_at(bytes, 40)?,
         lost_calls: u64_at(bytes, 48)?,
