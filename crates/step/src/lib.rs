@@ -2,3 +2,108 @@
 //!
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
+
+mod catalog;
+mod counter;
+#[cfg_attr(target_arch = "x86_64", path = "x86/mod.rs")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "aarch64.rs")]
+mod cpu;
+mod module_table;
+mod process;
+mod scope;
+mod session;
+mod single_step;
+mod tally;
+mod ticker;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, ensure};
+use arcprof_profile::Profile;
+use arcprof_record::launch::{HeldChild, command_line};
+use arcprof_record::signals;
+
+use catalog::Catalog;
+use counter::Context;
+pub use module_table::ModuleTable;
+use process::Tracee;
+pub use scope::Scope;
+use session::Session;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Engine {
+    /// Runs a copy of the scope that counts its own basic blocks.
+    Blocks,
+    /// Stops after each instruction of the scope, or with `everything` of the whole program.
+    SingleStep { everything: bool },
+}
+
+pub struct Request<'a> {
+    pub command: &'a [OsString],
+    pub scope: Scope,
+    pub engine: Engine,
+    /// Gets a line for each counted instruction. Only single-stepping writes to it.
+    pub trace: Option<&'a mut dyn Write>,
+}
+
+/// Reported once a second.
+pub struct Progress {
+    pub instructions: u64,
+    /// The functions and modules that have not been loaded so far.
+    pub missing: Vec<String>,
+    /// The command has ended, and only processes that it started are left.
+    pub has_ended: bool,
+}
+
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub profile: Profile,
+    /// Empty unless everything was stepped.
+    pub table: ModuleTable,
+    /// Tells of a function or module that was never loaded.
+    pub unknown_name: Option<anyhow::Error>,
+}
+
+/// Runs a command to its end. After an error its processes stay stopped, and die when we exit.
+pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Outcome> {
+    ensure!(
+        cfg!(target_arch = "x86_64") || request.engine != Engine::Blocks,
+        "the fast engine is for x86-64 only; add --single-step"
+    );
+    let child = HeldChild::new(request.command, &[])?;
+    let first = Tracee(child.pid().as_raw());
+    first.seize().map_err(|cause| {
+        anyhow!(
+            "cannot trace {}: ptrace was refused: {cause}. It needs kernel.yama.ptrace_scope below \
+             2, a container that allows ptrace, and no debugger or strace -f around arcprof",
+            child.program().display()
+        )
+    })?;
+    signals::catch_endings(Some(child.pid()));
+    let started = Instant::now();
+    child.release()?;
+
+    let catalog = Catalog::new(request.scope);
+    let context = Context { catalog, tally: Default::default(), trace: request.trace };
+    let mut session = Session::new(first, request.engine, context);
+    let status = session.run(progress)?;
+
+    let Context { mut catalog, mut tally, .. } = session.context;
+    tally.run.command = command_line(request.command);
+    tally.run.wall_ns = started.elapsed().as_nanos() as u64;
+    catalog.warn(&mut tally.run);
+    for name in catalog.selector.missing() {
+        tally.run.warn(format!("`{name}` was never loaded, so it was not counted."));
+    }
+    if let Some(signal) = signals::received() {
+        tally
+            .run
+            .warn(format!("The run was interrupted by {signal}: these are the counts so far."));
+    }
+    let unknown_name = catalog.selector.complaint(&mut catalog.files);
+    let table = ModuleTable::new(&tally, &catalog);
+    Ok(Outcome { status, profile: tally.into_profile(&mut catalog), table, unknown_name })
+}

@@ -1,8 +1,173 @@
 //! `arcprof step`
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::ffi::OsString;
+use std::io::{BufWriter, IsTerminal, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this version has no `step` command")
+use anyhow::{Context, Result, ensure};
+use arcprof_profile::formats::native;
+use arcprof_profile::reports::text::{counted, printable};
+use arcprof_profile::{ModuleId, Profile};
+use arcprof_record::destination::Destination;
+use arcprof_record::launch::exit_code;
+use arcprof_step::{Engine, Outcome, Progress, Request, Scope};
+use indicatif::ProgressBar;
+
+use crate::output;
+
+/// Seconds between lines of progress where there is no terminal.
+const QUIET_SECONDS: u32 = 5;
+
+/// Count every instruction that chosen code executes, exactly
+///
+/// The scope is the executable's own code, unless --function, --module or --range says otherwise.
+/// The rest of the program runs at full speed.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  arcprof step --function parse -- ./prog input.txt\n  \
+    arcprof annotate parse\n  arcprof step --module libdemo.so --gmon gmon.out -- ./prog")]
+pub struct Args {
+    /// Where to write the profile
+    #[arg(short, long, value_name = "FILE", default_value = "arcprof.data")]
+    output: PathBuf,
+
+    /// Also write a gmon.out with two bytes of code a bucket
+    #[arg(long, value_name = "FILE")]
+    gmon: Option<PathBuf>,
+
+    /// Count this function, in whichever module has it; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    function: Vec<String>,
+
+    /// Count this executable or library, or look for --function or --range in it; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    module: Vec<String>,
+
+    /// Count from LOW up to but not including HIGH, in hexadecimal as nm prints them
+    #[arg(long, value_name = "LOW-HIGH", value_parser = parse_range, conflicts_with = "function")]
+    range: Option<Range<u64>>,
+
+    /// Stop after each instruction with ptrace: the same counts, far more slowly
+    #[arg(long)]
+    single_step: bool,
+
+    /// Single-step, and list each counted instruction's address and thread (- is standard output)
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
+    /// Single-step the whole program, and print its instructions by module and thread
+    #[arg(long)]
+    table: bool,
+
+    /// The program to run, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+fn parse_range(text: &str) -> Result<Range<u64>, String> {
+    let address = |text: &str| {
+        let digits = text.trim().trim_start_matches("0x").trim_start_matches("0X");
+        u64::from_str_radix(digits, 16)
+            .map_err(|_| format!("`{text}` is not a hexadecimal address"))
+    };
+    let (low, high) = text.split_once('-').ok_or("write two addresses, as in 0x1130-0x1180")?;
+    let range = address(low)?..address(high)?;
+    if range.is_empty() {
+        Err("the range is empty: HIGH must be above LOW".into())
+    } else {
+        Ok(range)
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut destination = Destination::create(&args.output)?;
+    let gmon = args.gmon.as_deref().map(Destination::create).transpose()?;
+    let outcome = count(&args)?;
+    let profile = &outcome.profile;
+    let instructions = profile.samples.rows().iter().map(|sample| sample.amount.samples).sum();
+    if instructions == 0
+        && let Some(error) = outcome.unknown_name
+    {
+        return Err(error);
+    }
+
+    save(&mut destination, &native::write(profile)?)?;
+    profile.run.warnings.iter().for_each(output::say);
+    output::say(format_args!(
+        "counted {} and {}; wrote {}",
+        counted(instructions, "instruction"),
+        counted(profile.arcs.iter().map(|arc| arc.calls).sum(), "call"),
+        args.output.display()
+    ));
+    if instructions == 0 {
+        output::say("the program never executed the code in the scope");
+    }
+    if let Some(destination) = gmon {
+        write_gmon(profile, destination)?;
+    }
+    if args.table {
+        let mut out = output::stdout();
+        outcome.table.write(&mut out, output::width(std::io::stdout()))?;
+        out.flush()?;
+    }
+    outcome.unknown_name.map_or(Ok(exit_code(outcome.status).into()), Err)
+}
+
+fn count(args: &Args) -> Result<Outcome> {
+    let engine = match args.single_step || args.table || args.trace.is_some() {
+        true => Engine::SingleStep { everything: args.table },
+        false => Engine::Blocks,
+    };
+    let scope = Scope {
+        functions: args.function.clone(),
+        modules: args.module.clone(),
+        range: args.range.clone(),
+    };
+    let request = Request { command: &args.command, scope, engine, trace: None };
+    let mut display = ProgressDisplay::default();
+    let mut show = |progress| display.show(progress);
+    let Some(path) = &args.trace else { return arcprof_step::count(request, &mut show) };
+    let mut outcome = None;
+    output::write_file(path, |trace| {
+        outcome = Some(arcprof_step::count(Request { trace: Some(trace), ..request }, &mut show)?);
+        Ok(())
+    })?;
+    Ok(outcome.expect("it is set unless there was an error"))
+}
+
+fn save(destination: &mut Destination, bytes: &[u8]) -> Result<()> {
+    let written = destination.file().write_all(bytes);
+    written.with_context(|| format!("cannot write {}", destination.path().display()))?;
+    destination.publish()
+}
+
+fn write_gmon(_: &Profile, _: Destination) -> Result<()> {
+    anyhow::bail!("GMON")
+}
+
+#[derive(Default)]
+struct ProgressDisplay {
+    seconds: u32,
+    line: Option<ProgressBar>,
+}
+
+impl ProgressDisplay {
+    fn show(&mut self, progress: Progress) {
+        self.seconds += 1;
+        let mut text =
+            format!("{} after {} s", counted(progress.instructions, "instruction"), self.seconds);
+        if progress.has_ended {
+            text += "; waiting for processes that the command left behind";
+        } else if !progress.missing.is_empty() {
+            text += &format!("; not loaded so far: {}", progress.missing.join(", "));
+        }
+        if std::io::stderr().is_terminal() {
+            let line = self.line.get_or_insert_with(ProgressBar::new_spinner);
+            line.set_message(printable(&text).into_owned());
+            line.tick();
+        } else if self.seconds.is_multiple_of(QUIET_SECONDS) {
+            output::say(text);
+        }
+    }
 }

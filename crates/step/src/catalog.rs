@@ -1,0 +1,126 @@
+//! Every file of code that the traced processes have mapped.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use arcprof_profile::Run;
+use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
+use rustc_hash::FxHashMap;
+
+use crate::process::{Mapping, Tracee};
+use crate::scope::{Scope, Selection, Selector};
+
+pub type FileIndex = usize;
+
+/// The file of the command's own executable.
+pub const EXECUTABLE: FileIndex = 0;
+
+/// A link-time address in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub file: FileIndex,
+    pub address: u64,
+}
+
+pub struct CodeFile {
+    pub binary: Arc<Binary>,
+    symbols: Option<ModuleSymbols>,
+    pub selection: Option<Rc<Selection>>,
+}
+
+impl CodeFile {
+    pub fn symbols(&mut self) -> &ModuleSymbols {
+        let symbols = self.take_symbols();
+        self.symbols.insert(symbols)
+    }
+
+    pub fn take_symbols(&mut self) -> ModuleSymbols {
+        let load = || ModuleSymbols::load(self.binary.clone(), &DebugSearch::default());
+        self.symbols.take().unwrap_or_else(load)
+    }
+}
+
+pub struct Catalog {
+    pub files: Vec<CodeFile>,
+    pub selector: Selector,
+    /// By path, inode and time of change; `None` for what is not a module.
+    known: FxHashMap<(PathBuf, u64), (Option<SystemTime>, Option<FileIndex>)>,
+    unreadable: Vec<PathBuf>,
+}
+
+impl Catalog {
+    pub fn new(scope: Scope) -> Self {
+        let selector = Selector::new(scope);
+        Self { files: Vec::new(), selector, known: FxHashMap::default(), unreadable: Vec::new() }
+    }
+
+    pub fn binary(&self, file: FileIndex) -> &Binary {
+        &self.files[file].binary
+    }
+
+    pub fn selection(&self, file: FileIndex) -> Option<Rc<Selection>> {
+        self.files[file].selection.clone()
+    }
+
+    /// The program that a process runs. The first call must come before any to `open`.
+    pub fn open_program(&mut self, tracee: Tracee) -> Result<FileIndex> {
+        let link = PathBuf::from(format!("/proc/{}/exe", tracee.0));
+        let context = || format!("cannot read {}; the program must be readable", link.display());
+        let path = link.read_link().with_context(context)?;
+        let mappings = crate::process::mappings(tracee)?;
+        let is_program = |mapping: &&Mapping| {
+            path.as_os_str()
+                .as_encoded_bytes()
+                .strip_prefix(mapping.path.as_os_str().as_encoded_bytes())
+                .is_some_and(|rest| matches!(rest, b"" | b" (deleted)"))
+        };
+        let mapping = mappings.iter().find(is_program).with_context(context)?;
+        self.open_from(&link, mapping)?.with_context(context)
+    }
+
+    pub fn open(&mut self, tracee: Tracee, mapping: &Mapping) -> Result<Option<FileIndex>> {
+        let range = &mapping.addresses;
+        // This link reaches even a file that has no name any more, but needs privilege.
+        let link = format!("/proc/{}/map_files/{:x}-{:x}", tracee.0, range.start, range.end);
+        let link = Path::new(&link);
+        self.open_from(if link.exists() { link } else { &mapping.path }, mapping)
+    }
+
+    fn open_from(&mut self, source: &Path, mapping: &Mapping) -> Result<Option<FileIndex>> {
+        let key = (mapping.path.clone(), mapping.inode);
+        let changed = source.metadata().and_then(|file| file.modified()).ok();
+        if let Some(&(then, file)) = self.known.get(&key)
+            && (changed == then || changed.is_none())
+        {
+            return Ok(file);
+        }
+        let file = match Binary::open_as(source, &mapping.path) {
+            Ok(binary) => Some(self.add(binary)?),
+            Err(_) => {
+                self.unreadable.push(mapping.path.clone());
+                None
+            }
+        };
+        self.known.insert(key, (changed, file));
+        Ok(file)
+    }
+
+    fn add(&mut self, binary: Binary) -> Result<FileIndex> {
+        let index = self.files.len();
+        let mut file = CodeFile { binary: Arc::new(binary), symbols: None, selection: None };
+        file.selection = self.selector.select(&mut file, index == EXECUTABLE)?.map(Rc::new);
+        self.files.push(file);
+        Ok(index)
+    }
+
+    /// Says what may have been meant for the scope and was not counted.
+    pub fn warn(&self, run: &mut Run) {
+        self.selector.warnings.iter().for_each(|warning| run.warn(warning));
+        for path in self.unreadable.iter().filter(|path| self.selector.searches(path, false)) {
+            run.warn(format!("{} could not be read, so none of it was counted.", path.display()));
+        }
+    }
+}

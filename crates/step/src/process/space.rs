@@ -1,0 +1,132 @@
+//! The modules of one address space, followed as the dynamic loader adds and removes them.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::Result;
+use arcprof_symbols::{Binary, FileOffset};
+use object::{Object, ObjectSymbol};
+
+use super::{Memory, Pace, Tracee, mappings};
+use crate::catalog::{Catalog, FileIndex, Place};
+use crate::scope::Selection;
+
+/// The offset of `r_state` in the loader's `r_debug`. It is 0 while no change is under way.
+const LOADER_STATE: u64 = 24;
+
+#[derive(Clone)]
+pub struct Loaded {
+    pub file: FileIndex,
+    /// What is added to a link-time address.
+    pub bias: u64,
+    pub text: Range<u64>,
+    pub selection: Option<Rc<Selection>>,
+}
+
+impl Loaded {
+    pub fn is(&self, other: &Loaded) -> bool {
+        (self.file, self.bias) == (other.file, other.bias)
+    }
+
+    pub fn place(&self, address: u64) -> Place {
+        Place { file: self.file, address: address.wrapping_sub(self.bias) }
+    }
+}
+
+/// The empty function that the loader calls, for debuggers, around each change.
+#[derive(Clone, Copy)]
+struct Hook {
+    function: u64,
+    state: Option<u64>,
+}
+
+pub struct AddressSpace {
+    pub memory: Memory,
+    pub modules: Vec<Loaded>,
+    hook: Option<Hook>,
+    /// The thread that is loading libraries. Its system calls are watched, because the hook may
+    /// come only after relocation, which runs some of a library's code.
+    loading: Option<Tracee>,
+}
+
+impl AddressSpace {
+    /// The space of a process that has just been through `exec`.
+    pub fn new(tracee: Tracee, catalog: &mut Catalog) -> Result<Self> {
+        let (memory, modules) = (Memory::open(tracee)?, scan(tracee, catalog)?);
+        let hook = modules.iter().find_map(|module| {
+            let find = |name| Some(symbol(catalog.binary(module.file), name)? + module.bias);
+            let state = find("_r_debug").map(|address| address + LOADER_STATE);
+            Some(Hook { function: find("_dl_debug_state")?, state })
+        });
+        let loading = (modules.len() > 1).then_some(tracee);
+        Ok(Self { memory, modules, hook, loading })
+    }
+
+    pub fn fork(&self, child: Tracee) -> Result<Self> {
+        let (memory, modules) = (Memory::open(child)?, self.modules.clone());
+        Ok(Self { memory, modules, hook: self.hook, loading: None })
+    }
+
+    pub fn hook(&self) -> Option<u64> {
+        self.hook.map(|hook| hook.function)
+    }
+
+    /// Notes that a thread has reached the hook. The modules should be scanned again.
+    pub fn enter_hook(&mut self, tracee: Tracee) {
+        let state = self.hook.and_then(|hook| self.memory.word(hook.state?).ok());
+        self.loading = state.is_some_and(|state| state as u32 != 0).then_some(tracee);
+    }
+
+    /// Whether the end of this system call means that a library has been mapped.
+    pub fn has_mapped(&self, tracee: Tracee, syscall: i64) -> bool {
+        self.loading == Some(tracee) && syscall == libc::SYS_close
+    }
+
+    /// The fastest that a thread may run without a library escaping us.
+    pub fn pace(&self, tracee: Tracee) -> Pace {
+        if self.loading == Some(tracee) { Pace::ToSyscall } else { Pace::Free }
+    }
+
+    pub fn module_at(&self, address: u64) -> Option<&Loaded> {
+        self.modules.iter().find(|module| module.text.contains(&address))
+    }
+
+    /// The last byte of the instruction that ends at `after`.
+    pub fn site_before(&self, after: u64) -> Option<Place> {
+        let inside = after.checked_sub(1)?;
+        Some(self.module_at(inside)?.place(inside))
+    }
+}
+
+/// The modules that are mapped now.
+pub fn scan(tracee: Tracee, catalog: &mut Catalog) -> Result<Vec<Loaded>> {
+    let mut modules: Vec<Loaded> = Vec::new();
+    for mapping in mappings(tracee)?.iter().filter(|found| found.is_code && found.inode != 0) {
+        let Some(file) = catalog.open(tracee, mapping)? else { continue };
+        let (binary, Range { start, end }) = (catalog.binary(file), mapping.addresses.clone());
+        let Some(linked) = binary.address_of_mapping(FileOffset(mapping.offset), end - start)
+        else {
+            continue;
+        };
+        let (bias, text) = (start.wrapping_sub(linked.0), binary.text());
+        let text = text.start.0.wrapping_add(bias)..text.end.0.wrapping_add(bias);
+        let module = Loaded { file, bias, text, selection: catalog.selection(file) };
+        let is_text = start < module.text.end && module.text.start < end;
+        if is_text && !modules.iter().any(|known| known.is(&module)) {
+            modules.push(module);
+        }
+    }
+    Ok(modules)
+}
+
+fn symbol(binary: &Binary, name: &str) -> Option<u64> {
+    // A program that has an interpreter leaves all loading to it.
+    if binary.has_interpreter() {
+        return None;
+    }
+    binary.with_object(|object| {
+        let mut symbols = object.dynamic_symbols().chain(object.symbols());
+        let found = symbols.find(|symbol| symbol.is_definition() && symbol.name() == Ok(name));
+        found.map(|symbol| symbol.address())
+    })
+}

@@ -1,0 +1,181 @@
+//! Which code is counted.
+
+mod selection;
+
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Error, Result, anyhow, ensure};
+use arcprof_profile::analysis::{NoSuchFunction, find_by_name};
+use arcprof_symbols::table::{Symbol, SymbolKind};
+use arcprof_symbols::{ModuleSymbols, demangle};
+use rustc_hash::FxHashSet;
+
+use crate::catalog::CodeFile;
+pub use selection::*;
+
+/// With nothing set, it is all of the executable's own code.
+#[derive(Clone, Default)]
+pub struct Scope {
+    /// Looked for in `modules`, or in every module if there are none.
+    pub functions: Vec<String>,
+    pub modules: Vec<String>,
+    /// Link-time addresses in `modules`, or in the executable if there are none.
+    pub range: Option<Range<u64>>,
+}
+
+/// Applies a scope to each file as it appears, and remembers what it has found.
+pub struct Selector {
+    scope: Scope,
+    found_functions: FxHashSet<String>,
+    found_modules: FxHashSet<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Selector {
+    pub fn new(scope: Scope) -> Self {
+        let (found_functions, found_modules) = Default::default();
+        Self { scope, found_functions, found_modules, warnings: Vec::new() }
+    }
+
+    /// Whether only the executable is meant, because the user named nothing.
+    pub fn is_implicit(&self) -> bool {
+        self.scope.functions.is_empty() && self.scope.modules.is_empty()
+    }
+
+    pub fn searches(&self, path: &Path, is_executable: bool) -> bool {
+        match &self.scope.modules[..] {
+            [] => is_executable || !self.scope.functions.is_empty(),
+            modules => modules.iter().any(|name| names_module(name, path)),
+        }
+    }
+
+    pub fn select(
+        &mut self,
+        file: &mut CodeFile,
+        is_executable: bool,
+    ) -> Result<Option<Selection>> {
+        let binary = file.binary.clone();
+        if !self.searches(binary.path(), is_executable) {
+            return Ok(None);
+        }
+        let named = self.scope.modules.iter().filter(|name| names_module(name, binary.path()));
+        self.found_modules.extend(named.cloned());
+        let symbols = file.symbols();
+        let functions = self.find_functions(symbols);
+        let choice = match self.scope.range.clone() {
+            Some(range) => Choice::Range(range),
+            None if self.scope.functions.is_empty() => Choice::Range(0..u64::MAX),
+            None if functions.is_empty() => return Ok(None),
+            None => Choice::Functions(functions),
+        };
+        let (selection, text) = (Selection::new(binary.clone(), symbols, &choice), binary.text());
+        ensure!(
+            !selection.ranges.is_empty(),
+            "the scope is empty: it holds none of the code of {}, which lies at {:#x}-{:#x}; \
+             give addresses as nm prints them",
+            binary.path().display(),
+            text.start.0,
+            text.end.0
+        );
+        Ok(Some(selection))
+    }
+
+    fn find_functions(&mut self, symbols: &ModuleSymbols) -> FxHashSet<u64> {
+        let mut starts = FxHashSet::default();
+        if self.scope.functions.is_empty() {
+            return starts;
+        }
+        let candidates = functions(symbols);
+        for wanted in &self.scope.functions {
+            // Once there is a `parse`, another module's `detail::parse` is not what was meant.
+            let is_open = !self.found_functions.contains(wanted);
+            let plausible = candidates.iter().filter(|(symbol, name)| {
+                name.starts_with(wanted)
+                    || symbol.name == *wanted
+                    || (is_open && name.contains(wanted))
+            });
+            for symbol in find(wanted, plausible).unwrap_or_default() {
+                starts.insert(symbol.start.0);
+                self.found_functions.insert(wanted.clone());
+                if symbol.kind == SymbolKind::Indirect {
+                    self.warnings.push(format!(
+                        "{wanted} in {} is an ifunc: only the code that chooses its implementation \
+                         was counted. Name the implementation, or the module.",
+                        symbols.module.name()
+                    ));
+                }
+            }
+        }
+        starts
+    }
+
+    /// The names that no file has answered to so far, modules first.
+    pub fn missing(&self) -> impl Iterator<Item = &String> {
+        let modules = self.scope.modules.iter().filter(|name| !self.found_modules.contains(*name));
+        modules
+            .chain(self.scope.functions.iter().filter(|name| !self.found_functions.contains(*name)))
+    }
+
+    /// Explains the first name that was never found.
+    pub fn complaint(&self, files: &mut [CodeFile]) -> Option<Error> {
+        let wanted = self.missing().next()?;
+        if self.scope.modules.contains(wanted) && !self.found_modules.contains(wanted) {
+            let names = files.iter().map(|file| file.binary.describe().name().into_owned());
+            let names = names.collect::<Vec<_>>().join(", ");
+            return Some(anyhow!(
+                "no module named `{wanted}` was loaded; the program used: {names}"
+            ));
+        }
+        let searched = files.iter_mut().filter(|file| self.searches(file.binary.path(), false));
+        let candidates: Vec<_> = searched.flat_map(|file| functions(file.symbols())).collect();
+        let nearest = find(wanted, candidates.iter()).err()?;
+        Some(anyhow!(
+            "{nearest}\nA function needs a symbol, and one that is always inlined has none. \
+             For stripped code use --module or --range."
+        ))
+    }
+}
+
+/// The names of functions, aliases included, each with its readable form.
+fn functions(symbols: &ModuleSymbols) -> Vec<(&Symbol, String)> {
+    let table = &symbols.table;
+    let starts_function = |symbol: &&Symbol| {
+        table.find(symbol.start).is_some_and(|owner| owner.start == symbol.start)
+    };
+    let found = table.symbols().iter().filter(starts_function);
+    found.map(|symbol| (symbol, demangle(&symbol.name).into_owned())).collect()
+}
+
+fn find<'a>(
+    wanted: &str,
+    candidates: impl Iterator<Item = &'a (&'a Symbol, String)>,
+) -> Result<Vec<&'a Symbol>, NoSuchFunction> {
+    find_by_name(wanted, candidates.map(|(symbol, name)| (*symbol, &**name, &*symbol.name)))
+}
+
+/// A module answers to a path or link to it, and to its file name with or without `.so.1.2`.
+fn names_module(name: &str, path: &Path) -> bool {
+    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_suffix = |rest: &str| {
+        rest.is_empty()
+            || rest.starts_with(".so")
+            || (name.contains(".so") && rest.starts_with('.'))
+    };
+    let leads_there = |link: &Path| link.canonicalize().is_ok_and(|target| target == path);
+    file_name.strip_prefix(name).is_some_and(is_suffix)
+        || leads_there(name.as_ref())
+        || leads_there(&path.with_file_name(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_module_may_be_named_without_its_version() {
+        let names = ["libm", "libm.so", "libm.so.6", "libm.so.6.1", "lib", "libm.so.61", "m"];
+        let matches = names.map(|name| names_module(name, Path::new("/absent/libm.so.6.1")));
+        assert_eq!(matches, [true, true, true, true, false, false, false]);
+    }
+}

@@ -1,0 +1,164 @@
+//! The part of one file that is counted. Addresses here are link-time addresses.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arcprof_profile::ModuleAddress;
+use arcprof_symbols::table::{Binding, SymbolKind};
+use arcprof_symbols::unwind::UnwindTable;
+use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
+use object::{Object, ObjectSection, SectionKind};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub enum Choice {
+    Range(Range<u64>),
+    /// By their entry addresses.
+    Functions(FxHashSet<u64>),
+}
+
+/// How sure it is that an instruction starts at an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Evidence {
+    None,
+    Likely,
+    Certain,
+}
+
+/// The bytes between two symbols or unwind entries.
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+pub struct Piece {
+    pub addresses: Range<u64>,
+    /// The entry address of the function that it belongs to.
+    pub function: Option<u64>,
+    pub is_stub: bool,
+    pub start: Evidence,
+}
+
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+pub struct Selection {
+    pub binary: Arc<Binary>,
+    /// Disjoint and in order. An instruction is counted if it starts in one.
+    pub ranges: Vec<Range<u64>>,
+    /// All of the file's code, in order.
+    pub pieces: Vec<Piece>,
+}
+
+impl Selection {
+    pub fn new(binary: Arc<Binary>, symbols: &ModuleSymbols, choice: &Choice) -> Self {
+        let pieces = pieces(&binary, symbols);
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        for Piece { addresses, function, .. } in &pieces {
+            let chosen = match choice {
+                Choice::Range(range) => {
+                    range.start.max(addresses.start)..range.end.min(addresses.end)
+                }
+                Choice::Functions(starts) if function.is_some_and(|at| starts.contains(&at)) => {
+                    addresses.clone()
+                }
+                Choice::Functions(_) => continue,
+            };
+            match ranges.last_mut() {
+                _ if chosen.is_empty() => {}
+                Some(last) if last.end == chosen.start => last.end = chosen.end,
+                _ => ranges.push(chosen),
+            }
+        }
+        Self { binary, ranges, pieces }
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.overlaps(&(address..address.saturating_add(1)))
+    }
+
+    pub fn overlaps(&self, addresses: &Range<u64>) -> bool {
+        let next = self.ranges.partition_point(|range| range.end <= addresses.start);
+        self.ranges.get(next).is_some_and(|range| range.start < addresses.end)
+    }
+
+    pub fn piece_at(&self, address: u64) -> Option<&Piece> {
+        let next = self.pieces.partition_point(|piece| piece.addresses.end <= address);
+        self.pieces.get(next).filter(|piece| piece.addresses.contains(&address))
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<u64> {
+        self.piece_at(address)?.function
+    }
+
+    /// Whether a counted function starts here.
+    pub fn is_entry(&self, address: u64) -> bool {
+        self.function_at(address) == Some(address) && self.contains(address)
+    }
+
+    pub fn is_in_stub(&self, address: u64) -> bool {
+        self.piece_at(address).is_some_and(|piece| piece.is_stub)
+    }
+}
+
+/// The executable sections; a segment may hold constants too, so it is only the last resort.
+fn code_sections(binary: &Binary) -> Vec<Range<u64>> {
+    let mut sections: Vec<_> = binary.with_object(|object| {
+        let code = object.sections().filter(|section| section.kind() == SectionKind::Text);
+        code.map(|section| section.address()..section.address().saturating_add(section.size()))
+            .collect()
+    });
+    if sections.is_empty() {
+        sections.push(binary.text().start.0..binary.text().end.0);
+    }
+    sections
+        .retain(|code| binary.bytes_at(ModuleAddress(code.start), code.end - code.start).is_some());
+    sections.sort_by_key(|section| section.start);
+    sections.dedup_by(|later, earlier| later.start < earlier.end);
+    sections
+}
+
+fn pieces(binary: &Arc<Binary>, symbols: &ModuleSymbols) -> Vec<Piece> {
+    let mut starts = FxHashMap::from_iter([(binary.entry().0, Evidence::Certain)]);
+    let mut edges = vec![binary.entry().0];
+    for symbol in symbols.table.symbols() {
+        let evidence = match (symbol.kind, symbol.binding) {
+            (SymbolKind::Label, Binding::Local) => Evidence::None,
+            (SymbolKind::Label, _) => Evidence::Likely,
+            _ => Evidence::Certain,
+        };
+        let known = starts.entry(symbol.start.0).or_insert(evidence);
+        *known = evidence.max(*known);
+        edges.extend([symbol.start.0, symbol.end().0]);
+    }
+    edges.sort_unstable();
+
+    let unwind = UnwindTable::new(binary.clone(), DebugSearch::default());
+    let mut pieces = Vec::new();
+    for section in code_sections(binary) {
+        let mut at = section.start;
+        while at < section.end {
+            let edge = edges.get(edges.partition_point(|&edge| edge <= at));
+            let addresses = at..edge.map_or(section.end, |&edge| edge.min(section.end));
+            let start = starts.get(&at).copied().unwrap_or(Evidence::None);
+            let piece = match symbols.table.find(ModuleAddress(at)) {
+                Some(owner) => {
+                    let is_stub = owner.kind == SymbolKind::Stub;
+                    Piece { addresses, function: Some(owner.start.0), is_stub, start }
+                }
+                None => unnamed_piece(&unwind, addresses, start),
+            };
+            at = piece.addresses.end;
+            pieces.push(piece);
+        }
+    }
+    pieces
+}
+
+/// The first piece of a stretch without symbols, where only unwind entries tell functions apart.
+fn unnamed_piece(unwind: &UnwindTable, mut addresses: Range<u64>, mut start: Evidence) -> Piece {
+    let extent = |address| unwind.function_extent(ModuleAddress(address));
+    let function = extent(addresses.start);
+    addresses.end = match &function {
+        Some(function) => function.end.0.clamp(addresses.start + 1, addresses.end),
+        None => addresses.clone().find(|&at| extent(at).is_some()).unwrap_or(addresses.end),
+    };
+    let function = function.map(|function| function.start.0);
+    if function == Some(addresses.start) {
+        start = start.max(Evidence::Likely);
+    }
+    Piece { addresses, function, is_stub: false, start }
+}

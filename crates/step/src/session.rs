@@ -1,0 +1,264 @@
+//! Follows a command's threads and processes, and passes their stops to the counters.
+
+use std::cell::RefCell;
+use std::io;
+use std::process::ExitStatus;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use arcprof_profile::Thread;
+use arcprof_record::signals;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::catalog::EXECUTABLE;
+use crate::counter::{Context, Counter, Stop};
+use crate::process::{AddressSpace, Event, Memory, Pace, Tracee, wait};
+use crate::single_step::Stepper;
+use crate::tally::{ThreadIndex, ThreadTally};
+use crate::ticker::Ticker;
+use crate::{Engine, Progress, cpu};
+
+type SharedCounter = Rc<RefCell<Box<dyn Counter>>>;
+
+#[derive(Default)]
+struct Task {
+    /// `None` before the first `exec`, in a program for another processor, and while it exits.
+    counting: Option<(SharedCounter, ThreadIndex)>,
+    has_started: bool,
+    syscall: i64,
+}
+
+pub struct Session<'a> {
+    pub context: Context<'a>,
+    engine: Engine,
+    first: Tracee,
+    status: Option<ExitStatus>,
+    tasks: FxHashMap<Tracee, Task>,
+    /// New threads that stopped before their parents told of them.
+    unannounced: FxHashSet<Tracee>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(first: Tracee, engine: Engine, context: Context<'a>) -> Self {
+        let tasks = FxHashMap::from_iter([(first, Task { has_started: true, ..Task::default() })]);
+        Self { context, engine, first, status: None, tasks, unannounced: FxHashSet::default() }
+    }
+
+    /// Runs until every process has ended, and gives the status of the first.
+    pub fn run(&mut self, progress: &mut dyn FnMut(Progress)) -> Result<ExitStatus> {
+        let ticker = Ticker::start()?;
+        loop {
+            match wait(-1) {
+                Ok((tracee, event)) => match self.handle(tracee, event) {
+                    Err(error) if !was_killed(tracee, &error) => return Err(error),
+                    _ => {}
+                },
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+            }
+            let has_ticked = ticker.has_ticked();
+            if let Some(status) = self.status
+                && (self.tasks.is_empty() || (has_ticked && signals::received().is_some()))
+            {
+                self.abandon_the_rest()?;
+                return Ok(status);
+            }
+            if has_ticked {
+                progress(self.progress());
+            }
+        }
+    }
+
+    fn progress(&self) -> Progress {
+        let uncollected = self.tasks.iter().filter_map(|(&tracee, task)| {
+            Some(task.counting.as_ref()?.0.borrow().uncollected(tracee))
+        });
+        Progress {
+            instructions: self.context.tally.instructions + uncollected.sum::<u64>(),
+            missing: self.context.catalog.selector.missing().cloned().collect(),
+            has_ended: self.status.is_some(),
+        }
+    }
+
+    fn abandon_the_rest(&mut self) -> Result<()> {
+        for tracee in self.tasks.keys().copied().collect::<Vec<_>>() {
+            self.context.tally.run.warn("Processes that outlived the command were ended early.");
+            self.stop_counting(tracee)?;
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, tracee: Tracee, event: Event) -> Result<()> {
+        let Some(task) = self.tasks.get_mut(&tracee) else {
+            return self.handle_stranger(tracee, event);
+        };
+        let stop = match event {
+            Event::Ended(status) => return self.bury(tracee, status),
+            Event::Exiting => {
+                self.stop_counting(tracee)?;
+                return Ok(tracee.resume(Pace::Free, 0)?);
+            }
+            Event::Suspended | Event::Woken if !task.has_started => {
+                task.has_started = true;
+                Stop::Started
+            }
+            Event::Suspended => return Ok(tracee.listen()?),
+            Event::Woken => Stop::Woken,
+            Event::Signal(signal) => Stop::Signal(signal),
+            Event::Syscall => match tracee.syscall_info()? {
+                info if info.is_entry() => {
+                    task.syscall = info.value;
+                    Stop::SyscallEntry
+                }
+                info => Stop::SyscallExit { number: task.syscall, result: info.value },
+            },
+            Event::Spawned => {
+                self.adopt(tracee)?;
+                Stop::Spawned
+            }
+            Event::Executed => {
+                self.enter_program(tracee)?;
+                Stop::Executed
+            }
+        };
+        match (&self.tasks[&tracee].counting, stop) {
+            (Some((counter, _)), _) => counter.borrow_mut().handle(tracee, stop, &mut self.context),
+            (None, Stop::Signal(signal)) => Ok(tracee.resume(Pace::Free, signal)?),
+            (None, _) => Ok(tracee.resume(Pace::Free, 0)?),
+        }
+    }
+
+    fn handle_stranger(&mut self, tracee: Tracee, event: Event) -> Result<()> {
+        match event {
+            Event::Exiting => tracee.resume(Pace::Free, 0)?,
+            Event::Ended(_) => _ = self.unannounced.remove(&tracee),
+            _ => _ = self.unannounced.insert(tracee),
+        }
+        Ok(())
+    }
+
+    fn bury(&mut self, tracee: Tracee, status: ExitStatus) -> Result<()> {
+        self.stop_counting(tracee)?;
+        self.tasks.remove(&tracee);
+        if tracee == self.first && self.status.is_none() {
+            signals::forget_child();
+            self.status = Some(status);
+        }
+        Ok(())
+    }
+
+    fn adopt(&mut self, parent: Tracee) -> Result<()> {
+        let child = parent.other()?;
+        // It may have been killed, and even reaped, before its parent's report came.
+        if child.status("TracerPid").is_ok_and(|tracer| tracer != "0") {
+            self.tasks.insert(child, Task::default());
+            match self.start_child(parent, child) {
+                Err(error) if !was_killed(child, &error) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn start_child(&mut self, parent: Tracee, child: Tracee) -> Result<()> {
+        let first_event = match self.unannounced.remove(&child) {
+            true => Event::Woken,
+            false => loop {
+                match wait(child.0) {
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    event => break event?.1,
+                }
+            },
+        };
+        if let Some((counter, _)) = self.tasks[&parent].counting.clone()
+            && matches!(first_event, Event::Woken | Event::Suspended)
+        {
+            let counter = match shares_memory(parent, child)? {
+                true => counter,
+                false => Rc::new(RefCell::new(counter.borrow().fork(child)?)),
+            };
+            self.start_counting(child, counter)?;
+        }
+        self.handle(child, first_event)
+    }
+
+    fn enter_program(&mut self, tracee: Tracee) -> Result<()> {
+        // A thread that calls `exec` takes over the id of its process.
+        let former = tracee.other()?;
+        for old in [former, tracee] {
+            self.stop_counting_as(old, false)?;
+        }
+        self.tasks.remove(&former);
+        self.tasks.insert(tracee, Task { has_started: true, ..Task::default() });
+        tracee.advance(Pace::ToSyscall)?;
+
+        let Context { catalog, tally, .. } = &mut self.context;
+        let is_first = catalog.files.is_empty();
+        let program = catalog.open_program(tracee)?;
+        let module = catalog.binary(program).describe();
+        if catalog.binary(program).architecture() != cpu::ARCHITECTURE {
+            let problem = format!("{} is not a {} program", module.name(), std::env::consts::ARCH);
+            ensure!(!is_first, "{problem}, so it cannot be stepped; use `arcprof record`");
+            tally.run.warn(format!("{problem}, so none of it was counted."));
+            return Ok(());
+        }
+        if program != EXECUTABLE && catalog.selector.is_implicit() {
+            let first = catalog.binary(EXECUTABLE).describe();
+            tally.run.warn(format!(
+                "Only {} was counted, not the other programs that it ran; name those with --module.",
+                first.name()
+            ));
+        }
+        let space = AddressSpace::new(tracee, catalog)?;
+        let counter = match self.engine {
+            Engine::Blocks => cpu::block_counter(tracee, space, &mut self.context)?,
+            Engine::SingleStep { everything } => Box::new(Stepper::new(space, everything)),
+        };
+        self.start_counting(tracee, Rc::new(RefCell::new(counter)))
+    }
+
+    fn start_counting(&mut self, tracee: Tracee, counter: SharedCounter) -> Result<()> {
+        let pid = tracee.status("Tgid")?.parse()?;
+        let (name, process_name) = (tracee.status("Name")?, Tracee(pid).status("Name")?);
+        let thread = Thread { pid: pid as u32, tid: tracee.0 as u32, name, process_name };
+        let threads = &mut self.context.tally.threads;
+        threads.push(ThreadTally { thread, ..ThreadTally::default() });
+        counter.borrow_mut().add_thread(tracee, threads.len() - 1)?;
+        self.tasks.entry(tracee).or_default().counting = Some((counter, threads.len() - 1));
+        Ok(())
+    }
+
+    fn stop_counting(&mut self, tracee: Tracee) -> Result<()> {
+        self.stop_counting_as(tracee, true)
+    }
+
+    /// After `exec`, the thread's name is no longer that of the code that was counted.
+    fn stop_counting_as(&mut self, tracee: Tracee, with_last_name: bool) -> Result<()> {
+        let counting = self.tasks.get_mut(&tracee).and_then(|task| task.counting.take());
+        let Some((counter, index)) = counting else { return Ok(()) };
+        if with_last_name && let Ok(name) = tracee.status("Name") {
+            self.context.tally.threads[index].thread.name = name;
+        }
+        counter.borrow_mut().remove_thread(tracee, &mut self.context.tally)
+    }
+}
+
+fn shares_memory(parent: Tracee, child: Tracee) -> Result<bool> {
+    if child.status("Tgid")? != child.0.to_string() {
+        return Ok(true);
+    }
+    let flags = match cpu::syscall_with_argument(parent) {
+        Ok((libc::SYS_clone, flags)) => flags,
+        Ok((libc::SYS_clone3, arguments)) => Memory::open(child)?.word(arguments)?,
+        #[cfg(target_arch = "x86_64")]
+        Ok((libc::SYS_vfork, _)) => return Ok(true),
+        _ => 0,
+    };
+    Ok(flags & libc::CLONE_VM as u64 != 0)
+}
+
+/// A thread can be killed at any moment. Its end is then reported in the usual way.
+fn was_killed(tracee: Tracee, error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
+    code == Some(libc::ESRCH) || tracee.is_dying()
+}

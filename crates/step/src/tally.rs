@@ -1,0 +1,134 @@
+//! The counts, and the profile that is made of them.
+
+use arcprof_profile::*;
+use arcprof_symbols::table::{Symbol, SymbolKind};
+use arcprof_symbols::{Locator, ModuleSymbols};
+use rustc_hash::FxHashMap;
+
+use crate::catalog::{Catalog, FileIndex, Place};
+
+pub type ThreadIndex = usize;
+
+#[derive(Default)]
+pub struct ThreadTally {
+    pub thread: Thread,
+    pub instructions: FxHashMap<Place, u64>,
+    /// Where each file was loaded, and all its instructions. Kept only if everything is stepped.
+    pub by_file: FxHashMap<Option<FileIndex>, (u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub threads: Vec<ThreadTally>,
+    /// By the last byte of the calling instruction, and the callee's entry.
+    calls: FxHashMap<(Option<Place>, Place), u64>,
+    pub instructions: u64,
+    pub run: Run,
+}
+
+impl Tally {
+    pub fn add_instruction(&mut self, thread: ThreadIndex, place: Place, times: u64) {
+        if times > 0 {
+            *self.threads[thread].instructions.entry(place).or_default() += times;
+            self.instructions += times;
+        }
+    }
+
+    pub fn add_calls(&mut self, site: Option<Place>, callee: Place, calls: u64) {
+        if calls > 0 {
+            *self.calls.entry((site, callee)).or_default() += calls;
+        }
+    }
+
+    /// Rows are added in order of address, so that equal counts give equal profiles.
+    pub fn into_profile(self, catalog: &mut Catalog) -> Profile {
+        let mut builder = ProfileBuilder::default();
+        *builder.run() = self.run;
+        let (name, unit) = ("instructions".into(), Unit::Instructions);
+        let metric = builder.metric(Metric { name, unit, frequency: 0, has_stacks: false });
+        let mut namer = Namer { builder, catalog, locators: FxHashMap::default() };
+        for file in 0..namer.catalog.files.len() {
+            if namer.catalog.selection(file).is_some() {
+                namer.symbols(file);
+            }
+        }
+        for tally in self.threads.into_iter().filter(|tally| !tally.instructions.is_empty()) {
+            let thread = namer.builder.thread(tally.thread);
+            for (place, count) in sorted(tally.instructions) {
+                let location = namer.locate(place);
+                let stack = namer.builder.stack(None, location);
+                let amount = Amount { samples: count, weight: count };
+                namer.builder.add_sample(Sample { metric, thread, stack, amount });
+            }
+        }
+        for ((site, callee), calls) in sorted(self.calls) {
+            let site = site.and_then(|site| namer.true_site(site, callee));
+            let (site, callee) = (site.map(|site| namer.locate(site)), namer.locate(callee));
+            namer.builder.add_arc(CallArc { site, callee, calls });
+        }
+        namer.builder.finish()
+    }
+}
+
+fn sorted<K: Ord>(counts: FxHashMap<K, u64>) -> Vec<(K, u64)> {
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_unstable();
+    counts
+}
+
+struct Namer<'a> {
+    builder: ProfileBuilder,
+    catalog: &'a mut Catalog,
+    locators: FxHashMap<FileIndex, Locator>,
+}
+
+impl Namer<'_> {
+    fn symbols(&mut self, file: FileIndex) -> &ModuleSymbols {
+        let load = || Locator::new(self.catalog.files[file].take_symbols(), &mut self.builder);
+        &self.locators.entry(file).or_insert_with(load).symbols
+    }
+
+    fn locate(&mut self, place: Place) -> LocationId {
+        self.symbols(place.file);
+        let locator = self.locators.get_mut(&place.file).expect("`symbols` has loaded it");
+        locator.locate(&mut self.builder, ModuleAddress(place.address))
+    }
+
+    /// A tail call from outside the scope is known only by its return address, which names the
+    /// caller's caller. If that call went elsewhere, this gives the jump, or else no site at all.
+    fn true_site(&mut self, site: Place, callee: Place) -> Option<Place> {
+        let called = self.symbols(site.file).called_before(ModuleAddress(site.address + 1));
+        let Some(called) = called.cloned() else { return Some(site) };
+        let (file, called) = match stub_target(&called) {
+            None => (site.file, called),
+            Some(name) => match self.symbols(callee.file).export(name) {
+                Some(Some(function)) => (callee.file, function.clone()),
+                Some(None) => return Some(site),
+                None if name.starts_with('*') => return Some(site),
+                None => (site.file, called),
+            },
+        };
+        if (Place { file, address: called.start.0 }) == callee {
+            return Some(site);
+        }
+        self.jump_to(callee, file, &called)
+    }
+
+    fn jump_to(&mut self, callee: Place, file: FileIndex, from: &Symbol) -> Option<Place> {
+        let jumps = self.symbols(file).tail_calls(from);
+        let jumps: Vec<_> = jumps.into_iter().map(|(at, target)| (at, target.clone())).collect();
+        let mut leads_to_callee = |target: &Symbol| match stub_target(target) {
+            Some(name) => {
+                let function = self.symbols(callee.file).export(name).flatten();
+                function.is_some_and(|function| function.start.0 == callee.address)
+            }
+            None => Place { file, address: target.start.0 } == callee,
+        };
+        let (address, _) = jumps.iter().find(|(_, target)| leads_to_callee(target))?;
+        Some(Place { file, address: address.0 })
+    }
+}
+
+fn stub_target(symbol: &Symbol) -> Option<&str> {
+    symbol.name.strip_suffix("@plt").filter(|_| symbol.kind == SymbolKind::Stub)
+}

@@ -1,0 +1,210 @@
+//! The fast engine: the program runs a copy of the scope that counts its own basic blocks.
+
+mod assembler;
+mod collect;
+mod doors;
+mod inject;
+mod install;
+mod routines;
+mod signals;
+mod slots;
+mod translation;
+mod translator;
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::{Context as _, Result};
+use rustc_hash::FxHashMap;
+
+use super::TRAP;
+use crate::counter::{Context, Counter, Stop};
+use crate::process::{AddressSpace, Loaded, Pace, Tracee, scan};
+use crate::tally::{Tally, ThreadIndex};
+use inject::Injector;
+use install::{Installed, Installer};
+use slots::{Pool, SLOT_SIZE, Slot};
+
+const NO_ROOM: &str =
+    "cannot map counters into the program; check `ulimit -v`, or add --single-step";
+
+struct Thread {
+    index: ThreadIndex,
+    slot: Slot,
+    /// Where the program sees the slot.
+    gs_base: u64,
+    skipped: collect::Skipped,
+    /// By program counter and stack pointer, the function entries at which a signal came after the
+    /// call was counted; each with its block.
+    interrupted: FxHashMap<(u64, u64), u64>,
+}
+
+struct BlockCounter {
+    space: AddressSpace,
+    injector: Injector,
+    pool: Rc<RefCell<Pool>>,
+    /// The latest mapping of the pool. Earlier, shorter ones stay for the threads that use them.
+    view: Range<u64>,
+    installed: Vec<Installed>,
+    threads: FxHashMap<Tracee, Thread>,
+}
+
+/// Prepares a process that has just been through `exec`.
+pub fn block_counter(
+    tracee: Tracee,
+    space: AddressSpace,
+    context: &mut Context,
+) -> Result<Box<dyn Counter>> {
+    let injector = Injector::new(tracee, &space.memory)?;
+    let (pool, view) = share_pool(tracee, injector)?;
+    if let Some(hook) = space.hook() {
+        space.memory.write(hook, &[TRAP])?;
+    }
+    let (pool, modules) = (Rc::new(RefCell::new(pool)), space.modules.clone());
+    let mut counter = BlockCounter {
+        space,
+        injector,
+        pool,
+        view,
+        installed: Vec::new(),
+        threads: FxHashMap::default(),
+    };
+    modules.iter().try_for_each(|module| counter.install(tracee, module, &mut context.tally))?;
+    Ok(Box::new(counter))
+}
+
+/// The program makes the file and closes it again, so that it is left with no new descriptor.
+fn share_pool(tracee: Tracee, injector: Injector) -> Result<(Pool, Range<u64>)> {
+    let call =
+        |number, arguments: &[u64]| injector.call(tracee, number, arguments)?.context(NO_ROOM);
+    let descriptor = call(libc::SYS_memfd_create, &[injector.empty_string, 0])?;
+    let path = format!("/proc/{}/fd/{descriptor}", tracee.0);
+    let file = File::options().read(true).write(true).open(path).context(NO_ROOM)?;
+    let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
+    let start =
+        call(libc::SYS_mmap, &[0, SLOT_SIZE, protection, libc::MAP_SHARED as u64, descriptor, 0])?;
+    call(libc::SYS_madvise, &[start, SLOT_SIZE, libc::MADV_DONTDUMP as u64])?;
+    call(libc::SYS_close, &[descriptor])?;
+    Ok((Pool::new(file), start..start + SLOT_SIZE))
+}
+
+impl BlockCounter {
+    fn install(&mut self, tracee: Tracee, module: &Loaded, tally: &mut Tally) -> Result<()> {
+        let Some(selection) = module.selection.clone() else { return Ok(()) };
+        let installer = Installer {
+            tracee,
+            injector: self.injector,
+            space: &self.space,
+            others: &self.installed,
+        };
+        self.installed.push(installer.install(module, selection, &mut tally.run)?);
+        Ok(())
+    }
+
+    fn uninstall(&mut self, tracee: Tracee, module: &Loaded, tally: &mut Tally) -> Result<()> {
+        self.collect_module(module, tally)?;
+        if let Some(index) = self.installed.iter().position(|installed| installed.module.is(module))
+        {
+            let Installed { translation, shadow, .. } = self.installed.swap_remove(index);
+            for pages in shadow.iter().chain([&translation.arena]) {
+                self.injector.unmap(tracee, pages)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_modules(&mut self, tracee: Tracee, context: &mut Context) -> Result<()> {
+        let (before, now) = (self.space.modules.clone(), scan(tracee, &mut context.catalog)?);
+        for gone in before.iter().filter(|old| !now.iter().any(|new| new.is(old))) {
+            self.uninstall(tracee, gone, &mut context.tally)?;
+        }
+        for new in now.iter().filter(|new| !before.iter().any(|old| old.is(new))) {
+            self.install(tracee, new, &mut context.tally)?;
+        }
+        self.space.modules = now;
+        Ok(())
+    }
+
+    /// Where the program sees a slot. With an old size of 0, `mremap` maps the same file again.
+    fn map_slot(&mut self, tracee: Tracee, slot: Slot) -> Result<u64> {
+        if self.view.start + slot.0 >= self.view.end {
+            let size = (slot.0 + SLOT_SIZE).next_power_of_two();
+            let arguments = [self.view.start, 0, size, libc::MREMAP_MAYMOVE as u64];
+            let start =
+                self.injector.call(tracee, libc::SYS_mremap, &arguments)?.context(NO_ROOM)?;
+            self.view = start..start + size;
+        }
+        Ok(self.view.start + slot.0)
+    }
+}
+
+impl Counter for BlockCounter {
+    fn fork(&self, child: Tracee) -> Result<Box<dyn Counter>> {
+        let space = self.space.fork(child)?;
+        for installed in &self.installed {
+            install::write(&space.memory, &installed.additions)?;
+        }
+        let (pool, view, installed) =
+            (self.pool.clone(), self.view.clone(), self.installed.clone());
+        Ok(Box::new(Self {
+            space,
+            injector: self.injector,
+            pool,
+            view,
+            installed,
+            threads: FxHashMap::default(),
+        }))
+    }
+
+    fn add_thread(&mut self, tracee: Tracee, index: ThreadIndex) -> Result<()> {
+        let slot = self.pool.borrow_mut().take()?;
+        let gs_base = self.map_slot(tracee, slot)?;
+        tracee.set_registers(libc::user_regs_struct { gs_base, ..tracee.registers()? })?;
+        let (skipped, interrupted) = Default::default();
+        self.threads.insert(tracee, Thread { index, slot, gs_base, skipped, interrupted });
+        Ok(())
+    }
+
+    fn handle(&mut self, tracee: Tracee, stop: Stop, context: &mut Context) -> Result<()> {
+        let mut signal = 0;
+        match stop {
+            Stop::Signal(received) => signal = self.on_signal(tracee, received, context)?,
+            Stop::SyscallExit { number: libc::SYS_rt_sigreturn, .. } => {
+                self.on_signal_return(tracee)?
+            }
+            Stop::SyscallExit { number, .. } if self.space.has_mapped(tracee, number) => {
+                self.follow_modules(tracee, context)?;
+            }
+            _ => {}
+        }
+        let awaits_return = !self.threads[&tracee].interrupted.is_empty();
+        Ok(tracee.resume(
+            if awaits_return { Pace::ToSyscall } else { self.space.pace(tracee) },
+            signal,
+        )?)
+    }
+
+    fn remove_thread(&mut self, tracee: Tracee, tally: &mut Tally) -> Result<()> {
+        let Some(mut thread) = self.threads.remove(&tracee) else { return Ok(()) };
+        // After `exec` the registers are those of the new program, whose GS is 0.
+        if let Ok(registers) = tracee.registers()
+            && registers.gs_base != 0
+        {
+            if registers.gs_base != thread.gs_base {
+                tally.run.warn("The program changed the GS register, so the counts are wrong: add --single-step.");
+            }
+            for installed in &self.installed {
+                if let Some((point, _)) = installed.translation.point_before(registers.rip) {
+                    thread.leave_block(installed, point);
+                }
+            }
+        }
+        self.collect_thread(thread, tally)
+    }
+
+    fn uncollected(&self, tracee: Tracee) -> u64 {
+        self.threads.get(&tracee).map_or(0, |thread| self.instructions_so_far(thread))
+    }
+}

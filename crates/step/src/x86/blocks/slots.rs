@@ -1,0 +1,111 @@
+//! Each thread's counters. They lie in memory that we share with the program, so that they outlive
+//! it, and a thread reaches its own through the GS segment, which Linux programs leave unused.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result};
+use nix::fcntl::{FallocateFlags, fallocate};
+
+/// Offsets in a slot. First come the places where the added code parks registers.
+pub const SAVED_RAX: u32 = 0;
+pub const SAVED_RCX: u32 = 8;
+pub const SAVED_RDX: u32 = 16;
+pub const SAVED_FLAGS: u32 = 24;
+/// Where a routine jumps when it is done.
+pub const TARGET: u32 = 32;
+/// The address in the original code that an indirect transfer aims at.
+pub const WANTED: u32 = 40;
+/// The end of the jump that enters a function, or 0 to take the return address instead.
+pub const SITE: u32 = 48;
+pub const ARC_BYTES_USED: u32 = 56;
+pub const LOST_CALLS: u32 = 64;
+/// A hash table of chains of arcs: the next one's offset, the site, the callee's block and a count.
+pub const ARC_CHAINS: u32 = 4 << 10;
+pub const ARC_HASH_BITS: u32 = 13;
+pub const ARCS: u32 = 64 << 10;
+pub const ARC_SIZE: u32 = 32;
+const COUNTERS: u32 = 8 << 20;
+pub const ARC_BYTES: u32 = COUNTERS - ARCS;
+pub const SLOT_SIZE: u64 = 32 << 20;
+pub const MOST_COUNTERS: u32 = (SLOT_SIZE as u32 - COUNTERS) / 8;
+
+pub fn counter_offset(counter: u32) -> u32 {
+    COUNTERS + counter * 8
+}
+
+/// The offset of a slot in the pool.
+#[derive(Clone, Copy)]
+pub struct Slot(pub u64);
+
+pub struct CountedArc {
+    offset: u32,
+    pub site: u64,
+    pub callee: u64,
+    pub calls: u64,
+}
+
+/// The slots of a process and its forks, in a sparse file.
+pub struct Pool {
+    file: File,
+    size: u64,
+    free: Vec<Slot>,
+}
+
+impl Pool {
+    pub fn new(file: File) -> Self {
+        Self { file, size: 0, free: Vec::new() }
+    }
+
+    pub fn take(&mut self) -> Result<Slot> {
+        if let Some(slot) = self.free.pop() {
+            return Ok(slot);
+        }
+        self.size += SLOT_SIZE;
+        self.file.set_len(self.size).context("cannot make room for counters; check `ulimit -f`")?;
+        Ok(Slot(self.size - SLOT_SIZE))
+    }
+
+    pub fn give_back(&mut self, slot: Slot) -> io::Result<()> {
+        self.clear(slot.0, SLOT_SIZE)?;
+        self.free.push(slot);
+        Ok(())
+    }
+
+    fn clear(&self, offset: u64, length: u64) -> io::Result<()> {
+        let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        Ok(fallocate(&self.file, mode, offset as i64, length as i64)?)
+    }
+
+    fn words(&self, slot: Slot, offset: u32, count: u32) -> io::Result<Vec<u64>> {
+        let mut bytes = vec![0; count as usize * 8];
+        self.file.read_exact_at(&mut bytes, slot.0 + u64::from(offset))?;
+        Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
+    }
+
+    pub fn word(&self, slot: Slot, offset: u32) -> io::Result<u64> {
+        Ok(self.words(slot, offset, 1)?[0])
+    }
+
+    pub fn counters(&self, slot: Slot, counters: &Range<u32>) -> io::Result<Vec<u64>> {
+        self.words(slot, counter_offset(counters.start), counters.end - counters.start)
+    }
+
+    pub fn clear_counters(&self, slot: Slot, counters: &Range<u32>) -> io::Result<()> {
+        self.clear(slot.0 + u64::from(counter_offset(counters.start)), counters.len() as u64 * 8)
+    }
+
+    pub fn arcs(&self, slot: Slot) -> io::Result<Vec<CountedArc>> {
+        let used = self.word(slot, ARC_BYTES_USED)?.min(ARC_BYTES.into()) as u32;
+        let words = self.words(slot, ARCS, used / 8)?;
+        let arcs = words.as_chunks().0.iter().zip((ARCS..).step_by(ARC_SIZE as usize));
+        let arc = |(&[_, site, callee, calls], offset): (&[u64; 4], u32)| CountedArc { offset, site, callee, calls };
+        Ok(arcs.map(arc).filter(|arc| arc.calls > 0).collect())
+    }
+
+    pub fn clear_arc(&self, slot: Slot, arc: &CountedArc) -> io::Result<()> {
+        self.file.write_all_at(&[0; 8], slot.0 + u64::from(arc.offset) + 24)
+    }
+}

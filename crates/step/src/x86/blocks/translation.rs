@@ -1,0 +1,203 @@
+//! The counting copy of one module's scope, and what each place in it stands for.
+//!
+//! The copy pushes the original's return addresses, so that unwinders, `longjmp` and anything else
+//! that looks at the stack see nothing new.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use rustc_hash::FxHashMap;
+
+use super::routines::{MISS, routines};
+use super::translator::{ENTRY_FROM_JUMP, ENTRY_FROM_OUTSIDE, Translator};
+use crate::cpu::TRAP;
+use crate::cpu::code_map::{Byte, CodeMap};
+
+/// Bytes to write into the program.
+pub type Patch = (u64, Vec<u8>);
+
+/// How far the original instruction has come when the copy is at some point.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Its block is next, and not counted yet.
+    Head,
+    /// It is next; it and the rest of its block have been counted.
+    Counted,
+    /// The same, but the program's `rax` is in `SAVED_RAX`.
+    Borrowed,
+    /// It is next, and nothing has been done about that: not even a call has been counted.
+    Next,
+    /// On the way between two instructions. There is no original state that matches.
+    Between,
+}
+
+#[derive(Clone, Copy)]
+pub struct Point {
+    /// An offset in the copy.
+    pub at: u32,
+    /// An offset in the map's span.
+    pub original: u32,
+    pub stage: Stage,
+}
+
+#[derive(Clone)]
+pub struct Block {
+    pub points: Range<u32>,
+    pub instructions: u32,
+    /// Its last instruction calls this function of the scope, and ends at that address.
+    pub call: Option<(u64, u64)>,
+}
+
+/// Addresses in the original are link-time addresses; those in the copy are run-time addresses.
+#[derive(Clone)]
+pub struct Translation {
+    pub map: CodeMap,
+    pub bias: u64,
+    /// The table of translations, then the routines, then the blocks.
+    pub arena: Range<u64>,
+    pub(super) routines: u64,
+    pub(super) end: u64,
+    /// One for each block.
+    pub counters: Range<u32>,
+    pub(super) hook: Option<u64>,
+    /// The ends of the traps that stand for the loader's hook.
+    pub hook_traps: Vec<u64>,
+    pub blocks: Vec<Block>,
+    pub(super) points: Vec<Point>,
+    pub(super) heads: FxHashMap<u64, u64>,
+}
+
+impl Translation {
+    /// The blocks and bytes to reserve, with room for the blocks that only running reveals.
+    pub fn needs(map: &CodeMap, leaders: usize) -> (u32, u64) {
+        let bytes: u64 = map.selection.ranges.iter().map(|range| range.end - range.start).sum();
+        let spare = bytes.min(1 << 17);
+        let code = 4096 + bytes + leaders as u64 * 200 + spare * 600;
+        ((leaders as u64 + spare) as u32, table_size(map) + code)
+    }
+
+    pub fn new(
+        map: CodeMap,
+        bias: u64,
+        arena: Range<u64>,
+        counters: Range<u32>,
+        hook: Option<u64>,
+    ) -> Self {
+        let routines = arena.start + table_size(&map);
+        Self {
+            map,
+            bias,
+            arena,
+            routines,
+            end: routines,
+            counters,
+            hook: hook.map(|hook| hook.wrapping_sub(bias)),
+            hook_traps: Vec::new(),
+            blocks: Vec::new(),
+            points: Vec::new(),
+            heads: FxHashMap::default(),
+        }
+    }
+
+    /// Translates all the code that is known beforehand.
+    pub fn begin(&mut self, leaders: &[u64]) -> Result<Vec<Patch>> {
+        let span = &self.map.span;
+        let routines = routines(span.start + self.bias..span.end + self.bias, self.arena.start);
+        self.end += routines.len() as u64;
+        let mut patches = vec![(self.routines, routines), self.translate(leaders)?];
+        for stretch in self.map.stretches(|address| self.map.at(address) != Byte::Outside) {
+            patches.push(self.table(stretch));
+        }
+        Ok(patches)
+    }
+
+    /// Makes a block that starts at `address`, which the program is about to execute.
+    pub fn extend(&mut self, address: u64) -> Result<Vec<Patch>> {
+        let found = self.map.discover(address);
+        let mut starts: Vec<_> = found.iter().map(|instruction| instruction.ip()).collect();
+        starts.retain(|&start| self.map.at(start) == Byte::Leader);
+        starts.push(address);
+        starts.sort_unstable();
+        starts.dedup();
+        let mut patches = vec![self.translate(&starts)?];
+        patches.extend(starts.iter().map(|&start| self.table(start..start + 1)));
+        patches.extend(found.iter().map(|code| (code.ip() + self.bias, vec![TRAP; code.len()])));
+        Ok(patches)
+    }
+
+    fn translate(&mut self, starts: &[u64]) -> Result<Patch> {
+        let start = self.end;
+        let code = Translator::new(self, starts).run();
+        self.end += code.bytes.len() as u64;
+        let name = self.map.selection.binary.path().display();
+        ensure!(!code.is_out_of_reach, "{name} is too large to copy; add --single-step");
+        ensure!(
+            self.end <= self.arena.end && self.blocks.len() <= self.counters.len(),
+            "{name} is entered at too many unforeseen places; choose a smaller scope"
+        );
+        Ok((start, code.bytes))
+    }
+
+    fn table(&self, addresses: Range<u64>) -> Patch {
+        let start = self.arena.start + (addresses.start - self.map.span.start) * 4;
+        let entry = |address| {
+            let target = match self.map.at(address) {
+                Byte::Outside => None,
+                _ => self.entry(address, ENTRY_FROM_JUMP).or(Some(self.miss())),
+            };
+            target.map_or(0, |target| (target - self.arena.start) as u32).to_le_bytes()
+        };
+        (start, addresses.flat_map(entry).collect())
+    }
+
+    pub fn miss(&self) -> u64 {
+        self.routines + MISS
+    }
+
+    pub fn head(&self, address: u64) -> Option<u64> {
+        self.heads.get(&address).copied()
+    }
+
+    /// Where control goes that arrives at `address` in the original.
+    pub fn entry_from_outside(&self, address: u64) -> Option<u64> {
+        self.entry(address, ENTRY_FROM_OUTSIDE)
+    }
+
+    /// The same for the dispatcher, whose caller has set `SITE`.
+    pub fn entry_from_jump(&self, address: u64) -> Option<u64> {
+        self.entry(address, ENTRY_FROM_JUMP)
+    }
+
+    fn entry(&self, address: u64, prologue: u64) -> Option<u64> {
+        let head = self.head(address)?;
+        Some(if self.map.selection.is_entry(address) { head - prologue } else { head })
+    }
+
+    /// The last point at or before `pc`, and whether it is right there.
+    pub fn point_before(&self, pc: u64) -> Option<(Point, bool)> {
+        let at = self.arena.contains(&pc).then(|| (pc - self.arena.start) as u32)?;
+        let index = self.points.partition_point(|point| point.at <= at).checked_sub(1)?;
+        Some((self.points[index], self.points[index].at == at))
+    }
+
+    pub fn original(&self, point: Point) -> u64 {
+        self.map.span.start + u64::from(point.original)
+    }
+
+    pub fn block_of(&self, point: Point) -> usize {
+        self.blocks.partition_point(|block| self.points[block.points.start as usize].at <= point.at)
+            - 1
+    }
+
+    pub fn instructions(&self, block: &Block) -> impl Iterator<Item = u64> {
+        let points = &self.points[block.points.start as usize..block.points.end as usize];
+        points
+            .iter()
+            .filter(|point| point.stage == Stage::Counted)
+            .map(|&point| self.original(point))
+    }
+}
+
+fn table_size(map: &CodeMap) -> u64 {
+    ((map.span.end - map.span.start) * 4).next_multiple_of(4096)
+}

@@ -1,0 +1,57 @@
+//! Everything that is particular to x86-64.
+
+mod blocks;
+mod code_map;
+mod fence;
+
+use std::io;
+
+use anyhow::Result;
+use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic};
+
+use crate::process::{Memory, Tracee};
+use crate::single_step::Kind;
+pub use blocks::block_counter;
+pub use fence::Fence;
+
+pub const ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
+
+/// `int3`
+const TRAP: u8 = 0xcc;
+
+fn decode(code: &[u8], address: u64) -> Instruction {
+    Decoder::with_ip(64, code, address, 0).decode()
+}
+
+fn kind_of(instruction: &Instruction) -> Kind {
+    let repeats = instruction.has_rep_prefix() || instruction.has_repne_prefix();
+    match (instruction.mnemonic(), instruction.flow_control()) {
+        (Mnemonic::Syscall, _) => Kind::Syscall,
+        (Mnemonic::Int, _) if instruction.immediate8() == 0x80 => Kind::Syscall,
+        (Mnemonic::Call, _) => Kind::Call,
+        (_, FlowControl::IndirectBranch) => Kind::IndirectJump,
+        (_, FlowControl::Return) => Kind::Return,
+        _ if repeats && instruction.is_string_instruction() => Kind::Repeated,
+        _ => Kind::Other,
+    }
+}
+
+/// An instruction's kind and length.
+pub fn classify(code: &[u8]) -> (Kind, u64) {
+    let instruction = decode(code, 0);
+    (kind_of(&instruction), instruction.len() as u64)
+}
+
+/// Where a function that has just been entered will return to.
+pub fn return_address(tracee: Tracee, memory: &Memory) -> Result<u64> {
+    Ok(memory.word(tracee.position()?.sp).unwrap_or(0))
+}
+
+/// The number and first argument of the system call that a thread is in.
+pub fn syscall_with_argument(tracee: Tracee) -> io::Result<(i64, u64)> {
+    tracee.registers().map(|registers| (registers.orig_rax as i64, registers.rdi))
+}
+
+fn jump(tracee: Tracee, rip: u64) -> io::Result<()> {
+    tracee.set_registers(libc::user_regs_struct { rip, ..tracee.registers()? })
+}
