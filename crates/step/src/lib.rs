@@ -45,6 +45,8 @@ pub struct Request<'a> {
     pub command: &'a [OsString],
     pub scope: Scope,
     pub engine: Engine,
+    /// Leave addresses random, although counts then vary in code that hashes or aligns pointers.
+    pub randomize: bool,
     /// Gets a line for each counted instruction. Only single-stepping writes to it.
     pub trace: Option<&'a mut dyn Write>,
 }
@@ -61,6 +63,8 @@ pub struct Progress {
 pub struct Outcome {
     pub status: ExitStatus,
     pub profile: Profile,
+    /// How many of the profile's modules, from the first on, hold some of the scope.
+    pub scope_modules: usize,
     /// Empty unless everything was stepped.
     pub table: ModuleTable,
     /// Tells of a function or module that was never loaded.
@@ -73,7 +77,7 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
         cfg!(target_arch = "x86_64") || request.engine != Engine::Blocks,
         "the fast engine is for x86-64 only; add --single-step"
     );
-    let child = HeldChild::new(request.command, &[])?;
+    let child = hold(&request)?;
     let first = Tracee(child.pid().as_raw());
     first.seize().map_err(|cause| {
         anyhow!(
@@ -105,5 +109,16 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     }
     let unknown_name = catalog.selector.complaint(&mut catalog.files);
     let table = ModuleTable::new(&tally, &catalog);
-    Ok(Outcome { status, profile: tally.into_profile(&mut catalog), table, unknown_name })
+    let (profile, scope_modules) = tally.into_profile(&mut catalog);
+    Ok(Outcome { status, profile, scope_modules, table, unknown_name })
+}
+
+fn hold(request: &Request) -> Result<HeldChild> {
+    // The child inherits this. Some containers forbid it, which costs only repeatability.
+    if !request.randomize {
+        const QUERY: libc::c_ulong = 0xffff_ffff;
+        // SAFETY: it touches no memory, and takes effect only at an `exec`.
+        unsafe { libc::personality((libc::personality(QUERY) | libc::ADDR_NO_RANDOMIZE) as _) };
+    }
+    HeldChild::new(request.command, &[])
 }

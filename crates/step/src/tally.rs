@@ -40,8 +40,9 @@ impl Tally {
         }
     }
 
-    /// Rows are added in order of address, so that equal counts give equal profiles.
-    pub fn into_profile(self, catalog: &mut Catalog) -> Profile {
+    /// Rows are added in order of address, so that equal counts give equal profiles. The modules of
+    /// the scope come first, and their number is given too.
+    pub fn into_profile(self, catalog: &mut Catalog) -> (Profile, usize) {
         let mut builder = ProfileBuilder::default();
         *builder.run() = self.run;
         let (name, unit) = ("instructions".into(), Unit::Instructions);
@@ -52,6 +53,7 @@ impl Tally {
                 namer.symbols(file);
             }
         }
+        let scope_modules = namer.builder.profile().modules.len();
         for tally in self.threads.into_iter().filter(|tally| !tally.instructions.is_empty()) {
             let thread = namer.builder.thread(tally.thread);
             for (place, count) in sorted(tally.instructions) {
@@ -66,7 +68,7 @@ impl Tally {
             let (site, callee) = (site.map(|site| namer.locate(site)), namer.locate(callee));
             namer.builder.add_arc(CallArc { site, callee, calls });
         }
-        namer.builder.finish()
+        (namer.builder.finish(), scope_modules)
     }
 }
 
@@ -98,7 +100,9 @@ impl Namer<'_> {
     /// caller's caller. If that call went elsewhere, this gives the jump, or else no site at all.
     fn true_site(&mut self, site: Place, callee: Place) -> Option<Place> {
         let called = self.symbols(site.file).called_before(ModuleAddress(site.address + 1));
-        let Some(called) = called.cloned() else { return Some(site) };
+        let Some(called) = called.cloned() else {
+            return (!self.is_made_up(site)).then_some(site);
+        };
         let (file, called) = match stub_target(&called) {
             None => (site.file, called),
             Some(name) => match self.symbols(callee.file).export(name) {
@@ -112,6 +116,15 @@ impl Namer<'_> {
             return Some(site);
         }
         self.jump_to(callee, file, &called)
+    }
+
+    /// The return address of a signal handler or a coroutine is the start of a function.
+    fn is_made_up(&mut self, site: Place) -> bool {
+        let is_counted =
+            self.catalog.selection(site.file).is_some_and(|it| it.contains(site.address));
+        let after = ModuleAddress(site.address + 1);
+        !is_counted
+            && self.symbols(site.file).table.find(after).is_some_and(|next| next.start == after)
     }
 
     fn jump_to(&mut self, callee: Place, file: FileIndex, from: &Symbol) -> Option<Place> {

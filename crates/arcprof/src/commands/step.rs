@@ -1,15 +1,15 @@
 //! `arcprof step`
 
 use std::ffi::OsString;
-use std::io::{BufWriter, IsTerminal, Write};
+use std::io::{IsTerminal, Write};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::{counted, printable};
-use arcprof_profile::{ModuleId, Profile};
+use arcprof_profile::{Id, MetricId, Profile};
 use arcprof_record::destination::Destination;
 use arcprof_record::launch::exit_code;
 use arcprof_step::{Engine, Outcome, Progress, Request, Scope};
@@ -60,6 +60,10 @@ pub struct Args {
     #[arg(long)]
     table: bool,
 
+    /// Keep address randomization, which is turned off so that counts repeat
+    #[arg(long)]
+    aslr: bool,
+
     /// The program to run, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -104,7 +108,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::say("the program never executed the code in the scope");
     }
     if let Some(destination) = gmon {
-        write_gmon(profile, destination)?;
+        write_gmon(profile, outcome.scope_modules, destination)?;
     }
     if args.table {
         let mut out = output::stdout();
@@ -124,7 +128,8 @@ fn count(args: &Args) -> Result<Outcome> {
         modules: args.module.clone(),
         range: args.range.clone(),
     };
-    let request = Request { command: &args.command, scope, engine, trace: None };
+    let request =
+        Request { command: &args.command, scope, engine, randomize: args.aslr, trace: None };
     let mut display = ProgressDisplay::default();
     let mut show = |progress| display.show(progress);
     let Some(path) = &args.trace else { return arcprof_step::count(request, &mut show) };
@@ -142,8 +147,17 @@ fn save(destination: &mut Destination, bytes: &[u8]) -> Result<()> {
     destination.publish()
 }
 
-fn write_gmon(_: &Profile, _: Destination) -> Result<()> {
-    anyhow::bail!("GMON")
+/// A gmon file holds one module, so the second and later ones get their names appended.
+fn write_gmon(profile: &Profile, scope_modules: usize, mut destination: Destination) -> Result<()> {
+    let first_path = destination.path().to_owned();
+    for (id, module) in profile.modules.iter().take(scope_modules) {
+        if id.index() > 0 {
+            destination = Destination::create(&first_path.with_added_extension(&*module.name()))?;
+        }
+        save(&mut destination, &arcprof_gmon::export(profile, MetricId::from_index(0), id)?)?;
+        output::say(format_args!("wrote {} for {}", destination.path().display(), module.name()));
+    }
+    Ok(())
 }
 
 #[derive(Default)]

@@ -41,8 +41,19 @@ pub struct CodeMap {
 
 impl CodeMap {
     pub fn new(selection: Rc<Selection>) -> Self {
-        let pieces: Vec<_> =
-            selection.pieces.iter().filter(|piece| selection.overlaps(&piece.addresses)).collect();
+        let all: Vec<_> = selection.pieces.iter().collect();
+        let mut near = all.clone();
+        near.retain(|piece| selection.overlaps(&piece.addresses));
+        let map = Self::read(&selection, &near);
+        // Only the code around it may show that a label is an instruction's.
+        if near.len() < all.len() && map.data_bytes() > 0 {
+            Self::read(&selection, &all)
+        } else {
+            map
+        }
+    }
+
+    fn read(selection: &Rc<Selection>, pieces: &[&Piece]) -> Self {
         let span =
             pieces[0].addresses.start..pieces[pieces.len() - 1].addresses.end + LONGEST_INSTRUCTION;
         let bytes = vec![Byte::Outside; (span.end - span.start) as usize];
@@ -60,7 +71,7 @@ impl CodeMap {
             }
         }
         map.follow(seeds);
-        map.keep_only_the_scope(&pieces);
+        map.keep_only_the_scope(pieces);
         map
     }
 
@@ -139,11 +150,23 @@ impl CodeMap {
         self.accessed.range(addresses).next().is_some()
     }
 
+    /// A short call forwards within a function is a way to get the address of what follows it.
+    fn calls_over_data(&self, call: &Instruction) -> bool {
+        let function = |address| self.selection.function_at(address);
+        let is_short = |&target: &u64| (1..256).contains(&target.wrapping_sub(call.next_ip()));
+        let target = direct_target(call).filter(|_| call.is_call_near()).filter(is_short);
+        target.and_then(function).is_some_and(|owner| Some(owner) == function(call.ip()))
+    }
+
+    fn vouches_for_next(&self, instruction: &Instruction) -> bool {
+        continues(instruction) && !self.calls_over_data(instruction)
+    }
+
     /// Whether a piece reads as ordinary code. Also notes the data that it accesses.
     fn survey(&mut self, piece: &Piece) -> bool {
         let (binary, mut ends_well) = (self.selection.binary.clone(), true);
         for instruction in instructions(&binary, &piece.addresses) {
-            if is_odd(&instruction, &binary) {
+            if is_odd(&instruction, &binary) || self.calls_over_data(&instruction) {
                 return false;
             }
             self.accessed
@@ -166,7 +189,7 @@ impl CodeMap {
                 || (is_leader && is_filler(instruction) && instruction.len() > 1);
             seeds.extend(direct_target(instruction).map(|target| (target, Evidence::Certain)));
         }
-        if let Some(last) = code.last().filter(|last| continues(last)) {
+        if let Some(last) = code.last().filter(|last| self.vouches_for_next(last)) {
             seeds.push((last.next_ip(), Evidence::Likely));
         }
     }
@@ -203,7 +226,7 @@ impl CodeMap {
                 break;
             }
             run.push(instruction);
-            if !continues(&instruction) {
+            if !self.vouches_for_next(&instruction) {
                 break;
             }
             address = bytes.end;

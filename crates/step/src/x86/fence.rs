@@ -62,8 +62,13 @@ impl Fence {
     }
 
     pub fn lower(&mut self, space: &AddressSpace) -> Result<()> {
-        let covered = self.covered.take().unwrap_or_default();
-        covered.iter().rev().try_for_each(|(address, bytes)| space.memory.write(*address, bytes))
+        for (address, bytes) in self.covered.take().iter().flatten().rev() {
+            // Its library may have been unloaded since.
+            if space.memory.read(*address, &mut [0]) == [TRAP] {
+                space.memory.write(*address, bytes)?;
+            }
+        }
+        Ok(())
     }
 
     /// If the thread has run into the fence, lowers it and gives the address to go on from.

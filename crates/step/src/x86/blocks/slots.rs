@@ -101,7 +101,12 @@ impl Pool {
         let used = self.word(slot, ARC_BYTES_USED)?.min(ARC_BYTES.into()) as u32;
         let words = self.words(slot, ARCS, used / 8)?;
         let arcs = words.as_chunks().0.iter().zip((ARCS..).step_by(ARC_SIZE as usize));
-        let arc = |(&[_, site, callee, calls], offset): (&[u64; 4], u32)| CountedArc { offset, site, callee, calls };
+        let arc = |(&[_, site, callee, calls], offset): (&[u64; 4], u32)| CountedArc {
+            offset,
+            site,
+            callee,
+            calls,
+        };
         Ok(arcs.map(arc).filter(|arc| arc.calls > 0).collect())
     }
 
