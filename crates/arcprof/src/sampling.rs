@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use arcprof_record::perf::EventKind;
-use arcprof_record::{Options, Target};
+use arcprof_record::{Method, Options, Target};
 use arcprof_symbols::DebugSearch;
 
 #[derive(clap::Args)]
@@ -14,15 +15,25 @@ pub struct Sampling {
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     frequency: u32,
 
-    /// What to sample, such as cycles, cache-misses or page-faults; repeat for several
-    #[arg(
-        short,
-        long = "event",
-        value_name = "EVENT",
-        default_value = "cpu-clock",
-        value_delimiter = ','
-    )]
+    /// What to sample, such as cycles or page-faults; repeat for several [default: cpu-clock]
+    #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',')]
     events: Vec<EventKind>,
+
+    /// Sample with ptrace, as happens anyway where perf events are refused
+    #[arg(long, conflicts_with_all = NEED_PERF)]
+    no_perf: bool,
+
+    /// Also sample where threads wait: on locks, input, output or the clock
+    #[arg(long, conflicts_with_all = NEED_PERF)]
+    wall: bool,
+
+    /// Leave out the samples and calls of the first S seconds
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    delay: Option<Duration>,
+
+    /// Stop recording after S seconds; the program runs on
+    #[arg(long, value_name = "S", value_parser = positive_seconds)]
+    duration: Option<Duration>,
 
     /// Only sample: do not preload the runtime that counts calls
     #[arg(long)]
@@ -32,27 +43,83 @@ pub struct Sampling {
     #[arg(long = "debug-dir", value_name = "DIR")]
     debug_folders: Vec<PathBuf>,
 
+    #[command(flatten)]
+    subject: Subject,
+}
+
+const NEED_PERF: [&str; 3] = ["events", "cgroup", "all"];
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Subject {
+    /// Sample a process that is running, with all the threads and children that it starts
+    #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    pid: Option<u32>,
+
+    /// Sample all that runs in this cgroup and those below it
+    #[arg(long, value_name = "DIR")]
+    cgroup: Option<PathBuf>,
+
+    /// Sample all that runs on this machine
+    #[arg(short, long)]
+    all: bool,
+
     /// The program to run, with its arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
+    seconds.ok_or("give a number of seconds, such as 10 or 0.5")
+}
+
+fn positive_seconds(text: &str) -> Result<Duration, &'static str> {
+    Some(seconds(text)?).filter(|time| !time.is_zero()).ok_or("give more than 0 seconds")
 }
 
 impl Sampling {
     pub fn options(&self) -> Result<Options> {
-        let is_first =
-            |&(index, event): &(usize, &EventKind)| !self.events[..index].contains(event);
+        let counts_calls = !self.no_calls && !self.subject.command.is_empty();
         Ok(Options {
-            target: Target::Command(self.command.clone()),
-            events: self
-                .events
-                .iter()
-                .enumerate()
-                .filter(is_first)
-                .map(|(_, event)| event.clone())
-                .collect(),
+            target: self.subject.target(),
+            method: self.method(),
+            events: self.distinct_events(),
             frequency: self.frequency,
-            runtime: if self.no_calls { None } else { crate::runtime_files::for_preloading()? },
+            delay: self.delay.unwrap_or_default(),
+            duration: self.duration,
+            runtime: if counts_calls { crate::runtime_files::for_preloading()? } else { None },
             debug_search: DebugSearch { folders: self.debug_folders.clone() },
         })
+    }
+
+    fn method(&self) -> Method {
+        match self {
+            Self { wall: true, .. } => Method::WallClock,
+            Self { no_perf: true, .. } => Method::Ptrace,
+            _ if self.events.is_empty() => Method::Best,
+            _ => Method::Perf,
+        }
+    }
+
+    fn distinct_events(&self) -> Vec<EventKind> {
+        let mut events = Vec::from_iter(self.events.is_empty().then(EventKind::cpu_clock));
+        for event in &self.events {
+            if !events.contains(event) {
+                events.push(event.clone());
+            }
+        }
+        events
+    }
+}
+
+impl Subject {
+    fn target(&self) -> Target {
+        match self {
+            Self { pid: Some(pid), .. } => Target::Process(*pid),
+            Self { cgroup: Some(folder), .. } => Target::Cgroup(folder.clone()),
+            Self { all: true, .. } => Target::Machine,
+            _ => Target::Command(self.command.clone()),
+        }
     }
 }

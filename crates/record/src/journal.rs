@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use arcprof_profile::formats::native::{self, Encoder};
-use arcprof_profile::{Profile, ProfileBuilder};
+use arcprof_profile::{Id, Profile, ProfileBuilder, Sample, ThreadId};
 
 use crate::destination::Destination;
 
@@ -13,7 +13,7 @@ pub(crate) struct Journal {
     destination: Destination,
     encoder: Encoder,
     length: u64,
-    /// The samples and calls of all chunks, without their times.
+    /// The samples and calls of all chunks, without the times and threads, of which there is no end.
     totals: ProfileBuilder,
 }
 
@@ -35,7 +35,9 @@ impl Journal {
     pub fn append(&mut self, builder: &mut ProfileBuilder, is_last: bool) -> Result<()> {
         let profile = builder.profile();
         let chunk = self.encoder.chunk(profile)?;
-        profile.samples.rows().iter().for_each(|&sample| _ = self.totals.add_sample(sample));
+        for &sample in profile.samples.rows() {
+            self.totals.add_sample(Sample { thread: ThreadId::from_index(0), ..sample });
+        }
         profile.arcs.iter().for_each(|&arc| self.totals.add_arc(arc));
         builder.clear_measurements();
 
@@ -53,7 +55,7 @@ impl Journal {
         })
     }
 
-    /// What the file holds, but for the timeline.
+    /// What the file holds, but for the timeline and which thread each sample is of.
     pub fn into_profile(self, builder: ProfileBuilder) -> Profile {
         let Profile { samples, arcs, .. } = self.totals.finish();
         Profile { samples, arcs, ..builder.finish() }

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsString, c_char};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, Pid, fork, getegid, geteuid};
 
 /// The file that a shell would run for `name`.
 pub fn find_program(name: &Path) -> Result<PathBuf> {
@@ -31,6 +32,20 @@ pub fn find_program(name: &Path) -> Result<PathBuf> {
         Err(_) if name.exists() => bail!("cannot run {shown}: it is not executable; try chmod +x"),
         Err(_) => bail!("cannot run {shown}: file not found; check the path"),
     }
+}
+
+/// Whether running `program` changes the user, the group or the capabilities.
+pub(crate) fn gains_privileges(program: &Path) -> bool {
+    let has_capabilities = |path: CString| {
+        let name = c"security.capability";
+        // SAFETY: both strings end in null, and with no buffer the call only returns a size.
+        unsafe { libc::getxattr(path.as_ptr(), name.as_ptr(), std::ptr::null_mut(), 0) > 0 }
+    };
+    let Ok(file) = program.metadata() else { return false };
+    (file.mode() & libc::S_ISUID != 0 && file.uid() != geteuid().as_raw())
+        || (file.mode() & libc::S_ISGID != 0 && file.gid() != getegid().as_raw())
+        || (!geteuid().is_root()
+            && CString::new(program.as_os_str().as_bytes()).is_ok_and(has_capabilities))
 }
 
 /// The command as one could type it again.

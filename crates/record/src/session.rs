@@ -1,164 +1,177 @@
-//! One run of a program under observation.
+//! One stretch of observation: of a command, a process, a cgroup or the machine.
 
-use std::ffi::OsString;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use arcprof_symbols::DebugSearch;
-use nix::errno::Errno;
-use nix::unistd::Pid;
+use anyhow::Result;
+use arcprof_profile::Run;
+use arcprof_profile::reports::text::duration;
+use nix::sys::signal::Signal;
 
-use crate::calls::CallCounter;
-use crate::launch::{HeldChild, command_line, find_program};
-use crate::perf::{EventKind, PerfSampler};
-use crate::{Batch, Collector, ThisMachine, signals};
+use crate::sampler::Totals;
+use crate::watch::Watch;
+use crate::{Batch, Collector, Options, ThisMachine, signals};
 
 /// Files are opened at most this long after they are mapped.
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
-pub enum Target {
-    Command(Vec<OsString>),
-}
-
-pub struct Options {
-    pub target: Target,
-    pub events: Vec<EventKind>,
-    pub frequency: u32,
-    /// The shared runtime, to count calls with.
-    pub runtime: Option<PathBuf>,
-    pub debug_search: DebugSearch,
-}
-
+/// With ptrace, the program is traced until the thread that started the session ends, and halts
+/// at each signal, fork and exec until the next `pump` or `linger`.
 pub struct Session {
-    sampler: PerfSampler,
+    watch: Watch,
     collector: Collector,
-    counter: Option<CallCounter>,
-    child: Pid,
-    /// Readable when the child ends; old kernels have none.
-    child_ended: Option<OwnedFd>,
-    status: Option<ExitStatus>,
-    /// The CPU time of the child and of those that it waited for, once it has ended.
-    reaped_cpu_ns: u64,
-    reaped_kernel_ns: u64,
+    window: Window,
     started: Instant,
+    delay: Duration,
+    duration: Option<Duration>,
+}
+
+/// The time in which samples and calls count.
+#[derive(Clone, Copy)]
+enum Window {
+    Ahead,
+    Open { since: Instant, before: Totals },
+    Closed,
 }
 
 impl Session {
     /// Whatever can fail does so before the program starts. `say` gets notes for the user.
     pub fn start(options: &Options, say: &dyn Fn(&str)) -> Result<Self> {
-        let Target::Command(command) = &options.target;
-        let program = find_program(Path::new(command.first().context("no command was given")?))?;
-        let counter = options
-            .runtime
-            .as_ref()
-            .map(|runtime| CallCounter::new(runtime, &program))
-            .transpose()?;
-        let held = HeldChild::new(
-            command,
-            &counter.as_ref().map(CallCounter::variables).unwrap_or_default(),
-        )?;
-        let sampler = PerfSampler::open(held.pid(), &options.events, options.frequency)?;
-
         let mut collector =
-            Collector::new(sampler.metrics(), Box::new(ThisMachine), options.debug_search.clone());
-        collector.run.command = command_line(command);
-        if let Some(obstacle) = counter.as_ref().and_then(CallCounter::obstacle) {
-            say(obstacle);
-            collector.run.warn(obstacle);
+            Collector::new(options.metrics(), Box::new(ThisMachine), options.debug_search.clone());
+        collector.run.command = options.target.title();
+        let mut watch = Watch::prepare(options, &mut collector)?;
+        let started = Instant::now();
+        let mut window = Window::Ahead;
+        if options.delay.is_zero() {
+            window = Window::Open { since: started, before: watch.begin() };
         }
-        signals::catch_endings(Some(held.pid()));
-        let (child_ended, started) = (pidfd(held.pid()), Instant::now());
-        let child = held.release()?;
-        Ok(Self {
-            sampler,
-            collector,
-            counter,
-            child,
-            child_ended,
-            status: None,
-            reaped_cpu_ns: 0,
-            reaped_kernel_ns: 0,
-            started,
-        })
+        collector.run.warnings.iter().for_each(|note| say(note));
+        let said = collector.run.warnings.len();
+        watch.release(options, &mut collector)?;
+        collector.run.warnings[said..].iter().for_each(|note| say(note));
+        let Options { delay, duration, .. } = *options;
+        Ok(Self { watch, collector, window, started, delay, duration })
     }
 
     /// Waits briefly and collects what has happened. Returns whether there is more to come.
     pub fn pump(&mut self) -> Result<bool> {
-        self.sampler.wait(self.child_ended.as_ref().map(AsFd::as_fd), LONGEST_WAIT);
-        self.reap()?;
-        self.sampler.drain(&mut self.collector);
-        Ok(self.status.is_none())
+        let Watch { sampler, program, .. } = &mut self.watch;
+        let left = self.window.time_left(self.started, self.delay, self.duration);
+        sampler.pump(&mut self.collector, program, left.min(LONGEST_WAIT));
+        // A command gets the signal too, and decides for itself whether to end.
+        if program.has_ended || (!program.is_child && signals::received().is_some()) {
+            return Ok(false);
+        }
+        if !self.window.time_left(self.started, self.delay, self.duration).is_zero() {
+            return Ok(true);
+        }
+        let is_ahead = matches!(self.window, Window::Ahead);
+        if is_ahead {
+            self.collect_calls();
+            self.collector.batch.arcs.clear();
+            self.collector.run.lost_calls = 0;
+            self.window = Window::Open { since: Instant::now(), before: self.watch.begin() };
+        }
+        Ok(is_ahead)
     }
 
+    /// Of the command, once it has ended.
     pub fn status(&self) -> Option<ExitStatus> {
-        self.status
+        self.watch.program.exit.map(|exit| exit.status)
+    }
+
+    /// Whether there is a command, and it has not ended.
+    pub fn has_running_command(&self) -> bool {
+        self.watch.program.is_child && !self.watch.program.has_ended
+    }
+
+    /// Whether threads are traced, which need `linger` to be called after the last batch.
+    pub fn holds_threads(&self) -> bool {
+        self.watch.sampler.holds_threads()
+    }
+
+    /// After the last batch, lets the program run on for a moment, and notices its end.
+    pub fn linger(&mut self, longest: Duration) {
+        self.watch.sampler.pump(&mut self.collector, &mut self.watch.program, longest);
     }
 
     pub fn take_batch(&mut self) -> Batch {
-        if let Some(counter) = &mut self.counter {
-            counter.collect(&mut self.collector);
+        if let Window::Open { since, before } = self.window {
+            let (totals, wall) = (self.watch.sampler.totals(), since.elapsed());
+            self.collect_calls();
+            let sampled = totals.cpu_ns.map(|now| now.saturating_sub(before.cpu_ns.unwrap_or(0)));
+            // The first misses a program that the kernel stopped sampling; the second, orphans.
+            let reaped = self.watch.program.exit.filter(|_| self.delay.is_zero());
+            let run = &mut self.collector.run;
+            run.cpu_ns = sampled.max(reaped.map(|exit| exit.cpu_ns));
+            run.lost_samples = totals.lost.saturating_sub(before.lost);
+            run.wall_ns = wall.as_nanos() as u64;
         }
-        let totals = self.sampler.totals();
-        let run = &mut self.collector.run;
-        // The first misses a program that the kernel stopped sampling; the second, orphans.
-        run.cpu_ns = Some(totals.cpu_ns.max(self.reaped_cpu_ns));
-        run.lost_samples = totals.lost;
-        run.wall_ns = self.started.elapsed().as_nanos() as u64;
         self.collector.take_batch()
     }
 
     /// The batch that ends the recording, with the warnings that only the whole run can give.
     pub fn take_last_batch(&mut self) -> Batch {
         let mut batch = self.take_batch();
-        if self.collector.running().any(|pid| Pid::from_raw(pid as i32) != self.child) {
-            batch.run.warn("Other processes were still running when the command ended; the rest of their work is missing.");
-        }
-        if let Some(signal) = self.status.and_then(|status| status.signal()) {
-            let name = nix::sys::signal::Signal::try_from(signal)
-                .map_or(format!("signal {signal}"), |name| name.to_string());
-            batch.run.warn(format!(
-                "The program was ended by {name}; the profile is complete up to then."
-            ));
-        }
-        if !self.sampler.sees_kernel && self.reaped_kernel_ns > self.reaped_cpu_ns / 20 + 10_000_000
-        {
-            let time = arcprof_profile::reports::text::duration(self.reaped_kernel_ns);
-            batch.run.warn(format!("The {time} spent in the kernel could not be sampled; that takes root or CAP_PERFMON."));
-        }
-        if let Some(counter) = &self.counter {
-            counter.warn_of_uncounted(&self.collector, &mut batch.run);
+        self.watch.sampler.end(&mut self.watch.program);
+        if matches!(std::mem::replace(&mut self.window, Window::Closed), Window::Ahead) {
+            batch.run.warn("Nothing was recorded: the end came before --delay had passed.");
+        } else {
+            self.warn_of_gaps(&mut batch.run);
         }
         batch
     }
 
-    fn reap(&mut self) -> Result<()> {
-        let mut status = 0;
-        // SAFETY: all zeros is a valid `rusage`, and both pointers are to live locals.
-        let (reaped, usage) = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            (libc::wait4(self.child.as_raw(), &mut status, libc::WNOHANG, &mut usage), usage)
-        };
-        if Errno::result(reaped).context("cannot wait for the program")? > 0 {
-            signals::forget_child();
-            self.status = Some(ExitStatus::from_raw(status));
-            let nanoseconds = |time: libc::timeval| {
-                time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000
-            };
-            self.reaped_kernel_ns = nanoseconds(usage.ru_stime);
-            self.reaped_cpu_ns = nanoseconds(usage.ru_utime) + self.reaped_kernel_ns;
+    fn collect_calls(&mut self) {
+        if let Some(counter) = &mut self.watch.counter {
+            counter.collect(&mut self.collector);
         }
-        Ok(())
+    }
+
+    fn warn_of_gaps(&self, run: &mut Run) {
+        let Watch { sampler, program, counter, .. } = &self.watch;
+        if let Some(counter) = counter {
+            counter.warn_of_uncounted(&self.collector, run);
+        } else if !program.is_child
+            && !self.collector.uncounted_images(&Default::default()).is_empty()
+        {
+            run.warn("Calls in -pg code are counted only if arcprof starts the program.");
+        }
+        let Some(exit) = program.exit else { return };
+        if self.collector.running().any(|pid| pid != exit.tid) {
+            run.warn("Other processes were still running when the command ended; the rest of their work is missing.");
+        }
+        if let Some(signal) = exit.status.signal() {
+            let name = Signal::try_from(signal)
+                .map_or(format!("signal {signal}"), |name| name.to_string());
+            run.warn(format!(
+                "The program was ended by {name}; the profile is complete up to then."
+            ));
+        }
+        if sampler.omits_kernel_time() && exit.kernel_ns > exit.cpu_ns / 20 + 10_000_000 {
+            let time = duration(exit.kernel_ns);
+            run.warn(format!("The {time} spent in the kernel could not be sampled; that takes root or CAP_PERFMON."));
+        }
     }
 }
 
-fn pidfd(pid: Pid) -> Option<OwnedFd> {
-    // SAFETY: the call takes no pointers, and a descriptor that it returns is new and ours.
-    unsafe {
-        let descriptor = libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0);
-        (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor as i32))
+impl Window {
+    /// Until it opens or closes.
+    fn time_left(self, started: Instant, delay: Duration, duration: Option<Duration>) -> Duration {
+        match self {
+            Self::Ahead => delay.saturating_sub(started.elapsed()),
+            Self::Open { since, .. } => {
+                duration.unwrap_or(Duration::MAX).saturating_sub(since.elapsed())
+            }
+            Self::Closed => Duration::ZERO,
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.watch.sampler.end(&mut self.watch.program);
     }
 }

@@ -1,9 +1,12 @@
 //! Keeps arcprof alive through Ctrl-C and the like, so that it can finish the profile.
 
 use std::ffi::{c_int, c_void};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 
 use nix::errno::Errno;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::Pid;
 
@@ -57,7 +60,9 @@ pub fn catch_endings(child: Option<Pid>) {
             }
         }
         // The child's status must not be discarded, and a size limit must be an error, not a death.
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        if is_ignored(Signal::SIGCHLD) {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        }
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
     }
 }
@@ -83,4 +88,41 @@ extern "C" fn note_and_forward(signal: c_int, info: *mut libc::siginfo_t, _: *mu
         }
     }
     Errno::set_raw(errno);
+}
+
+/// Tells when a child or a traced thread has stopped or ended. The kernel may hand SIGCHLD to any
+/// of our threads, so only a handler is sure to see it.
+#[derive(Clone, Copy)]
+pub(crate) struct ChildAlarm(&'static EventFd);
+
+static CHILD_ALARM: OnceLock<EventFd> = OnceLock::new();
+
+impl ChildAlarm {
+    pub fn new() -> nix::Result<Self> {
+        extern "C" fn ring(_: c_int) {
+            let errno = Errno::last_raw();
+            CHILD_ALARM.get().map(|alarm| alarm.write(1));
+            Errno::set_raw(errno);
+        }
+        let new = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        let alarm = CHILD_ALARM.get_or_init(|| new);
+        let action =
+            SigAction::new(SigHandler::Handler(ring), SaFlags::SA_RESTART, SigSet::empty());
+        // SAFETY: the handler only reads an atomic and calls `write`.
+        unsafe { sigaction(Signal::SIGCHLD, &action) }?;
+        SigSet::from(Signal::SIGCHLD).thread_unblock()?;
+        // The child may have ended already.
+        alarm.write(1)?;
+        Ok(Self(alarm))
+    }
+
+    /// Readable while it rings.
+    pub fn descriptor(self) -> BorrowedFd<'static> {
+        self.0.as_fd()
+    }
+
+    /// Silences it, and returns whether it rang.
+    pub fn take(self) -> bool {
+        self.0.read().is_ok()
+    }
 }

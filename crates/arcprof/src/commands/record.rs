@@ -1,5 +1,6 @@
 //! `arcprof record`
 
+use std::cell::RefCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use arcprof_profile::analysis::{Flat, Grouping};
 use arcprof_profile::reports::text::printable;
-use arcprof_profile::reports::{Report, write_summary};
+use arcprof_profile::reports::{Report, Wall, write_summary};
 use arcprof_profile::{Id, MetricId, Profile};
 use arcprof_record::launch::{command_line, exit_code};
 use arcprof_record::record;
@@ -21,7 +22,8 @@ const TOP_ROWS: usize = 10;
 /// Sample a program's stacks, and count the calls in its -pg code
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  arcprof record -- ./prog input.txt\n  arcprof record -o build.data -F 200 -- make -j8"
+    after_help = "Examples:\n  arcprof record -- ./prog input.txt\n  arcprof record -o build.data -F 200 -- make -j8\n  \
+    arcprof record -p 1234 --duration 10\n  arcprof record --wall -- ./client"
 )]
 pub struct Args {
     /// Where the profile goes
@@ -37,16 +39,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let recording = record(&args.sampling.options()?, &args.output, &|note| output::say(note))?;
+    let said = RefCell::new(Vec::new());
+    let say = |note: &str| {
+        output::say(note);
+        said.borrow_mut().push(note.to_owned());
+    };
+    let recording = record(&args.sampling.options()?, &args.output, &say)?;
     let code = recording.status.map_or(0, exit_code);
-    match recording.profile {
+    let Some(mut profile) = recording.profile else { return Ok(code.max(1).into()) };
+    if !args.quiet {
+        profile.run.warnings.retain(|warning| !said.borrow().contains(warning));
+        Wall::add_to(&mut profile);
         // The program's status matters more than a closed standard error.
-        Ok(profile) if !args.quiet => _ = print_top(&profile, &args.output),
-        Ok(_) => {}
-        Err(error) => {
-            output::say(format_args!("{error:#}"));
-            return Ok(code.max(1).into());
-        }
+        _ = print_top(&profile, &args.output);
     }
     Ok(code.into())
 }
@@ -57,7 +62,8 @@ fn print_top(profile: &Profile, path: &Path) -> std::io::Result<()> {
     let flat = Flat::new(profile, MetricId::from_index(0), Grouping::Function);
     writeln!(out)?;
     write_summary(&mut out, profile, flat.metric, width)?;
-    Report { profile, flat: &flat, width, filtered: false }.write_flat(&mut out, Some(TOP_ROWS))?;
+    let report = Report { profile, flat: &flat, width, filtered: false };
+    report.write_parts(&mut out, |report, out| report.write_flat(out, Some(TOP_ROWS)))?;
     let file = command_line(&[path.into()]);
     let argument = if path == Path::new(DEFAULT_FILE) { String::new() } else { format!(" {file}") };
     writeln!(out, "\n{}", printable(&format!("Wrote {file}. Next: arcprof report{argument}")))?;

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::analysis::{Flat, Grouping};
-use arcprof_profile::reports::{Report, json, write_summary};
+use arcprof_profile::reports::{Report, Wall, json, write_summary};
 
-use crate::input::Input;
+use crate::input::{Input, load_files};
 use crate::output;
 
 /// Rows on a terminal, unless more are asked for.
@@ -75,7 +75,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let message = "--callers goes with --by function, inline or line\n";
         clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
     }
-    let (profile, metric) = args.input.load()?;
+    let mut profile = load_files(&args.input.files, &args.input.symbols)?;
+    Wall::add_to(&mut profile);
+    let (profile, metric) = args.input.selection.apply(profile)?;
     let has_stacks = profile.metrics[metric].has_stacks;
     ensure!(
         has_stacks || !args.tree,
@@ -101,17 +103,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut out = output::stdout();
     write_summary(&mut out, &profile, metric, width)?;
-    if let Some(rows) = callers_of {
-        for (position, row) in rows.into_iter().enumerate() {
-            write!(out, "{}", if position > 0 { "\n" } else { "" })?;
-            report.write_callers(&mut out, row)?;
+    report.write_parts(&mut out, |report, out| {
+        if let Some(rows) = &callers_of {
+            rows.iter().enumerate().try_for_each(|(position, &row)| {
+                write!(out, "{}", if position > 0 { "\n" } else { "" })?;
+                report.write_callers(out, row)
+            })
+        } else if args.tree {
+            report.write_tree(out, args.min_percent.unwrap_or(0.5))
+        } else {
+            let limit = args.limit.or(width.map(|_| SCREENFUL)).filter(|&rows| rows > 0);
+            report.write_flat(out, limit)
         }
-    } else if args.tree {
-        report.write_tree(&mut out, args.min_percent.unwrap_or(0.5))?;
-    } else {
-        let limit = args.limit.or(width.map(|_| SCREENFUL)).filter(|&rows| rows > 0);
-        report.write_flat(&mut out, limit)?;
-    }
+    })?;
     out.flush()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::Report;
-use crate::analysis::{Edge, Group, GroupId, Grouping, Trust, Visit};
+use super::wall::{Wall, is_sum};
+use crate::analysis::{Edge, Flat, Group, GroupId, Grouping, Trust, Visit};
 use crate::*;
 
 /// What to add to the rows.
@@ -77,6 +78,17 @@ struct Row<'a> {
     total_is_estimate: bool,
     calls: Option<u64>,
     recursive_calls: Option<u64>,
+    /// The two parts of wall-clock time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    running: Option<Part>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting: Option<Part>,
+}
+
+#[derive(Serialize)]
+struct Part {
+    self_seconds: f64,
+    total_seconds: f64,
 }
 
 #[derive(Serialize)]
@@ -139,7 +151,12 @@ impl<'a> Summary<'a> {
                 .iter()
                 .map(|&(id, _)| profile.modules[id].name())
                 .collect(),
-            events: profile.metrics.iter().map(event).collect(),
+            events: profile
+                .metrics
+                .iter()
+                .filter(|(_, metric)| !is_sum(metric))
+                .map(event)
+                .collect(),
             warnings: &run.warnings,
         }
     }
@@ -151,10 +168,15 @@ impl<'a> Report<'a> {
             self.flat.edges.iter().filter(|edge| wanted(edge)).map(|edge| self.call(edge)).collect()
         };
         let chosen = extras.callers_of.as_ref();
+        let parts = Wall::of(self.profile, self.flat.metric).map(|wall| {
+            [wall.running, wall.waiting]
+                .map(|part| Flat::new(self.profile, part, self.flat.groups.grouping))
+        });
+        let row = |id| self.row(id, parts.as_ref());
         let document = Document {
             version: 1,
             summary: Summary::new(self.profile, self.flat.metric),
-            functions: self.flat.hottest(self.profile).into_iter().map(|id| self.row(id)).collect(),
+            functions: self.flat.hottest(self.profile).into_iter().map(row).collect(),
             arcs: edges(&|edge| edge.calls.is_some()),
             tree: extras.tree.map(|percent| self.tree_nodes(percent)),
             callers: chosen.map(|ids| edges(&|edge| ids.contains(&edge.callee))),
@@ -177,7 +199,7 @@ impl<'a> Report<'a> {
         self.flat.group(id).module(self.profile).map(Module::name)
     }
 
-    fn row(&self, id: GroupId) -> Row<'a> {
+    fn row(&self, id: GroupId, parts: Option<&[Flat; 2]>) -> Row<'a> {
         let (group, row) = (self.flat.group(id), &self.flat.rows[id]);
         let source = group.source(self.profile);
         let (pid, tid) = match group {
@@ -188,6 +210,10 @@ impl<'a> Report<'a> {
             _ => (None, None),
         };
         let calls = row.calls.filter(|_| self.flat.groups.grouping != Grouping::Line);
+        let part = |flat: &Flat| Part {
+            self_seconds: seconds(flat.rows[id].own.weight),
+            total_seconds: seconds(flat.rows[id].total.weight),
+        };
         Row {
             name: self.name(id),
             module: self.module(id),
@@ -204,6 +230,8 @@ impl<'a> Report<'a> {
             total_is_estimate: row.total_is_estimate,
             calls,
             recursive_calls: calls.map(|_| row.recursive_calls),
+            running: parts.map(|[running, _]| part(running)),
+            waiting: parts.map(|[_, waiting]| part(waiting)),
         }
     }
 

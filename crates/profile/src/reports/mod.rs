@@ -8,8 +8,12 @@ mod summary;
 pub mod table;
 pub mod text;
 mod tree;
+mod wall;
 
 pub use summary::{Line, Severity, summary_lines, write_summary};
+pub use wall::Wall;
+
+use std::io::{self, Write};
 
 use crate::analysis::{Flat, Group, GroupId};
 use crate::{Profile, Unit};
@@ -26,6 +30,20 @@ pub struct Report<'a> {
 }
 
 impl Report<'_> {
+    /// Calls `write` with this report; for wall-clock time, with that of each part under a heading.
+    pub fn write_parts(
+        &self,
+        out: &mut dyn Write,
+        write: impl Fn(&Report, &mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Some(wall) = Wall::of(self.profile, self.flat.metric) else { return write(self, out) };
+        [wall.running, wall.waiting].into_iter().try_for_each(|part| {
+            let flat = Flat::new(self.profile, part, self.flat.groups.grouping);
+            wall.write_heading(out, self.profile, &flat)?;
+            write(&Report { flat: &flat, ..*self }, out)
+        })
+    }
+
     fn unit(&self) -> Unit {
         self.profile.metrics[self.flat.metric].unit
     }

@@ -8,6 +8,7 @@ use unicode_width::UnicodeWidthStr;
 use super::names::shorten;
 use super::table::BOLD;
 use super::text::{count, counted, duration, percent, printable, quantity};
+use super::wall::{Wall, is_sum};
 use crate::analysis::Trust;
 use crate::*;
 
@@ -31,16 +32,21 @@ fn line(is_warning: bool, text: String) -> Line {
 
 pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     let trust = Trust::new(profile, metric);
-    let mut lines = vec![coverage(profile, &profile.metrics[metric], &trust)];
-    let others = profile.metrics.iter().filter(|(id, _)| *id != metric).map(|(id, other)| {
+    let shown =
+        Wall::of(profile, metric).map_or(vec![metric], |wall| vec![wall.running, wall.waiting]);
+    let cover = |&id: &MetricId| match id == metric {
+        true => coverage(profile, &profile.metrics[id], &trust),
+        false => coverage(profile, &profile.metrics[id], &Trust::new(profile, id)),
+    };
+    let mut lines: Vec<_> = shown.iter().map(cover).collect();
+    let others = profile.metrics.iter().filter(|(id, other)| !shown.contains(id) && !is_sum(other));
+    let others = others.map(|(id, other)| {
         let amount: Amount = profile.samples_of(id).map(|sample| sample.amount).sum();
         format!("{} ({})", other.name, quantity(other.unit, amount.weight as f64))
     });
-    if profile.metrics.len() > 1 {
-        lines.push(line(
-            false,
-            format!("Also recorded, for --event: {}.", others.collect::<Vec<_>>().join(", ")),
-        ));
+    let others: Vec<_> = others.collect();
+    if !others.is_empty() {
+        lines.push(line(false, format!("Also recorded, for --event: {}.", others.join(", "))));
     }
     lines.push(losses(profile, &profile.metrics[metric], &trust));
     lines.push(calls(profile, &trust));

@@ -60,6 +60,10 @@ impl FromStr for EventKind {
 }
 
 impl EventKind {
+    pub fn cpu_clock() -> Self {
+        NAMED[0].0.parse().expect("it is in the list")
+    }
+
     fn is_software(&self, configs: [u32; 2]) -> bool {
         self.source == PERF_TYPE_SOFTWARE && configs.map(u64::from).contains(&self.config)
     }

@@ -2,6 +2,7 @@
 
 mod event_kind;
 mod open;
+mod overlap;
 mod records;
 pub mod registers;
 mod ring;
@@ -9,5 +10,6 @@ mod sampler;
 
 pub use event_kind::EventKind;
 pub use open::open_event;
+pub(crate) use open::{Scope, check_frequency};
 pub use ring::Ring;
 pub(crate) use sampler::PerfSampler;

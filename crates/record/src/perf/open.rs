@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd};
 
-use anyhow::{Result, anyhow, ensure};
-use nix::unistd::Pid;
+use anyhow::{Result, anyhow, bail, ensure};
+use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
 use perf_event_open_sys::ioctls;
 
 use super::{EventKind, Ring, records, registers};
+use crate::procfs::kernel_setting;
 
 /// The most stack that the kernel copies with a sample.
 const LARGEST_COPY: usize = 65_528;
@@ -17,32 +18,68 @@ const SMALLEST_RING: usize = 1 << 16;
 /// For all CPUs together.
 const RING_BUDGET: usize = 1 << 28;
 
+/// Whose work a set of events samples.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope<'a> {
+    /// A process from its next `exec` on, and all that it starts.
+    FromExec(u32),
+    /// A thread from now on, and all that it starts.
+    Thread(u32),
+    Cgroup(&'a File),
+    Machine,
+}
+
+impl Scope<'_> {
+    pub(super) fn is_per_cpu(self) -> bool {
+        matches!(self, Self::Cgroup(_) | Self::Machine)
+    }
+
+    /// The `pid` and `flags` of perf_event_open.
+    fn arguments(self) -> (i32, u32) {
+        match self {
+            Self::FromExec(id) | Self::Thread(id) => (id as i32, 0),
+            Self::Cgroup(folder) => (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
+            Self::Machine => (-1, 0),
+        }
+    }
+}
+
+/// Which event a sample comes from.
+#[derive(Clone, Copy)]
+pub(super) struct Source {
+    /// Its index among the kinds that were asked for.
+    pub metric: usize,
+    pub cpu: i32,
+    /// Its scope's index among those that were added.
+    pub scope: usize,
+}
+
 pub(super) struct OpenEvent {
     pub file: File,
     /// How its samples are marked.
     pub id: u64,
-    /// Its index among the kinds that were asked for.
-    pub metric: usize,
+    pub source: Source,
 }
 
-/// The events of one CPU, which share the first one's buffer.
+/// The buffer that the events of one CPU share.
 pub(super) struct Cpu {
+    number: i32,
+    /// An event of our own that counts nothing, so that the buffer outlives every sampled thread.
+    pub owner: File,
     pub ring: Ring,
-    pub events: Vec<OpenEvent>,
 }
 
-/// What is asked of the kernel, and given up piece by piece as it refuses.
-struct Request {
+pub(super) struct Events {
+    pub cpus: Vec<Cpu>,
+    /// For each scope, every kind on every CPU.
+    pub scopes: Vec<Vec<OpenEvent>>,
+    kinds: Vec<EventKind>,
     frequency: u32,
     ring_size: usize,
-    kernel: bool,
+    /// Given up if the kernel refuses, like `modern`.
+    pub kernel: bool,
     /// Build ids in mappings need Linux 5.12, and a count of lost samples 6.0.
     modern: bool,
-}
-
-enum Refusal {
-    Event(usize, io::Error),
-    Ring(io::Error),
 }
 
 pub fn open_event(
@@ -69,78 +106,93 @@ pub fn open_event(
     }
 }
 
-/// Events that start at the process's next `exec` and follow its threads and children. Also
-/// returns whether they see the kernel.
-pub(super) fn open_all(pid: Pid, kinds: &[EventKind], frequency: u32) -> Result<(Vec<Cpu>, bool)> {
+pub(crate) fn check_frequency(frequency: u32) -> Result<()> {
     let highest = kernel_setting("perf_event_max_sample_rate").unwrap_or(i64::MAX);
     ensure!(
         i64::from(frequency) <= highest,
         "the kernel allows at most {highest} samples a second; lower -F"
     );
-    // SAFETY: `sysconf` has no preconditions.
-    let cpu_count = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1) as usize;
-    // Each sample reserves room for a whole copy. An eighth of a second outlasts a busy scheduler.
-    let wanted = (LARGEST_COPY * kinds.len() * frequency.max(999) as usize / 8).next_power_of_two();
-    let ring_size =
-        wanted.min(RING_BUDGET / cpu_count.next_power_of_two().max(4)).max(SMALLEST_RING);
-    let mut request = Request { frequency, ring_size, kernel: true, modern: true };
-    loop {
-        let opened = (0..cpu_count).filter_map(|cpu| request.open_cpu(pid, cpu, kinds).transpose());
-        let (kind, error) = match opened.collect::<Result<Vec<_>, _>>() {
-            Ok(cpus) if cpus.is_empty() => (0, io::Error::from_raw_os_error(libc::ENOENT)),
-            Ok(cpus) => return Ok((cpus, request.kernel)),
-            Err(Refusal::Event(kind, error)) => (kind, error),
-            Err(Refusal::Ring(_)) if request.ring_size > SMALLEST_RING => {
-                request.ring_size /= 2;
-                continue;
-            }
-            Err(Refusal::Ring(error)) => {
-                return Err(anyhow!(
-                    "cannot lock memory for perf events: {error}; raise `ulimit -l`"
-                ));
-            }
-        };
-        match error.raw_os_error() {
-            Some(libc::EACCES | libc::EPERM) if request.kernel => request.kernel = false,
-            Some(libc::EINVAL) if request.modern => request.modern = false,
-            _ => return Err(explain(&kinds[kind], &error)),
-        }
-    }
+    Ok(())
 }
 
-impl Request {
-    /// `None` if the CPU is offline.
-    fn open_cpu(&self, pid: Pid, cpu: usize, kinds: &[EventKind]) -> Result<Option<Cpu>, Refusal> {
-        let mut events = Vec::new();
-        for (metric, kind) in kinds.iter().enumerate() {
-            let refusal = |error| Refusal::Event(metric, error);
-            let file = match open_event(
-                &mut self.attributes(kind, metric == 0),
-                pid.as_raw(),
-                cpu as i32,
-                0,
-            ) {
-                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => return Ok(None),
-                opened => opened.map_err(refusal)?,
-            };
-            let mut id = 0;
-            // SAFETY: the descriptor is a perf event's, and `id` is where the call writes.
-            nix::errno::Errno::result(unsafe { ioctls::ID(file.as_raw_fd(), &mut id) })
-                .map_err(|error| refusal(error.into()))?;
-            events.push(OpenEvent { file, id, metric });
+impl Events {
+    /// Maps the buffers for events like those of `scope`; `add` opens the events.
+    pub fn new(kinds: &[EventKind], frequency: u32, scope: Scope) -> Result<Self> {
+        // SAFETY: `sysconf` has no preconditions.
+        let cpu_count = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1) as usize;
+        // Each sample reserves room for a whole copy. An eighth of a second outlasts a busy scheduler.
+        let wanted = LARGEST_COPY * kinds.len() * frequency.max(999) as usize / 8;
+        let share = RING_BUDGET / cpu_count.next_power_of_two().max(4);
+        let mut ring_size = wanted.next_power_of_two().min(share).max(SMALLEST_RING);
+        loop {
+            let owners = (0..cpu_count as i32).map(|cpu| Ok((cpu, open_owner(cpu, ring_size)?)));
+            let owners: io::Result<Vec<_>> = owners.filter(|owner| !is_offline(owner)).collect();
+            let owners = owners.map_err(|error| explain(&kinds[0], scope, &error))?;
+            ensure!(!owners.is_empty(), explain(&kinds[0], scope, &Errno::ENOSYS.into()));
+            let cpus = owners.into_iter().map(|(number, owner)| {
+                Ring::map(owner.as_fd(), ring_size).map(|ring| Cpu { number, owner, ring })
+            });
+            match cpus.collect() {
+                Ok(cpus) => {
+                    let (scopes, kinds, kernel, modern) = (Vec::new(), kinds.to_vec(), true, true);
+                    return Ok(Self { cpus, scopes, kinds, frequency, ring_size, kernel, modern });
+                }
+                Err(_) if ring_size > SMALLEST_RING => ring_size /= 2,
+                Err(error) => {
+                    bail!("cannot lock memory for perf events: {error}; raise `ulimit -l`")
+                }
+            }
         }
-        let ring = Ring::map(events[0].file.as_fd(), self.ring_size).map_err(Refusal::Ring)?;
-        for event in &events[1..] {
-            // SAFETY: both descriptors are perf events'.
-            let redirected =
-                unsafe { ioctls::SET_OUTPUT(event.file.as_raw_fd(), events[0].file.as_raw_fd()) };
-            nix::errno::Errno::result(redirected)
-                .map_err(|error| Refusal::Event(event.metric, error.into()))?;
-        }
-        Ok(Some(Cpu { ring, events }))
     }
 
-    fn attributes(&self, kind: &EventKind, follows_processes: bool) -> perf_event_attr {
+    /// Returns the new events; none for a thread that has ended.
+    pub fn add(&mut self, scope: Scope) -> Result<&[OpenEvent]> {
+        loop {
+            let index = self.scopes.len();
+            let wanted = self.cpus.iter().flat_map(|cpu| {
+                (0..self.kinds.len())
+                    .map(move |metric| (cpu, Source { metric, cpu: cpu.number, scope: index }))
+            });
+            let opened = wanted.map(|(cpu, source)| {
+                self.open(cpu, scope, source).map_err(|error| (source.metric, error))
+            });
+            let (metric, error) = match opened.collect() {
+                Ok(events) => {
+                    self.scopes.push(events);
+                    return Ok(&self.scopes[index]);
+                }
+                Err(refusal) => refusal,
+            };
+            match error.raw_os_error() {
+                Some(libc::ESRCH) => return Ok(&[]),
+                Some(libc::EACCES | libc::EPERM) if self.kernel => self.kernel = false,
+                Some(libc::EINVAL) if self.modern => self.modern = false,
+                _ => return Err(explain(&self.kinds[metric], scope, &error)),
+            }
+        }
+    }
+
+    fn open(&self, cpu: &Cpu, scope: Scope, source: Source) -> io::Result<OpenEvent> {
+        let mut attributes = self.attributes(&self.kinds[source.metric], scope, source.metric == 0);
+        let (pid, flags) = scope.arguments();
+        let (file, mut id) = (open_event(&mut attributes, pid, cpu.number, flags)?, 0);
+        // SAFETY: both descriptors are perf events', and `id` is where the first call writes.
+        unsafe {
+            Errno::result(ioctls::ID(file.as_raw_fd(), &mut id))?;
+            Errno::result(ioctls::SET_OUTPUT(file.as_raw_fd(), cpu.owner.as_raw_fd()))?;
+            if !matches!(scope, Scope::FromExec(_)) {
+                Errno::result(ioctls::ENABLE(file.as_raw_fd(), 0))?;
+            }
+        }
+        Ok(OpenEvent { file, id, source })
+    }
+
+    fn attributes(
+        &self,
+        kind: &EventKind,
+        scope: Scope,
+        follows_processes: bool,
+    ) -> perf_event_attr {
         let mut attributes = perf_event_attr {
             type_: kind.source,
             config: kind.config,
@@ -150,19 +202,14 @@ impl Request {
             ),
             sample_regs_user: registers::NATIVE.mask,
             sample_stack_user: (self.ring_size / 32).clamp(8192, LARGEST_COPY) as u32,
-            clockid: libc::CLOCK_MONOTONIC,
-            ..Default::default()
+            ..common_attributes()
         };
         attributes.__bindgen_anon_1.sample_freq = self.frequency.into();
-        attributes.__bindgen_anon_2.wakeup_watermark = (self.ring_size / 4) as u32;
         attributes.set_freq(1);
-        attributes.set_watermark(1);
-        attributes.set_use_clockid(1);
         attributes.set_sample_id_all(1);
-        attributes.set_disabled(1);
-        attributes.set_enable_on_exec(1);
-        attributes.set_inherit(1);
-        attributes.set_exclude_hv(1);
+        attributes.set_enable_on_exec(matches!(scope, Scope::FromExec(_)).into());
+        attributes.set_inherit((!scope.is_per_cpu()).into());
+        attributes.set_exclude_idle((scope.is_per_cpu() && kind.is_clock()).into());
         let user_only = (kind.user_only || !self.kernel) && !kind.happens_only_in_kernel();
         attributes.set_exclude_kernel(user_only.into());
         attributes.set_exclude_callchain_kernel(user_only.into());
@@ -178,21 +225,48 @@ impl Request {
     }
 }
 
-fn kernel_setting(name: &str) -> Option<i64> {
-    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+fn common_attributes() -> perf_event_attr {
+    let mut attributes = perf_event_attr { clockid: libc::CLOCK_MONOTONIC, ..Default::default() };
+    attributes.set_use_clockid(1);
+    attributes.set_disabled(1);
+    attributes.set_exclude_hv(1);
+    attributes
 }
 
-fn explain(kind: &EventKind, error: &io::Error) -> anyhow::Error {
-    let needed = if kind.happens_only_in_kernel() { 1 } else { 2 };
-    let remedy = match (error.raw_os_error(), kernel_setting("perf_event_paranoid")) {
-        (Some(libc::ENOENT | libc::EOPNOTSUPP), _) => "this machine has no such counter; use -e cpu-clock".into(),
-        (Some(libc::EACCES), Some(level)) if level > needed => {
+fn open_owner(cpu: i32, ring_size: usize) -> io::Result<File> {
+    let (type_, config) = (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());
+    let mut attributes = perf_event_attr { type_, config, ..common_attributes() };
+    attributes.__bindgen_anon_2.wakeup_watermark = (ring_size / 4) as u32;
+    attributes.set_watermark(1);
+    attributes.set_exclude_kernel(1);
+    open_event(&mut attributes, 0, cpu, 0)
+}
+
+fn is_offline<T>(opened: &io::Result<T>) -> bool {
+    opened.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENODEV))
+}
+
+fn explain(kind: &EventKind, scope: Scope, error: &io::Error) -> anyhow::Error {
+    let needed = match scope.is_per_cpu() {
+        true => 0,
+        false if kind.happens_only_in_kernel() => 1,
+        false => 2,
+    };
+    let remedy = match (error.raw_os_error(), scope, kernel_setting("perf_event_paranoid")) {
+        (Some(libc::EBADF | libc::ENOENT), Scope::Cgroup(_), _) if kind.is_clock() => {
+            "name a folder of the cgroup2 hierarchy, or of the one with the perf_event controller".into()
+        }
+        (Some(libc::ENOENT | libc::EOPNOTSUPP), ..) => "this machine has no such counter; use -e cpu-clock".into(),
+        (Some(libc::EACCES), _, Some(level)) if level > needed => {
             format!("kernel.perf_event_paranoid is {level}; run `sudo sysctl kernel.perf_event_paranoid={needed}`")
         }
-        (Some(libc::EACCES | libc::EPERM | libc::ENOSYS), _) => {
+        (Some(libc::EACCES), Scope::Thread(_), _) => {
+            "the process is another user's, or privileged; run arcprof as root".into()
+        }
+        (Some(libc::EACCES | libc::EPERM | libc::ENOSYS), ..) => {
             "a sandbox forbids it, or the kernel lacks it; in a container, add the capability CAP_PERFMON".into()
         }
-        (Some(libc::EMFILE), _) => "it takes a descriptor for each CPU; raise `ulimit -n`".into(),
+        (Some(libc::EMFILE), ..) => "it takes a descriptor for each thread and CPU; raise `ulimit -Hn`".into(),
         _ => "try another event with -e".to_owned(),
     };
     anyhow!("perf_event_open was refused for {}: {error}: {remedy}", kind.name)

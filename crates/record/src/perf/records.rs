@@ -7,10 +7,12 @@ use std::path::Path;
 use arcprof_symbols::FileOffset;
 use arcprof_symbols::unwind::StackCopy;
 use perf_event_open_sys::bindings::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::open::Source;
+use super::overlap::Overlap;
 use super::{Ring, registers};
-use crate::{Collector, FileIdentity, MappedFile, StackSample, Task};
+use crate::{Collector, FileIdentity, MappedFile, StackSample, Task, procfs};
 
 pub(super) const SAMPLE_FIELDS: u64 = (PERF_SAMPLE_IDENTIFIER
     | PERF_SAMPLE_IP
@@ -28,13 +30,18 @@ pub(super) fn next_time(ring: &Ring) -> Option<u64> {
     ring.peek_word(if kind == PERF_RECORD_SAMPLE { 32 } else { size.saturating_sub(16) })
 }
 
+#[derive(Default)]
 pub(super) struct Reader {
-    /// The metric of each event id.
-    pub metrics: FxHashMap<u64, usize>,
-    pub origin_ns: u64,
+    /// What each event id stands for.
+    pub sources: FxHashMap<u64, Source>,
+    /// When the window opened. Samples before it are dropped.
+    pub origin_ns: Option<u64>,
     pub lost: u64,
+    pub overlap: Overlap,
+    /// The processes whose mappings are known. Any other ran before we watched it.
+    known: FxHashSet<u32>,
     /// Reused for each sample.
-    pub chain: Vec<u64>,
+    chain: Vec<u64>,
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -72,32 +79,50 @@ impl<'a> Fields<'a> {
 }
 
 impl Reader {
+    /// Reads from /proc what the kernel's records have not told about a process.
+    pub fn meet(&mut self, pid: u32, collector: &mut Collector) {
+        if !self.known.contains(&pid) && procfs::describe(pid, collector) {
+            self.known.insert(pid);
+        }
+    }
+
     pub fn read(&mut self, record: &[u8], collector: &mut Collector) -> Option<()> {
         let mut fields = Fields(record);
         let kind = fields.u32()?;
         let misc = u32::from(u16::from_ne_bytes(*fields.bytes(4)?.first_chunk()?));
         match kind {
+            PERF_RECORD_SAMPLE if self.origin_ns.is_none() => {}
             PERF_RECORD_SAMPLE => {
                 self.lost += u64::from(self.sample(fields, misc, collector).is_none())
             }
             PERF_RECORD_MMAP2 => collector.mapped(&mapping(fields, misc)?),
             PERF_RECORD_COMM => {
                 let (task, name) = (fields.task()?, fields.text()?.to_string_lossy());
-                match misc & PERF_RECORD_MISC_COMM_EXEC {
-                    0 => collector.named(task, &name),
-                    _ => collector.executed(task, &name),
+                if misc & PERF_RECORD_MISC_COMM_EXEC == 0 {
+                    collector.named(task, &name);
+                } else {
+                    self.known.insert(task.pid);
+                    collector.executed(task, &name);
                 }
             }
             PERF_RECORD_FORK | PERF_RECORD_EXIT => {
                 let (pid, parent_pid, tid, parent_tid) =
                     (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
-                match kind {
-                    PERF_RECORD_FORK => collector
-                        .started(Task { pid: parent_pid, tid: parent_tid }, Task { pid, tid }),
-                    _ => collector.exited(Task { pid, tid }),
+                if kind == PERF_RECORD_FORK {
+                    self.meet(parent_pid, collector);
+                    self.known.insert(pid);
+                    collector.started(Task { pid: parent_pid, tid: parent_tid }, Task { pid, tid });
+                } else {
+                    self.known.remove(&tid);
+                    self.overlap.forget(tid);
+                    collector.exited(Task { pid, tid });
                 }
             }
-            PERF_RECORD_LOST => self.lost += fields.words(2)?.last()?,
+            PERF_RECORD_LOST => {
+                // News of mappings may be among what was lost.
+                self.known.clear();
+                self.lost += fields.words(2)?.last()?;
+            }
             PERF_RECORD_LOST_SAMPLES => self.lost += fields.u64()?,
             PERF_RECORD_THROTTLE => {
                 collector.run.warn("The kernel slowed the sampling down at times; lower -F.")
@@ -108,9 +133,14 @@ impl Reader {
     }
 
     fn sample(&mut self, mut fields: Fields, misc: u32, collector: &mut Collector) -> Option<()> {
-        let metric = *self.metrics.get(&fields.u64()?)?;
+        let source = *self.sources.get(&fields.u64()?)?;
         let (ip, task, time, weight) =
             (fields.u64()?, fields.task()?, fields.u64()?, fields.u64()?);
+        let time_ns = self.origin_ns.and_then(|origin| time.checked_sub(origin));
+        let Some(time_ns) = time_ns.filter(|_| !self.overlap.is_repeat(task.tid, source)) else {
+            return Some(());
+        };
+        self.meet(task.pid, collector);
         let chain_length = fields.u64()?;
         self.chain.clear();
         self.chain.extend(fields.words(chain_length)?);
@@ -146,9 +176,9 @@ impl Reader {
             user = Some((registers, StackCopy { start, bytes, frame_chain }));
         }
         collector.sampled(&StackSample {
-            metric,
+            metric: source.metric,
             task,
-            time_ns: time.saturating_sub(self.origin_ns),
+            time_ns,
             weight,
             kernel,
             user,

@@ -4,7 +4,7 @@ use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Abi, Registers};
 
 pub struct Layout {
-    abi: &'static Abi,
+    pub abi: &'static Abi,
     /// The kernel's number for the program counter.
     pc: u32,
     /// For each of the kernel's numbers, DWARF's.

@@ -1,99 +1,139 @@
 //! Feeds a collector from the buffers of all CPUs, in order of time.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::io::Read;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
-use anyhow::Result;
-use arcprof_profile::Metric;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::time::ClockId;
-use nix::unistd::Pid;
+use anyhow::{Result, ensure};
 
-use super::EventKind;
-use super::open::{Cpu, open_all};
+use super::open::{Cpu, Events, OpenEvent, Scope};
 use super::records::{Reader, next_time};
-use crate::Collector;
+use crate::program::Program;
+use crate::sampler::{Sampler, Totals, now_ns, sleep_until_readable};
+use crate::{Collector, Options, procfs};
+
+/// A process that keeps starting threads is listed this often; by then they inherit the events.
+const MOST_LISTINGS: usize = 8;
 
 pub(crate) struct PerfSampler {
-    cpus: Vec<Cpu>,
-    metrics: Vec<Metric>,
+    events: Events,
     reader: Reader,
-    pub sees_kernel: bool,
+    clock: Clock,
 }
 
-#[derive(Default)]
-pub(crate) struct Totals {
-    /// How long the sampled threads were on a CPU, in the kernel too.
-    pub cpu_ns: u64,
-    pub lost: u64,
+/// What the time for which an event was enabled says about CPU time.
+#[derive(Clone, Copy)]
+enum Clock {
+    /// Each CPU's event is enabled while its thread runs on any CPU.
+    Shared,
+    PerCpu,
+    /// It includes idle time.
+    Unknown,
 }
 
 impl PerfSampler {
-    pub fn open(pid: Pid, kinds: &[EventKind], frequency: u32) -> Result<Self> {
-        let (cpus, sees_kernel) = open_all(pid, kinds, frequency)?;
-        let ids =
-            cpus.iter().flat_map(|cpu| &cpu.events).map(|event| (event.id, event.metric)).collect();
-        let reader = Reader { metrics: ids, origin_ns: now_ns(), lost: 0, chain: Vec::new() };
-        Ok(Self {
-            cpus,
-            metrics: kinds.iter().map(|kind| kind.metric(frequency)).collect(),
-            reader,
-            sees_kernel,
-        })
-    }
-
-    pub fn metrics(&self) -> Vec<Metric> {
-        self.metrics.clone()
-    }
-
-    /// Sleeps until a buffer fills up, `also` is readable, a signal arrives or the time has passed.
-    pub fn wait(&self, also: Option<BorrowedFd>, longest: Duration) {
-        let timeout = PollTimeout::try_from(longest).unwrap_or(PollTimeout::MAX);
-        let descriptors = self.cpus.iter().map(|cpu| cpu.events[0].file.as_fd()).chain(also);
-        let mut polled: Vec<_> =
-            descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
-        _ = poll(&mut polled, timeout);
-        // An event whose tasks are all gone is ready for ever.
-        if polled[0].revents().is_some_and(|ready| ready.contains(PollFlags::POLLHUP)) {
-            _ = poll(&mut polled[self.cpus.len()..], timeout);
+    /// With `Scope::Thread`, samples every thread of that process.
+    pub fn open(scope: Scope, options: &Options, collector: &mut Collector) -> Result<Self> {
+        let events = Events::new(&options.events, options.frequency, scope)?;
+        let clock = match scope {
+            Scope::FromExec(_) | Scope::Thread(_) => Clock::Shared,
+            Scope::Cgroup(_) => Clock::PerCpu,
+            Scope::Machine => Clock::Unknown,
+        };
+        let mut sampler = Self { events, reader: Reader::default(), clock };
+        match scope {
+            Scope::Thread(pid) => sampler.attach(pid, collector)?,
+            _ => sampler.add(scope)?,
         }
+        Ok(sampler)
+    }
+
+    fn add(&mut self, scope: Scope) -> Result<()> {
+        let opened = self.events.add(scope)?;
+        self.reader.sources.extend(opened.iter().map(|event| (event.id, event.source)));
+        Ok(())
+    }
+
+    fn attach(&mut self, pid: u32, collector: &mut Collector) -> Result<()> {
+        let mut seen = BTreeSet::new();
+        for listing in 0..MOST_LISTINGS {
+            let new: Vec<_> = procfs::threads(pid).filter(|&tid| seen.insert(tid)).collect();
+            if new.is_empty() {
+                break;
+            }
+            self.reader.overlap.is_possible = listing > 0;
+            new.into_iter().try_for_each(|tid| self.add(Scope::Thread(tid)))?;
+        }
+        ensure!(!self.events.scopes.is_empty(), "process {pid} has ended");
+        self.reader.meet(pid, collector);
+        Ok(())
     }
 
     /// Newer records than the start of this call stay: what caused them may not be visible yet.
-    pub fn drain(&mut self, collector: &mut Collector) {
-        let horizon = now_ns();
+    fn drain(&mut self, collector: &mut Collector) {
+        let (cpus, horizon) = (&mut self.events.cpus, now_ns());
         let next = |index: usize, cpu: &Cpu| {
             next_time(&cpu.ring).filter(|&time| time <= horizon).map(|time| Reverse((time, index)))
         };
         let mut oldest: BinaryHeap<_> =
-            self.cpus.iter().enumerate().filter_map(|(index, cpu)| next(index, cpu)).collect();
+            cpus.iter().enumerate().filter_map(|(index, cpu)| next(index, cpu)).collect();
         while let Some(Reverse((_, index))) = oldest.pop() {
-            let cpu = &mut self.cpus[index];
+            let cpu = &mut cpus[index];
             cpu.ring.pop(|record| self.reader.read(record, collector));
             oldest.extend(next(index, cpu));
         }
     }
+}
 
-    pub fn totals(&self) -> Totals {
-        let mut totals = Totals::default();
-        for event in self.cpus.iter().flat_map(|cpu| &cpu.events) {
-            // The count, the time enabled, and on newer kernels the samples lost.
-            let mut words = [[0; 8]; 3];
-            _ = (&event.file).read(words.as_flattened_mut());
-            let [_, enabled, lost] = words.map(u64::from_ne_bytes);
-            // Each CPU's event is enabled while its thread runs on any CPU.
-            totals.cpu_ns = totals.cpu_ns.max(enabled);
-            totals.lost += lost;
+impl Sampler for PerfSampler {
+    fn begin(&mut self) {
+        self.reader.origin_ns = Some(now_ns());
+    }
+
+    fn pump(&mut self, collector: &mut Collector, program: &mut Program, longest: Duration) {
+        let buffers = self.events.cpus.iter().map(|cpu| cpu.owner.as_fd());
+        sleep_until_readable(buffers.chain(program.ending()), longest);
+        program.check();
+        self.drain(collector);
+    }
+
+    fn end(&mut self, _: &mut Program) {
+        self.events.scopes.clear();
+        self.events.cpus.clear();
+    }
+
+    fn totals(&self) -> Totals {
+        let (mut cpu_ns, mut lost) = (0, 0);
+        for (index, events) in self.events.scopes.iter().enumerate() {
+            let read = events.iter().map(|event| {
+                let (enabled, lost_here) = enabled_and_lost(event);
+                lost += lost_here;
+                if event.source.metric == 0 { enabled } else { 0 }
+            });
+            let enabled = match self.clock {
+                Clock::Shared => read.max().unwrap_or(0),
+                Clock::PerCpu | Clock::Unknown => read.sum(),
+            };
+            cpu_ns += if self.reader.overlap.redundant.contains(&index) { 0 } else { enabled };
         }
-        // A loss is written to the buffer only when a later record fits.
-        totals.lost = totals.lost.max(self.reader.lost);
-        totals
+        Totals {
+            cpu_ns: (!matches!(self.clock, Clock::Unknown)).then_some(cpu_ns),
+            // A loss is written to the buffer only when a later record fits.
+            lost: lost.max(self.reader.lost),
+        }
+    }
+
+    fn omits_kernel_time(&self) -> bool {
+        !self.events.kernel
     }
 }
 
-fn now_ns() -> u64 {
-    ClockId::CLOCK_MONOTONIC.now().map_or(0, |now| Duration::from(now).as_nanos() as u64)
+fn enabled_and_lost(event: &OpenEvent) -> (u64, u64) {
+    // The count, the time enabled, and on newer kernels the samples lost.
+    let mut words = [[0; 8]; 3];
+    _ = (&event.file).read(words.as_flattened_mut());
+    let [_, enabled, lost] = words.map(u64::from_ne_bytes);
+    (enabled, lost)
 }

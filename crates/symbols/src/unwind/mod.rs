@@ -1,4 +1,4 @@
-//! Walks a copied stack with DWARF call-frame information.
+//! Walks a stack with DWARF call-frame information.
 //!
 //! Nothing is guessed: where a caller cannot be established, the stack ends and is marked as cut.
 
@@ -11,13 +11,13 @@ use arcprof_profile::ModuleAddress;
 use gimli::{CfaRule, RegisterRule};
 
 pub use registers::{Abi, Registers};
-pub use stack::StackCopy;
+pub use stack::{StackCopy, StackMemory};
 pub use table::UnwindTable;
 
 use crate::{CodePointer, RuntimeAddress, branches};
 use rule::{Rule, Step};
 
-/// More frames than any stack copy can hold.
+/// A deeper stack is cut.
 const MOST_FRAMES: usize = 1 << 16;
 /// How far a function without unwind information may reach from its entry.
 const LONGEST_BARE_FUNCTION: u64 = 4096;
@@ -44,7 +44,7 @@ pub enum Ending {
 /// Appends the frames to `frames`, innermost first.
 pub fn unwind(
     mut registers: Registers,
-    stack: &StackCopy,
+    stack: &impl StackMemory,
     map: &impl CodeMap,
     frames: &mut Vec<CodePointer>,
 ) -> Ending {
@@ -99,7 +99,11 @@ pub fn unwind(
 
 /// Assembly and some PLTs have no unwind information. What would be the return address of a leaf
 /// is believed only if the instruction before it calls this very code.
-fn step_from_bare_leaf(registers: &Registers, stack: &StackCopy, map: &impl CodeMap) -> Step {
+fn step_from_bare_leaf(
+    registers: &Registers,
+    stack: &impl StackMemory,
+    map: &impl CodeMap,
+) -> Step {
     let verified = || {
         let caller = registers.caller_of_leaf(stack)?;
         let Code::Module(table, after) = map.code_at(caller.pc)? else { return None };
@@ -110,7 +114,7 @@ fn step_from_bare_leaf(registers: &Registers, stack: &StackCopy, map: &impl Code
     verified().map_or(Step::Unknown, Step::Caller)
 }
 
-fn step_by_frame_pointer(registers: &Registers, stack: &StackCopy) -> Step {
+fn step_by_frame_pointer(registers: &Registers, stack: &impl StackMemory) -> Step {
     let caller = || {
         let (abi, record) = (registers.abi, registers.get(registers.abi.fp)?);
         let mut caller =
@@ -127,17 +131,17 @@ fn step_by_frame_pointer(registers: &Registers, stack: &StackCopy) -> Step {
 fn follow_frame_chain(
     sampled: &Registers,
     current: &Registers,
-    stack: &StackCopy,
+    stack: &impl StackMemory,
     map: &impl CodeMap,
     frames: &mut Vec<CodePointer>,
 ) -> Ending {
     let abi = current.abi;
     let records = std::iter::successors(sampled.get(abi.fp), |&record| stack.word(abi, record));
-    let mut records = records.take(stack.frame_chain.len());
+    let mut records = records.take(stack.frame_chain().len());
     let Some(passed) = records.position(|record| Some(record) == current.get(abi.fp)) else {
         return Ending::Cut;
     };
-    for &address in &stack.frame_chain[passed..] {
+    for &address in &stack.frame_chain()[passed..] {
         let pointer = CodePointer::Return(RuntimeAddress(address));
         let Some(Code::Module(table, address)) = map.code_at(pointer.inside()) else { break };
         frames.push(pointer);

@@ -2,7 +2,7 @@
 
 use gimli::{AArch64, Register, X86, X86_64};
 
-use super::StackCopy;
+use super::StackMemory;
 use crate::RuntimeAddress;
 
 const COUNT: usize = 32;
@@ -61,6 +61,13 @@ impl Registers {
         Self { abi, pc, values: [0; COUNT], known: 0 }
     }
 
+    /// For a frame of which only these two are known.
+    pub fn with_sp(abi: &'static Abi, pc: RuntimeAddress, sp: u64) -> Self {
+        let mut registers = Self::new(abi, pc);
+        registers.set(abi.sp, Some(sp));
+        registers
+    }
+
     pub fn get(&self, register: Register) -> Option<u64> {
         let index = usize::from(register.0);
         if Some(register) == self.abi.pc {
@@ -82,7 +89,7 @@ impl Registers {
     }
 
     /// The caller's registers, if this function has touched neither the stack nor the link register.
-    pub(super) fn caller_of_leaf(&self, stack: &StackCopy) -> Option<Self> {
+    pub(super) fn caller_of_leaf(&self, stack: &impl StackMemory) -> Option<Self> {
         let mut caller = self.clone();
         match self.abi.link {
             Some(link) => caller.pc.0 = self.get(link)? & self.abi.address_mask,

@@ -5,7 +5,7 @@ use gimli::{
 };
 
 use super::table::Section;
-use super::{Registers, StackCopy, UnwindTable};
+use super::{Registers, StackMemory, UnwindTable};
 
 /// One row of call-frame information.
 pub struct Rule {
@@ -34,7 +34,12 @@ impl Rule {
         self.register(self.return_address) == Some(&RegisterRule::Undefined)
     }
 
-    pub fn step(&self, table: &UnwindTable, registers: &Registers, stack: &StackCopy) -> Step {
+    pub fn step(
+        &self,
+        table: &UnwindTable,
+        registers: &Registers,
+        stack: &impl StackMemory,
+    ) -> Step {
         if self.is_outermost() {
             return Step::Outermost;
         }
@@ -46,14 +51,14 @@ impl Rule {
     }
 }
 
-struct Frame<'a> {
+struct Frame<'a, M> {
     rule: &'a Rule,
     table: &'a UnwindTable,
     registers: &'a Registers,
-    stack: &'a StackCopy<'a>,
+    stack: &'a M,
 }
 
-impl Frame<'_> {
+impl<M: StackMemory> Frame<'_, M> {
     fn caller(&self) -> Option<Registers> {
         let abi = self.registers.abi;
         let cfa = match &self.rule.cfa {
@@ -79,12 +84,10 @@ impl Frame<'_> {
     fn recover(&self, register: Register, rule: &RegisterRule<usize>, cfa: u64) -> Option<u64> {
         let saved_at = |address: u64| {
             // An epilogue has popped it already, and compilers do not say so.
-            let is_restored = address < self.stack.start && register != self.rule.return_address;
-            if is_restored {
-                self.registers.get(register)
-            } else {
-                self.stack.word(self.registers.abi, address)
-            }
+            let is_restored =
+                || Some(address) < self.registers.sp() && register != self.rule.return_address;
+            let saved = self.stack.word(self.registers.abi, address);
+            saved.or_else(|| self.registers.get(register).filter(|_| is_restored()))
         };
         match rule {
             RegisterRule::Undefined | RegisterRule::Architectural => None,

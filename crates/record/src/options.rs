@@ -1,0 +1,71 @@
+//! What to observe, and how.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use arcprof_profile::{Metric, Unit};
+use arcprof_symbols::DebugSearch;
+
+use crate::launch::command_line;
+use crate::perf::EventKind;
+use crate::procfs;
+
+pub enum Target {
+    Command(Vec<OsString>),
+    /// A process that runs already.
+    Process(u32),
+    Cgroup(PathBuf),
+    Machine,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// Perf events, or ptrace where they are refused.
+    Best,
+    Perf,
+    Ptrace,
+    /// Ptrace, for waiting threads too.
+    WallClock,
+}
+
+pub struct Options {
+    pub target: Target,
+    pub method: Method,
+    /// Only `Method::Perf` samples anything but `cpu-clock`.
+    pub events: Vec<EventKind>,
+    pub frequency: u32,
+    /// Samples and calls count from `delay` after the start, and for `duration`.
+    pub delay: Duration,
+    pub duration: Option<Duration>,
+    /// The shared runtime, to count calls with.
+    pub runtime: Option<PathBuf>,
+    pub debug_search: DebugSearch,
+}
+
+impl Target {
+    pub(crate) fn title(&self) -> String {
+        match self {
+            Self::Command(command) => command_line(command),
+            Self::Process(pid) => {
+                format!("{} (process {pid})", command_line(&procfs::arguments(*pid)))
+            }
+            Self::Cgroup(folder) => format!("cgroup {}", folder.display()),
+            Self::Machine => "all processes".into(),
+        }
+    }
+}
+
+impl Options {
+    /// One for each event, then the one for waiting.
+    pub(crate) fn metrics(&self) -> Vec<Metric> {
+        let frequency = self.frequency;
+        let waiting = (self.method == Method::WallClock).then(|| Metric {
+            name: "wait".into(),
+            unit: Unit::WaitNanoseconds,
+            frequency,
+            has_stacks: true,
+        });
+        self.events.iter().map(|kind| kind.metric(frequency)).chain(waiting).collect()
+    }
+}

@@ -1,0 +1,147 @@
+//! Unwinds a thread of a traced process from its memory, however far the stack reaches.
+
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use arcprof_symbols::unwind::{Code, CodeMap, Ending, Registers, StackCopy, StackMemory, unwind};
+use arcprof_symbols::{CodePointer, RuntimeAddress};
+
+use crate::images::Names;
+use crate::processes::{AddressSpace, Mapping, ProcessCode};
+use crate::procfs::Region;
+use crate::sampler::now_ns;
+use crate::{Collector, Task};
+
+/// Only this finds a file that was mapped anew under its old name and at its old address.
+const LONGEST_TRUST_NS: u64 = 100_000_000;
+const WINDOW: usize = 8192;
+
+#[derive(Clone)]
+pub struct Stack {
+    /// Innermost first.
+    pub frames: Vec<CodePointer>,
+    pub ending: Ending,
+}
+
+pub struct Process {
+    pub thread_count: usize,
+    /// Opened at once: it stays readable if the process later forbids tracing.
+    memory: Option<File>,
+    /// Nothing tells us of new mappings, so these are checked whenever a stack touches them.
+    regions: Vec<Region>,
+    space: AddressSpace,
+    read_ns: u64,
+}
+
+impl Process {
+    pub fn new(task: Task) -> Self {
+        let memory = File::open(format!("/proc/{}/mem", task.tid)).ok();
+        let (thread_count, regions, space, read_ns) = Default::default();
+        Self { thread_count, memory, regions, space, read_ns }
+    }
+
+    pub fn unwind(&mut self, task: Task, registers: Registers, collector: &mut Collector) -> Stack {
+        let (stack, met_unmapped) = self.walk(registers.clone(), collector);
+        let is_stale = met_unmapped
+            || now_ns() - self.read_ns > LONGEST_TRUST_NS
+            || !self.still_maps(task, &stack.frames);
+        if is_stale && self.read_mappings(task, collector) {
+            return self.walk(registers, collector).0;
+        }
+        stack
+    }
+
+    /// A process that was sampled only while it loaded would seem to lack the runtime.
+    pub fn before_exit(&mut self, task: Task, collector: &mut Collector) {
+        if self.space.images().any(|image| collector.images.get(image).wants_counting) {
+            self.read_mappings(task, collector);
+        }
+    }
+
+    fn walk(&self, registers: Registers, collector: &Collector) -> (Stack, bool) {
+        let code = ProcessCode { space: &self.space, images: &collector.images };
+        let code = WatchedCode { code, met_unmapped: Cell::new(false) };
+        let memory =
+            LiveMemory { file: self.memory.as_ref(), window: RefCell::new((0, 0, [0; WINDOW])) };
+        let mut frames = Vec::with_capacity(64);
+        let ending = unwind(registers, &memory, &code, &mut frames);
+        (Stack { frames, ending }, code.met_unmapped.get())
+    }
+
+    /// Whether the files in which the frames lie are where they were: `dlopen` reuses addresses.
+    fn still_maps(&self, task: Task, frames: &[CodePointer]) -> bool {
+        let index_of = |frame: &CodePointer| {
+            self.regions.partition_point(|region| region.addresses.end <= frame.inside().0)
+        };
+        let mut touched: Vec<_> = frames.iter().map(index_of).collect();
+        touched.sort_unstable();
+        touched.dedup();
+        let regions = touched.into_iter().filter_map(|index| self.regions.get(index));
+        regions.filter(|region| region.inode != 0).all(|Region { addresses, path, .. }| {
+            let link =
+                format!("/proc/{}/map_files/{:x}-{:x}", task.tid, addresses.start, addresses.end);
+            std::fs::read_link(link).is_ok_and(|target| target == *path)
+        })
+    }
+
+    /// Returns whether they have changed.
+    fn read_mappings(&mut self, task: Task, collector: &mut Collector) -> bool {
+        let regions = Region::all_of(task.tid);
+        self.read_ns = now_ns();
+        if regions.is_empty() || regions == self.regions {
+            return false;
+        }
+        self.space = AddressSpace::default();
+        for region in &regions {
+            let mapped = region.in_process(task.pid);
+            collector.mapped(&mapped);
+            let image = collector.images.of_mapping(&mapped);
+            let (start, end) = (region.addresses.start, region.addresses.end);
+            // Only code with a file behind it is unwound by its address.
+            let first = match &collector.images.get(image).image.names {
+                Names::Binary(binary) => binary.address_of_mapping(region.offset, end - start),
+                _ => None,
+            };
+            let bias = start.wrapping_sub(first.map_or(region.offset.0, |address| address.0));
+            self.space.insert(start, Mapping { end, image, bias });
+        }
+        self.regions = regions;
+        true
+    }
+}
+
+struct WatchedCode<'a> {
+    code: ProcessCode<'a>,
+    met_unmapped: Cell<bool>,
+}
+
+impl CodeMap for WatchedCode<'_> {
+    fn code_at(&self, address: RuntimeAddress) -> Option<Code<'_>> {
+        let code = self.code.code_at(address);
+        self.met_unmapped.update(|met| met || code.is_none());
+        code
+    }
+}
+
+struct LiveMemory<'a> {
+    file: Option<&'a File>,
+    /// The address, length and bytes of what was read last.
+    window: RefCell<(u64, usize, [u8; WINDOW])>,
+}
+
+impl StackMemory for LiveMemory<'_> {
+    fn read(&self, address: u64, length: usize) -> Option<u64> {
+        let (start, filled, bytes) = &mut *self.window.borrow_mut();
+        let read =
+            |start, bytes| StackCopy { start, bytes, frame_chain: &[] }.read(address, length);
+        if let Some(value) = read(*start, &bytes[..*filled]) {
+            return Some(value);
+        }
+        // No page boundary lies between this and the address.
+        *start = address & !0xfff;
+        *filled = self.file?.read_at(bytes, *start).unwrap_or(0);
+        StackCopy { start: *start, bytes: &bytes[..*filled], frame_chain: &[] }
+            .read(address, length)
+    }
+}

@@ -1,0 +1,205 @@
+//! Sampling with ptrace, which takes no privilege and also finds where threads wait.
+//!
+//! At each tick, /proc tells which threads run. Only those are stopped, for as long as it takes to
+//! unwind them, and each sample weighs the CPU time that its thread has used since the last one.
+
+mod activity;
+mod ledger;
+mod memory;
+mod requests;
+mod sampling;
+mod stops;
+#[cfg_attr(not(target_arch = "x86_64"), path = "syscalls_elsewhere.rs")]
+mod syscalls;
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use nix::errno::Errno;
+use rustc_hash::FxHashMap;
+
+use crate::procfs::{self, Status};
+use crate::program::{Change, Program};
+use crate::sampler::{Sampler, Totals, now_ns, sleep_until_readable};
+use crate::signals::ChildAlarm;
+use crate::{Collector, Method, Options, Task};
+use memory::Process;
+use sampling::{Context, Tracee};
+
+/// How long threads that were asked to stop get to do so, when sampling ends.
+const LONGEST_SETTLING_NS: u64 = 500_000_000;
+
+pub(crate) struct Tracer {
+    threads: FxHashMap<u32, Tracee>,
+    processes: FxHashMap<u32, Process>,
+    alarm: ChildAlarm,
+    period_ns: u64,
+    samples_waits: bool,
+    /// When sampling began, while it lasts.
+    origin_ns: Option<u64>,
+    next_tick_ns: u64,
+    /// The CPU time of the threads that are gone.
+    retired_ns: u64,
+}
+
+impl Tracer {
+    /// Follows every thread of the process, and all that they start, without stopping any.
+    pub fn attach(pid: u32, options: &Options, collector: &mut Collector) -> Result<Self> {
+        let mut tracer = Self {
+            threads: Default::default(),
+            processes: Default::default(),
+            alarm: ChildAlarm::new()?,
+            period_ns: 1_000_000_000 / u64::from(options.frequency),
+            samples_waits: options.method == Method::WallClock,
+            origin_ns: None,
+            next_tick_ns: 0,
+            retired_ns: 0,
+        };
+        // A thread that is not seized yet may start another.
+        loop {
+            let known = tracer.threads.len();
+            for tid in procfs::threads(pid) {
+                if !tracer.threads.contains_key(&tid) && seize(tid)? {
+                    tracer.adopt(tid, collector);
+                }
+            }
+            if tracer.threads.len() == known {
+                break;
+            }
+        }
+        ensure!(!tracer.threads.is_empty(), "process {pid} has ended, or /proc does not show it");
+        Ok(tracer)
+    }
+
+    /// Starts to keep track of a thread that is traced already.
+    fn adopt(&mut self, tid: u32, collector: &mut Collector) {
+        let Some(status) = Status::of(tid) else { return };
+        let task = Task { pid: status.pid().unwrap_or(tid), tid };
+        let process = self.processes.entry(task.pid).or_insert_with(|| {
+            let leader = Task { tid: task.pid, ..task };
+            collector
+                .executed(leader, Status::of(task.pid).as_ref().unwrap_or(&status).field("Name"));
+            Process::new(task)
+        });
+        process.thread_count += 1;
+        collector.named(task, status.field("Name"));
+        let thread = Tracee::new(task, &status);
+        if !thread.is_readable() {
+            collector.run.warn("Some threads could not be sampled, for want of their files in /proc; try raising `ulimit -Hn`.");
+        }
+        self.threads.insert(tid, thread);
+    }
+
+    fn retire(&mut self, tid: u32) -> Option<Task> {
+        let thread = self.threads.remove(&tid)?;
+        self.retired_ns += thread.cpu_ns();
+        let process = self.processes.get_mut(&thread.task.pid)?;
+        process.thread_count -= 1;
+        if process.thread_count == 0 {
+            self.processes.remove(&thread.task.pid);
+        }
+        Some(thread.task)
+    }
+
+    fn tick(&mut self, origin_ns: u64, collector: &mut Collector) {
+        let started = now_ns();
+        for thread in self.threads.values_mut() {
+            if let Some(process) = self.processes.get_mut(&thread.task.pid) {
+                let (period_ns, waits) = (self.period_ns, self.samples_waits);
+                thread.look(&mut Context { process, collector, origin_ns, period_ns, waits });
+            }
+        }
+        // With very many threads the ticks come less often, so as not to take a whole CPU.
+        let earliest = 2 * now_ns() - started;
+        self.next_tick_ns += self.period_ns;
+        if self.next_tick_ns < earliest {
+            self.next_tick_ns = earliest.max(started + self.period_ns);
+        }
+    }
+
+    /// Sleeps until a thread stops or `deadline_ns` comes, and deals with the threads that stopped.
+    fn serve(
+        &mut self,
+        mut collector: Option<&mut Collector>,
+        program: &mut Program,
+        deadline_ns: u64,
+    ) {
+        let alarm: BorrowedFd = self.alarm.descriptor();
+        let left = Duration::from_nanos(deadline_ns.saturating_sub(now_ns()));
+        sleep_until_readable([alarm].into_iter(), left);
+        if !self.alarm.take() {
+            return;
+        }
+        // All are taken first, or threads that stop again at once would starve the others.
+        let changes: Vec<_> = std::iter::from_fn(|| Change::take(-1)).collect();
+        for change in changes {
+            self.handle(change, collector.as_deref_mut(), program);
+        }
+    }
+}
+
+impl Sampler for Tracer {
+    fn begin(&mut self) {
+        self.threads.values_mut().for_each(Tracee::begin);
+        self.origin_ns = Some(now_ns());
+        self.next_tick_ns = now_ns() + self.period_ns;
+    }
+
+    fn pump(&mut self, collector: &mut Collector, program: &mut Program, longest: Duration) {
+        let deadline = now_ns() + longest.as_nanos() as u64;
+        loop {
+            let tick = self.origin_ns.map_or(deadline, |_| self.next_tick_ns);
+            self.serve(Some(collector), program, tick.min(deadline));
+            if let Some(origin) = self.origin_ns.filter(|_| now_ns() >= tick) {
+                self.tick(origin, collector);
+            }
+            if now_ns() >= deadline || (program.has_ended && self.origin_ns.is_some()) {
+                return;
+            }
+        }
+    }
+
+    /// Leaves no thread with a stop ahead of it, or in a system call that we have changed. The
+    /// kernel lets all go when our thread ends; detaching them sooner would wake those that wait.
+    fn end(&mut self, program: &mut Program) {
+        self.origin_ns = None;
+        self.threads.values_mut().for_each(Tracee::leave_alone);
+        let deadline = now_ns() + LONGEST_SETTLING_NS;
+        while now_ns() < deadline && self.threads.values().any(Tracee::is_unsettled) {
+            self.serve(None, program, deadline);
+        }
+    }
+
+    fn totals(&self) -> Totals {
+        let cpu_ns = self.retired_ns + self.threads.values().map(Tracee::cpu_ns).sum::<u64>();
+        Totals { cpu_ns: Some(cpu_ns), lost: 0 }
+    }
+
+    fn holds_threads(&self) -> bool {
+        !self.threads.is_empty()
+    }
+}
+
+/// Returns whether the thread is ours now, which it is not if it has ended.
+fn seize(tid: u32) -> Result<bool> {
+    let Err(error) = requests::seize(tid) else { return Ok(true) };
+    let Some(status) = Status::of(tid).filter(|status| !status.is_dead()) else { return Ok(false) };
+    let tracer = status.number("TracerPid").unwrap_or(0);
+    let is_ours =
+        status.field("Uid").split('\t').all(|uid| uid == nix::unistd::getuid().to_string());
+    let is_child = status.number("PPid") == Some(std::process::id().into());
+    let remedy = match (error, procfs::kernel_setting("yama/ptrace_scope")) {
+        // A thread that we seized has just started it.
+        _ if tracer == nix::unistd::gettid().as_raw() as u64 => return Ok(true),
+        _ if tracer != 0 => format!("process {tracer} traces it already; detach that first"),
+        _ if !is_ours && !nix::unistd::geteuid().is_root() => {
+            "the process is another user's; run arcprof as root".into()
+        }
+        (Errno::EPERM, Some(scope)) if scope > i64::from(is_child) => format!(
+            "kernel.yama.ptrace_scope is {scope}; run `sudo sysctl kernel.yama.ptrace_scope=0`"
+        ),
+        _ => "a sandbox forbids it; in a container, add the capability CAP_SYS_PTRACE".into(),
+    };
+    Err(anyhow!("ptrace was refused: {}: {remedy}", std::io::Error::from(error)))
+}

@@ -1,0 +1,121 @@
+//! Gets hold of each kind of target.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::calls::CallCounter;
+use crate::launch::{HeldChild, find_program, gains_privileges};
+use crate::perf::Scope;
+use crate::procfs::{self, Status};
+use crate::program::Program;
+use crate::sampler::{self, Bystander, Sampler, Totals};
+use crate::{Collector, Method, Options, Target, signals};
+
+pub(crate) struct Watch {
+    pub sampler: Box<dyn Sampler>,
+    pub program: Program,
+    pub counter: Option<CallCounter>,
+    held: Option<HeldChild>,
+    /// At an `exec` that grants privileges, perf events are dropped, and ptrace withholds them.
+    attaches_after_exec: bool,
+}
+
+impl Watch {
+    /// A command does not run until `release`. Notes for the user become the collector's warnings.
+    pub fn prepare(options: &Options, collector: &mut Collector) -> Result<Self> {
+        let (program, counter, held, attaches_after_exec) = Default::default();
+        let sampler = Box::new(Bystander);
+        let mut watch = Self { sampler, program, counter, held, attaches_after_exec };
+        match &options.target {
+            Target::Command(command) => watch.hold(command, options, collector)?,
+            Target::Process(id) => {
+                let pid = running_process(*id)?;
+                watch.program = Program::new(pid, false);
+                watch.sample(Scope::Thread(pid), options, collector)?;
+            }
+            Target::Cgroup(path) => {
+                watch.sample(Scope::Cgroup(&open_cgroup(path)?), options, collector)?
+            }
+            Target::Machine => watch.sample(Scope::Machine, options, collector)?,
+        }
+        signals::catch_endings(watch.held.as_ref().map(HeldChild::pid));
+        Ok(watch)
+    }
+
+    /// Opens the window, and returns what the sampler has seen before it.
+    pub fn begin(&mut self) -> Totals {
+        self.sampler.begin();
+        self.sampler.totals()
+    }
+
+    pub fn release(&mut self, options: &Options, collector: &mut Collector) -> Result<()> {
+        let Some(held) = self.held.take() else { return Ok(()) };
+        let name = held.program().display().to_string();
+        let pid = held.release()?.as_raw() as u32;
+        if !self.attaches_after_exec {
+            return Ok(());
+        }
+        match self.sample(Scope::Thread(pid), options, collector) {
+            Ok(()) if options.delay.is_zero() => self.sampler.begin(),
+            Err(_) if !procfs::has_ended(pid) => collector.run.warn(format!(
+                "{name} runs with privileges of its own, so it could not be sampled; record it as root."
+            )),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn hold(
+        &mut self,
+        command: &[OsString],
+        options: &Options,
+        collector: &mut Collector,
+    ) -> Result<()> {
+        let path = find_program(Path::new(command.first().context("no command was given")?))?;
+        let runtime = options.runtime.as_ref();
+        self.counter = runtime.map(|runtime| CallCounter::new(runtime, &path)).transpose()?;
+        let variables = self.counter.as_ref().map(CallCounter::variables).unwrap_or_default();
+        let pid = self.held.insert(HeldChild::new(command, &variables)?).pid().as_raw() as u32;
+        self.program = Program::new(pid, true);
+
+        self.attaches_after_exec = gains_privileges(&path);
+        if !self.attaches_after_exec {
+            self.sample(Scope::FromExec(pid), options, collector)?;
+        } else if options.method == Method::Perf {
+            // An event that cannot be had is an error before the program starts.
+            sampler::choose(Scope::FromExec(pid), options, collector)?;
+        }
+        if let Some(obstacle) = self.counter.as_ref().and_then(CallCounter::obstacle) {
+            collector.run.warn(obstacle);
+        }
+        Ok(())
+    }
+
+    fn sample(&mut self, scope: Scope, options: &Options, collector: &mut Collector) -> Result<()> {
+        let note;
+        (self.sampler, note) = sampler::choose(scope, options, collector)?;
+        collector.run.warnings.extend(note);
+        Ok(())
+    }
+}
+
+/// The process that the thread `id` belongs to.
+fn running_process(id: u32) -> Result<u32> {
+    let pid = Status::of(id).and_then(|status| status.pid());
+    let pid =
+        pid.with_context(|| format!("there is no process {id}; find its id with pgrep or ps"))?;
+    ensure!(!procfs::has_ended(pid), "process {pid} has ended");
+    ensure!(pid != std::process::id(), "process {pid} is arcprof itself; name another");
+    Ok(pid)
+}
+
+fn open_cgroup(path: &Path) -> Result<File> {
+    let (shown, remedy) = (path.display(), "name a folder under /sys/fs/cgroup");
+    let folder =
+        File::open(path).map_err(|error| anyhow!("cannot open {shown}: {error}; {remedy}"))?;
+    ensure!(path.join("cgroup.procs").exists(), "{shown} is not a cgroup; {remedy}");
+    Ok(folder)
+}
