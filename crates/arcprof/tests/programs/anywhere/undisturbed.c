@@ -37,7 +37,7 @@ static void timeouts(void) {
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 }
 
-static void long_transfers(void) {
+KEEP void long_transfers(void) {
     enum { ROUNDS = 10, COUNT = sizeof buffer / sizeof *buffer };
     int zero = open("/dev/zero", O_RDONLY), ends[2], status;
     for (int i = 0; i < 100; i++) assert(read(zero, buffer, sizeof buffer) == sizeof buffer);

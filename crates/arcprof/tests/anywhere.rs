@@ -1,0 +1,13 @@
+//! Recording without perf events, of running processes, of waiting time, and for a long time.
+
+mod support;
+
+mod anywhere {
+    mod attach;
+    mod endurance;
+    mod privileges;
+    pub mod rig;
+    mod stacks;
+    mod tracing;
+    mod wall;
+}

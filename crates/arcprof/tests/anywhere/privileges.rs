@@ -1,0 +1,49 @@
+//! Programs and processes of other users.
+
+use super::rig::*;
+use crate::support::*;
+
+/// `privileged` prints its effective user, which is 1, and then uses CPU time.
+fn with_setuid_program() -> Option<Sandbox> {
+    let sandbox = is_root().then(|| built("privileged", ""))?;
+    sandbox.run("chown 1 privileged; chmod 4755 privileged");
+    available(sandbox.run("./privileged").stdout == "1\n", "a folder that honours setuid")
+        .then_some(sandbox)
+}
+
+#[test]
+fn a_setuid_command_keeps_its_privileges_and_is_sampled_where_permitted() {
+    let Some(sandbox) = with_setuid_program() else { return };
+    for sampler in samplers() {
+        let record = format!("arcprof record {sampler} -o $UID.data -- ./privileged");
+        assert_eq!(sandbox.run(&record).stdout, "1\n");
+        assert_seconds(&sandbox.report("0.data"), "main", 0.2);
+        assert_eq!(
+            sandbox.fails(&as_user(&record), 0, &["could not be sampled", "as root"]).stdout,
+            "1\n"
+        );
+    }
+}
+
+#[test]
+fn privileges_that_ptrace_withholds_are_reported() {
+    let Some(sandbox) = with_setuid_program() else { return };
+    sandbox.fails(
+        &as_user("arcprof record --no-perf -- env ./privileged"),
+        0,
+        &["ran without its privileges"],
+    );
+}
+
+#[test]
+fn another_users_process_is_refused_with_the_remedy() {
+    if is_root() {
+        let sandbox = built("family", "");
+        let process = Background::until(&sandbox, "exec ./family wait", "ready");
+        sandbox.fails(
+            &as_user(&format!("arcprof record -p {}", process.0.id())),
+            1,
+            &["another user's", "as root"],
+        );
+    }
+}

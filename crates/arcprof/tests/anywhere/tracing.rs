@@ -1,0 +1,92 @@
+//! The ptrace sampler.
+
+use super::rig::*;
+use crate::support::*;
+
+#[test]
+fn a_container_without_perf_events_gets_every_thread_and_one_line_of_advice() {
+    let sandbox = built("confine family", "");
+    let outcome =
+        sandbox.fails(&as_user("./confine perf arcprof record -- ./family"), 7, &["CAP_PERFMON"]);
+    assert_eq!(outcome.stdout, "done\n");
+    assert_eq!(outcome.stderr.lines().filter(|line| line.contains("ptrace")).count(), 1);
+    assert_whole_family(&sandbox.report(""));
+    assert_seconds(&sandbox.report("--by thread"), "veteran", 0.2);
+    assert!(sandbox.run("arcprof report").stdout.contains("Sampling with ptrace"));
+}
+
+#[test]
+fn what_cannot_be_sampled_does_not_start() {
+    let sandbox = built("confine", "");
+    let record = |arguments: &str| as_user(&format!("./confine {arguments} -- touch ran"));
+    sandbox.fails(&record("both arcprof record"), 1, &["CAP_PERFMON", "CAP_SYS_PTRACE"]);
+    sandbox.fails(&record("both arcprof record --wall"), 1, &["ptrace was refused"]);
+    sandbox.fails(&record("perf arcprof record -e cpu-clock"), 1, &["perf_event_open was refused"]);
+    sandbox.fails("arcprof record --no-perf -e cycles -- touch ran", 2, &["cannot be used with"]);
+    sandbox.fails("arcprof record --duration 0 -- touch ran", 2, &["more than 0"]);
+    sandbox.fails("arcprof record --delay soon -- touch ran", 2, &["seconds"]);
+    sandbox.fails("arcprof record", 2, &["COMMAND"]);
+    assert!(sandbox.files("ran").is_empty() && sandbox.files("arcprof.data").is_empty());
+}
+
+#[test]
+fn system_calls_signals_and_job_control_behave_as_untraced() {
+    if !available(cfg!(target_arch = "x86_64"), "x86-64") {
+        return;
+    }
+    let sandbox = built("undisturbed", "-fno-omit-frame-pointer");
+    for mode in ["--no-perf", "--wall"] {
+        let outcome =
+            sandbox.run(&as_user(&format!("arcprof record -F 5000 {mode} -- ./undisturbed")));
+        assert_eq!(outcome.stdout, "undisturbed\n");
+        assert!(sandbox.report("").total("long_transfers") > 0.05);
+    }
+}
+
+#[test]
+fn a_crash_keeps_its_status_and_its_profile() {
+    let sandbox = built("stacks", "");
+    sandbox.fails(
+        "arcprof record --no-perf -- sh -c './stacks leaf; kill -SEGV $$'",
+        139,
+        &["SIGSEGV"],
+    );
+    assert_seconds(&sandbox.report(""), "parent", 0.15);
+}
+
+#[test]
+fn libraries_that_share_an_address_keep_their_own_time() {
+    let sandbox = built("twins", "");
+    sandbox.run(
+        "for name in first other; do gcc -O2 -shared -fPIC -DNAME=$name $SRC/anywhere/twins.c -o $name.so; done
+        arcprof record --no-perf -- ./twins",
+    );
+    let report = sandbox.report("");
+    assert_seconds(&report, "first", 0.1);
+    assert_seconds(&report, "other", 0.3);
+}
+
+#[test]
+fn a_static_program_is_sampled() {
+    let sandbox = built("stacks", "-static");
+    sandbox.run(&as_user("arcprof record --no-perf -- ./stacks leaf"));
+    assert!(sandbox.report("").total("main") > 0.95);
+}
+
+#[test]
+fn sqlite_has_the_same_profile_under_both_samplers() {
+    let Some(workloads) = workloads() else { return };
+    let sandbox = Sandbox::new();
+    let sqlite = workloads.join("plain/sqlite");
+    let reports = samplers().into_iter().map(|sampler| {
+        sandbox.run(&format!("arcprof record {sampler} -- '{}' 500000", sqlite.display()));
+        sandbox.report("")
+    });
+    let reports: Vec<_> = reports.collect();
+    let (perf, traced) = (&reports[0], &reports[reports.len() - 1]);
+    assert!(traced.total("main") > 0.95);
+    let own_code = perf.rows().iter().filter(|row| row["module"] != "[kernel]");
+    for name in own_code.take(5).map(|row| row["name"].as_str().unwrap()) {
+        assert_near(traced.own(name), perf.own(name), 0.06);
+    }
+}

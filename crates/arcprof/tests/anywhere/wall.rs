@@ -1,0 +1,38 @@
+//! Waiting time.
+
+use super::rig::*;
+use crate::support::*;
+
+#[test]
+fn running_and_waiting_are_both_shown_and_kept_apart() {
+    // With frame pointers, a waiting thread must be stopped to be unwound.
+    for flags in ["", "-fno-omit-frame-pointer"] {
+        let sandbox = built("waits", flags);
+        let recorded = sandbox.run(&as_user("arcprof record --wall -- ./waits")).stderr;
+
+        let (running, waiting) =
+            (sandbox.report("--event cpu-clock"), sandbox.report("--event wait"));
+        assert_seconds(&running, "worker", 0.2);
+        assert_seconds(&waiting, "sleeper", 0.3);
+        assert_seconds(&waiting, "poller", 0.2);
+        assert!(running.total("sleeper") < 0.03 && waiting.total("worker") < 0.03);
+        assert!(waiting.total("joiner") > 0.2 && waiting.summary("cut_stacks") < 10.0);
+
+        let both = sandbox.report("");
+        assert_seconds(&both, "worker", 0.2);
+        assert_seconds(&both, "sleeper", 0.3);
+        let part = |name, part: &str| &both.row(name)[part]["total_seconds"];
+        assert_eq!(*part("sleeper", "waiting"), waiting.row("sleeper")["total_seconds"]);
+        assert_eq!(*part("worker", "running"), running.row("worker")["total_seconds"]);
+
+        for text in [
+            recorded,
+            sandbox.run("arcprof report").stdout,
+            sandbox.run("arcprof report --tree").stdout,
+        ] {
+            let (running, waiting) = text.split_once("Waiting: ").unwrap();
+            assert!(running.contains("Running: ") && running.contains("worker"), "{text}");
+            assert!(waiting.contains("clock_nanosleep"), "{text}");
+        }
+    }
+}
