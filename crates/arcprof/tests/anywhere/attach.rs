@@ -124,7 +124,7 @@ fn a_cgroup_is_sampled_with_its_kernel_stacks_and_nothing_else() {
     assert_near(report.summary("sampled_seconds") / report.summary("cpu_seconds"), 1.0, 0.15);
     assert_eq!(report.row("vfs_read")["module"], "[kernel]");
     sandbox.fails(
-        &as_user(&format!("arcprof record --cgroup {folder} --duration 0.1")),
+        &as_user(&format!("arcprof record --cgroup {folder} --duration 0.1 -o refused")),
         1,
         &["perf_event_paranoid=0"],
     );

@@ -6,6 +6,7 @@ mod overlap;
 mod records;
 pub mod registers;
 mod ring;
+mod roots;
 mod sampler;
 
 pub use event_kind::EventKind;

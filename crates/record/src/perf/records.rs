@@ -4,13 +4,14 @@ use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use arcprof_symbols::FileOffset;
-use arcprof_symbols::unwind::StackCopy;
+use arcprof_symbols::unwind::{Ending, StackCopy};
+use arcprof_symbols::{CodePointer, FileOffset};
 use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::open::Source;
 use super::overlap::Overlap;
+use super::roots::{Overflow, Roots};
 use super::{Ring, registers};
 use crate::{Collector, FileIdentity, MappedFile, StackSample, Task, procfs};
 
@@ -42,6 +43,8 @@ pub(super) struct Reader {
     known: FxHashSet<u32>,
     /// Reused for each sample.
     chain: Vec<u64>,
+    frames: Vec<CodePointer>,
+    roots: Roots,
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -102,6 +105,7 @@ impl Reader {
                     collector.named(task, &name);
                 } else {
                     self.known.insert(task.pid);
+                    self.roots.forget(task.pid);
                     collector.executed(task, &name);
                 }
             }
@@ -115,6 +119,7 @@ impl Reader {
                 } else {
                     self.known.remove(&tid);
                     self.overlap.forget(tid);
+                    self.roots.forget(tid);
                     collector.exited(Task { pid, tid });
                 }
             }
@@ -165,24 +170,24 @@ impl Reader {
             PERF_SAMPLE_REGS_ABI_32 if cfg!(target_arch = "x86_64") => Some(&registers::X86),
             _ => Some(registers::NATIVE),
         };
-        let mut user = None;
+        let mut ending = Ending::Whole;
+        self.frames.clear();
         if let Some(layout) = layout {
             let registers = layout.registers(mask, fields.words(mask.count_ones().into())?);
             let reserved = fields.u64()?;
             let copy = fields.bytes(reserved)?;
             let bytes = if reserved == 0 { copy } else { copy.get(..fields.u64()? as usize)? };
             let frame_chain = part(PERF_CONTEXT_USER).get(1..).unwrap_or_default();
-            let start = registers.sp()?;
-            user = Some((registers, StackCopy { start, bytes, frame_chain }));
+            let copy = &StackCopy { start: registers.sp()?, bytes, frame_chain };
+            ending = collector.unwind(task.pid, registers.clone(), copy, &mut self.frames);
+            if ending == Ending::Cut && bytes.len() as u64 == reserved {
+                let overflow = Overflow { task, time_ns, registers: &registers, copy };
+                ending = self.roots.complete(&overflow, &mut self.frames, collector);
+            }
         }
-        collector.sampled(&StackSample {
-            metric: source.metric,
-            task,
-            time_ns,
-            weight,
-            kernel,
-            user,
-        });
+        let sample =
+            StackSample { metric: source.metric, task, time_ns, weight, kernel, user: None };
+        collector.sampled_frames(&sample, &self.frames, ending);
         Some(())
     }
 }
