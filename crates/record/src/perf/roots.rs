@@ -65,7 +65,7 @@ impl Overflow<'_> {
         known: &[CodePointer],
         collector: &mut Collector,
     ) -> Option<Vec<CodePointer>> {
-        let (Task { pid, tid }, StackCopy { start, bytes: copied, .. }) = (self.task, *self.copy);
+        let (Task { pid, tid }, &StackCopy { start, bytes: copied, .. }) = (self.task, self.copy);
         let mut bytes = vec![0; LARGEST_STACK];
         let length =
             File::open(format!("/proc/{tid}/mem")).ok()?.read_at(&mut bytes, start).ok()?;

@@ -16,8 +16,8 @@ pub struct Times {
     pub turns: Option<u64>,
 }
 
-/// Where in its own code a thread is blocked.
-#[derive(Clone, Copy, PartialEq)]
+/// Where in its own code a thread is blocked. The default stands for a place that is not known.
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Position {
     pub sp: u64,
     pub pc: u64,
@@ -65,7 +65,7 @@ impl Activity {
         let line = self.text("syscall")?;
         let mut words = line.split_ascii_whitespace().rev();
         let mut next = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-        Some(Position { pc: next()?, sp: next()? }).filter(|position| position.pc != 0)
+        Some(Position { pc: next()?, sp: next()? })
     }
 
     fn text(&self, name: &str) -> Option<String> {

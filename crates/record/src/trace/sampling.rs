@@ -30,6 +30,8 @@ pub struct Context<'a> {
 pub struct Tracee {
     pub task: Task,
     pub mender: Mender,
+    /// Stopped by job control rather than by us.
+    pub is_suspended: bool,
     name: String,
     activity: Activity,
     ledger: Ledger,
@@ -76,6 +78,7 @@ impl Tracee {
         Self {
             task,
             mender,
+            is_suspended: false,
             name,
             activity,
             ledger,
@@ -136,7 +139,9 @@ impl Tracee {
         let before =
             std::mem::replace(&mut self.preemptions, status.number("nonvoluntary_ctxt_switches"));
         let is_running = status.field("State").starts_with('R');
-        let waited_ns = self.ledger.take_waiting(now_ns(), !is_running && !status.is_dead());
+        let is_our_stop = status.field("State").starts_with('t') && !self.is_suspended;
+        let is_blocked = !is_running && !is_our_stop && !status.is_dead();
+        let waited_ns = self.ledger.take_waiting(now_ns(), is_blocked);
         if !is_running {
             self.idle_turns = turns;
             if context.waits && waited_ns > 0 {
@@ -179,10 +184,6 @@ impl Tracee {
         let number = times_blocked(status);
         let is_same =
             number.is_some() && self.wait.as_ref().is_some_and(|wait| wait.number == number);
-        // Our own stop is not a wait of the program's.
-        if self.asked.is_some() && !is_same && status.field("State").starts_with('t') {
-            return;
-        }
         if !is_same || self.has_moved() {
             self.pay(context);
             self.wait = self.find_wait(status, context);
@@ -198,12 +199,13 @@ impl Tracee {
     fn has_moved(&mut self) -> bool {
         let Some(wait) = self.wait.as_mut().filter(|wait| wait.is_resumed) else { return false };
         wait.is_resumed = false;
-        self.activity.position() != Some(wait.position)
+        self.activity.position().unwrap_or_default() != wait.position
     }
 
     /// Without a stop only two registers are known. That is enough unless a frame pointer is needed.
     fn find_wait(&mut self, status: &Status, context: &mut Context) -> Option<Wait> {
-        let (position, number) = (self.activity.position()?, times_blocked(status));
+        let (position, number) =
+            (self.activity.position().unwrap_or_default(), times_blocked(status));
         let registers = Registers::with_sp(NATIVE.abi, RuntimeAddress(position.pc), position.sp);
         let mut stack = context.process.unwind(self.task, registers, context.collector);
         if self.activity.times()?.turns != self.ledger.latest.turns {
@@ -220,7 +222,8 @@ impl Tracee {
 
     fn complete_wait(&mut self, registers: Registers, context: &mut Context) {
         let here = registers.sp().map(|sp| Position { sp, pc: registers.pc.0 });
-        if let Some(wait) = self.wait.as_mut().filter(|wait| Some(wait.position) == here) {
+        let is_here = |position| Some(position) == here || position == Position::default();
+        if let Some(wait) = self.wait.as_mut().filter(|wait| is_here(wait.position)) {
             wait.stack = context.process.unwind(self.task, registers, context.collector);
             // It will block once more, in the same call.
             wait.number =

@@ -71,6 +71,7 @@ impl Tracer {
                 Context { process, collector, origin_ns, period_ns, waits }
             });
 
+        thread.is_suspended = stop == Stop::JobControl;
         let sample = thread.stopped(context.as_mut());
         if stop == Stop::Exiting {
             thread.update_times();
