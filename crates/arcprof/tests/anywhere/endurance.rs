@@ -3,7 +3,6 @@
 use nix::sys::signal::Signal;
 
 use super::rig::*;
-use crate::support::*;
 
 #[test]
 fn a_killed_recorder_leaves_a_profile_and_the_program_runs_on() {

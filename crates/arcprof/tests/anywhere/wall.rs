@@ -1,7 +1,6 @@
 //! Waiting time.
 
 use super::rig::*;
-use crate::support::*;
 
 #[test]
 fn running_and_waiting_are_both_shown_and_kept_apart() {
