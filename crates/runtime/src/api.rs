@@ -58,23 +58,24 @@ pub extern "C" fn clean_up(caller: usize) {
 }
 
 #[unsafe(no_mangle)]
+#[inline(never)]
 pub extern "C" fn moncontrol(is_on: c_int) {
     standalone(|_| instance::set_paused(is_on == 0));
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn __moncontrol(is_on: c_int) {
-    standalone(|_| instance::set_paused(is_on == 0));
+    moncontrol(is_on);
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn arcprof_pause() {
-    standalone(|_| instance::set_paused(true));
+    moncontrol(0);
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn arcprof_resume() {
-    standalone(|_| instance::set_paused(false));
+    moncontrol(1);
 }
 
 #[unsafe(no_mangle)]

@@ -147,8 +147,11 @@ fn sort(buckets: &mut [(usize, u64)]) {
     while gap > 1 {
         gap = (gap * 5 / 11).max(1);
         for mut index in gap..buckets.len() {
-            while index >= gap && buckets[index - gap].0 > buckets[index].0 {
-                buckets.swap(index - gap, index);
+            while let Ok([earlier, later]) =
+                buckets.get_disjoint_mut([index.wrapping_sub(gap), index])
+                && earlier.0 > later.0
+            {
+                core::mem::swap(earlier, later);
                 index -= gap;
             }
         }
@@ -170,8 +173,10 @@ impl Output<'_> {
             if self.used == self.buffer.len() {
                 self.flush();
             }
-            self.buffer[self.used] = byte;
-            self.used += 1;
+            if let Some(slot) = self.buffer.get_mut(self.used) {
+                *slot = byte;
+                self.used += 1;
+            }
         }
         self
     }
@@ -187,8 +192,8 @@ impl Output<'_> {
     }
 
     fn flush(&mut self) {
-        self.result =
-            self.result.and_then(|()| self.file.write_at(&self.buffer[..self.used], self.offset));
+        let bytes = self.buffer.get(..self.used).unwrap_or_default();
+        self.result = self.result.and_then(|()| self.file.write_at(bytes, self.offset));
         self.offset += core::mem::take(&mut self.used);
     }
 }

@@ -66,7 +66,8 @@ impl Text {
 
 /// Reads the digits at the start of `text`.
 pub fn number(text: &[u8], radix: u32) -> usize {
-    let digits = text.iter().map_while(|&byte| char::from(byte).to_digit(radix));
+    let digits =
+        text.iter().map_while(|&byte| char::from(byte).to_digit(16).filter(|&digit| digit < radix));
     digits
         .fold(0, |sum: usize, digit| sum.wrapping_mul(radix as usize).wrapping_add(digit as usize))
 }

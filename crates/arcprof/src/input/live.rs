@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 pub use arcprof_profile::formats::live::recognises;
 use arcprof_profile::formats::live::{self, LiveFile};
-use arcprof_record::calls::profile_of_live_file;
+use arcprof_record::calls::{Candidates, profile_of_live_file};
 use arcprof_symbols::Binary;
 
 use super::{Sink, SymbolOptions};
@@ -27,7 +27,8 @@ pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> 
                 .filter_map(|module| Some(path.with_file_name(module.path.file_name()?)));
             let beside: Vec<_> =
                 beside.filter_map(|path| Binary::open(&path).ok().map(Arc::new)).collect();
-            profile_of_live_file(&file, &given, &beside, &options.debug_search(), options.force)
+            let candidates = Candidates { given: &given, nearby: &beside, force: options.force };
+            profile_of_live_file(&file, &candidates, &options.debug_search())
         });
         sink(path, profile.with_context(|| format!("cannot read {}", path.display()))?)?;
     }

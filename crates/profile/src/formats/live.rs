@@ -181,7 +181,7 @@ impl LiveFile {
 
     pub fn metric(&self) -> Metric {
         Metric {
-            name: "cpu-time".into(),
+            name: "cpu-clock".into(),
             unit: Unit::CpuNanoseconds,
             frequency: self.frequency,
             has_stacks: false,

@@ -1,5 +1,6 @@
 //! Counting calls: preloads the runtime, and reads the counts that it keeps in live files.
 
+pub mod diagnosis;
 mod preload;
 mod reading;
 
@@ -16,7 +17,7 @@ use rustc_hash::FxHashMap;
 use tempfile::TempDir;
 
 pub use preload::{Obstacle, obstacle_to_preloading};
-pub use reading::profile_of_live_file;
+pub use reading::{Candidates, profile_of_live_file};
 
 use crate::Collector;
 use crate::batch::RawArc;

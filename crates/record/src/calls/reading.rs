@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use arcprof_profile::formats::live::{LiveFile, LiveModule, LivePlace};
 use arcprof_profile::{Module, ModuleAddress, Profile, Thread};
 use arcprof_symbols::{Binary, DebugSearch};
@@ -66,49 +66,64 @@ pub(super) fn arcs(file: &LiveFile, images: &mut Images) -> FxHashMap<RawArc, u6
     arcs
 }
 
-/// The profile in a live file that the runtime kept on its own. Its modules are sought among
-/// `given`, then among `nearby`, then where they were. Unless `force` is set, a module whose name
-/// is that of another build is a mismatch.
+/// Where to look for the binaries of a live file, besides the paths in it.
+pub struct Candidates<'a> {
+    /// Named by the user, so one that is no module's build is a mismatch.
+    pub given: &'a [Arc<Binary>],
+    pub nearby: &'a [Arc<Binary>],
+    /// Use another build, with a warning, where the right one is not found.
+    pub force: bool,
+}
+
+impl Candidates<'_> {
+    fn choose_for(
+        &self,
+        module: &LiveModule,
+        file: &LiveFile,
+        collector: &mut Collector,
+    ) -> Result<()> {
+        let there = Binary::open(&module.path).ok().map(Arc::new);
+        let all = || self.given.iter().chain(self.nearby).chain(&there);
+        if let Some(binary) = all().find(|binary| is_build_of(module, &binary.describe())) {
+            collector.images.add_binary(binary.clone());
+            return Ok(());
+        }
+        let namesake = all().find(|binary| binary.path().file_name() == module.path.file_name());
+        let stranger = self
+            .given
+            .iter()
+            .find(|binary| !file.modules.iter().any(|any| is_build_of(any, &binary.describe())));
+        let Some(other) = namesake.or(stranger).filter(|_| module.is_profiled) else {
+            return Ok(());
+        };
+        let (path, profiled) = (other.path().display(), module.path.display());
+        ensure!(
+            self.force,
+            "mismatch: {path} is not the build of {profiled} that was profiled; name that one with -x, or use --force"
+        );
+        collector.run.warn(format!(
+            "Forced past a mismatch: {path} is another build, so its names may be wrong."
+        ));
+        let forced = Module {
+            build_id: module.build_id.clone(),
+            text: module.text.clone(),
+            ..other.describe()
+        };
+        collector.images.add(forced, Names::Binary(other.clone()));
+        Ok(())
+    }
+}
+
+/// The profile in a live file that the runtime kept on its own.
 pub fn profile_of_live_file(
     file: &LiveFile,
-    given: &[Arc<Binary>],
-    nearby: &[Arc<Binary>],
+    candidates: &Candidates,
     search: &DebugSearch,
-    force: bool,
 ) -> Result<Profile> {
     let mut collector = Collector::new(vec![file.metric()], Box::new(ThisMachine), search.clone());
-    for module in &file.modules {
-        let matching =
-            given.iter().chain(nearby).find(|binary| is_build_of(module, &binary.describe()));
-        let there = Binary::open(&module.path).ok().map(Arc::new);
-        let mut namesakes = given
-            .iter()
-            .chain(&there)
-            .filter(|binary| binary.path().file_name() == module.path.file_name());
-        match (matching, namesakes.next()) {
-            (Some(binary), _) => _ = collector.images.add_binary(binary.clone()),
-            (None, Some(other))
-                if module.is_profiled && !is_build_of(module, &other.describe()) =>
-            {
-                let path = other.path().display();
-                if !force {
-                    bail!(
-                        "mismatch: {path} is not the build that was profiled; name the right one with -x, or use --force"
-                    );
-                }
-                collector.run.warn(format!(
-                    "Forced past a mismatch: {path} is another build, so its names may be wrong."
-                ));
-                let forced = Module {
-                    build_id: module.build_id.clone(),
-                    text: module.text.clone(),
-                    ..other.describe()
-                };
-                collector.images.add(forced, Names::Binary(other.clone()));
-            }
-            _ => {}
-        }
-    }
+    file.modules
+        .iter()
+        .try_for_each(|module| candidates.choose_for(module, file, &mut collector))?;
     file.describe_run(&mut collector.run);
     let (arcs, place) = (arcs(file, &mut collector.images), places(file, &mut collector.images));
     let mut batch = collector.take_batch();

@@ -1,0 +1,185 @@
+//! Exact calls under `arcprof record`.
+
+mod support;
+
+use support::*;
+
+const RPATH: &str = "-L. -lw -Wl,-rpath,'$ORIGIN'";
+
+#[test]
+fn a_shared_library_has_its_time_and_calls_in_every_build() {
+    let builds = ["gcc -O2", "gcc -O0", "gcc -O2 -mfentry", "clang -O2", "clang -O2 -mfentry"];
+    for (compiler, position) in builds.iter().zip(["-pie", "-no-pie", "-pie", "-pie", "-no-pie"]) {
+        if !has_tools(&[compiler.split(' ').next().unwrap()]) {
+            continue;
+        }
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!(
+            "{compiler} -g -pg -fPIC -shared $SRC/record/library.c -o libw.so
+             {compiler} -g -pg {position} $SRC/record/library_host.c {RPATH} -o prog
+             arcprof record -- ./prog"
+        ));
+        let report = sandbox.report("");
+        let calls = ["lib_hot", "lib_entry", "exe_work", "main"].map(|name| report.calls(name));
+        assert_eq!(calls, [90, 9, 1, 1].map(Some), "{compiler}");
+        assert_eq!(report.arc("main", "lib_entry"), Some(9));
+        assert_eq!(report.row("lib_hot")["module"], "libw.so");
+        assert_near(report.own("lib_hot"), 0.9, 0.08);
+        assert_near(report.total("lib_entry"), 0.9, 0.08);
+        assert_near(report.own("exe_work"), 0.1, 0.07);
+        assert_eq!(sandbox.files("gmon"), [""; 0]);
+    }
+}
+
+#[test]
+fn no_call_is_lost_under_threads() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -g -pg -pthread $SRC/record/threads.c -o prog; arcprof record -- ./prog");
+    let report = sandbox.report("");
+    assert_eq!((report.calls("tick"), report.calls("worker")), (Some(12_000_000), Some(4)));
+    assert!(report.summary("runtime_samples") > 0.0);
+}
+
+#[test]
+fn time_goes_to_the_caller_that_spent_it_even_through_a_tail_call() {
+    for flags in ["-fno-optimize-sibling-calls", "-foptimize-sibling-calls"] {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!(
+            "gcc -O2 -g -pg {flags} $SRC/record/caller_cost.c -o prog; arcprof record -- ./prog"
+        ));
+        let report = sandbox.report("");
+        assert!(report.total("one_dear") > 0.95 && report.total("many_cheap") < 0.02, "{flags}");
+        assert_eq!(report.row("one_dear")["total_is_estimate"], false);
+        let arcs = ["many_cheap", "one_dear", "main"].map(|caller| report.arc(caller, "work"));
+        assert_eq!(arcs, [Some(99), Some(1), None]);
+    }
+}
+
+#[test]
+fn clones_keep_their_names_and_cold_parts_join_their_functions() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -g -pg $SRC/record/clones.c -o prog; nm prog | grep split.cold; arcprof record -- ./prog");
+    let report = sandbox.report("");
+    assert_near(report.own("by_field.isra.0"), 2.0 / 3.0, 0.12);
+    assert_near(report.own("split"), 1.0 / 3.0, 0.12);
+    assert_eq!(report.arc("main", "by_field.isra.0"), Some(10));
+    assert_eq!((report.calls("split"), report.arc("split", "rare")), (Some(1), Some(1)));
+    assert!(report.find("frame_dummy").is_none() && report.find("split.cold").is_none());
+}
+
+#[test]
+fn arguments_pass_through_unharmed() {
+    for compiler in ["gcc -O2", "gcc -O0", "gcc -O2 -mfentry", "clang -O2", "clang -O2 -mfentry"] {
+        if !has_tools(&[compiler.split(' ').next().unwrap()]) {
+            continue;
+        }
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!(
+            "{compiler} -g -pg $SRC/record/arguments.c -o prog; arcprof record -- ./prog"
+        ));
+        let report = sandbox.report("");
+        assert_eq!(
+            ["integers", "floats", "variadic"].map(|name| report.arc("main", name)),
+            [Some(3); 3]
+        );
+        if compiler.starts_with("gcc") {
+            assert_eq!(report.arc("with_static_chain", "nested.0"), Some(3), "{compiler}");
+        }
+    }
+}
+
+#[test]
+fn arcs_have_no_limit_and_a_profiled_signal_handler_loses_none() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.run("gcc -O1 -pg $SRC/record/many_arcs.c -o prog; arcprof record -- ./prog");
+    let (handled, report) = (run.stdout.trim().parse::<u64>().unwrap(), sandbox.report(""));
+    assert_eq!(
+        (report.calls("in_handler"), report.calls("callee_0000")),
+        (Some(handled), Some(512 + handled))
+    );
+    let callees = report
+        .rows()
+        .iter()
+        .filter_map(|row| row["name"].as_str().filter(|name| name.starts_with("callee_")));
+    assert_eq!(
+        callees.filter(|name| report.arc("from_every_site", name) == Some(512)).count(),
+        256
+    );
+}
+
+#[test]
+fn libraries_that_take_turns_at_one_address_stay_apart() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "for name in a b; do gcc -O2 -g -pg -fPIC -shared -DWORK=work_$name $SRC/record/plugin.c -o $name.so; done
+         gcc $SRC/record/plugin_host.c -o host
+         arcprof record -- ./host 10000000 ./a.so 3 ./b.so 15 ./a.so 2",
+    );
+    let report = sandbox.report("");
+    assert_eq!((report.calls("work_a"), report.calls("work_b")), (Some(5), Some(15)));
+    assert_near(report.own("work_a"), 0.25, 0.1);
+    assert_near(report.own("work_b"), 0.75, 0.1);
+}
+
+#[test]
+fn calls_before_the_constructors_and_in_the_destructors_count() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!(
+        "gcc -O2 -pg -fPIC -shared $SRC/runtime/early_and_late.c -o libw.so
+         gcc -O2 $SRC/record/library_host.c {RPATH} -o prog
+         arcprof record -- ./prog
+         LD_PRELOAD=$(arcprof runtime shared) ./prog"
+    ));
+    assert_eq!(sandbox.report("").calls("counted"), Some(111));
+    assert_eq!(sandbox.report("gmon.out.*").calls("counted"), Some(111));
+}
+
+#[test]
+fn a_static_program_is_sampled_and_says_that_calls_are_missing() {
+    let sandbox = Sandbox::new();
+    let run = sandbox
+        .run("gcc -O2 -pg -static $SRC/record/caller_cost.c -o prog; arcprof record -- ./prog");
+    assert!(run.stderr.contains("statically linked"), "{run:?}");
+    let report = sandbox.report("");
+    assert!(report.total("one_dear") > 0.9);
+    assert_eq!((report.calls("work"), sandbox.files("gmon").len()), (None, 0));
+
+    sandbox.run("gcc -O2 -pg -static $SRC/record/caller_cost.c $(arcprof runtime object) -o prog; arcprof record -- ./prog");
+    assert_eq!((sandbox.report("").calls("work"), sandbox.files("gmon").len()), (Some(100), 0));
+}
+
+#[test]
+fn a_child_that_drops_the_runtime_is_reported() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -pg $SRC/record/endings.c -o prog; arcprof record -- ./prog exec env -u LD_PRELOAD ./prog end");
+    assert!(sandbox.run("arcprof report").stdout.contains("Calls are missing in prog"));
+    sandbox.run("arcprof record --no-calls -- ./prog end");
+    assert_eq!(sandbox.report("").calls("before"), None);
+}
+
+#[test]
+fn a_sanitised_program_still_starts() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "gcc -O1 -pg -fsanitize=address $SRC/record/endings.c -o prog
+         arcprof record -- setarch -R ./prog end",
+    );
+    assert_eq!(sandbox.report("").calls("before"), Some(1));
+}
+
+#[test]
+fn lua_has_its_known_calls_and_no_time_under_start_up() {
+    let Some(workloads) = workloads() else { return };
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!(
+        "cd '{}'; arcprof record -o $OLDPWD/arcprof.data -- pg/lua calls.lua 30",
+        workloads.display()
+    ));
+    let report = sandbox.report("");
+    assert_eq!(
+        ["str_format", "math_abs", "sort"].map(|name| report.calls(name)),
+        [300_000, 300_000, 30].map(Some)
+    );
+    assert_eq!(report.row("str_format")["module"], "liblu.so");
+    assert!(report.total("luaL_openlibs") < 0.02 && report.total("main") > 0.97);
+}
