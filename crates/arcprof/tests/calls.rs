@@ -183,3 +183,15 @@ fn lua_has_its_known_calls_and_no_time_under_start_up() {
     assert_eq!(report.row("str_format")["module"], "liblu.so");
     assert!(report.total("luaL_openlibs") < 0.02 && report.total("main") > 0.97);
 }
+
+#[test]
+fn the_bundled_example_has_its_known_calls() {
+    let sandbox = Sandbox::new();
+    assert_eq!(
+        sandbox.run("ARCPROF=arcprof \"$ROOT/examples/run\"").stdout,
+        "corrected 1000 of 1000 words\n"
+    );
+    let report = sandbox.report("");
+    assert_eq!(report.arc("nearest_word", "edit_distance"), Some(2_000_000));
+    assert!(report.own("edit_distance") > 0.7);
+}

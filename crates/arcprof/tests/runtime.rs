@@ -100,7 +100,7 @@ fn the_object_works_in_a_rust_program() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "demo.rs",
-        r#"unsafe extern "C" { safe fn lib_entry(); } fn main() { for _ in 0..3 { lib_entry() } }"#,
+        r#"unsafe extern "C" { safe fn lib_entry(); } fn main() { for _ in 0..3 { lib_entry() } std::hint::black_box(0); }"#,
     );
     sandbox.run(&format!(
         "gcc -O2 -pg -fPIC -c $SRC/record/library.c; rustc -O demo.rs -Clink-arg=library.o -Clink-arg={OBJECT} -Clink-arg=-lc; ./demo"

@@ -124,11 +124,13 @@ fn write_histogram(
         .put(&(bucket_count as u32).to_ne_bytes());
     out.put(&SAMPLES_PER_SECOND.to_ne_bytes()).put(b"seconds\0\0\0\0\0\0\0\0s");
     let mut next = 0;
-    for same in buckets.chunk_by_mut(|a, b| a.0 == b.0) {
-        let (mut index, mut room) = (0, u64::from(u16::MAX));
-        for (bucket, count) in same {
+    let mut rest = buckets.iter_mut().peekable();
+    while let Some(&&mut (index, _)) = rest.peek() {
+        let mut room = u64::from(u16::MAX);
+        // Each thread has its own entry for a bucket.
+        while let Some((_, count)) = rest.next_if(|(bucket, _)| *bucket == index) {
             let taken = room.min(*count);
-            (index, room, *count) = (*bucket, room - taken, *count - taken);
+            (room, *count) = (room - taken, *count - taken);
         }
         out.skip((index - next) * 2).put(&(u16::MAX - room as u16).to_ne_bytes());
         next = index + 1;

@@ -169,8 +169,8 @@ impl Live {
     pub fn describe(&mut self, module: &Module) -> Result<()> {
         let (described, path, size): (&mut ModuleEntry, _, _) = self.allocate(module.path.len())?;
         described.entry.size = size;
-        path.copy_from_slice(module.path);
-        described.build_id.iter_mut().zip(module.build_id).for_each(|(to, from)| *to = *from);
+        memory::copy(module.path, path);
+        memory::copy(module.build_id, &mut described.build_id);
         (described.build_id_length, described.path_length) =
             (module.build_id.len() as u32, path.len() as u32);
         (described.number, described.is_executable) = (module.number, module.is_executable.into());

@@ -29,6 +29,11 @@ pub fn map(size: usize) -> Result<*mut u8> {
         .map(ptr::with_exposed_provenance_mut)
 }
 
+/// Copies what fits. Unlike `copy_from_slice`, it links no panic into the host.
+pub fn copy(from: &[u8], to: &mut [u8]) {
+    to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
+}
+
 /// Lends `count` zeroed values to `work`.
 pub fn with_scratch<T: Zeroed, R>(
     count: usize,
@@ -68,9 +73,9 @@ impl Arena {
     }
 
     pub fn copy(&mut self, bytes: &[u8]) -> Result<&'static [u8]> {
-        let copy = self.slice(bytes.len())?;
-        copy.copy_from_slice(bytes);
-        Ok(copy)
+        let room = self.slice(bytes.len())?;
+        copy(bytes, room);
+        Ok(room)
     }
 
     /// Leaves the current pages, which another thread may have been dividing at a fork.

@@ -43,11 +43,14 @@ KEEP long with_static_chain(long captured) {
 #endif
 }
 
-int main(int argc, char **argv) {
+/* Keeps the compiler from making a call only once. */
+static volatile int one = 1;
+
+int main(void) {
     for (int round = 0; round < 3; round++) {
         errno = 77;
-        if (integers(argc, 2, 3, 4, 5, 6, 7) != 7654321) return 1;
-        if (floats(argc, 2, 3, 4, 5, 6, 7, 8) != 87654321) return 2;
+        if (integers(one, 2, 3, 4, 5, 6, 7) != 7654321) return 1;
+        if (floats(one, 2, 3, 4, 5, 6, 7, 8) != 87654321) return 2;
         if (variadic(3, 1.0, 2.0, 3.0) != 123) return 3;
         if (__builtin_cpu_supports("avx") && !ymm_survives()) return 4;
         if (__builtin_cpu_supports("avx512f") && !zmm_survives()) return 5;
