@@ -264,10 +264,9 @@ fn the_header_pauses_resumes_and_takes_snapshots() {
 
     // The live file holds what the snapshot does, and the two must not add up.
     sandbox.run("rm *.out; ./prog die");
-    assert_eq!(
-        (sandbox.files("gmon").len(), sandbox.report("gmon.out*").calls("work")),
-        (2, Some(101))
-    );
+    assert_eq!(sandbox.files("gmon").len(), 2);
+    assert_eq!(sandbox.report("gmon.out*").0, sandbox.report("*.live").0);
+    assert_eq!(sandbox.report("*.live").calls("work"), Some(101));
 }
 
 fn with_plugins() -> Sandbox {

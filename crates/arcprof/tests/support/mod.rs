@@ -172,7 +172,9 @@ pub fn available(present: bool, what: &str) -> bool {
     if !present {
         // Written directly, since the harness hides what a passing test prints.
         let test = std::thread::current().name().unwrap_or_default().to_owned();
-        writeln!(std::io::stderr(), "SKIPPED {test}: it needs {what}").unwrap();
+        std::io::stderr()
+            .write_all(format!("SKIPPED {test}: it needs {what}\n").as_bytes())
+            .unwrap();
     }
     present
 }

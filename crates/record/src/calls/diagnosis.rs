@@ -84,7 +84,7 @@ fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
     let is_executable = symbols.module.kind == ModuleKind::Executable
         || binary.entry() != ModuleAddress(0) && !binary.path().to_string_lossy().contains(".so");
     let obstacle = obstacle_to_preloading(binary.path())
-        .filter(|obstacle| is_executable || *obstacle == Obstacle::OtherArchitecture);
+        .filter(|obstacle| is_executable || *obstacle == Obstacle::OtherPlatform);
     let has_code = binary.imports_counting_hook() || calls_own_hook(binary, symbols) == Some(true);
     let mut findings = vec![match (has_code, obstacle) {
         (false, _) => no_code(),
@@ -95,9 +95,7 @@ fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
     }];
     findings.extend(obstacle.map(|obstacle| {
         let explanation = obstacle.to_string();
-        let (cause, remedy) = explanation
-            .split_once("; ")
-            .unwrap_or((&explanation, "use an arcprof that is built for it"));
+        let (cause, remedy) = explanation.split_once("; ").unwrap_or_default();
         Finding::problem(format!("`arcprof record` cannot count its calls: {cause}."), remedy)
     }));
     if has_code {

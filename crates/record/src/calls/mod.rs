@@ -54,7 +54,7 @@ impl CallCounter {
         };
         let (_scratch, folder) = make_folder().with_context(advice)?;
         let obstacle = obstacle_to_preloading(program);
-        let runtime = (obstacle != Some(Obstacle::OtherArchitecture)).then(|| runtime.to_owned());
+        let runtime = (obstacle != Some(Obstacle::OtherPlatform)).then(|| runtime.to_owned());
         let obstacle = obstacle
             .map(|obstacle| format!("Calls are not counted in {}: {obstacle}.", program.display()));
         Ok(Self {

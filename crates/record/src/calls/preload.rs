@@ -13,7 +13,8 @@ use object::{Architecture, Object, ObjectSymbol};
 pub enum Obstacle {
     Static,
     SetUid,
-    OtherArchitecture,
+    /// It is built for another architecture or C library.
+    OtherPlatform,
 }
 
 impl fmt::Display for Obstacle {
@@ -21,7 +22,7 @@ impl fmt::Display for Obstacle {
         formatter.write_str(match self {
             Self::Static => "it is statically linked, so the runtime cannot be preloaded; link $(arcprof runtime object) into it",
             Self::SetUid => "it is setuid or setgid, so the runtime cannot be preloaded; record it as its owner",
-            Self::OtherArchitecture => "the runtime is built for another architecture and cannot be preloaded",
+            Self::OtherPlatform => "the runtime is built for another architecture or C library; use an arcprof that is built for it",
         })
     }
 }
@@ -37,8 +38,10 @@ pub fn obstacle_to_preloading(program: &Path) -> Option<Obstacle> {
     let binary = Binary::open(program).ok()?;
     let ours =
         if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
-    if binary.architecture() != ours {
-        return Some(Obstacle::OtherArchitecture);
+    let uses_musl =
+        binary.section(".interp").is_some_and(|(_, path)| path.starts_with(b"/lib/ld-musl"));
+    if binary.architecture() != ours || uses_musl {
+        return Some(Obstacle::OtherPlatform);
     }
     // The dynamic loader has no interpreter either.
     let is_loader = binary.with_object(|object| {
