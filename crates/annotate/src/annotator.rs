@@ -252,6 +252,13 @@ fn caveats(subject: Subject, annotation: &Annotation) -> Vec<String> {
     let module = subject.profile.module_of(subject.function);
     let caveats = [
         (
+            has_text
+                && !annotation.has_stacks
+                && annotation.unit.is_time()
+                && annotation.own.samples > 0,
+            "A histogram's bucket spans a few bytes, so a sample may belong to the next instruction.",
+        ),
+        (
             has_text && module.is_some_and(|module| module.kind == ModuleKind::Kernel),
             "The kernel patches its code as it runs, so some instructions differ from those in the file.",
         ),

@@ -9,9 +9,6 @@ use crate::table::{self, Symbol, SymbolKind, SymbolTable};
 use crate::unwind::UnwindTable;
 use crate::{Binary, DebugSearch, branches, debug_file};
 
-/// How far after a symbol without a size a stripped function is looked for.
-const LONGEST_UNSIZED: u64 = 1 << 16;
-
 pub struct ModuleSymbols {
     pub module: Module,
     pub binary: Option<Arc<Binary>>,
@@ -29,16 +26,15 @@ impl ModuleSymbols {
         let separate = separate.or(embedded.flatten());
         let files = || separate.iter().chain([&binary]);
         let debug = files().find_map(|file| DebugInfo::load_for(&binary, file, search));
-        let symbols = match (&debug, files().any(|file| file.has_section(".symtab"))) {
+        let is_stripped = !files().any(|file| file.has_section(".symtab"));
+        let symbols = match (&debug, is_stripped) {
             (Some(_), _) => SymbolQuality::Lines,
-            (None, true) => SymbolQuality::Functions,
-            (None, false) => SymbolQuality::Exports,
+            (None, false) => SymbolQuality::Functions,
+            (None, true) => SymbolQuality::Exports,
         };
         let unwind = UnwindTable::new(binary.clone(), search.clone());
         let mut listed = table::read_with(&binary, separate.as_deref());
-        if !files().any(|file| file.has_section(".symtab")) {
-            listed.iter_mut().for_each(|symbol| stop_before_hidden_code(symbol, &unwind));
-        }
+        table::reach::limit(&mut listed, &binary, is_stripped.then_some(&unwind));
         let (table, unwind) = (SymbolTable::new(listed), Some(unwind));
         Self {
             module: Module { symbols, ..binary.describe() },
@@ -97,17 +93,5 @@ impl ModuleSymbols {
         let first = exports.next()?;
         let is_certain = first.kind != SymbolKind::Indirect && exports.next().is_none();
         Some(self.entered_at(first.start).filter(|_| is_certain))
-    }
-}
-
-/// In a stripped file the next symbol may lie beyond many functions that have none. Their unwind
-/// information still shows where the first of them starts.
-fn stop_before_hidden_code(symbol: &mut Symbol, unwind: &UnwindTable) {
-    if symbol.size == 0 && symbol.kind != SymbolKind::Stub {
-        let end = symbol.limit.0.min(symbol.start.0.saturating_add(LONGEST_UNSIZED));
-        let probes = (symbol.start.0..end).step_by(4);
-        let mut starts =
-            probes.filter_map(|at| Some(unwind.function_extent(ModuleAddress(at))?.start));
-        symbol.limit = starts.find(|&start| start > symbol.start).unwrap_or(symbol.limit);
     }
 }

@@ -42,6 +42,7 @@ fn code_symbol(
             _ => return None,
         },
         _ if symbol.kind() == object::SymbolKind::Text => SymbolKind::Function,
+        _ if symbol.is_global() => SymbolKind::Label,
         _ => return None,
     };
     let mut section = object.section_by_index(symbol.section_index()?).ok()?;

@@ -5,6 +5,7 @@ mod elf;
 pub mod kallsyms;
 pub mod perf_map;
 mod plt;
+pub(crate) mod reach;
 mod slots;
 
 use std::cmp::Reverse;
@@ -196,6 +197,9 @@ fn share_out(symbols: &mut [Symbol]) -> Vec<(Range<ModuleAddress>, usize)> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     fn symbol(name: &str, start: u64, size: u64) -> Symbol {
@@ -230,6 +234,35 @@ mod tests {
     fn a_function_keeps_its_labels_and_yields_to_functions() {
         let symbols = vec![symbol("outer", 0, 50), symbol("label", 10, 0), symbol("inner", 20, 10)];
         assert_eq!(owners(symbols, [10, 20, 30, 50]), ["outer@0", "inner@20", "outer@0", "-"]);
+    }
+
+    /// The rules, spelled out slowly. No two symbols start at one address.
+    fn expected_owner(symbols: &[Symbol], address: ModuleAddress) -> Option<&Symbol> {
+        let sized_at = |at| symbols.iter().rfind(|it| it.start <= at && at < it.end());
+        sized_at(address).or_else(|| {
+            let nearest = symbols.iter().rfind(|symbol| symbol.start <= address)?;
+            let is_free = nearest.size == 0 && sized_at(nearest.start).is_none();
+            (is_free && address < nearest.limit).then_some(nearest)
+        })
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn any_table_follows_the_rules(
+            sizes in prop::collection::btree_map(0..110u64, prop_oneof![Just(0), 1..40u64], 0..14),
+        ) {
+            let symbols: Vec<_> = sizes.iter().map(|(&start, &size)| symbol("f", start, size)).collect();
+            let table = SymbolTable::new(symbols.iter().rev().cloned().collect());
+            for address in (0..160).map(ModuleAddress) {
+                let expected = expected_owner(&symbols, address).map(|owner| owner.start);
+                prop_assert_eq!(table.find(address).map(|owner| owner.start), expected);
+                let holds = |start: &ModuleAddress| table.ranges_of(*start).any(|it| it.contains(&address));
+                let holders: Vec<_> = symbols.iter().map(|symbol| symbol.start).filter(holds).collect();
+                prop_assert_eq!(holders, expected.as_slice());
+            }
+        }
     }
 
     #[test]

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+debian curl dwz llvm xz-utils
