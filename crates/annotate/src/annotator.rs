@@ -13,6 +13,9 @@ use crate::code::{Listed, ModuleCode};
 use crate::tally::{Subject, tally};
 use crate::{Annotation, PathMapping, SourceFile, Syntax};
 
+const MISALIGNED: &str = "Some samples are not at the start of an instruction, as when a gmon \
+    bucket spans several, so they may belong to a neighbour.";
+
 #[derive(Clone, Default)]
 pub struct Options {
     /// Tried before the files at the paths that the profile gives.
@@ -72,6 +75,9 @@ impl Annotator {
         let mut warnings = Vec::new();
         let listing = module.map(|module| self.listing(module, subject, &mut warnings));
         let tally = tally(subject, metric, listing.unwrap_or_default());
+        if tally.is_misaligned {
+            warnings.push(MISALIGNED.into());
+        }
         let mut annotation = Annotation {
             function: function.name.clone(),
             module: module.map(|module| module.name().into()).unwrap_or_default(),
@@ -251,13 +257,6 @@ fn caveats(subject: Subject, annotation: &Annotation) -> Vec<String> {
     let has_text = annotation.instructions.iter().any(|instruction| instruction.text.is_some());
     let module = subject.profile.module_of(subject.function);
     let caveats = [
-        (
-            has_text
-                && !annotation.has_stacks
-                && annotation.unit.is_time()
-                && annotation.own.samples > 0,
-            "A histogram's bucket spans a few bytes, so a sample may belong to the next instruction.",
-        ),
         (
             has_text && module.is_some_and(|module| module.kind == ModuleKind::Kernel),
             "The kernel patches its code as it runs, so some instructions differ from those in the file.",

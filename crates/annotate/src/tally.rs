@@ -95,6 +95,8 @@ pub struct Tally {
     pub own: Amount,
     pub total: Amount,
     pub calls: Option<u64>,
+    /// A sample lies inside an instruction, where no program counter can point.
+    pub is_misaligned: bool,
 }
 
 /// Every location of the subject gets an instruction: the one that holds it, or else a blank one.
@@ -107,7 +109,10 @@ pub fn tally(subject: Subject, metric: MetricId, listing: Vec<Listed>) -> Tally 
     for sample in profile.samples_of(metric).filter(|sample| inside[sample.stack].is_some()) {
         let amount = sample.amount;
         tally.total += amount;
-        if let Some(leaf) = positions[profile.stacks[sample.stack].location] {
+        let location = profile.stacks[sample.stack].location;
+        if let Some(leaf) = positions[location] {
+            tally.is_misaligned |=
+                listing[leaf].instruction.address != profile.locations[location].address;
             tally.own += amount;
             listing[leaf].instruction.cost.own += amount;
             lines.innermost(leaf).into_iter().for_each(|line| line.cost.own += amount);

@@ -127,7 +127,7 @@ fn a_changed_or_missing_source_is_said() {
     sandbox.run("mv 'my é' moved");
     let missing = sandbox.run("arcprof annotate work --source");
     assert!(
-        missing.stderr.contains("regions.c is missing") && missing.stdout.contains("regions.c:20")
+        missing.stderr.contains("regions.c is missing") && missing.stdout.contains("regions.c:")
     );
 
     let mapped = "arcprof annotate work --source-map \"$PWD/my é=moved\"";

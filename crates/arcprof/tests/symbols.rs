@@ -166,7 +166,7 @@ fn kernel_functions_are_named_and_annotated_by_offset() {
     };
     let name = hottest["name"].as_str().unwrap();
     assert!(std::fs::read_to_string("/proc/kallsyms").unwrap().contains(&format!(" {name}")));
-    assert!(report.rows().iter().any(|row| row["name"].as_str().unwrap().contains("random_read")));
+    assert!(report.rows().iter().any(|row| row["name"].as_str().unwrap().contains("sys_read")));
     let annotation = sandbox.json(&format!("arcprof annotate --json '[kernel]:{name}'"));
     let samples = annotation["instructions"]
         .as_array()

@@ -8,7 +8,7 @@ use arcprof_profile::{Module, ModuleKind};
 
 use crate::{Binary, DebugSearch};
 
-const VDSO: &str = "[vdso]";
+pub(crate) const VDSO: &str = "[vdso]";
 
 /// What has become of a profiled module's file.
 pub enum Whereabouts {

@@ -30,7 +30,10 @@ pub struct Locator {
 }
 
 impl Locator {
-    pub fn new(symbols: ModuleSymbols, builder: &mut ProfileBuilder) -> Self {
+    pub fn new(mut symbols: ModuleSymbols, builder: &mut ProfileBuilder) -> Self {
+        if !symbols.warnings().is_empty() {
+            symbols.module.symbols = symbols.module.symbols.min(SymbolQuality::Functions);
+        }
         let module = builder.module(symbols.module.clone());
         Self {
             symbols,

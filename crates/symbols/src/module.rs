@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arcprof_profile::{Module, ModuleAddress, SymbolQuality};
 
 use crate::dwarf::DebugInfo;
+use crate::identity::VDSO;
 use crate::table::{self, Symbol, SymbolKind, SymbolTable};
 use crate::unwind::UnwindTable;
 use crate::{Binary, DebugSearch, branches, debug_file};
@@ -35,6 +36,9 @@ impl ModuleSymbols {
         let unwind = UnwindTable::new(binary.clone(), search.clone());
         let mut listed = table::read_with(&binary, separate.as_deref());
         table::reach::limit(&mut listed, &binary, is_stripped.then_some(&unwind));
+        if binary.path() == VDSO {
+            listed.extend(table::vdso::bodies(&listed, &binary, &unwind));
+        }
         let (table, unwind) = (SymbolTable::new(listed), Some(unwind));
         Self {
             module: Module { symbols, ..binary.describe() },

@@ -7,6 +7,7 @@ pub mod perf_map;
 mod plt;
 pub(crate) mod reach;
 mod slots;
+pub(crate) mod vdso;
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -18,6 +19,9 @@ use rustc_hash::FxHashMap;
 pub use data::DataNames;
 pub use elf::read as read_elf;
 pub(crate) use elf::read_with;
+
+/// Marks the code that a function consists of a jump to.
+const BODY_SUFFIX: &str = " [body]";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Binding {
@@ -74,8 +78,11 @@ impl Symbol {
         (self.size == 0, self.kind, self.standing(), self.name.len(), &self.name)
     }
 
-    /// The function's name, if this is the part of it that the compiler moved out as unlikely.
-    fn cold_part_of(&self) -> Option<&str> {
+    /// The function's name, if this is a part of it that lies apart, as unlikely code does.
+    fn part_of(&self) -> Option<&str> {
+        if let Some(function) = self.name.strip_suffix(BODY_SUFFIX) {
+            return Some(function);
+        }
         let (function, rest) = self.name.rsplit_once(".cold")?;
         rest.chars().all(|c| c == '.' || c.is_ascii_digit()).then_some(function)
     }
@@ -138,19 +145,16 @@ impl SymbolTable {
 
     fn join_cold_parts(&mut self) {
         let symbols = &self.symbols;
-        let mut functions: FxHashMap<&str, Vec<usize>> = symbols
-            .iter()
-            .filter_map(Symbol::cold_part_of)
-            .map(|name| (name, Vec::new()))
-            .collect();
-        for (index, symbol) in symbols.iter().enumerate() {
+        let mut functions: FxHashMap<&str, Vec<usize>> =
+            symbols.iter().filter_map(Symbol::part_of).map(|name| (name, Vec::new())).collect();
+        for (index, symbol) in symbols.iter().enumerate().filter(|(_, symbol)| symbol.size > 0) {
             if let Some(candidates) = functions.get_mut(symbol.name.as_str()) {
                 candidates.push(index);
             }
         }
         for (_, owner) in &mut self.owners {
             let part = &symbols[*owner];
-            let Some(name) = part.cold_part_of() else { continue };
+            let Some(name) = part.part_of() else { continue };
             // A static of the same source file comes before a global of that name.
             let nearest =
                 functions[name].iter().map(|&index| &symbols[index]).max_by_key(|function| {
