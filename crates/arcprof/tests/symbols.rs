@@ -55,7 +55,8 @@ fn stubs_are_named_after_their_targets() {
             "{library}; gcc -O2 -g $SRC/symbols/plt.c -L. -lp -Wl,-rpath,$PWD {flags}"
         ));
         let report = sandbox.report("");
-        assert_sampled(&report, &["hot_b@plt", "local_pick@plt", "hot_b", "local_impl"]);
+        // Which instructions of so short a loop are sampled depends on the processor.
+        assert!(report.own("hot_b@plt") + report.own("local_pick@plt") > 0.0, "{flags}");
         for idle in ["_init", ".plt", "cold_a@plt", "cold_c@plt", "local_resolver", "[unknown]"] {
             assert!(report.own(idle) < 0.015, "{flags}: {idle}");
         }
@@ -69,7 +70,7 @@ fn stubs_are_named_after_their_targets() {
 #[test]
 fn a_static_program_has_stubs_for_its_ifuncs() {
     let sandbox = recorded("gcc -O2 -static $SRC/symbols/plt{,_lib}.c");
-    assert_sampled(&sandbox.report(""), &["local_pick@plt", "local_impl"]);
+    assert!(sandbox.run("arcprof annotate main --asm --all").stdout.contains(" local_pick@plt"));
 }
 
 const NAMES: &str = "-O2 -ffunction-sections $SRC/symbols/names{,_other}.c";

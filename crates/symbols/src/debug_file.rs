@@ -62,6 +62,8 @@ impl DebugSearch {
         (!build_id.is_empty()).then_some(())?;
         let paths = [path.to_owned()].into_iter().chain(self.paths_by_name(path));
         let paths = paths.chain(self.paths_by_id(None, build_id, ""));
+        let paths =
+            paths.chain(["elf", "vdso"].into_iter().filter_map(|it| perf_cache(build_id, it)));
         let builds = || opened(paths.clone()).filter(|found| found.build_id() == build_id);
         let whole = builds().find(Binary::has_code);
         whole
@@ -126,10 +128,9 @@ impl DebugSearch {
         id: &[u8],
         suffix: &str,
     ) -> std::vec::IntoIter<PathBuf> {
-        let id = hexadecimal(id);
-        let Some((first, rest)) = id.split_at_checked(2) else { return Vec::new().into_iter() };
-        let name = format!(".build-id/{first}/{rest}{suffix}");
-        self.roots(root).iter().map(|root| root.join(&name)).collect::<Vec<_>>().into_iter()
+        let roots = self.roots(root).into_iter();
+        let paths = roots.filter_map(|root| Some(root.join(entry_by_id(id)? + suffix)));
+        paths.collect::<Vec<_>>().into_iter()
     }
 
     /// Where a copy of the module at `path`, or its debug file, may be in the user's folders.
@@ -184,6 +185,19 @@ fn supplement(file: &Binary) -> Option<(PathBuf, Vec<u8>)> {
     let name = fields.read_null_terminated_slice().ok()?;
     let length = fields.read_uleb128().ok()?.try_into().ok()?;
     Some((path_from(&name), fields.split(length).ok()?.to_vec()))
+}
+
+/// A file in the cache where `perf record` keeps a copy of each build that it saw.
+pub fn perf_cache(build_id: &[u8], name: &str) -> Option<PathBuf> {
+    let named = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+    let cache = named.or_else(|| Some(std::env::home_dir()?.join(".debug")))?;
+    Some(cache.join(entry_by_id(build_id)?).join(name)).filter(|file| file.is_file())
+}
+
+/// `.build-id/ab/cdef`
+fn entry_by_id(build_id: &[u8]) -> Option<String> {
+    let (first, rest) = build_id.split_first()?;
+    Some(format!(".build-id/{first:02x}/{}", hexadecimal(rest)))
 }
 
 /// A build id as people and servers write it.

@@ -35,10 +35,9 @@ impl Binary {
     /// Whether this is the build that `module` describes, as far as the profile can tell.
     pub fn is_build_of(&self, module: &Module) -> bool {
         if !module.build_id.is_empty() {
-            // Older versions of perf pad short ids with zeros.
-            let padding = module.build_id.strip_prefix(self.build_id());
-            return !self.build_id().is_empty()
-                && padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0));
+            // perf cuts long ids to 20 bytes, and its older versions pad short ones with zeros.
+            let as_in_perf = self.build_id().iter().chain(&[0; 20]).take(20);
+            return self.build_id() == module.build_id || as_in_perf.eq(&module.build_id);
         }
         if module.kind == ModuleKind::Kernel {
             return self.has_section("__ksymtab");

@@ -20,7 +20,7 @@ pub mod unwind;
 
 pub use address::{CodePointer, FileOffset, RuntimeAddress};
 pub use binary::Binary;
-pub use debug_file::{DebugSearch, hexadecimal};
+pub use debug_file::{DebugSearch, hexadecimal, perf_cache};
 pub use demangle::demangle;
 pub use identity::Whereabouts;
 pub use locator::Locator;

@@ -1,7 +1,7 @@
 /* Two hot loops with cold code between them; the later loop takes three times as long. */
 #include "spin.h"
 
-volatile long sink, rounds = 50000000;
+volatile long sink, few = 3, rounds = 50000000;
 
 KEEP void often(void) { sink++; }
 KEEP void seldom(void) { sink--; }
@@ -22,7 +22,7 @@ KEEP void work(void) {
 
 KEEP void caller(void) {
     for (int i = 0; i < 1200; i++) often();
-    for (int i = 0; i < 3; i++) seldom();
+    for (int i = 0; i < few; i++) seldom();
     often();
     NO_TAIL_CALL;
 }
