@@ -1,23 +1,50 @@
 //! An annotation for programs.
 
+use std::io::{self, Write};
+
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::{Annotation, Cost, Instruction, Line, Place};
 
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    function: &'a str,
+    module: &'a str,
+    samples: u64,
+    total_samples: Option<u64>,
+    calls: Option<u64>,
+    warnings: &'a [String],
+    lines: Rows<'a, Line>,
+    instructions: Rows<'a, Instruction>,
+}
+
+/// Each row becomes JSON only while it is written.
+struct Rows<'a, T>(&'a [T], &'a dyn Fn(&T) -> Value);
+
+impl<T> Serialize for Rows<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(self.1))
+    }
+}
+
 impl Annotation {
     /// Every line and instruction; a field that is not known is `null`.
-    pub fn to_json(&self) -> Value {
-        json!({
-            "version": 1,
-            "function": self.function,
-            "module": self.module,
-            "samples": self.own.samples,
-            "total_samples": self.has_stacks.then_some(self.total.samples),
-            "calls": self.calls,
-            "warnings": self.warnings,
-            "lines": self.lines.iter().map(|line| self.line_json(line)).collect::<Value>(),
-            "instructions": self.instructions.iter().map(|it| self.instruction_json(it)).collect::<Value>(),
-        })
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        let document = Document {
+            version: 1,
+            function: &self.function,
+            module: &self.module,
+            samples: self.own.samples,
+            total_samples: self.has_stacks.then_some(self.total.samples),
+            calls: self.calls,
+            warnings: &self.warnings,
+            lines: Rows(&self.lines, &|line| self.line_json(line)),
+            instructions: Rows(&self.instructions, &|it| self.instruction_json(it)),
+        };
+        serde_json::to_writer(&mut *out, &document)?;
+        writeln!(out)
     }
 
     fn line_json(&self, line: &Line) -> Value {

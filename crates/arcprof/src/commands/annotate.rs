@@ -70,22 +70,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .extend(summary.filter(|line| line.severity == Severity::Warning).map(|line| line.text));
     annotation.warnings.iter().for_each(output::say);
 
-    let mut out = output::stdout();
     if args.json {
-        // JSON needs no filter for styles, which is slow on one long line.
-        output::write_file("-".as_ref(), |out| Ok(writeln!(out, "{}", annotation.to_json())?))?;
-    } else {
-        let view = match (args.source, args.asm) {
-            (true, _) => View::Source,
-            (_, true) => View::Assembly,
-            _ => View::Both,
-        };
-        annotation.write(
-            &mut out,
-            Layout { view, whole: args.all },
-            output::width(std::io::stdout()),
-        )?;
+        output::write_file("-".as_ref(), |out| Ok(annotation.write_json(out)?))?;
+        return Ok(ExitCode::SUCCESS);
     }
+    let view = match (args.source, args.asm) {
+        (true, _) => View::Source,
+        (_, true) => View::Assembly,
+        _ => View::Both,
+    };
+    let (mut out, width) = (output::stdout(), output::width(std::io::stdout()));
+    annotation.write(&mut out, Layout { view, whole: args.all }, width)?;
     out.flush()?;
     Ok(ExitCode::SUCCESS)
 }

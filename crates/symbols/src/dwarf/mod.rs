@@ -14,7 +14,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arcprof_profile::ModuleAddress;
-use gimli::{EndianSlice, RunTimeEndian, UnitRef};
+use gimli::{EndianSlice, RunTimeEndian};
 
 pub use declaration::Declaration;
 pub use lines::file_path;
@@ -77,11 +77,6 @@ impl DebugInfo {
             let index = indexes.for_variables.get_or_init(|| Index::new(store, Detail::Variables));
             read(Units { store, index })
         })
-    }
-
-    /// Visits every compilation unit, and keeps none of them in memory.
-    pub fn for_each_unit(&self, visit: impl FnMut(UnitRef<Reader>)) {
-        self.with_units(|units| units.for_each(visit));
     }
 
     fn with_lines<T>(&self, read: impl for<'a, 'data> FnOnce(Units<'a, 'data>) -> T) -> T {
