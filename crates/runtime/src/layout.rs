@@ -28,7 +28,8 @@ pub struct Header {
     pub lost_calls: AtomicU64,
     /// Forked children that could not create a file of their own.
     pub lost_children: AtomicU64,
-    pub reserved: u64,
+    /// Those of all the samples that fell in the preloaded runtime.
+    pub runtime_samples: AtomicU64,
     pub file_length: AtomicUsize,
 }
 

@@ -160,6 +160,7 @@ impl State {
         if let Some(header) = self.live.header() {
             header.cpu_ns.store(self.sampler.cpu_ns, Relaxed);
             header.all_samples.store(self.sampler.all_samples, Relaxed);
+            header.runtime_samples.store(self.sampler.runtime_samples, Relaxed);
             header.lost_calls.store(self.lost_calls, Relaxed);
         }
     }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 
-use crate::reports::text::duration;
+use super::Coverage;
 use crate::{Amount, Metric, ModuleAddress, Run, Unit};
 
 const MAGIC: &[u8; 8] = b"ARCPLIVE";
@@ -43,6 +43,7 @@ pub struct LiveFile {
     cpu_ns: u64,
     /// In any module or none.
     all_samples: u64,
+    runtime_samples: u64,
     pub lost_calls: u64,
     lost_children: u64,
     has_spilled: bool,
@@ -136,6 +137,7 @@ fn header(bytes: &[u8]) -> Option<LiveFile> {
         all_samples: u64_at(bytes, 40)?,
         lost_calls: u64_at(bytes, 48)?,
         lost_children: u64_at(bytes, 56)?,
+        runtime_samples: u64_at(bytes, 64)?,
         ..LiveFile::default()
     })
 }
@@ -199,12 +201,14 @@ impl LiveFile {
         (run.cpu_ns, run.lost_calls) = (Some(self.cpu_ns), self.lost_calls);
         let here =
             self.samples.iter().fold(0, |sum: u64, (_, samples)| sum.saturating_add(*samples));
-        let elsewhere = self.amount(self.all_samples.saturating_sub(here)).weight;
-        let unsampled = self.cpu_ns.saturating_sub(self.amount(self.all_samples).weight);
-        if elsewhere.saturating_add(unsampled) > self.cpu_ns / 10 {
-            let (pid, elsewhere, unsampled) = (self.pid, duration(elsewhere), duration(unsampled));
-            run.warn(format!("Process {pid} spent {elsewhere} in other modules, and {unsampled} could not be sampled."));
-        }
+        let time = |samples| self.amount(samples).weight;
+        let coverage = Coverage {
+            cpu_ns: self.cpu_ns,
+            sampled_ns: time(self.all_samples),
+            runtime_ns: time(self.runtime_samples),
+            shown_ns: time(here),
+        };
+        coverage.explain(run);
         self.warn_of_gaps(run);
     }
 
