@@ -34,6 +34,9 @@ impl Assembler {
     /// Batches must be added in the order in which they were taken.
     pub fn add(&mut self, batch: Batch) {
         self.images.extend(batch.images);
+        if batch.renumbers_stacks {
+            self.stacks.clear();
+        }
         let arc_ends =
             batch.arcs.iter().flat_map(|(arc, _)| arc.site.into_iter().chain([arc.callee]));
         self.read_symbols(
@@ -65,6 +68,22 @@ impl Assembler {
             let modules: Vec<_> = ids.iter().map(|&id| &self.images[id as usize].module).collect();
             builder.run().warn(lack_of_names(&modules, reason));
         }
+    }
+
+    /// Starts a new profile with the same code under the same ids, but with no threads and only
+    /// the stacks that later batches may refer to. Others can be fetched from the result.
+    pub fn shed_stacks(&mut self) -> ShedStacks {
+        let old = std::mem::take(&mut self.builder).finish();
+        let builder = &mut self.builder;
+        *builder.run() = old.run.clone();
+        old.metrics.rows().iter().for_each(|row| _ = builder.metric(row.clone()));
+        old.modules.rows().iter().for_each(|row| _ = builder.module(row.clone()));
+        old.files.rows().iter().for_each(|row| _ = builder.file(row));
+        old.functions.rows().iter().for_each(|row| _ = builder.function(row.clone()));
+        old.locations.rows().iter().for_each(|row| _ = builder.location(row.clone()));
+        let mut shed = ShedStacks { copies: old.stacks.map(|_| None), old };
+        self.stacks.iter_mut().for_each(|(_, stack)| *stack = shed.copy(*stack, builder));
+        shed
     }
 
     /// Loads and parses, for all images at once, what naming these places will need.
@@ -143,6 +162,25 @@ impl Assembler {
         let site = arc.site.map(|site| self.tail_calls.true_site(&self.locators, site, arc.callee));
         let (site, callee) = (site.map(|site| self.locate(site)), self.locate(arc.callee));
         self.builder.add_arc(CallArc { site, callee, calls });
+    }
+}
+
+pub struct ShedStacks {
+    pub old: Profile,
+    copies: Table<StackId, Option<StackId>>,
+}
+
+impl ShedStacks {
+    /// Gives a stack of the old profile an id in the new one.
+    pub fn copy(&mut self, stack: StackId, to: &mut ProfileBuilder) -> StackId {
+        let stacks = &self.old.stacks;
+        let outwards = std::iter::successors(Some(stack), |&stack| stacks[stack].callers);
+        let new: Vec<_> = outwards.take_while(|&stack| self.copies[stack].is_none()).collect();
+        for id in new.into_iter().rev() {
+            let callers = stacks[id].callers.and_then(|callers| self.copies[callers]);
+            self.copies[id] = Some(to.stack(callers, stacks[id].location));
+        }
+        self.copies[stack].expect("it was copied last")
     }
 }
 

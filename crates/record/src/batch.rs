@@ -59,6 +59,8 @@ pub struct Batch {
     pub run: Run,
     pub(crate) metrics: Vec<Metric>,
     pub(crate) images: Vec<Image>,
+    /// The collector forgot its stacks before this batch, and numbers them from 0 again.
+    pub(crate) renumbers_stacks: bool,
     pub(crate) stacks: Vec<RawStack>,
     pub(crate) threads: Vec<Thread>,
     pub(crate) samples: Vec<RawSample>,

@@ -15,6 +15,9 @@ use crate::batch::{Batch, Place, RawFrame, RawSample, RawStack};
 use crate::images::{Finder, ImageId, Images, MappedFile, Names};
 use crate::processes::{AddressSpace, Mapping, Process, ProcessCode, Task, ThreadState};
 
+/// Past this many stacks the collector starts afresh, so that a long run does not fill memory.
+const STACKS_REMEMBERED: usize = 1 << 15;
+
 pub struct StackSample<'a> {
     /// An index into the collector's metrics.
     pub metric: usize,
@@ -42,6 +45,8 @@ pub struct Collector {
     pointers: Vec<CodePointer>,
     /// The `-pg` images that were mapped in a process without the runtime.
     uncounted: BTreeSet<ImageId>,
+    /// The images in the stacks of the batches that were taken.
+    sampled: BTreeSet<ImageId>,
 }
 
 impl Collector {
@@ -58,6 +63,7 @@ impl Collector {
             images_sent: 0,
             pointers,
             uncounted,
+            sampled: BTreeSet::new(),
         }
     }
 
@@ -255,11 +261,17 @@ impl Collector {
         let unsent = std::mem::replace(&mut self.images_sent, self.images.entries.len());
         let images =
             self.images.entries[unsent..].iter().map(|entry| entry.image.clone()).collect();
+        self.sampled.extend(images_in(&self.batch));
+        let next =
+            Batch { renumbers_stacks: self.stacks.len() > STACKS_REMEMBERED, ..Batch::default() };
+        if next.renumbers_stacks {
+            self.stacks.clear();
+        }
         Batch {
             run: self.run.clone(),
             metrics: self.metrics.clone(),
             images,
-            ..std::mem::take(&mut self.batch)
+            ..std::mem::replace(&mut self.batch, next)
         }
     }
 
@@ -275,11 +287,15 @@ impl Collector {
     pub(crate) fn uncounted_images(&self, counted: &BTreeSet<ImageId>) -> BTreeSet<ImageId> {
         let current =
             self.processes.values().flat_map(|process| lacking_runtime(process, &self.images));
-        let sampled = self.stacks.keys().filter_map(|stack| Some(stack.frame.place()?.image));
+        let sampled = self.sampled.iter().copied().chain(images_in(&self.batch));
         let silent = sampled
             .filter(|image| self.images.get(*image).wants_counting && !counted.contains(image));
         self.uncounted.iter().copied().chain(current).chain(silent).collect()
     }
+}
+
+fn images_in(batch: &Batch) -> impl Iterator<Item = ImageId> {
+    batch.stacks.iter().filter_map(|stack| Some(stack.frame.place()?.image))
 }
 
 /// A debug file has lost its file offsets, so a mapping is placed by its length: the result is the

@@ -1,0 +1,249 @@
+//! `arcprof top`
+//!
+//! This thread only empties the kernel's buffers. Another names the samples and shows them.
+
+mod capture;
+mod history;
+mod keys;
+mod pages;
+mod plain;
+mod screen;
+mod table;
+mod terminal;
+
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use arcprof_annotate::{Annotator, PathMapping};
+use arcprof_record::destination::Destination;
+use arcprof_record::launch::exit_code;
+use arcprof_record::{Batch, Options, Session, Target};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::input::DEFAULT_FILE;
+use crate::output;
+use crate::sampling::Sampling;
+use capture::Capture;
+use history::History;
+use screen::Screen;
+use table::{Listing, Sort};
+
+const FIRST_REFRESH: Duration = Duration::from_millis(300);
+const LINGER: Duration = Duration::from_millis(20);
+/// How long a program may take to end before we say that we are waiting for it.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Show the hottest functions live
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  arcprof top -- ./prog input.txt\n  arcprof top -p 1234\n  \
+    arcprof top --batch --interval 10 -- ./server > load.txt\n\nPress ? for the keys.")]
+pub struct Args {
+    /// Print one table after another, as happens when the output is not a terminal
+    #[arg(short, long)]
+    batch: bool,
+
+    /// Seconds between refreshes
+    #[arg(long, value_name = "S", default_value = "1", value_parser = |text: &str| seconds(text, 0.05))]
+    interval: Duration,
+
+    /// Seconds after which a sample counts half; with 0 none fades
+    #[arg(long, value_name = "S", default_value = "5", value_parser = |text: &str| seconds(text, 0.0))]
+    half_life: Duration,
+
+    /// The column to order by
+    #[arg(long, value_enum, default_value = "self")]
+    sort: Sort,
+
+    /// List only the functions whose name or module holds this text
+    #[arg(long, value_name = "TEXT")]
+    filter: Option<String>,
+
+    /// Rows in each printed table, or all with 0
+    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 20)]
+    limit: usize,
+
+    /// Save the profile here at the end, and with the w key [default for the key: arcprof.data]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Source that was compiled under the folder OLD is now under NEW; repeat for several
+    #[arg(long, value_name = "OLD=NEW")]
+    source_map: Vec<PathMapping>,
+
+    #[command(flatten)]
+    sampling: Sampling,
+}
+
+fn seconds(text: &str, least: f64) -> Result<Duration, String> {
+    let number = text.parse().ok().filter(|number| (least..=1e6).contains(number));
+    number
+        .map(Duration::from_secs_f64)
+        .ok_or(format!("give a number of seconds from {least} to 1000000"))
+}
+
+enum Message {
+    Batch(Batch),
+    /// With the status of the command, if it has ended.
+    Last(Batch, Option<ExitStatus>),
+    Key(ratatui::crossterm::event::KeyEvent),
+    Resized,
+}
+
+/// Why the tables stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Closed {
+    /// The user or the reader has had enough.
+    OnRequest,
+    /// The sampling ended, or a signal came that the command has had too.
+    ByItself,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let options = args.sampling.options()?;
+    // A file that cannot be written is an error before the program starts.
+    args.output.as_deref().map(Destination::create).transpose()?;
+    let is_live = !args.batch && terminal::is_usable();
+    let (capture, mut session) = if is_live && matches!(options.target, Target::Command(_)) {
+        let (capture, session) = Capture::around(|| Session::start(&options, &|_| ()))?;
+        (Some(capture), session?)
+    } else {
+        (None, Session::start(&options, &|note| output::say(note))?)
+    };
+
+    let (sender, messages) = mpsc::channel();
+    let is_closed = AtomicBool::new(false);
+    let viewer =
+        Viewer { args: &args, options: &options, capture: capture.as_ref(), is_closed: &is_closed };
+    let keys = is_live.then(|| sender.clone());
+    let outcome = std::thread::scope(|scope| {
+        let viewer = scope.spawn(move || viewer.run(&messages, keys));
+        let sampled = sample(&mut session, args.interval, &sender, || {
+            is_closed.load(Relaxed) || viewer.is_finished()
+        });
+        while !viewer.is_finished() && (session.holds_threads() || session.has_running_command()) {
+            session.linger(LINGER);
+        }
+        sampled.and(viewer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+
+    let is_stopped = session.has_running_command() && !matches!(outcome, Ok(Closed::ByItself));
+    if is_stopped {
+        terminate_descendants();
+    }
+    wait_for_command(&mut session);
+    drop(capture);
+    outcome?;
+    let code = session.status().map_or(0, exit_code);
+    Ok(if is_stopped && code == 128 + Signal::SIGTERM as u8 { 0 } else { code }.into())
+}
+
+fn sample(
+    session: &mut Session,
+    interval: Duration,
+    sender: &Sender<Message>,
+    is_closed: impl Fn() -> bool,
+) -> Result<()> {
+    let mut due = Instant::now() + interval.min(FIRST_REFRESH);
+    let outcome = loop {
+        match session.pump() {
+            Ok(true) if !is_closed() => {}
+            outcome => break outcome,
+        }
+        if Instant::now() >= due {
+            due = Instant::now() + interval;
+            _ = sender.send(Message::Batch(session.take_batch()));
+        }
+    };
+    _ = sender.send(Message::Last(session.take_last_batch(), session.status()));
+    outcome.map(drop)
+}
+
+struct Viewer<'a> {
+    args: &'a Args,
+    options: &'a Options,
+    capture: Option<&'a Capture>,
+    is_closed: &'a AtomicBool,
+}
+
+impl Viewer<'_> {
+    /// With a sender for `keys`, takes over the terminal.
+    fn run(self, messages: &Receiver<Message>, keys: Option<Sender<Message>>) -> Result<Closed> {
+        let (args, search) = (self.args, &self.options.debug_search);
+        let mut history = History::new(search.clone(), args.half_life);
+        let listing = Listing { sort: args.sort, filter: args.filter.clone().unwrap_or_default() };
+        let closed = if let Some(keys) = keys {
+            let annotator = Annotator::new(arcprof_annotate::Options {
+                search: search.clone(),
+                source_map: args.source_map.clone(),
+                ..Default::default()
+            });
+            let file = args.output.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+            Screen::new(&mut history, listing, annotator, self.capture, file).run(messages, keys)
+        } else {
+            plain::run(&mut history, messages, &listing, args.limit)
+        };
+        self.is_closed.store(true, Relaxed);
+        self.capture.inspect(|capture| capture.release());
+        if let Some(file) = &args.output {
+            while !history.has_ended
+                && let Ok(message) = messages.recv()
+            {
+                history.take(message);
+            }
+            output::say(history.save(file)?);
+        }
+        closed
+    }
+}
+
+/// Asks the command, and whatever it has started, to end.
+fn terminate_descendants() {
+    let with_parent = |entry: std::fs::DirEntry| {
+        let pid: i32 = entry.file_name().to_str()?.parse().ok()?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        Some((pid, stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse::<i32>().ok()?))
+    };
+    let entries = Path::new("/proc").read_dir().into_iter().flatten().flatten();
+    let mut others: Vec<_> = entries.filter_map(with_parent).collect();
+    let mut parents = vec![Pid::this().as_raw()];
+    while let Some(parent) = parents.pop() {
+        for (child, _) in others.extract_if(.., |other| other.1 == parent) {
+            _ = kill(Pid::from_raw(child), Signal::SIGTERM);
+            parents.push(child);
+        }
+    }
+}
+
+fn wait_for_command(session: &mut Session) {
+    let mut since = Some(Instant::now());
+    while session.has_running_command() {
+        session.linger(LINGER);
+        if since.take_if(|since| since.elapsed() > PATIENCE).is_some() {
+            output::say("Waiting for the program to end.");
+        }
+    }
+}
+
+// SHIM
+trait Shim {
+    fn holds_threads(&self) -> bool;
+    fn has_running_command(&self) -> bool;
+    fn linger(&mut self, _: Duration);
+}
+impl Shim for Session {
+    fn holds_threads(&self) -> bool {
+        false
+    }
+    fn has_running_command(&self) -> bool {
+        self.status().is_none()
+    }
+    fn linger(&mut self, _: Duration) {
+        _ = self.pump();
+    }
+}

@@ -1,0 +1,162 @@
+//! Takes the terminal over, and gives it back however we end.
+//!
+//! The modes are set here and not by crossterm, so that a signal handler can restore them and so
+//! that Ctrl-C still reaches the program.
+
+use std::ffi::c_int;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, sigaction};
+use ratatui::Frame;
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::event::{self, Event};
+
+use super::Message;
+
+/// To the alternate screen and back; the way back also resets styles and shows the cursor.
+const ENTER: &[u8] = b"\x1b[?1049h";
+const LEAVE: &[u8] = b"\x1b[0m\x1b[?1049l\x1b[?25h";
+
+/// Those that end us at once. The session catches the requests to end.
+const FATAL: [Signal; 9] = {
+    use Signal::*;
+    [SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGUSR1, SIGUSR2, SIGXCPU]
+};
+
+static ORIGINAL_MODES: OnceLock<libc::termios> = OnceLock::new();
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// Whether there is a screen to draw on and a keyboard to quit with.
+pub fn is_usable() -> bool {
+    io::stdout().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+        && (io::stdin().is_terminal() || File::open("/dev/tty").is_ok())
+}
+
+/// ratatui's own clean-up panics if the terminal has gone.
+pub struct Terminal(ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>);
+
+impl Terminal {
+    pub fn take(keys: Sender<Message>) -> io::Result<Self> {
+        // SAFETY: all zeros is a valid `termios`, which the call fills in.
+        let modes = unsafe {
+            let mut modes = std::mem::zeroed();
+            Errno::result(libc::tcgetattr(libc::STDOUT_FILENO, &mut modes))?;
+            modes
+        };
+        ORIGINAL_MODES.get_or_init(|| modes);
+        restore_on_crash();
+        let backend = CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout()));
+        let mut terminal = Self(ManuallyDrop::new(ratatui::Terminal::new(backend)?));
+        terminal.enter()?;
+        std::thread::spawn(move || read_keys(&keys));
+        Ok(terminal)
+    }
+
+    pub fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {
+        self.0.draw(render).map(drop)
+    }
+
+    /// Makes the next `draw` paint everything.
+    pub fn clear(&mut self) -> io::Result<()> {
+        let size = self.0.size()?;
+        self.0.resize(size.into())
+    }
+
+    /// Does what Ctrl-Z does, and returns when the shell resumes the job.
+    pub fn suspend(&mut self) -> io::Result<()> {
+        restore();
+        // Another thread may take the group's signal and stop us only later. Blocked here until it
+        // is sent, and then released, it has stopped us by the time that this goes on.
+        let stop = SigSet::from(Signal::SIGTSTP);
+        stop.thread_block()?;
+        let sent = killpg(nix::unistd::getpgrp(), Signal::SIGTSTP);
+        stop.thread_unblock().and(sent)?;
+        self.enter()
+    }
+
+    fn enter(&mut self) -> io::Result<()> {
+        let mut modes = *ORIGINAL_MODES.get().expect("`take` has set them");
+        modes.c_lflag &= !(libc::ICANON | libc::ECHO | libc::IEXTEN);
+        modes.c_iflag &= !(libc::ICRNL | libc::IXON);
+        (modes.c_cc[libc::VMIN], modes.c_cc[libc::VTIME]) = (1, 0);
+        modes.c_cc[libc::VSUSP] = libc::_POSIX_VDISABLE;
+        // SAFETY: the call only reads `modes`.
+        Errno::result(unsafe { libc::tcsetattr(libc::STDOUT_FILENO, libc::TCSANOW, &modes) })?;
+        IS_TAKEN.store(true, SeqCst);
+        io::stdout().write_all(ENTER)?;
+        self.clear()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        restore();
+    }
+}
+
+/// Safe to call in a signal handler.
+fn restore() {
+    if let (true, Some(modes)) = (IS_TAKEN.swap(false, SeqCst), ORIGINAL_MODES.get()) {
+        // SAFETY: both calls only read what they are given.
+        unsafe {
+            libc::write(libc::STDOUT_FILENO, LEAVE.as_ptr().cast(), LEAVE.len());
+            libc::tcsetattr(libc::STDOUT_FILENO, libc::TCSANOW, modes);
+        }
+    }
+}
+
+fn restore_on_crash() {
+    extern "C" fn restore_and_die(signal: c_int) {
+        restore();
+        // SAFETY: `raise` is async-signal-safe, and the signal's action is the default again.
+        unsafe { libc::raise(signal) };
+    }
+    let flags = SaFlags::SA_RESETHAND | SaFlags::SA_ONSTACK;
+    let action = SigAction::new(SigHandler::Handler(restore_and_die), flags, SigSet::empty());
+    for signal in FATAL {
+        // SAFETY: the handler makes only async-signal-safe calls, and ignoring runs no code.
+        unsafe {
+            if let Ok(old) = sigaction(signal, &action)
+                && matches!(old.handler(), SigHandler::SigIgn)
+            {
+                _ = sigaction(signal, &old);
+            }
+        }
+    }
+    // A panic's message must not be left on the alternate screen.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        restore();
+        report(panic);
+        std::process::exit(101);
+    }));
+}
+
+/// On a thread of its own, since crossterm never returns from a terminal that has hung up.
+fn read_keys(keys: &Sender<Message>) {
+    const PAUSE: Duration = Duration::from_millis(100);
+    loop {
+        if !IS_TAKEN.load(SeqCst) {
+            std::thread::sleep(PAUSE);
+            continue;
+        }
+        let message =
+            match event::poll(PAUSE).and_then(|is_ready| is_ready.then(event::read).transpose()) {
+                Ok(Some(Event::Key(key))) => Message::Key(key),
+                Ok(Some(Event::Resize(..))) => Message::Resized,
+                Ok(_) => continue,
+                Err(_) => return,
+            };
+        if keys.send(message).is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! `arcprof top`, on a terminal of tmux's and without one.
+
+#[allow(clippy::explicit_write)]
+mod support;
+
+use std::time::{Duration, Instant};
+
+use support::*;
+
+const BUILD: &str = "gcc -O2 -g $SRC/top/phases.c -o prog";
+const TOP: &str = "arcprof top --interval 0.1";
+
+/// A tmux server of its own, in which a shell with job control has been given one command line.
+struct Pane(Sandbox);
+
+impl Pane {
+    fn start(build: &str, line: &str) -> Option<Self> {
+        let pane = has_tools(&["tmux"]).then(|| Self(Sandbox::new()))?;
+        pane.0.run(build);
+        pane.tmux("-u -f /dev/null new-session -d -x 100 -y 40 'HISTFILE= PS1=ready: bash --norc --noediting'");
+        pane.wait_for("ready:");
+        pane.type_line(&format!("stty -g >before; {line}"));
+        Some(pane)
+    }
+
+    fn tmux(&self, arguments: &str) -> String {
+        self.0.run(&format!("tmux -S tmux {arguments}")).stdout
+    }
+
+    fn press(&self, keys: &str) {
+        self.tmux(&format!("send-keys {keys}"));
+    }
+
+    fn type_line(&self, line: &str) {
+        self.press(&format!("'{line}' Enter"));
+    }
+
+    #[track_caller]
+    fn wait_until(&self, test: impl Fn(&str) -> bool) -> String {
+        let start = Instant::now();
+        loop {
+            let screen = self.tmux("capture-pane -p");
+            if test(&screen) {
+                return screen;
+            }
+            assert!(start.elapsed() < Duration::from_secs(90), "the screen stayed:\n{screen}");
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    #[track_caller]
+    fn wait_for(&self, text: &str) -> String {
+        self.wait_until(|screen| screen.contains(text))
+    }
+
+    #[track_caller]
+    fn wait_for_first(&self, function: &str) -> String {
+        self.wait_until(|screen| rows(screen).first().is_some_and(|row| row.0 == function))
+    }
+
+    /// Waits for the shell, checks that it has its terminal back, and returns the last status.
+    #[track_caller]
+    fn status_at_prompt(&self) -> u8 {
+        self.wait_until(|screen| screen.trim_end().ends_with("ready:"));
+        assert_eq!(self.tmux("display -p '#{alternate_on} #{cursor_flag}'"), "0 1\n");
+        self.type_line("status=$?; stty -g >after; echo status $status.");
+        let status = |screen: &str| {
+            screen
+                .lines()
+                .find_map(|line| line.strip_prefix("status ")?.strip_suffix('.')?.parse().ok())
+        };
+        let screen = self.wait_until(|screen| status(screen).is_some());
+        self.0.run("cmp before after");
+        status(&screen).unwrap()
+    }
+
+    fn signal_arcprof(&self, signal: &str) {
+        self.0.run(&format!("kill -{signal} $(cut -d ' ' -f 4 /proc/$(cat pid)/stat)"));
+    }
+}
+
+impl Drop for Pane {
+    fn drop(&mut self) {
+        self.0.try_run("touch switch stop; tmux -S tmux kill-server");
+    }
+}
+
+/// The function and the samples of each row of a table.
+fn rows(text: &str) -> Vec<(&str, u64)> {
+    let lines = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let rows =
+        lines.filter(|cells| cells.len() > 3 && cells[0].ends_with('%') && cells[2].ends_with('%'));
+    rows.filter_map(|cells| Some((*cells.last()?, cells[1].replace(',', "").parse().ok()?)))
+        .collect()
+}
+
+fn samples(text: &str, function: &str) -> u64 {
+    rows(text).iter().find(|row| row.0 == function).map_or(0, |row| row.1)
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn symbols_of_size_zero_are_listed_and_annotated() {
+    let Some(pane) =
+        Pane::start("gcc -O2 -g $SRC/symbols/bare.{c,S} -o prog", &format!("{TOP} -- ./prog"))
+    else {
+        return;
+    };
+    let table = pane.wait_for("[ended with status 0]");
+    assert_eq!(rows(&table)[0].0, "bare_hot");
+    assert!(samples(&table, "bare_notype") > 0 && samples(&table, "sized") > 0, "{table}");
+    assert!(!table.contains("never_run") && !table.contains("inner_label"), "{table}");
+
+    pane.press("Enter v");
+    let listing =
+        pane.wait_until(|screen| screen.contains("bare_hot in prog") && !screen.contains("Source"));
+    let on = |mnemonics: &[&str]| -> u64 {
+        let lines = listing.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let hot = lines.filter(|cells| {
+            cells.len() > 2
+                && cells[0].ends_with('%')
+                && mnemonics.iter().any(|it| cells.contains(it))
+        });
+        hot.map(|cells| cells[1].replace(',', "").parse::<u64>().unwrap()).sum()
+    };
+    let (first, later) = (on(&["loop"]), on(&["imul", "dec", "jne", "ret"]));
+    assert!(first > 0 && later > 0, "{listing}");
+    assert_eq!(first + later, samples(&table, "bare_hot"), "{listing}");
+    pane.press("q");
+    assert_eq!(pane.status_at_prompt(), 0);
+}
+
+#[test]
+fn old_samples_fade_while_the_saved_profile_keeps_them() {
+    let Some(pane) = Pane::start(BUILD, &format!("{TOP} --half-life 0.1 -- ./prog")) else {
+        return;
+    };
+    pane.wait_for_first("early");
+    pane.0.write("switch", "");
+    pane.wait_until(|screen| samples(screen, "late") > 0 && !screen.contains("early"));
+    pane.press("d");
+    let whole = pane.wait_until(|screen| samples(screen, "early") > 0);
+    pane.press("w");
+    pane.wait_for("Saved");
+    assert_eq!(pane.0.report("").row("early")["self_samples"], samples(&whole, "early"));
+
+    pane.0.write("stop", "");
+    pane.wait_for("[ended with status 3]");
+    pane.press("q");
+    assert_eq!(pane.status_at_prompt(), 3);
+}
+
+#[test]
+fn keys_sort_filter_pause_and_show_callers_and_live_annotation() {
+    let Some(pane) = Pane::start(BUILD, &format!("{TOP} --half-life 0 -- ./prog")) else { return };
+    pane.wait_for_first("early");
+    pane.press("p s s s");
+    let paused = pane.wait_for("by name");
+    assert!(paused.contains("[paused]") && rows(&paused).is_sorted_by_key(|row| row.0), "{paused}");
+
+    pane.press("s / R U N _ U Enter");
+    let filtered = pane.wait_for("filter: RUN_U");
+    assert_eq!(rows(&filtered).iter().map(|row| row.0).collect::<Vec<_>>(), ["run_until"]);
+    pane.press("c");
+    let callers = pane.wait_for("Called by");
+    let (above, below) = callers.split_once("Calls to").unwrap();
+    assert!(above.contains("main") && below.contains("early"), "{callers}");
+    pane.press("Left Left");
+    assert_eq!(samples(&pane.wait_for_first("early"), "early"), samples(&paused, "early"));
+
+    pane.press("p Enter");
+    let count =
+        |screen: &str| Some(screen.lines().find(|line| line.contains("samples, self"))?.to_owned());
+    let first = count(&pane.wait_for("KEEP void early(void)"));
+    pane.wait_until(|screen| count(screen).is_some() && count(screen) != first);
+    for size in ["-x 3 -y 2", "-x 1 -y 1", "-x 100 -y 40"] {
+        pane.tmux(&format!("resize-window {size}"));
+        pane.press("Left Down Enter");
+    }
+    pane.press("o");
+    pane.wait_for("greeting to a terminal");
+}
+
+#[test]
+fn quitting_ends_the_programs_and_prints_their_output() {
+    let Some(pane) = Pane::start(BUILD, &format!("{TOP} -o saved -- sh -c \"cat; ./prog; true\""))
+    else {
+        return;
+    };
+    assert!(!pane.wait_for_first("early").contains("greeting"));
+    pane.press("q");
+    assert_eq!(pane.status_at_prompt(), 0);
+    pane.wait_for("greeting to a terminal");
+    pane.wait_until(|_| pane.0.try_run("grep -q '^State:.[RS]' /proc/$(cat pid)/status").code != 0);
+    assert!(pane.0.report("saved").own("early") > 0.0);
+}
+
+#[test]
+fn the_terminal_is_restored_after_each_signal() {
+    for (signal, status) in [("INT", 130), ("TERM", 143), ("HUP", 129), ("USR1", 138)] {
+        let Some(pane) = Pane::start(BUILD, &format!("{TOP} --no-calls -- ./prog")) else { return };
+        pane.wait_for_first("early");
+        match signal {
+            "INT" => pane.press("C-c"),
+            _ => pane.signal_arcprof(signal),
+        }
+        assert_eq!(pane.status_at_prompt(), status, "{signal}");
+    }
+}
+
+#[test]
+fn it_is_suspended_and_resumed_and_ends_with_its_terminal() {
+    let Some(pane) = Pane::start(BUILD, &format!("{TOP} -- ./prog")) else { return };
+    pane.wait_for_first("early");
+    let arcprof = pane.0.run("cut -d ' ' -f 4 /proc/$(cat pid)/stat").stdout;
+    pane.press("C-z");
+    assert_eq!(pane.status_at_prompt(), 148);
+    pane.type_line("fg");
+    pane.wait_for_first("early");
+    pane.press("p");
+    pane.wait_for("[paused]");
+    pane.tmux("kill-server");
+    let is_alive = format!("grep -qs \"^State:.[RS]\" /proc/{}/status", arcprof.trim());
+    pane.0.run(&format!("timeout 60 sh -c 'while {is_alive}; do sleep 0.05; done'"));
+}
+
+#[test]
+fn without_a_terminal_it_prints_plain_tables_and_then_the_whole_run() {
+    let sandbox = Sandbox::new();
+    let driver = "until grep -qs early out; do sleep 0.05; done; touch switch; until grep -q ' late$' out; do sleep 0.05; done; touch stop";
+    sandbox.run(BUILD);
+    sandbox.fails(
+        &format!("({driver}) & {TOP} -o saved --filter prog -- ./prog >out"),
+        3,
+        &["Saved"],
+    );
+    let out = sandbox.run("cat out").stdout;
+    assert!(
+        out.contains("greeting to a file") && !out.contains('\x1b') && !out.contains("libc"),
+        "{out}"
+    );
+    assert!(out.matches("recent sample").count() >= 2, "{out}");
+    let (whole, saved) = (out.rsplit_once(": all ").unwrap().1, sandbox.report("saved"));
+    for function in ["early", "late"] {
+        assert_eq!(saved.row(function)["self_samples"], samples(whole, function));
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    let outcome = Sandbox::new().run(&format!("{BUILD}; {TOP} -- ./prog | head -n 1"));
+    assert_eq!(outcome.stderr, "");
+}
+
+#[test]
+fn mistakes_are_reported_before_the_program_starts() {
+    let sandbox = Sandbox::new();
+    sandbox.fails("arcprof top -o none/saved -- touch ran", 1, &["none/saved"]);
+    sandbox.fails("arcprof top --interval 0 -- touch ran", 2, &["--interval"]);
+    assert!(sandbox.files("ran").is_empty());
+    let Some(pane) = Pane::start("true", "arcprof top -- ./absent") else { return };
+    pane.wait_for("cannot run ./absent");
+    assert_eq!(pane.status_at_prompt(), 1);
+}
