@@ -1,6 +1,5 @@
 //! Published perf.data files from other machines and older versions of perf.
 
-#[allow(clippy::explicit_write)]
 mod support;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,5 @@
 //! Files that the installed perf writes, as input.
 
-#[allow(clippy::explicit_write)]
 mod support;
 
 use support::*;

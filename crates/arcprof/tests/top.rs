@@ -1,6 +1,5 @@
 //! `arcprof top`, on a terminal of tmux's and without one.
 
-#[allow(clippy::explicit_write)]
 mod support;
 
 use std::time::{Duration, Instant};
