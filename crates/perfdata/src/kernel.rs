@@ -6,29 +6,21 @@ use std::sync::{Arc, LazyLock};
 use arcprof_profile::{Module, ModuleAddress};
 use arcprof_record::{Collector, FileIdentity, MappedFile};
 use arcprof_symbols::Binary;
-use arcprof_symbols::table::{Symbol, kallsyms};
+use arcprof_symbols::table::Symbol;
 use object::{Object, ObjectSymbol};
 
 use crate::fields::Fields;
 use crate::files::{Files, cached, has_build_id};
+use crate::listing::Listing;
 
 /// perf's name for the kernel. In a mapping, the name of a symbol follows it.
 pub const NAME: &str = "[kernel.kallsyms]";
 
-const PAGE: u64 = 4096;
 const ANOTHER_KERNEL: &str =
     "it is of another kernel; give that one's vmlinux with -x or its kallsyms with --symbols";
 
-type Symbols = Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>;
+type Symbols = Arc<dyn Fn(&[ModuleAddress]) -> Vec<Symbol> + Send + Sync>;
 type Lazy<T> = Arc<LazyLock<T, Box<dyn FnOnce() -> T + Send>>>;
-
-/// The text of a kallsyms file.
-#[derive(Default)]
-struct Listing {
-    text: String,
-    /// What to add to its addresses, since each boot puts the kernel somewhere else.
-    shift: u64,
-}
 
 /// A symbol and its address in the recording.
 #[derive(Clone)]
@@ -59,7 +51,7 @@ impl<'a> Kernel<'a> {
             let (name, start) = (module_name(mapped.path), mapped.addresses.start);
             let build_id = build_id.cloned().unwrap_or_default();
             let module = Module { path: name.clone().into(), build_id, ..Module::default() };
-            let symbols = self.symbols(move |listing| listing.of_module(&name, start));
+            let symbols = self.symbols(move |listing, _| listing.of_module(&name, start));
             collector.listed_in_kernel(mapped.addresses.clone(), module, symbols);
         }
     }
@@ -77,7 +69,7 @@ impl<'a> Kernel<'a> {
             collector.listed_in_kernel(
                 start..end,
                 module,
-                Ok(Arc::new(move || vec![symbol.clone()])),
+                Ok(Arc::new(move |_| vec![symbol.clone()])),
             );
         }
         Some(())
@@ -132,10 +124,10 @@ impl<'a> Kernel<'a> {
 
     fn symbols(
         &self,
-        select: impl Fn(&Listing) -> Vec<Symbol> + Send + Sync + 'static,
+        select: impl Fn(&Listing, &[ModuleAddress]) -> Vec<Symbol> + Send + Sync + 'static,
     ) -> Result<Symbols, String> {
         let listing = self.listing.clone().ok_or(ANOTHER_KERNEL)?;
-        Ok(Arc::new(move || select(&listing)))
+        Ok(Arc::new(move |addresses| select(&listing, addresses)))
     }
 }
 
@@ -155,32 +147,6 @@ impl Anchor {
     fn bias_of(&self, vmlinux: &Binary) -> Option<u64> {
         let address = vmlinux.with_object(|object| Some(object.symbol_by_name(&self.0)?.address()));
         self.shift_from(address?)
-    }
-}
-
-impl Listing {
-    fn of_core(&self) -> Vec<Symbol> {
-        // The lines of modules come last, and end with the module's name in brackets.
-        let core = self.text.split('[').next().unwrap_or_default();
-        let core = if core.len() < self.text.len() {
-            core.rsplit_once('\n').unwrap_or_default().0
-        } else {
-            core
-        };
-        let mut symbols = kallsyms::parse(core);
-        for symbol in &mut symbols {
-            symbol.start.0 = symbol.start.0.wrapping_add(self.shift);
-            symbol.limit.0 = symbol.limit.0.wrapping_add(self.shift);
-        }
-        symbols
-    }
-
-    /// Empty unless the module is where it was, in the same boot.
-    fn of_module(&self, name: &str, start: u64) -> Vec<Symbol> {
-        let lines = self.text.lines().filter(|line| line.trim_end().ends_with(name));
-        let symbols: Vec<_> = lines.flat_map(kallsyms::parse).collect();
-        let is_in_place = symbols.iter().any(|symbol| symbol.start.0.wrapping_sub(start) < PAGE);
-        if self.shift == 0 && is_in_place { symbols } else { Vec::new() }
     }
 }
 

@@ -8,6 +8,7 @@ mod fields;
 mod files;
 mod header;
 mod kernel;
+mod listing;
 mod order;
 mod records;
 mod replay;

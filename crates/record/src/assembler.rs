@@ -103,7 +103,7 @@ impl Assembler {
         jobs.par_iter_mut().with_max_len(1).for_each(|(id, addresses, locator, loaded)| {
             let symbols = match locator {
                 Some(locator) => &locator.symbols,
-                None => loaded.insert(load(&images[*id as usize], search)),
+                None => loaded.insert(load(&images[*id as usize], search, addresses)),
             };
             symbols.prepare(addresses.iter().copied());
         });
@@ -121,8 +121,8 @@ impl Assembler {
             self.locators.remove(&id);
         }
         match &image.names {
-            // A JIT compiler keeps adding to its map.
-            Names::PerfMap(_) => _ = self.locators.remove(&id),
+            // A JIT compiler keeps adding to its map, and an excerpt serves only its own addresses.
+            Names::PerfMap(_) | Names::Excerpts(_) => _ = self.locators.remove(&id),
             Names::Missing(reason) => {
                 _ = self.nameless.entry(reason.clone()).or_default().insert(id)
             }
@@ -198,7 +198,7 @@ fn lack_of_names(modules: &[&Module], reason: &str) -> String {
     )
 }
 
-fn load(image: &Image, search: &DebugSearch) -> ModuleSymbols {
+fn load(image: &Image, search: &DebugSearch, addresses: &[ModuleAddress]) -> ModuleSymbols {
     let listed = |symbols| ModuleSymbols::from_symbols(image.module.clone(), symbols);
     match &image.names {
         Names::Binary(binary) => {
@@ -208,6 +208,7 @@ fn load(image: &Image, search: &DebugSearch) -> ModuleSymbols {
         }
         Names::Missing(_) => listed(Vec::new()),
         Names::Kernel(read) => listed(read()),
+        Names::Excerpts(read) => listed(read(addresses)),
         Names::PerfMap(path) => {
             let map = path.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
             listed(perf_map::parse(&String::from_utf8_lossy(&map)))

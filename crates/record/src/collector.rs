@@ -6,13 +6,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arcprof_profile::{Amount, Metric, Module, ModuleAddress, ModuleKind, Run};
-use arcprof_symbols::table::Symbol;
 use arcprof_symbols::unwind::{Ending, Registers, StackCopy, unwind};
 use arcprof_symbols::{Binary, CodePointer, DebugSearch, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
 use crate::batch::{Batch, Place, RawFrame, RawSample, RawStack};
-use crate::images::{Finder, ImageId, Images, MappedFile, Names};
+use crate::images::{Excerpts, Finder, ImageId, Images, MappedFile, Names};
 use crate::processes::{AddressSpace, Mapping, Process, ProcessCode, Task, ThreadState};
 
 /// Past this many stacks the collector starts afresh, so that a long run does not fill memory.
@@ -82,24 +81,24 @@ impl Collector {
                 .address_of_mapping(mapped.offset, end - start)
                 .map_or(mapped.offset.0, |at| at.0),
             Names::Missing(_) => mapped.offset.0,
-            Names::Kernel(_) | Names::PerfMap(_) => start,
+            Names::Kernel(_) | Names::Excerpts(_) | Names::PerfMap(_) => start,
         };
         let space = &mut self.processes.entry(mapped.pid).or_default().space;
         Rc::make_mut(space).insert(start, Mapping { end, image, bias: start.wrapping_sub(first) });
     }
 
-    /// Names a part of the kernel by a list that is read only if the part has samples.
+    /// Names a part of the kernel by a function that gives the symbols around sampled addresses.
     pub fn listed_in_kernel(
         &mut self,
         addresses: Range<u64>,
         module: Module,
-        symbols: Result<Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>, String>,
+        symbols: Result<Excerpts, String>,
     ) {
         self.add_kernel_part(
             addresses,
             0,
             module,
-            symbols.map_or_else(Names::Missing, Names::Kernel),
+            symbols.map_or_else(Names::Missing, Names::Excerpts),
         );
     }
 

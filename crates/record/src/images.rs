@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arcprof_profile::{Module, ModuleKind};
+use arcprof_profile::{Module, ModuleAddress, ModuleKind};
 use arcprof_symbols::table::{Symbol, kallsyms};
 use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, DebugSearch, FileOffset};
@@ -129,12 +129,16 @@ impl MappedFile<'_> {
     }
 }
 
+pub(crate) type Excerpts = Arc<dyn Fn(&[ModuleAddress]) -> Vec<Symbol> + Send + Sync>;
+
 /// Where an image's names come from.
 #[derive(Clone)]
 pub(crate) enum Names {
     Binary(Arc<Binary>),
     Missing(String),
     Kernel(Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>),
+    /// A list from which only the symbols around the sampled addresses are taken.
+    Excerpts(Excerpts),
     /// The map file of the JIT compiler in this process.
     PerfMap(Option<PathBuf>),
 }

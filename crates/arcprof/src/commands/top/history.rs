@@ -192,7 +192,7 @@ mod tests {
             Metric { name: "ticks".into(), unit: Unit::Events, frequency: 0, has_stacks: true };
         let mut collector =
             Collector::new(vec![metric], Box::new(ThisMachine), DebugSearch::default());
-        collector.listed_in_kernel(0..u64::MAX, Module::default(), Ok(Arc::new(Vec::new)));
+        collector.listed_in_kernel(0..u64::MAX, Module::default(), Ok(Arc::new(|_| Vec::new())));
         collector
     }
 

@@ -229,21 +229,3 @@ fn wait_for_command(session: &mut Session) {
         }
     }
 }
-
-// SHIM
-trait Shim {
-    fn holds_threads(&self) -> bool;
-    fn has_running_command(&self) -> bool;
-    fn linger(&mut self, _: Duration);
-}
-impl Shim for Session {
-    fn holds_threads(&self) -> bool {
-        false
-    }
-    fn has_running_command(&self) -> bool {
-        self.status().is_none()
-    }
-    fn linger(&mut self, _: Duration) {
-        _ = self.pump();
-    }
-}

@@ -1,0 +1,96 @@
+//! Takes symbols from the text of a kallsyms file.
+
+use std::collections::BTreeSet;
+
+use arcprof_profile::ModuleAddress;
+use arcprof_symbols::table::{Symbol, kallsyms};
+
+const PAGE: u64 = 4096;
+
+#[derive(Default)]
+pub struct Listing {
+    pub text: String,
+    /// What to add to its addresses, since each boot puts the kernel somewhere else.
+    pub shift: u64,
+}
+
+impl Listing {
+    /// Only the symbols that name `addresses`: a table of them all would be half a report's work.
+    pub fn of_core(&self, addresses: &[ModuleAddress]) -> Vec<Symbol> {
+        let core = self.text.lines().filter(|line| !line.ends_with(']'));
+        let with_start = |line| {
+            let start = u64::from_str_radix(str::split_once(line, ' ')?.0, 16).ok()?;
+            Some((start.wrapping_add(self.shift), line))
+        };
+        let mut lines: Vec<(u64, &str)> = core.filter_map(with_start).collect();
+        lines.sort_by_key(|line| line.0);
+
+        let around = |address| {
+            let (before, after) = lines.split_at(lines.partition_point(|line| line.0 <= address));
+            let is_code = |line: &&(u64, &str)| !kallsyms::parse(line.1).is_empty();
+            // The next symbol gives this one its size.
+            before
+                .iter()
+                .rfind(is_code)
+                .into_iter()
+                .chain(after.iter().find(is_code))
+                .map(|line| line.0)
+        };
+        let symbols_at = |starts: &BTreeSet<u64>| -> Vec<Symbol> {
+            let aliases = starts.iter().flat_map(|&start| {
+                let first = lines.partition_point(|line| line.0 < start);
+                lines[first..].iter().take_while(move |line| line.0 == start)
+            });
+            aliases
+                .flat_map(|line| kallsyms::parse(line.1))
+                .map(|symbol| self.shifted(symbol))
+                .collect()
+        };
+        let mut starts: BTreeSet<u64> =
+            addresses.iter().flat_map(|address| around(address.0)).collect();
+        // A `.cold` part counts as its function.
+        let symbols = symbols_at(&starts);
+        let parents: BTreeSet<_> =
+            symbols.iter().filter_map(|it| Some(it.name.rsplit_once(".cold")?.0)).collect();
+        if parents.is_empty() {
+            return symbols;
+        }
+        let is_parent = |line: &&(u64, &str)| {
+            line.1.rsplit(' ').next().is_some_and(|name| parents.contains(name))
+        };
+        starts.extend(lines.iter().filter(is_parent).flat_map(|line| around(line.0)));
+        symbols_at(&starts)
+    }
+
+    /// Empty unless the module is where it was, in the same boot.
+    pub fn of_module(&self, name: &str, start: u64) -> Vec<Symbol> {
+        let lines = self.text.lines().filter(|line| line.ends_with(name));
+        let symbols: Vec<_> = lines.flat_map(kallsyms::parse).collect();
+        let is_in_place = symbols.iter().any(|symbol| symbol.start.0.wrapping_sub(start) < PAGE);
+        if self.shift == 0 && is_in_place { symbols } else { Vec::new() }
+    }
+
+    fn shifted(&self, symbol: Symbol) -> Symbol {
+        let [start, limit] =
+            [symbol.start, symbol.limit].map(|it| ModuleAddress(it.0.wrapping_add(self.shift)));
+        Symbol { start, limit, ..symbol }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arcprof_symbols::table::SymbolTable;
+
+    use super::*;
+
+    #[test]
+    fn an_excerpt_names_an_address_as_the_whole_list_does() {
+        let text = "10 T _text\n10 t alias\n18 t __pfx_f\n20 T f\n28 D data\n30 t g\n38 t h\n40 t f.cold\n48 T last\n";
+        let whole = SymbolTable::new(kallsyms::parse(text));
+        let listing = Listing { text: text.into(), shift: 0 };
+        for address in (0..0x50).map(ModuleAddress) {
+            let excerpt = SymbolTable::new(listing.of_core(&[address]));
+            assert_eq!(excerpt.find(address), whole.find(address), "{address:?}");
+        }
+    }
+}
