@@ -101,7 +101,7 @@ fn samples(text: &str, function: &str) -> u64 {
 #[cfg(target_arch = "x86_64")]
 fn symbols_of_size_zero_are_listed_and_annotated() {
     let Some(pane) =
-        Pane::start("gcc -O2 -g $SRC/symbols/bare.{c,S} -o prog", &format!("{TOP} -- ./prog"))
+        Pane::start("gcc -O2 -g $SRC/top/bare.{c,S} -o prog", &format!("{TOP} -- ./prog"))
     else {
         return;
     };
@@ -260,4 +260,17 @@ fn mistakes_are_reported_before_the_program_starts() {
     let Some(pane) = Pane::start("true", "arcprof top -- ./absent") else { return };
     pane.wait_for("cannot run ./absent");
     assert_eq!(pane.status_at_prompt(), 1);
+}
+
+#[test]
+fn a_process_that_it_did_not_start_runs_on_after_it_quits() {
+    for method in ["", "--no-perf"] {
+        let line = format!("./prog >/dev/null & {TOP} {method} -p $!");
+        let Some(pane) = Pane::start(BUILD, &line).filter(|_| is_root()) else { return };
+        pane.wait_for_first("early");
+        pane.press("q");
+        assert_eq!(pane.status_at_prompt(), 0);
+        pane.type_line("touch switch stop; wait $!; echo program $?");
+        pane.wait_for("program 3");
+    }
 }
