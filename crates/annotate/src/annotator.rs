@@ -27,6 +27,8 @@ pub struct Options {
     /// Use a binary or source file although it has changed.
     pub force: bool,
     pub syntax: Syntax,
+    /// Read no source files, and do not miss them.
+    pub skips_source: bool,
 }
 
 #[derive(Default)]
@@ -95,7 +97,7 @@ impl Annotator {
                 && !self.options.force,
             warnings,
         };
-        if let Some(module) = module {
+        if let Some(module) = module.filter(|_| !self.options.skips_source) {
             self.add_sources(module, &mut annotation);
         }
         annotation.warnings.extend(caveats(subject, &annotation));

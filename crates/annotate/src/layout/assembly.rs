@@ -1,17 +1,15 @@
 //! The assembly view.
 
-use arcprof_profile::reports::names::shorten;
 use arcprof_profile::reports::text::file_name;
 
 use super::regions::choose;
 use super::source::without;
-use super::{Page, RowKind, View, callees, untabbed};
+use super::{Page, RowKind, View, brief, callees, untabbed};
 use crate::code::signed_hexadecimal;
 use crate::{Cost, Instruction, Place};
 
 /// The room for an instruction before its line is named.
 const INSTRUCTION_WIDTH: usize = 34;
-const INLINED_NAME_WIDTH: usize = 60;
 
 impl Page<'_> {
     pub(super) fn assembly(&mut self) {
@@ -31,8 +29,11 @@ impl Page<'_> {
             let instructions = &runs[region.run][region.rows];
             let [first, last] =
                 [0, instructions.len() - 1].map(|at| signed_hexadecimal(instructions[at].offset));
-            let part =
-                instructions[0].part.as_ref().map(|part| format!(", {part}")).unwrap_or_default();
+            let part = instructions[0]
+                .part
+                .as_ref()
+                .map(|part| format!(", {}", brief(part)))
+                .unwrap_or_default();
             self.region(region.own, &format!("{first} to {last}{part}"));
             let mut previous = None;
             for instruction in instructions {
@@ -87,7 +88,7 @@ fn label(place: &Place) -> String {
         _ => "(no line)".to_owned(),
     };
     match &place.inlined {
-        Some(name) => format!("{line} {} [inlined]", shorten(name, INLINED_NAME_WIDTH)),
+        Some(name) => format!("{line} {} [inlined]", brief(name)),
         None => line,
     }
 }

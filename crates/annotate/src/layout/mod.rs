@@ -4,10 +4,12 @@ mod assembly;
 mod regions;
 mod source;
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use arcprof_profile::Amount;
+use arcprof_profile::reports::names::shorten;
 use arcprof_profile::reports::table::{BOLD, DIM, heat};
 use arcprof_profile::reports::text::{count, counted, percent, printable, quantity};
 use unicode_width::UnicodeWidthChar;
@@ -198,14 +200,20 @@ impl<'a> Page<'a> {
     }
 }
 
+/// A name that stands beside code, where a C++ template's would drown it.
+fn brief(name: &str) -> Cow<'_, str> {
+    shorten(name, 60)
+}
+
 /// `→ parse 1,200, skip 3`, or nothing if no calls were counted.
 fn callees(cost: &Cost) -> String {
     let listed: Vec<_> = match &cost.calls[..] {
         [] => return String::new(),
-        [only] => vec![only.callee.clone()],
-        several => {
-            several.iter().map(|calls| format!("{} {}", calls.callee, count(calls.count))).collect()
-        }
+        [only] => vec![brief(&only.callee).into()],
+        several => several
+            .iter()
+            .map(|calls| format!("{} {}", brief(&calls.callee), count(calls.count)))
+            .collect(),
     };
     format!("  → {}", listed.join(", "))
 }

@@ -4,7 +4,7 @@ use arcprof_profile::Amount;
 use arcprof_profile::reports::text::file_name;
 
 use super::regions::choose;
-use super::{Page, RowKind, callees, untabbed};
+use super::{Page, RowKind, brief, callees, untabbed};
 use crate::{Cost, Line, Place};
 
 /// Lines of one function that lie further apart are not shown as one stretch.
@@ -67,8 +67,8 @@ impl<'a> Page<'a> {
     /// `leaf [inlined], util.h:10-14`
     fn describe(&self, first: &Place, last_line: u32) -> String {
         let name = match &first.inlined {
-            Some(name) => format!("{name} [inlined]"),
-            None => self.annotation.function.clone(),
+            Some(name) => format!("{} [inlined]", brief(name)),
+            None => brief(&self.annotation.function).into(),
         };
         match (first.file.as_deref().map(file_name), first.line) {
             (None, _) | (_, 0) => format!("code without a line, {name}"),
@@ -86,7 +86,8 @@ impl<'a> Page<'a> {
         };
         rest += &callees(&line.cost);
         if !line.inlines.is_empty() {
-            rest += &format!("  → {} [inlined]", line.inlines.join(", "));
+            let names: Vec<_> = line.inlines.iter().map(|name| brief(name)).collect();
+            rest += &format!("  → {} [inlined]", names.join(", "));
         }
         self.push_cost(RowKind::Source, &line.cost, &rest);
     }

@@ -55,6 +55,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let written = args.input.files.iter().filter_map(|path| path.metadata().ok()?.modified().ok());
     let mut annotator = Annotator::new(Options {
         recorded: written.min(),
+        skips_source: args.asm,
         syntax: if args.intel { Syntax::Intel } else { Syntax::Att },
         ..args.input.symbols.annotation_options()?
     });

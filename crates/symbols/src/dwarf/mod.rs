@@ -14,7 +14,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arcprof_profile::ModuleAddress;
-use gimli::{EndianSlice, RunTimeEndian};
+use gimli::{AttributeValue, EndianSlice, RunTimeEndian};
 
 pub use declaration::Declaration;
 pub use lines::file_path;
@@ -122,8 +122,14 @@ impl DebugInfo {
     pub(crate) fn defined_near(&self, address: ModuleAddress) -> Option<Vec<String>> {
         self.with_lines(|units| {
             let (_, parsed) = units.holding(address.0).next()?;
-            let entries = units.scopes(parsed).defined();
-            let name = |entry| Declaration::read(units, units.unit_ref(parsed), entry).name;
+            let unit = units.unit_ref(parsed);
+            let language =
+                unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_language);
+            // An assembler describes every alias as a function.
+            let is_assembly =
+                language == Some(AttributeValue::Language(gimli::DW_LANG_Mips_Assembler));
+            let entries = units.scopes(parsed).defined().filter(|_| !is_assembly);
+            let name = |entry| Declaration::read(units, unit, entry).name;
             Some(entries.filter_map(name).collect())
         })
     }

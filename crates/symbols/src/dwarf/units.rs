@@ -93,10 +93,18 @@ pub struct Units<'a, 'data> {
 }
 
 impl<'a, 'data> Units<'a, 'data> {
-    /// Every compilation unit.
+    /// Every compilation unit. Each stays parsed; `for_each` keeps none.
     pub fn iter(self) -> impl Iterator<Item = UnitRef<'a, Reader<'data>>> {
         let slots = self.index.slots.iter().filter(|slot| slot.is_compilation());
         slots.filter_map(move |slot| Some(self.unit_ref(self.parsed(slot)?)))
+    }
+
+    pub fn for_each(self, mut visit: impl FnMut(UnitRef<Reader<'data>>)) {
+        for slot in self.index.slots.iter().filter(|slot| slot.is_compilation()) {
+            if let Some(parsed) = self.parse(&self.index.dwarf, slot) {
+                visit(parsed.unit.unit_ref(parsed.split.as_ref().unwrap_or(&self.index.dwarf)));
+            }
+        }
     }
 
     /// The compilation unit whose code holds `address`.
