@@ -1,8 +1,168 @@
 //! `arcprof export`
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this version has no `export` command")
+use anyhow::{Result, ensure};
+use arcprof_export::*;
+use arcprof_profile::reports::{Severity, summary_lines};
+
+use crate::input::Input;
+use crate::output;
+
+/// Write a profile as a web page, a picture, or another tool's file
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  arcprof export --format html -o report.html\n  \
+    arcprof export --format pprof --label service=api --label host=web1 -o cpu.pb.gz\n  \
+    arcprof export --format dot -o - gmon.out -x ./prog | dot -Tsvg > graph.svg")]
+pub struct Args {
+    /// What to write
+    #[arg(long, value_enum)]
+    format: Format,
+
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+
+    /// Leave source code out of the page (html)
+    #[arg(long)]
+    no_source: bool,
+
+    /// Give inlined functions frames of their own (flamegraph, speedscope, folded, dot)
+    #[arg(long)]
+    inline: bool,
+
+    /// Start each stack with its thread (flamegraph, folded)
+    #[arg(long)]
+    by_thread: bool,
+
+    /// Put this label on every sample; repeat for several (pprof)
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+
+    /// Show at most this many functions (dot) [default: 60]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    max_nodes: Option<u32>,
+
+    #[command(flatten)]
+    input: Input,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// An interactive report in one file
+    Html,
+    /// A flame graph, as SVG
+    Flamegraph,
+    /// For go tool pprof, Pyroscope and Parca
+    Pprof,
+    /// For profiler.firefox.com, with each thread's timeline
+    Firefox,
+    /// For speedscope.app
+    Speedscope,
+    /// For KCachegrind and callgrind_annotate
+    Callgrind,
+    /// A line for each stack
+    Folded,
+    /// The call graph, for Graphviz
+    Dot,
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((key, _)) if pprof::RESERVED_LABELS.contains(&key) => {
+            Err(format!("arcprof sets `{key}` itself; choose another key"))
+        }
+        Some((key, value)) if !key.is_empty() && !value.is_empty() => {
+            Ok((key.into(), value.into()))
+        }
+        _ => Err("write it as KEY=VALUE, such as service=api".into()),
+    }
+}
+
+impl Args {
+    /// A flag that would have no effect is wrong usage.
+    fn check_flags(&self) {
+        use Format::*;
+        let flags: [(bool, &[Format], &str); 4] = [
+            (
+                self.inline,
+                &[Flamegraph, Speedscope, Folded, Dot],
+                "--inline goes with --format flamegraph, speedscope, folded or dot",
+            ),
+            (
+                self.by_thread,
+                &[Flamegraph, Folded],
+                "--by-thread goes with --format flamegraph or folded",
+            ),
+            (!self.labels.is_empty(), &[Pprof], "--label goes with --format pprof"),
+            (self.max_nodes.is_some(), &[Dot], "--max-nodes goes with --format dot"),
+        ];
+        for (is_given, formats, message) in flags {
+            if is_given && !formats.contains(&self.format) {
+                clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n"))
+                    .exit();
+            }
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    args.check_flags();
+    refuse_to_replace(&args.output, args.input.files.iter().chain(&args.input.symbols.binaries))?;
+    let (profile, metric) = args.input.load()?;
+    // Estimated stacks know nothing of inlining.
+    let inline = args.inline && profile.metrics[metric].has_stacks;
+    let subject = Subject { inline, by_thread: args.by_thread, profile: &profile, metric };
+    output::write_file(&args.output, |out| write(&args, &subject, out))?;
+    if args.format != Format::Html {
+        say_caveats(args.format, &subject);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write(args: &Args, subject: &Subject, out: &mut dyn Write) -> Result<()> {
+    Ok(match args.format {
+        Format::Html => return super::view::write_page(subject, &args.input, args.no_source, out),
+        Format::Flamegraph => flamegraph::write(subject, out),
+        Format::Pprof => pprof::write(subject, &args.labels, out),
+        Format::Firefox => firefox::write(subject, out),
+        Format::Speedscope => speedscope::write(subject, out),
+        Format::Callgrind => callgrind::write(subject, out),
+        Format::Folded => folded::write(subject, out),
+        Format::Dot => dot::write(subject, args.max_nodes.unwrap_or(60) as usize, out),
+    }?)
+}
+
+/// Most formats have no place for these that their readers show.
+fn say_caveats(format: Format, subject: &Subject) {
+    let lines = summary_lines(subject.profile, subject.metric).into_iter();
+    lines.filter(|line| line.severity == Severity::Warning).for_each(|line| output::say(line.text));
+    let has_only_stacks = [Format::Pprof, Format::Firefox, Format::Speedscope, Format::Folded];
+    if !subject.metric().has_stacks && has_only_stacks.contains(&format) {
+        output::say(
+            "This profile has no stacks, so each sample is one frame and totals equal self time.",
+        );
+    }
+    if format == Format::Folded && subject.metric().unit.is_time() && !subject.counts_samples() {
+        output::say("The samples stand for unequal times, so the numbers are nanoseconds.");
+    }
+}
+
+/// An export cannot be turned back into what it was made from.
+pub fn refuse_to_replace<'a>(
+    output: &Path,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let Some(replaced) = identity(output) else { return Ok(()) };
+    let is_input = inputs.into_iter().any(|input| identity(input) == Some(replaced));
+    ensure!(
+        !is_input,
+        "cannot write {}: it is one of the inputs; choose another file",
+        output.display()
+    );
+    Ok(())
 }

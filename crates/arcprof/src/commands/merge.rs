@@ -1,8 +1,50 @@
 //! `arcprof merge`
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this version has no `merge` command")
+use anyhow::Result;
+use arcprof_profile::analysis::Merger;
+use arcprof_profile::formats::native;
+use arcprof_profile::reports::text::counted;
+use arcprof_record::destination::Destination;
+
+use crate::input::{self, Input};
+use crate::output;
+
+/// Add up the profiles of many processes, ranks or hosts into one file
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  arcprof merge -o all.data hosts/*.data\n  \
+    arcprof merge -o all.data gmon.out.* -x ./solver")]
+pub struct Args {
+    /// The file to write, which may be one of the inputs
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+
+    /// Keep every process and thread apart, rather than joining threads of the same name
+    #[arg(long)]
+    keep_threads: bool,
+
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let Input { files, selection, symbols } = &args.input;
+    let merger = if args.keep_threads { Merger::default } else { Merger::with_threads_by_name };
+    // An unwritable path should fail before thousands of files are read. A pipe is opened once.
+    if args.output.as_os_str() != "-" && !args.output.exists() {
+        Destination::create(&args.output)?;
+    }
+    let (profile, metric) = selection.apply(input::merge_files(files, symbols, merger)?)?;
+    output::write_file(&args.output, |out| Ok(out.write_all(&native::write(&profile)?)?))?;
+    let samples =
+        profile.samples_of(metric).fold(0, |sum: u64, row| sum.saturating_add(row.amount.samples));
+    output::say(format_args!(
+        "merged {} with {} into {}",
+        counted(files.len() as u64, "file"),
+        counted(samples, "sample"),
+        args.output.display()
+    ));
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,8 +1,79 @@
 //! `arcprof view`
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this version has no `view` command")
+use anyhow::{Context, Result};
+use arcprof_export::{Subject, html};
+
+use super::export::refuse_to_replace;
+use crate::input::Input;
+use crate::output;
+
+/// Open a profile in the browser, which is $BROWSER or the desktop's
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  arcprof view\n  arcprof view gmon.out -x ./prog")]
+pub struct Args {
+    /// Where to keep the page [default: a private temporary file]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Leave source code out of the page
+    #[arg(long)]
+    no_source: bool,
+
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (profile, metric) = args.input.load()?;
+    let path = match &args.output {
+        Some(path) => std::path::absolute(path)?,
+        None => private_folder()?.join("report.html"),
+    };
+    refuse_to_replace(&path, args.input.files.iter().chain(&args.input.symbols.binaries))?;
+    let subject = Subject::new(&profile, metric);
+    output::write_file(&path, |out| write_page(&subject, &args.input, args.no_source, out))?;
+    writeln!(std::io::stdout(), "{}", path.display())?;
+    if !open(&path) {
+        output::say("no browser could be started; open that file in one, or name one in $BROWSER");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn write_page(
+    subject: &Subject,
+    _input: &Input,
+    _no_source: bool,
+    out: &mut dyn Write,
+) -> Result<()> {
+    Ok(html::write(subject, Vec::new(), out)?)
+}
+
+/// It is kept, since a browser may read the page after we have ended.
+fn private_folder() -> Result<PathBuf> {
+    use std::os::unix::fs::PermissionsExt;
+    let mut builder = tempfile::Builder::new();
+    let folder =
+        builder.prefix("arcprof-view-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
+    Ok(folder.context("cannot make a temporary folder; name a file for the page with -o")?.keep())
+}
+
+/// `$BROWSER` lists commands between colons, in which `%s` stands for the page.
+fn open(page: &Path) -> bool {
+    let browsers = std::env::var("BROWSER").unwrap_or_default();
+    browsers.split(':').chain(["xdg-open"]).any(|browser| {
+        let mut words: Vec<&Path> = match Path::new(browser) {
+            program if program.is_file() => vec![program],
+            _ => browser.split_whitespace().map(Path::new).collect(),
+        };
+        match words.iter().position(|&word| word == "%s") {
+            Some(position) => words[position] = page,
+            None => words.push(page),
+        }
+        let start = || Command::new(words[0]).args(&words[1..]).stderr(Stdio::null()).status();
+        words.len() > 1 && start().is_ok_and(|status| status.success())
+    })
 }

@@ -6,17 +6,22 @@ mod live;
 mod native;
 mod options;
 mod perf;
+mod sum;
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use arcprof_profile::analysis::{Filter, Merger};
 use arcprof_profile::{MetricId, Profile};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rayon::prelude::*;
 use regex::Regex;
 
 pub use options::SymbolOptions;
+use sum::Sum;
 
 pub const DEFAULT_FILE: &str = "arcprof.data";
 
@@ -26,17 +31,25 @@ const HEAD_SIZE: u64 = 4096;
 /// Takes each profile that was read, with the file that it came from.
 type Sink<'a> = &'a mut dyn FnMut(&Path, Profile) -> Result<()>;
 
-/// A loader gets all the files of its format at once, so that they can share symbols.
 type Loader = fn(&[&Path], &SymbolOptions, Sink) -> Result<()>;
 type Recogniser = fn(&[u8]) -> bool;
 
+/// How a loader gets its files.
+#[derive(Clone, Copy)]
+enum Reading {
+    /// All at once, so that they can share symbols.
+    Together,
+    /// One at a time, on every core.
+    Apart,
+}
+
 /// Formats with a magic number come before those without.
-const FORMATS: [(Recogniser, Loader); 5] = [
-    (native::recognises, native::load),
-    (live::recognises, live::load),
-    (perf::recognises, perf::load),
-    (gmon::recognises, gmon::load),
-    (foreign::recognises, foreign::load),
+const FORMATS: [(Recogniser, Loader, Reading); 5] = [
+    (native::recognises, native::load, Reading::Apart),
+    (live::recognises, live::load, Reading::Together),
+    (perf::recognises, perf::load, Reading::Together),
+    (gmon::recognises, gmon::load, Reading::Together),
+    (foreign::recognises, foreign::load, Reading::Apart),
 ];
 
 #[derive(clap::Args)]
@@ -92,31 +105,61 @@ impl Selection {
     }
 }
 
+/// The sum of the files. A single profile is kept as it is, with its timeline.
 pub fn load_files(files: &[PathBuf], options: &SymbolOptions) -> Result<Profile> {
-    let mut by_format: [Vec<&Path>; FORMATS.len()] = Default::default();
-    for path in files {
-        by_format[format_of(path).with_context(|| format!("cannot read {}", path.display()))?]
-            .push(path);
-    }
-    // A single profile is kept as it is, with its timeline.
-    let mut first: Option<Profile> = None;
-    let mut merger: Option<Merger> = None;
-    let mut sink = |path: &Path, profile: Profile| {
-        if first.is_none() && merger.is_none() {
-            first = Some(profile);
-            return Ok(());
+    read_into(Sum::new(Merger::default), files, options)?.finish()
+}
+
+/// The sum of the files in the form that `merger` gives it, even if there is only one.
+pub fn merge_files(
+    files: &[PathBuf],
+    options: &SymbolOptions,
+    merger: fn() -> Merger,
+) -> Result<Profile> {
+    read_into(Sum::new(merger), files, options)?.merged()
+}
+
+fn read_into(sum: Sum, files: &[PathBuf], options: &SymbolOptions) -> Result<Sum> {
+    let progress = progress_bar(files.len());
+    let by_format = sort_by_format(files)?;
+    for (&(_, load, reading), paths) in FORMATS.iter().zip(&by_format) {
+        let read = |paths: &[&Path]| {
+            load(paths, options, &mut |path, profile| sum.add(path, profile))?;
+            progress.inc(paths.len() as u64);
+            anyhow::Ok(())
+        };
+        match (reading, paths.as_slice()) {
+            (_, []) => {}
+            (Reading::Together, _) => read(paths)?,
+            // The first file sets the units, and the earliest bad file is the one that is named.
+            (Reading::Apart, [first, rest @ ..]) => {
+                read(&[first])?;
+                rest.par_chunks(1).find_map_first(|path| read(path).err()).map_or(Ok(()), Err)?;
+            }
         }
-        let merger = merger.get_or_insert_default();
-        let mut profiles = first.take().into_iter().chain([profile]);
-        profiles
-            .try_for_each(|profile| merger.add(&profile))
-            .with_context(|| format!("cannot add {}", path.display()))
-    };
-    for ((_, load), paths) in FORMATS.iter().zip(&by_format).filter(|(_, paths)| !paths.is_empty())
-    {
-        load(paths, options, &mut sink)?;
     }
-    first.or(merger.map(Merger::finish)).context("the files hold no profile")
+    Ok(sum)
+}
+
+/// Drawn only on a terminal, and only for several files.
+fn progress_bar(files: usize) -> ProgressBar {
+    let bar = if files > 1 { ProgressBar::new(files as u64) } else { ProgressBar::hidden() };
+    let template = "{spinner} Reading {human_pos} of {human_len} files {wide_bar} {elapsed}";
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(100));
+    }
+    bar
+}
+
+fn sort_by_format(files: &[PathBuf]) -> Result<[Vec<&Path>; FORMATS.len()]> {
+    let formats: Vec<_> = files.par_iter().with_min_len(16).map(|path| format_of(path)).collect();
+    let mut by_format: [Vec<&Path>; FORMATS.len()] = Default::default();
+    for (path, format) in files.iter().zip(formats) {
+        by_format[format.with_context(|| format!("cannot read {}", path.display()))?].push(path);
+    }
+    Ok(by_format)
 }
 
 fn format_of(path: &Path) -> Result<usize> {
@@ -132,10 +175,10 @@ fn format_of(path: &Path) -> Result<usize> {
         file.metadata()?.is_file(),
         "it is not a regular file; name a profile that is saved in one"
     );
-    let mut head = Vec::new();
+    let mut head = Vec::with_capacity(HEAD_SIZE as usize);
     file.take(HEAD_SIZE).read_to_end(&mut head)?;
     ensure!(!head.is_empty(), "it is empty (0 bytes); profile the program again");
     ensure!(!head.starts_with(b"\x7fELF"), "it is a program, not a profile; pass it with -x");
-    let format = FORMATS.iter().position(|(recognises, _)| recognises(&head));
+    let format = FORMATS.iter().position(|(recognises, ..)| recognises(&head));
     format.context("no known profile format begins at offset 0; it is damaged, or not a profile")
 }

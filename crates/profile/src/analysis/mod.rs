@@ -1,6 +1,8 @@
 //! Operations that derive new tables from a profile.
 
+mod diff;
 mod estimate;
+mod estimated_stacks;
 mod filter;
 mod flat;
 mod grouping;
@@ -9,10 +11,12 @@ mod merge;
 mod tree;
 mod trust;
 
+pub use diff::{Change, Diff, Pair, Side};
+pub use estimated_stacks::with_estimated_stacks;
 pub use filter::Filter;
 pub use flat::{Edge, Flat, Row};
 pub use grouping::{Group, GroupId, Grouping, Groups};
 pub use lookup::{NoSuchFunction, find_by_name};
-pub use merge::{Merger, UnlikeUnits};
+pub use merge::{Merger, Units, UnlikeUnits};
 pub use tree::{CallTree, Node, NodeId, Visit};
 pub use trust::Trust;

@@ -1,8 +1,0 @@
-//! `arcprof diff`
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this version has no `diff` command")
-}

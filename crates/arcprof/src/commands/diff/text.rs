@@ -1,0 +1,118 @@
+//! A comparison for people.
+
+use std::io::{self, Write};
+
+use arcprof_profile::Unit;
+use arcprof_profile::analysis::{Change, Diff, Pair};
+use arcprof_profile::reports::table::{BOLD, Column, DIM, TextTable, heat};
+use arcprof_profile::reports::text::{count, counted, printable, quantity};
+use arcprof_profile::reports::{Severity, summary_lines};
+
+pub fn relative(change: &Change) -> String {
+    if change.percent().is_finite() {
+        format!("{:+.1}%", change.percent())
+    } else {
+        "from nothing".into()
+    }
+}
+
+fn absolute(unit: Unit, change: &Change) -> String {
+    let sign = ["-", "", "+"][(change.growth().signum() + 1) as usize];
+    format!("{sign}{}", quantity(unit, change.growth().abs() as f64))
+}
+
+pub fn write_summary(out: &mut dyn Write, diff: &Diff, names: &[String; 2]) -> io::Result<()> {
+    for ((side, name), age) in diff.sides.iter().zip(names).zip(["Old", "New"]) {
+        writeln!(out, "{BOLD}{age}: {}{BOLD:#}", printable(name))?;
+        for (position, line) in summary_lines(side.profile, side.flat.metric).iter().enumerate() {
+            match line.severity {
+                Severity::Warning => writeln!(out, "! {}", printable(&line.text))?,
+                Severity::Fact if position == 0 => writeln!(out, "  {}", printable(&line.text))?,
+                Severity::Fact => {}
+            }
+        }
+    }
+    let (unit, overall) = (diff.unit(), diff.overall());
+    let [old, new] = [overall.old, overall.new].map(|amount| quantity(unit, amount.weight as f64));
+    let noise = match (unit, overall.is_noise()) {
+        (Unit::Instructions, _) => "exactly".into(),
+        (_, true) => format!("within sampling noise of ±{}", quantity(unit, overall.noise.round())),
+        (_, false) => {
+            format!("beyond ±{} of sampling error", quantity(unit, overall.noise.round()))
+        }
+    };
+    let change = format!("{} ({})", absolute(unit, &overall), relative(&overall));
+    writeln!(out, "\n{BOLD}Total: {old} → {new}, {change}{BOLD:#}, {noise}\n")
+}
+
+pub fn write_table(
+    out: &mut dyn Write,
+    diff: &Diff,
+    pairs: &[Pair],
+    limit: usize,
+    width: Option<usize>,
+) -> io::Result<()> {
+    let mut table = TextTable::new(vec![
+        Column::number("Self change"),
+        Column::number("Old self").optional(2),
+        Column::number("New self").optional(2),
+        Column::number("Total change").optional(1),
+        Column::number("Old calls").optional(3),
+        Column::number("Calls change"),
+        Column::text("Module").optional(4),
+        Column::text("Function"),
+    ]);
+    // What is more than noise comes first.
+    let mut pairs = pairs.to_vec();
+    pairs.sort_by_key(|&pair| (diff.own(pair).is_noise(), diff.total(pair).is_noise()));
+    for &pair in pairs.iter().take(limit) {
+        let own = diff.own(pair);
+        let growth = own.growth().max(0) as u64;
+        let style = if own.is_noise() { DIM } else { heat(growth, diff.overall().old.weight) };
+        table.row(style, cells(diff, pair));
+    }
+    table.write(out, width)?;
+    if pairs.len() > limit {
+        writeln!(
+            out,
+            "{DIM}{}; -n 0 lists all.{DIM:#}",
+            counted((pairs.len() - limit) as u64, "more function")
+        )?;
+    }
+    Ok(())
+}
+
+fn cells(diff: &Diff, pair: Pair) -> Vec<String> {
+    let (unit, own, rows) = (diff.unit(), diff.own(pair), diff.rows(pair));
+    let change = |change: &Change| match change.growth() {
+        0 => "0".into(),
+        _ if change.is_noise() => format!("{} (noise)", absolute(unit, change)),
+        _ if change.old.weight == 0 => format!("{} (new)", absolute(unit, change)),
+        _ => format!("{} ({:+.0}%)", absolute(unit, change), change.percent()),
+    };
+    let mark = if rows.iter().any(|row| row.total_is_estimate) { "~" } else { "" };
+    let (side, id) = diff.latest(pair);
+    let calls = diff.calls(pair);
+    vec![
+        change(&own),
+        quantity(unit, own.old.weight as f64),
+        quantity(unit, own.new.weight as f64),
+        format!("{mark}{}", change(&diff.total(pair))),
+        calls[0].map(count).unwrap_or_default(),
+        match calls {
+            [Some(old), Some(new)] if old == new => "0".into(),
+            [Some(old), Some(new)] => {
+                format!("{}{}", if new > old { '+' } else { '-' }, count(new.abs_diff(old)))
+            }
+            [None, Some(new)] => format!("? → {}", count(new)),
+            [Some(_), None] => "?".into(),
+            [None, None] => String::new(),
+        },
+        side.flat
+            .group(id)
+            .module(side.profile)
+            .map(|module| module.name().into())
+            .unwrap_or_default(),
+        diff.name(pair),
+    ]
+}

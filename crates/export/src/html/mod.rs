@@ -1,0 +1,72 @@
+//! The one-file report: the files in `page/`, and a profile as JSON.
+
+mod data;
+mod listings;
+
+use std::io::{self, Write};
+
+pub use listings::Listing;
+
+use crate::Subject;
+use crate::markup::escape;
+
+/// ES modules, each after those that it imports. Their top-level names are all distinct.
+const SCRIPTS: [&str; 9] = [
+    include_str!("../../page/profile.js"),
+    include_str!("../../page/dom.js"),
+    include_str!("../../page/stacks.js"),
+    include_str!("../../page/flame.js"),
+    include_str!("../../page/layout.js"),
+    include_str!("../../page/graph.js"),
+    include_str!("../../page/table.js"),
+    include_str!("../../page/details.js"),
+    include_str!("../../page/main.js"),
+];
+
+pub fn write(subject: &Subject, listings: Vec<Listing>, out: &mut dyn Write) -> io::Result<()> {
+    // The template has no text of the user's, so its gaps are found before any is filled.
+    for (position, part) in include_str!("../../page/page.html").split("@@").enumerate() {
+        match (position % 2, part) {
+            (1, "title") => out.write_all(escape(&subject.title()).as_bytes())?,
+            (1, "style") => write!(out, "<style>{}</style>", include_str!("../../page/page.css"))?,
+            (1, "scripts") => {
+                write!(out, r#"<script id="profile" type="application/json">"#)?;
+                serde_json::to_writer(InScript(out), &data::Page::new(subject, &listings))?;
+                write!(out, "</script>\n<script type=\"module\">\n{}</script>", script())?;
+            }
+            _ => out.write_all(part.as_bytes())?,
+        }
+    }
+    Ok(())
+}
+
+/// Joins the modules into one, so that building arcprof needs no JavaScript tools.
+fn script() -> String {
+    let mut in_import = false;
+    let is_kept = |line: &&str| {
+        let is_import = in_import || line.starts_with("import ");
+        in_import = is_import && !line.ends_with(';');
+        !is_import
+    };
+    let lines = SCRIPTS.iter().flat_map(|script| script.lines()).filter(is_kept);
+    lines.flat_map(|line| [line.strip_prefix("export ").unwrap_or(line), "\n"]).collect()
+}
+
+/// JSON without `<`, with which a name could end its script element.
+struct InScript<'a>(&'a mut dyn Write);
+
+impl Write for InScript<'_> {
+    fn write(&mut self, json: &[u8]) -> io::Result<usize> {
+        for (position, part) in json.split(|&byte| byte == b'<').enumerate() {
+            if position > 0 {
+                self.0.write_all(br"\u003c")?;
+            }
+            self.0.write_all(part)?;
+        }
+        Ok(json.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

@@ -1,0 +1,131 @@
+//! Turns pprof's mappings, functions and locations into ours.
+
+use anyhow::{Context, Result};
+use arcprof_profile::*;
+use rustc_hash::FxHashMap;
+
+use super::{Source, damaged, note, wire};
+use crate::subject::CUT;
+
+impl Source<'_> {
+    /// Our location for each of the file's ids.
+    pub(super) fn locations(
+        &self,
+        builder: &mut ProfileBuilder,
+    ) -> Result<FxHashMap<u64, LocationId>> {
+        let mut mappings = FxHashMap::default();
+        for (position, mapping) in self.message.mappings.iter().enumerate() {
+            mappings.insert(
+                mapping.id,
+                (mapping, builder.module(self.module(mapping, position == 0)?)),
+            );
+        }
+        let functions: FxHashMap<_, _> =
+            self.message.functions.iter().map(|it| (it.id, it)).collect();
+        let mut locations = FxHashMap::default();
+        for location in &self.message.locations {
+            let mapping = mappings.get(&location.mapping);
+            let module = mapping.map(|&(_, module)| module);
+            let address = mapping
+                .map_or(ModuleAddress(location.address), |(it, _)| relative(it, location.address));
+            let mut frames = Vec::new();
+            for line in location.lines.iter().rev() {
+                let function = functions.get(&line.function);
+                let function = function
+                    .with_context(|| damaged(&format!("function {} is missing", line.function)))?;
+                frames.push(self.frame(
+                    builder,
+                    function,
+                    module,
+                    line.line,
+                    !frames.is_empty(),
+                )?);
+            }
+            let id = match frames.split_first() {
+                Some((&frame, inlined)) => {
+                    builder.location(Location { address, frame, inlined: inlined.to_vec() })
+                }
+                None => unnamed(builder, module, address),
+            };
+            locations.insert(location.id, id);
+        }
+        Ok(locations)
+    }
+
+    fn module(&self, mapping: &wire::Mapping, is_first: bool) -> Result<Module> {
+        let (path, build_id) = (self.text(mapping.path)?, self.text(mapping.build_id)?);
+        let byte = |at| u8::from_str_radix(build_id.get(at..at + 2)?, 16).ok();
+        let bytes: Option<Vec<u8>> = (0..build_id.len()).step_by(2).map(byte).collect();
+        Ok(Module {
+            path: if path.is_empty() { "[unknown]" } else { path }.into(),
+            build_id: bytes.unwrap_or_else(|| build_id.into()),
+            text: relative(mapping, mapping.start)..relative(mapping, mapping.limit),
+            kind: match path {
+                _ if path.starts_with("[kernel") => ModuleKind::Kernel,
+                _ if is_first => ModuleKind::Executable,
+                _ => ModuleKind::Library,
+            },
+            symbols: match (mapping.has_lines, mapping.has_functions) {
+                (true, _) => SymbolQuality::Lines,
+                (_, true) => SymbolQuality::Functions,
+                _ => SymbolQuality::Missing,
+            },
+            ..Module::default()
+        })
+    }
+
+    fn frame(
+        &self,
+        builder: &mut ProfileBuilder,
+        function: &wire::Function,
+        module: Option<ModuleId>,
+        line: u64,
+        is_inlined: bool,
+    ) -> Result<Frame> {
+        let (name, mangled) = (self.text(function.name)?, self.text(function.mangled)?);
+        let symbol = if mangled.is_empty() { name } else { mangled };
+        // Some tools leave demangling to the reader.
+        let name = if name.is_empty() || name == symbol {
+            arcprof_symbols::demangle(symbol)
+        } else {
+            name.into()
+        };
+        let kind = match &*name {
+            _ if is_inlined => FunctionKind::Inlined,
+            CUT => FunctionKind::CutMarker,
+            name if self.has_note(note::COUNTING, name) => FunctionKind::Counting,
+            name if self.has_note(note::UNNAMED, name) => FunctionKind::Unnamed,
+            _ => FunctionKind::Code,
+        };
+        let path = self.text(function.file)?;
+        let file = (!path.is_empty()).then(|| builder.file(path));
+        let source = |line: u64| SourceLine { file, line: line.try_into().unwrap_or(0) };
+        let function = builder.function(Function {
+            module,
+            mangled: if symbol == name { String::new() } else { symbol.into() },
+            name: name.into(),
+            declared: source(function.line),
+            kind,
+            ..Function::default()
+        });
+        Ok(Frame { function, source: source(line) })
+    }
+}
+
+/// The same wherever the module was loaded.
+fn relative(mapping: &wire::Mapping, address: u64) -> ModuleAddress {
+    ModuleAddress(address.wrapping_sub(mapping.start).wrapping_add(mapping.offset))
+}
+
+fn unnamed(
+    builder: &mut ProfileBuilder,
+    module: Option<ModuleId>,
+    address: ModuleAddress,
+) -> LocationId {
+    let module_name = module.map_or("unknown".into(), |id| builder.profile().modules[id].name());
+    let name = format!("[{module_name}+{:#x}]", address.0);
+    builder.bare_location(
+        Function { module, name, kind: FunctionKind::Unnamed, ..Function::default() },
+        address,
+    )
+}

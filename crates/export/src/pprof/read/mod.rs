@@ -1,0 +1,180 @@
+//! Reads a pprof file, gzipped or not.
+
+mod code;
+mod columns;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use arcprof_profile::*;
+use flate2::read::MultiGzDecoder;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::*;
+use crate::INPUT_LIMIT;
+
+const GZIP: &[u8] = b"\x1f\x8b";
+const REMEDY: &str = "copy or export it again";
+
+/// The format has no magic number, so the head must be a run of its fields.
+pub fn recognises(mut head: &[u8]) -> bool {
+    if head.starts_with(GZIP) {
+        return true;
+    }
+    let mut fields = 0;
+    while let [key, rest @ ..] = head {
+        head = rest;
+        let Ok(value) = prost::encoding::decode_varint(&mut head) else { break };
+        match (key >> 3, key & 7) {
+            (1..=6 | 11 | 13, 2) => head = head.get(value as usize..).unwrap_or_default(),
+            (7..=10 | 12..=15, 0) => {}
+            _ => return false,
+        }
+        fields += 1;
+    }
+    fields >= 3
+}
+
+pub fn read(bytes: &[u8]) -> Result<Profile> {
+    let mut expanded = Vec::new();
+    if bytes.starts_with(GZIP) {
+        // The trailer tells the size of most files, which spares expanding a very large one.
+        let stated = bytes.last_chunk().map_or(0, |size| u32::from_le_bytes(*size));
+        let too_large = "it is cut short, or expands beyond the limit of 1 GiB; copy it again, or export a shorter run";
+        ensure!(u64::from(stated) <= INPUT_LIMIT, too_large);
+        let expanding = MultiGzDecoder::new(bytes).take(INPUT_LIMIT + 1).read_to_end(&mut expanded);
+        expanding.map_err(|cause| {
+            anyhow!("its gzip stream is damaged or cut short ({cause}); {REMEDY}")
+        })?;
+        ensure!(expanded.len() as u64 <= INPUT_LIMIT, too_large);
+        ensure!(
+            recognises(&expanded),
+            "it is gzipped, but holds no pprof profile; unpack it with gunzip"
+        );
+    }
+    let message = wire::Profile::decode(if expanded.is_empty() { bytes } else { &expanded });
+    let message =
+        message.map_err(|cause| anyhow!("it is a damaged pprof profile ({cause}); {REMEDY}"))?;
+    Source::new(&message)?.profile()
+}
+
+/// A decoded file, whose references are still to be checked.
+struct Source<'a> {
+    message: &'a wire::Profile,
+    strings: Vec<String>,
+    notes: BTreeSet<(String, String)>,
+}
+
+fn damaged(what: &str) -> String {
+    format!("it is a damaged pprof profile ({what}); {REMEDY}")
+}
+
+impl<'a> Source<'a> {
+    fn new(message: &'a wire::Profile) -> Result<Self> {
+        let strings = message.strings.iter().map(|text| String::from_utf8_lossy(text).into());
+        let mut source = Self { message, strings: strings.collect(), notes: BTreeSet::new() };
+        for &comment in &message.comments {
+            let note =
+                source.text(comment)?.strip_prefix(note::PREFIX).and_then(|it| it.split_once('='));
+            let note = note.map(|(key, value)| (key.to_owned(), value.to_owned()));
+            source.notes.extend(note);
+        }
+        Ok(source)
+    }
+
+    fn text(&self, index: u64) -> Result<&str> {
+        let text = self.strings.get(index as usize);
+        text.map(String::as_str).with_context(|| damaged(&format!("string {index} is missing")))
+    }
+
+    fn has_note(&self, key: &str, value: &str) -> bool {
+        self.notes.contains(&(key.to_owned(), value.to_owned()))
+    }
+
+    fn run(&self) -> Run {
+        let values = |wanted| {
+            self.notes.iter().filter(move |(key, _)| key == wanted).map(|(_, value)| value)
+        };
+        let sum = |key| values(key).flat_map(|value| value.parse()).fold(0, u64::saturating_add);
+        let commands: Vec<_> = values(note::COMMAND).collect();
+        Run {
+            command: if let [only] = commands[..] { only.clone() } else { String::new() },
+            cpu_ns: None,
+            wall_ns: self.message.duration_ns,
+            lost_samples: sum(note::LOST_SAMPLES),
+            lost_calls: sum(note::LOST_CALLS),
+            warnings: values(note::WARNING).cloned().collect(),
+        }
+    }
+
+    fn profile(&self) -> Result<Profile> {
+        let mut builder = ProfileBuilder::default();
+        *builder.run() = self.run();
+        let columns = self.columns(&mut builder)?;
+        let locations = self.locations(&mut builder)?;
+        for sample in &self.message.samples {
+            ensure!(
+                sample.values.len() == self.message.sample_types.len(),
+                damaged("a sample lacks values")
+            );
+            if sample.values.iter().any(|&value| value < 0) {
+                bail!(
+                    "it holds negative values, as a difference does; give its two profiles to `arcprof diff`"
+                );
+            }
+            let frames = frames(&mut builder, sample, &locations)?;
+            if let Some(calls @ 1..) = columns.calls.map(|column| sample.values[column] as u64) {
+                builder.add_arc(CallArc { site: frames.get(1).copied(), callee: frames[0], calls });
+            }
+            for column in &columns.metrics {
+                let amount = column.amount(&sample.values);
+                if amount != Amount::default() {
+                    let stack = frames
+                        .iter()
+                        .rev()
+                        .fold(None, |callers, &at| Some(builder.stack(callers, at)));
+                    let (stack, thread) =
+                        (stack.expect("there is a frame"), builder.thread(self.thread(sample)?));
+                    builder.add_sample(Sample { metric: column.metric, thread, stack, amount });
+                }
+            }
+        }
+        Ok(builder.finish())
+    }
+
+    fn thread(&self, sample: &wire::Sample) -> Result<Thread> {
+        let mut thread = Thread::default();
+        for label in &sample.labels {
+            match self.text(label.key)? {
+                PID => thread.pid = label.number as u32,
+                TID => thread.tid = label.number as u32,
+                THREAD => thread.name = self.text(label.text)?.into(),
+                PROCESS => thread.process_name = self.text(label.text)?.into(),
+                _ => {}
+            }
+        }
+        Ok(thread)
+    }
+}
+
+/// Innermost first, and never empty.
+fn frames(
+    builder: &mut ProfileBuilder,
+    sample: &wire::Sample,
+    locations: &FxHashMap<u64, LocationId>,
+) -> Result<Vec<LocationId>> {
+    if sample.locations.is_empty() {
+        let unknown = Function {
+            name: "[unknown]".into(),
+            kind: FunctionKind::Unnamed,
+            ..Function::default()
+        };
+        return Ok(vec![builder.bare_location(unknown, ModuleAddress::default())]);
+    }
+    let find = |id| {
+        locations.get(id).copied().with_context(|| damaged(&format!("location {id} is missing")))
+    };
+    sample.locations.iter().map(find).collect()
+}

@@ -1,0 +1,215 @@
+//! Every metric becomes two sample types, its samples and its weight. Counted calls are one more,
+//! whose stacks are the callee and its call site.
+
+use std::io::{self, Write};
+
+use arcprof_profile::*;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use prost::Message;
+
+use super::*;
+use crate::Subject;
+use crate::subject::hex;
+use crate::trie::Numbering;
+
+pub fn write(
+    subject: &Subject,
+    labels: &[(String, String)],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut encoder = Encoder { subject, strings: Numbering::default() };
+    encoder.text("");
+    let mut compressed = GzEncoder::new(out, Compression::default());
+    compressed.write_all(&encoder.profile(labels).encode_to_vec())?;
+    compressed.finish().map(drop)
+}
+
+struct Encoder<'a> {
+    subject: &'a Subject<'a>,
+    strings: Numbering<String>,
+}
+
+impl Encoder<'_> {
+    fn text(&mut self, text: &str) -> u64 {
+        self.strings.number(text.into()) as u64
+    }
+
+    fn value_type(&mut self, name: &str, unit: &str) -> wire::ValueType {
+        wire::ValueType { name: self.text(name), unit: self.text(unit) }
+    }
+
+    fn profile(mut self, labels: &[(String, String)]) -> wire::Profile {
+        let (profile, metric) = (self.subject.profile, self.subject.metric());
+        let sample_types = self.sample_types();
+        let shown = sample_types[2 * self.subject.metric.index() + 1];
+        let labels: Vec<_> = labels.iter().map(|(key, text)| self.label(key, text)).collect();
+        // pprof takes the first mapping for the program.
+        let mut modules: Vec<_> = profile.modules.iter().collect();
+        modules.sort_by_key(|(_, module)| module.kind != ModuleKind::Executable);
+        let all = self.subject.all();
+        wire::Profile {
+            samples: self.samples(sample_types.len(), &labels),
+            mappings: modules.into_iter().map(|(id, module)| self.mapping(id, module)).collect(),
+            locations: profile
+                .locations
+                .iter()
+                .map(|(id, row)| location(profile, id, row))
+                .collect(),
+            functions: profile.functions.iter().map(|(id, row)| self.function(id, row)).collect(),
+            duration_ns: profile.run.wall_ns,
+            period_type: Some(shown),
+            period: match metric.frequency {
+                frequency @ 1.. if metric.unit.is_time() => 1_000_000_000 / u64::from(frequency),
+                _ if metric.unit.is_time() => 0,
+                _ => all.weight / all.samples.max(1),
+            },
+            comments: comments(self.subject).iter().map(|comment| self.text(comment)).collect(),
+            default_sample_type: shown.name,
+            sample_types,
+            strings: self.strings.values.into_iter().map(String::into_bytes).collect(),
+        }
+    }
+
+    fn sample_types(&mut self) -> Vec<wire::ValueType> {
+        let profile = self.subject.profile;
+        let mut types = Vec::new();
+        for (id, metric) in profile.metrics.iter() {
+            let name = type_name(profile, id);
+            let samples =
+                if types.is_empty() { SAMPLES.into() } else { format!("{name}_{SAMPLES}") };
+            types.push(self.value_type(&samples, "count"));
+            types.push(
+                self.value_type(&name, if metric.unit.is_time() { "nanoseconds" } else { "count" }),
+            );
+        }
+        if !profile.arcs.is_empty() {
+            types.push(self.value_type(CALLS, "count"));
+        }
+        types
+    }
+
+    fn samples(&mut self, columns: usize, labels: &[wire::Label]) -> Vec<wire::Sample> {
+        let profile = self.subject.profile;
+        let values = |first: usize, given: &[u64]| {
+            let mut values = vec![0; columns];
+            for (value, &given) in values[first..].iter_mut().zip(given) {
+                *value = i64::try_from(given).unwrap_or(i64::MAX);
+            }
+            values
+        };
+        let threads = profile.threads.map(|thread| [&self.thread_labels(thread), labels].concat());
+        let sampled = profile.samples.rows().iter().map(|sample| wire::Sample {
+            locations: profile.walk(sample.stack).map(number).collect(),
+            values: values(
+                2 * sample.metric.index(),
+                &[sample.amount.samples, sample.amount.weight],
+            ),
+            labels: threads[sample.thread].clone(),
+        });
+        let counted = profile.arcs.iter().map(|arc| wire::Sample {
+            locations: std::iter::once(arc.callee).chain(arc.site).map(number).collect(),
+            values: values(columns - 1, &[arc.calls]),
+            labels: labels.to_vec(),
+        });
+        sampled.chain(counted).collect()
+    }
+
+    fn label(&mut self, key: &str, text: &str) -> wire::Label {
+        wire::Label { key: self.text(key), text: self.text(text), number: 0 }
+    }
+
+    fn thread_labels(&mut self, thread: &Thread) -> Vec<wire::Label> {
+        let mut labels = Vec::new();
+        for (key, text) in [(THREAD, &thread.name), (PROCESS, &thread.process_name)] {
+            labels.extend((!text.is_empty()).then(|| self.label(key, text)));
+        }
+        for (key, number) in [(PID, thread.pid), (TID, thread.tid)] {
+            labels.extend(
+                (number > 0).then(|| wire::Label { number: number.into(), ..self.label(key, "") }),
+            );
+        }
+        labels
+    }
+
+    /// The offset equals the start, so that readers arrive at the addresses that the linker gave.
+    fn mapping(&mut self, id: ModuleId, module: &Module) -> wire::Mapping {
+        let has_lines = module.symbols == SymbolQuality::Lines;
+        wire::Mapping {
+            id: number(id),
+            start: module.text.start.0,
+            limit: module.text.end.0,
+            offset: module.text.start.0,
+            path: self.text(&module.path.to_string_lossy()),
+            build_id: self.text(&hex(&module.build_id)),
+            has_functions: true,
+            has_files: has_lines,
+            has_lines,
+            has_inline_frames: has_lines,
+        }
+    }
+
+    /// pprof would cut brackets out of a name that equals the mangled one, so that stays empty.
+    fn function(&mut self, id: FunctionId, function: &Function) -> wire::Function {
+        wire::Function {
+            id: number(id),
+            name: self.text(&function.name),
+            mangled: self.text(&function.mangled),
+            file: self.text(self.subject.file(function.declared).unwrap_or_default()),
+            line: function.declared.line.into(),
+        }
+    }
+}
+
+fn number(id: impl Id) -> u64 {
+    id.index() as u64 + 1
+}
+
+fn location(profile: &Profile, id: LocationId, location: &Location) -> wire::Location {
+    let line = |frame: &Frame| {
+        // A function has one file here, so a line of any other would point at the wrong text.
+        let is_in_file = frame.source.file == profile.functions[frame.function].declared.file;
+        wire::Line {
+            function: number(frame.function),
+            line: if is_in_file { frame.source.line.into() } else { 0 },
+        }
+    };
+    wire::Location {
+        id: number(id),
+        mapping: profile.function_at(id).module.map_or(0, number),
+        address: location.address.0,
+        lines: location.frames().rev().map(line).collect(),
+    }
+}
+
+/// Pyroscope and Parca know CPU time by the name `cpu`.
+fn type_name(profile: &Profile, id: MetricId) -> String {
+    let first_cpu = profile.metrics.iter().find(|(_, metric)| metric.unit == Unit::CpuNanoseconds);
+    match profile.metrics[id].name.as_str() {
+        _ if first_cpu.is_some_and(|(first, _)| first == id) => "cpu".into(),
+        name @ (SAMPLES | CALLS) => format!("{name}_value"),
+        name => name.into(),
+    }
+}
+
+fn comments(subject: &Subject) -> Vec<String> {
+    let Profile { run, metrics, functions, .. } = subject.profile;
+    let mut notes = vec![
+        (note::COMMAND, run.command.clone()),
+        (note::LOST_SAMPLES, run.lost_samples.to_string()),
+        (note::LOST_CALLS, run.lost_calls.to_string()),
+    ];
+    notes.extend(run.warnings.iter().map(|warning| (note::WARNING, warning.clone())));
+    for (id, metric) in metrics.iter() {
+        let name = type_name(subject.profile, id);
+        notes.extend((!metric.has_stacks).then(|| (note::NO_STACKS, name.clone())));
+        notes.extend((metric.unit == Unit::Instructions).then_some((note::EXACT, name)));
+    }
+    notes.extend(functions.rows().iter().filter_map(|function| match function.kind {
+        FunctionKind::Counting => Some((note::COUNTING, function.name.clone())),
+        FunctionKind::Unnamed => Some((note::UNNAMED, function.name.clone())),
+        _ => None,
+    }));
+    let notes = notes.into_iter().map(|(key, value)| format!("{}{key}={value}", note::PREFIX));
+    subject.summary_text().into_iter().chain(notes).collect()
+}

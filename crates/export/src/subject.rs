@@ -1,0 +1,109 @@
+//! What is exported, and the names and figures that several formats share.
+
+use arcprof_profile::analysis::{Grouping, with_estimated_stacks};
+use arcprof_profile::reports::text::{percent, quantity};
+use arcprof_profile::reports::{Line, Severity, summary_lines};
+use arcprof_profile::*;
+
+/// Stands for the caller of a counted call that came from code that we know nothing of.
+pub(crate) const OUTSIDE: &str = "(outside the profiled code)";
+
+/// The name by which other formats carry [`FunctionKind::CutMarker`].
+pub(crate) const CUT: &str = "[cut stack]";
+
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub profile: &'a Profile,
+    pub metric: MetricId,
+    /// Give inlined functions frames of their own, in formats that cannot hide them later.
+    pub inline: bool,
+    /// Start each stack with its thread, in formats that know no threads.
+    pub by_thread: bool,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(profile: &'a Profile, metric: MetricId) -> Self {
+        Self { profile, metric, inline: false, by_thread: false }
+    }
+
+    pub fn metric(&self) -> &'a Metric {
+        &self.profile.metrics[self.metric]
+    }
+
+    /// Whether all samples stand for the same amount, so that counting them loses nothing.
+    pub fn counts_samples(&self) -> bool {
+        self.metric().unit == Unit::CpuNanoseconds && self.metric().frequency > 0
+    }
+
+    /// The one number for a format that has no units.
+    pub(crate) fn count(&self, amount: Amount) -> u64 {
+        if self.counts_samples() { amount.samples } else { amount.weight }
+    }
+
+    pub(crate) fn all(&self) -> Amount {
+        self.profile.samples_of(self.metric).map(|sample| sample.amount).sum()
+    }
+
+    /// For a profile without stacks, a copy with estimated ones.
+    pub(crate) fn estimate(&self) -> Option<Profile> {
+        (!self.metric().has_stacks).then(|| with_estimated_stacks(self.profile, self.metric))
+    }
+
+    pub(crate) fn grouping(&self) -> Grouping {
+        if self.inline { Grouping::Inline } else { Grouping::Function }
+    }
+
+    pub(crate) fn frames(
+        &self,
+        location: LocationId,
+    ) -> impl Iterator<Item = FunctionId> + use<'a> {
+        let depth = if self.inline { usize::MAX } else { 1 };
+        self.profile.locations[location].frames().take(depth).map(|frame| frame.function)
+    }
+
+    pub(crate) fn title(&self) -> String {
+        let mut modules = self.profile.modules.rows().iter();
+        match (&self.profile.run.command, modules.find(|it| it.kind == ModuleKind::Executable)) {
+            (command, _) if !command.is_empty() => command.clone(),
+            (_, Some(program)) => program.name().into(),
+            _ => "Profile".into(),
+        }
+    }
+
+    pub(crate) fn summary(&self) -> Vec<Line> {
+        summary_lines(self.profile, self.metric)
+    }
+
+    /// The summary for a format that cannot set warnings apart by style.
+    pub(crate) fn summary_text(&self) -> Vec<String> {
+        let text = |line: Line| match line.severity {
+            Severity::Fact => line.text,
+            Severity::Warning => format!("Warning: {}", line.text),
+        };
+        self.summary().into_iter().map(text).collect()
+    }
+
+    /// `1.20 s (12.0%)`
+    pub(crate) fn share(&self, weight: u64, whole: u64) -> String {
+        format!("{} ({})", quantity(self.metric().unit, weight as f64), percent(weight, whole))
+    }
+
+    pub(crate) fn file(&self, source: SourceLine) -> Option<&'a str> {
+        source.file.map(|file| self.profile.files[file].as_str())
+    }
+
+    pub(crate) fn thread_name(&self, thread: ThreadId) -> String {
+        let Thread { tid, name, process_name, .. } = &self.profile.threads[thread];
+        let name = [name, process_name].into_iter().find(|name| !name.is_empty());
+        match (name, tid) {
+            (None, 0) => "all threads".into(),
+            (None, tid) => format!("thread {tid}"),
+            (Some(name), 0) => name.clone(),
+            (Some(name), tid) => format!("{name} ({tid})"),
+        }
+    }
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

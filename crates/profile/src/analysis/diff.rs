@@ -1,0 +1,283 @@
+//! Pairs the functions of two profiles, and tells real changes from sampling noise.
+
+use std::cmp::Reverse;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use rustc_hash::FxHashMap;
+
+use super::{Flat, GroupId, Grouping, Row, Trust, Units, UnlikeUnits};
+use crate::reports::text::file_name;
+use crate::*;
+
+/// Hundreds of functions are compared at once, so the usual two would raise false alarms.
+const STANDARD_ERRORS: f64 = 3.0;
+
+/// One of the two profiles.
+pub struct Side<'a> {
+    pub profile: &'a Profile,
+    pub flat: Flat,
+    counted_modules: Vec<ModuleId>,
+}
+
+impl Side<'_> {
+    /// `module` is of the other profile, where the program may have another name.
+    fn counts_calls_in(&self, module: &Module) -> bool {
+        self.counted_modules.iter().map(|&id| &self.profile.modules[id]).any(|ours| {
+            ours.name() == module.name() || [ours.kind, module.kind] == [ModuleKind::Executable; 2]
+        })
+    }
+}
+
+/// A function's rows in the old and the new profile; at least one is there.
+pub type Pair = [Option<GroupId>; 2];
+
+pub struct Diff<'a> {
+    /// The old profile, then the new.
+    pub sides: [Side<'a>; 2],
+    /// Every function of either profile, the largest change in its own time first.
+    pub pairs: Vec<Pair>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub old: Amount,
+    pub new: Amount,
+    /// The largest change in weight that sampling alone explains.
+    pub noise: f64,
+}
+
+impl Change {
+    /// Sample counts are taken as Poisson; exact counts have no noise.
+    pub fn new(unit: Unit, old: Amount, new: Amount) -> Self {
+        let variance =
+            |amount: Amount| (amount.weight as f64).powi(2) / amount.samples.max(1) as f64;
+        let error = (variance(old) + variance(new)).sqrt();
+        Self {
+            old,
+            new,
+            noise: if unit == Unit::Instructions { 0.0 } else { STANDARD_ERRORS * error },
+        }
+    }
+
+    pub fn growth(&self) -> i128 {
+        i128::from(self.new.weight) - i128::from(self.old.weight)
+    }
+
+    /// Infinite for growth from nothing.
+    pub fn percent(&self) -> f64 {
+        match self.growth() {
+            0 => 0.0,
+            growth => growth as f64 * 100.0 / self.old.weight as f64,
+        }
+    }
+
+    pub fn is_noise(&self) -> bool {
+        self.growth().abs() as f64 <= self.noise
+    }
+}
+
+impl<'a> Diff<'a> {
+    pub fn new(profiles: [(&'a Profile, MetricId); 2]) -> Result<Self, UnlikeUnits> {
+        let [old, new] = profiles.map(|(profile, metric)| &profile.metrics[metric]);
+        Units::check_metric(old, new)?;
+        let sides = profiles.map(|(profile, metric)| Side {
+            profile,
+            flat: Flat::new(profile, metric, Grouping::Function),
+            counted_modules: Trust::new(profile, metric).counted_modules,
+        });
+        let mut pairs = pair_up(&sides);
+        let mut diff = Self { sides, pairs: Vec::new() };
+        pairs.sort_by_cached_key(|&pair| {
+            let (own, total) = (diff.own(pair).growth().abs(), diff.total(pair).growth().abs());
+            let [old, new] = diff.rows(pair).map(|row| row.calls.unwrap_or(0));
+            (Reverse((own, total, old.abs_diff(new))), diff.name(pair))
+        });
+        diff.pairs = pairs;
+        Ok(diff)
+    }
+
+    pub fn unit(&self) -> Unit {
+        self.sides[1].profile.metrics[self.sides[1].flat.metric].unit
+    }
+
+    /// The change in all the samples.
+    pub fn overall(&self) -> Change {
+        Change::new(self.unit(), self.sides[0].flat.all, self.sides[1].flat.all)
+    }
+
+    pub fn rows(&self, pair: Pair) -> [Row; 2] {
+        [0, 1].map(|side| pair[side].map_or(Row::default(), |id| self.sides[side].flat.rows[id]))
+    }
+
+    pub fn own(&self, pair: Pair) -> Change {
+        let [old, new] = self.rows(pair);
+        Change::new(self.unit(), old.own, new.own)
+    }
+
+    pub fn total(&self, pair: Pair) -> Change {
+        let [old, new] = self.rows(pair);
+        Change::new(self.unit(), old.total, new.total)
+    }
+
+    /// A function that a profile lacks was called 0 times, if its module's calls were counted there.
+    pub fn calls(&self, pair: Pair) -> [Option<u64>; 2] {
+        let rows = self.rows(pair);
+        [0, 1].map(|side| {
+            let other = &self.sides[1 - side];
+            let is_counted = |id| {
+                let module = other.flat.group(id).module(other.profile);
+                module.is_some_and(|module| self.sides[side].counts_calls_in(module))
+            };
+            let was_never_called = rows[1 - side].calls.is_some()
+                && rows[side].total == Amount::default()
+                && pair[1 - side].is_some_and(is_counted);
+            rows[side].calls.or(was_never_called.then_some(0))
+        })
+    }
+
+    /// The profile that describes a pair, and its row there: the new one if it has the function.
+    pub fn latest(&self, pair: Pair) -> (&Side<'a>, GroupId) {
+        match pair {
+            [_, Some(new)] => (&self.sides[1], new),
+            [old, None] => (&self.sides[0], old.expect("a pair has at least one row")),
+        }
+    }
+
+    pub fn name(&self, pair: Pair) -> String {
+        let (side, id) = self.latest(pair);
+        side.flat.group(id).name(side.profile).into()
+    }
+}
+
+/// What may identify a function once its address has changed.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Identity<'a> {
+    name: std::borrow::Cow<'a, str>,
+    /// Only for a made-up name, which means nothing in another build.
+    build_id: &'a [u8],
+    module: String,
+    file: &'a str,
+    line: u32,
+}
+
+impl<'a> Identity<'a> {
+    fn new(side: &Side<'a>, id: GroupId) -> Self {
+        let (profile, group) = (side.profile, side.flat.group(id));
+        let (source, module) = (group.source(profile), group.module(profile));
+        let is_unnamed = |id| profile.functions[id].kind == FunctionKind::Unnamed;
+        let build = module.filter(|_| group.function().is_some_and(is_unnamed));
+        Self {
+            name: group.name(profile),
+            build_id: build.map_or(&[], |module| &module.build_id),
+            module: module.map(|module| module.name().into()).unwrap_or_default(),
+            file: source.file.map_or("", |file| &profile.files[file]),
+            line: source.line,
+        }
+    }
+
+    /// Each step gives up one more thing that a rebuild may change.
+    const STEPS: usize = 8;
+
+    fn loosened(&self, step: usize) -> Self {
+        static CLONE_SUFFIX: LazyLock<Regex> = LazyLock::new(|| {
+            let kinds = "isra|constprop|part|lto_priv|llvm|specialized|localalias|__uniq";
+            Regex::new(&format!(r" \[clone [^]]*\]|\.({kinds})(\.\d+)?\b|\.\d+$")).expect("valid")
+        });
+        let file = match step {
+            0 | 1 => self.file,
+            2 | 4 | 6 => file_name(self.file),
+            _ => "",
+        };
+        Self {
+            name: match step {
+                ..6 => self.name.clone(),
+                _ => CLONE_SUFFIX.replace_all(&self.name, "").into_owned().into(),
+            },
+            build_id: self.build_id,
+            module: if step < 4 { self.module.clone() } else { String::new() },
+            file,
+            line: if step == 0 { self.line } else { 0 },
+        }
+    }
+}
+
+/// Two functions are paired only when no third one fits as well.
+fn pair_up(sides: &[Side; 2]) -> Vec<Pair> {
+    let mut single = sides.each_ref().map(|side| {
+        side.flat.rows.iter().map(|(id, _)| (id, Identity::new(side, id))).collect::<Vec<_>>()
+    });
+    let mut pairs = Vec::new();
+    let mut is_paired = sides.each_ref().map(|side| side.flat.rows.map(|_| false));
+    for step in 0..Identity::STEPS {
+        let mut alike: FxHashMap<Identity, [Vec<GroupId>; 2]> = FxHashMap::default();
+        for (side, functions) in single.iter().enumerate() {
+            for (id, identity) in functions {
+                alike.entry(identity.loosened(step)).or_default()[side].push(*id);
+            }
+        }
+        for [old, new] in alike.values() {
+            if let (&[old], &[new]) = (old.as_slice(), new.as_slice()) {
+                pairs.push([Some(old), Some(new)]);
+                (is_paired[0][old], is_paired[1][new]) = (true, true);
+            }
+        }
+        (0..2).for_each(|side| single[side].retain(|(id, _)| !is_paired[side][*id]));
+    }
+    pairs.extend(single[0].iter().map(|(id, _)| [Some(*id), None]));
+    pairs.extend(single[1].iter().map(|(id, _)| [None, Some(*id)]));
+    pairs.sort_unstable();
+    pairs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::profile;
+
+    /// (name, old samples, new samples, whether that is noise), for functions with samples.
+    fn changes(old: &Profile, new: &Profile) -> Vec<(String, u64, u64, bool)> {
+        let metric = MetricId::from_index(0);
+        let diff = Diff::new([(old, metric), (new, metric)]).unwrap();
+        let row = |&pair: &Pair| {
+            let own = diff.own(pair);
+            (diff.name(pair), own.old.samples, own.new.samples, own.is_noise())
+        };
+        diff.pairs.iter().map(row).filter(|row| row.1 + row.2 > 0).collect()
+    }
+
+    #[test]
+    fn functions_are_paired_across_a_rename_and_a_new_clone_suffix() {
+        let old = profile(&[("main;f.isra.0", 100), ("main;g", 100), ("main;gone", 30)], &[]);
+        let mut new = profile(&[("main;g", 110), ("main;f.constprop.1", 200)], &[]);
+        new.modules[ModuleId::from_index(0)].path = "/y/prog-2".into();
+        new.files[FileId::from_index(0)] = "/y/other.c".into();
+        let expected =
+            [("f.constprop.1", 100, 200, false), ("gone", 30, 0, false), ("g", 100, 110, true)];
+        assert_eq!(changes(&old, &new), expected.map(|(name, a, b, c)| (name.into(), a, b, c)));
+    }
+
+    #[test]
+    fn static_functions_of_one_name_are_told_apart_by_file() {
+        let build = |folder: &str, files: [&str; 2], samples: [u64; 2]| {
+            let mut profile = profile(&[("a", samples[0]), ("b", samples[1])], &[]);
+            for (index, file) in files.iter().enumerate() {
+                let file = Some(profile.files.push(format!("{folder}/{file}")));
+                let function = &mut profile.functions[FunctionId::from_index(index)];
+                (function.name, function.declared.file) = ("helper".into(), file);
+            }
+            profile
+        };
+        let (old, new) =
+            (build("/1", ["a.c", "b.c"], [5, 900]), build("/2", ["b.c", "a.c"], [900, 7]));
+        let samples: Vec<_> = changes(&old, &new).iter().map(|row| (row.1, row.2)).collect();
+        assert_eq!(samples, [(5, 7), (900, 900)]);
+    }
+
+    #[test]
+    fn exact_counts_have_no_noise() {
+        let [old, new] = [1000, 1001].map(|count| Amount { samples: count, weight: count });
+        assert!(!Change::new(Unit::Instructions, old, new).is_noise());
+        assert!(Change::new(Unit::Events, old, new).is_noise());
+    }
+}

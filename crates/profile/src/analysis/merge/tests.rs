@@ -1,0 +1,110 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::testing::{profile, seeded};
+
+fn merged<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Profile {
+    let mut merger = Merger::with_threads_by_name();
+    profiles.into_iter().for_each(|profile| merger.add(profile).unwrap());
+    merger.finish()
+}
+
+fn first<I: Id>() -> I {
+    I::from_index(0)
+}
+
+/// A profile of `prog` as one host would write it.
+fn from_host(mut profile: Profile, folder: &str, build: u8, pid: u32) -> Profile {
+    let module = &mut profile.modules[first()];
+    (module.path, module.build_id) = (format!("{folder}/prog").into(), vec![build]);
+    module.modified_unix_ns = pid.into();
+    profile.threads[first()] = Thread { pid, tid: pid, ..Thread::default() };
+    profile
+}
+
+#[test]
+fn samples_and_calls_add_up() {
+    let a = profile(&[("main;a", 1), ("main;b", 2)], &[("main", "a", 5)]);
+    let b = profile(&[("main;b", 4), ("main;a", 8)], &[("main", "a", 6)]);
+    let sum = profile(&[("main;a", 9), ("main;b", 6)], &[("main", "a", 11)]);
+    assert_eq!(merged([&a, &b]), merged([&sum]));
+    assert_eq!(merged([&a, &b]).arcs[0].calls, 11);
+}
+
+#[test]
+fn unlike_units_are_refused_in_either_order() {
+    let time = profile(&[("main;a", 1)], &[]);
+    let mut steps = time.clone();
+    steps.metrics[first()].unit = Unit::Instructions;
+    let mut both = time.clone();
+    both.metrics.push(steps.metrics[first()].clone());
+    for (a, b) in [(&time, &steps), (&steps, &time), (&time, &both), (&both, &time)] {
+        let mut merger = Merger::default();
+        merger.add(a).unwrap();
+        assert!(merger.add(b).unwrap_err().to_string().contains("exact instructions"));
+    }
+}
+
+#[test]
+fn two_clocks_of_one_profile_stay_apart() {
+    let mut clocks = profile(&[("main;a", 3)], &[]);
+    let metric =
+        clocks.metrics.push(Metric { name: "task".into(), ..clocks.metrics[first()].clone() });
+    clocks.samples.push(Sample { metric, ..clocks.samples[first()] });
+    let sum = merged([&clocks, &clocks]);
+    assert_eq!(sum.samples.map(|sample| sample.amount.samples).rows(), [6, 6]);
+}
+
+#[test]
+fn the_size_does_not_follow_the_number_of_hosts() {
+    let host = |pid| from_host(profile(&[("main;a", 1)], &[]), &format!("/{pid}"), 1, pid);
+    let sum = merged(&(1..50).map(host).collect::<Vec<_>>());
+    assert_eq!([sum.modules.len(), sum.functions.len(), sum.samples.len()], [1, 2, 1]);
+    assert_eq!(sum.samples[first()].amount.samples, 49);
+    assert!(sum.run.warnings.is_empty());
+}
+
+#[test]
+fn a_host_without_debug_information_shares_the_rows() {
+    let mut full = from_host(profile(&[("a", 1)], &[]), "/a", 1, 1);
+    full.functions[first()].start = ModuleAddress(0x1000);
+    let mut bare = full.clone();
+    bare.modules[first()].symbols = SymbolQuality::Functions;
+    bare.functions[first()].declared = SourceLine::default();
+    for sum in [merged([&full, &bare]), merged([&bare, &full])] {
+        assert_eq!((sum.functions, sum.modules), (full.functions.clone(), full.modules.clone()));
+    }
+}
+
+#[test]
+fn different_builds_are_named() {
+    let builds = [1, 2].map(|build| from_host(profile(&[("main;a", 1)], &[]), "/a", build, 1));
+    assert!(merged(&builds).run.warnings[0].contains("different builds of prog"));
+}
+
+fn any_profile() -> impl Strategy<Value = Profile> {
+    let stacks = prop::collection::vec(("[a-c](;[a-c](\\+[a-c])?){1,3}", 1..9u64), 1..5);
+    let arcs = prop::collection::vec(("[a-c]?", "[a-c]", 1..9u64), 0..4);
+    let host = ("/[xy]", 0..2u8, 1..4u32, 999..1001u32, "[uv]");
+    (stacks, arcs, host).prop_map(|(stacks, arcs, (folder, build, pid, rate, word))| {
+        let stacks: Vec<_> = stacks.iter().map(|(stack, n)| (stack.as_str(), *n)).collect();
+        let arcs: Vec<_> = arcs.iter().map(|(a, b, n)| (a.as_str(), b.as_str(), *n)).collect();
+        let mut profile = from_host(profile(&stacks, &arcs), &folder, build, pid);
+        profile.metrics[first()].frequency = rate;
+        profile.metrics[first()].name = word.clone();
+        profile.run = Run { command: word.clone(), warnings: vec![word], ..Run::default() };
+        profile
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn neither_order_nor_grouping_shows(parts in prop::collection::vec(any_profile(), 2..6), cut in 1..5usize) {
+        let whole = merged(&parts);
+        prop_assert_eq!(&merged(parts.iter().rev()), &whole);
+        let (front, back) = parts.split_at(cut.min(parts.len() - 1));
+        prop_assert_eq!(&merged([&merged(back), &merged(front)]), &whole);
+    }
+}

@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+node_modules/.bin/biome ci --error-on-warnings
+node_modules/.bin/tsc
