@@ -1,7 +1,16 @@
 // The chosen function: its figures, its callers and callees, its source and its assembly.
 
 import { barCell, find, html, nameCells } from "./dom.js";
-import { amount, callCount, callPhrase, functions, percent, profile, quantity, TOTAL_MARK } from "./profile.js";
+import {
+  amount,
+  callCount,
+  callPhrase,
+  functions,
+  percent,
+  profile,
+  quantity,
+  TOTAL_MARK,
+} from "./profile.js";
 
 /**
  * @import { Annotated, Edge, Line, Row, View } from "./profile.js"
@@ -20,14 +29,26 @@ export function showDetails(view, id, tab) {
   details.scrollTo(0, 0);
   if (!row) {
     find("#chosen").replaceChildren(html("h2", {}, [functions[id]?.name ?? ""]));
-    details.replaceChildren(note(id < 0 ? "Nothing was sampled or counted." : "This is not a function."));
+    details.replaceChildren(
+      note(id < 0 ? "Nothing was sampled or counted." : "This is not a function."),
+    );
     return;
   }
   find("#chosen").replaceChildren(...heading(row));
   if (tab === "calls") {
     details.replaceChildren(
-      edgeTable("Called by", row, view.edges.filter((edge) => edge[1] === id), 0),
-      edgeTable("Calls to", row, view.edges.filter((edge) => edge[0] === id), 1),
+      edgeTable(
+        "Called by",
+        row,
+        view.edges.filter((edge) => edge[1] === id),
+        0,
+      ),
+      edgeTable(
+        "Calls to",
+        row,
+        view.edges.filter((edge) => edge[0] === id),
+        1,
+      ),
     );
     return;
   }
@@ -61,10 +82,17 @@ function edgeTable(title, [id, , total], edges, end) {
     const time =
       other === null || other === id
         ? [html("td", { colspan: 2, class: "dim" }, [other === null ? "" : "recursive"])]
-        : [barCell(weight, total, TOTAL_MARK), html("td", { class: "dim" }, [TOTAL_MARK + quantity(weight)])];
+        : [
+            barCell(weight, total, TOTAL_MARK),
+            html("td", { class: "dim" }, [TOTAL_MARK + quantity(weight)]),
+          ];
     const cells = [...time, html("td", {}, [callCount(edge[3])])];
-    if (other !== null) return html("tr", { "data-function": other, tabindex: 0 }, [...cells, ...nameCells(other)]);
-    return html("tr", {}, [...cells, html("td", { class: "name dim" }, ["(outside the profiled code)"])]);
+    if (other !== null)
+      return html("tr", { "data-function": other, tabindex: 0 }, [...cells, ...nameCells(other)]);
+    return html("tr", {}, [
+      ...cells,
+      html("td", { class: "name dim" }, ["(outside the profiled code)"]),
+    ]);
   });
   const shown = edges.length > MOST_EDGES ? ` (the top ${MOST_EDGES} of ${edges.length})` : "";
   const headings = html("tr", {}, [
@@ -73,13 +101,18 @@ function edgeTable(title, [id, , total], edges, end) {
     html("th", {}, [edges.some((edge) => edge[3] !== null) ? "Calls" : ""]),
     html("th", { class: "name", colspan: 2 }, [title + shown]),
   ]);
-  return html("table", { class: "edges", "aria-label": title }, [html("thead", {}, [headings]), html("tbody", {}, rows)]);
+  return html("table", { class: "edges", "aria-label": title }, [
+    html("thead", {}, [headings]),
+    html("tbody", {}, rows),
+  ]);
 }
 
 /** @param {Annotated | undefined} listing */
 function annotated(listing) {
   if (!listing) {
-    return [note("The page holds the code of the hottest functions only; `arcprof annotate` shows any.")];
+    return [
+      note("The page holds the code of the hottest functions only; `arcprof annotate` shows any."),
+    ];
   }
   const weights = listing.passages.flatMap(({ lines }) => lines.map((line) => line[1]));
   const most = weights.reduce((a, b) => Math.max(a, b), 0);
@@ -87,7 +120,10 @@ function annotated(listing) {
     const title = heading ? [html("tr", {}, [html("th", { colspan: 4 }, [heading])])] : [];
     return html("tbody", {}, [...title, ...lines.map((line) => codeLine(line, most))]);
   });
-  return [...listing.notes.map((text) => note(text, "warning")), html("table", { class: "listing" }, passages)];
+  return [
+    ...listing.notes.map((text) => note(text, "warning")),
+    html("table", { class: "listing" }, passages),
+  ];
 }
 
 /** Shares are of the whole profile, as in the table. @param {Line} line @param {number} most */

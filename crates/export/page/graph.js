@@ -30,7 +30,15 @@ export function drawGraph(view) {
   );
   const arrow = svg(
     "marker",
-    { id: "arrow", refX: 7, refY: 4, markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse", orient: "auto" },
+    {
+      id: "arrow",
+      refX: 7,
+      refY: 4,
+      markerWidth: 8,
+      markerHeight: 8,
+      markerUnits: "userSpaceOnUse",
+      orient: "auto",
+    },
     [svg("path", { d: "M0 0L8 4L0 8z" })],
   );
   const style = `width:clamp(${0.7 * width}px,100%,${width}px)`;
@@ -75,7 +83,10 @@ function drawLink([caller, callee, weight, calls, isIndirect], route) {
   const [[x0, y0], [x1, y1]] = steps[steps.length - 1];
   const time = weight > 0 ? TOTAL_MARK + percent(weight) : "";
   const title = `${functions[caller].name} → ${functions[callee].name}`;
-  const attributes = { class: isIndirect ? "link indirect" : "link", "data-ends": `${caller} ${callee}` };
+  const attributes = {
+    class: isIndirect ? "link indirect" : "link",
+    "data-ends": `${caller} ${callee}`,
+  };
   return svg("g", attributes, [
     svg("title", {}, [[title, time, callPhrase(calls)].filter(Boolean).join("\n")]),
     svg("path", {

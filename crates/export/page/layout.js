@@ -28,7 +28,8 @@ export function layOut(widths, links) {
   const routes = links.map(([from, to]) => {
     const [top, bottom] = [nodes[from], nodes[to]].sort((a, b) => a.layer - b.layer);
     const route = [top];
-    while (route.length < bottom.layer - top.layer) route.push(newSpot(2, top.layer + route.length));
+    while (route.length < bottom.layer - top.layer)
+      route.push(newSpot(2, top.layer + route.length));
     spots.push(...route.slice(1));
     route.push(bottom);
     route.slice(1).forEach((spot, step) => {
@@ -90,7 +91,11 @@ function arrange(layer, neighbours) {
   for (const spot of layer) {
     const width = spot.width + SPOT_GAP;
     let block = { spots: [spot], width, left: spot.x - width / 2 };
-    for (let last = blocks.at(-1); last && last.left + last.width > block.left; last = blocks.at(-1)) {
+    for (
+      let last = blocks.at(-1);
+      last && last.left + last.width > block.left;
+      last = blocks.at(-1)
+    ) {
       const spots = [...last.spots, ...block.spots];
       const wanted = last.left * last.spots.length + (block.left - last.width) * block.spots.length;
       block = { spots, width: last.width + block.width, left: wanted / spots.length };

@@ -20,7 +20,15 @@ import { functions, profile } from "./profile.js";
 
 /** @param {Frame | null} parent @param {number} id @param {string} name @returns {Frame} */
 function newFrame(parent, id, name) {
-  return { id, name, parent, depth: parent ? parent.depth + 1 : 0, total: 0, nodes: [], weights: [] };
+  return {
+    id,
+    name,
+    parent,
+    depth: parent ? parent.depth + 1 : 0,
+    total: 0,
+    nodes: [],
+    weights: [],
+  };
 }
 
 export class Stacks {
