@@ -116,24 +116,30 @@ function annotated(listing) {
   }
   const weights = listing.passages.flatMap(({ lines }) => lines.map((line) => line[1]));
   const most = weights.reduce((a, b) => Math.max(a, b), 0);
+  const headings = ["Self", profile.estimated ? "" : "Total", "", ""].map((text) =>
+    html("th", {}, [text]),
+  );
   const passages = listing.passages.map(({ heading, lines }) => {
     const title = heading ? [html("tr", {}, [html("th", { colspan: 4 }, [heading])])] : [];
     return html("tbody", {}, [...title, ...lines.map((line) => codeLine(line, most))]);
   });
   return [
     ...listing.notes.map((text) => note(text, "warning")),
-    html("table", { class: "listing" }, passages),
+    html("table", { class: "listing" }, [
+      html("thead", {}, [html("tr", {}, headings)]),
+      ...passages,
+    ]),
   ];
 }
 
-/** Shares are of the whole profile, as in the table. @param {Line} line @param {number} most */
-function codeLine([label, weight, text, remark], most) {
+/** Shares are of the whole profile. @param {Line} line @param {number} most */
+function codeLine([label, weight, total, text, remark], most) {
   const style = `--share:${Math.round(10 + (45 * weight) / (most || 1))}%`;
   const heat = { class: weight === most ? "hot hottest" : "hot", style, title: quantity(weight) };
   return html("tr", weight > 0 ? heat : {}, [
     html("td", {}, [weight > 0 ? percent(weight) : ""]),
+    html("td", { class: "dim" }, [total > weight ? percent(total) : ""]),
     html("td", { class: "dim" }, [label]),
-    html("td", { class: "code" }, [text]),
-    html("td", { class: "dim" }, [remark]),
+    html("td", { class: "code" }, [text, html("span", { class: "remark" }, [remark])]),
   ]);
 }

@@ -1,6 +1,6 @@
 // Draws the flame graph on a canvas the size of its window, and moves about in it.
 
-import { find, findAs } from "./dom.js";
+import { find, findAs, html } from "./dom.js";
 import { amount, functions, percent, profile, shorten, TOTAL_MARK } from "./profile.js";
 import { Stacks } from "./stacks.js";
 
@@ -8,21 +8,31 @@ import { Stacks } from "./stacks.js";
 
 const ROW_HEIGHT = 19;
 const CHARACTER_WIDTH = 6.8;
-/** The program is the warmest, and the libraries with the most time take the next hues. */
-const LIBRARY_HUES = [38, 200, 160, 75, 225, 340];
+const LIBRARY_HUES = [38, 200, 170, 75, 225, 340];
 
-function moduleHues() {
+/** The modules, those with the most time of their own first. */
+function busiestModules() {
   const weights = profile.modules.map(() => 0);
   for (const [id, own] of profile.views[0].rows) {
-    const module = functions[id].moduleIndex;
-    if (module !== null) weights[module] += own;
+    const { moduleIndex, kind } = functions[id];
+    if (moduleIndex !== null && kind !== "counting") weights[moduleIndex] += own;
   }
-  const libraries = [...weights.keys()].filter((index) => profile.modules[index][1] === "library");
-  libraries.sort((a, b) => weights[b] - weights[a]);
-  return profile.modules.map(([, kind], index) => {
-    if (kind !== "library") return kind === "kernel" ? 120 : 16;
+  return [...weights.keys()].sort((a, b) => weights[b] - weights[a]);
+}
+
+/** Gives each module a hue, and shows the main ones in the legend. */
+function moduleHues() {
+  const busiest = busiestModules();
+  const libraries = busiest.filter((index) => profile.modules[index][1] === "library");
+  const hues = profile.modules.map(([, kind], index) => {
+    if (kind !== "library") return kind === "kernel" ? 105 : 14;
     return LIBRARY_HUES[libraries.indexOf(index) % LIBRARY_HUES.length];
   });
+  for (const index of busiest.slice(0, 4)) {
+    const swatch = html("i", { style: `background:hsl(${hues[index]} 70% 60%)` });
+    find("#legend").append(html("span", {}, [swatch, profile.modules[index][0]]));
+  }
+  return hues;
 }
 
 export class Flame {
@@ -116,7 +126,7 @@ export class Flame {
       context.fillRect(left, top, inner, ROW_HEIGHT - 1);
       context.fillStyle = context.strokeStyle = ink;
       const isCursor = frame === this.cursor && frame !== this.stacks.root;
-      if (isCursor || (frame.id >= 0 && functions[frame.id].row === this.chosen)) {
+      if (isCursor || (width > 6 && functions[frame.id]?.row === this.chosen)) {
         context.lineWidth = isCursor ? 2 : 1;
         context.strokeRect(left + 0.5, top + 0.5, inner - 1, ROW_HEIGHT - 2);
       }
@@ -139,7 +149,7 @@ export class Flame {
     const pale = kind === "inlined" ? 10 : 0;
     return isDark
       ? `hsl(${hue + variation} ${58 - pale}% ${32 - pale + variation / 3}%)`
-      : `hsl(${hue + variation} 88% ${73 + pale + variation / 2}%)`;
+      : `hsl(${hue + variation} 80% ${73 + pale + variation / 2}%)`;
   }
 
   /** @param {MouseEvent} event */

@@ -22,10 +22,10 @@ export function drawGraph(view) {
   const position = (id) => rows.findIndex((row) => row[0] === id);
   const labels = rows.map(([id, own, total]) => [
     shorten(functions[id].name, 28),
-    `${percent(own)} of ${TOTAL_MARK}${percent(total)}`,
+    `${percent(own)} / ${TOTAL_MARK}${percent(total)}`,
   ]);
   const { nodes, routes, width, layers } = layOut(
-    labels.map(([name, figures]) => 16 + 7 * Math.max(name.length, figures.length)),
+    labels.map(([name, figures]) => 18 + 7.2 * Math.max(name.length, figures.length)),
     view.links.map(([caller, callee]) => [position(caller), position(callee)]),
   );
   const arrow = svg(
@@ -41,16 +41,18 @@ export function drawGraph(view) {
     },
     [svg("path", { d: "M0 0L8 4L0 8z" })],
   );
+  /** @type {number[][]} */
+  const labelled = [];
   const style = `width:clamp(${0.7 * width}px,100%,${width}px)`;
   find("#graph").replaceChildren(
     svg("svg", { viewBox: `0 0 ${width} ${layers * LAYER_HEIGHT}`, style }, [
       arrow,
-      ...view.links.map((link, index) => drawLink(link, routes[index])),
+      ...view.links.map((link, index) => drawLink(link, routes[index], labelled)),
       ...rows.map((row, index) => drawNode(row, labels[index], nodes[index])),
     ]),
   );
   find("#graph-note").textContent =
-    `${rows.length} of ${view.rows.length} functions, each with its self share of its total. ` +
+    `${rows.length} of ${view.rows.length} functions, each with its self and total share. ` +
     `Dashed arrows pass through others.${profile.estimated ? " ~ is estimated from call counts." : ""}`;
 }
 
@@ -67,13 +69,13 @@ function drawNode([id, own, total, calls], [name, figures], spot) {
   ]);
 }
 
-/** @param {Link} link @param {Spot[]} route */
-function drawLink([caller, callee, weight, calls, isIndirect], route) {
+/** @param {Link} link @param {Spot[]} route @param {number[][]} labelled Where labels stand already. */
+function drawLink([caller, callee, weight, calls, isIndirect], route, labelled) {
   const rises = route[0].layer > route[1].layer;
   /** Where a link meets a spot: towards its other end. @param {Spot} spot @param {Spot} other */
   const port = (spot, other) => {
     const reach = 0.42 * (spot.width - 2);
-    const offset = Math.max(-reach, Math.min(reach, (other.x - spot.x) / 4 + (rises ? 36 : 0)));
+    const offset = Math.max(-reach, Math.min(reach, (other.x - spot.x) / 3 + (rises ? 36 : 0)));
     return [spot.x + offset, topOf(spot) + (other.layer > spot.layer ? NODE_HEIGHT : 0)];
   };
   const steps = route.slice(1).map((to, step) => [port(route[step], to), port(to, route[step])]);
@@ -82,6 +84,11 @@ function drawLink([caller, callee, weight, calls, isIndirect], route) {
   });
   const [[x0, y0], [x1, y1]] = steps[steps.length - 1];
   const time = weight > 0 ? TOTAL_MARK + percent(weight) : "";
+  const [x, y] = [0.25 * x0 + 0.75 * x1, 0.35 * y0 + 0.65 * y1 + 3];
+  const hasRoom = labelled.every(
+    (other) => Math.abs(other[0] - x) > 42 || Math.abs(other[1] - y) > 12,
+  );
+  if (hasRoom) labelled.push([x, y]);
   const title = `${functions[caller].name} → ${functions[callee].name}`;
   const attributes = {
     class: isIndirect ? "link indirect" : "link",
@@ -94,9 +101,7 @@ function drawLink([caller, callee, weight, calls, isIndirect], route) {
       "stroke-width": 1 + (4 * weight) / (profile.all || 1),
       "marker-end": "url(#arrow)",
     }),
-    svg("text", { x: 0.25 * x0 + 0.75 * x1, y: 0.35 * y0 + 0.65 * y1 + 3, class: "figures" }, [
-      time || callPhrase(calls),
-    ]),
+    svg("text", { x, y, class: "figures" }, hasRoom ? [time || callPhrase(calls)] : []),
   ]);
 }
 

@@ -12,7 +12,8 @@ const inlineBox = findAs("#inline", HTMLInputElement);
 const invertedBox = findAs("#inverted", HTMLInputElement);
 const threadList = findAs("#thread", HTMLSelectElement);
 
-let chosenFunction = profile.views[0].rows[0]?.[0] ?? -1;
+let chosenFunction =
+  profile.views[0].rows.find(([id]) => functions[id].kind !== "counting")?.[0] ?? -1;
 /** @type {import("./details.js").Tab} */
 let openTab = "calls";
 

@@ -6,7 +6,7 @@
  * @typedef {[caller: number | null, callee: number, weight: number, calls: Calls]} Edge
  * @typedef {[caller: number, callee: number, weight: number, calls: Calls, indirect: boolean]} Link
  * @typedef {{rows: Row[], edges: Edge[], nodes: number[], links: Link[]}} View
- * @typedef {[label: string, weight: number, text: string, remark: string]} Line
+ * @typedef {[label: string, own: number, total: number, text: string, remark: string]} Line
  * @typedef {{heading: string, lines: Line[]}} Passage
  * @typedef {{notes: string[], passages: Passage[]}} Annotated
  * @typedef {{function: number, source: Annotated, assembly: Annotated}} Listing

@@ -21,6 +21,7 @@ function zoomTo(target) {
     const start = Math.max(left - target.left, 0);
     const end = Math.min(left + width - target.left, target.width);
     element.setAttribute("display", end - start > ROUNDING ? "inline" : "none");
+    element.classList.toggle("narrow", (end - start) / target.width < 0.02);
     element.setAttribute("x", `${(100 * start) / target.width}%`);
     element.setAttribute("width", `${(100 * Math.max(end - start, 0)) / target.width}%`);
   }

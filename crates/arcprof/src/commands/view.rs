@@ -1,10 +1,12 @@
 //! `arcprof view`
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result};
+use arcprof_annotate::{Annotator, Options};
 use arcprof_export::{Subject, html};
 
 use super::export::refuse_to_replace;
@@ -35,7 +37,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     refuse_to_replace(&path, args.input.files.iter().chain(&args.input.symbols.binaries))?;
     let subject = Subject::new(&profile, metric);
-    output::write_file(&path, |out| write_page(&subject, &args.input, args.no_source, out))?;
+    write_page(&subject, &args.input, args.no_source, &path)?;
     writeln!(std::io::stdout(), "{}", path.display())?;
     if !open(&path) {
         output::say("no browser could be started; open that file in one, or name one in $BROWSER");
@@ -43,18 +45,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn write_page(
-    subject: &Subject,
-    _input: &Input,
-    _no_source: bool,
-    out: &mut dyn Write,
-) -> Result<()> {
-    Ok(html::write(subject, Vec::new(), out)?)
+pub fn write_page(subject: &Subject, input: &Input, no_source: bool, path: &Path) -> Result<()> {
+    let written = input.files.iter().filter_map(|path| path.metadata().ok()?.modified().ok());
+    let annotator =
+        Annotator::new(Options { recorded: written.min(), ..input.symbols.annotation_options()? });
+    let code = html::Code { annotator, with_source: !no_source };
+    output::write_file(path, |out| Ok(html::write(subject, code, out)?))
 }
 
 /// It is kept, since a browser may read the page after we have ended.
 fn private_folder() -> Result<PathBuf> {
-    use std::os::unix::fs::PermissionsExt;
     let mut builder = tempfile::Builder::new();
     let folder =
         builder.prefix("arcprof-view-").permissions(PermissionsExt::from_mode(0o700)).tempdir();

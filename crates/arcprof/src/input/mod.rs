@@ -43,13 +43,13 @@ enum Reading {
     Apart,
 }
 
-/// Formats with a magic number come before those without.
+/// The surest signs come first; a BSD gmon file has the fewest.
 const FORMATS: [(Recogniser, Loader, Reading); 5] = [
     (native::recognises, native::load, Reading::Apart),
     (live::recognises, live::load, Reading::Together),
     (perf::recognises, perf::load, Reading::Together),
-    (gmon::recognises, gmon::load, Reading::Together),
     (foreign::recognises, foreign::load, Reading::Apart),
+    (gmon::recognises, gmon::load, Reading::Together),
 ];
 
 #[derive(clap::Args)]
@@ -122,20 +122,27 @@ pub fn merge_files(
 fn read_into(sum: Sum, files: &[PathBuf], options: &SymbolOptions) -> Result<Sum> {
     let progress = progress_bar(files.len());
     let by_format = sort_by_format(files)?;
+    // Whether a binary belongs to any of the files can be told only from all of them.
+    let names_binaries = !options.binaries.is_empty() || options.listing.is_some();
     for (&(_, load, reading), paths) in FORMATS.iter().zip(&by_format) {
         let read = |paths: &[&Path]| {
-            load(paths, options, &mut |path, profile| sum.add(path, profile))?;
-            progress.inc(paths.len() as u64);
+            let mut uncounted = paths.len() as u64;
+            load(paths, options, &mut |path, profile| {
+                progress.inc(uncounted.min(1));
+                uncounted = uncounted.saturating_sub(1);
+                sum.add(path, profile)
+            })?;
+            progress.inc(uncounted);
             anyhow::Ok(())
         };
         match (reading, paths.as_slice()) {
             (_, []) => {}
-            (Reading::Together, _) => read(paths)?,
             // The first file sets the units, and the earliest bad file is the one that is named.
-            (Reading::Apart, [first, rest @ ..]) => {
+            (Reading::Apart, [first, rest @ ..]) if !names_binaries && !rest.is_empty() => {
                 read(&[first])?;
                 rest.par_chunks(1).find_map_first(|path| read(path).err()).map_or(Ok(()), Err)?;
             }
+            _ => read(paths)?,
         }
     }
     Ok(sum)

@@ -11,7 +11,7 @@ const MOST_NOTES: usize = 12;
 
 const STYLE: &str = "text{font:12px system-ui,sans-serif;fill:#1b1e24}.title{font-size:17px;font-weight:600}\
     .warning{fill:#9a4a00}.frame,#search{cursor:pointer}.frame rect{stroke:#fff}\
-    .frame:hover rect{stroke:#000}.match rect{fill:#e879f9}#search{fill:#1d5fd1}";
+    .frame:hover rect{stroke:#000}.narrow text{display:none}.match rect{fill:#e879f9}#search{fill:#1d5fd1}";
 
 pub struct Look {
     pub name: String,
@@ -114,7 +114,8 @@ fn write_frame(frame: &Placed, bottom: usize, out: &mut dyn Write) -> io::Result
     let Look { name, figures, fill } = &frame.look;
     writeln!(
         out,
-        r#"<svg class="frame" x="{:.4}%" y="{}" width="{:.4}%" height="{ROW}"><title>{name}: {}</title><rect width="100%" height="{ROW}" fill="{fill}"/><text x="4" y="13">{name}</text></svg>"#,
+        r#"<svg class="frame{}" x="{:.4}%" y="{}" width="{:.4}%" height="{ROW}"><title>{name}: {}</title><rect width="100%" height="{ROW}" fill="{fill}"/><text x="4" y="13">{name}</text></svg>"#,
+        if frame.width < 0.02 { " narrow" } else { "" },
         frame.left * 100.0,
         bottom - frame.depth * ROW,
         frame.width * 100.0,

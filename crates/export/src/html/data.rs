@@ -8,7 +8,7 @@ use arcprof_profile::reports::text::printable;
 use arcprof_profile::*;
 use serde::Serialize;
 
-use super::Listing;
+use super::listings::{Code, Listing};
 use crate::Subject;
 use crate::graph::Graph;
 use crate::trie::Label;
@@ -32,7 +32,7 @@ pub struct Page<'a> {
     tree: Tree,
     /// Without inlined functions, then with them if there are any.
     views: Vec<View>,
-    listings: &'a [Listing],
+    listings: Vec<Listing>,
 }
 
 /// Name, kind, module, file, line, and the function whose row it shares when inlined.
@@ -60,7 +60,7 @@ struct View {
 }
 
 impl<'a> Page<'a> {
-    pub fn new(subject: &Subject<'a>, listings: &'a [Listing]) -> Self {
+    pub fn new(subject: &Subject<'a>, code: &mut Code) -> Self {
         let (profile, metric) = (subject.profile, subject.metric);
         let estimate = subject.estimate();
         let drawn = Subject { profile: estimate.as_ref().unwrap_or(profile), ..*subject };
@@ -92,7 +92,7 @@ impl<'a> Page<'a> {
                 .collect(),
             tree,
             views,
-            listings,
+            listings: code.listings(profile, &flat, inline.as_ref()),
         }
     }
 }

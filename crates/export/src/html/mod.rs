@@ -5,7 +5,7 @@ mod listings;
 
 use std::io::{self, Write};
 
-pub use listings::Listing;
+pub use listings::Code;
 
 use crate::Subject;
 use crate::markup::escape;
@@ -23,7 +23,7 @@ const SCRIPTS: [&str; 9] = [
     include_str!("../../page/main.js"),
 ];
 
-pub fn write(subject: &Subject, listings: Vec<Listing>, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(subject: &Subject, mut code: Code, out: &mut dyn Write) -> io::Result<()> {
     // The template has no text of the user's, so its gaps are found before any is filled.
     for (position, part) in include_str!("../../page/page.html").split("@@").enumerate() {
         match (position % 2, part) {
@@ -31,7 +31,7 @@ pub fn write(subject: &Subject, listings: Vec<Listing>, out: &mut dyn Write) -> 
             (1, "style") => write!(out, "<style>{}</style>", include_str!("../../page/page.css"))?,
             (1, "scripts") => {
                 write!(out, r#"<script id="profile" type="application/json">"#)?;
-                serde_json::to_writer(InScript(out), &data::Page::new(subject, &listings))?;
+                serde_json::to_writer(InScript(out), &data::Page::new(subject, &mut code))?;
                 write!(out, "</script>\n<script type=\"module\">\n{}</script>", script())?;
             }
             _ => out.write_all(part.as_bytes())?,

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::*;
 use crate::INPUT_LIMIT;
 
-const GZIP: &[u8] = b"\x1f\x8b";
+const GZIP: &[u8] = b"\x1f\x8b\x08";
 const REMEDY: &str = "copy or export it again";
 
 /// The format has no magic number, so the head must be a run of its fields.

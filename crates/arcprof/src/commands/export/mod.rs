@@ -1,5 +1,7 @@
 //! `arcprof export`
 
+mod gmon;
+
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -46,6 +48,10 @@ pub struct Args {
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     max_nodes: Option<u32>,
 
+    /// The program or library that goes into FILE (gmon) [default: the program]
+    #[arg(long, value_name = "NAME")]
+    module: Option<String>,
+
     #[command(flatten)]
     input: Input,
 }
@@ -68,6 +74,8 @@ enum Format {
     Folded,
     /// The call graph, for Graphviz
     Dot,
+    /// For gprof: the program in FILE, and each library with counted calls in FILE.LIBRARY
+    Gmon,
 }
 
 fn label(text: &str) -> Result<(String, String), String> {
@@ -86,7 +94,7 @@ impl Args {
     /// A flag that would have no effect is wrong usage.
     fn check_flags(&self) {
         use Format::*;
-        let flags: [(bool, &[Format], &str); 4] = [
+        let flags: [(bool, &[Format], &str); 5] = [
             (
                 self.inline,
                 &[Flamegraph, Speedscope, Folded, Dot],
@@ -99,6 +107,7 @@ impl Args {
             ),
             (!self.labels.is_empty(), &[Pprof], "--label goes with --format pprof"),
             (self.max_nodes.is_some(), &[Dot], "--max-nodes goes with --format dot"),
+            (self.module.is_some(), &[Gmon], "--module goes with --format gmon"),
         ];
         for (is_given, formats, message) in flags {
             if is_given && !formats.contains(&self.format) {
@@ -116,24 +125,30 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // Estimated stacks know nothing of inlining.
     let inline = args.inline && profile.metrics[metric].has_stacks;
     let subject = Subject { inline, by_thread: args.by_thread, profile: &profile, metric };
-    output::write_file(&args.output, |out| write(&args, &subject, out))?;
+    let stream = |write: &dyn Fn(&Subject, &mut dyn Write) -> std::io::Result<()>| {
+        output::write_file(&args.output, |out| Ok(write(&subject, out)?))
+    };
+    match args.format {
+        Format::Html => {
+            super::view::write_page(&subject, &args.input, args.no_source, &args.output)
+        }
+        Format::Flamegraph => stream(&flamegraph::write),
+        Format::Pprof => stream(&|subject, out| pprof::write(subject, &args.labels, out)),
+        Format::Firefox => stream(&firefox::write),
+        Format::Speedscope => stream(&speedscope::write),
+        Format::Callgrind => stream(&callgrind::write),
+        Format::Folded => stream(&folded::write),
+        Format::Dot => {
+            stream(&|subject, out| dot::write(subject, args.max_nodes.unwrap_or(60) as usize, out))
+        }
+        Format::Gmon => {
+            gmon::write(&profile, metric, args.module.as_deref(), &args.output, &args.input)
+        }
+    }?;
     if args.format != Format::Html {
         say_caveats(args.format, &subject);
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn write(args: &Args, subject: &Subject, out: &mut dyn Write) -> Result<()> {
-    Ok(match args.format {
-        Format::Html => return super::view::write_page(subject, &args.input, args.no_source, out),
-        Format::Flamegraph => flamegraph::write(subject, out),
-        Format::Pprof => pprof::write(subject, &args.labels, out),
-        Format::Firefox => firefox::write(subject, out),
-        Format::Speedscope => speedscope::write(subject, out),
-        Format::Callgrind => callgrind::write(subject, out),
-        Format::Folded => folded::write(subject, out),
-        Format::Dot => dot::write(subject, args.max_nodes.unwrap_or(60) as usize, out),
-    }?)
 }
 
 /// Most formats have no place for these that their readers show.

@@ -1,0 +1,10 @@
+//! `export`, `view`, `diff` and `merge`.
+
+mod consumers;
+mod diff;
+mod fixture;
+mod inputs;
+mod merge;
+mod page;
+#[path = "../support/mod.rs"]
+mod support;
