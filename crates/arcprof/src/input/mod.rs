@@ -160,11 +160,16 @@ fn progress_bar(files: usize) -> ProgressBar {
     bar
 }
 
+/// Leaves out the snapshots of a process whose live file is given, which holds all that they do.
 fn sort_by_format(files: &[PathBuf]) -> Result<[Vec<&Path>; FORMATS.len()]> {
     let formats: Vec<_> = files.par_iter().with_min_len(16).map(|path| format_of(path)).collect();
     let mut by_format: [Vec<&Path>; FORMATS.len()] = Default::default();
     for (path, format) in files.iter().zip(formats) {
         by_format[format.with_context(|| format!("cannot read {}", path.display()))?].push(path);
+    }
+    let [_, live_paths, .., gmon_paths] = &mut by_format;
+    if !live_paths.is_empty() {
+        gmon_paths.retain(|path| !live::supersedes(live_paths, path));
     }
     Ok(by_format)
 }

@@ -14,12 +14,13 @@ writeFileSync(
 );
 
 await withBrowser(async (open) => {
-  const page = await open(viewer, `#localProfilePath=${resolve("load.js")}&view=sandwich`);
+  const page = await open(viewer, `#localProfilePath=${resolve("load.js")}`);
   const tables = [];
   for (let thread = 1; thread <= Number(threads); thread++) {
     await page.getByText(`(${thread}/${threads})`).waitFor();
-    await page.locator("tbody tr:visible").first().waitFor();
-    const rows = await page.locator("tbody tr:visible").evaluateAll((rows) => {
+    await page.getByText("Sandwich").click();
+    await page.locator("tr:has(td):visible").first().waitFor();
+    const rows = await page.locator("tr:has(td):visible").evaluateAll((rows) => {
       return rows.map((row) => [...row.children].map((cell) => cell.textContent));
     });
     tables.push(Object.fromEntries(rows.map(([total, own, name]) => [name, [total, own]])));
