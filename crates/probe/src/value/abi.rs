@@ -1,0 +1,104 @@
+//! Where the calling convention puts arguments and results, which DWARF does not say.
+
+use super::expr::Expr;
+use super::place::Place;
+use super::types::{Format, Kind, Type};
+use crate::arch::{Arch, x86};
+
+/// The register file for one word of a value in the x86-64 System V convention.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Class {
+    Padding,
+    Vector,
+    Integer,
+}
+
+/// `None` for a value that is passed in memory.
+fn classify(of: &Type) -> Option<Vec<Class>> {
+    fn mark(of: &Type, offset: u64, width: u64, words: &mut [Class]) -> Option<()> {
+        let class = match &of.kind {
+            Kind::Scalar(Format::Extended) | Kind::Opaque => return None,
+            Kind::Scalar(Format::Float) => Class::Vector,
+            Kind::Scalar(_) | Kind::Pointer { .. } => Class::Integer,
+            Kind::Record(record) if record.is_passed_by_address => return None,
+            Kind::Record(record) => {
+                let mut members = record.members.iter();
+                return members.try_for_each(|m| mark(&m.of, offset.checked_add(m.offset?)?, m.width, words));
+            }
+            Kind::Array { element, count } => {
+                let (count, width) = (count.unwrap_or(0).min(16), element.width().min(128));
+                return (0..count).try_for_each(|index| mark(element, offset + index * width, width, words));
+            }
+        };
+        let is_packed = width == of.width() && !offset.is_multiple_of(width);
+        (!is_packed && offset < 128 && width <= 128).then_some(())?;
+        for word in words.get_mut(offset as usize / 64..(offset + width).div_ceil(64) as usize)? {
+            *word = if class > *word { class } else { *word };
+        }
+        Some(())
+    }
+    let mut words = vec![Class::Padding; (of.size <= 16).then_some(of.size.div_ceil(8) as usize)?];
+    mark(of, 0, of.width(), &mut words).map(|()| words)
+}
+
+/// Takes the registers for `words`, unless too few are left.
+fn assign(words: &[Class], integers: &mut &[u16], vectors: &mut std::ops::Range<u16>) -> Option<Place> {
+    let count = |class| words.iter().filter(|word| **word == class).count();
+    (count(Class::Integer) <= integers.len() && count(Class::Vector) <= vectors.len()).then_some(())?;
+    let registers = words.iter().map(|class| match class {
+        Class::Integer => integers.split_off_first().copied(),
+        Class::Vector => vectors.next(),
+        Class::Padding => None,
+    });
+    Some(Place::from_words(registers.map(|register| register.map_or(Place::missing("padding"), Place::Register))))
+}
+
+fn is_vector(of: &Type) -> bool {
+    matches!(of.kind, Kind::Array { .. })
+}
+
+/// Where a result is just after the return. `is_standard` is false for Rust's own convention.
+pub fn result(arch: Arch, of: &Type, is_standard: bool) -> Place {
+    let (integer, float) = arch.result_registers();
+    match &of.kind {
+        Kind::Scalar(Format::Extended) => Place::Register(x86::ST0),
+        Kind::Scalar(Format::Float) => Place::Register(float),
+        Kind::Scalar(_) | Kind::Pointer { .. } if of.size <= 8 => Place::Register(integer),
+        _ if arch == Arch::X86_64 && (of.name == "&str" || matches!(of.kind, Kind::Scalar(_))) => {
+            Place::from_words([x86::AX, x86::DX].map(Place::Register))
+        }
+        _ if arch != Arch::X86_64 || !is_standard => {
+            Place::missing("it is not known where this function returns such a value")
+        }
+        _ if is_vector(of) => Place::Register(float),
+        _ => classify(of)
+            .and_then(|words| assign(&words, &mut &[x86::AX, x86::DX][..], &mut (float..float + 2)))
+            .unwrap_or(Place::Memory(Expr::Register(integer))),
+    }
+}
+
+/// Where the last of `parameters` is at the entry of an x86-64 function, if that is in registers.
+pub fn last_parameter(parameters: &[&Type], result: Option<&Type>) -> Option<Place> {
+    let in_memory = |of: &Type| matches!(of.kind, Kind::Record(_)) && classify(of).is_none();
+    let mut integers = &Arch::X86_64.argument_registers()[result.is_some_and(in_memory).into()..];
+    let mut vectors = x86::XMM0..x86::XMM0 + 8;
+    let mut place = None;
+    for of in parameters {
+        place = match &of.kind {
+            Kind::Opaque | Kind::Array { .. } => return None,
+            Kind::Record(record) if record.is_passed_by_address => {
+                assign(&[Class::Integer], &mut integers, &mut vectors).map(|pointer| pointer.pointee(0))
+            }
+            _ => classify(of).and_then(|words| assign(&words, &mut integers, &mut vectors)),
+        };
+    }
+    place
+}
+
+/// The integer argument of that index, from 0, at a function's entry.
+pub fn nth_argument(arch: Arch, index: usize) -> Place {
+    let registers = arch.argument_registers();
+    let Some(slot) = index.checked_sub(registers.len()) else { return Place::Register(registers[index]) };
+    let first = if arch == Arch::Ppc64le { 96 } else { arch.frame_offset_at_entry() };
+    Place::Memory(Expr::Register(arch.stack_pointer()).plus(first + slot as u64 * 8))
+}

@@ -1,0 +1,85 @@
+//! Types, as far as reading a value needs them.
+
+use std::rc::Rc;
+
+use crate::dwarf::DieId;
+
+#[derive(Clone, Debug)]
+pub struct Type {
+    /// As the source spells it.
+    pub name: String,
+    /// In bytes.
+    pub size: u64,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Scalar(Format),
+    /// The target is read only when it is followed, since types refer to each other in circles.
+    Pointer { target: Option<DieId>, is_string: bool },
+    Record(Rc<Record>),
+    Array { element: Rc<Type>, count: Option<u64> },
+    /// `void`, a function, or something that is only declared.
+    Opaque,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Format {
+    Signed,
+    Unsigned,
+    Hex,
+    Bool,
+    /// Plain `char`, of which strings are made.
+    Char { is_signed: bool },
+    Float,
+    /// The x87's 80 bits.
+    Extended,
+    Enum { is_signed: bool, names: Rc<[(u64, String)]> },
+}
+
+#[derive(Debug, Default)]
+pub struct Record {
+    pub members: Vec<Member>,
+    /// For a Rust enum: the member that tells which variant is held, if there is a choice.
+    pub tag: Option<Member>,
+    /// Each with its value of the tag; the one without takes all other values.
+    pub variants: Vec<(Option<u64>, Member)>,
+    /// A C++ class that calls pass by address, however small it is.
+    pub is_passed_by_address: bool,
+}
+
+#[derive(Debug)]
+pub struct Member {
+    /// Empty for an anonymous struct or union.
+    pub name: String,
+    pub is_base: bool,
+    /// In bits, as is `width`. `None` for a virtual base.
+    pub offset: Option<u64>,
+    pub width: u64,
+    pub of: Rc<Type>,
+}
+
+impl Type {
+    pub fn new(name: &str, size: u64, kind: Kind) -> Rc<Self> {
+        Rc::new(Self { name: name.into(), size, kind })
+    }
+
+    /// What a register or a raw word of memory is shown as.
+    pub fn word() -> Rc<Self> {
+        Self::new("x64", 8, Kind::Scalar(Format::Hex))
+    }
+
+    pub fn width(&self) -> u64 {
+        self.size.saturating_mul(8)
+    }
+}
+
+impl Format {
+    pub fn is_signed(&self) -> bool {
+        matches!(
+            self,
+            Self::Signed | Self::Char { is_signed: true } | Self::Enum { is_signed: true, .. }
+        )
+    }
+}
