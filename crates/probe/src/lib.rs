@@ -1,4 +1,25 @@
 //! Probes on functions and their arguments.
 //!
+//! A [`Spec`] is resolved in a [`Module`] to sites, each with its arguments compiled from DWARF.
+//! The sites are then printed as the kernel's definitions, or probed in a running program.
+//!
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "values are read only live"))]
+
+mod arch;
+mod cfi;
+mod code;
+mod definition;
+mod dwarf;
+pub mod listing;
+pub mod live;
+mod module;
+mod names;
+mod resolve;
+mod spec;
+mod value;
+
+pub use definition::{Domain, definitions};
+pub use module::Module;
+pub use spec::{Spec, SpecError};

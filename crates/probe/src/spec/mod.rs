@@ -187,7 +187,8 @@ impl<'a> Parser<'a> {
 
     fn place(&mut self, spec: &mut Spec) -> Parsed<()> {
         let name = self.name()?;
-        *(if is_file(&name) { &mut spec.file } else { &mut spec.function }) = Some(name);
+        let field = if is_file(&name) { &mut spec.file } else { &mut spec.function };
+        *field = Some(name);
         loop {
             let start = self.at;
             if spec.file.is_none() && self.eat("@") {
@@ -221,11 +222,11 @@ impl<'a> Parser<'a> {
     fn lines(&mut self) -> Parsed<RangeInclusive<u64>> {
         let first = self.number("a line number")?;
         let start = self.at;
-        let last = match self.takes_range {
-            false => first,
-            true if self.eat("-") => self.number("the last line")?,
-            true if self.eat("+") => first.saturating_add(self.number("a count")?).saturating_sub(1),
-            true => u64::MAX,
+        let last = match self.takes_range.then_some(()) {
+            None => first,
+            _ if self.eat("-") => self.number("the last line")?,
+            _ if self.eat("+") => first.saturating_add(self.number("a count")?).saturating_sub(1),
+            _ => u64::MAX,
         };
         if last < first { self.fault(start, "the range is empty") } else { Ok(first..=last) }
     }

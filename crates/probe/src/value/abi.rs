@@ -1,5 +1,7 @@
 //! Where the calling convention puts arguments and results, which DWARF does not say.
 
+use std::rc::Rc;
+
 use super::expr::Expr;
 use super::place::Place;
 use super::types::{Format, Kind, Type};
@@ -78,9 +80,9 @@ pub fn result(arch: Arch, of: &Type, is_standard: bool) -> Place {
 }
 
 /// Where the last of `parameters` is at the entry of an x86-64 function, if that is in registers.
-pub fn last_parameter(parameters: &[&Type], result: Option<&Type>) -> Option<Place> {
+pub fn last_parameter(parameters: &[Rc<Type>], result: &Type) -> Option<Place> {
     let in_memory = |of: &Type| matches!(of.kind, Kind::Record(_)) && classify(of).is_none();
-    let mut integers = &Arch::X86_64.argument_registers()[result.is_some_and(in_memory).into()..];
+    let mut integers = &Arch::X86_64.argument_registers()[in_memory(result).into()..];
     let mut vectors = x86::XMM0..x86::XMM0 + 8;
     let mut place = None;
     for of in parameters {

@@ -37,16 +37,20 @@ pub enum Expr {
 
 /// A thread at a hit, or what was recorded of it.
 pub trait Machine {
-    /// Run-time addresses minus link-time ones, for the site's module.
-    fn bias(&self) -> u64;
     fn register(&self, number: u16) -> Result<u128, Reason>;
     fn load(&self, address: u64, size: u8) -> Result<u64, Reason>;
     /// At most `limit` bytes, up to a NUL if `terminated`, and whether their end was reached.
     fn text(&self, address: u64, limit: usize, terminated: bool) -> Result<(Vec<u8>, bool), Reason>;
 }
 
-/// Looks up `AtEntry` by the function's link-time address, the frame and the value.
-pub type Entries<'a> = &'a dyn Fn(u64, u64, &Expr) -> Result<u64, Reason>;
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub machine: &'a dyn Machine,
+    /// Run-time addresses minus link-time ones, for the site's module.
+    pub bias: u64,
+    /// Looks up `AtEntry` by the function's link-time address, the frame and the value.
+    pub entries: &'a dyn Fn(u64, u64, &Expr) -> Result<u64, Reason>,
+}
 
 pub fn unreadable(address: u64) -> Reason {
     format!("cannot read memory at {address:#x}").into()
@@ -134,12 +138,13 @@ impl Expr {
         }
     }
 
-    pub fn evaluate(&self, machine: &dyn Machine, entries: Entries) -> Result<u64, Reason> {
-        let evaluate = |operand: &Self| operand.evaluate(machine, entries);
+    pub fn evaluate(&self, context: &Context) -> Result<u64, Reason> {
+        let Context { machine, bias, entries } = *context;
+        let evaluate = |operand: &Self| operand.evaluate(context);
         match self {
             Self::Missing(reason) => Err(reason.clone()),
             Self::Constant(value) => Ok(*value),
-            Self::Address(address) => Ok(address.wrapping_add(machine.bias())),
+            Self::Address(address) => Ok(address.wrapping_add(bias)),
             Self::Register(number) => Ok(machine.register(*number)? as u64),
             Self::UpperHalf(number) => Ok((machine.register(*number)? >> 64) as u64),
             Self::Load { address, size } => machine.load(evaluate(address)?, *size),

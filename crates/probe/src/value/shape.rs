@@ -1,6 +1,6 @@
 //! A typed variable laid out as the words that must be computed to show it.
 
-use super::expr::{Entries, Expr, Machine, NULL_POINTER, Reason};
+use super::expr::{Context, Expr, NULL_POINTER, Reason};
 use super::place::Place;
 use super::types::{Format, Kind, Member, Record, Type};
 use super::Value;
@@ -79,16 +79,16 @@ impl Shape {
         });
     }
 
-    pub fn read(&self, machine: &dyn Machine, entries: Entries) -> Value {
-        self.try_read(machine, entries).unwrap_or_else(Value::Unavailable)
+    pub fn read(&self, context: &Context) -> Value {
+        self.try_read(context).unwrap_or_else(Value::Unavailable)
     }
 
-    fn try_read(&self, machine: &dyn Machine, entries: Entries) -> Result<Value, Reason> {
-        let evaluate = |word: &Expr| word.evaluate(machine, entries);
+    fn try_read(&self, context: &Context) -> Result<Value, Reason> {
+        let evaluate = |word: &Expr| word.evaluate(context);
         let text = |address: u64, length: Option<u64>, terminated: bool| {
             let fits = length.filter(|&length| length <= MOST_TEXT_BYTES as u64);
             let limit = fits.map_or(MOST_TEXT_BYTES, |length| length as usize);
-            let (bytes, ended) = machine.text(address, limit, terminated)?;
+            let (bytes, ended) = context.machine.text(address, limit, terminated)?;
             Ok(Value::text(&bytes, !ended && length != Some(bytes.len() as u64)))
         };
         Ok(match self {
@@ -111,16 +111,16 @@ impl Shape {
                 Value::text(&bytes?, false)
             }
             Self::Record(members) => Value::record(
-                members.iter().map(|(name, shape)| (name.clone(), shape.read(machine, entries))).collect(),
+                members.iter().map(|(name, shape)| (name.clone(), shape.read(context))).collect(),
             ),
             Self::Array { elements, is_cut } => Value::array(
-                elements.iter().map(|shape| shape.read(machine, entries)).collect(),
+                elements.iter().map(|shape| shape.read(context)).collect(),
                 *is_cut,
             ),
             Self::Variants { tag, cases } => {
                 let find = |tag| cases.iter().find(|case| case.0 == tag);
                 let (_, name, shape) = find(Some(evaluate(tag)?)).or(find(None)).ok_or("no variant has its tag")?;
-                match shape.try_read(machine, entries)? {
+                match shape.try_read(context)? {
                     Value::Record(fields) if fields.is_empty() => Value::Name(name.clone()),
                     fields => Value::Record(vec![(name.clone(), fields)]),
                 }

@@ -1,0 +1,125 @@
+//! Gets a thread past a breakpoint while that stays in place for the other threads.
+//!
+//! The instruction is copied to the program's entry point and single-stepped there.
+
+use std::collections::VecDeque;
+use std::ffi::c_int;
+use std::os::unix::fs::FileExt;
+
+use iced_x86::{Encoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
+use libc::user_regs_struct;
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+use super::space::{Breakpoint, Space};
+use super::thread::{self, Stop};
+
+const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
+/// Registers that can stand in for `rip`, with their DWARF numbers.
+const SPARES: [(Register, u16); 4] = [(Register::RSI, 4), (Register::RDI, 5), (Register::RBP, 6), (Register::RBX, 3)];
+
+/// Runs the instruction under `breakpoint`, and resumes the thread. What other threads report
+/// meanwhile is put in `postponed`.
+pub fn pass(tid: Pid, mut registers: user_regs_struct, space: &Space, breakpoint: &Breakpoint, postponed: &mut VecDeque<(Pid, Stop)>) -> Option<()> {
+    let instruction = &breakpoint.instruction;
+    let mut signal = 0;
+    if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) {
+        registers.rip = instruction.next_ip();
+    } else {
+        let (code, spare) = relocated(breakpoint);
+        let mut saved = vec![0; code.len()];
+        space.memory.read_exact_at(&mut saved, space.entry).ok()?;
+        space.memory.write_all_at(&code, space.entry).ok()?;
+        let borrowed = spare.and_then(|number| thread::general(&mut registers, number).map(|it| std::mem::replace(it, instruction.next_ip())));
+        registers.rip = space.entry;
+        let stepped = single_step(tid, registers, instruction, postponed);
+        space.memory.write_all_at(&saved, space.entry).ok()?;
+        (registers, signal) = stepped?;
+        if let Some((number, value)) = spare.zip(borrowed) {
+            *thread::general(&mut registers, number)? = value;
+        }
+        match signal {
+            0 => repair(&mut registers, space, instruction, code.len() as u64)?,
+            _ => registers.rip = instruction.ip(),
+        }
+    }
+    ptrace::setregs(tid, registers).ok()?;
+    thread::resume(libc::PTRACE_CONT, tid, signal);
+    Some(())
+}
+
+/// The instruction's bytes, and the register that now stands for `rip` in them.
+fn relocated(breakpoint: &Breakpoint) -> (Vec<u8>, Option<u16>) {
+    let mut instruction = breakpoint.instruction;
+    let rewritten = instruction.is_ip_rel_memory_operand().then(|| {
+        let used = InstructionInfoFactory::new().info(&instruction).used_registers().to_vec();
+        let is_free = |spare: &(Register, u16)| used.iter().all(|it| it.register().full_register() != spare.0);
+        let (register, number) = SPARES.into_iter().find(is_free)?;
+        instruction.set_memory_displacement64(instruction.ip_rel_memory_address().wrapping_sub(instruction.next_ip()));
+        instruction.set_memory_base(register);
+        let mut encoder = Encoder::new(64);
+        encoder.encode(&instruction, 0).ok()?;
+        Some((encoder.take_buffer(), Some(number)))
+    });
+    rewritten.flatten().unwrap_or_else(|| (breakpoint.code[..breakpoint.instruction.len()].to_vec(), None))
+}
+
+/// Makes it look as if the instruction had run in its own place.
+fn repair(registers: &mut user_regs_struct, space: &Space, instruction: &Instruction, length: u64) -> Option<()> {
+    let flow = instruction.flow_control();
+    if matches!(flow, FlowControl::Call | FlowControl::IndirectCall) {
+        space.memory.write_all_at(&instruction.next_ip().to_ne_bytes(), registers.rsp).ok()?;
+    }
+    registers.rip = match flow {
+        FlowControl::Return | FlowControl::IndirectBranch | FlowControl::IndirectCall => registers.rip,
+        _ if registers.rip == space.entry + length => instruction.next_ip(),
+        _ => instruction.near_branch_target(),
+    };
+    Some(())
+}
+
+/// The registers afterwards, and the fault that the instruction raised, or 0. `None` if the
+/// thread is gone.
+fn single_step(tid: Pid, registers: user_regs_struct, instruction: &Instruction, postponed: &mut VecDeque<(Pid, Stop)>) -> Option<(user_regs_struct, c_int)> {
+    ptrace::setregs(tid, registers).ok()?;
+    let (mut signal, mut mask, mut must_stop) = (0, None, false);
+    let outcome = loop {
+        thread::resume(libc::PTRACE_SINGLESTEP, tid, std::mem::take(&mut signal));
+        match wait_for(tid, postponed)? {
+            Stop::Signal(raised) if FAULTS.contains(&raised) && ptrace::getsiginfo(tid).ok()?.si_code > 0 => {
+                let after = ptrace::getregs(tid).ok()?;
+                let is_repeating = instruction.is_string_instruction() && after.rip == registers.rip;
+                if raised != libc::SIGTRAP || !is_repeating {
+                    break (after, if raised == libc::SIGTRAP { 0 } else { raised });
+                }
+            }
+            // A handler must not run here. A signal that is blocked goes back into the queue.
+            Stop::Signal(arrived) => {
+                let faults = FAULTS.iter().filter(|it| **it != arrived).fold(0, |bits, it| bits | 1 << (it - 1));
+                mask.get_or_insert(thread::swap_mask(tid, |old| old | !faults));
+                signal = arrived;
+            }
+            Stop::Event(libc::PTRACE_EVENT_STOP, _) => must_stop = true,
+            ending => {
+                postponed.push_back((tid, ending));
+                return None;
+            }
+        }
+    };
+    mask.map(|old| thread::swap_mask(tid, |_| old));
+    if must_stop {
+        // Its process was stopped during the step. This makes the thread report that again.
+        ptrace::interrupt(tid).ok()?;
+    }
+    Some(outcome)
+}
+
+/// Waiting for `tid` alone could hang: a main thread's end is told only after that of the others.
+fn wait_for(tid: Pid, postponed: &mut VecDeque<(Pid, Stop)>) -> Option<Stop> {
+    loop {
+        match thread::wait(true)? {
+            (from, stop) if from == tid => return Some(stop),
+            other => postponed.push_back(other),
+        }
+    }
+}

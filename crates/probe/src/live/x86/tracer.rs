@@ -1,0 +1,246 @@
+//! Follows the target's threads, and arms each module as it appears.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use arcprof_record::launch::HeldChild;
+use arcprof_record::signals;
+use arcprof_symbols::FileOffset;
+use nix::errno::Errno;
+use nix::sys::ptrace::{self, Options as Events};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getpid};
+use rustc_hash::FxHashMap;
+
+use super::catalog::Catalog;
+use super::hits::Hits;
+use super::output::Printer;
+use super::space::{Loaded, Region, Space};
+use super::thread::{self, Stop};
+use super::uprobe::Uprobes;
+use crate::live::{Backend, Options, Target};
+
+const FOLLOWED: Events = Events::PTRACE_O_TRACECLONE
+    .union(Events::PTRACE_O_TRACEFORK)
+    .union(Events::PTRACE_O_TRACEVFORK)
+    .union(Events::PTRACE_O_TRACEEXEC);
+/// glibc's and musl's loaders call this for debuggers.
+const LOADER_HOOK: &str = "_dl_debug_state";
+
+pub type SharedSpace = Rc<RefCell<Space>>;
+
+#[derive(Clone)]
+pub struct Task {
+    pub pid: Pid,
+    /// `None` until the command has been executed, or if its memory is closed to us.
+    pub space: Option<SharedSpace>,
+}
+
+pub struct Tracer<'a> {
+    pub options: &'a Options,
+    pub warn: &'a dyn Fn(&str),
+    pub catalog: Catalog<'a>,
+    pub hits: Hits<'a>,
+    pub uprobes: Option<Uprobes>,
+    pub root: Pid,
+    pub root_status: Option<u8>,
+    /// Whether the command has got as far as its own code.
+    pub has_started: bool,
+    pub is_detaching: bool,
+    pub tasks: FxHashMap<Pid, Task>,
+    /// New threads that reported before their creators did.
+    pub early: FxHashMap<Pid, Stop>,
+    pub postponed: VecDeque<(Pid, Stop)>,
+    child_signals: SignalFd,
+}
+
+impl<'a> Tracer<'a> {
+    /// Changes our signal mask and limits, so a command must have been forked already.
+    pub fn new(options: &'a Options, root: Pid, out: &'a mut dyn Write, warn: &'a dyn Fn(&str)) -> Result<Self> {
+        let mask = SigSet::from(Signal::SIGCHLD);
+        mask.thread_block()?;
+        // Opened even for ptrace, since that clears what a killed run left behind.
+        let uprobes = match (Uprobes::open(), options.backend) {
+            (Err(error), Some(Backend::Uprobe)) => bail!("cannot use uprobes: {error:#}; run as root, or use --backend ptrace"),
+            (_, Some(Backend::Ptrace)) => None,
+            (uprobes, _) => uprobes.ok(),
+        };
+        let (tasks, early, postponed) = Default::default();
+        Ok(Self {
+            options,
+            warn,
+            catalog: Catalog::new(options, warn)?,
+            hits: Hits::new(Printer::new(out, options.json)),
+            uprobes,
+            root,
+            root_status: None,
+            has_started: false,
+            is_detaching: false,
+            tasks,
+            early,
+            postponed,
+            child_signals: SignalFd::with_flags(&mask, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
+        })
+    }
+
+    pub fn is_attached(&self) -> bool {
+        matches!(self.options.target, Target::Process(_))
+    }
+
+    pub fn launch(&mut self, child: HeldChild) -> Result<()> {
+        ptrace::seize(self.root, FOLLOWED).map_err(|error| refusal(self.root, error))?;
+        self.tasks.insert(self.root, Task { pid: self.root, space: None });
+        child.release().map(drop)
+    }
+
+    pub fn attach(&mut self) -> Result<()> {
+        let pid = thread::status(self.root, "Tgid").and_then(|it| it.parse().ok()).map(Pid::from_raw);
+        self.root = pid.with_context(|| format!("there is no process {}", self.root))?;
+        self.has_started = true;
+        while self.seize_new_threads()? {
+            // A thread that was being created as its creator was seized shows up in a moment.
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let any = *self.tasks.keys().next().with_context(|| format!("process {} has ended", self.root))?;
+        let space = Space::open(any).with_context(|| format!("cannot open the memory of process {}", self.root))?;
+        let space = Rc::new(RefCell::new(space));
+        self.tasks.values_mut().for_each(|task| task.space = Some(space.clone()));
+        self.scan(any, &space)?;
+        self.catalog.failure(false).map_or(Ok(()), Err)?;
+        if let Some(missing) = self.catalog.failure(true) {
+            (self.warn)(&format!("{missing:#}\nWaiting for a library or child that has it."));
+        }
+        (self.warn)(&format!("probing process {}; press Ctrl-C to stop", self.root));
+        Ok(())
+    }
+
+    fn seize_new_threads(&mut self) -> Result<bool> {
+        let entries = std::fs::read_dir(format!("/proc/{}/task", self.root)).into_iter().flatten().flatten();
+        let before = self.tasks.len();
+        for tid in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw)) {
+            if self.tasks.contains_key(&tid) {
+                continue;
+            }
+            match ptrace::seize(tid, FOLLOWED) {
+                Ok(()) => drop(self.tasks.insert(tid, Task { pid: self.root, space: None })),
+                Err(_) if thread::is_dead(tid) || thread::status(tid, "TracerPid") == Some(getpid().to_string()) => {}
+                Err(error) => return Err(refusal(tid, error)),
+            }
+        }
+        Ok(self.tasks.len() > before)
+    }
+
+    /// Runs until the target ends, or until we must stop.
+    pub fn follow(&mut self) -> Result<()> {
+        let is_over = |this: &Self| {
+            let was_asked = this.is_attached() && signals::received().is_some();
+            this.root_status.is_some() || this.tasks.is_empty() || was_asked || this.hits.printer.error.is_some()
+        };
+        while !is_over(self) {
+            let next = self.postponed.pop_front().or_else(|| thread::wait(false));
+            // What uprobes saw came before any stop that is reported now.
+            let is_busy = self.uprobes.as_mut().is_some_and(|it| it.deliver(&self.catalog, &mut self.hits, next.is_some()));
+            match next {
+                Some((tid, stop)) => self.handle(tid, stop)?,
+                None if is_busy => {}
+                None => self.sleep(),
+            }
+            self.hits.printer.flush_if_due();
+        }
+        Ok(())
+    }
+
+    pub fn sleep(&mut self) {
+        super::uprobe::wait_for_either(self.uprobes.as_mut(), self.child_signals.as_fd());
+        _ = self.child_signals.read_signal();
+    }
+
+    /// Brings the probes of a space up to date with what is mapped in it.
+    pub fn scan(&mut self, tid: Pid, shared: &SharedSpace) -> Result<()> {
+        let mut regions = Region::all_of(tid);
+        if regions.is_empty() {
+            return Ok(());
+        }
+        // The program's own code comes first, since what is found there is not sought elsewhere.
+        regions.sort_by_key(|region| Catalog::is_system_library(&region.path));
+        let mut space = shared.borrow_mut();
+        space.breakpoints.retain(|address, _| regions.iter().any(|region| region.addresses.contains(address)));
+        let mut mapped = Vec::new();
+        for region in regions.iter().filter(|region| region.inode != 0) {
+            let Some(image) = self.catalog.image_of(tid, region) else { continue };
+            let (start, end) = (region.addresses.start, region.addresses.end);
+            let linked = self.catalog.images[image].module.binary.address_of_mapping(FileOffset(region.offset), end - start);
+            let loaded = linked.map(|linked| Loaded { image, bias: start.wrapping_sub(linked.0) });
+            mapped.extend(loaded.filter(|loaded| !mapped.contains(loaded)));
+        }
+        let known = std::mem::replace(&mut space.loaded, mapped.clone());
+        let sharers = self.tasks.iter().filter(|(_, task)| task.space.as_ref().is_some_and(|it| Rc::ptr_eq(it, shared)));
+        let threads: Vec<Pid> = sharers.map(|(tid, _)| *tid).collect();
+        mapped.into_iter().filter(|loaded| !known.contains(loaded)).try_for_each(|loaded| self.arm(&mut space, loaded, &threads))
+    }
+
+    fn arm(&mut self, space: &mut Space, Loaded { image, bias }: Loaded, threads: &[Pid]) -> Result<()> {
+        let module = &self.catalog.images[image].module;
+        for hook in module.symbols.table.symbols().iter().filter(|symbol| symbol.name == LOADER_HOOK) {
+            match space.set(hook.start.0.wrapping_add(bias)) {
+                Ok(breakpoint) => breakpoint.is_loader = true,
+                Err(reason) => (self.warn)(&format!("libraries that are loaded later will be missed: {reason}")),
+            }
+        }
+        let traps = self.catalog.images[image].traps.clone();
+        if traps.is_empty() || self.try_uprobes(image, threads)? {
+            return Ok(());
+        }
+        for index in traps {
+            let address = self.catalog.traps[index].address;
+            match space.set(address.wrapping_add(bias)) {
+                Ok(breakpoint) => breakpoint.trap = Some((index, bias)),
+                Err(reason) => (self.warn)(&format!("{} is not probed: {reason}", self.catalog.images[image].module.label(address))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Binds the image's uprobes to `threads`. False if it takes breakpoints instead.
+    fn try_uprobes(&mut self, image: usize, threads: &[Pid]) -> Result<bool> {
+        let is_forced = self.options.backend == Some(Backend::Uprobe);
+        let chosen = self.catalog.images[image].backend;
+        let attempt = |uprobes: &mut Uprobes| {
+            if chosen.is_none() {
+                uprobes.define(&self.catalog, image, &|obstacle| {
+                    ensure!(is_forced, "{obstacle}");
+                    (self.warn)(&format!("{obstacle}; --backend ptrace has no such limit"));
+                    Ok(())
+                })?;
+            }
+            threads.iter().try_for_each(|tid| uprobes.bind(*tid, image))
+        };
+        let outcome = self.uprobes.as_mut().filter(|_| chosen != Some(Backend::Ptrace)).map(attempt);
+        let backend = match outcome {
+            Some(Ok(())) => Backend::Uprobe,
+            Some(Err(error)) if is_forced || chosen.is_some() => {
+                bail!("cannot put uprobes in {}: {error:#}; use --backend ptrace", self.catalog.images[image].module.name())
+            }
+            _ => Backend::Ptrace,
+        };
+        if let (Some(uprobes), Backend::Ptrace) = (&mut self.uprobes, backend) {
+            uprobes.abandon(image);
+        }
+        self.catalog.images[image].backend = Some(backend);
+        Ok(backend == Backend::Uprobe)
+    }
+}
+
+fn refusal(tid: Pid, error: Errno) -> anyhow::Error {
+    let remedy = match thread::status(tid, "TracerPid").filter(|tracer| tracer != "0") {
+        Some(tracer) => format!("process {tracer} traces it already"),
+        None => "run as root, or as its owner with kernel.yama.ptrace_scope at 0; a container must allow ptrace".into(),
+    };
+    anyhow!("cannot trace process {tid}: {}; {remedy}", error.desc())
+}

@@ -1,0 +1,213 @@
+//! Uprobes, each bound to the target's threads one by one, so that nothing else is touched.
+
+mod plan;
+mod records;
+mod tracefs;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use anyhow::{Context, Result};
+use arcprof_profile::ModuleAddress;
+use arcprof_record::perf::{Ring, open_event};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::Pid;
+use perf_event_open_sys::bindings::*;
+use perf_event_open_sys::ioctls;
+use rustc_hash::FxHashMap;
+
+use super::catalog::Catalog;
+use super::hits::Hits;
+use super::thread;
+use crate::arch::x86;
+use crate::code;
+use crate::definition::{Domain, Fetcher};
+use crate::value::expr::Expr;
+use plan::Plan;
+use records::Batch;
+use tracefs::Tracefs;
+
+const POLL_MILLISECONDS: u8 = 50;
+/// A thread's ring is this large, until all of them together take `RING_BUDGET`.
+const RING_BYTES: usize = 4 << 20;
+const SMALLEST_RING: usize = 128 << 10;
+const RING_BUDGET: usize = 256 << 20;
+
+#[derive(Clone, Copy)]
+enum Purpose {
+    Trap(usize),
+    Return { site: usize },
+}
+
+struct Probe {
+    purpose: Purpose,
+    address: u64,
+    plan: Plan,
+}
+
+/// The events of one thread, which write to the ring of the first.
+struct Binding {
+    ring: Ring,
+    events: Vec<(usize, File)>,
+    received: u64,
+    has_ended: bool,
+}
+
+pub struct Uprobes {
+    /// Declared first, since a definition cannot be removed while it is in use.
+    threads: FxHashMap<Pid, Binding>,
+    tracefs: Tracefs,
+    probes: Vec<Probe>,
+    /// The ids of each image's events.
+    events: FxHashMap<usize, Vec<u64>>,
+    return_events: Vec<u64>,
+    /// Read from the rings, and not yet printed.
+    backlog: VecDeque<Batch>,
+    /// Returns whose calls were not seen.
+    orphans: u64,
+}
+
+impl Uprobes {
+    pub fn open() -> Result<Self> {
+        let tracefs = Tracefs::open()?;
+        // Each thread takes descriptors.
+        _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+        let (threads, probes, events, return_events, backlog) = Default::default();
+        Ok(Self { threads, tracefs, probes, events, return_events, backlog, orphans: 0 })
+    }
+
+    /// Defines the probes of an image, unless `accept` refuses something that they cannot do.
+    pub fn define(&mut self, catalog: &Catalog, index: usize, accept: &dyn Fn(&str) -> Result<()>) -> Result<()> {
+        let image = &catalog.images[index];
+        let probes: Vec<_> = image.traps.clone().flat_map(|trap| probes_of(catalog, trap)).collect();
+        let mut returns = probes.iter().filter(|probe| matches!(probe.purpose, Purpose::Return { .. }));
+        if returns.clone().next().is_some() && catalog.walks_stacks() {
+            accept("a uprobe on a return changes the stack, which breaks exceptions and backtraces that cross it")?;
+        } else if returns.any(|probe| code::calls_itself(&image.module, probe.address)) {
+            accept("uprobes miss the returns of calls that are nested over 64 deep")?;
+        }
+        if let Some((probe, reason)) = probes.iter().find_map(|probe| Some((probe, probe.plan.obstacle.as_ref()?))) {
+            accept(&format!("a value at {} cannot be read: {reason}", image.module.label(probe.address)))?;
+        }
+        let mut names = BTreeSet::new();
+        for probe in probes {
+            let kind = if matches!(probe.purpose, Purpose::Return { .. }) { 'r' } else { 'p' };
+            let (words, strings) = probe.plan.size();
+            let name = format!("{kind}{index}_{words}_{strings}");
+            let offset = image.module.binary.offset_of(ModuleAddress(probe.address)).context("a site is not in the file")?;
+            self.tracefs.add(kind, &name, (&image.file, offset.0), &probe.plan.arguments(self.probes.len()))?;
+            self.probes.push(probe);
+            names.insert(name);
+        }
+        for name in names {
+            let id = self.tracefs.id(&name)?;
+            self.events.entry(index).or_default().push(id);
+            self.return_events.extend(name.starts_with('r').then_some(id));
+        }
+        Ok(())
+    }
+
+    /// Makes the image's probes fire in this thread.
+    pub fn bind(&mut self, tid: Pid, image: usize) -> Result<()> {
+        if self.threads.get(&tid).is_some_and(|binding| binding.events.iter().any(|(bound, _)| *bound == image)) {
+            return Ok(());
+        }
+        let ids = self.events.get(&image).cloned().unwrap_or_default();
+        let bound = ids.into_iter().try_for_each(|id| self.bind_event(tid, image, id));
+        bound.or_else(|error| if thread::is_dead(tid) { Ok(()) } else { Err(error) })
+    }
+
+    fn bind_event(&mut self, tid: Pid, image: usize, id: u64) -> Result<()> {
+        let size = if self.threads.len() * RING_BYTES < RING_BUDGET { RING_BYTES } else { SMALLEST_RING };
+        let mut attributes = perf_event_attr {
+            type_: PERF_TYPE_TRACEPOINT,
+            config: id,
+            sample_type: records::SAMPLE_FIELDS,
+            clockid: libc::CLOCK_MONOTONIC,
+            ..Default::default()
+        };
+        attributes.__bindgen_anon_1.sample_period = 1;
+        attributes.__bindgen_anon_2.wakeup_watermark = (size / 8) as u32;
+        attributes.set_watermark(1);
+        attributes.set_use_clockid(1);
+        let event = open_event(&mut attributes, tid.as_raw(), -1, 0).context("perf_event_open was refused")?;
+        let Some(binding) = self.threads.get_mut(&tid) else {
+            let ring = Ring::map(event.as_fd(), size).or_else(|_| Ring::map(event.as_fd(), SMALLEST_RING));
+            let ring = ring.context("no memory can be locked for its hits")?;
+            self.threads.insert(tid, Binding { ring, events: vec![(image, event)], received: 0, has_ended: false });
+            return Ok(());
+        };
+        // SAFETY: both descriptors are perf events'.
+        Errno::result(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), binding.events[0].1.as_raw_fd()) })?;
+        binding.events.push((image, event));
+        Ok(())
+    }
+
+    /// Undoes a binding that failed half way.
+    pub fn abandon(&mut self, image: usize) {
+        self.threads.retain(|_, binding| binding.events[0].0 != image);
+        self.threads.values_mut().for_each(|binding| binding.events.retain(|(bound, _)| *bound != image));
+    }
+
+    /// Delivers the thread's last hits, and counts those that never arrived.
+    pub fn unbind(&mut self, tid: Pid, catalog: &Catalog, hits: &mut Hits) {
+        let Some(binding) = self.threads.get(&tid) else { return };
+        let fired: u64 = binding.events.iter().map(|(_, event)| stop_counting(event)).sum();
+        self.deliver(catalog, hits, true);
+        hits.lost += self.threads.remove(&tid).map_or(0, |binding| fired.saturating_sub(binding.received));
+    }
+
+    pub fn close(mut self, catalog: &Catalog, hits: &mut Hits) {
+        self.threads.values().flat_map(|binding| &binding.events).for_each(|(_, event)| _ = stop_counting(event));
+        for tid in self.threads.keys().copied().collect::<Vec<_>>() {
+            self.unbind(tid, catalog, hits);
+        }
+        // Without a loss they are repeats: the kernel reports a return for each pass of the entry.
+        hits.lost += if hits.lost > 0 { self.orphans } else { 0 };
+    }
+}
+
+/// Returns how often the event has fired.
+fn stop_counting(mut event: &File) -> u64 {
+    let mut count = [0; 8];
+    // SAFETY: the descriptor is a perf event's.
+    unsafe { ioctls::DISABLE(event.as_raw_fd(), 0) };
+    event.read_exact(&mut count).map_or(0, |()| u64::from_ne_bytes(count))
+}
+
+/// The probe at a trap, and one for the return of each site there that awaits it.
+fn probes_of(catalog: &Catalog, index: usize) -> Vec<Probe> {
+    let trap = &catalog.traps[index];
+    let fetcher = |address| Fetcher { module: &catalog.images[trap.image].module, domain: Domain::User, address, at_return: false };
+    let (mut plan, mut probes, stack) = (Plan::default(), Vec::new(), Expr::Register(x86::SP));
+    for note in trap.notes.iter().flat_map(|note| [&stack, note]) {
+        plan.add_word(fetcher(trap.address), note);
+    }
+    for &index in &trap.sites {
+        let site = &catalog.sites[index].site;
+        let shapes = |at_return| site.arguments.iter().filter(move |it| it.at_return == at_return && !it.is_unset);
+        shapes(false).for_each(|argument| plan.add_shape(fetcher(trap.address), &argument.shape));
+        let Some(returning) = &site.returning else { continue };
+        plan.add_word(fetcher(trap.address), &returning.frame);
+        let mut plan = Plan::default();
+        plan.add_word(fetcher(returning.entry), &stack);
+        shapes(true).for_each(|argument| plan.add_shape(fetcher(returning.entry), &argument.shape));
+        probes.push(Probe { purpose: Purpose::Return { site: index }, address: returning.entry, plan });
+    }
+    probes.push(Probe { purpose: Purpose::Trap(index), address: trap.address, plan });
+    probes
+}
+
+/// Sleeps until a ring fills or `other` can be read, or for a moment at most.
+pub fn wait_for_either(uprobes: Option<&mut Uprobes>, other: BorrowedFd) {
+    let mut bindings: Vec<_> = uprobes.into_iter().flat_map(|it| it.threads.values_mut()).filter(|it| !it.has_ended).collect();
+    let descriptors = bindings.iter().map(|binding| binding.events[0].1.as_fd()).chain([other]);
+    let mut descriptors: Vec<_> = descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
+    _ = poll(&mut descriptors, POLL_MILLISECONDS);
+    let ended: Vec<_> = descriptors.iter().map(|it| it.revents().is_some_and(|flags| flags.contains(PollFlags::POLLHUP))).collect();
+    bindings.iter_mut().zip(ended).for_each(|(binding, has_ended)| binding.has_ended = has_ended);
+}

@@ -1,0 +1,102 @@
+//! Moves records out of the rings quickly, and turns them into hits at leisure.
+
+use std::ops::Range;
+
+use nix::unistd::Pid;
+use perf_event_open_sys::bindings::*;
+
+use super::super::catalog::Catalog;
+use super::super::hits::{Hits, Moment};
+use super::plan::Recorded;
+use super::{Purpose, RING_BYTES, Uprobes};
+
+pub const SAMPLE_FIELDS: u64 = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW;
+/// Where a sample has its process, its time, and the uprobe's own record.
+const PID_AT: usize = 8;
+const TIME_AT: usize = 16;
+const RAW_AT: usize = 28;
+
+/// If printing falls further behind than this, the rings fill and the kernel drops hits.
+const BACKLOG_BYTES: usize = 512 << 20;
+/// The rings are emptied again after this many records.
+const RECORDS_AT_A_TIME: usize = 4096;
+
+#[derive(Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    /// The time, thread and bytes of each, latest first. One without bytes marks a loss.
+    records: Vec<(u64, Pid, Range<u32>)>,
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u64> {
+    Some(u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+impl Uprobes {
+    /// Reports some of the hits so far, or `all` of them. Tells whether any remain.
+    pub fn deliver(&mut self, catalog: &Catalog, hits: &mut Hits, all: bool) -> bool {
+        self.collect(all);
+        for _ in 0..if all { self.backlog.len() } else { self.backlog.len().min(1) } {
+            while self.report_some(catalog, hits) && all {
+                self.collect(false);
+            }
+        }
+        !self.backlog.is_empty()
+    }
+
+    fn collect(&mut self, whatever_the_backlog: bool) {
+        if !whatever_the_backlog && self.backlog.iter().map(|batch| batch.bytes.len()).sum::<usize>() > BACKLOG_BYTES {
+            return;
+        }
+        let mut batch = Batch::default();
+        for (&tid, binding) in &mut self.threads {
+            // Bounded, since the thread may write as fast as this reads.
+            let (limit, mut time) = (batch.bytes.len() + RING_BYTES, 0);
+            while let Some((kind, _)) = binding.ring.peek().filter(|_| batch.bytes.len() < limit) {
+                let start = batch.bytes.len() as u32;
+                binding.ring.pop(|record| {
+                    if kind == PERF_RECORD_SAMPLE {
+                        time = word(record, TIME_AT).unwrap_or(time);
+                        binding.received += 1;
+                        batch.bytes.extend_from_slice(record);
+                    }
+                });
+                batch.records.push((time, tid, start..batch.bytes.len() as u32));
+            }
+        }
+        batch.records.sort_by_key(|record| record.0);
+        batch.records.reverse();
+        self.backlog.extend((!batch.records.is_empty()).then_some(batch));
+    }
+
+    /// Works on the oldest batch. Tells whether some of it is left.
+    fn report_some(&mut self, catalog: &Catalog, hits: &mut Hits) -> bool {
+        let Some(mut batch) = self.backlog.pop_front() else { return false };
+        let rest = batch.records.len().saturating_sub(RECORDS_AT_A_TIME);
+        for (time_ns, tid, Range { start, end }) in batch.records.drain(rest..).rev() {
+            if self.report(catalog, hits, tid, time_ns, &batch.bytes[start as usize..end as usize]).is_none() {
+                hits.forget(tid);
+            }
+        }
+        if rest > 0 {
+            self.backlog.push_front(batch);
+        }
+        rest > 0
+    }
+
+    fn report(&mut self, catalog: &Catalog, hits: &mut Hits, tid: Pid, time_ns: u64, sample: &[u8]) -> Option<()> {
+        let moment = Moment { pid: Pid::from_raw(word(sample, PID_AT)? as i32), tid, time_ns };
+        let raw = sample.get(RAW_AT..)?;
+        // After eight common bytes comes the probe's address, and for a return also the caller's.
+        let is_return = self.return_events.contains(&(word(raw, 0)? & 0xffff));
+        let number_at = if is_return { 24 } else { 16 };
+        let probe = self.probes.get(word(raw, number_at)? as usize)?;
+        let bias = word(raw, 8)?.wrapping_sub(probe.address);
+        let recorded = Recorded::new(&probe.plan, bias, raw, &raw[number_at + 8..])?;
+        match probe.purpose {
+            Purpose::Trap(trap) => hits.trapped(catalog, (trap, bias), moment, &recorded, &mut |_| None),
+            Purpose::Return { site } => self.orphans += u64::from(!hits.returned(catalog, Some(site), moment, &recorded)),
+        }
+        Some(())
+    }
+}

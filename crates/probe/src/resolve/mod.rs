@@ -1,0 +1,180 @@
+//! From a specification to the addresses that it means, and how to read its arguments at each.
+
+pub mod arguments;
+mod lines;
+pub mod points;
+mod prologue;
+
+use anyhow::{Result, anyhow, bail};
+use arcprof_profile::analysis::find_by_name;
+use arcprof_profile::reports::text::file_name;
+use arcprof_symbols::demangle;
+
+use crate::dwarf::Dwarf;
+use crate::module::Module;
+use crate::names;
+use crate::spec::{Position, Spec};
+use crate::value::expr::Expr;
+use crate::value::shape::Shape;
+use arguments::Scope;
+use points::{Finder, Point};
+
+/// One address to be probed.
+pub struct Site {
+    pub function: String,
+    /// The symbol that holds it, and the offset in that.
+    pub label: String,
+    pub address: u64,
+    pub is_inlined: bool,
+    /// The file and line, if known.
+    pub source: Option<(String, u64)>,
+    /// For `%return`; `address` is then where the call is seen to begin.
+    pub returning: Option<Returning>,
+    pub arguments: Vec<Capture>,
+}
+
+pub struct Returning {
+    /// The function's first instruction.
+    pub entry: u64,
+    /// The stack pointer after the return, as computed at the site's address.
+    pub frame: Expr,
+}
+
+pub struct Capture {
+    pub name: String,
+    pub type_name: String,
+    pub shape: Shape,
+    /// Read when the function returns, and not when it begins.
+    pub at_return: bool,
+    /// A local whose declaration has not been reached: its memory holds something else still.
+    pub is_unset: bool,
+    /// A `char *`, which the kernel's definitions show as an address unless it is cast.
+    pub is_plain_pointer: bool,
+}
+
+#[derive(Default)]
+pub struct Resolution {
+    pub sites: Vec<Site>,
+    pub warnings: Vec<String>,
+}
+
+impl Module {
+    pub(crate) fn with_finder<T>(&self, find: impl FnOnce(Finder) -> T) -> T {
+        match &self.symbols.debug {
+            Some(debug) => debug.with_units(|units| find(Finder { module: self, dwarf: Some(&Dwarf::new(self, units)) })),
+            None => find(Finder { module: self, dwarf: None }),
+        }
+    }
+
+    /// No sites, and no error, if the module does not have the function or file.
+    pub(crate) fn resolve(&self, spec: &Spec) -> Result<Resolution> {
+        let mut resolution = self.with_finder(|finder| resolve(finder, spec))?;
+        resolution.warnings.extend(self.symbols.debug.iter().flat_map(|debug| debug.warnings()));
+        Ok(resolution)
+    }
+
+    /// As `resolve`, where this is the only module.
+    pub(crate) fn require(&self, spec: &Spec) -> Result<Resolution> {
+        let resolution = self.resolve(spec)?;
+        if resolution.sites.is_empty() {
+            let reasons: String = resolution.warnings.iter().map(|warning| format!("\n{warning}")).collect();
+            bail!("{}: {}{reasons}", self.binary.path().display(), not_found(spec, &[self]));
+        }
+        Ok(resolution)
+    }
+
+    /// Such as `main+0x1c`.
+    pub(crate) fn label(&self, address: u64) -> String {
+        match self.symbol_at(address) {
+            Some(symbol) => format!("{}+{:#x}", demangle(&symbol.name), address.wrapping_sub(symbol.start.0)),
+            None => format!("{address:#x}"),
+        }
+    }
+}
+
+fn resolve(finder: Finder, spec: &Spec) -> Result<Resolution> {
+    let mut warnings = Vec::new();
+    let points = finder.points(spec, &mut warnings)?;
+    let mut sites: Vec<_> = points.iter().map(|point| site(finder, spec, point)).collect();
+    for argument in &spec.arguments {
+        let (mut first_failure, mut was_found) = (None, points.is_empty());
+        for (point, site) in points.iter().zip(&mut sites) {
+            let scope = Scope { finder, point, is_return: spec.is_return() };
+            let captures = scope.captures(argument, &mut warnings).inspect(|_| was_found = true);
+            for capture in captures.unwrap_or_else(|error| {
+                let unavailable = Capture::unavailable(&argument.name, &error);
+                first_failure.get_or_insert(error);
+                vec![unavailable]
+            }) {
+                if site.arguments.iter().all(|known| known.name != capture.name || known.type_name != capture.type_name) {
+                    site.arguments.push(capture);
+                }
+            }
+        }
+        if let Some(failure) = first_failure.filter(|_| !was_found) {
+            bail!("cannot read `{}` in {}: {failure}", argument.name, sites[0].function);
+        }
+    }
+    distinguish(&mut sites);
+    warnings.dedup();
+    Ok(Resolution { sites, warnings })
+}
+
+fn site<'a, 'd>(finder: Finder<'_, 'a, 'd>, spec: &Spec, point: &Point<'a, 'd>) -> Site {
+    let module = finder.module;
+    let label = module.label(point.address);
+    Site {
+        function: point.function.clone(),
+        label: if spec.is_return() { format!("{}%return", label.rsplit_once('+').map_or(&*label, |it| it.0)) } else { label },
+        address: point.address,
+        is_inlined: point.is_inlined(),
+        source: point.source.clone(),
+        returning: spec.is_return().then(|| Returning {
+            entry: point.entry,
+            frame: match point.frame(finder) {
+                Some(frame) => frame.canonical_address(),
+                None => Expr::Register(module.arch.stack_pointer()).plus(module.arch.frame_offset_at_entry()),
+            },
+        }),
+        arguments: Vec::new(),
+    }
+}
+
+/// Statics of one name are told apart by their files.
+fn distinguish(sites: &mut [Site]) {
+    let mut first = rustc_hash::FxHashMap::default();
+    let mut shared = rustc_hash::FxHashSet::default();
+    for site in sites.iter() {
+        if *first.entry(&site.label).or_insert(site.address) != site.address {
+            shared.insert(site.label.clone());
+        }
+    }
+    for site in sites.iter_mut().filter(|site| shared.contains(&site.label)) {
+        let file = site.source.as_ref().map(|(file, _)| format!("{}:", file_name(file))).unwrap_or_default();
+        site.label += &format!("@{file}{:#x}", site.address);
+    }
+}
+
+/// Why `spec` has no site in any of `modules`, with the nearest names.
+pub fn not_found(spec: &Spec, modules: &[&Module]) -> anyhow::Error {
+    let has_lines = modules.iter().any(|module| module.symbols.debug.is_some());
+    let needs_lines = spec.file.is_some() || matches!(spec.position, Position::Lines(_));
+    match (&spec.function, &spec.file) {
+        _ if needs_lines && !has_lines => anyhow!("`{}` needs debug information; build with -g", spec.text),
+        (Some(function), Some(file)) => anyhow!("no function `{function}` is defined in a file named {file}"),
+        (None, file) => anyhow!("no code was compiled from a file named {}", file.as_deref().unwrap_or_default()),
+        (Some(function), None) => {
+            let is_import = |module: &&Module| module.symbols.table.named(&format!("{function}@plt")).next().is_some();
+            if modules.iter().any(is_import) {
+                return anyhow!("`{function}` is only called here, through a PLT stub; name the library that defines it with -x");
+            }
+            let all = modules.iter().flat_map(|module| module.with_finder(|finder| finder.names(false)));
+            let all: Vec<_> = all.flat_map(|name| [names::short(&name), name]).collect();
+            let hint = if has_lines { "" } else { " (without debug information, inlined and stripped functions cannot be found)" };
+            match find_by_name(function, all.iter().map(|name| ((), &**name, ""))) {
+                Err(nearest) => anyhow!("{nearest}{hint}"),
+                Ok(_) => anyhow!("no function is named `{function}`{hint}; -F lists them"),
+            }
+        }
+    }
+}

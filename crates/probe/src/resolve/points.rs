@@ -1,0 +1,207 @@
+//! The addresses that a function, an offset or a line stands for.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
+use arcprof_symbols::demangle;
+use arcprof_symbols::table::SymbolKind;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::lines::source_of;
+use super::prologue;
+use crate::code;
+use crate::dwarf::Dwarf;
+use crate::dwarf::frame::Frame;
+use crate::dwarf::functions::Instance;
+use crate::module::Module;
+use crate::names::{self, Fit, Pattern, file_matcher};
+use crate::spec::{Position, Spec};
+
+#[derive(Clone, Copy)]
+pub struct Finder<'f, 'a, 'd> {
+    pub module: &'f Module,
+    pub dwarf: Option<&'f Dwarf<'a, 'd>>,
+}
+
+#[derive(Clone)]
+pub struct Point<'a, 'd> {
+    pub function: String,
+    pub address: u64,
+    /// Where this copy of the function is entered.
+    pub entry: u64,
+    /// `None` where there is only a symbol.
+    pub instance: Option<Instance<'a, 'd>>,
+    pub source: Option<(String, u64)>,
+}
+
+impl<'a, 'd> Point<'a, 'd> {
+    pub fn is_inlined(&self) -> bool {
+        self.instance.as_ref().is_some_and(Instance::is_inlined)
+    }
+
+    pub fn frame<'f>(&self, finder: Finder<'f, 'a, 'd>) -> Option<Frame<'f, 'a, 'd>> {
+        Some(Frame::new(finder.dwarf?, self.instance.as_ref()?, self.address))
+    }
+}
+
+impl<'a, 'd> Finder<'_, 'a, 'd> {
+    pub fn points(self, spec: &Spec, warnings: &mut Vec<String>) -> Result<Vec<Point<'a, 'd>>> {
+        let Some(name) = &spec.function else {
+            let (Some(file), Position::Lines(lines)) = (&spec.file, &spec.position) else { return Ok(Vec::new()) };
+            return self.at_file_line(file, *lines.start());
+        };
+        let copies = self.copies(name, spec.file.as_deref())?;
+        if copies.is_empty() {
+            return Ok(copies);
+        }
+        let (inlined, out_of_line): (Vec<_>, Vec<_>) = copies.iter().cloned().partition(Point::is_inlined);
+        let is_glob = Pattern::new(name).is_glob();
+        let mut points = match &spec.position {
+            Position::Entry => copies.into_iter().map(|copy| self.past_prologue(copy)).collect(),
+            Position::Lines(lines) => self.at_function_line(&copies, *lines.start())?,
+            _ if out_of_line.is_empty() => bail!(
+                "`{name}` is inlined everywhere, so it has no offsets and never returns; probe its entry or a line"
+            ),
+            Position::Offset(offset) => out_of_line.into_iter().map(|copy| self.at_offset(copy, *offset)).collect::<Result<_>>()?,
+            Position::Return => {
+                if !inlined.is_empty() {
+                    let sites = arcprof_profile::reports::text::counted(inlined.len() as u64, "site");
+                    warnings.push(format!("`{name}` is also inlined at {sites}, where no return can be probed"));
+                }
+                // The kernel would overwrite what these have in place of a return address.
+                let is_called = |copy: &Point| copy.entry != self.module.binary.entry().0;
+                out_of_line.into_iter().filter(is_called).map(|copy| self.past_prologue(copy)).collect()
+            }
+        };
+        points.sort_by_key(|point: &Point| point.address);
+        if !is_glob && matches!(spec.position, Position::Entry | Position::Return) {
+            warnings.extend(points.iter().filter_map(|point| self.repeated_hits(point, spec)));
+        }
+        Ok(points)
+    }
+
+    /// Why the hits of `point` may be more than the calls.
+    fn repeated_hits(self, point: &Point, spec: &Spec) -> Option<String> {
+        let symbol = self.module.symbol_at(point.address).filter(|_| !point.is_inlined())?;
+        let name = demangle(&symbol.name);
+        if symbol.name.contains(".part.") && spec.function.as_ref().is_some_and(|it| !it.contains(".part.")) {
+            return Some(format!("{name} is the later part of {}; one call may hit both", point.function));
+        }
+        let loops = !spec.is_return() && self.module.is_jumped_to(point.address);
+        loops.then(|| format!("{name} loops back to its first instruction, so one call may hit it many times"))
+    }
+
+    /// Every copy of the functions that `name` means, at its entry.
+    pub fn copies(self, name: &str, file: Option<&str>) -> Result<Vec<Point<'a, 'd>>> {
+        let pattern = Pattern::new(name);
+        let fit = |readable: &str, mangled: Option<&str>| {
+            if mangled == Some(name) { Some(Fit::Whole) } else { pattern.fit(readable) }
+        };
+        let mut found: Vec<(Fit, Point)> = Vec::new();
+        let mut ifunc = None;
+        for symbol in self.module.functions() {
+            let readable = demangle(&symbol.name);
+            let Some(fit) = fit(&readable, Some(&symbol.name)) else { continue };
+            match symbol.kind {
+                SymbolKind::Label if fit == Fit::Glob => {}
+                SymbolKind::Indirect => {
+                    ifunc = Some(symbol);
+                    let chosen = code::implementations(self.module, symbol).into_iter();
+                    found.extend(chosen.map(|address| (fit, self.at_symbol(address, None))));
+                }
+                _ => found.push((fit, self.at_symbol(symbol.start.0, Some(&readable)))),
+            }
+        }
+        if let Some(dwarf) = self.dwarf {
+            // GCC gives a static C++ function no signature, except in its symbol.
+            let by_signature = found.iter().filter(|_| name.contains('(') && !name.contains(")."));
+            let mut fits: FxHashMap<_, _> =
+                by_signature.filter_map(|(fit, it)| Some((it.instance.as_ref()?.function.origin.key(), Some(*fit)))).collect();
+            for root in dwarf.roots_naming(pattern.identifier()) {
+                for instance in &dwarf.code(root).instances {
+                    let function = &instance.function;
+                    let fit = fits.entry(function.origin.key()).or_insert_with(|| fit(&function.name, function.mangled.as_deref()));
+                    found.extend(fit.map(|fit| (fit, self.at_instance(instance))));
+                }
+            }
+        }
+        if let Some(symbol) = ifunc.filter(|_| found.is_empty() && !pattern.is_glob()) {
+            bail!("`{}` is an ifunc whose implementations cannot be found; probe one by its own name", symbol.name);
+        }
+        if let Some(is_it) = file.map(file_matcher) {
+            found.retain(|(_, point)| point.source.as_ref().is_some_and(|(file, _)| is_it(file)));
+        }
+        let best = found.iter().map(|(fit, _)| *fit).min();
+        Ok(distinct(found.into_iter().filter(|(fit, _)| Some(*fit) == best).map(|(_, point)| point)))
+    }
+
+    fn at_symbol(self, start: u64, name: Option<&str>) -> Point<'a, 'd> {
+        let instance = self.dwarf.and_then(|dwarf| dwarf.function_at(start)).filter(|it| it.entry == start);
+        let described = instance.map(|instance| self.at_instance(&instance));
+        let address = self.module.local_entry(start);
+        let function = match name {
+            Some(name) => names::without_suffix(name).to_owned(),
+            None => self.module.label(start).trim_end_matches("+0x0").to_owned(),
+        };
+        let bare = Point { function: function.clone(), address, entry: address, instance: None, source: None };
+        Point { function, ..described.unwrap_or(bare) }
+    }
+
+    pub fn at_instance(self, instance: &Instance<'a, 'd>) -> Point<'a, 'd> {
+        let (address, origin) = (self.module.local_entry(instance.entry), instance.function.origin);
+        Point {
+            function: instance.function.name.clone(),
+            address,
+            entry: address,
+            instance: Some(instance.clone()),
+            source: origin.declared_file().map(|file| (file, origin.declared_line())),
+        }
+    }
+
+    pub fn past_prologue(self, point: Point<'a, 'd>) -> Point<'a, 'd> {
+        let instance = point.instance.as_ref().filter(|it| !it.is_inlined() && point.address == point.entry);
+        let body = self.dwarf.zip(instance).and_then(|(dwarf, instance)| prologue::end(dwarf, instance));
+        Point { address: body.unwrap_or(point.address), ..point }
+    }
+
+    fn at_offset(self, copy: Point<'a, 'd>, offset: u64) -> Result<Point<'a, 'd>> {
+        let name = &copy.function;
+        let Some(symbol) = self.module.symbol_at(copy.entry) else { bail!("{name} has no symbol to count an offset from") };
+        ensure!(offset < symbol.size, "{name}+{offset} lies outside the function, which is {} bytes long", symbol.size);
+        let address = symbol.start.0 + offset;
+        let start = code::instruction_start(self.module, symbol, address);
+        ensure!(start == address, "{name}+{offset} is inside an instruction, which starts at {name}+{}", start - symbol.start.0);
+        let code = self.dwarf.zip(copy.instance.as_ref()).map(|(dwarf, it)| dwarf.code(it.die));
+        let source = code.and_then(|code| source_of(&code, code.row_at(address)?));
+        Ok(Point { address, source, ..copy })
+    }
+
+    /// The readable names of all functions. Those that exist only inlined take long to find in a
+    /// very large file, so there they are left out unless `completely`.
+    pub fn names(self, completely: bool) -> BTreeSet<String> {
+        let symbols = self.module.functions().filter(|symbol| symbol.kind != SymbolKind::Label || symbol.size > 0);
+        let mut names: BTreeSet<String> = symbols.map(|symbol| demangle(&symbol.name).into()).collect();
+        if let Some(dwarf) = self.dwarf.filter(|_| completely || names.len() < 20_000) {
+            for root in dwarf.roots() {
+                let code = dwarf.code(root);
+                names.extend(code.instances.iter().filter(|it| it.is_inlined()).map(|it| it.function.name.clone()));
+            }
+        }
+        names.remove("");
+        names
+    }
+}
+
+/// Aliases, and units that describe the same linked copy, give one point. Two inlined calls that
+/// begin at one address stay two.
+pub fn distinct<'a, 'd>(points: impl Iterator<Item = Point<'a, 'd>>) -> Vec<Point<'a, 'd>> {
+    let (mut describers, mut seen) = (FxHashMap::default(), FxHashSet::default());
+    let is_new = |point: &Point| match point.instance.as_ref().filter(|it| it.is_inlined()) {
+        Some(it) => *describers.entry(it.outer_entry).or_insert(it.outer.key()) == it.outer.key(),
+        None => seen.insert(point.address),
+    };
+    let mut points: Vec<_> = points.filter(is_new).collect();
+    points.sort_by_key(|point| point.address);
+    points
+}
+
