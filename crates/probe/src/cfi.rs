@@ -72,25 +72,42 @@ impl Cfi {
 impl Table {
     fn read(binary: &Binary, name: &str) -> Self {
         let (address, bytes) = binary.section(name).unwrap_or_default();
-        Self { bytes: bytes.into_owned(), bases: BaseAddresses::default().set_eh_frame(address), starts: OnceCell::new() }
+        Self {
+            bytes: bytes.into_owned(),
+            bases: BaseAddresses::default().set_eh_frame(address),
+            starts: OnceCell::new(),
+        }
     }
 
-    fn row<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S, address: u64) -> Option<(UnwindTableRow<usize>, Option<FrameRule>)> {
+    fn row<'a, S: UnwindSection<Slice<'a>>>(
+        &self,
+        section: &S,
+        address: u64,
+    ) -> Option<(UnwindTableRow<usize>, Option<FrameRule>)> {
         let starts = self.starts.get_or_init(|| {
             let (mut starts, mut entries) = (Vec::new(), section.entries(&self.bases));
             while let Ok(Some(entry)) = entries.next() {
                 let CieOrFde::Fde(partial) = entry else { continue };
-                starts.extend(partial.parse(S::cie_from_offset).map(|it| (it.initial_address(), it.offset())));
+                starts.extend(
+                    partial.parse(S::cie_from_offset).map(|it| (it.initial_address(), it.offset())),
+                );
             }
             starts.sort_unstable();
             starts
         });
-        let (_, offset) = starts[..starts.partition_point(|(start, _)| *start <= address)].last()?;
-        let entry = section.fde_from_offset(&self.bases, (*offset).into(), S::cie_from_offset).ok()?;
-        let row = entry.unwind_info_for_address(section, &self.bases, &mut UnwindContext::new(), address).ok()?.clone();
+        let (_, offset) =
+            starts[..starts.partition_point(|(start, _)| *start <= address)].last()?;
+        let entry =
+            section.fde_from_offset(&self.bases, (*offset).into(), S::cie_from_offset).ok()?;
+        let row = entry
+            .unwind_info_for_address(section, &self.bases, &mut UnwindContext::new(), address)
+            .ok()?
+            .clone();
         let rule = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => Some((register.0, *offset, false)),
-            CfaRule::Expression(code) => stored_address(code.get(section).ok()?, entry.cie().encoding()),
+            CfaRule::Expression(code) => {
+                stored_address(code.get(section).ok()?, entry.cie().encoding())
+            }
         };
         Some((row, rule))
     }
@@ -99,7 +116,9 @@ impl Table {
 /// The one expression that compilers use, in functions that realign the stack.
 fn stored_address(code: Expression<Slice>, encoding: Encoding) -> Option<FrameRule> {
     match code.operations(encoding).collect::<Result<Vec<_>>>().ok()?[..] {
-        [Operation::RegisterOffset { register, offset, .. }, Operation::Deref { .. }] => Some((register.0, offset, true)),
+        [Operation::RegisterOffset { register, offset, .. }, Operation::Deref { .. }] => {
+            Some((register.0, offset, true))
+        }
         _ => None,
     }
 }

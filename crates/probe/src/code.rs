@@ -16,26 +16,33 @@ fn x86<'a>(module: &'a Module, symbol: &Symbol) -> impl Iterator<Item = Instruct
 fn words<'a>(module: &'a Module, symbol: &Symbol) -> impl Iterator<Item = (u64, u32)> + 'a {
     let start = symbol.start.0;
     let words = module.code_of(symbol).as_chunks().0.iter().enumerate();
-    words.map(move |(index, word)| (start.wrapping_add(index as u64 * 4), u32::from_le_bytes(*word)))
+    words
+        .map(move |(index, word)| (start.wrapping_add(index as u64 * 4), u32::from_le_bytes(*word)))
 }
 
 /// The start of the instruction that holds `address`. A probe anywhere else would corrupt it.
 pub fn instruction_start(module: &Module, symbol: &Symbol, address: u64) -> u64 {
     match module.arch {
-        Arch::X86_64 => x86(module, symbol).find(|it| it.next_ip() > address).map_or(address, |it| it.ip()),
+        Arch::X86_64 => {
+            x86(module, symbol).find(|it| it.next_ip() > address).map_or(address, |it| it.ip())
+        }
         _ => address & !3,
     }
 }
 
 /// Looks only at x86-64 code, since nothing else is probed live.
 pub fn jumps_to(module: &Module, symbol: &Symbol, address: u64) -> bool {
-    let jumps_there = |it: Instruction| !it.is_call_near() && it.ip() >= address && it.near_branch_target() == address;
+    let jumps_there = |it: Instruction| {
+        !it.is_call_near() && it.ip() >= address && it.near_branch_target() == address
+    };
     module.arch == Arch::X86_64 && x86(module, symbol).any(jumps_there)
 }
 
 #[cfg(target_arch = "x86_64")]
 pub fn calls_itself(module: &Module, entry: u64) -> bool {
-    module.symbol_at(entry).is_some_and(|symbol| x86(module, symbol).any(|it| it.near_branch_target() == entry))
+    module
+        .symbol_at(entry)
+        .is_some_and(|symbol| x86(module, symbol).any(|it| it.near_branch_target() == entry))
 }
 
 /// The functions among which an ifunc's resolver chooses: those whose addresses it takes.
@@ -46,7 +53,9 @@ pub fn implementations(module: &Module, resolver: &Symbol) -> Vec<u64> {
         Arch::Ppc64le => ppc64_addresses(module, resolver),
     };
     let slots = module.slots();
-    let through_slot = |address| slots.iter().find(|slot| slot.address == address).map_or(address, |slot| slot.target);
+    let through_slot = |address| {
+        slots.iter().find(|slot| slot.address == address).map_or(address, |slot| slot.target)
+    };
     let is_function = |address: &u64| {
         let symbol = module.symbols.table.find(ModuleAddress(*address));
         module.is_code(*address)
@@ -65,7 +74,9 @@ fn x86_address(instruction: Instruction) -> Option<u64> {
     match instruction.op1_kind() {
         _ if instruction.is_call_near_indirect() => None,
         _ if instruction.is_ip_rel_memory_operand() => Some(instruction.ip_rel_memory_address()),
-        OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 if instruction.mnemonic() == iced_x86::Mnemonic::Mov => {
+        OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
+            if instruction.mnemonic() == iced_x86::Mnemonic::Mov =>
+        {
             Some(instruction.immediate(1))
         }
         _ => None,
@@ -80,7 +91,9 @@ fn aarch64_addresses(module: &Module, resolver: &Symbol) -> Vec<u64> {
         let (page, low) = (pages[word as usize >> 5 & 31], u64::from(word >> 10 & 0xfff));
         match (word >> 24 & 0x9f, word >> 22) {
             (0x10, _) => found.push(address.wrapping_add_signed(relative)),
-            (0x90, _) => pages[word as usize & 31] = (address & !0xfff).wrapping_add_signed(relative << 12),
+            (0x90, _) => {
+                pages[word as usize & 31] = (address & !0xfff).wrapping_add_signed(relative << 12)
+            }
             (_, 0x244) => found.push(page.wrapping_add(low)),
             (_, 0x3e5) => found.push(page.wrapping_add(low * 8)),
             _ => {}
@@ -91,7 +104,8 @@ fn aarch64_addresses(module: &Module, resolver: &Symbol) -> Vec<u64> {
 
 /// What `addis` with `addi` or `ld` computes from the table of contents in r2.
 fn ppc64_addresses(module: &Module, resolver: &Symbol) -> Vec<u64> {
-    let table = module.binary.with_object(|object| object.section_by_name(".got").map(|it| it.address()));
+    let table =
+        module.binary.with_object(|object| object.section_by_name(".got").map(|it| it.address()));
     let (mut bases, mut found) = ([0_u64; 32], Vec::new());
     for (_, word) in words(module, resolver) {
         bases[2] = table.unwrap_or(0).wrapping_add(0x8000);

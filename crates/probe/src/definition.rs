@@ -22,8 +22,14 @@ const MOST_DEREFERENCES: usize = 12;
 const LONGEST_ARGUMENT_NAME: usize = 32;
 const LONGEST_EVENT_NAME: usize = 63;
 const RESERVED_NAMES: [&str; 8] = [
-    "common_type", "common_flags", "common_preempt_count", "common_pid", "common_tgid",
-    "__probe_ip", "__probe_ret_ip", "__probe_func",
+    "common_type",
+    "common_flags",
+    "common_preempt_count",
+    "common_pid",
+    "common_tgid",
+    "__probe_ip",
+    "__probe_ret_ip",
+    "__probe_func",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,10 +53,13 @@ impl Fetcher<'_> {
         match word {
             Expr::Missing(reason) => Err(reason.clone()),
             Expr::Constant(value) => Ok(format!("\\{}", *value as i64)),
-            Expr::Register(number) if self.at_return && *number == arch.result_registers().0 => Ok("$retval".into()),
-            Expr::Register(number) => {
-                arch.register_name(*number).map(|name| format!("%{name}")).ok_or(UNREADABLE_REGISTER.into())
+            Expr::Register(number) if self.at_return && *number == arch.result_registers().0 => {
+                Ok("$retval".into())
             }
+            Expr::Register(number) => arch
+                .register_name(*number)
+                .map(|name| format!("%{name}"))
+                .ok_or(UNREADABLE_REGISTER.into()),
             Expr::UpperHalf(_) => Err(UNREADABLE_REGISTER.into()),
             Expr::Load { address, .. } => self.memory(address),
             Expr::AtEntry { .. } => Err("only its value at the function's entry is known".into()),
@@ -63,13 +72,21 @@ impl Fetcher<'_> {
         let fetch = match (address, self.domain) {
             (&Expr::Address(address), Domain::User) => {
                 // The kernel adds this to where the file would start if it were mapped in one piece.
-                let FileOffset(probed) = self.module.binary.offset_of(ModuleAddress(self.address)).ok_or("it is not in the file")?;
+                let FileOffset(probed) = self
+                    .module
+                    .binary
+                    .offset_of(ModuleAddress(self.address))
+                    .ok_or("it is not in the file")?;
                 format!("@+{:#x}", address.wrapping_sub(self.address).wrapping_add(probed))
             }
             (&Expr::Address(address), Domain::Kernel) => {
                 let holds = |it: &object::Symbol| address.wrapping_sub(it.address()) < it.size();
                 let (name, start) = self.module.find_data(holds).ok_or("it has no symbol")?;
-                if address == start { format!("@{name}") } else { format!("@{name}+{}", address - start) }
+                if address == start {
+                    format!("@{name}")
+                } else {
+                    format!("@{name}+{}", address - start)
+                }
             }
             _ => {
                 let (base, offset) = address.split_offset();
@@ -79,7 +96,8 @@ impl Fetcher<'_> {
                 format!("{offset:+}({})", self.word(base)?)
             }
         };
-        let fits = fetch.len() + ":string".len() <= LONGEST_FETCH && fetch.matches('(').count() <= MOST_DEREFERENCES;
+        let fits = fetch.len() + ":string".len() <= LONGEST_FETCH
+            && fetch.matches('(').count() <= MOST_DEREFERENCES;
         if fits { Ok(fetch) } else { Err("it is nested too deeply for the kernel".into()) }
     }
 
@@ -89,7 +107,9 @@ impl Fetcher<'_> {
             _ => (word, 0),
         };
         let letter = match format {
-            Format::Float | Format::Extended => return Err("the kernel has no floating-point type".into()),
+            Format::Float | Format::Extended => {
+                return Err(NO_FLOATS.into());
+            }
             Format::Hex => 'x',
             _ if format.is_signed() => 's',
             _ => 'u',
@@ -97,34 +117,53 @@ impl Fetcher<'_> {
         let is_whole_type = [8, 16, 32, 64].contains(&width);
         if let &Expr::Constant(value) = word {
             let (unused, size) = (64 - width, width.next_power_of_two().max(8));
-            let value = if letter == 's' { (value << unused) as i64 >> unused } else { value as i64 };
+            let value =
+                if letter == 's' { (value << unused) as i64 >> unused } else { value as i64 };
             return Ok(format!("\\{value}:{letter}{size}"));
         }
         let fetch = self.word(whole)?;
         match whole {
             _ if shift == 0 && is_whole_type => Ok(format!("{fetch}:{letter}{width}")),
-            _ if letter == 's' => Err("the kernel reads a part of a word only as unsigned; cast it with :u".into()),
-            Expr::Load { size, .. } => Ok(format!("{fetch}:b{width}@{shift}/{}", size.next_power_of_two() * 8)),
+            _ if letter == 's' => {
+                Err("the kernel reads a part of a word only as unsigned; cast it with :u".into())
+            }
+            Expr::Load { size, .. } => {
+                Ok(format!("{fetch}:b{width}@{shift}/{}", size.next_power_of_two() * 8))
+            }
             _ => Ok(format!("{fetch}:b{width}@{shift}/64")),
         }
     }
 
     /// One fetch, or the reason for none, for each scalar in `shape`.
-    fn flatten(&self, name: &str, shape: &Shape, as_address: bool, found: &mut Vec<(String, Result<String, Reason>)>) {
+    fn flatten(
+        &self,
+        name: &str,
+        shape: &Shape,
+        as_address: bool,
+        found: &mut Vec<(String, Result<String, Reason>)>,
+    ) {
         let fetch = match shape {
             Shape::Record(members) => {
-                return members.iter().for_each(|(member, it)| self.flatten(&format!("{name}_{member}"), it, true, found));
+                return members.iter().for_each(|(member, it)| {
+                    self.flatten(&format!("{name}_{member}"), it, true, found)
+                });
             }
             Shape::Array { elements, .. } => {
-                return elements.iter().enumerate().for_each(|(index, it)| self.flatten(&format!("{name}_{index}"), it, true, found));
+                return elements.iter().enumerate().for_each(|(index, it)| {
+                    self.flatten(&format!("{name}_{index}"), it, true, found)
+                });
             }
             Shape::Missing(reason) => Err(reason.clone()),
+            Shape::Scalar { format: Format::Extended, .. } => Err(NO_FLOATS.into()),
             Shape::Scalar { word, upper: None, width, format } => self.scalar(word, *width, format),
-            Shape::CString { address, capacity: None } if as_address => self.scalar(address, 64, &Format::Hex),
+            Shape::CString { address, capacity: None } if as_address => {
+                self.scalar(address, 64, &Format::Hex)
+            }
             Shape::CString { address, .. } => self.memory(address).map(|fetch| fetch + ":string"),
             Shape::Str { address, length } => {
                 found.push((format!("{name}_data"), self.scalar(address, 64, &Format::Hex)));
-                return found.push((format!("{name}_length"), self.scalar(length, 64, &Format::Unsigned)));
+                return found
+                    .push((format!("{name}_length"), self.scalar(length, 64, &Format::Unsigned)));
             }
             _ => Err("the kernel has no such type".into()),
         };
@@ -132,16 +171,25 @@ impl Fetcher<'_> {
     }
 }
 
-const UNREADABLE_REGISTER: &str = "it is in a floating-point or special register, which the kernel does not read";
+const NO_FLOATS: &str = "the kernel has no floating-point type";
+const UNREADABLE_REGISTER: &str =
+    "it is in a floating-point or special register, which the kernel does not read";
 
 /// The lines for all the sites of `specs`.
-pub fn definitions(module: &Module, domain: Domain, specs: &[Spec], warn: &dyn Fn(&str)) -> Result<Vec<String>> {
+pub fn definitions(
+    module: &Module,
+    domain: Domain,
+    specs: &[Spec],
+    warn: &dyn Fn(&str),
+) -> Result<Vec<String>> {
     let (mut lines, mut events) = (Vec::new(), FxHashSet::default());
     for spec in specs {
         let resolution = module.require(spec)?;
         resolution.warnings.iter().for_each(|warning| warn(warning));
         let group = spec.group.clone().unwrap_or_else(|| match domain {
-            Domain::User => format!("probe_{}", module.name().split(['.', '-']).next().unwrap_or_default()),
+            Domain::User => {
+                format!("probe_{}", module.name().split(['.', '-']).next().unwrap_or_default())
+            }
             Domain::Kernel => "probe".into(),
         });
         for site in &resolution.sites {
@@ -151,7 +199,12 @@ pub fn definitions(module: &Module, domain: Domain, specs: &[Spec], warn: &dyn F
             let address = site.returning.as_ref().map_or(site.address, |returning| returning.entry);
             let group = unique(&group, LONGEST_EVENT_NAME, &mut FxHashSet::default());
             let head = format!("{kind}:{group}/{event} {}", place(module, domain, address)?);
-            lines.push(with_arguments(head, Fetcher { module, domain, address, at_return: spec.is_return() }, site, warn));
+            lines.push(with_arguments(
+                head,
+                Fetcher { module, domain, address, at_return: spec.is_return() },
+                site,
+                warn,
+            ));
         }
     }
     Ok(lines)
@@ -160,18 +213,39 @@ pub fn definitions(module: &Module, domain: Domain, specs: &[Spec], warn: &dyn F
 fn place(module: &Module, domain: Domain, address: u64) -> Result<String> {
     if domain == Domain::User {
         let path = std::fs::canonicalize(module.binary.path())?;
-        let text = path.to_str().filter(|text| !text.contains(|c: char| c.is_whitespace() || c.is_control() || c == '#'));
-        let text = text.with_context(|| format!("the kernel's syntax cannot hold the path {}; give the file a plainer name with ln", path.display()))?;
-        let offset = module.binary.offset_of(ModuleAddress(address)).filter(|_| module.binary.has_code());
-        let offset = offset.with_context(|| format!("{text} has no code; name the program itself, not its debug file"))?;
+        let text = path.to_str().filter(|text| {
+            !text.contains(|c: char| c.is_whitespace() || c.is_control() || c == '#')
+        });
+        let text = text.with_context(|| {
+            format!(
+                "the kernel's syntax cannot hold the path {}; give the file a plainer name with ln",
+                path.display()
+            )
+        })?;
+        let offset =
+            module.binary.offset_of(ModuleAddress(address)).filter(|_| module.binary.has_code());
+        let offset = offset.with_context(|| {
+            format!("{text} has no code; name the program itself, not its debug file")
+        })?;
         return Ok(format!("{text}:{:#x}", offset.0));
     }
-    let named = |name: &str| module.symbols.table.symbols().iter().filter(|it| it.name == name).collect::<Vec<_>>();
+    let named = |name: &str| {
+        module.symbols.table.symbols().iter().filter(|it| it.name == name).collect::<Vec<_>>()
+    };
     // The kernel refuses a name that several of its functions have.
     let own = module.symbol_at(address).filter(|symbol| named(&symbol.name).len() == 1);
-    let anchor = own.or_else(|| named("_text").pop()).or_else(|| named("_stext").pop()).or(module.symbol_at(address));
-    let anchor = anchor.filter(|it| it.start.0 <= address).with_context(|| format!("no symbol holds {address:#x}"))?;
-    ensure!(anchor.name.bytes().all(|byte| byte.is_ascii_graphic()), "the kernel's syntax cannot hold the name {}", anchor.name);
+    let anchor = own
+        .or_else(|| named("_text").pop())
+        .or_else(|| named("_stext").pop())
+        .or(module.symbol_at(address));
+    let anchor = anchor
+        .filter(|it| it.start.0 <= address)
+        .with_context(|| format!("no symbol holds {address:#x}"))?;
+    ensure!(
+        anchor.name.bytes().all(|byte| byte.is_ascii_graphic()),
+        "the kernel's syntax cannot hold the name {}",
+        anchor.name
+    );
     Ok(format!("{}+{}", anchor.name, address - anchor.start.0))
 }
 
@@ -179,10 +253,16 @@ fn with_arguments(mut line: String, fetcher: Fetcher, site: &Site, warn: &dyn Fn
     let mut fetches = Vec::new();
     for Capture { name, shape, at_return, is_plain_pointer, .. } in &site.arguments {
         // As in perf, `a->b.c` is called `c`.
-        let last = name.rsplit(['.', '>']).next().filter(|it| it.starts_with(|c: char| !c.is_ascii_digit())).unwrap_or(name);
+        let last = name
+            .rsplit(['.', '>'])
+            .next()
+            .filter(|it| it.starts_with(|c: char| !c.is_ascii_digit()))
+            .unwrap_or(name);
         match *at_return == fetcher.at_return {
             true => fetcher.flatten(last, shape, *is_plain_pointer, &mut fetches),
-            false => fetches.push((last.into(), Err("it is gone when the function returns".into()))),
+            false => {
+                fetches.push((last.into(), Err("it is gone when the function returns".into())))
+            }
         }
     }
     let mut taken: FxHashSet<String> = RESERVED_NAMES.map(Into::into).into_iter().collect();
@@ -190,7 +270,11 @@ fn with_arguments(mut line: String, fetcher: Fetcher, site: &Site, warn: &dyn Fn
         let argument = fetch.map(|fetch| (unique(&name, LONGEST_ARGUMENT_NAME, &mut taken), fetch));
         let is_full = taken.len() > MOST_ARGUMENTS + RESERVED_NAMES.len();
         let reason = match argument {
-            Ok((name, fetch)) if !is_full && fetch.len() <= LONGEST_FETCH && line.len() + name.len() + fetch.len() < LONGEST_LINE => {
+            Ok((name, fetch))
+                if !is_full
+                    && fetch.len() <= LONGEST_FETCH
+                    && line.len() + name.len() + fetch.len() < LONGEST_LINE =>
+            {
                 line += &format!(" {name}={fetch}");
                 continue;
             }

@@ -17,6 +17,7 @@ pub mod live;
 mod module;
 mod names;
 mod resolve;
+mod result_use;
 mod spec;
 mod value;
 

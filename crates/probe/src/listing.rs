@@ -23,23 +23,37 @@ pub fn functions(module: &Module, glob: Option<&str>, out: &mut dyn Write) -> Re
     Ok(names.iter().try_for_each(|name| writeln!(out, "{}", printable(name)))?)
 }
 
-pub fn variables(module: &Module, spec: &Spec, out: &mut dyn Write, warn: &dyn Fn(&str)) -> Result<()> {
+pub fn variables(
+    module: &Module,
+    spec: &Spec,
+    out: &mut dyn Write,
+    warn: &dyn Fn(&str),
+) -> Result<()> {
     let path = module.binary.path().display();
     ensure!(module.symbols.debug.is_some(), "{path} has no debug information; build it with -g");
-    let everything: Spec = if spec.is_return() { "f%return $retval $params" } else { "f $vars" }.parse()?;
+    let everything: Spec =
+        if spec.is_return() { "f%return $retval $params" } else { "f $vars" }.parse()?;
     let resolution = module.require(&Spec { arguments: everything.arguments, ..spec.clone() })?;
     resolution.warnings.iter().for_each(|warning| warn(warning));
     writeln!(out, "Available variables at {}", printable(&spec.text))?;
     for site in &resolution.sites {
-        let inlined = if site.is_inlined { format!(" ({} inlined)", site.function) } else { String::new() };
+        let inlined =
+            if site.is_inlined { format!(" ({} inlined)", site.function) } else { String::new() };
         writeln!(out, "\t@<{}>{}", printable(&site.label), printable(&inlined))?;
         for variable in &site.arguments {
             let note = match &variable.shape {
-                Shape::Missing(reason) | Shape::Scalar { word: Expr::Missing(reason), .. } => format!("\t({reason})"),
+                Shape::Missing(reason) | Shape::Scalar { word: Expr::Missing(reason), .. } => {
+                    format!("\t({reason})")
+                }
                 _ if variable.is_unset => "\t(not yet initialised)".into(),
                 _ => String::new(),
             };
-            writeln!(out, "\t\t{}\t{}{note}", printable(&variable.type_name), printable(&variable.name))?;
+            writeln!(
+                out,
+                "\t\t{}\t{}{note}",
+                printable(&variable.type_name),
+                printable(&variable.name)
+            )?;
         }
     }
     Ok(())
@@ -62,7 +76,8 @@ pub fn lines(module: &Module, spec: &Spec, out: &mut dyn Write, warn: &dyn Fn(&s
         };
         for copy in finder.copies(name, spec.file.as_deref())? {
             let Some((file, first)) = copy.source.clone() else { continue };
-            let lines = sections.entry((format!("{}@{file}", copy.function), file, first)).or_default();
+            let lines =
+                sections.entry((format!("{}@{file}", copy.function), file, first)).or_default();
             lines.extend(finder.statements(&copy).iter().map(|row| row.line - first).chain([0]));
         }
         Ok(sections)
@@ -76,16 +91,19 @@ pub fn lines(module: &Module, spec: &Spec, out: &mut dyn Write, warn: &dyn Fn(&s
             String::new()
         });
         let source: Vec<_> = source.lines().collect();
-        let end = if zero == 0 { source.len() as u64 } else { 0 }.max(lines.last().copied().unwrap_or(0));
+        let end =
+            if zero == 0 { source.len() as u64 } else { 0 }.max(lines.last().copied().unwrap_or(0));
         let (first, last) = match &spec.position {
             Position::Lines(range) => (*range.start(), end.min(*range.end())),
             _ => (u64::from(zero == 0), end),
         };
         writeln!(out, "<{}:{first}>", printable(&heading))?;
-        let shown: BTreeSet<u64> = (first..=last.min(source.len() as u64)).chain(lines.iter().copied()).collect();
+        let shown: BTreeSet<u64> =
+            (first..=last.min(source.len() as u64)).chain(lines.iter().copied()).collect();
         for number in shown.into_iter().filter(|number| (first..=last).contains(number)) {
             let text = source.get((zero + number).wrapping_sub(1) as usize);
-            let text = text.unwrap_or(&"").split('\t').map(printable).collect::<Vec<_>>().join("\t");
+            let text =
+                text.unwrap_or(&"").split('\t').map(printable).collect::<Vec<_>>().join("\t");
             let label = if lines.contains(&number) { number.to_string() } else { String::new() };
             writeln!(out, "{label:>7}  {text}")?;
         }

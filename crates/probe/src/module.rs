@@ -9,7 +9,9 @@ use arcprof_profile::{ModuleAddress, ModuleKind};
 use arcprof_symbols::table::{Symbol, SymbolKind};
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use object::read::elf::ProgramHeader;
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, SymbolFlags, elf};
+use object::{
+    Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, SymbolFlags, elf,
+};
 use rustc_hash::FxHashMap;
 
 use crate::arch::{Arch, x86};
@@ -26,6 +28,7 @@ pub struct Module {
     /// On ppc64le, how far into each function the calls from its own module enter.
     local_entries: OnceCell<FxHashMap<u64, u64>>,
     jump_targets: RefCell<FxHashMap<u64, bool>>,
+    branches: OnceCell<Vec<(u64, u64, bool)>>,
 }
 
 /// A word that the loader fills with an address.
@@ -39,11 +42,13 @@ pub struct Slot {
 impl Module {
     pub fn new(binary: Binary, search: &DebugSearch) -> Result<Self> {
         let (arch, text, binary) = (Arch::of(&binary)?, binary.text(), Arc::new(binary));
-        let is_linked = binary.with_object(|object| object.format() == object::BinaryFormat::Elf) && !text.is_empty();
+        let is_linked = binary.with_object(|object| object.format() == object::BinaryFormat::Elf)
+            && !text.is_empty();
         ensure!(is_linked, "{} is not a linked ELF program or library", binary.path().display());
-        let (symbols, cfi) = (ModuleSymbols::load(binary.clone(), search), Cfi::new(binary.clone(), search.clone()));
-        let (local_entries, jump_targets) = Default::default();
-        Ok(Self { binary, symbols, arch, text, cfi, local_entries, jump_targets })
+        let (symbols, cfi) =
+            (ModuleSymbols::load(binary.clone(), search), Cfi::new(binary.clone(), search.clone()));
+        let (local_entries, jump_targets, branches) = Default::default();
+        Ok(Self { binary, symbols, arch, text, cfi, local_entries, jump_targets, branches })
     }
 
     pub(crate) fn name(&self) -> String {
@@ -62,7 +67,11 @@ impl Module {
     /// The symbols that are functions in their own right: no stubs, cold parts or resolvers.
     pub(crate) fn functions(&self) -> impl Iterator<Item = &Symbol> {
         let is_part = |name: &str| name.contains(".cold") || name.ends_with(".resolver");
-        self.symbols.table.symbols().iter().filter(move |it| it.kind != SymbolKind::Stub && !is_part(&it.name))
+        self.symbols
+            .table
+            .symbols()
+            .iter()
+            .filter(move |it| it.kind != SymbolKind::Stub && !is_part(&it.name))
     }
 
     /// The nearest symbol that holds `address`, which may be a cold part.
@@ -85,13 +94,15 @@ impl Module {
             let symbols = object.symbols().chain(object.dynamic_symbols());
             let entries = symbols.filter_map(|symbol| match symbol.flags() {
                 SymbolFlags::Elf { st_other, .. } => {
-                    Some((symbol.address(), 1 << (st_other.0 >> 5))).filter(|(_, distance)| *distance >= 4)
+                    Some((symbol.address(), 1 << (st_other.0 >> 5)))
+                        .filter(|(_, distance)| *distance >= 4)
                 }
                 _ => None,
             });
             entries.collect()
         };
-        let entries = (self.arch == Arch::Ppc64le).then(|| self.local_entries.get_or_init(|| self.binary.with_object(read)));
+        let entries = (self.arch == Arch::Ppc64le)
+            .then(|| self.local_entries.get_or_init(|| self.binary.with_object(read)));
         start + entries.and_then(|entries| entries.get(&start)).unwrap_or(&0)
     }
 
@@ -102,35 +113,63 @@ impl Module {
         })
     }
 
+    pub(crate) fn branches(&self) -> &[(u64, u64, bool)] {
+        self.branches.get_or_init(|| crate::result_use::branches(self))
+    }
+
     pub(crate) fn slots(&self) -> Vec<Slot> {
         self.binary.with_object(|object| {
-            let slots = object.dynamic_relocations().into_iter().flatten().filter_map(|(address, relocation)| {
-                let RelocationFlags::Elf { r_type } = relocation.flags() else { return None };
-                let RelocationTarget::Symbol(index) = relocation.target() else {
-                    return Some(Slot { address, symbol: String::new(), target: relocation.addend() as u64 });
-                };
-                let is_table_entry = [elf::R_X86_64_GLOB_DAT, elf::R_AARCH64_GLOB_DAT, elf::R_PPC64_ADDR64].contains(&r_type);
-                let symbol = object.dynamic_symbol_table()?.symbol_by_index(index).ok().filter(|_| is_table_entry)?;
-                Some(Slot { address, symbol: symbol.name().ok()?.into(), target: symbol.address() })
-            });
+            let slots = object.dynamic_relocations().into_iter().flatten().filter_map(
+                |(address, relocation)| {
+                    let RelocationFlags::Elf { r_type } = relocation.flags() else { return None };
+                    let RelocationTarget::Symbol(index) = relocation.target() else {
+                        return Some(Slot {
+                            address,
+                            symbol: String::new(),
+                            target: relocation.addend() as u64,
+                        });
+                    };
+                    let is_table_entry =
+                        [elf::R_X86_64_GLOB_DAT, elf::R_AARCH64_GLOB_DAT, elf::R_PPC64_ADDR64]
+                            .contains(&r_type);
+                    let symbol = object
+                        .dynamic_symbol_table()?
+                        .symbol_by_index(index)
+                        .ok()
+                        .filter(|_| is_table_entry)?;
+                    Some(Slot {
+                        address,
+                        symbol: symbol.name().ok()?.into(),
+                        target: symbol.address(),
+                    })
+                },
+            );
             slots.collect()
         })
     }
 
     /// The address of a global variable. The loader may have bound it to another module's copy.
     pub(crate) fn variable(&self, name: &str) -> Option<Expr> {
-        let bound = self.slots().into_iter().find(|slot| slot.symbol == name && self.arch != Arch::Ppc64le);
+        let bound =
+            self.slots().into_iter().find(|slot| slot.symbol == name && self.arch != Arch::Ppc64le);
         bound.map(|slot| Expr::Address(slot.address).load(8)).or_else(|| {
-            let is_it = |it: &object::Symbol| it.name().is_ok_and(|own| own.split('@').next() == Some(name));
+            let is_it = |it: &object::Symbol| {
+                it.name().is_ok_and(|own| own.split('@').next() == Some(name))
+            };
             self.find_data(is_it).map(|(_, address)| Expr::Address(address))
         })
     }
 
     /// The name and address of a variable in the symbol tables.
-    pub(crate) fn find_data(&self, is_it: impl Fn(&object::Symbol) -> bool) -> Option<(String, u64)> {
+    pub(crate) fn find_data(
+        &self,
+        is_it: impl Fn(&object::Symbol) -> bool,
+    ) -> Option<(String, u64)> {
         self.binary.with_object(|object| {
             let mut symbols = object.symbols().chain(object.dynamic_symbols());
-            let found = symbols.find(|it| it.kind() == object::SymbolKind::Data && it.is_definition() && is_it(it))?;
+            let found = symbols.find(|it| {
+                it.kind() == object::SymbolKind::Data && it.is_definition() && is_it(it)
+            })?;
             Some((found.name().ok()?.to_owned(), found.address()))
         })
     }
@@ -148,7 +187,9 @@ impl Module {
             (Expr::Constant(offset), Some(size), Arch::X86_64, ModuleKind::Executable) => {
                 Expr::Register(x86::FS_BASE).plus(offset.wrapping_sub(size))
             }
-            _ => Expr::missing("thread-local variables are read only in x86-64 programs, not in libraries"),
+            _ => Expr::missing(
+                "thread-local variables are read only in x86-64 programs, not in libraries",
+            ),
         }
     }
 }

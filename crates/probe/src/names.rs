@@ -22,7 +22,10 @@ impl Pattern {
     pub fn new(text: &str) -> Self {
         let signs = text.split("operator").next().unwrap_or_default();
         let is_glob = !text.contains('(') && signs.contains(['*', '?', '[']);
-        Self { text: without_spaces(text).into(), glob: is_glob.then(|| glob(text, "::")).flatten() }
+        Self {
+            text: without_spaces(text).into(),
+            glob: is_glob.then(|| glob(text, "::")).flatten(),
+        }
     }
 
     pub fn is_glob(&self) -> bool {
@@ -32,7 +35,8 @@ impl Pattern {
     /// A word that the function's own name in the debug information must start with.
     pub fn identifier(&self) -> Option<&str> {
         let is_plain = self.text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        (is_plain && !self.text.starts_with("_Z") && !self.text.starts_with("_R")).then_some(&self.text)
+        (is_plain && !self.text.starts_with("_Z") && !self.text.starts_with("_R"))
+            .then_some(&self.text)
     }
 
     /// `name` is demangled, and may have a return type, template arguments and a clone's suffix.
@@ -44,7 +48,8 @@ impl Pattern {
         let signature = without_return_type(unsuffixed);
         let path = &signature[..parameters_start(signature)];
         let bare = without_templates(&inherent(path));
-        let spellings = [name, unsuffixed, signature, signature.trim_end_matches(" const"), path, &bare];
+        let spellings =
+            [name, unsuffixed, signature, signature.trim_end_matches(" const"), path, &bare];
         spellings.into_iter().filter_map(|name| self.fit_spelling(&without_spaces(name))).min()
     }
 
@@ -100,7 +105,8 @@ fn outer_characters(name: &str) -> impl Iterator<Item = (usize, char)> {
     let mut depth = 0_u32;
     name.char_indices().filter(move |&(at, c)| {
         let was_outside = depth == 0;
-        let is_sign = at >= operator && name.as_bytes()[operator..=at].iter().all(|b| b"<>=-".contains(b));
+        let is_sign =
+            at >= operator && name.as_bytes()[operator..=at].iter().all(|b| b"<>=-".contains(b));
         match c {
             '<' | '{' if !is_sign => depth += 1,
             '>' | '}' if !is_sign && !name[..at].ends_with('-') => depth = depth.saturating_sub(1),
@@ -122,7 +128,10 @@ fn parameters_start(name: &str) -> usize {
 fn without_return_type(name: &str) -> &str {
     let path = &name[..parameters_start(name)];
     let before = &path[..path.find("operator").or(path.find('(')).unwrap_or(path.len())];
-    outer_characters(before).filter(|(_, c)| *c == ' ').last().map_or(name, |(at, _)| &name[at + 1..])
+    outer_characters(before)
+        .filter(|(_, c)| *c == ' ')
+        .last()
+        .map_or(name, |(at, _)| &name[at + 1..])
 }
 
 fn without_templates(path: &str) -> String {

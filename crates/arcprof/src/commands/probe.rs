@@ -117,7 +117,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     };
     let Question { definitions, variables, lines, functions } = &args.question;
-    let is_live = definitions.is_empty() && variables.is_empty() && lines.is_none() && functions.is_none();
+    let is_live =
+        definitions.is_empty() && variables.is_empty() && lines.is_none() && functions.is_none();
     match if is_live { probe(args, &warn) } else { answer(&args, &warn).map(|()| 0) } {
         Err(error) if error.is::<SpecError>() || error.is::<Usage>() => {
             output::say(error);
@@ -133,7 +134,10 @@ fn parse(specs: &[String]) -> Result<Vec<Spec>, SpecError> {
 
 fn answer(args: &Args, warn: &dyn Fn(&str)) -> Result<()> {
     let Question { definitions: defined, variables, lines, functions } = &args.question;
-    anyhow::ensure!(args.specs.is_empty(), Usage("put the whole specification in quotes, as in -D 'main $params'"));
+    anyhow::ensure!(
+        args.specs.is_empty(),
+        Usage("put the whole specification in quotes, as in -D 'main $params'")
+    );
     let (defined, variables) = (parse(defined)?, parse(variables)?);
     let lines = lines.as_deref().map(Spec::line_range).transpose()?;
     let (path, domain) = match (&args.vmlinux, &args.binaries[..]) {
@@ -141,7 +145,8 @@ fn answer(args: &Args, warn: &dyn Fn(&str)) -> Result<()> {
         (_, [path]) => (path, Domain::User),
         _ => anyhow::bail!(Usage("name one file to look into, with -x BINARY or -k VMLINUX")),
     };
-    let module = Module::new(Binary::open(path)?, &DebugSearch { folders: args.debug_folders.clone() })?;
+    let module =
+        Module::new(Binary::open(path)?, &DebugSearch { folders: args.debug_folders.clone() })?;
     output::write_file(args.output.as_deref().unwrap_or(Path::new("-")), |out| {
         if let Some(glob) = functions {
             return listing::functions(&module, glob.as_deref(), out);
@@ -150,7 +155,9 @@ fn answer(args: &Args, warn: &dyn Fn(&str)) -> Result<()> {
             return listing::lines(&module, spec, out, warn);
         }
         variables.iter().try_for_each(|spec| listing::variables(&module, spec, out, warn))?;
-        Ok(definitions(&module, domain, &defined, warn)?.iter().try_for_each(|line| writeln!(out, "{line}"))?)
+        Ok(definitions(&module, domain, &defined, warn)?
+            .iter()
+            .try_for_each(|line| writeln!(out, "{line}"))?)
     })
 }
 
@@ -167,7 +174,8 @@ fn probe(args: Args, warn: &dyn Fn(&str)) -> Result<u8> {
         Backend::Ptrace => live::Backend::Ptrace,
     });
     let search = DebugSearch { folders: args.debug_folders };
-    let options = Options { specs, target, backend, binaries: args.binaries, search, json: args.json };
+    let options =
+        Options { specs, target, backend, binaries: args.binaries, search, json: args.json };
     let mut hits: Box<dyn Write> = match args.output.filter(|path| path != Path::new("-")) {
         Some(path) => Box::new(HitFile(Destination::create(&path)?)),
         None => Box::new(io::stdout()),

@@ -22,7 +22,8 @@ impl<'a, 'd> Dwarf<'a, 'd> {
         let first = self.roots().next()?;
         let dwarf = first.unit.dwarf;
         let bytes = dwarf.debug_info.reader().slice();
-        let is_indexed = !dwarf.debug_str_offsets.reader().is_empty() || !dwarf.debug_addr.reader().is_empty();
+        let is_indexed =
+            !dwarf.debug_str_offsets.reader().is_empty() || !dwarf.debug_addr.reader().is_empty();
         if bytes.len() < WORTHWHILE_BYTES || is_indexed || dwarf.sup().is_some() {
             return None;
         }
@@ -30,7 +31,8 @@ impl<'a, 'd> Dwarf<'a, 'd> {
         let terminated = [name.as_bytes(), b"\0"].concat();
         let template = [name.as_bytes(), b"<"].concat();
         let offsets = find_iter(strings, &terminated).chain(find_iter(strings, &template));
-        let mut needles: Vec<Vec<u8>> = offsets.map(|at| (at as u32).to_le_bytes().into()).collect();
+        let mut needles: Vec<Vec<u8>> =
+            offsets.map(|at| (at as u32).to_le_bytes().into()).collect();
         (needles.len() <= 16).then_some(())?;
         needles.push(terminated.clone());
         let finders: Vec<_> = needles.iter().map(Finder::new).collect();

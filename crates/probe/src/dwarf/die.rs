@@ -36,7 +36,9 @@ impl<'a, 'd> Die<'a, 'd> {
     }
 
     pub fn tag(self) -> DwTag {
-        let read = || Some(self.unit.entries_raw(Some(self.offset)).ok()?.read_abbreviation().ok()??.tag());
+        let read = || {
+            Some(self.unit.entries_raw(Some(self.offset)).ok()?.read_abbreviation().ok()??.tag())
+        };
         read().unwrap_or(gimli::DW_TAG_null)
     }
 
@@ -71,13 +73,16 @@ impl<'a, 'd> Die<'a, 'd> {
 
     /// This, what it is a copy of, and that one's declaration.
     pub fn lineage(self) -> impl Iterator<Item = Self> {
-        let next = |die: &Self| die.link(gimli::DW_AT_abstract_origin).or_else(|| die.link(gimli::DW_AT_specification));
+        let next = |die: &Self| {
+            die.link(gimli::DW_AT_abstract_origin).or_else(|| die.link(gimli::DW_AT_specification))
+        };
         std::iter::successors(Some(self), next).take(MOST_LINKS)
     }
 
     /// What it is a copy of, or else itself.
     pub fn origin(self) -> Self {
-        let copies = std::iter::successors(Some(self), |die| die.link(gimli::DW_AT_abstract_origin));
+        let copies =
+            std::iter::successors(Some(self), |die| die.link(gimli::DW_AT_abstract_origin));
         copies.take(MOST_LINKS).last().unwrap_or(self)
     }
 
@@ -145,8 +150,11 @@ impl<'a, 'd> Die<'a, 'd> {
     /// Where its code is entered, which need not be its lowest address.
     pub fn entry_address(self) -> Option<u64> {
         self.address(gimli::DW_AT_entry_pc).or_else(|| {
-            let base = self.address(gimli::DW_AT_low_pc).or_else(|| Some(self.ranges().first()?.begin))?;
-            base.checked_add(self.own(gimli::DW_AT_entry_pc).and_then(|it| it.udata_value()).unwrap_or(0))
+            let base =
+                self.address(gimli::DW_AT_low_pc).or_else(|| Some(self.ranges().first()?.begin))?;
+            base.checked_add(
+                self.own(gimli::DW_AT_entry_pc).and_then(|it| it.udata_value()).unwrap_or(0),
+            )
         })
     }
 

@@ -45,7 +45,9 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
         let module = self.dwarf.module;
         match module.cfi().saved(callee.address, number) {
             _ if number == module.arch.stack_pointer() => Place::Value(callee.canonical_address()),
-            Saved::At(offset) => Place::Value(callee.canonical_address().plus(offset as u64).load(8)),
+            Saved::At(offset) => {
+                Place::Value(callee.canonical_address().plus(offset as u64).load(8))
+            }
             Saved::Untouched if module.arch.is_kept_across_calls(number) => callee.register(number),
             _ => Place::missing(OPTIMISED_OUT),
         }
@@ -55,7 +57,10 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
     pub fn canonical_address(&self) -> Expr {
         let module = self.dwarf.module;
         if self.address == self.entry {
-            return self.register(module.arch.stack_pointer()).bits(0, 64).plus(module.arch.frame_offset_at_entry());
+            return self
+                .register(module.arch.stack_pointer())
+                .bits(0, 64)
+                .plus(module.arch.frame_offset_at_entry());
         }
         let Some((register, offset, is_indirect)) = module.cfi().frame_address(self.address) else {
             return Expr::missing("there is no unwind information for this address");
@@ -71,7 +76,8 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
     }
 
     pub fn base(&self) -> Expr {
-        let code = self.function.own(DW_AT_frame_base).and_then(|base| self.select(self.function, base));
+        let code =
+            self.function.own(DW_AT_frame_base).and_then(|base| self.select(self.function, base));
         match code.map(|code| compile(self, self.function, code, false)) {
             Some(Place::Memory(address)) => address,
             Some(register) => register.bits(0, 64),
@@ -87,7 +93,12 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
         if self.dwarf.module.is_jumped_to(self.entry) {
             return Expr::missing(OPTIMISED_OUT);
         }
-        Expr::AtEntry { function: self.entry, frame: self.canonical_address().into(), value: value.into() }.folded()
+        Expr::AtEntry {
+            function: self.entry,
+            frame: self.canonical_address().into(),
+            value: value.into(),
+        }
+        .folded()
     }
 
     /// A parameter that a clone does not take, from what each call says that it would have been.
@@ -100,12 +111,16 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
         let returns_to = self.canonical_address().plus(8_u64.wrapping_neg()).load(8);
         for (after, passed) in calls_passing(parameter).into_iter().take(MOST_CALLS) {
             let code = passed.own(DW_AT_call_value).or(passed.own(DW_AT_GNU_call_site_value));
-            let (Some(AttributeValue::Exprloc(code)), Some(function)) = (code, self.dwarf.function_at(after - 1)) else {
+            let (Some(AttributeValue::Exprloc(code)), Some(function)) =
+                (code, self.dwarf.function_at(after - 1))
+            else {
                 continue;
             };
-            let caller = Frame { callee: Some(self), ..Frame::new(self.dwarf, &function, after - 1) };
+            let caller =
+                Frame { callee: Some(self), ..Frame::new(self.dwarf, &function, after - 1) };
             let Place::Memory(passed) = compile(&caller, passed, code, true) else { continue };
-            let is_it = Expr::apply(DW_OP_eq, ValueType::Generic, returns_to.clone(), Expr::Address(after));
+            let is_it =
+                Expr::apply(DW_OP_eq, ValueType::Generic, returns_to.clone(), Expr::Address(after));
             value = Expr::Select([is_it, passed, value].into());
         }
         value
@@ -115,12 +130,16 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
     pub fn place_of(&self, variable: Die<'a, 'd>) -> Place {
         if let Some((owner, location)) = variable.inherited(DW_AT_location) {
             let code = self.select(owner, location);
-            return code.map_or(Place::missing("optimised out at this address"), |code| compile(self, owner, code, true));
+            return code.map_or(Place::missing("optimised out at this address"), |code| {
+                compile(self, owner, code, true)
+            });
         }
         match variable.inherited(DW_AT_const_value) {
             Some((_, AttributeValue::Block(bytes))) => Place::Bytes(bytes.to_vec()),
             Some((_, AttributeValue::Data16(number))) => Place::Bytes(number.to_le_bytes().into()),
-            Some((_, AttributeValue::Sdata(number))) => Place::Bytes(i128::from(number).to_le_bytes().into()),
+            Some((_, AttributeValue::Sdata(number))) => {
+                Place::Bytes(i128::from(number).to_le_bytes().into())
+            }
             Some((owner, value)) => match (value.udata_value(), owner.unit.attr_string(value)) {
                 (Some(number), _) => Place::Bytes(u128::from(number).to_le_bytes().into()),
                 (_, Ok(text)) => Place::Bytes([&*text, b"\0"].concat()),
@@ -134,7 +153,11 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
     ///
     /// GCC gives an empty range to a location that holds only until the next statement at the same
     /// address. At a function's entry that is the one wanted; elsewhere it is better than none.
-    fn select(&self, owner: Die<'a, 'd>, location: Attribute<'d>) -> Option<Expression<Reader<'d>>> {
+    fn select(
+        &self,
+        owner: Die<'a, 'd>,
+        location: Attribute<'d>,
+    ) -> Option<Expression<Reader<'d>>> {
         if let Some(code) = location.exprloc_value() {
             return Some(code);
         }
@@ -158,7 +181,11 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
 fn widen_if_empty(entry: &mut RawLocListEntry<Reader>) -> bool {
     use RawLocListEntry::*;
     match entry {
-        AddressOrOffsetPair { begin, end, .. } | OffsetPair { begin, end, .. } | StartEnd { begin, end, .. } if begin == end => {
+        AddressOrOffsetPair { begin, end, .. }
+        | OffsetPair { begin, end, .. }
+        | StartEnd { begin, end, .. }
+            if begin == end =>
+        {
             *end = end.wrapping_add(1);
         }
         StartLength { length, .. } | StartxLength { length, .. } if *length == 0 => *length = 1,
@@ -177,7 +204,8 @@ fn calls_passing<'a, 'd>(parameter: Die<'a, 'd>) -> Vec<(u64, Die<'a, 'd>)> {
         {
             let meant = die.link(DW_AT_call_parameter).or(die.link(DW_AT_abstract_origin));
             let call = call.filter(|_| meant.is_some_and(|meant| meant.key() == parameter.key()));
-            let after = call.and_then(|call| call.address(DW_AT_call_return_pc).or(call.address(DW_AT_low_pc)));
+            let after = call
+                .and_then(|call| call.address(DW_AT_call_return_pc).or(call.address(DW_AT_low_pc)));
             found.extend(after.filter(|after| *after > 0).map(|after| (after, die)));
         }
         _ => {}

@@ -125,7 +125,8 @@ impl<'a, 'd> Dwarf<'a, 'd> {
             };
             around.truncate(around.partition_point(|(outer, _)| *outer < depth));
             let parent = around.iter().rev().find_map(|(_, index)| Some(&found[(*index)?]));
-            let has_code = has_attribute(abbreviation, &[DW_AT_low_pc, DW_AT_ranges, DW_AT_entry_pc]);
+            let has_code =
+                has_attribute(abbreviation, &[DW_AT_low_pc, DW_AT_ranges, DW_AT_entry_pc]);
             let entry = has_code.then(|| die.entry_address()).flatten();
             let instance = entry.filter(|&entry| self.module.is_code(entry)).and_then(|entry| {
                 let function = self.function(die);
@@ -145,7 +146,8 @@ impl<'a, 'd> Dwarf<'a, 'd> {
         let origin = copy.origin();
         cached(&self.functions, origin.key(), || {
             let mangled = origin.linkage_name();
-            let readable = mangled.as_deref().map(demangle).filter(|name| Some(&**name) != mangled.as_deref());
+            let readable =
+                mangled.as_deref().map(demangle).filter(|name| Some(&**name) != mangled.as_deref());
             let name = readable.map_or_else(|| self.qualified_name(origin), Into::into);
             Rc::new(Function { origin, name, mangled })
         })
@@ -187,7 +189,8 @@ fn scopes(root: Die) -> FxHashMap<usize, Rc<str>> {
             | gimli::DW_TAG_structure_type
             | gimli::DW_TAG_union_type
             | gimli::DW_TAG_enumeration_type => {
-                let prefix = die.name().map(|name| format!("{}{name}::", prefix.unwrap_or_default()));
+                let prefix =
+                    die.name().map(|name| format!("{}{name}::", prefix.unwrap_or_default()));
                 around.extend(prefix.map(|prefix| (depth, prefix.into())));
             }
             gimli::DW_TAG_subprogram | gimli::DW_TAG_variable | gimli::DW_TAG_member => {

@@ -24,14 +24,28 @@ thread_local!(static NESTING: Cell<u32> = const { Cell::new(0) });
 type Outcome<T> = std::result::Result<T, &'static str>;
 
 /// `may_use_base` is false for the frame base itself.
-pub fn compile<'a, 'd>(frame: &Frame<'_, 'a, 'd>, owner: Die<'a, 'd>, code: Expression<Reader<'d>>, may_use_base: bool) -> Place {
+pub fn compile<'a, 'd>(
+    frame: &Frame<'_, 'a, 'd>,
+    owner: Die<'a, 'd>,
+    code: Expression<Reader<'d>>,
+    may_use_base: bool,
+) -> Place {
     if NESTING.get() >= MOST_NESTING {
         return Place::missing(TOO_LONG);
     }
     NESTING.set(NESTING.get() + 1);
     let steps = Cell::new(0);
     let (stack, pieces) = Default::default();
-    let compiler = Compiler { frame, owner, whole: code.0, may_use_base, steps: &steps, stack, pieces, place: None };
+    let compiler = Compiler {
+        frame,
+        owner,
+        whole: code.0,
+        may_use_base,
+        steps: &steps,
+        stack,
+        pieces,
+        place: None,
+    };
     let place = compiler.run(code.0).unwrap_or_else(Place::missing);
     NESTING.set(NESTING.get() - 1);
     place
@@ -69,7 +83,11 @@ impl<'d> Compiler<'_, '_, 'd> {
                 },
                 Operation::Piece { size_in_bits, bit_offset } => {
                     let place = self.finish();
-                    self.pieces.push(Piece { place, width: size_in_bits, skip: bit_offset.unwrap_or(0).min(1 << 32) });
+                    self.pieces.push(Piece {
+                        place,
+                        width: size_in_bits,
+                        skip: bit_offset.unwrap_or(0).min(1 << 32),
+                    });
                 }
                 operation => {
                     if let Err(reason) = self.step(DwOp(opcode), operation) {
@@ -92,14 +110,17 @@ impl<'d> Compiler<'_, '_, 'd> {
     fn next_piece(&self, mut code: Reader<'d>) -> Reader<'d> {
         loop {
             let before = code;
-            if let Ok(Operation::Piece { .. }) | Err(_) = Operation::parse(&mut code, self.owner.unit.encoding()) {
+            if let Ok(Operation::Piece { .. }) | Err(_) =
+                Operation::parse(&mut code, self.owner.unit.encoding())
+            {
                 return before;
             }
         }
     }
 
     fn finish(&mut self) -> Place {
-        let address = std::mem::take(&mut self.stack).pop().map(|(address, _)| Place::Memory(address));
+        let address =
+            std::mem::take(&mut self.stack).pop().map(|(address, _)| Place::Memory(address));
         self.place.take().or(address).unwrap_or(Place::missing(OPTIMISED_OUT))
     }
 
@@ -115,14 +136,17 @@ impl<'d> Compiler<'_, '_, 'd> {
             Operation::Nop => {}
             Operation::Uninitialized => return Err("not yet initialised"),
             Operation::Drop => drop(self.pop()?),
-            Operation::Pick { index } => self.stack.push(self.stack[below(usize::from(index) + 1)?].clone()),
+            Operation::Pick { index } => {
+                self.stack.push(self.stack[below(usize::from(index) + 1)?].clone())
+            }
             Operation::Swap => self.stack[below(2)?..].reverse(),
             Operation::Rot => self.stack[below(3)?..].rotate_right(1),
             Operation::Register { register } => self.place = Some(frame.register(register.0)),
             Operation::StackValue => self.place = Some(Place::Value(self.pop()?.0)),
             Operation::ImplicitValue { data } => self.place = Some(Place::Bytes(data.to_vec())),
             Operation::ImplicitPointer { value, byte_offset } => {
-                let target = Place::PointerTo(frame.place_of(referred(value)?).into()).pointee(byte_offset);
+                let target =
+                    Place::PointerTo(frame.place_of(referred(value)?).into()).pointee(byte_offset);
                 self.place = Some(Place::PointerTo(target.into()));
             }
             Operation::VariableValue { offset } => {
@@ -141,25 +165,37 @@ impl<'d> Compiler<'_, '_, 'd> {
     }
 
     /// The operations that leave one new value on the stack.
-    fn value(&mut self, opcode: DwOp, operation: Operation<Reader<'d>>) -> Outcome<(Expr, ValueType)> {
+    fn value(
+        &mut self,
+        opcode: DwOp,
+        operation: Operation<Reader<'d>>,
+    ) -> Outcome<(Expr, ValueType)> {
         use Operation::*;
         let (frame, owner) = (self.frame, self.owner);
         let generic = |word| (word, ValueType::Generic);
-        let address = |address| if address == 0 { Expr::missing(OPTIMISED_OUT) } else { Expr::Address(address) };
+        let address = |address| {
+            if address == 0 { Expr::missing(OPTIMISED_OUT) } else { Expr::Address(address) }
+        };
         Ok(match operation {
             UnsignedConstant { value } => generic(Expr::Constant(value)),
             SignedConstant { value } => generic(Expr::Constant(value as u64)),
             Address { address: value } => generic(address(value)),
             AddressIndex { index } => generic(address(owner.unit.address(index).or(Err(DAMAGED))?)),
-            ConstantIndex { index } => generic(Expr::Constant(owner.unit.address(index).or(Err(DAMAGED))?)),
-            FrameOffset { offset } if self.may_use_base => generic(frame.base().plus(offset as u64)),
+            ConstantIndex { index } => {
+                generic(Expr::Constant(owner.unit.address(index).or(Err(DAMAGED))?))
+            }
+            FrameOffset { offset } if self.may_use_base => {
+                generic(frame.base().plus(offset as u64))
+            }
             CallFrameCFA => generic(frame.canonical_address()),
             TLS => generic(frame.dwarf.module.thread_local(self.pop()?.0)),
             ParameterRef { offset } => generic(frame.removed_parameter(owner.at(offset))),
             RegisterOffset { register, offset, base_type } => {
                 (frame.register(register.0).bits(0, 64).plus(offset as u64), self.kind(base_type)?)
             }
-            Deref { base_type, size: size @ 1..=8, space: false } => (self.pop()?.0.load(size), self.kind(base_type)?),
+            Deref { base_type, size: size @ 1..=8, space: false } => {
+                (self.pop()?.0.load(size), self.kind(base_type)?)
+            }
             TypedLiteral { base_type, value } => {
                 (Place::Bytes(value.to_vec()).bits(0, 64), self.kind(base_type)?)
             }
@@ -212,7 +248,9 @@ impl<'d> Compiler<'_, '_, 'd> {
             other => other,
         });
         let described = encoding.zip(die.number(DW_AT_byte_size));
-        described.and_then(|(encoding, size)| ValueType::from_encoding(encoding, size)).ok_or(UNSUPPORTED)
+        described
+            .and_then(|(encoding, size)| ValueType::from_encoding(encoding, size))
+            .ok_or(UNSUPPORTED)
     }
 }
 

@@ -1,4 +1,5 @@
 //! What the debug information says of functions, lines, variables and types.
+#![allow(non_upper_case_globals, reason = "gimli spells its constants as the standard does")]
 
 mod candidates;
 pub mod die;

@@ -26,28 +26,39 @@ impl<'a, 'd> Dwarf<'a, 'd> {
         let defined = declared.and_then(|declared| {
             let name = declared.name()?;
             let is_it = |it: &Die| {
-                it.tag() == declared.tag() && it.own(DW_AT_byte_size).is_some() && it.name().as_ref() == Some(&name)
+                it.tag() == declared.tag()
+                    && it.own(DW_AT_byte_size).is_some()
+                    && it.name().as_ref() == Some(&name)
             };
-            self.roots_naming(Some(&name)).into_iter().find_map(|root| root.children().into_iter().find(is_it))
+            self.roots_naming(Some(&name))
+                .into_iter()
+                .find_map(|root| root.children().into_iter().find(is_it))
         });
         self.read_type(defined.or(entry), 0)
     }
 
     fn read_type(&self, entry: Option<Die<'a, 'd>>, depth: usize) -> Rc<Type> {
-        let Some(entry) = entry.filter(|_| depth < MOST_DEPTH) else { return Type::new("void", 0, Kind::Opaque) };
+        let Some(entry) = entry.filter(|_| depth < MOST_DEPTH) else {
+            return Type::new("void", 0, Kind::Opaque);
+        };
         cached(&self.types, entry.key(), || {
             let die = underlying(entry);
             let size = die.number(DW_AT_byte_size);
             let (size, kind) = match die.tag() {
                 _ if die.own(DW_AT_declaration).is_some() && size.is_none() => (0, Kind::Opaque),
                 DW_TAG_base_type => (size.unwrap_or(0), self.base_kind(die, size.unwrap_or(0))),
-                DW_TAG_pointer_type | DW_TAG_reference_type | DW_TAG_rvalue_reference_type => (8, self.pointer(die)),
+                DW_TAG_pointer_type | DW_TAG_reference_type | DW_TAG_rvalue_reference_type => {
+                    (8, self.pointer(die))
+                }
                 DW_TAG_unspecified_type => (8, Kind::Scalar(Format::Hex)),
                 DW_TAG_ptr_to_member_type => {
-                    let is_method = die.type_entry().is_some_and(|it| it.tag() == DW_TAG_subroutine_type);
+                    let is_method =
+                        die.type_entry().is_some_and(|it| it.tag() == DW_TAG_subroutine_type);
                     (if is_method { 16 } else { 8 }, Kind::Scalar(Format::Hex))
                 }
-                DW_TAG_enumeration_type => (size.unwrap_or(4), self.enumeration(die, size.unwrap_or(4), depth)),
+                DW_TAG_enumeration_type => {
+                    (size.unwrap_or(4), self.enumeration(die, size.unwrap_or(4), depth))
+                }
                 DW_TAG_structure_type | DW_TAG_class_type | DW_TAG_union_type => {
                     (size.unwrap_or(0), Kind::Record(self.record(die, depth).into()))
                 }
@@ -79,7 +90,9 @@ impl<'a, 'd> Dwarf<'a, 'd> {
                 return Kind::Record(Record { members, ..Record::default() }.into());
             }
             Some(DW_ATE_boolean) => Format::Bool,
-            Some(sign) if name == "char" && size == 1 => Format::Char { is_signed: sign == DW_ATE_signed_char },
+            Some(sign) if name == "char" && size == 1 => {
+                Format::Char { is_signed: sign == DW_ATE_signed_char }
+            }
             Some(DW_ATE_signed | DW_ATE_signed_char) => Format::Signed,
             Some(DW_ATE_unsigned | DW_ATE_unsigned_char | DW_ATE_UTF) if size == 0 => {
                 return Kind::Record(Rc::default());
@@ -90,8 +103,11 @@ impl<'a, 'd> Dwarf<'a, 'd> {
     }
 
     fn pointer(&self, die: Die<'a, 'd>) -> Kind {
-        let is_char = |it: Die| it.number(DW_AT_byte_size) == Some(1) && it.name().is_some_and(|name| name == "char");
-        let is_string = die.tag() == DW_TAG_pointer_type && die.type_entry().map(underlying).is_some_and(is_char);
+        let is_char = |it: Die| {
+            it.number(DW_AT_byte_size) == Some(1) && it.name().is_some_and(|name| name == "char")
+        };
+        let is_string = die.tag() == DW_TAG_pointer_type
+            && die.type_entry().map(underlying).is_some_and(is_char);
         let mut targets = self.targets.borrow_mut();
         let target = die.type_entry().map(|target| {
             targets.push(target);
@@ -101,8 +117,11 @@ impl<'a, 'd> Dwarf<'a, 'd> {
     }
 
     fn enumeration(&self, die: Die<'a, 'd>, size: u64, depth: usize) -> Kind {
-        let enumerators = die.children().into_iter().filter(|child| child.tag() == DW_TAG_enumerator);
-        let names: Vec<_> = enumerators.filter_map(|it| Some((it.number(DW_AT_const_value)?, it.name()?))).collect();
+        let enumerators =
+            die.children().into_iter().filter(|child| child.tag() == DW_TAG_enumerator);
+        let names: Vec<_> = enumerators
+            .filter_map(|it| Some((it.number(DW_AT_const_value)?, it.name()?)))
+            .collect();
         let is_signed = match &self.read_type(die.type_entry(), depth + 1).kind {
             Kind::Scalar(format) => format.is_signed(),
             _ => names.iter().any(|(value, _)| (*value as i64) < 0),
@@ -123,8 +142,13 @@ impl<'a, 'd> Dwarf<'a, 'd> {
         }
         let element = self.read_type(die.type_entry(), depth + 1);
         let array = counts.into_iter().take(MOST_DEPTH).rfold(element, |element, count| {
-            let name = format!("{}[{}]", element.name, count.map(|it| it.to_string()).unwrap_or_default());
-            Type::new(&name, element.size.saturating_mul(count.unwrap_or(0)), Kind::Array { element, count })
+            let name =
+                format!("{}[{}]", element.name, count.map(|it| it.to_string()).unwrap_or_default());
+            Type::new(
+                &name,
+                element.size.saturating_mul(count.unwrap_or(0)),
+                Kind::Array { element, count },
+            )
         });
         (array.size, array.kind.clone())
     }
@@ -135,20 +159,28 @@ impl<'a, 'd> Dwarf<'a, 'd> {
         for &child in &children {
             match child.tag() {
                 DW_TAG_member if child.own(DW_AT_declaration).is_some() => {}
-                DW_TAG_member | DW_TAG_inheritance => record.members.push(self.member(child, depth)),
+                DW_TAG_member | DW_TAG_inheritance => {
+                    record.members.push(self.member(child, depth))
+                }
                 DW_TAG_variant_part => {
                     record.tag = child.link(DW_AT_discr).map(|tag| self.member(tag, depth));
                     let width = record.tag.as_ref().map_or(64, |tag| tag.width);
-                    for variant in child.children().into_iter().filter(|it| it.tag() == DW_TAG_variant) {
+                    for variant in
+                        child.children().into_iter().filter(|it| it.tag() == DW_TAG_variant)
+                    {
                         let tag = variant.number(DW_AT_discr_value).map(|tag| low_bits(tag, width));
-                        record.variants.extend(variant.children().first().map(|it| (tag, self.member(*it, depth))));
+                        record.variants.extend(
+                            variant.children().first().map(|it| (tag, self.member(*it, depth))),
+                        );
                     }
                 }
                 _ => {}
             }
         }
         record.is_passed_by_address = match die.own(DW_AT_calling_convention) {
-            Some(convention) => convention == AttributeValue::CallingConvention(DW_CC_pass_by_reference),
+            Some(convention) => {
+                convention == AttributeValue::CallingConvention(DW_CC_pass_by_reference)
+            }
             None => {
                 record.members.iter().any(|member| member.name.starts_with("_vptr"))
                     || children.iter().any(|child| copies_or_destroys(*child, die))
@@ -162,10 +194,12 @@ impl<'a, 'd> Dwarf<'a, 'd> {
         let width = die.number(DW_AT_bit_size).unwrap_or(of.width());
         let bytes = match die.own(DW_AT_data_member_location) {
             None => Some(0),
-            Some(AttributeValue::Exprloc(Expression(mut code))) => match Operation::parse(&mut code, die.unit.encoding()) {
-                Ok(Operation::PlusConstant { value }) if code.is_empty() => Some(value),
-                _ => None,
-            },
+            Some(AttributeValue::Exprloc(Expression(mut code))) => {
+                match Operation::parse(&mut code, die.unit.encoding()) {
+                    Ok(Operation::PlusConstant { value }) if code.is_empty() => Some(value),
+                    _ => None,
+                }
+            }
             Some(other) => other.udata_value(),
         };
         // Before DWARF 4, a bit field is counted from the top of its container.
@@ -176,7 +210,9 @@ impl<'a, 'd> Dwarf<'a, 'd> {
         let bits = die.number(DW_AT_data_bit_offset).or(from_top).unwrap_or(0);
         let is_base = die.tag() == DW_TAG_inheritance;
         let name = if is_base { of.name.clone() } else { die.name().unwrap_or_default() };
-        let offset = bytes.map(|bytes| bytes.wrapping_mul(8).wrapping_add(bits)).filter(|offset| *offset < 1 << 48);
+        let offset = bytes
+            .map(|bytes| bytes.wrapping_mul(8).wrapping_add(bits))
+            .filter(|offset| *offset < 1 << 48);
         Member { name, is_base, offset, width, of }
     }
 }
@@ -184,15 +220,20 @@ impl<'a, 'd> Dwarf<'a, 'd> {
 /// Whether `method` is a destructor or a copying or moving constructor that the user wrote.
 fn copies_or_destroys(method: Die, class: Die) -> bool {
     let is_written = || {
-        !method.flag(DW_AT_artificial) && !method.flag(DW_AT_deleted) && method.number(DW_AT_defaulted) != Some(1)
+        !method.flag(DW_AT_artificial)
+            && !method.flag(DW_AT_deleted)
+            && method.number(DW_AT_defaulted) != Some(1)
     };
     let copies = |name: &str| {
         let reference = method.children().get(1).and_then(|it| it.type_entry()).map(underlying);
-        let source = reference.filter(|it| it.tag() != DW_TAG_pointer_type).and_then(Die::type_entry);
+        let source =
+            reference.filter(|it| it.tag() != DW_TAG_pointer_type).and_then(Die::type_entry);
         class.name().is_some_and(|class| class.split('<').next() == Some(name))
             && source.is_some_and(|source| underlying(source).key() == class.key())
     };
-    method.tag() == DW_TAG_subprogram && method.name().is_some_and(|name| name.starts_with('~') || copies(&name)) && is_written()
+    method.tag() == DW_TAG_subprogram
+        && method.name().is_some_and(|name| name.starts_with('~') || copies(&name))
+        && is_written()
 }
 
 pub fn encoding(die: Die) -> Option<DwAte> {
@@ -205,19 +246,36 @@ pub fn encoding(die: Die) -> Option<DwAte> {
 /// Looks through typedefs and qualifiers.
 fn underlying<'a, 'd>(die: Die<'a, 'd>) -> Die<'a, 'd> {
     let next = |die: &Die<'a, 'd>| match die.tag() {
-        DW_TAG_typedef | DW_TAG_const_type | DW_TAG_volatile_type | DW_TAG_restrict_type | DW_TAG_atomic_type => die.type_entry(),
+        DW_TAG_typedef | DW_TAG_const_type | DW_TAG_volatile_type | DW_TAG_restrict_type
+        | DW_TAG_atomic_type => die.type_entry(),
         _ => die.link(DW_AT_signature),
     };
     std::iter::successors(Some(die), next).take(MOST_DEPTH).last().unwrap_or(die)
 }
 
 fn counts(array: Die) -> Vec<Option<u64>> {
-    let is_fortran = matches!(array.language(), Some(DW_LANG_Fortran77 | DW_LANG_Fortran90 | DW_LANG_Fortran95 | DW_LANG_Fortran03 | DW_LANG_Fortran08));
+    let is_fortran = matches!(
+        array.language(),
+        Some(
+            DW_LANG_Fortran77
+                | DW_LANG_Fortran90
+                | DW_LANG_Fortran95
+                | DW_LANG_Fortran03
+                | DW_LANG_Fortran08
+        )
+    );
     let count = |range: Die| {
         let first = range.number(DW_AT_lower_bound).unwrap_or(is_fortran.into());
-        range.number(DW_AT_count).or_else(|| Some(range.number(DW_AT_upper_bound)?.wrapping_sub(first).wrapping_add(1)))
+        range
+            .number(DW_AT_count)
+            .or_else(|| Some(range.number(DW_AT_upper_bound)?.wrapping_sub(first).wrapping_add(1)))
     };
-    array.children().into_iter().filter(|child| child.tag() == DW_TAG_subrange_type).map(count).collect()
+    array
+        .children()
+        .into_iter()
+        .filter(|child| child.tag() == DW_TAG_subrange_type)
+        .map(count)
+        .collect()
 }
 
 fn spell(die: Option<Die>, depth: usize) -> String {
@@ -231,7 +289,8 @@ fn spell(die: Option<Die>, depth: usize) -> String {
         inner if inner.ends_with('*') => format!("{inner}{word}"),
         inner => format!("{word} {inner}"),
     };
-    let is_c = matches!(die.language(), None | Some(DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11));
+    let is_c =
+        matches!(die.language(), None | Some(DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11));
     match (die.tag(), die.name()) {
         (DW_TAG_structure_type, Some(name)) if is_c => format!("struct {name}"),
         (DW_TAG_union_type, Some(name)) if is_c => format!("union {name}"),

@@ -30,7 +30,10 @@ pub fn parameters<'a, 'd>(copy: Die<'a, 'd>) -> Vec<Variable<'a, 'd>> {
         let copies = concrete.iter().copied().filter(|it| it.origin().key() == declared.key());
         let described = |it: &Die| it.own(DW_AT_location).or(it.own(DW_AT_const_value)).is_some();
         let die = copies.min_by_key(|it| !described(it));
-        let name = declared.name().filter(|name| !name.is_empty()).unwrap_or_else(|| format!("arg{}", index + 1));
+        let name = declared
+            .name()
+            .filter(|name| !name.is_empty())
+            .unwrap_or_else(|| format!("arg{}", index + 1));
         // GCC declares these for every constructor and destructor, though few copies take them.
         (die.is_some() || !["__in_chrg", "__vtt_parm"].contains(&&*name)).then_some(())?;
         let name = if taken.insert(name.clone()) { name } else { format!("{name}_{}", index + 1) };
@@ -64,11 +67,19 @@ pub fn in_scope<'a, 'd>(copy: Die<'a, 'd>, address: u64) -> Vec<Variable<'a, 'd>
 }
 
 /// The variables of `scope` and its blocks, never those of a function that is inlined into it.
-fn gather<'a, 'd>(scope: Die<'a, 'd>, enter: &dyn Fn(Die) -> bool, depth: usize, found: &mut Vec<Die<'a, 'd>>) {
+fn gather<'a, 'd>(
+    scope: Die<'a, 'd>,
+    enter: &dyn Fn(Die) -> bool,
+    depth: usize,
+    found: &mut Vec<Die<'a, 'd>>,
+) {
     let children = scope.children();
-    found.extend(children.iter().filter(|it| matches!(it.tag(), DW_TAG_formal_parameter | DW_TAG_variable)));
+    found.extend(
+        children.iter().filter(|it| matches!(it.tag(), DW_TAG_formal_parameter | DW_TAG_variable)),
+    );
     for child in children {
-        let is_block = matches!(child.tag(), DW_TAG_lexical_block | DW_TAG_GNU_formal_parameter_pack);
+        let is_block =
+            matches!(child.tag(), DW_TAG_lexical_block | DW_TAG_GNU_formal_parameter_pack);
         if is_block && depth < MOST_BLOCKS_DEEP && enter(child) {
             gather(child, enter, depth + 1, found);
         }
@@ -80,18 +91,29 @@ impl<'a, 'd> Dwarf<'a, 'd> {
     pub fn global(&self, function: Die<'a, 'd>, name: &str) -> Option<Die<'a, 'd>> {
         let (pattern, short) = (Pattern::new(name), name.rsplit("::").next()?);
         let search = |root: Die<'a, 'd>| {
-            let named = globals(root).into_iter().filter(|it| it.name().is_some_and(|own| own == short));
+            let named =
+                globals(root).into_iter().filter(|it| it.name().is_some_and(|own| own == short));
             named.filter(|it| pattern.fit(&self.qualified_name(*it)).is_some()).collect::<Vec<_>>()
         };
         let is_defined = |it: &Die| it.own(DW_AT_location).or(it.own(DW_AT_const_value)).is_some();
         let best = |found: Vec<Die<'a, 'd>>| {
-            found.into_iter().min_by_key(|it| (pattern.fit(&self.qualified_name(*it)), !is_defined(it)))
+            found
+                .into_iter()
+                .min_by_key(|it| (pattern.fit(&self.qualified_name(*it)), !is_defined(it)))
         };
-        let near = best([function, function.origin()].into_iter().flat_map(|it| search(it.unit_root())).collect());
+        let near = best(
+            [function, function.origin()]
+                .into_iter()
+                .flat_map(|it| search(it.unit_root()))
+                .collect(),
+        );
         near.filter(is_defined).or_else(|| {
             // Another file's static is no definition of what this one declares.
             let is_meant = |it: &Die| {
-                near.is_none_or(|near| it.origin().key() == near.key() || (near.flag(DW_AT_external) && it.flag(DW_AT_external)))
+                near.is_none_or(|near| {
+                    it.origin().key() == near.key()
+                        || (near.flag(DW_AT_external) && it.flag(DW_AT_external))
+                })
             };
             let far = self.roots_naming(Some(short)).into_iter().flat_map(search);
             best(far.filter(is_meant).filter(is_defined).collect()).or(near)
@@ -103,8 +125,12 @@ fn globals<'a, 'd>(root: Die<'a, 'd>) -> Vec<Die<'a, 'd>> {
     let (mut found, mut function_depth) = (Vec::new(), isize::MAX);
     root.walk(|die, abbreviation, depth| {
         if depth <= function_depth {
-            function_depth = if abbreviation.tag() == DW_TAG_subprogram { depth } else { isize::MAX };
-            let is_named = has_attribute(abbreviation, &[DW_AT_name, DW_AT_specification, DW_AT_abstract_origin]);
+            function_depth =
+                if abbreviation.tag() == DW_TAG_subprogram { depth } else { isize::MAX };
+            let is_named = has_attribute(
+                abbreviation,
+                &[DW_AT_name, DW_AT_specification, DW_AT_abstract_origin],
+            );
             found.extend((abbreviation.tag() == DW_TAG_variable && is_named).then_some(die));
         }
     });

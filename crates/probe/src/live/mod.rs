@@ -44,5 +44,7 @@ pub use x86::run;
 
 #[cfg(not(target_arch = "x86_64"))]
 pub fn run(_: &Options, _: Streams) -> anyhow::Result<u8> {
-    anyhow::bail!("running programs can be probed only on x86-64; -D prints definitions for the kernel's uprobe_events")
+    anyhow::bail!(
+        "running programs can be probed only on x86-64; -D prints definitions for the kernel's uprobe_events"
+    )
 }

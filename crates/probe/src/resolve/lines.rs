@@ -14,32 +14,58 @@ use crate::names::file_matcher;
 impl<'a, 'd> Finder<'_, 'a, 'd> {
     /// The rows that begin a statement of this copy's own file.
     pub fn statements(self, copy: &Point<'a, 'd>) -> Vec<Row> {
-        let (Some(dwarf), Some(instance), Some((file, first))) = (self.dwarf, &copy.instance, &copy.source) else {
+        let (Some(dwarf), Some(instance), Some((file, first))) =
+            (self.dwarf, &copy.instance, &copy.source)
+        else {
             return Vec::new();
         };
         let code = dwarf.code(instance.die);
         let files = files_named(code.root, &|path| path == file);
         let at_entry = gimli::Range { begin: instance.entry, end: instance.entry + 1 };
-        let rows = instance.die.ranges().into_iter().chain([at_entry]).flat_map(|range| code.rows_in(range).to_vec());
+        let rows = instance
+            .die
+            .ranges()
+            .into_iter()
+            .chain([at_entry])
+            .flat_map(|range| code.rows_in(range).to_vec());
         // Code inlined from a function further down the file has lines that are not this one's.
-        let others = code.instances.iter().map(|it| it.function.origin).filter(|it| it.declared_line() > *first);
-        let next = others.filter(|it| it.declared_file().as_ref() == Some(file)).map(|it| it.declared_line()).min();
+        let others = code
+            .instances
+            .iter()
+            .map(|it| it.function.origin)
+            .filter(|it| it.declared_line() > *first);
+        let next = others
+            .filter(|it| it.declared_file().as_ref() == Some(file))
+            .map(|it| it.declared_line())
+            .min();
         let is_own = |row: &Row| {
             next.is_none_or(|next| row.line < next)
-                || self.owner(&code, file, row).is_some_and(|it| it.function.origin.declared_line() == *first)
+                || self
+                    .owner(&code, file, row)
+                    .is_some_and(|it| it.function.origin.declared_line() == *first)
         };
-        rows.filter(|row| row.is_statement && files.contains_key(&row.file) && row.line >= *first && is_own(row)).collect()
+        rows.filter(|row| {
+            row.is_statement && files.contains_key(&row.file) && row.line >= *first && is_own(row)
+        })
+        .collect()
     }
 
-    pub fn at_function_line(self, copies: &[Point<'a, 'd>], relative: u64) -> Result<Vec<Point<'a, 'd>>> {
+    pub fn at_function_line(
+        self,
+        copies: &[Point<'a, 'd>],
+        relative: u64,
+    ) -> Result<Vec<Point<'a, 'd>>> {
         let (mut points, mut lines) = (Vec::new(), BTreeSet::new());
         for copy in copies {
             let Some((file, first)) = &copy.source else { continue };
             let rows = self.statements(copy);
             lines.extend(rows.iter().map(|row| row.line - first).chain([0]));
-            let addresses = rows.iter().filter(|row| row.line - first == relative).map(|row| row.address);
+            let addresses =
+                rows.iter().filter(|row| row.line - first == relative).map(|row| row.address);
             let address = if relative == 0 { Some(copy.entry) } else { addresses.min() };
-            points.extend(address.map(|address| self.at_line(copy.clone(), address, file, first + relative)));
+            points.extend(
+                address.map(|address| self.at_line(copy.clone(), address, file, first + relative)),
+            );
         }
         let name = &copies[0].function;
         ensure!(!lines.is_empty(), "{name} has no line information; build with -g");
@@ -52,7 +78,11 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
     }
 
     fn at_line(self, copy: Point<'a, 'd>, address: u64, file: &str, line: u64) -> Point<'a, 'd> {
-        self.past_prologue(Point { address: self.module.local_entry(address), source: Some((file.into(), line)), ..copy })
+        self.past_prologue(Point {
+            address: self.module.local_entry(address),
+            source: Some((file.into(), line)),
+            ..copy
+        })
     }
 
     /// Visits the statements of each file that `file` names, with the file's path.
@@ -68,7 +98,12 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
     }
 
     /// The copy of the function in whose source the row's line stands.
-    fn owner<'c>(self, code: &'c UnitCode<'a, 'd>, file: &str, row: &Row) -> Option<&'c Instance<'a, 'd>> {
+    fn owner<'c>(
+        self,
+        code: &'c UnitCode<'a, 'd>,
+        file: &str,
+        row: &Row,
+    ) -> Option<&'c Instance<'a, 'd>> {
         let distance = |it: &&Instance| {
             let origin = it.function.origin;
             let is_here = origin.declared_file().is_some_and(|own| own == file);
@@ -82,11 +117,19 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
         let (mut points, mut lines) = (BTreeMap::new(), BTreeSet::new());
         self.file_statements(file, |code, path, row| {
             lines.insert(row.line);
-            if let Some(instance) = (row.line == line).then(|| self.owner(code, path, row)).flatten() {
-                points.entry(instance.die.key()).or_insert_with(|| self.at_line(self.at_instance(instance), row.address, path, line));
+            if let Some(instance) =
+                (row.line == line).then(|| self.owner(code, path, row)).flatten()
+            {
+                points.entry(instance.die.key()).or_insert_with(|| {
+                    self.at_line(self.at_instance(instance), row.address, path, line)
+                });
             }
         });
-        ensure!(lines.is_empty() || !points.is_empty(), "{file}:{line} has no code{}", nearest_lines(&lines, line));
+        ensure!(
+            lines.is_empty() || !points.is_empty(),
+            "{file}:{line} has no code{}",
+            nearest_lines(&lines, line)
+        );
         Ok(distinct(points.into_values()))
     }
 }
@@ -103,7 +146,11 @@ pub fn source_of(code: &UnitCode, row: &Row) -> Option<(String, u64)> {
 }
 
 fn nearest_lines(lines: &BTreeSet<u64>, wanted: u64) -> String {
-    let near = lines.range(..wanted).next_back().into_iter().chain(lines.range(wanted..).find(|it| **it > wanted));
+    let near = lines
+        .range(..wanted)
+        .next_back()
+        .into_iter()
+        .chain(lines.range(wanted..).find(|it| **it > wanted));
     let near: Vec<_> = near.map(u64::to_string).collect();
     format!("; try line {}, or list the lines with -L", near.join(" or "))
 }

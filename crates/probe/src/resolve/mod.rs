@@ -1,7 +1,8 @@
 //! From a specification to the addresses that it means, and how to read its arguments at each.
 
-pub mod arguments;
+mod arguments;
 mod lines;
+mod object;
 pub mod points;
 mod prologue;
 
@@ -22,6 +23,8 @@ use points::{Finder, Point};
 /// One address to be probed.
 pub struct Site {
     pub function: String,
+    /// The name that the specification gives it.
+    pub event: Option<String>,
     /// The symbol that holds it, and the offset in that.
     pub label: String,
     pub address: u64,
@@ -31,6 +34,21 @@ pub struct Site {
     /// For `%return`; `address` is then where the call is seen to begin.
     pub returning: Option<Returning>,
     pub arguments: Vec<Capture>,
+}
+
+impl Site {
+    /// Its label, with its function where that does not tell it.
+    pub fn title(&self) -> String {
+        let event = self.event.as_ref().map(|event| format!("{event}=")).unwrap_or_default();
+        let is_told = self
+            .label
+            .strip_prefix(&self.function)
+            .is_some_and(|rest| rest.starts_with(['+', '%', '.', '(']));
+        match is_told && !self.is_inlined {
+            true => format!("{event}{}", self.label),
+            false => format!("{event}{} in {}", self.function, self.label),
+        }
+    }
 }
 
 pub struct Returning {
@@ -61,7 +79,9 @@ pub struct Resolution {
 impl Module {
     pub(crate) fn with_finder<T>(&self, find: impl FnOnce(Finder) -> T) -> T {
         match &self.symbols.debug {
-            Some(debug) => debug.with_units(|units| find(Finder { module: self, dwarf: Some(&Dwarf::new(self, units)) })),
+            Some(debug) => debug.with_units(|units| {
+                find(Finder { module: self, dwarf: Some(&Dwarf::new(self, units)) })
+            }),
             None => find(Finder { module: self, dwarf: None }),
         }
     }
@@ -77,7 +97,8 @@ impl Module {
     pub(crate) fn require(&self, spec: &Spec) -> Result<Resolution> {
         let resolution = self.resolve(spec)?;
         if resolution.sites.is_empty() {
-            let reasons: String = resolution.warnings.iter().map(|warning| format!("\n{warning}")).collect();
+            let reasons: String =
+                resolution.warnings.iter().map(|warning| format!("\n{warning}")).collect();
             bail!("{}: {}{reasons}", self.binary.path().display(), not_found(spec, &[self]));
         }
         Ok(resolution)
@@ -86,7 +107,9 @@ impl Module {
     /// Such as `main+0x1c`.
     pub(crate) fn label(&self, address: u64) -> String {
         match self.symbol_at(address) {
-            Some(symbol) => format!("{}+{:#x}", demangle(&symbol.name), address.wrapping_sub(symbol.start.0)),
+            Some(symbol) => {
+                format!("{}+{:#x}", demangle(&symbol.name), address.wrapping_sub(symbol.start.0))
+            }
             None => format!("{address:#x}"),
         }
     }
@@ -106,7 +129,11 @@ fn resolve(finder: Finder, spec: &Spec) -> Result<Resolution> {
                 first_failure.get_or_insert(error);
                 vec![unavailable]
             }) {
-                if site.arguments.iter().all(|known| known.name != capture.name || known.type_name != capture.type_name) {
+                if site
+                    .arguments
+                    .iter()
+                    .all(|known| known.name != capture.name || known.type_name != capture.type_name)
+                {
                     site.arguments.push(capture);
                 }
             }
@@ -125,7 +152,12 @@ fn site<'a, 'd>(finder: Finder<'_, 'a, 'd>, spec: &Spec, point: &Point<'a, 'd>) 
     let label = module.label(point.address);
     Site {
         function: point.function.clone(),
-        label: if spec.is_return() { format!("{}%return", label.rsplit_once('+').map_or(&*label, |it| it.0)) } else { label },
+        event: spec.event.clone(),
+        label: if spec.is_return() {
+            format!("{}%return", label.rsplit_once('+').map_or(&*label, |it| it.0))
+        } else {
+            label
+        },
         address: point.address,
         is_inlined: point.is_inlined(),
         source: point.source.clone(),
@@ -133,7 +165,8 @@ fn site<'a, 'd>(finder: Finder<'_, 'a, 'd>, spec: &Spec, point: &Point<'a, 'd>) 
             entry: point.entry,
             frame: match point.frame(finder) {
                 Some(frame) => frame.canonical_address(),
-                None => Expr::Register(module.arch.stack_pointer()).plus(module.arch.frame_offset_at_entry()),
+                None => Expr::Register(module.arch.stack_pointer())
+                    .plus(module.arch.frame_offset_at_entry()),
             },
         }),
         arguments: Vec::new(),
@@ -150,7 +183,11 @@ fn distinguish(sites: &mut [Site]) {
         }
     }
     for site in sites.iter_mut().filter(|site| shared.contains(&site.label)) {
-        let file = site.source.as_ref().map(|(file, _)| format!("{}:", file_name(file))).unwrap_or_default();
+        let file = site
+            .source
+            .as_ref()
+            .map(|(file, _)| format!("{}:", file_name(file)))
+            .unwrap_or_default();
         site.label += &format!("@{file}{:#x}", site.address);
     }
 }
@@ -160,20 +197,36 @@ pub fn not_found(spec: &Spec, modules: &[&Module]) -> anyhow::Error {
     let has_lines = modules.iter().any(|module| module.symbols.debug.is_some());
     let needs_lines = spec.file.is_some() || matches!(spec.position, Position::Lines(_));
     match (&spec.function, &spec.file) {
-        _ if needs_lines && !has_lines => anyhow!("`{}` needs debug information; build with -g", spec.text),
-        (Some(function), Some(file)) => anyhow!("no function `{function}` is defined in a file named {file}"),
-        (None, file) => anyhow!("no code was compiled from a file named {}", file.as_deref().unwrap_or_default()),
+        _ if needs_lines && !has_lines => {
+            anyhow!("`{}` needs debug information; build with -g", spec.text)
+        }
+        (Some(function), Some(file)) => {
+            anyhow!("no function `{function}` is defined in a file named {file}")
+        }
+        (None, file) => anyhow!(
+            "no code was compiled from a file named {}",
+            file.as_deref().unwrap_or_default()
+        ),
         (Some(function), None) => {
-            let is_import = |module: &&Module| module.symbols.table.named(&format!("{function}@plt")).next().is_some();
+            let is_import = |module: &&Module| {
+                module.symbols.table.named(&format!("{function}@plt")).next().is_some()
+            };
             if modules.iter().any(is_import) {
-                return anyhow!("`{function}` is only called here, through a PLT stub; name the library that defines it with -x");
+                return anyhow!(
+                    "`{function}` is only called here, through a PLT stub; name the library that defines it with -x"
+                );
             }
-            let all = modules.iter().flat_map(|module| module.with_finder(|finder| finder.names(false)));
+            let all =
+                modules.iter().flat_map(|module| module.with_finder(|finder| finder.names(false)));
             let all: Vec<_> = all.flat_map(|name| [names::short(&name), name]).collect();
-            let hint = if has_lines { "" } else { " (without debug information, inlined and stripped functions cannot be found)" };
+            let hint = if has_lines {
+                ""
+            } else {
+                "\nWithout debug information, inlined and stripped functions cannot be found."
+            };
             match find_by_name(function, all.iter().map(|name| ((), &**name, ""))) {
                 Err(nearest) => anyhow!("{nearest}{hint}"),
-                Ok(_) => anyhow!("no function is named `{function}`{hint}; -F lists them"),
+                Ok(_) => anyhow!("no function is named `{function}`; -F lists them{hint}"),
             }
         }
     }

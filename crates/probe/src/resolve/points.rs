@@ -47,14 +47,17 @@ impl<'a, 'd> Point<'a, 'd> {
 impl<'a, 'd> Finder<'_, 'a, 'd> {
     pub fn points(self, spec: &Spec, warnings: &mut Vec<String>) -> Result<Vec<Point<'a, 'd>>> {
         let Some(name) = &spec.function else {
-            let (Some(file), Position::Lines(lines)) = (&spec.file, &spec.position) else { return Ok(Vec::new()) };
+            let (Some(file), Position::Lines(lines)) = (&spec.file, &spec.position) else {
+                return Ok(Vec::new());
+            };
             return self.at_file_line(file, *lines.start());
         };
         let copies = self.copies(name, spec.file.as_deref())?;
         if copies.is_empty() {
             return Ok(copies);
         }
-        let (inlined, out_of_line): (Vec<_>, Vec<_>) = copies.iter().cloned().partition(Point::is_inlined);
+        let (inlined, out_of_line): (Vec<_>, Vec<_>) =
+            copies.iter().cloned().partition(Point::is_inlined);
         let is_glob = Pattern::new(name).is_glob();
         let mut points = match &spec.position {
             Position::Entry => copies.into_iter().map(|copy| self.past_prologue(copy)).collect(),
@@ -62,15 +65,25 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
             _ if out_of_line.is_empty() => bail!(
                 "`{name}` is inlined everywhere, so it has no offsets and never returns; probe its entry or a line"
             ),
-            Position::Offset(offset) => out_of_line.into_iter().map(|copy| self.at_offset(copy, *offset)).collect::<Result<_>>()?,
+            Position::Offset(offset) => out_of_line
+                .into_iter()
+                .map(|copy| self.at_offset(copy, *offset))
+                .collect::<Result<_>>()?,
             Position::Return => {
                 if !inlined.is_empty() {
-                    let sites = arcprof_profile::reports::text::counted(inlined.len() as u64, "site");
-                    warnings.push(format!("`{name}` is also inlined at {sites}, where no return can be probed"));
+                    let sites =
+                        arcprof_profile::reports::text::counted(inlined.len() as u64, "site");
+                    warnings.push(format!(
+                        "`{name}` is also inlined at {sites}, where no return can be probed"
+                    ));
                 }
                 // The kernel would overwrite what these have in place of a return address.
                 let is_called = |copy: &Point| copy.entry != self.module.binary.entry().0;
-                out_of_line.into_iter().filter(is_called).map(|copy| self.past_prologue(copy)).collect()
+                out_of_line
+                    .into_iter()
+                    .filter(is_called)
+                    .map(|copy| self.past_prologue(copy))
+                    .collect()
             }
         };
         points.sort_by_key(|point: &Point| point.address);
@@ -84,11 +97,18 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
     fn repeated_hits(self, point: &Point, spec: &Spec) -> Option<String> {
         let symbol = self.module.symbol_at(point.address).filter(|_| !point.is_inlined())?;
         let name = demangle(&symbol.name);
-        if symbol.name.contains(".part.") && spec.function.as_ref().is_some_and(|it| !it.contains(".part.")) {
-            return Some(format!("{name} is the later part of {}; one call may hit both", point.function));
+        if symbol.name.contains(".part.")
+            && spec.function.as_ref().is_some_and(|it| !it.contains(".part."))
+        {
+            return Some(format!(
+                "{name} is the later part of {}; one call may hit both",
+                point.function
+            ));
         }
         let loops = !spec.is_return() && self.module.is_jumped_to(point.address);
-        loops.then(|| format!("{name} loops back to its first instruction, so one call may hit it many times"))
+        loops.then(|| {
+            format!("{name} loops back to its first instruction, so one call may hit it many times")
+        })
     }
 
     /// Every copy of the functions that `name` means, at its entry.
@@ -115,35 +135,52 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
         if let Some(dwarf) = self.dwarf {
             // GCC gives a static C++ function no signature, except in its symbol.
             let by_signature = found.iter().filter(|_| name.contains('(') && !name.contains(")."));
-            let mut fits: FxHashMap<_, _> =
-                by_signature.filter_map(|(fit, it)| Some((it.instance.as_ref()?.function.origin.key(), Some(*fit)))).collect();
+            let mut fits: FxHashMap<_, _> = by_signature
+                .filter_map(|(fit, it)| {
+                    Some((it.instance.as_ref()?.function.origin.key(), Some(*fit)))
+                })
+                .collect();
             for root in dwarf.roots_naming(pattern.identifier()) {
                 for instance in &dwarf.code(root).instances {
                     let function = &instance.function;
-                    let fit = fits.entry(function.origin.key()).or_insert_with(|| fit(&function.name, function.mangled.as_deref()));
+                    let fit = fits
+                        .entry(function.origin.key())
+                        .or_insert_with(|| fit(&function.name, function.mangled.as_deref()));
                     found.extend(fit.map(|fit| (fit, self.at_instance(instance))));
                 }
             }
         }
         if let Some(symbol) = ifunc.filter(|_| found.is_empty() && !pattern.is_glob()) {
-            bail!("`{}` is an ifunc whose implementations cannot be found; probe one by its own name", symbol.name);
+            bail!(
+                "`{}` is an ifunc whose implementations cannot be found; probe one by its own name",
+                symbol.name
+            );
         }
         if let Some(is_it) = file.map(file_matcher) {
             found.retain(|(_, point)| point.source.as_ref().is_some_and(|(file, _)| is_it(file)));
         }
         let best = found.iter().map(|(fit, _)| *fit).min();
-        Ok(distinct(found.into_iter().filter(|(fit, _)| Some(*fit) == best).map(|(_, point)| point)))
+        Ok(distinct(
+            found.into_iter().filter(|(fit, _)| Some(*fit) == best).map(|(_, point)| point),
+        ))
     }
 
     fn at_symbol(self, start: u64, name: Option<&str>) -> Point<'a, 'd> {
-        let instance = self.dwarf.and_then(|dwarf| dwarf.function_at(start)).filter(|it| it.entry == start);
+        let instance =
+            self.dwarf.and_then(|dwarf| dwarf.function_at(start)).filter(|it| it.entry == start);
         let described = instance.map(|instance| self.at_instance(&instance));
         let address = self.module.local_entry(start);
         let function = match name {
             Some(name) => names::without_suffix(name).to_owned(),
             None => self.module.label(start).trim_end_matches("+0x0").to_owned(),
         };
-        let bare = Point { function: function.clone(), address, entry: address, instance: None, source: None };
+        let bare = Point {
+            function: function.clone(),
+            address,
+            entry: address,
+            instance: None,
+            source: None,
+        };
         Point { function, ..described.unwrap_or(bare) }
     }
 
@@ -159,18 +196,30 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
     }
 
     pub fn past_prologue(self, point: Point<'a, 'd>) -> Point<'a, 'd> {
-        let instance = point.instance.as_ref().filter(|it| !it.is_inlined() && point.address == point.entry);
-        let body = self.dwarf.zip(instance).and_then(|(dwarf, instance)| prologue::end(dwarf, instance));
+        let instance =
+            point.instance.as_ref().filter(|it| !it.is_inlined() && point.address == point.entry);
+        let body =
+            self.dwarf.zip(instance).and_then(|(dwarf, instance)| prologue::end(dwarf, instance));
         Point { address: body.unwrap_or(point.address), ..point }
     }
 
     fn at_offset(self, copy: Point<'a, 'd>, offset: u64) -> Result<Point<'a, 'd>> {
         let name = &copy.function;
-        let Some(symbol) = self.module.symbol_at(copy.entry) else { bail!("{name} has no symbol to count an offset from") };
-        ensure!(offset < symbol.size, "{name}+{offset} lies outside the function, which is {} bytes long", symbol.size);
+        let Some(symbol) = self.module.symbol_at(copy.entry) else {
+            bail!("{name} has no symbol to count an offset from")
+        };
+        ensure!(
+            offset < symbol.size,
+            "{name}+{offset} lies outside the function, which is {} bytes long",
+            symbol.size
+        );
         let address = symbol.start.0 + offset;
         let start = code::instruction_start(self.module, symbol, address);
-        ensure!(start == address, "{name}+{offset} is inside an instruction, which starts at {name}+{}", start - symbol.start.0);
+        ensure!(
+            start == address,
+            "{name}+{offset} is inside an instruction, which starts at {name}+{}",
+            start - symbol.start.0
+        );
         let code = self.dwarf.zip(copy.instance.as_ref()).map(|(dwarf, it)| dwarf.code(it.die));
         let source = code.and_then(|code| source_of(&code, code.row_at(address)?));
         Ok(Point { address, source, ..copy })
@@ -179,12 +228,21 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
     /// The readable names of all functions. Those that exist only inlined take long to find in a
     /// very large file, so there they are left out unless `completely`.
     pub fn names(self, completely: bool) -> BTreeSet<String> {
-        let symbols = self.module.functions().filter(|symbol| symbol.kind != SymbolKind::Label || symbol.size > 0);
-        let mut names: BTreeSet<String> = symbols.map(|symbol| demangle(&symbol.name).into()).collect();
+        let symbols = self
+            .module
+            .functions()
+            .filter(|symbol| symbol.kind != SymbolKind::Label || symbol.size > 0);
+        let mut names: BTreeSet<String> =
+            symbols.map(|symbol| demangle(&symbol.name).into()).collect();
         if let Some(dwarf) = self.dwarf.filter(|_| completely || names.len() < 20_000) {
             for root in dwarf.roots() {
                 let code = dwarf.code(root);
-                names.extend(code.instances.iter().filter(|it| it.is_inlined()).map(|it| it.function.name.clone()));
+                names.extend(
+                    code.instances
+                        .iter()
+                        .filter(|it| it.is_inlined())
+                        .map(|it| it.function.name.clone()),
+                );
             }
         }
         names.remove("");
@@ -204,4 +262,3 @@ pub fn distinct<'a, 'd>(points: impl Iterator<Item = Point<'a, 'd>>) -> Vec<Poin
     points.sort_by_key(|point| point.address);
     points
 }
-

@@ -25,11 +25,13 @@ fn classify(of: &Type) -> Option<Vec<Class>> {
             Kind::Record(record) if record.is_passed_by_address => return None,
             Kind::Record(record) => {
                 let mut members = record.members.iter();
-                return members.try_for_each(|m| mark(&m.of, offset.checked_add(m.offset?)?, m.width, words));
+                return members
+                    .try_for_each(|m| mark(&m.of, offset.checked_add(m.offset?)?, m.width, words));
             }
             Kind::Array { element, count } => {
                 let (count, width) = (count.unwrap_or(0).min(16), element.width().min(128));
-                return (0..count).try_for_each(|index| mark(element, offset + index * width, width, words));
+                return (0..count)
+                    .try_for_each(|index| mark(element, offset + index * width, width, words));
             }
         };
         let is_packed = width == of.width() && !offset.is_multiple_of(width);
@@ -44,15 +46,22 @@ fn classify(of: &Type) -> Option<Vec<Class>> {
 }
 
 /// Takes the registers for `words`, unless too few are left.
-fn assign(words: &[Class], integers: &mut &[u16], vectors: &mut std::ops::Range<u16>) -> Option<Place> {
+fn assign(
+    words: &[Class],
+    integers: &mut &[u16],
+    vectors: &mut std::ops::Range<u16>,
+) -> Option<Place> {
     let count = |class| words.iter().filter(|word| **word == class).count();
-    (count(Class::Integer) <= integers.len() && count(Class::Vector) <= vectors.len()).then_some(())?;
+    (count(Class::Integer) <= integers.len() && count(Class::Vector) <= vectors.len())
+        .then_some(())?;
     let registers = words.iter().map(|class| match class {
         Class::Integer => integers.split_off_first().copied(),
         Class::Vector => vectors.next(),
         Class::Padding => None,
     });
-    Some(Place::from_words(registers.map(|register| register.map_or(Place::missing("padding"), Place::Register))))
+    Some(Place::from_words(
+        registers.map(|register| register.map_or(Place::missing("padding"), Place::Register)),
+    ))
 }
 
 fn is_vector(of: &Type) -> bool {
@@ -79,28 +88,44 @@ pub fn result(arch: Arch, of: &Type, is_standard: bool) -> Place {
     }
 }
 
-/// Where the last of `parameters` is at the entry of an x86-64 function, if that is in registers.
+/// Where the last of `parameters` is at the entry of an x86-64 function.
 pub fn last_parameter(parameters: &[Rc<Type>], result: &Type) -> Option<Place> {
     let in_memory = |of: &Type| matches!(of.kind, Kind::Record(_)) && classify(of).is_none();
     let mut integers = &Arch::X86_64.argument_registers()[in_memory(result).into()..];
-    let mut vectors = x86::XMM0..x86::XMM0 + 8;
-    let mut place = None;
+    let (mut vectors, mut stacked, mut place) = (x86::XMM0..x86::XMM0 + 8, 0_u64, None);
     for of in parameters {
-        place = match &of.kind {
+        let is_by_address = match &of.kind {
             Kind::Opaque | Kind::Array { .. } => return None,
-            Kind::Record(record) if record.is_passed_by_address => {
-                assign(&[Class::Integer], &mut integers, &mut vectors).map(|pointer| pointer.pointee(0))
-            }
-            _ => classify(of).and_then(|words| assign(&words, &mut integers, &mut vectors)),
+            Kind::Record(record) => record.is_passed_by_address,
+            _ => false,
         };
+        let passed = if is_by_address { &Type::word() } else { of };
+        let found = classify(passed).and_then(|words| assign(&words, &mut integers, &mut vectors));
+        let found = found.or_else(|| {
+            let start =
+                stacked.checked_next_multiple_of(if is_widely_aligned(passed) { 16 } else { 8 })?;
+            stacked = start.checked_add(passed.size)?;
+            Some(Place::Memory(Expr::Register(x86::SP).plus(start).plus(8)))
+        })?;
+        place = Some(if is_by_address { found.pointee(0) } else { found });
     }
     place
+}
+
+fn is_widely_aligned(of: &Type) -> bool {
+    match &of.kind {
+        Kind::Record(record) => record.members.iter().any(|member| is_widely_aligned(&member.of)),
+        Kind::Array { element, .. } => is_widely_aligned(element),
+        _ => of.size == 16,
+    }
 }
 
 /// The integer argument of that index, from 0, at a function's entry.
 pub fn nth_argument(arch: Arch, index: usize) -> Place {
     let registers = arch.argument_registers();
-    let Some(slot) = index.checked_sub(registers.len()) else { return Place::Register(registers[index]) };
+    let Some(slot) = index.checked_sub(registers.len()) else {
+        return Place::Register(registers[index]);
+    };
     let first = if arch == Arch::Ppc64le { 96 } else { arch.frame_offset_at_entry() };
     Place::Memory(Expr::Register(arch.stack_pointer()).plus(first + slot as u64 * 8))
 }

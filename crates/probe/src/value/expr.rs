@@ -23,16 +23,31 @@ pub enum Expr {
     Register(u16),
     /// Bits 64 to 127 of a vector or x87 register.
     UpperHalf(u16),
-    Load { address: Rc<Expr>, size: u8 },
+    Load {
+        address: Rc<Expr>,
+        size: u8,
+    },
     Offset(Rc<Expr>, u64),
-    Bits { of: Rc<Expr>, shift: u8, width: u8 },
+    Bits {
+        of: Rc<Expr>,
+        shift: u8,
+        width: u8,
+    },
     /// A unary operation ignores its second operand.
     Apply(DwOp, ValueType, Rc<[Expr; 2]>),
-    Convert { of: Rc<Expr>, from: ValueType, to: ValueType },
+    Convert {
+        of: Rc<Expr>,
+        from: ValueType,
+        to: ValueType,
+    },
     /// A condition, the value if it is not zero, and the value if it is.
     Select(Rc<[Expr; 3]>),
     /// What `value` was when `function` was entered for the frame at `frame`.
-    AtEntry { function: u64, frame: Rc<Expr>, value: Rc<Expr> },
+    AtEntry {
+        function: u64,
+        frame: Rc<Expr>,
+        value: Rc<Expr>,
+    },
 }
 
 /// A thread at a hit, or what was recorded of it.
@@ -40,7 +55,8 @@ pub trait Machine {
     fn register(&self, number: u16) -> Result<u128, Reason>;
     fn load(&self, address: u64, size: u8) -> Result<u64, Reason>;
     /// At most `limit` bytes, up to a NUL if `terminated`, and whether their end was reached.
-    fn text(&self, address: u64, limit: usize, terminated: bool) -> Result<(Vec<u8>, bool), Reason>;
+    fn text(&self, address: u64, limit: usize, terminated: bool)
+    -> Result<(Vec<u8>, bool), Reason>;
 }
 
 #[derive(Clone, Copy)]
@@ -100,7 +116,8 @@ impl Expr {
 
     /// Works out now what depends on nothing, and passes on the reason of a missing operand.
     pub fn folded(self) -> Self {
-        if let Some(missing) = self.operands().iter().find(|part| matches!(part, Self::Missing(_))) {
+        if let Some(missing) = self.operands().iter().find(|part| matches!(part, Self::Missing(_)))
+        {
             return missing.clone();
         }
         let constant = |operand: &Self| match operand {
@@ -160,11 +177,15 @@ impl Expr {
             Self::Bits { of, shift, width } => {
                 return Ok(low_bits(operand(of)? >> shift, (*width).into()));
             }
-            Self::Select(parts) => return operand(&parts[if operand(&parts[0])? != 0 { 1 } else { 2 }]),
-            Self::Convert { of, from, to } => convert(typed(operand(of)?, *from), *to),
-            Self::Apply(operation, kind, parts) => {
-                apply(*operation, typed(operand(&parts[0])?, *kind), typed(operand(&parts[1])?, *kind))
+            Self::Select(parts) => {
+                return operand(&parts[if operand(&parts[0])? != 0 { 1 } else { 2 }]);
             }
+            Self::Convert { of, from, to } => convert(typed(operand(of)?, *from), *to),
+            Self::Apply(operation, kind, parts) => apply(
+                *operation,
+                typed(operand(&parts[0])?, *kind),
+                typed(operand(&parts[1])?, *kind),
+            ),
             _ => return Err(Reason::default()),
         };
         result.and_then(untyped).map_err(|error| format!("cannot be computed: {error}").into())

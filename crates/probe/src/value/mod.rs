@@ -25,16 +25,23 @@ pub enum Value {
     Double(f64),
     /// An enumerator.
     Name(String),
-    Text { text: String, is_cut: bool },
+    Text {
+        text: String,
+        is_cut: bool,
+    },
     Record(Vec<(String, Value)>),
-    Array { elements: Vec<Value>, is_cut: bool },
+    Array {
+        elements: Vec<Value>,
+        is_cut: bool,
+    },
 }
 
 impl Value {
     fn scalar(bits: u128, width: u8, format: &Format) -> Self {
         let unused = 128 - u32::from(width);
         let (unsigned, signed) = (bits << unused >> unused, (bits << unused) as i128 >> unused);
-        let integer = if format.is_signed() { Self::Signed(signed) } else { Self::Unsigned(unsigned) };
+        let integer =
+            if format.is_signed() { Self::Signed(signed) } else { Self::Unsigned(unsigned) };
         match format {
             Format::Hex => Self::Hex(unsigned),
             Format::Bool if unsigned <= 1 => Self::Bool(unsigned == 1),
@@ -55,7 +62,8 @@ impl Value {
     }
 
     fn record(members: Vec<(String, Self)>) -> Self {
-        Self::if_none_is_read(members.iter().map(|(_, value)| value)).unwrap_or(Self::Record(members))
+        Self::if_none_is_read(members.iter().map(|(_, value)| value))
+            .unwrap_or(Self::Record(members))
     }
 
     fn array(elements: Vec<Self>, is_cut: bool) -> Self {
@@ -63,7 +71,8 @@ impl Value {
     }
 
     fn if_none_is_read<'a>(mut parts: impl Iterator<Item = &'a Self> + Clone) -> Option<Self> {
-        let is_unread = |part: &Self| matches!(part, Self::Unavailable(why) if why != expr::NULL_POINTER);
+        let is_unread =
+            |part: &Self| matches!(part, Self::Unavailable(why) if why != expr::NULL_POINTER);
         parts.clone().all(is_unread).then(|| parts.next().cloned())?
     }
 
@@ -80,15 +89,23 @@ impl Value {
     /// The parts of a struct or array that could not be read, as (path, reason).
     pub fn gaps(&self) -> Vec<(String, &str)> {
         let parts: Vec<(String, &Self)> = match self {
-            Self::Record(members) => members.iter().map(|(name, part)| (format!(".{name}"), part)).collect(),
-            Self::Array { elements, .. } => {
-                elements.iter().enumerate().map(|(index, part)| (format!("[{index}]"), part)).collect()
+            Self::Record(members) => {
+                members.iter().map(|(name, part)| (format!(".{name}"), part)).collect()
             }
+            Self::Array { elements, .. } => elements
+                .iter()
+                .enumerate()
+                .map(|(index, part)| (format!("[{index}]"), part))
+                .collect(),
             _ => return Vec::new(),
         };
         let gaps = parts.into_iter().flat_map(|(path, part)| match part {
             Self::Unavailable(reason) => vec![(path, &**reason)],
-            _ => part.gaps().into_iter().map(|(rest, reason)| (format!("{path}{rest}"), reason)).collect(),
+            _ => part
+                .gaps()
+                .into_iter()
+                .map(|(rest, reason)| (format!("{path}{rest}"), reason))
+                .collect(),
         });
         gaps.collect()
     }
@@ -117,7 +134,9 @@ impl fmt::Display for Value {
             Self::Single(number) => write!(f, "{number:?}"),
             Self::Double(number) => write!(f, "{number:?}"),
             Self::Name(name) => printable(name).fmt(f),
-            Self::Text { text, is_cut } => write!(f, "{text:?}{}", if *is_cut { "..." } else { "" }),
+            Self::Text { text, is_cut } => {
+                write!(f, "{text:?}{}", if *is_cut { "..." } else { "" })
+            }
             Self::Record(members) => {
                 f.write_str("{")?;
                 for (index, (name, value)) in members.iter().enumerate() {
@@ -147,7 +166,9 @@ impl Serialize for Value {
             Self::Double(number) if number.is_finite() => out.serialize_f64(*number),
             Self::Hex(_) | Self::Single(_) | Self::Double(_) => out.collect_str(self),
             Self::Name(text) | Self::Text { text, .. } => out.serialize_str(text),
-            Self::Record(members) => out.collect_map(members.iter().map(|(name, value)| (name, value))),
+            Self::Record(members) => {
+                out.collect_map(members.iter().map(|(name, value)| (name, value)))
+            }
             Self::Array { elements, .. } => out.collect_seq(elements),
         }
     }

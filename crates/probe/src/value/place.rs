@@ -54,12 +54,17 @@ impl Place {
         let from_words = |word: &dyn Fn(u64) -> Expr| {
             let first = width.min(64 - offset % 64);
             let low = word(offset / 64).bits((offset % 64) as u8, first as u8);
-            if first == width { low } else { join(low, self.bits(offset + first, width - first), first) }
+            if first == width {
+                low
+            } else {
+                join(low, self.bits(offset + first, width - first), first)
+            }
         };
         match self {
             Self::Memory(address) => {
                 // The aligned container, where one holds the field, is what the kernel can name.
-                let size = [1, 2, 4, 8].into_iter().find(|size| offset % (size * 8) + width <= size * 8);
+                let size =
+                    [1, 2, 4, 8].into_iter().find(|size| offset % (size * 8) + width <= size * 8);
                 match size {
                     Some(size) => (address.clone().plus(offset / (size * 8) * size))
                         .load(size as u8)
@@ -73,14 +78,18 @@ impl Place {
                 _ => Expr::missing("it is in a wide vector register"),
             }),
             Self::Value(missing @ Expr::Missing(_)) => missing.clone(),
-            Self::Value(value) => {
-                from_words(&|index| if index == 0 { value.clone() } else { Expr::missing(OPTIMISED_OUT) })
-            }
+            Self::Value(value) => from_words(&|index| {
+                if index == 0 { value.clone() } else { Expr::missing(OPTIMISED_OUT) }
+            }),
             Self::Bytes(bytes) => from_words(&|index| match bytes.chunks(8).nth(index as usize) {
-                Some(word) => Expr::Constant(word.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte))),
+                Some(word) => {
+                    Expr::Constant(word.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+                }
                 None => Expr::missing(OPTIMISED_OUT),
             }),
-            Self::PointerTo(_) => Expr::missing("the pointer is optimised out; ask for what it points to"),
+            Self::PointerTo(_) => {
+                Expr::missing("the pointer is optimised out; ask for what it points to")
+            }
             Self::Pieces(pieces) => {
                 let (mut word, mut filled) = (Expr::missing(OPTIMISED_OUT), 0);
                 for piece in overlap(pieces, offset, width) {
@@ -121,7 +130,8 @@ fn overlap(pieces: &[Piece], offset: u64, width: u64) -> Vec<Piece> {
 }
 
 fn join(low: Expr, high: Expr, low_width: u64) -> Expr {
-    let shifted = Expr::apply(gimli::DW_OP_shl, ValueType::Generic, high, Expr::Constant(low_width));
+    let shifted =
+        Expr::apply(gimli::DW_OP_shl, ValueType::Generic, high, Expr::Constant(low_width));
     Expr::apply(gimli::DW_OP_or, ValueType::Generic, low, shifted)
 }
 

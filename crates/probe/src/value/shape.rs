@@ -1,9 +1,9 @@
 //! A typed variable laid out as the words that must be computed to show it.
 
+use super::Value;
 use super::expr::{Context, Expr, NULL_POINTER, Reason};
 use super::place::Place;
 use super::types::{Format, Kind, Member, Record, Type};
-use super::Value;
 
 /// Longer strings, arrays and structs are cut, and marked so.
 pub const MOST_TEXT_BYTES: usize = 4096;
@@ -14,15 +14,32 @@ const MOST_PARTS: usize = 4096;
 pub enum Shape {
     Missing(Reason),
     /// `upper` holds the bits past 64.
-    Scalar { word: Expr, upper: Option<Expr>, width: u8, format: Format },
+    Scalar {
+        word: Expr,
+        upper: Option<Expr>,
+        width: u8,
+        format: Format,
+    },
     /// Text that ends at a NUL or after `capacity` bytes.
-    CString { address: Expr, capacity: Option<u64> },
-    Str { address: Expr, length: Expr },
+    CString {
+        address: Expr,
+        capacity: Option<u64>,
+    },
+    Str {
+        address: Expr,
+        length: Expr,
+    },
     /// A `char` array that is not in memory.
     Characters(Vec<Expr>),
     Record(Vec<(String, Shape)>),
-    Array { elements: Vec<Shape>, is_cut: bool },
-    Variants { tag: Expr, cases: Vec<(Option<u64>, String, Shape)> },
+    Array {
+        elements: Vec<Shape>,
+        is_cut: bool,
+    },
+    Variants {
+        tag: Expr,
+        cases: Vec<(Option<u64>, String, Shape)>,
+    },
 }
 
 impl Shape {
@@ -70,7 +87,9 @@ impl Shape {
         self.visit(&mut |shape| {
             let words: Vec<&Expr> = match shape {
                 Self::Scalar { word, upper, .. } => upper.iter().chain([word]).collect(),
-                Self::CString { address: word, .. } | Self::Variants { tag: word, .. } => vec![word],
+                Self::CString { address: word, .. } | Self::Variants { tag: word, .. } => {
+                    vec![word]
+                }
                 Self::Str { address, length } => vec![address, length],
                 Self::Characters(characters) => characters.iter().collect(),
                 _ => Vec::new(),
@@ -113,13 +132,13 @@ impl Shape {
             Self::Record(members) => Value::record(
                 members.iter().map(|(name, shape)| (name.clone(), shape.read(context))).collect(),
             ),
-            Self::Array { elements, is_cut } => Value::array(
-                elements.iter().map(|shape| shape.read(context)).collect(),
-                *is_cut,
-            ),
+            Self::Array { elements, is_cut } => {
+                Value::array(elements.iter().map(|shape| shape.read(context)).collect(), *is_cut)
+            }
             Self::Variants { tag, cases } => {
                 let find = |tag| cases.iter().find(|case| case.0 == tag);
-                let (_, name, shape) = find(Some(evaluate(tag)?)).or(find(None)).ok_or("no variant has its tag")?;
+                let (_, name, shape) =
+                    find(Some(evaluate(tag)?)).or(find(None)).ok_or("no variant has its tag")?;
                 match shape.try_read(context)? {
                     Value::Record(fields) if fields.is_empty() => Value::Name(name.clone()),
                     fields => Value::Record(vec![(name.clone(), fields)]),
@@ -146,18 +165,21 @@ impl Layout {
             Kind::Scalar(format) => Shape::scalar(place, offset, width, format.clone()),
             Kind::Pointer { is_string: true, .. } => match place.part(offset, 64) {
                 Place::PointerTo(target) => match *target {
-                    Place::Bytes(bytes) => characters(&Place::Bytes(bytes.clone()), bytes.len() as u64),
+                    Place::Bytes(bytes) => {
+                        characters(&Place::Bytes(bytes.clone()), bytes.len() as u64)
+                    }
                     _ => Shape::string(place.bits(offset, 64), None),
                 },
                 pointer => Shape::string(pointer.bits(0, 64), None),
             },
             Kind::Pointer { .. } => Shape::scalar(place, offset, 64, Format::Hex),
-            Kind::Record(_) if matches!(of.name.as_str(), "&str" | "&mut str") => Shape::Str {
-                address: place.bits(offset, 64),
-                length: place.bits(offset + 64, 64),
-            },
+            Kind::Record(_) if matches!(of.name.as_str(), "&str" | "&mut str") => {
+                Shape::Str { address: place.bits(offset, 64), length: place.bits(offset + 64, 64) }
+            }
             Kind::Record(record) => self.record(&place.part(offset, width), record),
-            Kind::Array { element, count } => self.array(&place.part(offset, width.max(8)), element, *count),
+            Kind::Array { element, count } => {
+                self.array(&place.part(offset, width.max(8)), element, *count)
+            }
             Kind::Opaque => Shape::missing("its type is not described"),
         }
     }
@@ -178,7 +200,8 @@ impl Layout {
                 place.bits(tag.offset.unwrap_or(0), tag.width.clamp(1, 64))
             });
             let cases = record.variants.iter();
-            let cases = cases.map(|(tag, case)| (*tag, case.name.clone(), self.member(place, case)));
+            let cases =
+                cases.map(|(tag, case)| (*tag, case.name.clone(), self.member(place, case)));
             return Shape::Variants { tag, cases: cases.collect() };
         }
         let mut members = Vec::new();
@@ -197,7 +220,9 @@ impl Layout {
             (Place::Memory(address), Kind::Scalar(Format::Char { .. }), _) => {
                 Shape::string(address.clone(), count.filter(|&count| count > 0))
             }
-            (_, Kind::Scalar(Format::Char { .. }), Some(count @ ..=MOST_ELEMENTS)) => characters(place, count),
+            (_, Kind::Scalar(Format::Char { .. }), Some(count @ ..=MOST_ELEMENTS)) => {
+                characters(place, count)
+            }
             (_, _, None) => Shape::missing("its length is not known; give an index"),
             (_, _, Some(count)) => {
                 let width = element.width();

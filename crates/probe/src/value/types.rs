@@ -17,9 +17,15 @@ pub struct Type {
 pub enum Kind {
     Scalar(Format),
     /// The target is read only when it is followed, since types refer to each other in circles.
-    Pointer { target: Option<DieId>, is_string: bool },
+    Pointer {
+        target: Option<DieId>,
+        is_string: bool,
+    },
     Record(Rc<Record>),
-    Array { element: Rc<Type>, count: Option<u64> },
+    Array {
+        element: Rc<Type>,
+        count: Option<u64>,
+    },
     /// `void`, a function, or something that is only declared.
     Opaque,
 }
@@ -31,11 +37,16 @@ pub enum Format {
     Hex,
     Bool,
     /// Plain `char`, of which strings are made.
-    Char { is_signed: bool },
+    Char {
+        is_signed: bool,
+    },
     Float,
     /// The x87's 80 bits.
     Extended,
-    Enum { is_signed: bool, names: Rc<[(u64, String)]> },
+    Enum {
+        is_signed: bool,
+        names: Rc<[(u64, String)]>,
+    },
 }
 
 #[derive(Debug, Default)]

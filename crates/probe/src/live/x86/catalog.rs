@@ -22,9 +22,11 @@ use crate::value::expr::Expr;
 
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 /// A program that calls one of these may run code that it has not mapped yet.
-const LOADERS: [&str; 7] = ["dlopen", "dlmopen", "exec", "fexecve", "posix_spawn", "system", "popen"];
+const LOADERS: [&str; 7] =
+    ["dlopen", "dlmopen", "exec", "fexecve", "posix_spawn", "system", "popen"];
 /// These read return addresses, or switch stacks.
-const STACK_WALKERS: [&str; 5] = ["_Unwind_", "__cxa_throw", "backtrace", "swapcontext", "makecontext"];
+const STACK_WALKERS: [&str; 5] =
+    ["_Unwind_", "__cxa_throw", "backtrace", "swapcontext", "makecontext"];
 
 pub struct Image {
     pub module: Module,
@@ -74,7 +76,8 @@ impl<'a> Catalog<'a> {
         let mut catalog = Self { options, warn, images, sites, traps, by_mapping, progress };
         for path in &options.binaries {
             let module = Module::new(Binary::open(path)?, &options.search)?;
-            let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let file =
+                File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
             if catalog.known(&file).is_none() {
                 catalog.add(module, file, false, true);
             }
@@ -84,7 +87,8 @@ impl<'a> Catalog<'a> {
     }
 
     pub fn is_system_library(path: &Path) -> bool {
-        let is_library = path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
+        let is_library =
+            path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
         is_library && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
     }
 
@@ -100,7 +104,10 @@ impl<'a> Catalog<'a> {
             return *known;
         }
         let image = self.open(tid, region);
-        let image = image.inspect_err(|error| (self.warn)(&format!("{error:#}; it is not probed"))).ok().flatten();
+        let image = image
+            .inspect_err(|error| (self.warn)(&format!("{error:#}; it is not probed")))
+            .ok()
+            .flatten();
         self.by_mapping.insert(key, image);
         image
     }
@@ -108,19 +115,31 @@ impl<'a> Catalog<'a> {
     fn open(&mut self, tid: Pid, region: &Region) -> Result<Option<usize>> {
         let path = &region.path;
         let Some((source, file)) = region.open(tid) else {
-            let is_generated = ["/memfd:", "/dev/", "/SYSV", "/anon_"].iter().any(|it| path.to_string_lossy().starts_with(it));
-            return if is_generated { Ok(None) } else { Err(anyhow!("{} is unreadable, or was replaced", path.display())) };
+            let is_generated = ["/memfd:", "/dev/", "/SYSV", "/anon_"]
+                .iter()
+                .any(|it| path.to_string_lossy().starts_with(it));
+            return if is_generated {
+                Ok(None)
+            } else {
+                Err(anyhow!("{} is unreadable, or was replaced", path.display()))
+            };
         };
         if let Some(known) = self.known(&file) {
             return Ok(Some(known));
         }
         let Ok(binary) = Binary::open_as(&source, path) else { return Ok(None) };
         let module = Module::new(binary, &self.options.search)?;
-        Ok(Some(self.add(module, file, Self::is_system_library(path), self.options.binaries.is_empty())))
+        Ok(Some(self.add(
+            module,
+            file,
+            Self::is_system_library(path),
+            self.options.binaries.is_empty(),
+        )))
     }
 
     fn add(&mut self, module: Module, file: File, is_system: bool, is_probed: bool) -> usize {
-        let (image, first_site, first_trap) = (self.images.len(), self.sites.len(), self.traps.len());
+        let (image, first_site, first_trap) =
+            (self.images.len(), self.sites.len(), self.traps.len());
         for (spec, progress) in self.options.specs.iter().zip(&mut self.progress) {
             if !is_probed || (is_system && (progress.is_in_own_code || !exports(&module, spec))) {
                 continue;
@@ -130,14 +149,23 @@ impl<'a> Catalog<'a> {
                     resolution.warnings.iter().for_each(|warning| (self.warn)(warning));
                     progress.is_found |= !resolution.sites.is_empty();
                     progress.is_in_own_code |= !resolution.sites.is_empty() && !is_system;
-                    self.sites.extend(resolution.sites.into_iter().map(|site| LiveSite { site, image }));
+                    self.sites
+                        .extend(resolution.sites.into_iter().map(|site| LiveSite { site, image }));
                 }
-                Err(error) if progress.is_found => (self.warn)(&format!("{}: {error:#}", module.name())),
+                Err(error) if progress.is_found => {
+                    (self.warn)(&format!("{}: {error:#}", module.name()))
+                }
                 Err(error) => progress.error = Some(format!("{}: {error:#}", module.name())),
             }
         }
         self.traps.extend(traps(&self.sites, first_site, image));
-        self.images.push(Image { module, file, traps: first_trap..self.traps.len(), backend: None, is_system });
+        self.images.push(Image {
+            module,
+            file,
+            traps: first_trap..self.traps.len(),
+            backend: None,
+            is_system,
+        });
         image
     }
 
@@ -147,7 +175,12 @@ impl<'a> Catalog<'a> {
 
     /// Whether the program may notice that the kernel has replaced a return address.
     pub fn walks_stacks(&self) -> bool {
-        self.own_modules().any(|it| it.binary.has_section(".gcc_except_table") || uses(it, &STACK_WALKERS))
+        self.own_modules()
+            .any(|it| it.binary.has_section(".gcc_except_table") || uses(it, &STACK_WALKERS))
+    }
+
+    pub fn has_returns(&self, image: usize) -> bool {
+        self.sites.iter().any(|it| it.image == image && it.site.returning.is_some())
     }
 
     pub fn is_complete(&self) -> bool {
@@ -157,12 +190,17 @@ impl<'a> Catalog<'a> {
     /// Why a specification has no site. Unless this `is_final`, one that may yet get some is excused.
     pub fn failure(&self, is_final: bool) -> Option<anyhow::Error> {
         let may_come = || !is_final && self.own_modules().any(|module| uses(module, &LOADERS));
-        let mut missing = self.options.specs.iter().zip(&self.progress).filter(|(_, it)| !it.is_found);
+        let mut missing =
+            self.options.specs.iter().zip(&self.progress).filter(|(_, it)| !it.is_found);
         missing.find_map(|(spec, progress)| match &progress.error {
             Some(error) => Some(anyhow!("{error}")),
             None if may_come() => None,
             None => {
-                let named = if self.options.binaries.is_empty() { usize::MAX } else { self.options.binaries.len() };
+                let named = if self.options.binaries.is_empty() {
+                    usize::MAX
+                } else {
+                    self.options.binaries.len()
+                };
                 Some(not_found(spec, &self.own_modules().take(named).collect::<Vec<_>>()))
             }
         })
@@ -171,7 +209,9 @@ impl<'a> Catalog<'a> {
     /// What was noted at the entry of `function`, in the order of the values that a thread holds.
     pub fn notes(&self, image: usize, function: u64) -> &[Expr] {
         let traps = &self.traps[self.images[image].traps.clone()];
-        traps.binary_search_by_key(&function, |trap| trap.address).map_or(&[], |index| &traps[index].notes)
+        traps
+            .binary_search_by_key(&function, |trap| trap.address)
+            .map_or(&[], |index| &traps[index].notes)
     }
 }
 
@@ -195,11 +235,15 @@ fn traps(sites: &[LiveSite], first: usize, image: usize) -> impl Iterator<Item =
 
 /// The system's libraries have many private functions with common names, which nobody means.
 fn exports(module: &Module, spec: &Spec) -> bool {
-    let Some(name) = spec.function.as_ref().filter(|name| !name.starts_with(['*', '?'])) else { return false };
+    let Some(name) = spec.function.as_ref().filter(|name| !name.starts_with(['*', '?'])) else {
+        return false;
+    };
     let pattern = Pattern::new(name);
     module.binary.with_object(|object| {
         let defined = object.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
-        defined.filter_map(|symbol| symbol.name().ok()).any(|it| it == name || pattern.fit(&demangle(it)).is_some())
+        defined
+            .filter_map(|symbol| symbol.name().ok())
+            .any(|it| it == name || pattern.fit(&demangle(it)).is_some())
     })
 }
 
@@ -207,7 +251,12 @@ fn exports(module: &Module, spec: &Spec) -> bool {
 fn uses(module: &Module, names: &[&str]) -> bool {
     module.binary.with_object(|object| {
         let is_static = object.dynamic_symbols().nth(1).is_none();
-        let symbols = object.dynamic_symbols().filter(|it| it.is_undefined()).chain(object.symbols().take_while(|_| is_static));
-        symbols.filter_map(|symbol| symbol.name().ok()).any(|used| names.iter().any(|name| used.starts_with(name)))
+        let symbols = object
+            .dynamic_symbols()
+            .filter(|it| it.is_undefined())
+            .chain(object.symbols().take_while(|_| is_static));
+        symbols
+            .filter_map(|symbol| symbol.name().ok())
+            .any(|used| names.iter().any(|name| used.starts_with(name)))
     })
 }

@@ -24,7 +24,9 @@ impl Tracer<'_> {
 
     /// Removes every probe. Returns the command's status, and whether all hits were written.
     pub fn finish(&mut self) -> (u8, Result<()>) {
-        let is_running = !self.is_attached() && self.root_status.is_none() && self.tasks.contains_key(&self.root);
+        let is_running = !self.is_attached()
+            && self.root_status.is_none()
+            && self.tasks.contains_key(&self.root);
         if is_running && !self.has_started {
             _ = kill(self.root, Signal::SIGKILL);
         }
@@ -43,7 +45,10 @@ impl Tracer<'_> {
             _ = self.handle(tid, stop);
         }
         let status = self.root_status.filter(|_| !self.is_attached()).unwrap_or(0);
-        (status, self.hits.printer.error.take().map_or(Ok(()), Err).context("cannot write the hits"))
+        (
+            status,
+            self.hits.printer.error.take().map_or(Ok(()), Err).context("cannot write the hits"),
+        )
     }
 
     fn detach(&mut self) {
@@ -67,7 +72,8 @@ impl Tracer<'_> {
 
 fn has_pending_trap(tid: Pid) -> bool {
     let has_trap = |field| {
-        let signals = thread::status(tid, field).and_then(|bits| u64::from_str_radix(&bits, 16).ok());
+        let signals =
+            thread::status(tid, field).and_then(|bits| u64::from_str_radix(&bits, 16).ok());
         signals.is_some_and(|bits| bits >> (libc::SIGTRAP - 1) & 1 == 1)
     };
     has_trap("SigPnd") && !has_trap("SigBlk")

@@ -25,8 +25,12 @@ pub fn work_in_child() -> Result<Option<u8>> {
     loop {
         match waitpid(child, Some(WaitPidFlag::WNOHANG))? {
             WaitStatus::Exited(_, code) => return Ok(Some(code as u8)),
-            WaitStatus::Signaled(_, signal, _) => bail!("the probing process was killed by {signal}"),
-            _ if !was_told && signals::received().is_some() => was_told = kill(child, Signal::SIGTERM).is_ok(),
+            WaitStatus::Signaled(_, signal, _) => {
+                bail!("the probing process was killed by {signal}")
+            }
+            _ if !was_told && signals::received().is_some() => {
+                was_told = kill(child, Signal::SIGTERM).is_ok()
+            }
             _ => std::thread::sleep(Duration::from_millis(20)),
         }
     }

@@ -57,7 +57,13 @@ pub struct Hits<'a> {
 
 impl<'a> Hits<'a> {
     pub fn new(printer: Printer<'a>) -> Self {
-        Self { printer, tallies: Vec::new(), lost: 0, threads: FxHashMap::default(), values: Vec::new() }
+        Self {
+            printer,
+            tallies: Vec::new(),
+            lost: 0,
+            threads: FxHashMap::default(),
+            values: Vec::new(),
+        }
     }
 
     /// A child goes on with the calls that its parent was in.
@@ -73,7 +79,14 @@ impl<'a> Hits<'a> {
 
     /// A thread is at a trap. `watch` is given the frame of each call whose return is wanted, and
     /// answers with the address at which that will be seen.
-    pub fn trapped(&mut self, catalog: &Catalog, (trap, bias): (usize, u64), moment: Moment, machine: &dyn Machine, watch: &mut dyn FnMut(u64) -> Option<u64>) {
+    pub fn trapped(
+        &mut self,
+        catalog: &Catalog,
+        (trap, bias): (usize, u64),
+        moment: Moment,
+        machine: &dyn Machine,
+        watch: &mut dyn FnMut(u64) -> Option<u64>,
+    ) {
         self.tallies.resize_with(catalog.sites.len(), Tally::default);
         let (trap, thread) = (&catalog.traps[trap], self.threads.entry(moment.tid).or_default());
         let plain = Context { machine, bias, entries: &|_, _, _| Err(NOT_SEEN.into()) };
@@ -101,12 +114,21 @@ impl<'a> Hits<'a> {
                 continue;
             };
             let calls = thread.calls.entry(frame).or_default();
-            if calls.iter().any(|call| call.site == index) && catalog.images[*image].module.is_jumped_to(site.address) {
+            if calls.iter().any(|call| call.site == index)
+                && catalog.images[*image].module.is_jumped_to(site.address)
+            {
                 continue;
             }
             let returns_to = watch(frame);
-            calls.retain(|call| call.site != index && (call.returns_to == returns_to || call.returns_to.and(returns_to).is_none()));
-            let values = site.arguments.iter().map(|it| (!it.at_return).then(|| read(it, &context))).collect();
+            calls.retain(|call| {
+                call.site != index
+                    && (call.returns_to == returns_to || call.returns_to.and(returns_to).is_none())
+            });
+            let values = site
+                .arguments
+                .iter()
+                .map(|it| (!it.at_return).then(|| read(it, &context)))
+                .collect();
             calls.push(Call { site: index, bias, began_ns: moment.time_ns, returns_to, values });
             self.tallies[index].calls += 1;
         }
@@ -114,19 +136,35 @@ impl<'a> Hits<'a> {
 
     /// A thread has returned, from the function of `site` if that is known. Tail calls let several
     /// functions return at once. Tells whether any call was awaited.
-    pub fn returned(&mut self, catalog: &Catalog, site: Option<usize>, moment: Moment, machine: &dyn Machine) -> bool {
+    pub fn returned(
+        &mut self,
+        catalog: &Catalog,
+        site: Option<usize>,
+        moment: Moment,
+        machine: &dyn Machine,
+    ) -> bool {
         let register = |number| machine.register(number).ok().map(|value| value as u64);
-        let (Some(thread), Some(frame)) = (self.threads.get_mut(&moment.tid), register(x86::SP)) else { return false };
+        let (Some(thread), Some(frame)) = (self.threads.get_mut(&moment.tid), register(x86::SP))
+        else {
+            return false;
+        };
         let Some(calls) = thread.calls.get_mut(&frame) else { return false };
-        let is_over = |call: &mut Call| site.map_or_else(|| call.returns_to == register(x86::IP), |site| call.site == site);
+        let is_over = |call: &mut Call| {
+            site.map_or_else(|| call.returns_to == register(x86::IP), |site| call.site == site)
+        };
         let over: Vec<_> = calls.extract_if(.., is_over).collect();
         let was_awaited = !over.is_empty();
         for call in over.into_iter().rev() {
-            let context = Context { machine, bias: call.bias, entries: &|_, _, _| Err(NOT_SEEN.into()) };
+            let context =
+                Context { machine, bias: call.bias, entries: &|_, _, _| Err(NOT_SEEN.into()) };
             let arguments = catalog.sites[call.site].site.arguments.iter().zip(call.values);
             self.values.clear();
-            self.values.extend(arguments.map(|(argument, early)| early.unwrap_or_else(|| read(argument, &context))));
-            let (duration, tally) = (moment.time_ns.saturating_sub(call.began_ns), &mut self.tallies[call.site]);
+            self.values.extend(
+                arguments
+                    .map(|(argument, early)| early.unwrap_or_else(|| read(argument, &context))),
+            );
+            let (duration, tally) =
+                (moment.time_ns.saturating_sub(call.began_ns), &mut self.tallies[call.site]);
             tally.hits += 1;
             tally.durations.add(duration);
             self.printer.hit(catalog, call.site, moment, &self.values, Some(duration));
@@ -138,5 +176,9 @@ impl<'a> Hits<'a> {
 const NOT_SEEN: &str = "it is known only from the function's entry, which was not seen";
 
 fn read(argument: &Capture, context: &Context) -> Value {
-    if argument.is_unset { Value::Unavailable("not yet initialised".into()) } else { argument.shape.read(context) }
+    if argument.is_unset {
+        Value::Unavailable("not yet initialised".into())
+    } else {
+        argument.shape.read(context)
+    }
 }

@@ -42,10 +42,25 @@ pub fn now_ns() -> u64 {
 
 impl<'a> Printer<'a> {
     pub fn new(out: &'a mut dyn Write, is_json: bool) -> Self {
-        Self { out, is_json, templates: Vec::new(), buffer: Vec::new(), started_ns: now_ns(), flushed: Instant::now(), error: None }
+        Self {
+            out,
+            is_json,
+            templates: Vec::new(),
+            buffer: Vec::new(),
+            started_ns: now_ns(),
+            flushed: Instant::now(),
+            error: None,
+        }
     }
 
-    pub fn hit(&mut self, catalog: &Catalog, site: usize, moment: Moment, values: &[Value], duration_ns: Option<u64>) {
+    pub fn hit(
+        &mut self,
+        catalog: &Catalog,
+        site: usize,
+        moment: Moment,
+        values: &[Value],
+        duration_ns: Option<u64>,
+    ) {
         for new in &catalog.sites[self.templates.len()..] {
             self.templates.push(template(catalog, new, self.is_json));
         }
@@ -53,7 +68,13 @@ impl<'a> Printer<'a> {
         // Writing to memory cannot fail.
         _ = match self.is_json {
             true => write_json(out, template, moment, values, duration_ns),
-            false => write_text(out, template, Moment { time_ns: moment.time_ns.saturating_sub(self.started_ns), ..moment }, values, duration_ns),
+            false => write_text(
+                out,
+                template,
+                Moment { time_ns: moment.time_ns.saturating_sub(self.started_ns), ..moment },
+                values,
+                duration_ns,
+            ),
         };
         if self.buffer.len() >= BUFFER_BYTES {
             self.flush();
@@ -78,18 +99,29 @@ impl<'a> Printer<'a> {
 fn template(catalog: &Catalog, LiveSite { site, image }: &LiveSite, is_json: bool) -> Template {
     let arguments = site.arguments.iter();
     if !is_json {
-        let within = if site.label.starts_with(&format!("{}+", site.function)) || site.label.starts_with(&format!("{}%", site.function)) {
-            site.label.clone()
-        } else {
-            format!("{} in {}", site.function, site.label)
-        };
         let arguments = arguments.map(|argument| format!(" {}=", printable(&argument.name)));
-        return Template { head: format!("  {} ", printable(&within)), arguments: arguments.collect() };
+        return Template {
+            head: format!("  {} ", printable(&site.title())),
+            arguments: arguments.collect(),
+        };
     }
-    let (function, label, module) = (json!(site.function), json!(site.label), json!(catalog.images[*image].module.name()));
+    let (function, label, module) =
+        (json!(site.function), json!(site.label), json!(catalog.images[*image].module.name()));
+    let event = site
+        .event
+        .as_ref()
+        .map(|event| format!(r#""event":{},"#, json!(event)))
+        .unwrap_or_default();
     Template {
-        head: format!(r#"{{"function":{function},"site":{label},"module":{module},"address":"{:#x}","pid":"#, site.address),
-        arguments: arguments.map(|it| format!(r#"{{"name":{},"type":{},"value":"#, json!(it.name), json!(it.type_name))).collect(),
+        head: format!(
+            r#"{{{event}"function":{function},"site":{label},"module":{module},"address":"{:#x}","pid":"#,
+            site.address
+        ),
+        arguments: arguments
+            .map(|it| {
+                format!(r#"{{"name":{},"type":{},"value":"#, json!(it.name), json!(it.type_name))
+            })
+            .collect(),
     }
 }
 
@@ -99,7 +131,13 @@ fn field(out: &mut Vec<u8>, before: &str, value: &impl serde::Serialize) -> io::
     Ok(to_writer(out, value)?)
 }
 
-fn write_json(out: &mut Vec<u8>, template: &Template, moment: Moment, values: &[Value], duration_ns: Option<u64>) -> io::Result<()> {
+fn write_json(
+    out: &mut Vec<u8>,
+    template: &Template,
+    moment: Moment,
+    values: &[Value],
+    duration_ns: Option<u64>,
+) -> io::Result<()> {
     field(out, &template.head, &moment.pid.as_raw())?;
     field(out, r#","tid":"#, &moment.tid.as_raw())?;
     field(out, r#","time_ns":"#, &moment.time_ns)?;
@@ -114,7 +152,8 @@ fn write_json(out: &mut Vec<u8>, template: &Template, moment: Moment, values: &[
         }
         let gaps = value.gaps();
         if !gaps.is_empty() {
-            let gaps: serde_json::Map<_, _> = gaps.into_iter().map(|(path, reason)| (path, reason.into())).collect();
+            let gaps: serde_json::Map<_, _> =
+                gaps.into_iter().map(|(path, reason)| (path, reason.into())).collect();
             field(out, r#","unavailable_parts":"#, &gaps)?;
         }
         if value.is_cut() {
@@ -126,7 +165,13 @@ fn write_json(out: &mut Vec<u8>, template: &Template, moment: Moment, values: &[
     out.write_all(b"]}\n")
 }
 
-fn write_text(out: &mut Vec<u8>, template: &Template, moment: Moment, values: &[Value], duration_ns: Option<u64>) -> io::Result<()> {
+fn write_text(
+    out: &mut Vec<u8>,
+    template: &Template,
+    moment: Moment,
+    values: &[Value],
+    duration_ns: Option<u64>,
+) -> io::Result<()> {
     let microseconds = moment.time_ns / 1000;
     field(out, "", &(microseconds / 1_000_000))?;
     // The leading 1 keeps the zeros, and then gives way to the point.
@@ -169,9 +214,15 @@ pub fn write_summary(catalog: &Catalog, hits: &Hits, out: &mut dyn Write) -> io:
         return Ok(());
     }
     let idle = Tally::default();
-    let rows: Vec<_> = catalog.sites.iter().enumerate().map(|(index, site)| (site, hits.tallies.get(index).unwrap_or(&idle))).collect();
+    let rows: Vec<_> = catalog
+        .sites
+        .iter()
+        .enumerate()
+        .map(|(index, site)| (site, hits.tallies.get(index).unwrap_or(&idle)))
+        .collect();
     let is_idle = |tally: &Tally| tally.hits + tally.calls == 0;
-    let hidden = Some(rows.iter().filter(|row| is_idle(row.1)).count()).filter(|idle| *idle > MOST_IDLE_ROWS);
+    let hidden = Some(rows.iter().filter(|row| is_idle(row.1)).count())
+        .filter(|idle| *idle > MOST_IDLE_ROWS);
     let numbers = ["hits", "total", "mean", "shortest", "longest"].map(Column::number);
     let texts = ["module", "by", "source", "site"].map(Column::text);
     let mut table = TextTable::new(numbers.into_iter().chain(texts).collect());
@@ -183,22 +234,36 @@ pub fn write_summary(catalog: &Catalog, hits: &Hits, out: &mut dyn Write) -> io:
         writeln!(out, "{} had no hits.", counted(hidden as u64, "other site"))?;
     }
     let total = rows.iter().map(|row| row.1.hits).sum();
-    writeln!(out, "{} at {}, {} lost.", counted(total, "hit"), counted(rows.len() as u64, "site"), count(hits.lost))?;
+    writeln!(
+        out,
+        "{} at {}, {} lost.",
+        counted(total, "hit"),
+        counted(rows.len() as u64, "site"),
+        count(hits.lost)
+    )?;
     let unfinished: u64 = rows.iter().map(|row| row.1.calls.saturating_sub(row.1.hits)).sum();
     if unfinished > 0 {
         let is_limited = catalog.images.iter().any(|image| image.backend == Some(Backend::Uprobe));
-        let limit = if is_limited { " Uprobes miss returns nested over 64 deep; --backend ptrace does not." } else { "" };
+        let limit = if is_limited {
+            " Uprobes miss returns nested over 64 deep; --backend ptrace does not."
+        } else {
+            ""
+        };
         writeln!(out, "No return was seen for {}.{limit}", counted(unfinished, "call"))?;
     }
     if rows.iter().any(|row| row.1.durations.extremes.is_some()) {
-        writeln!(out, "Durations include the cost of the probes: about 1 µs a call with uprobes, and tens of µs with ptrace.")?;
+        writeln!(
+            out,
+            "Durations include the cost of the probes: about 1 µs a call with uprobes, and tens of µs with ptrace."
+        )?;
     }
     out.flush()
 }
 
 fn cells(catalog: &Catalog, LiveSite { site, image }: &LiveSite, tally: &Tally) -> Vec<String> {
     let Durations { total, extremes } = tally.durations;
-    let times = extremes.map(|(least, most)| [total, total / tally.hits.max(1), least, most].map(duration));
+    let times =
+        extremes.map(|(least, most)| [total, total / tally.hits.max(1), least, most].map(duration));
     let image = &catalog.images[*image];
     let backend = match image.backend {
         Some(Backend::Uprobe) => "uprobe",
@@ -206,7 +271,6 @@ fn cells(catalog: &Catalog, LiveSite { site, image }: &LiveSite, tally: &Tally) 
         None => "never loaded",
     };
     let source = site.source.as_ref().map(|(file, line)| format!("{}:{line}", file_name(file)));
-    let label = if site.is_inlined { format!("{} in {}", site.function, site.label) } else { site.label.clone() };
-    let texts = [image.module.name(), backend.into(), source.unwrap_or_default(), label];
+    let texts = [image.module.name(), backend.into(), source.unwrap_or_default(), site.title()];
     [count(tally.hits)].into_iter().chain(times.unwrap_or_default()).chain(texts).collect()
 }

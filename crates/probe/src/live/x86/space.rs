@@ -54,8 +54,12 @@ impl Region {
             process.join(format!("map_files/{:x}-{:x}", self.addresses.start, self.addresses.end)),
             process.join("exe"),
         ];
-        let is_it = |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.ino() == self.inode);
-        sources.into_iter().filter(is_it).find_map(|path| File::open(&path).ok().map(|file| (path, file)))
+        let is_it =
+            |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.ino() == self.inode);
+        sources
+            .into_iter()
+            .filter(is_it)
+            .find_map(|path| File::open(&path).ok().map(|file| (path, file)))
     }
 }
 
@@ -89,15 +93,22 @@ impl Space {
     pub fn open(tid: Pid) -> io::Result<Self> {
         let memory = File::options().read(true).write(true).open(format!("/proc/{tid}/mem"))?;
         let vector = std::fs::read(format!("/proc/{tid}/auxv"))?;
-        let words: Vec<u64> = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
-        let value = |key| words.as_chunks().0.iter().find(|[it, _]| *it == key).map_or(0, |[_, value]| *value);
+        let words: Vec<u64> =
+            vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+        let value = |key| {
+            words.as_chunks().0.iter().find(|[it, _]| *it == key).map_or(0, |[_, value]| *value)
+        };
         let (loaded, breakpoints) = Default::default();
         Ok(Self { memory: memory.into(), entry: value(libc::AT_ENTRY), loaded, breakpoints })
     }
 
     /// The space of a child that was forked from this one.
     pub fn copy_for(&self, child: Pid) -> io::Result<Self> {
-        Ok(Self { loaded: self.loaded.clone(), breakpoints: self.breakpoints.clone(), ..Self::open(child)? })
+        Ok(Self {
+            loaded: self.loaded.clone(),
+            breakpoints: self.breakpoints.clone(),
+            ..Self::open(child)?
+        })
     }
 
     /// The breakpoint at `address`, or why there can be none.
@@ -112,13 +123,20 @@ impl Space {
         }
         let entry = self.breakpoints.entry(address);
         let instruction = Decoder::with_ip(64, &code, address, DecoderOptions::NONE).decode();
-        let enters_kernel = instruction.mnemonic() == Mnemonic::Syscall || instruction.flow_control() == FlowControl::Interrupt;
+        let enters_kernel = instruction.mnemonic() == Mnemonic::Syscall
+            || instruction.flow_control() == FlowControl::Interrupt;
         if matches!(entry, Entry::Vacant(_)) && (enters_kernel || instruction.is_invalid()) {
             return Err("the instruction there is a system call, a breakpoint or not known");
         }
         // Written even if it is known, since a fork may have copied the memory just before that.
         self.memory.write_all_at(&[INT3], address).or(Err(UNWRITABLE))?;
-        Ok(entry.or_insert(Breakpoint { code, instruction, trap: None, is_loader: false, is_start: false }))
+        Ok(entry.or_insert(Breakpoint {
+            code,
+            instruction,
+            trap: None,
+            is_loader: false,
+            is_start: false,
+        }))
     }
 
     /// Puts the code back. The list stays, for threads that have hit one and not yet told us.

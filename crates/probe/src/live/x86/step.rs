@@ -16,11 +16,18 @@ use super::thread::{self, Stop};
 
 const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
 /// Registers that can stand in for `rip`, with their DWARF numbers.
-const SPARES: [(Register, u16); 4] = [(Register::RSI, 4), (Register::RDI, 5), (Register::RBP, 6), (Register::RBX, 3)];
+const SPARES: [(Register, u16); 4] =
+    [(Register::RSI, 4), (Register::RDI, 5), (Register::RBP, 6), (Register::RBX, 3)];
 
 /// Runs the instruction under `breakpoint`, and resumes the thread. What other threads report
 /// meanwhile is put in `postponed`.
-pub fn pass(tid: Pid, mut registers: user_regs_struct, space: &Space, breakpoint: &Breakpoint, postponed: &mut VecDeque<(Pid, Stop)>) -> Option<()> {
+pub fn pass(
+    tid: Pid,
+    mut registers: user_regs_struct,
+    space: &Space,
+    breakpoint: &Breakpoint,
+    postponed: &mut VecDeque<(Pid, Stop)>,
+) -> Option<()> {
     let instruction = &breakpoint.instruction;
     let mut signal = 0;
     if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) {
@@ -30,7 +37,10 @@ pub fn pass(tid: Pid, mut registers: user_regs_struct, space: &Space, breakpoint
         let mut saved = vec![0; code.len()];
         space.memory.read_exact_at(&mut saved, space.entry).ok()?;
         space.memory.write_all_at(&code, space.entry).ok()?;
-        let borrowed = spare.and_then(|number| thread::general(&mut registers, number).map(|it| std::mem::replace(it, instruction.next_ip())));
+        let borrowed = spare.and_then(|number| {
+            thread::general(&mut registers, number)
+                .map(|it| std::mem::replace(it, instruction.next_ip()))
+        });
         registers.rip = space.entry;
         let stepped = single_step(tid, registers, instruction, postponed);
         space.memory.write_all_at(&saved, space.entry).ok()?;
@@ -53,25 +63,38 @@ fn relocated(breakpoint: &Breakpoint) -> (Vec<u8>, Option<u16>) {
     let mut instruction = breakpoint.instruction;
     let rewritten = instruction.is_ip_rel_memory_operand().then(|| {
         let used = InstructionInfoFactory::new().info(&instruction).used_registers().to_vec();
-        let is_free = |spare: &(Register, u16)| used.iter().all(|it| it.register().full_register() != spare.0);
+        let is_free = |spare: &(Register, u16)| {
+            used.iter().all(|it| it.register().full_register() != spare.0)
+        };
         let (register, number) = SPARES.into_iter().find(is_free)?;
-        instruction.set_memory_displacement64(instruction.ip_rel_memory_address().wrapping_sub(instruction.next_ip()));
+        instruction.set_memory_displacement64(
+            instruction.ip_rel_memory_address().wrapping_sub(instruction.next_ip()),
+        );
         instruction.set_memory_base(register);
         let mut encoder = Encoder::new(64);
         encoder.encode(&instruction, 0).ok()?;
         Some((encoder.take_buffer(), Some(number)))
     });
-    rewritten.flatten().unwrap_or_else(|| (breakpoint.code[..breakpoint.instruction.len()].to_vec(), None))
+    rewritten
+        .flatten()
+        .unwrap_or_else(|| (breakpoint.code[..breakpoint.instruction.len()].to_vec(), None))
 }
 
 /// Makes it look as if the instruction had run in its own place.
-fn repair(registers: &mut user_regs_struct, space: &Space, instruction: &Instruction, length: u64) -> Option<()> {
+fn repair(
+    registers: &mut user_regs_struct,
+    space: &Space,
+    instruction: &Instruction,
+    length: u64,
+) -> Option<()> {
     let flow = instruction.flow_control();
     if matches!(flow, FlowControl::Call | FlowControl::IndirectCall) {
         space.memory.write_all_at(&instruction.next_ip().to_ne_bytes(), registers.rsp).ok()?;
     }
     registers.rip = match flow {
-        FlowControl::Return | FlowControl::IndirectBranch | FlowControl::IndirectCall => registers.rip,
+        FlowControl::Return | FlowControl::IndirectBranch | FlowControl::IndirectCall => {
+            registers.rip
+        }
         _ if registers.rip == space.entry + length => instruction.next_ip(),
         _ => instruction.near_branch_target(),
     };
@@ -80,22 +103,33 @@ fn repair(registers: &mut user_regs_struct, space: &Space, instruction: &Instruc
 
 /// The registers afterwards, and the fault that the instruction raised, or 0. `None` if the
 /// thread is gone.
-fn single_step(tid: Pid, registers: user_regs_struct, instruction: &Instruction, postponed: &mut VecDeque<(Pid, Stop)>) -> Option<(user_regs_struct, c_int)> {
+fn single_step(
+    tid: Pid,
+    registers: user_regs_struct,
+    instruction: &Instruction,
+    postponed: &mut VecDeque<(Pid, Stop)>,
+) -> Option<(user_regs_struct, c_int)> {
     ptrace::setregs(tid, registers).ok()?;
     let (mut signal, mut mask, mut must_stop) = (0, None, false);
     let outcome = loop {
         thread::resume(libc::PTRACE_SINGLESTEP, tid, std::mem::take(&mut signal));
         match wait_for(tid, postponed)? {
-            Stop::Signal(raised) if FAULTS.contains(&raised) && ptrace::getsiginfo(tid).ok()?.si_code > 0 => {
+            Stop::Signal(raised)
+                if FAULTS.contains(&raised) && ptrace::getsiginfo(tid).ok()?.si_code > 0 =>
+            {
                 let after = ptrace::getregs(tid).ok()?;
-                let is_repeating = instruction.is_string_instruction() && after.rip == registers.rip;
+                let is_repeating =
+                    instruction.is_string_instruction() && after.rip == registers.rip;
                 if raised != libc::SIGTRAP || !is_repeating {
                     break (after, if raised == libc::SIGTRAP { 0 } else { raised });
                 }
             }
             // A handler must not run here. A signal that is blocked goes back into the queue.
             Stop::Signal(arrived) => {
-                let faults = FAULTS.iter().filter(|it| **it != arrived).fold(0, |bits, it| bits | 1 << (it - 1));
+                let faults = FAULTS
+                    .iter()
+                    .filter(|it| **it != arrived)
+                    .fold(0, |bits, it| bits | 1 << (it - 1));
                 mask.get_or_insert(thread::swap_mask(tid, |old| old | !faults));
                 signal = arrived;
             }

@@ -43,7 +43,9 @@ impl Tracer<'_> {
                 thread::mend_interrupted_call(tid);
                 self.go_on(tid, signal);
             }
-            Stop::Event(libc::PTRACE_EVENT_STOP, signal) if signal != libc::SIGTRAP && !self.is_detaching => {
+            Stop::Event(libc::PTRACE_EVENT_STOP, signal)
+                if signal != libc::SIGTRAP && !self.is_detaching =>
+            {
                 thread::resume(libc::PTRACE_LISTEN, tid, 0);
             }
             Stop::Event(libc::PTRACE_EVENT_STOP, _) => {
@@ -92,7 +94,9 @@ impl Tracer<'_> {
 
     fn opened(&self, tid: Pid, space: std::io::Result<Space>) -> Option<SharedSpace> {
         if let Some(error) = space.as_ref().err().filter(|_| !thread::is_dead(tid)) {
-            (self.warn)(&format!("process {tid} is not probed, since its memory cannot be opened: {error}"));
+            (self.warn)(&format!(
+                "process {tid} is not probed, since its memory cannot be opened: {error}"
+            ));
         }
         space.ok().map(|space| Rc::new(RefCell::new(space)))
     }
@@ -103,7 +107,9 @@ impl Tracer<'_> {
         thread::status(child, "State")?;
         let flags = clone_flags(parent, task)?;
         let space = match &task.space {
-            Some(space) if flags & libc::CLONE_VM == 0 => self.opened(child, space.borrow().copy_for(child)),
+            Some(space) if flags & libc::CLONE_VM == 0 => {
+                self.opened(child, space.borrow().copy_for(child))
+            }
             shared => shared.clone(),
         };
         if flags & libc::CLONE_THREAD == 0 {
@@ -113,8 +119,12 @@ impl Tracer<'_> {
             (Some(space), _) if self.is_detaching => space.borrow().restore(),
             (Some(space), Some(uprobes)) => {
                 let space = space.borrow();
-                let mut images = space.loaded.iter().filter(|it| self.catalog.images[it.image].backend == Some(Backend::Uprobe));
-                if let Err(error) = images.try_for_each(|loaded| uprobes.bind(child, loaded.image)) {
+                let mut images = space
+                    .loaded
+                    .iter()
+                    .filter(|it| self.catalog.images[it.image].backend == Some(Backend::Uprobe));
+                if let Err(error) = images.try_for_each(|loaded| uprobes.bind(child, loaded.image))
+                {
                     (self.warn)(&format!("the hits of thread {child} are lost: {error:#}"));
                 }
             }
@@ -128,10 +138,15 @@ impl Tracer<'_> {
 
     fn trapped(&mut self, tid: Pid, task: &Task) -> Result<()> {
         let moment = Moment { pid: task.pid, tid, time_ns: now_ns() };
-        let (Ok(mut registers), Ok(signal)) = (ptrace::getregs(tid), ptrace::getsiginfo(tid)) else { return Ok(()) };
+        let (Ok(mut registers), Ok(signal)) = (ptrace::getregs(tid), ptrace::getsiginfo(tid))
+        else {
+            return Ok(());
+        };
         registers.rip = registers.rip.wrapping_sub(1);
         let ours = task.space.as_ref().filter(|_| signal.si_code == libc::SI_KERNEL);
-        let Some((space, breakpoint)) = ours.and_then(|it| Some((it, it.borrow().breakpoints.get(&registers.rip)?.clone()))) else {
+        let Some((space, breakpoint)) =
+            ours.and_then(|it| Some((it, it.borrow().breakpoints.get(&registers.rip)?.clone())))
+        else {
             self.go_on(tid, libc::SIGTRAP);
             return Ok(());
         };
@@ -142,7 +157,11 @@ impl Tracer<'_> {
         }
         let memory = space.borrow().memory.clone();
         let machine = Stopped::new(tid, registers, &memory);
-        self.hits.returned(&self.catalog, None, moment, &machine);
+        // A `catch` block may jump to where a call would have returned. Only a return leaves that
+        // address just below the stack pointer.
+        if machine.load(registers.rsp.wrapping_sub(8), 8) == Ok(registers.rip) {
+            self.hits.returned(&self.catalog, None, moment, &machine);
+        }
         if let Some(trap) = breakpoint.trap {
             // The stack is left alone, so that exceptions and backtraces see it as it is.
             self.hits.trapped(&self.catalog, trap, moment, &machine, &mut |frame| {
@@ -167,9 +186,9 @@ fn clone_flags(parent: Pid, task: &Task) -> Option<c_int> {
     let registers = ptrace::getregs(parent).ok()?;
     Some(match (registers.orig_rax as i64, &task.space) {
         (libc::SYS_clone, _) => registers.rdi as c_int,
-        (libc::SYS_clone3, Some(space)) => {
-            Stopped::new(parent, registers, &space.borrow().memory).load(registers.rdi, 4).ok()? as c_int
-        }
+        (libc::SYS_clone3, Some(space)) => Stopped::new(parent, registers, &space.borrow().memory)
+            .load(registers.rdi, 4)
+            .ok()? as c_int,
         (libc::SYS_vfork, _) => libc::CLONE_VM,
         _ => 0,
     })

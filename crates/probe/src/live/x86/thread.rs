@@ -68,7 +68,10 @@ pub fn swap_mask(tid: Pid, mask: impl FnOnce(u64) -> u64) -> u64 {
 pub fn mend_interrupted_call(tid: Pid) {
     let Ok(mut registers) = ptrace::getregs(tid) else { return };
     let call = registers.orig_rax as i64;
-    if call >= 0 && ![libc::SYS_close, libc::SYS_connect].contains(&call) && registers.rax as i64 == -i64::from(libc::EINTR) {
+    if call >= 0
+        && ![libc::SYS_close, libc::SYS_connect].contains(&call)
+        && registers.rax as i64 == -i64::from(libc::EINTR)
+    {
         registers.rax = -ERESTARTNOHAND as u64;
         _ = ptrace::setregs(tid, registers);
     }
@@ -77,7 +80,9 @@ pub fn mend_interrupted_call(tid: Pid) {
 /// A field of the thread's `status` file.
 pub fn status(tid: Pid, name: &str) -> Option<String> {
     let text = std::fs::read(format!("/proc/{tid}/status")).ok()?;
-    String::from_utf8_lossy(&text).lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(":\t")?.into()))
+    String::from_utf8_lossy(&text)
+        .lines()
+        .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(":\t")?.into()))
 }
 
 pub fn is_dead(tid: Pid) -> bool {
@@ -86,10 +91,32 @@ pub fn is_dead(tid: Pid) -> bool {
 
 /// A register by its DWARF number.
 pub fn general(registers: &mut user_regs_struct, number: u16) -> Option<&mut u64> {
-    let user_regs_struct { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip, fs_base, .. } = registers;
+    let user_regs_struct {
+        rax,
+        rdx,
+        rcx,
+        rbx,
+        rsi,
+        rdi,
+        rbp,
+        rsp,
+        r8,
+        r9,
+        r10,
+        r11,
+        r12,
+        r13,
+        r14,
+        r15,
+        rip,
+        fs_base,
+        ..
+    } = registers;
     match number {
         x86::FS_BASE => Some(fs_base),
-        _ => [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip].into_iter().nth(number.into()),
+        _ => [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]
+            .into_iter()
+            .nth(number.into()),
     }
 }
 
@@ -122,7 +149,10 @@ impl<'a> Stopped<'a> {
 impl Machine for Stopped<'_> {
     fn register(&self, number: u16) -> Result<u128, Reason> {
         let wide = || {
-            let all = self.floating.get_or_init(|| ptrace::getregset::<ptrace::regset::NT_PRFPREG>(self.tid).ok()).as_ref()?;
+            let all = self
+                .floating
+                .get_or_init(|| ptrace::getregset::<ptrace::regset::NT_PRFPREG>(self.tid).ok())
+                .as_ref()?;
             let words = match number.checked_sub(x86::ST0) {
                 Some(index) => all.st_space.chunks(4).nth(index.into()),
                 None => all.xmm_space.chunks(4).nth(number.checked_sub(x86::XMM0)?.into()),
@@ -134,14 +164,22 @@ impl Machine for Stopped<'_> {
     }
 
     fn load(&self, address: u64, size: u8) -> Result<u64, Reason> {
-        let word = (0..size).try_rfold(0, |sum, at| Some(sum << 8 | u64::from(self.byte(address.wrapping_add(at.into()))?)));
+        let word = (0..size).try_rfold(0, |sum, at| {
+            Some(sum << 8 | u64::from(self.byte(address.wrapping_add(at.into()))?))
+        });
         word.ok_or_else(|| unreadable(address))
     }
 
-    fn text(&self, address: u64, limit: usize, terminated: bool) -> Result<(Vec<u8>, bool), Reason> {
+    fn text(
+        &self,
+        address: u64,
+        limit: usize,
+        terminated: bool,
+    ) -> Result<(Vec<u8>, bool), Reason> {
         self.byte(address).ok_or_else(|| unreadable(address))?;
         let byte = |at: usize| self.byte(address.wrapping_add(at as u64));
-        let bytes: Vec<u8> = (0..limit).map_while(|at| byte(at).filter(|&it| it != 0 || !terminated)).collect();
+        let bytes: Vec<u8> =
+            (0..limit).map_while(|at| byte(at).filter(|&it| it != 0 || !terminated)).collect();
         let ended = terminated && byte(bytes.len()) == Some(0);
         Ok((bytes, ended))
     }

@@ -62,12 +62,19 @@ pub struct Tracer<'a> {
 
 impl<'a> Tracer<'a> {
     /// Changes our signal mask and limits, so a command must have been forked already.
-    pub fn new(options: &'a Options, root: Pid, out: &'a mut dyn Write, warn: &'a dyn Fn(&str)) -> Result<Self> {
+    pub fn new(
+        options: &'a Options,
+        root: Pid,
+        out: &'a mut dyn Write,
+        warn: &'a dyn Fn(&str),
+    ) -> Result<Self> {
         let mask = SigSet::from(Signal::SIGCHLD);
         mask.thread_block()?;
         // Opened even for ptrace, since that clears what a killed run left behind.
         let uprobes = match (Uprobes::open(), options.backend) {
-            (Err(error), Some(Backend::Uprobe)) => bail!("cannot use uprobes: {error:#}; run as root, or use --backend ptrace"),
+            (Err(error), Some(Backend::Uprobe)) => {
+                bail!("cannot use uprobes: {error:#}; run as root, or use --backend ptrace")
+            }
             (_, Some(Backend::Ptrace)) => None,
             (uprobes, _) => uprobes.ok(),
         };
@@ -85,7 +92,10 @@ impl<'a> Tracer<'a> {
             tasks,
             early,
             postponed,
-            child_signals: SignalFd::with_flags(&mask, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
+            child_signals: SignalFd::with_flags(
+                &mask,
+                SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
+            )?,
         })
     }
 
@@ -100,15 +110,21 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn attach(&mut self) -> Result<()> {
-        let pid = thread::status(self.root, "Tgid").and_then(|it| it.parse().ok()).map(Pid::from_raw);
+        let pid =
+            thread::status(self.root, "Tgid").and_then(|it| it.parse().ok()).map(Pid::from_raw);
         self.root = pid.with_context(|| format!("there is no process {}", self.root))?;
         self.has_started = true;
         while self.seize_new_threads()? {
             // A thread that was being created as its creator was seized shows up in a moment.
             std::thread::sleep(Duration::from_millis(2));
         }
-        let any = *self.tasks.keys().next().with_context(|| format!("process {} has ended", self.root))?;
-        let space = Space::open(any).with_context(|| format!("cannot open the memory of process {}", self.root))?;
+        let any = *self
+            .tasks
+            .keys()
+            .next()
+            .with_context(|| format!("process {} has ended", self.root))?;
+        let space = Space::open(any)
+            .with_context(|| format!("cannot open the memory of process {}", self.root))?;
         let space = Rc::new(RefCell::new(space));
         self.tasks.values_mut().for_each(|task| task.space = Some(space.clone()));
         self.scan(any, &space)?;
@@ -121,15 +137,20 @@ impl<'a> Tracer<'a> {
     }
 
     fn seize_new_threads(&mut self) -> Result<bool> {
-        let entries = std::fs::read_dir(format!("/proc/{}/task", self.root)).into_iter().flatten().flatten();
+        let entries =
+            std::fs::read_dir(format!("/proc/{}/task", self.root)).into_iter().flatten().flatten();
         let before = self.tasks.len();
-        for tid in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw)) {
+        for tid in
+            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
+        {
             if self.tasks.contains_key(&tid) {
                 continue;
             }
             match ptrace::seize(tid, FOLLOWED) {
                 Ok(()) => drop(self.tasks.insert(tid, Task { pid: self.root, space: None })),
-                Err(_) if thread::is_dead(tid) || thread::status(tid, "TracerPid") == Some(getpid().to_string()) => {}
+                Err(_)
+                    if thread::is_dead(tid)
+                        || thread::status(tid, "TracerPid") == Some(getpid().to_string()) => {}
                 Err(error) => return Err(refusal(tid, error)),
             }
         }
@@ -140,12 +161,18 @@ impl<'a> Tracer<'a> {
     pub fn follow(&mut self) -> Result<()> {
         let is_over = |this: &Self| {
             let was_asked = this.is_attached() && signals::received().is_some();
-            this.root_status.is_some() || this.tasks.is_empty() || was_asked || this.hits.printer.error.is_some()
+            this.root_status.is_some()
+                || this.tasks.is_empty()
+                || was_asked
+                || this.hits.printer.error.is_some()
         };
         while !is_over(self) {
             let next = self.postponed.pop_front().or_else(|| thread::wait(false));
             // What uprobes saw came before any stop that is reported now.
-            let is_busy = self.uprobes.as_mut().is_some_and(|it| it.deliver(&self.catalog, &mut self.hits, next.is_some()));
+            let is_busy = self
+                .uprobes
+                .as_mut()
+                .is_some_and(|it| it.deliver(&self.catalog, &mut self.hits, next.is_some()));
             match next {
                 Some((tid, stop)) => self.handle(tid, stop)?,
                 None if is_busy => {}
@@ -170,27 +197,47 @@ impl<'a> Tracer<'a> {
         // The program's own code comes first, since what is found there is not sought elsewhere.
         regions.sort_by_key(|region| Catalog::is_system_library(&region.path));
         let mut space = shared.borrow_mut();
-        space.breakpoints.retain(|address, _| regions.iter().any(|region| region.addresses.contains(address)));
+        space
+            .breakpoints
+            .retain(|address, _| regions.iter().any(|region| region.addresses.contains(address)));
         let mut mapped = Vec::new();
         for region in regions.iter().filter(|region| region.inode != 0) {
             let Some(image) = self.catalog.image_of(tid, region) else { continue };
             let (start, end) = (region.addresses.start, region.addresses.end);
-            let linked = self.catalog.images[image].module.binary.address_of_mapping(FileOffset(region.offset), end - start);
+            let linked = self.catalog.images[image]
+                .module
+                .binary
+                .address_of_mapping(FileOffset(region.offset), end - start);
             let loaded = linked.map(|linked| Loaded { image, bias: start.wrapping_sub(linked.0) });
             mapped.extend(loaded.filter(|loaded| !mapped.contains(loaded)));
         }
         let known = std::mem::replace(&mut space.loaded, mapped.clone());
-        let sharers = self.tasks.iter().filter(|(_, task)| task.space.as_ref().is_some_and(|it| Rc::ptr_eq(it, shared)));
+        let sharers = self
+            .tasks
+            .iter()
+            .filter(|(_, task)| task.space.as_ref().is_some_and(|it| Rc::ptr_eq(it, shared)));
         let threads: Vec<Pid> = sharers.map(|(tid, _)| *tid).collect();
-        mapped.into_iter().filter(|loaded| !known.contains(loaded)).try_for_each(|loaded| self.arm(&mut space, loaded, &threads))
+        mapped
+            .into_iter()
+            .filter(|loaded| !known.contains(loaded))
+            .try_for_each(|loaded| self.arm(&mut space, loaded, &threads))
     }
 
-    fn arm(&mut self, space: &mut Space, Loaded { image, bias }: Loaded, threads: &[Pid]) -> Result<()> {
+    fn arm(
+        &mut self,
+        space: &mut Space,
+        Loaded { image, bias }: Loaded,
+        threads: &[Pid],
+    ) -> Result<()> {
         let module = &self.catalog.images[image].module;
-        for hook in module.symbols.table.symbols().iter().filter(|symbol| symbol.name == LOADER_HOOK) {
+        for hook in
+            module.symbols.table.symbols().iter().filter(|symbol| symbol.name == LOADER_HOOK)
+        {
             match space.set(hook.start.0.wrapping_add(bias)) {
                 Ok(breakpoint) => breakpoint.is_loader = true,
-                Err(reason) => (self.warn)(&format!("libraries that are loaded later will be missed: {reason}")),
+                Err(reason) => (self.warn)(&format!(
+                    "libraries that are loaded later will be missed: {reason}"
+                )),
             }
         }
         let traps = self.catalog.images[image].traps.clone();
@@ -201,7 +248,10 @@ impl<'a> Tracer<'a> {
             let address = self.catalog.traps[index].address;
             match space.set(address.wrapping_add(bias)) {
                 Ok(breakpoint) => breakpoint.trap = Some((index, bias)),
-                Err(reason) => (self.warn)(&format!("{} is not probed: {reason}", self.catalog.images[image].module.label(address))),
+                Err(reason) => (self.warn)(&format!(
+                    "{} is not probed: {reason}",
+                    self.catalog.images[image].module.label(address)
+                )),
             }
         }
         Ok(())
@@ -211,6 +261,14 @@ impl<'a> Tracer<'a> {
     fn try_uprobes(&mut self, image: usize, threads: &[Pid]) -> Result<bool> {
         let is_forced = self.options.backend == Some(Backend::Uprobe);
         let chosen = self.catalog.images[image].backend;
+        let is_harmful =
+            chosen.is_none() && self.catalog.has_returns(image) && self.catalog.walks_stacks();
+        if is_harmful && is_forced {
+            let name = self.catalog.images[image].module.name();
+            (self.warn)(&format!(
+                "{name} is probed with ptrace: a uprobe on a return would break exceptions and backtraces"
+            ));
+        }
         let attempt = |uprobes: &mut Uprobes| {
             if chosen.is_none() {
                 uprobes.define(&self.catalog, image, &|obstacle| {
@@ -221,11 +279,18 @@ impl<'a> Tracer<'a> {
             }
             threads.iter().try_for_each(|tid| uprobes.bind(*tid, image))
         };
-        let outcome = self.uprobes.as_mut().filter(|_| chosen != Some(Backend::Ptrace)).map(attempt);
+        let outcome = self
+            .uprobes
+            .as_mut()
+            .filter(|_| chosen != Some(Backend::Ptrace) && !is_harmful)
+            .map(attempt);
         let backend = match outcome {
             Some(Ok(())) => Backend::Uprobe,
             Some(Err(error)) if is_forced || chosen.is_some() => {
-                bail!("cannot put uprobes in {}: {error:#}; use --backend ptrace", self.catalog.images[image].module.name())
+                bail!(
+                    "cannot put uprobes in {}: {error:#}; use --backend ptrace",
+                    self.catalog.images[image].module.name()
+                )
             }
             _ => Backend::Ptrace,
         };

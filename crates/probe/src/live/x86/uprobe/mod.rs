@@ -54,6 +54,9 @@ struct Binding {
     ring: Ring,
     events: Vec<(usize, File)>,
     received: u64,
+    /// Whether the ring was ever full.
+    has_overflowed: bool,
+    size: usize,
     has_ended: bool,
 }
 
@@ -75,31 +78,51 @@ impl Uprobes {
     pub fn open() -> Result<Self> {
         let tracefs = Tracefs::open()?;
         // Each thread takes descriptors.
-        _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+        _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
         let (threads, probes, events, return_events, backlog) = Default::default();
         Ok(Self { threads, tracefs, probes, events, return_events, backlog, orphans: 0 })
     }
 
     /// Defines the probes of an image, unless `accept` refuses something that they cannot do.
-    pub fn define(&mut self, catalog: &Catalog, index: usize, accept: &dyn Fn(&str) -> Result<()>) -> Result<()> {
+    pub fn define(
+        &mut self,
+        catalog: &Catalog,
+        index: usize,
+        accept: &dyn Fn(&str) -> Result<()>,
+    ) -> Result<()> {
         let image = &catalog.images[index];
-        let probes: Vec<_> = image.traps.clone().flat_map(|trap| probes_of(catalog, trap)).collect();
-        let mut returns = probes.iter().filter(|probe| matches!(probe.purpose, Purpose::Return { .. }));
-        if returns.clone().next().is_some() && catalog.walks_stacks() {
-            accept("a uprobe on a return changes the stack, which breaks exceptions and backtraces that cross it")?;
-        } else if returns.any(|probe| code::calls_itself(&image.module, probe.address)) {
+        let probes: Vec<_> =
+            image.traps.clone().flat_map(|trap| probes_of(catalog, trap)).collect();
+        let mut returns =
+            probes.iter().filter(|probe| matches!(probe.purpose, Purpose::Return { .. }));
+        if returns.any(|probe| code::calls_itself(&image.module, probe.address)) {
             accept("uprobes miss the returns of calls that are nested over 64 deep")?;
         }
-        if let Some((probe, reason)) = probes.iter().find_map(|probe| Some((probe, probe.plan.obstacle.as_ref()?))) {
-            accept(&format!("a value at {} cannot be read: {reason}", image.module.label(probe.address)))?;
+        if let Some((probe, reason)) =
+            probes.iter().find_map(|probe| Some((probe, probe.plan.obstacle.as_ref()?)))
+        {
+            accept(&format!(
+                "a value at {} cannot be read: {reason}",
+                image.module.label(probe.address)
+            ))?;
         }
         let mut names = BTreeSet::new();
         for probe in probes {
             let kind = if matches!(probe.purpose, Purpose::Return { .. }) { 'r' } else { 'p' };
             let (words, strings) = probe.plan.size();
             let name = format!("{kind}{index}_{words}_{strings}");
-            let offset = image.module.binary.offset_of(ModuleAddress(probe.address)).context("a site is not in the file")?;
-            self.tracefs.add(kind, &name, (&image.file, offset.0), &probe.plan.arguments(self.probes.len()))?;
+            let offset = image
+                .module
+                .binary
+                .offset_of(ModuleAddress(probe.address))
+                .context("a site is not in the file")?;
+            self.tracefs.add(
+                kind,
+                &name,
+                (&image.file, offset.0),
+                &probe.plan.arguments(self.probes.len()),
+            )?;
             self.probes.push(probe);
             names.insert(name);
         }
@@ -113,7 +136,11 @@ impl Uprobes {
 
     /// Makes the image's probes fire in this thread.
     pub fn bind(&mut self, tid: Pid, image: usize) -> Result<()> {
-        if self.threads.get(&tid).is_some_and(|binding| binding.events.iter().any(|(bound, _)| *bound == image)) {
+        if self
+            .threads
+            .get(&tid)
+            .is_some_and(|binding| binding.events.iter().any(|(bound, _)| *bound == image))
+        {
             return Ok(());
         }
         let ids = self.events.get(&image).cloned().unwrap_or_default();
@@ -122,7 +149,8 @@ impl Uprobes {
     }
 
     fn bind_event(&mut self, tid: Pid, image: usize, id: u64) -> Result<()> {
-        let size = if self.threads.len() * RING_BYTES < RING_BUDGET { RING_BYTES } else { SMALLEST_RING };
+        let size =
+            if self.threads.len() * RING_BYTES < RING_BUDGET { RING_BYTES } else { SMALLEST_RING };
         let mut attributes = perf_event_attr {
             type_: PERF_TYPE_TRACEPOINT,
             config: id,
@@ -134,15 +162,30 @@ impl Uprobes {
         attributes.__bindgen_anon_2.wakeup_watermark = (size / 8) as u32;
         attributes.set_watermark(1);
         attributes.set_use_clockid(1);
-        let event = open_event(&mut attributes, tid.as_raw(), -1, 0).context("perf_event_open was refused")?;
+        let event = open_event(&mut attributes, tid.as_raw(), -1, 0)
+            .context("perf_event_open was refused")?;
         let Some(binding) = self.threads.get_mut(&tid) else {
-            let ring = Ring::map(event.as_fd(), size).or_else(|_| Ring::map(event.as_fd(), SMALLEST_RING));
-            let ring = ring.context("no memory can be locked for its hits")?;
-            self.threads.insert(tid, Binding { ring, events: vec![(image, event)], received: 0, has_ended: false });
+            let map = |size| Ring::map(event.as_fd(), size).map(|ring| (ring, size));
+            let (ring, size) = map(size)
+                .or_else(|_| map(SMALLEST_RING))
+                .context("no memory can be locked for its hits")?;
+            self.threads.insert(
+                tid,
+                Binding {
+                    ring,
+                    events: vec![(image, event)],
+                    received: 0,
+                    has_overflowed: false,
+                    size,
+                    has_ended: false,
+                },
+            );
             return Ok(());
         };
         // SAFETY: both descriptors are perf events'.
-        Errno::result(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), binding.events[0].1.as_raw_fd()) })?;
+        Errno::result(unsafe {
+            ioctls::SET_OUTPUT(event.as_raw_fd(), binding.events[0].1.as_raw_fd())
+        })?;
         binding.events.push((image, event));
         Ok(())
     }
@@ -150,7 +193,9 @@ impl Uprobes {
     /// Undoes a binding that failed half way.
     pub fn abandon(&mut self, image: usize) {
         self.threads.retain(|_, binding| binding.events[0].0 != image);
-        self.threads.values_mut().for_each(|binding| binding.events.retain(|(bound, _)| *bound != image));
+        self.threads
+            .values_mut()
+            .for_each(|binding| binding.events.retain(|(bound, _)| *bound != image));
     }
 
     /// Delivers the thread's last hits, and counts those that never arrived.
@@ -158,11 +203,16 @@ impl Uprobes {
         let Some(binding) = self.threads.get(&tid) else { return };
         let fired: u64 = binding.events.iter().map(|(_, event)| stop_counting(event)).sum();
         self.deliver(catalog, hits, true);
-        hits.lost += self.threads.remove(&tid).map_or(0, |binding| fired.saturating_sub(binding.received));
+        // Stopping an event can split a hit, so the counts may differ though nothing was lost.
+        let overflowed = self.threads.remove(&tid).filter(|binding| binding.has_overflowed);
+        hits.lost += overflowed.map_or(0, |binding| fired.saturating_sub(binding.received));
     }
 
     pub fn close(mut self, catalog: &Catalog, hits: &mut Hits) {
-        self.threads.values().flat_map(|binding| &binding.events).for_each(|(_, event)| _ = stop_counting(event));
+        self.threads
+            .values()
+            .flat_map(|binding| &binding.events)
+            .for_each(|(_, event)| _ = stop_counting(event));
         for tid in self.threads.keys().copied().collect::<Vec<_>>() {
             self.unbind(tid, catalog, hits);
         }
@@ -182,21 +232,32 @@ fn stop_counting(mut event: &File) -> u64 {
 /// The probe at a trap, and one for the return of each site there that awaits it.
 fn probes_of(catalog: &Catalog, index: usize) -> Vec<Probe> {
     let trap = &catalog.traps[index];
-    let fetcher = |address| Fetcher { module: &catalog.images[trap.image].module, domain: Domain::User, address, at_return: false };
+    let fetcher = |address| Fetcher {
+        module: &catalog.images[trap.image].module,
+        domain: Domain::User,
+        address,
+        at_return: false,
+    };
     let (mut plan, mut probes, stack) = (Plan::default(), Vec::new(), Expr::Register(x86::SP));
     for note in trap.notes.iter().flat_map(|note| [&stack, note]) {
         plan.add_word(fetcher(trap.address), note);
     }
     for &index in &trap.sites {
         let site = &catalog.sites[index].site;
-        let shapes = |at_return| site.arguments.iter().filter(move |it| it.at_return == at_return && !it.is_unset);
+        let shapes = |at_return| {
+            site.arguments.iter().filter(move |it| it.at_return == at_return && !it.is_unset)
+        };
         shapes(false).for_each(|argument| plan.add_shape(fetcher(trap.address), &argument.shape));
         let Some(returning) = &site.returning else { continue };
         plan.add_word(fetcher(trap.address), &returning.frame);
         let mut plan = Plan::default();
         plan.add_word(fetcher(returning.entry), &stack);
         shapes(true).for_each(|argument| plan.add_shape(fetcher(returning.entry), &argument.shape));
-        probes.push(Probe { purpose: Purpose::Return { site: index }, address: returning.entry, plan });
+        probes.push(Probe {
+            purpose: Purpose::Return { site: index },
+            address: returning.entry,
+            plan,
+        });
     }
     probes.push(Probe { purpose: Purpose::Trap(index), address: trap.address, plan });
     probes
@@ -204,10 +265,18 @@ fn probes_of(catalog: &Catalog, index: usize) -> Vec<Probe> {
 
 /// Sleeps until a ring fills or `other` can be read, or for a moment at most.
 pub fn wait_for_either(uprobes: Option<&mut Uprobes>, other: BorrowedFd) {
-    let mut bindings: Vec<_> = uprobes.into_iter().flat_map(|it| it.threads.values_mut()).filter(|it| !it.has_ended).collect();
+    let mut bindings: Vec<_> = uprobes
+        .into_iter()
+        .flat_map(|it| it.threads.values_mut())
+        .filter(|it| !it.has_ended)
+        .collect();
     let descriptors = bindings.iter().map(|binding| binding.events[0].1.as_fd()).chain([other]);
-    let mut descriptors: Vec<_> = descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
+    let mut descriptors: Vec<_> =
+        descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
     _ = poll(&mut descriptors, POLL_MILLISECONDS);
-    let ended: Vec<_> = descriptors.iter().map(|it| it.revents().is_some_and(|flags| flags.contains(PollFlags::POLLHUP))).collect();
+    let ended: Vec<_> = descriptors
+        .iter()
+        .map(|it| it.revents().is_some_and(|flags| flags.contains(PollFlags::POLLHUP)))
+        .collect();
     bindings.iter_mut().zip(ended).for_each(|(binding, has_ended)| binding.has_ended = has_ended);
 }

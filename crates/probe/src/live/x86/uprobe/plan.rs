@@ -35,7 +35,9 @@ impl Plan {
         shape.visit_words(&mut |word| self.add_leaf(fetcher, word));
         shape.visit(&mut |part| match part {
             Shape::CString { address, .. } => drop(self.add_string(fetcher, address)),
-            Shape::Str { .. } => self.obstacle = Some("a uprobe cannot fetch a string by its length".into()),
+            Shape::Str { .. } => {
+                self.obstacle = Some("a uprobe cannot fetch a string by its length".into())
+            }
             _ => {}
         });
     }
@@ -45,8 +47,10 @@ impl Plan {
     }
 
     fn has_room(&mut self, fits: bool) -> bool {
-        let fetches = self.words.iter().map(|word| &word.fetch).chain(self.strings.iter().map(|it| &it.1));
-        let fits = fits && fetches.map(|fetch| fetch.len() + 12).sum::<usize>() < LONGEST_LINE - 600;
+        let fetches =
+            self.words.iter().map(|word| &word.fetch).chain(self.strings.iter().map(|it| &it.1));
+        let fits =
+            fits && fetches.map(|fetch| fetch.len() + 12).sum::<usize>() < LONGEST_LINE - 600;
         if !fits {
             self.obstacle = Some("there is more than a uprobe can fetch".into());
         }
@@ -58,14 +62,29 @@ impl Plan {
         if !is_leaf || self.words.iter().any(|word| word.source == *source) {
             return;
         }
-        let Ok(fetch) = fetcher.word(source).map_err(|reason| self.obstacle = Some(reason)) else { return };
+        let Ok(fetch) = fetcher.word(source).map_err(|reason| self.obstacle = Some(reason)) else {
+            return;
+        };
         let voucher = match source {
-            Expr::Load { address, .. } if !matches!(address.split_offset().0, Expr::Register(x86::SP) | Expr::Address(_)) => {
+            Expr::Load { address, .. }
+                if !matches!(
+                    address.split_offset().0,
+                    Expr::Register(x86::SP) | Expr::Address(_)
+                ) =>
+            {
                 let (base, offset) = address.split_offset();
                 let vouches = |(start, _): &(Expr, String)| {
-                    start.split_offset().0 == base && (0..VOUCHED_BYTES).contains(&offset.wrapping_sub(start.split_offset().1))
+                    start.split_offset().0 == base
+                        && (0..VOUCHED_BYTES).contains(&offset.wrapping_sub(start.split_offset().1))
                 };
-                let Some(index) = self.strings.iter().position(vouches).or_else(|| self.add_string(fetcher, address)) else { return };
+                let Some(index) = self
+                    .strings
+                    .iter()
+                    .position(vouches)
+                    .or_else(|| self.add_string(fetcher, address))
+                else {
+                    return;
+                };
                 Some(index)
             }
             _ => None,
@@ -77,7 +96,8 @@ impl Plan {
 
     fn add_string(&mut self, fetcher: Fetcher, address: &Expr) -> Option<usize> {
         self.strings.iter().position(|(known, _)| known == address).or_else(|| {
-            let fetch = fetcher.memory(address).map_err(|reason| self.obstacle = Some(reason)).ok()?;
+            let fetch =
+                fetcher.memory(address).map_err(|reason| self.obstacle = Some(reason)).ok()?;
             self.has_room(self.strings.len() < MOST_STRINGS).then(|| {
                 self.strings.push((address.clone(), fetch));
                 self.strings.len() - 1
@@ -88,7 +108,9 @@ impl Plan {
     /// How many words and strings its record has. Closing an event takes the kernel tens of
     /// milliseconds, so plans are padded to a few sizes, and those of one size share an event.
     pub fn size(&self) -> (usize, usize) {
-        let padded = |count: usize, most: usize| [4, 16].into_iter().find(|size| count <= *size).unwrap_or(most);
+        let padded = |count: usize, most: usize| {
+            [4, 16].into_iter().find(|size| count <= *size).unwrap_or(most)
+        };
         let strings = match self.strings.len() {
             0 => 0,
             1 => 2,
@@ -100,9 +122,23 @@ impl Plan {
     /// The last string is always the thread's name, which goes missing if the others overflow.
     pub fn arguments(&self, number: usize) -> String {
         let (words, strings) = self.size();
-        let word = |index| format!(" w{index}={}:x64", self.words.get(index).map_or("\\0", |word: &Word| &word.fetch));
-        let string = |index| format!(" s{index}={}:string", self.strings.get(index).map_or("$comm", |it: &(Expr, String)| &it.1));
-        [format!("n=\\{number}:u64")].into_iter().chain((0..words).map(word)).chain((0..strings).map(string)).collect()
+        let word = |index| {
+            format!(
+                " w{index}={}:x64",
+                self.words.get(index).map_or("\\0", |word: &Word| &word.fetch)
+            )
+        };
+        let string = |index| {
+            format!(
+                " s{index}={}:string",
+                self.strings.get(index).map_or("$comm", |it: &(Expr, String)| &it.1)
+            )
+        };
+        [format!("n=\\{number}:u64")]
+            .into_iter()
+            .chain((0..words).map(word))
+            .chain((0..strings).map(string))
+            .collect()
     }
 }
 
@@ -136,7 +172,12 @@ impl<'a> Recorded<'a> {
     }
 
     fn evaluate(&self, word: &Expr) -> Option<u64> {
-        word.evaluate(&Context { machine: self, bias: self.bias, entries: &|_, _, _| Err(NOT_FETCHED.into()) }).ok()
+        word.evaluate(&Context {
+            machine: self,
+            bias: self.bias,
+            entries: &|_, _, _| Err(NOT_FETCHED.into()),
+        })
+        .ok()
     }
 
     /// Its bytes with their NUL, or none after a fault.
@@ -158,7 +199,11 @@ impl<'a> Recorded<'a> {
 
 impl Machine for Recorded<'_> {
     fn register(&self, number: u16) -> Result<u128, Reason> {
-        let index = self.plan.words.iter().position(|word| matches!(word.source, Expr::Register(it) if it == number));
+        let index = self
+            .plan
+            .words
+            .iter()
+            .position(|word| matches!(word.source, Expr::Register(it) if it == number));
         Ok(u64::from_ne_bytes(self.words[index.ok_or(NOT_FETCHED)?]).into())
     }
 
@@ -168,8 +213,17 @@ impl Machine for Recorded<'_> {
         Ok(low_bits(u64::from_ne_bytes(self.words[index]), u64::from(size) * 8))
     }
 
-    fn text(&self, address: u64, limit: usize, terminated: bool) -> Result<(Vec<u8>, bool), Reason> {
-        let index = self.plan.strings.iter().position(|(start, _)| terminated && self.evaluate(start) == Some(address));
+    fn text(
+        &self,
+        address: u64,
+        limit: usize,
+        terminated: bool,
+    ) -> Result<(Vec<u8>, bool), Reason> {
+        let index = self
+            .plan
+            .strings
+            .iter()
+            .position(|(start, _)| terminated && self.evaluate(start) == Some(address));
         let (text, is_whole) = self.string(index.ok_or(NOT_FETCHED)?, address)?;
         Ok((text[..text.len().min(limit)].to_vec(), is_whole && text.len() <= limit))
     }

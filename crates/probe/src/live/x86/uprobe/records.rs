@@ -8,13 +8,14 @@ use perf_event_open_sys::bindings::*;
 use super::super::catalog::Catalog;
 use super::super::hits::{Hits, Moment};
 use super::plan::Recorded;
-use super::{Purpose, RING_BYTES, Uprobes};
+use super::{Purpose, Uprobes};
 
-pub const SAMPLE_FIELDS: u64 = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW;
+pub const SAMPLE_FIELDS: u64 = (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW) as u64;
 /// Where a sample has its process, its time, and the uprobe's own record.
 const PID_AT: usize = 8;
 const TIME_AT: usize = 16;
 const RAW_AT: usize = 28;
+const LARGEST_RECORD: usize = 8192;
 
 /// If printing falls further behind than this, the rings fill and the kernel drops hits.
 const BACKLOG_BYTES: usize = 512 << 20;
@@ -45,13 +46,15 @@ impl Uprobes {
     }
 
     fn collect(&mut self, whatever_the_backlog: bool) {
-        if !whatever_the_backlog && self.backlog.iter().map(|batch| batch.bytes.len()).sum::<usize>() > BACKLOG_BYTES {
+        if !whatever_the_backlog
+            && self.backlog.iter().map(|batch| batch.bytes.len()).sum::<usize>() > BACKLOG_BYTES
+        {
             return;
         }
         let mut batch = Batch::default();
         for (&tid, binding) in &mut self.threads {
             // Bounded, since the thread may write as fast as this reads.
-            let (limit, mut time) = (batch.bytes.len() + RING_BYTES, 0);
+            let (limit, mut time) = (batch.bytes.len() + binding.size, 0);
             while let Some((kind, _)) = binding.ring.peek().filter(|_| batch.bytes.len() < limit) {
                 let start = batch.bytes.len() as u32;
                 binding.ring.pop(|record| {
@@ -61,8 +64,11 @@ impl Uprobes {
                         batch.bytes.extend_from_slice(record);
                     }
                 });
+                binding.has_overflowed |= kind == PERF_RECORD_LOST;
                 batch.records.push((time, tid, start..batch.bytes.len() as u32));
             }
+            // The kernel tells of a loss only with the next hit, which may never come.
+            binding.has_overflowed |= batch.bytes.len() + LARGEST_RECORD >= limit;
         }
         batch.records.sort_by_key(|record| record.0);
         batch.records.reverse();
@@ -74,7 +80,10 @@ impl Uprobes {
         let Some(mut batch) = self.backlog.pop_front() else { return false };
         let rest = batch.records.len().saturating_sub(RECORDS_AT_A_TIME);
         for (time_ns, tid, Range { start, end }) in batch.records.drain(rest..).rev() {
-            if self.report(catalog, hits, tid, time_ns, &batch.bytes[start as usize..end as usize]).is_none() {
+            if self
+                .report(catalog, hits, tid, time_ns, &batch.bytes[start as usize..end as usize])
+                .is_none()
+            {
                 hits.forget(tid);
             }
         }
@@ -84,7 +93,14 @@ impl Uprobes {
         rest > 0
     }
 
-    fn report(&mut self, catalog: &Catalog, hits: &mut Hits, tid: Pid, time_ns: u64, sample: &[u8]) -> Option<()> {
+    fn report(
+        &mut self,
+        catalog: &Catalog,
+        hits: &mut Hits,
+        tid: Pid,
+        time_ns: u64,
+        sample: &[u8],
+    ) -> Option<()> {
         let moment = Moment { pid: Pid::from_raw(word(sample, PID_AT)? as i32), tid, time_ns };
         let raw = sample.get(RAW_AT..)?;
         // After eight common bytes comes the probe's address, and for a return also the caller's.
@@ -94,8 +110,12 @@ impl Uprobes {
         let bias = word(raw, 8)?.wrapping_sub(probe.address);
         let recorded = Recorded::new(&probe.plan, bias, raw, &raw[number_at + 8..])?;
         match probe.purpose {
-            Purpose::Trap(trap) => hits.trapped(catalog, (trap, bias), moment, &recorded, &mut |_| None),
-            Purpose::Return { site } => self.orphans += u64::from(!hits.returned(catalog, Some(site), moment, &recorded)),
+            Purpose::Trap(trap) => {
+                hits.trapped(catalog, (trap, bias), moment, &recorded, &mut |_| None)
+            }
+            Purpose::Return { site } => {
+                self.orphans += u64::from(!hits.returned(catalog, Some(site), moment, &recorded))
+            }
         }
         Some(())
     }

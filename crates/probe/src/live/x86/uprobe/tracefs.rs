@@ -28,16 +28,27 @@ pub struct Tracefs {
 
 impl Tracefs {
     pub fn open() -> Result<Self> {
-        let (root, mount) = match MOUNT_POINTS.iter().map(Path::new).find(|it| it.join("uprobe_events").exists()) {
-            Some(root) => (root.to_owned(), None),
-            None => {
-                let mount = mount_privately().context("tracefs cannot be reached")?;
-                (format!("/proc/self/fd/{}", mount.as_raw_fd()).into(), Some(mount))
-            }
+        let (root, mount) =
+            match MOUNT_POINTS.iter().map(Path::new).find(|it| it.join("uprobe_events").exists()) {
+                Some(root) => (root.to_owned(), None),
+                None => {
+                    let mount = mount_privately().context("tracefs cannot be reached")?;
+                    (format!("/proc/self/fd/{}", mount.as_raw_fd()).into(), Some(mount))
+                }
+            };
+        let definitions = File::options()
+            .append(true)
+            .open(root.join("uprobe_events"))
+            .context("uprobe_events cannot be written")?;
+        let prefix =
+            format!("arcprof_{}_", std::fs::metadata("/proc/self/ns/pid").map_or(0, |it| it.ino()));
+        let tracefs = Self {
+            root,
+            _mount: mount,
+            definitions,
+            group: format!("{prefix}{}", std::process::id()),
+            events: BTreeSet::new(),
         };
-        let definitions = File::options().append(true).open(root.join("uprobe_events")).context("uprobe_events cannot be written")?;
-        let prefix = format!("arcprof_{}_", std::fs::metadata("/proc/self/ns/pid").map_or(0, |it| it.ino()));
-        let tracefs = Self { root, _mount: mount, definitions, group: format!("{prefix}{}", std::process::id()), events: BTreeSet::new() };
         tracefs.remove_abandoned(&prefix);
         Ok(tracefs)
     }
@@ -45,10 +56,15 @@ impl Tracefs {
     fn remove_abandoned(&self, prefix: &str) {
         let all = std::fs::read(self.root.join("uprobe_events")).unwrap_or_default();
         let all = String::from_utf8_lossy(&all);
-        let names: BTreeSet<_> = all.lines().filter_map(|line| line.split([':', ' ']).nth(1)).collect();
+        let names: BTreeSet<_> =
+            all.lines().filter_map(|line| line.split([':', ' ']).nth(1)).collect();
         for name in names {
-            let owner = name.strip_prefix(prefix).and_then(|rest| rest.split('/').next()?.parse().ok());
-            if owner.map(Pid::from_raw).is_some_and(|pid| pid == Pid::this() || thread::is_dead(pid)) {
+            let owner =
+                name.strip_prefix(prefix).and_then(|rest| rest.split('/').next()?.parse().ok());
+            if owner
+                .map(Pid::from_raw)
+                .is_some_and(|pid| pid == Pid::this() || thread::is_dead(pid))
+            {
                 _ = self.write(&format!("-:{name}"));
             }
         }
@@ -59,16 +75,28 @@ impl Tracefs {
     }
 
     /// Adds a probe to `event`, whose other probes must have arguments of the same names and types.
-    pub fn add(&mut self, kind: char, event: &str, (file, offset): (&File, u64), arguments: &str) -> Result<()> {
+    pub fn add(
+        &mut self,
+        kind: char,
+        event: &str,
+        (file, offset): (&File, u64),
+        arguments: &str,
+    ) -> Result<()> {
         // The descriptor names the very file, whatever its path holds.
-        let line = format!("{kind}:{}/{event} /proc/self/fd/{}:{offset:#x} {arguments}", self.group, file.as_raw_fd());
+        let line = format!(
+            "{kind}:{}/{event} /proc/self/fd/{}:{offset:#x} {arguments}",
+            self.group,
+            file.as_raw_fd()
+        );
         self.write(&line).with_context(|| format!("the kernel refused `{line}`"))?;
         self.events.insert(event.into());
         Ok(())
     }
 
     pub fn id(&self, event: &str) -> Result<u64> {
-        Ok(std::fs::read_to_string(self.root.join(format!("events/{}/{event}/id", self.group)))?.trim().parse()?)
+        Ok(std::fs::read_to_string(self.root.join(format!("events/{}/{event}/id", self.group)))?
+            .trim()
+            .parse()?)
     }
 }
 
@@ -85,9 +113,18 @@ fn mount_privately() -> io::Result<OwnedFd> {
     // SAFETY: the name is a C string, the other arguments are numbers, and a descriptor that is
     // returned is new and ours.
     unsafe {
-        let owned = |result| Errno::result(result).map(|descriptor| OwnedFd::from_raw_fd(descriptor as i32));
+        let owned = |result| {
+            Errno::result(result).map(|descriptor| OwnedFd::from_raw_fd(descriptor as i32))
+        };
         let context = owned(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOSE_ON_EXEC))?;
-        Errno::result(libc::syscall(libc::SYS_fsconfig, context.as_raw_fd(), FSCONFIG_CMD_CREATE, 0_usize, 0_usize, 0))?;
+        Errno::result(libc::syscall(
+            libc::SYS_fsconfig,
+            context.as_raw_fd(),
+            FSCONFIG_CMD_CREATE,
+            0_usize,
+            0_usize,
+            0,
+        ))?;
         Ok(owned(libc::syscall(libc::SYS_fsmount, context.as_raw_fd(), CLOSE_ON_EXEC, 0))?)
     }
 }
