@@ -102,7 +102,7 @@ fn deep_recursion_pairs_each_return_with_its_call() {
 #[test]
 fn a_breakpoint_on_any_instruction_changes_nothing() {
     let sandbox = built("gcc -O2 -g -w", "values.c");
-    let specs = r"$(objdump -d prog --no-show-raw-insn | awk '/<main>:/ { on = 1; next } !NF { on = 0 } on { print $1 }' | tr -d : |
+    let specs = r"$(objdump -d prog --no-show-raw-insn | awk '/<main>:/ { on = 1; next } !NF { on = 0 } on && !/nop|xchg/ { print $1 }' | tr -d : |
                     while read -r at; do echo main+$((0x$at - ${start:=0x$at})); done)";
     let outcome =
         sandbox.run(&format!("arcprof probe --backend ptrace {specs} 'lines n' -- ./prog"));

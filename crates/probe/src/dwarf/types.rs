@@ -280,6 +280,7 @@ fn counts(array: Die) -> Vec<Option<u64>> {
 
 fn spell(die: Option<Die>, depth: usize) -> String {
     let Some(die) = die.filter(|_| depth < MOST_DEPTH) else { return "void".into() };
+    let die = die.link(DW_AT_signature).unwrap_or(die);
     let inner = || spell(die.type_entry(), depth + 1);
     let pointer = |sign| match inner() {
         inner if inner.ends_with('*') => format!("{inner}{sign}"),
