@@ -62,12 +62,12 @@ pub struct Args {
     #[arg(long = "debug-dir", value_name = "DIR")]
     debug_folders: Vec<PathBuf>,
 
-    #[command(flatten)]
-    question: Question,
-
     /// The program to run, and its arguments
     #[arg(last = true, conflicts_with = "question")]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    question: Question,
 }
 
 #[derive(clap::Args)]
