@@ -166,6 +166,29 @@ fn threads_forks_and_new_images_are_counted() {
 }
 
 #[test]
+fn threads_may_end_in_any_way() {
+    let sandbox = built("gcc -O2 -pthread $SRC/step/churn.c -o churn");
+    for _ in 0..3 {
+        sandbox.fails("arcprof step ./churn", 5, &[]);
+        assert_eq!(sandbox.report("").calls("work"), Some(3 * 40));
+    }
+}
+
+#[test]
+fn a_function_too_short_for_a_jump_is_entered_without_traps() {
+    let sandbox = built("gcc -O1 -fcf-protection=none $SRC/step/short.c -o short");
+    for function in ["empty", "increment", "wrapper"] {
+        let stops =
+            sandbox.run(&format!("arcprof step --function {function} ./short 20000")).stdout;
+        assert!(stops.trim().parse::<u32>().unwrap() < 1000, "{function} stopped {stops} times");
+        let report = sandbox.report("");
+        assert_eq!(report.arc("main", function), Some(20000));
+        assert_eq!(report.summary("samples") as u64, own(&report, function));
+        agree(&sandbox, &format!("--function {function}"), "./short 5 > /dev/null");
+    }
+}
+
+#[test]
 fn handlers_see_faults_at_their_original_addresses() {
     let sandbox = built("gcc -O2 $SRC/step/faults.c -o faults");
     assert_eq!(sandbox.run("./faults").stdout, "6\n");

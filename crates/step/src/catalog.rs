@@ -116,6 +116,16 @@ impl Catalog {
         Ok(index)
     }
 
+    pub fn note_partial_mapping(&mut self, file: FileIndex) {
+        if self.files[file].selection.is_some() {
+            let name = self.binary(file).describe().name().into_owned();
+            let warning = format!(
+                "The program mapped a part of {name} itself; what ran there was not counted."
+            );
+            self.selector.warnings.push(warning);
+        }
+    }
+
     /// Says what may have been meant for the scope and was not counted.
     pub fn warn(&self, run: &mut Run) {
         self.selector.warnings.iter().for_each(|warning| run.warn(warning));

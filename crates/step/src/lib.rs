@@ -61,14 +61,13 @@ pub struct Progress {
 }
 
 pub struct Outcome {
-    pub status: ExitStatus,
+    /// An error if counting failed, or if a function or module was never loaded.
+    pub status: Result<ExitStatus>,
     pub profile: Profile,
     /// How many of the profile's modules, from the first on, hold some of the scope.
     pub scope_modules: usize,
     /// Empty unless everything was stepped.
     pub table: ModuleTable,
-    /// Tells of a function or module that was never loaded.
-    pub unknown_name: Option<anyhow::Error>,
 }
 
 /// Runs a command to its end. After an error its processes stay stopped, and die when we exit.
@@ -93,7 +92,10 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     let catalog = Catalog::new(request.scope);
     let context = Context { catalog, tally: Default::default(), trace: request.trace };
     let mut session = Session::new(first, request.engine, context);
-    let status = session.run(progress)?;
+    let status = session.run(progress);
+    if status.is_err() {
+        session.abandon("Counting failed before the end: these are the counts so far.");
+    }
 
     let Context { mut catalog, mut tally, .. } = session.context;
     tally.run.command = command_line(request.command);
@@ -107,10 +109,11 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
             .run
             .warn(format!("The run was interrupted by {signal}: these are the counts so far."));
     }
-    let unknown_name = catalog.selector.complaint(&mut catalog.files);
+    let status = status
+        .and_then(|status| catalog.selector.complaint(&mut catalog.files).map_or(Ok(status), Err));
     let table = ModuleTable::new(&tally, &catalog);
     let (profile, scope_modules) = tally.into_profile(&mut catalog);
-    Ok(Outcome { status, profile, scope_modules, table, unknown_name })
+    Ok(Outcome { status, profile, scope_modules, table })
 }
 
 fn hold(request: &Request) -> Result<HeldChild> {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use arcprof_profile::Thread;
 use arcprof_record::signals;
+use arcprof_symbols::Binary;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::catalog::EXECUTABLE;
@@ -60,7 +61,7 @@ impl<'a> Session<'a> {
             if let Some(status) = self.status
                 && (self.tasks.is_empty() || (has_ticked && signals::received().is_some()))
             {
-                self.abandon_the_rest()?;
+                self.abandon("Processes that outlived the command were ended early.");
                 return Ok(status);
             }
             if has_ticked {
@@ -80,12 +81,12 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn abandon_the_rest(&mut self) -> Result<()> {
+    /// Takes the counts of the threads that are left.
+    pub fn abandon(&mut self, warning: &str) {
         for tracee in self.tasks.keys().copied().collect::<Vec<_>>() {
-            self.context.tally.run.warn("Processes that outlived the command were ended early.");
-            self.stop_counting(tracee)?;
+            self.context.tally.run.warn(warning);
+            _ = self.stop_counting(tracee);
         }
-        Ok(())
     }
 
     fn handle(&mut self, tracee: Tracee, event: Event) -> Result<()> {
@@ -194,19 +195,16 @@ impl<'a> Session<'a> {
 
         let Context { catalog, tally, .. } = &mut self.context;
         let is_first = catalog.files.is_empty();
-        let program = catalog.open_program(tracee)?;
-        let module = catalog.binary(program).describe();
-        if catalog.binary(program).architecture() != cpu::ARCHITECTURE {
-            let problem = format!("{} is not a {} program", module.name(), std::env::consts::ARCH);
-            ensure!(!is_first, "{problem}, so it cannot be stepped; use `arcprof record`");
-            tally.run.warn(format!("{problem}, so none of it was counted."));
+        if let Some(obstacle) = obstacle(tracee) {
+            let problem = format!("{} {obstacle}", tracee.status("Name")?);
+            ensure!(!is_first, "{problem}, so it cannot be stepped; try `arcprof record`");
+            tally.run.warn(format!("The program {problem}, so none of it was counted."));
             return Ok(());
         }
-        if program != EXECUTABLE && catalog.selector.is_implicit() {
-            let first = catalog.binary(EXECUTABLE).describe();
+        if catalog.open_program(tracee)? != EXECUTABLE && catalog.selector.is_implicit() {
             tally.run.warn(format!(
                 "Only {} was counted, not the other programs that it ran; name those with --module.",
-                first.name()
+                catalog.binary(EXECUTABLE).describe().name()
             ));
         }
         let space = AddressSpace::new(tracee, catalog)?;
@@ -240,6 +238,15 @@ impl<'a> Session<'a> {
             self.context.tally.threads[index].thread.name = name;
         }
         counter.borrow_mut().remove_thread(tracee, &mut self.context.tally)
+    }
+}
+
+/// Why the program that a process has just started cannot be counted.
+fn obstacle(tracee: Tracee) -> Option<String> {
+    match Binary::open(format!("/proc/{}/exe", tracee.0).as_ref()) {
+        Ok(program) if program.architecture() == cpu::ARCHITECTURE => None,
+        Ok(_) => Some(format!("is not built for {}", std::env::consts::ARCH)),
+        Err(_) => Some("is not readable".into()),
     }
 }
 

@@ -64,6 +64,10 @@ pub struct Args {
     #[arg(long)]
     aslr: bool,
 
+    /// Do not show progress
+    #[arg(short, long)]
+    quiet: bool,
+
     /// The program to run, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -91,7 +95,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let profile = &outcome.profile;
     let instructions = profile.samples.rows().iter().map(|sample| sample.amount.samples).sum();
     if instructions == 0
-        && let Some(error) = outcome.unknown_name
+        && let Err(error) = outcome.status
     {
         return Err(error);
     }
@@ -115,7 +119,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         outcome.table.write(&mut out, output::width(std::io::stdout()))?;
         out.flush()?;
     }
-    outcome.unknown_name.map_or(Ok(exit_code(outcome.status).into()), Err)
+    Ok(exit_code(outcome.status?).into())
 }
 
 fn count(args: &Args) -> Result<Outcome> {
@@ -131,7 +135,11 @@ fn count(args: &Args) -> Result<Outcome> {
     let request =
         Request { command: &args.command, scope, engine, randomize: args.aslr, trace: None };
     let mut display = ProgressDisplay::default();
-    let mut show = |progress| display.show(progress);
+    let mut show = |progress| {
+        if !args.quiet {
+            display.show(progress)
+        }
+    };
     let Some(path) = &args.trace else { return arcprof_step::count(request, &mut show) };
     let mut outcome = None;
     output::write_file(path, |trace| {

@@ -101,7 +101,9 @@ impl AddressSpace {
 /// The modules that are mapped now.
 pub fn scan(tracee: Tracee, catalog: &mut Catalog) -> Result<Vec<Loaded>> {
     let mut modules: Vec<Loaded> = Vec::new();
-    for mapping in mappings(tracee)?.iter().filter(|found| found.is_code && found.inode != 0) {
+    let mut code = mappings(tracee)?;
+    code.retain(|mapping| mapping.is_code && mapping.inode != 0);
+    for mapping in &code {
         let Some(file) = catalog.open(tracee, mapping)? else { continue };
         let (binary, Range { start, end }) = (catalog.binary(file), mapping.addresses.clone());
         let Some(linked) = binary.address_of_mapping(FileOffset(mapping.offset), end - start)
@@ -111,8 +113,14 @@ pub fn scan(tracee: Tracee, catalog: &mut Catalog) -> Result<Vec<Loaded>> {
         let (bias, text) = (start.wrapping_sub(linked.0), binary.text());
         let text = text.start.0.wrapping_add(bias)..text.end.0.wrapping_add(bias);
         let module = Loaded { file, bias, text, selection: catalog.selection(file) };
-        let is_text = start < module.text.end && module.text.start < end;
-        if is_text && !modules.iter().any(|known| known.is(&module)) {
+        // A program may map just a part of a file's code again, as V8 does.
+        let is_mapped = |address| {
+            code.iter().any(|part| part.inode == mapping.inode && part.addresses.contains(&address))
+        };
+        let is_whole = is_mapped(module.text.start) && is_mapped(module.text.end.wrapping_sub(1));
+        if !is_whole {
+            catalog.note_partial_mapping(file);
+        } else if !modules.iter().any(|known| known.is(&module)) {
             modules.push(module);
         }
     }

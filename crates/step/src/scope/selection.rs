@@ -1,6 +1,7 @@
 //! The part of one file that is counted. Addresses here are link-time addresses.
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arcprof_profile::ModuleAddress;
@@ -40,30 +41,33 @@ pub struct Selection {
     /// Disjoint and in order. An instruction is counted if it starts in one.
     pub ranges: Vec<Range<u64>>,
     /// All of the file's code, in order.
-    pub pieces: Vec<Piece>,
+    pub pieces: Rc<[Piece]>,
 }
 
 impl Selection {
     pub fn new(binary: Arc<Binary>, symbols: &ModuleSymbols, choice: &Choice) -> Self {
         let pieces = pieces(&binary, symbols);
-        let mut ranges: Vec<Range<u64>> = Vec::new();
-        for Piece { addresses, function, .. } in &pieces {
-            let chosen = match choice {
-                Choice::Range(range) => {
-                    range.start.max(addresses.start)..range.end.min(addresses.end)
-                }
-                Choice::Functions(starts) if function.is_some_and(|at| starts.contains(&at)) => {
-                    addresses.clone()
-                }
-                Choice::Functions(_) => continue,
-            };
-            match ranges.last_mut() {
-                _ if chosen.is_empty() => {}
-                Some(last) if last.end == chosen.start => last.end = chosen.end,
-                _ => ranges.push(chosen),
+        let chosen = pieces.iter().map(|Piece { addresses, function, .. }| match choice {
+            Choice::Range(range) => range.start.max(addresses.start)..range.end.min(addresses.end),
+            Choice::Functions(starts) if function.is_some_and(|at| starts.contains(&at)) => {
+                addresses.clone()
             }
+            Choice::Functions(_) => 0..0,
+        });
+        Self { binary, ranges: joined(chosen.collect()), pieces: pieces.into() }
+    }
+
+    /// The same, together with the pieces that lie so near before or after these addresses.
+    #[cfg(target_arch = "x86_64")]
+    pub fn widened(&self, around: &[u64], (before, after): (u64, u64)) -> Self {
+        let mut ranges = self.ranges.clone();
+        for &address in around {
+            let first =
+                self.pieces.partition_point(|piece| piece.addresses.end + before <= address);
+            let near = self.pieces[first..].iter().map(|piece| piece.addresses.clone());
+            ranges.extend(near.take_while(|piece| piece.start < address + after));
         }
-        Self { binary, ranges, pieces }
+        Self { binary: self.binary.clone(), ranges: joined(ranges), pieces: self.pieces.clone() }
     }
 
     pub fn contains(&self, address: u64) -> bool {
@@ -92,6 +96,19 @@ impl Selection {
     pub fn is_in_stub(&self, address: u64) -> bool {
         self.piece_at(address).is_some_and(|piece| piece.is_stub)
     }
+}
+
+fn joined(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.retain(|range| !range.is_empty());
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|later, earlier| {
+        let touches = later.start <= earlier.end;
+        if touches {
+            earlier.end = earlier.end.max(later.end);
+        }
+        touches
+    });
+    ranges
 }
 
 /// The executable sections; a segment may hold constants too, so it is only the last resort.

@@ -41,7 +41,9 @@ impl Thread {
             let mut times = 0;
             for address in translation.instructions(block) {
                 times = count.saturating_sub(self.skipped.remove(&(counter, address)).unwrap_or(0));
-                tally.add_instruction(self.index, Place { file, address }, times);
+                if translation.scope.contains(address) {
+                    tally.add_instruction(self.index, Place { file, address }, times);
+                }
             }
             if let Some((address, after)) = block.call {
                 tally.add_calls(

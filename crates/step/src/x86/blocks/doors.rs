@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::rc::Rc;
 
 use arcprof_profile::ModuleAddress;
 
@@ -14,6 +15,7 @@ use super::assembler::{Assembler, JUMP, JUMP_SIZE, SHORT_JUMP};
 use super::translation::{Patch, Translation};
 use crate::cpu::TRAP;
 use crate::cpu::code_map::{Byte, CodeMap, continues, is_filler};
+use crate::scope::Selection;
 
 /// `int3` and the one-byte opcodes that 64-bit mode rejects, farthest reaching first.
 const TRAPPING_BYTES: [u8; 14] =
@@ -27,6 +29,8 @@ pub fn shadow_distances() -> impl Iterator<Item = i64> {
 
 pub struct Doors<'a> {
     map: &'a CodeMap,
+    /// Entries that are likely to be busy, and for which there is only a trap.
+    pub slow: Vec<u64>,
     /// For each byte of the span, whether it may be overwritten and has not been yet.
     free: Vec<bool>,
     /// Where each long jump lies, and the address that it stands for.
@@ -46,7 +50,14 @@ impl<'a> Doors<'a> {
             free[(code.start - map.span.start) as usize..(code.end - map.span.start) as usize]
                 .fill(true);
         }
-        let mut doors = Self { map, free, jumps: BTreeMap::new(), hops: Vec::new(), writable };
+        let mut doors = Self {
+            map,
+            slow: Vec::new(),
+            free,
+            jumps: BTreeMap::new(),
+            hops: Vec::new(),
+            writable,
+        };
         if has_shadow {
             doors.place_all(leaders);
         }
@@ -58,19 +69,23 @@ impl<'a> Doors<'a> {
         let map = self.map;
         let (busy, quiet): (Vec<u64>, Vec<u64>) = leaders.iter().partition(|&&leader| {
             let previous = previous_instruction(map, leader);
+            let starts_range = previous.is_none() && map.selection.function_at(leader).is_some();
             map.selection.is_entry(leader)
-                || previous.is_none_or(|last| last.is_call_near() || last.is_call_near_indirect())
+                || starts_range
+                || previous.is_some_and(|last| last.is_call_near() || last.is_call_near_indirect())
         });
         let mut cramped = Vec::new();
         for (index, &entry) in busy.iter().enumerate() {
             let room = busy.get(index + 1).map_or(u64::MAX, |next| next - entry);
             if room >= JUMP_SIZE && self.claim(entry, JUMP_SIZE) {
                 self.jumps.insert(entry, entry);
-            } else if room >= 2 && self.claim(entry, 2) {
+            } else if self.claim(entry, room.min(2)) {
                 cramped.push(entry);
+            } else {
+                self.slow.push(entry);
             }
         }
-        cramped.into_iter().for_each(|entry| self.place_hop(entry));
+        cramped.into_iter().for_each(|entry| self.place_hop(entry, &busy));
         for entry in quiet {
             if self.claim(entry, JUMP_SIZE) {
                 self.jumps.insert(entry, entry);
@@ -79,15 +94,22 @@ impl<'a> Doors<'a> {
     }
 
     /// The long jump goes where no instruction starts, since it stands for another address.
-    fn place_hop(&mut self, entry: u64) {
+    fn place_hop(&mut self, entry: u64, busy: &[u64]) {
         let may_be_any = !matches!(self.map.at(entry + 1), Byte::Leader | Byte::Start);
-        for distance in (0..=u8::MAX).filter(|byte| may_be_any || TRAPPING_BYTES.contains(byte)) {
+        // An entry of one byte must take the next entry's opcode for its distance.
+        let is_one_byte = busy.binary_search(&(entry + 1)).is_ok();
+        let is_possible = |byte: &u8| match is_one_byte {
+            true => *byte == JUMP && self.jumps.get(&(entry + 1)) == Some(&(entry + 1)),
+            false => may_be_any || TRAPPING_BYTES.contains(byte),
+        };
+        for distance in (0..=u8::MAX).filter(is_possible).collect::<Vec<_>>() {
             let place = (entry + 2).wrapping_add_signed((distance as i8).into());
             if is_never_entered(self.map, place) && self.claim(place, JUMP_SIZE) {
                 self.jumps.insert(place, entry);
                 return self.hops.push((entry, distance));
             }
         }
+        self.slow.push(entry);
     }
 
     fn claim(&mut self, address: u64, length: u64) -> bool {
@@ -127,6 +149,28 @@ impl<'a> Doors<'a> {
     }
 }
 
+/// The code to copy: the scope, and its neighbours if a short function needs their room for jumps.
+pub fn roomy_map(scope: &Rc<Selection>) -> CodeMap {
+    const NEIGHBOURHOODS: [(u64, u64); 4] = [(0, 24), (32, 1), (100, 1), (32, 24)];
+    let slow_entries = |map: &CodeMap| Doors::plan(map, &map.leaders(), true).slow;
+    let map = CodeMap::new(scope.clone());
+    if scope.pieces.iter().all(|piece| scope.contains(piece.addresses.start)) {
+        return map;
+    }
+    let slow = slow_entries(&map);
+    let (data_bytes, mut best) = (map.data_bytes(), (slow.len(), map));
+    for neighbourhood in NEIGHBOURHOODS {
+        if best.0 > 0 {
+            let wider = CodeMap::new(Rc::new(scope.widened(&slow, neighbourhood)));
+            let left = slow_entries(&wider).len();
+            if left < best.0 && wider.data_bytes() <= data_bytes {
+                best = (left, wider);
+            }
+        }
+    }
+    best.1
+}
+
 /// True inside an instruction, except after `lock`, which code sometimes jumps over.
 fn is_never_entered(map: &CodeMap, address: u64) -> bool {
     const LOCK: u8 = 0xf0;
@@ -145,7 +189,16 @@ fn end_of_padding(map: &CodeMap, code: &Range<u64>) -> u64 {
     }
     let selection = &map.selection;
     let is_unowned = |at| selection.piece_at(at).is_some_and(|piece| piece.function.is_none());
+    let is_between_sections = |at| {
+        let is_zero = map.bytes_at(at).first() == Some(&0);
+        is_zero
+            && selection.piece_at(at).is_none()
+            && selection.pieces.last().is_some_and(|last| at < last.addresses.start)
+    };
     let mut end = code.end;
+    while end < code.end + JUMP_SIZE && is_between_sections(end) {
+        end += 1;
+    }
     while end < code.end + JUMP_SIZE && map.at(end) == Byte::Outside && is_unowned(end) {
         let filler = map.instruction_at(end);
         if !is_filler(&filler) || selection.binary.entry() == ModuleAddress(end) {

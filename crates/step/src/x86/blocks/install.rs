@@ -8,7 +8,7 @@ use arcprof_profile::Run;
 use arcprof_profile::reports::text::counted;
 use object::{Object, ObjectSegment};
 
-use super::doors::{Doors, shadow_distances};
+use super::doors::{Doors, roomy_map, shadow_distances};
 use super::inject::Injector;
 use super::slots::MOST_COUNTERS;
 use super::translation::{Patch, Translation};
@@ -51,7 +51,7 @@ impl Installer<'_> {
             !has_text_relocations(&selection.binary),
             "{name} has text relocations, so its code cannot be copied; build it with -fPIC, or add --single-step"
         );
-        let map = CodeMap::new(selection);
+        let map = roomy_map(&selection);
         if let bytes @ 1.. = map.data_bytes() {
             run.warn(format!(
                 "{} of the scope in {name} read as data. Any code among them is counted only once \
@@ -67,7 +67,7 @@ impl Installer<'_> {
             self.map_arena(&map, module.bias, size, shadow.as_ref().map(|(pages, _)| pages))?;
 
         let mut translation =
-            Translation::new(map, module.bias, arena, counters, self.space.hook());
+            Translation::new(map, selection, module.bias, arena, counters, self.space.hook());
         write(&self.space.memory, &translation.begin(&leaders)?)?;
         let doors = Doors::plan(&translation.map, &leaders, shadow.is_some());
         let patches =

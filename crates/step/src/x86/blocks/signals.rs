@@ -137,7 +137,7 @@ impl BlockCounter {
         tracee.set_registers(registers)?;
         thread.leave_block(installed, point);
         if point.stage != Stage::Next
-            && installed.translation.map.selection.is_entry(original)
+            && installed.translation.scope.is_entry(original)
             && let Some(head) = installed.translation.head(original)
         {
             thread.interrupted.insert((registers.rip, registers.rsp), head);

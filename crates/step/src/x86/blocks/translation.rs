@@ -4,6 +4,7 @@
 //! that looks at the stack see nothing new.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
@@ -12,6 +13,7 @@ use super::routines::{MISS, routines};
 use super::translator::{ENTRY_FROM_JUMP, ENTRY_FROM_OUTSIDE, Translator};
 use crate::cpu::TRAP;
 use crate::cpu::code_map::{Byte, CodeMap};
+use crate::scope::Selection;
 
 /// Bytes to write into the program.
 pub type Patch = (u64, Vec<u8>);
@@ -43,6 +45,7 @@ pub struct Point {
 #[derive(Clone)]
 pub struct Block {
     pub points: Range<u32>,
+    /// How many of its instructions are in the scope.
     pub instructions: u32,
     /// Its last instruction calls this function of the scope, and ends at that address.
     pub call: Option<(u64, u64)>,
@@ -51,7 +54,9 @@ pub struct Block {
 /// Addresses in the original are link-time addresses; those in the copy are run-time addresses.
 #[derive(Clone)]
 pub struct Translation {
+    /// What is copied, which may be a little more than what is counted.
     pub map: CodeMap,
+    pub scope: Rc<Selection>,
     pub bias: u64,
     /// The table of translations, then the routines, then the blocks.
     pub arena: Range<u64>,
@@ -78,6 +83,7 @@ impl Translation {
 
     pub fn new(
         map: CodeMap,
+        scope: Rc<Selection>,
         bias: u64,
         arena: Range<u64>,
         counters: Range<u32>,
@@ -86,6 +92,7 @@ impl Translation {
         let routines = arena.start + table_size(&map);
         Self {
             map,
+            scope,
             bias,
             arena,
             routines,
@@ -170,7 +177,7 @@ impl Translation {
 
     fn entry(&self, address: u64, prologue: u64) -> Option<u64> {
         let head = self.head(address)?;
-        Some(if self.map.selection.is_entry(address) { head - prologue } else { head })
+        Some(if self.scope.is_entry(address) { head - prologue } else { head })
     }
 
     /// The last point at or before `pc`, and whether it is right there.

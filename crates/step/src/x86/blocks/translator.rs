@@ -50,7 +50,7 @@ impl<'a> Translator<'a> {
     }
 
     fn is_entry(&self, address: u64) -> bool {
-        self.translation.map.selection.is_entry(address)
+        self.translation.scope.is_entry(address)
     }
 
     fn mark(&mut self, original: u64, stage: Stage) {
@@ -72,11 +72,12 @@ impl<'a> Translator<'a> {
         }
         self.translation.heads.insert(start, self.code.here());
         self.count(start);
-        let (mut address, mut instructions) = (start, 0);
+        let (mut address, mut instructions, mut counted) = (start, 0, 0);
         let (last, is_cut) = loop {
             let instruction = self.translation.map.instruction_at(address);
             self.mark(address, Stage::Counted);
             self.instruction(&instruction);
+            counted += u32::from(self.translation.scope.contains(address));
             (address, instructions) = (instruction.next_ip(), instructions + 1);
             let goes_on = instruction.flow_control() == FlowControl::Next
                 && self.translation.map.at(address) == Byte::Start
@@ -95,7 +96,7 @@ impl<'a> Translator<'a> {
             direct_target(&last).filter(|&to| is_call && self.is_entry(to) && self.has_block(to));
         self.translation.blocks.push(Block {
             points: first_point..self.translation.points.len() as u32,
-            instructions: instructions as u32,
+            instructions: counted,
             call: callee.map(|callee| (callee, address)),
         });
         is_cut.then_some(address)
@@ -222,7 +223,8 @@ impl<'a> Translator<'a> {
     /// Whether a function that this enters is called from here, and not from its return address.
     fn names_site(&self, instruction: &Instruction) -> bool {
         !matches!(instruction.mnemonic(), Mnemonic::Call | Mnemonic::Ret)
-            && !self.translation.map.selection.is_in_stub(instruction.ip())
+            && self.translation.scope.contains(instruction.ip())
+            && !self.translation.scope.is_in_stub(instruction.ip())
     }
 
     /// It may change `rax`.
@@ -237,8 +239,8 @@ impl<'a> Translator<'a> {
 
     /// Whether a direct jump is a tail call.
     fn enters_function(&self, target: u64, from: &Instruction) -> bool {
-        self.is_entry(target)
-            && self.translation.map.selection.function_at(from.ip()) != Some(target)
+        let (scope, from) = (&self.translation.scope, from.ip());
+        scope.is_entry(target) && !(scope.contains(from) && scope.function_at(from) == Some(target))
     }
 
     fn branch(&mut self, branch: &Instruction, target: u64) {
