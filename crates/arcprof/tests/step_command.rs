@@ -33,6 +33,7 @@ fn a_bad_scope_is_an_error_that_keeps_the_old_profile() {
     sandbox.fails("arcprof step --function '' ./flow", 2, &["--function"]);
     sandbox.fails("arcprof step ./absent", 1, &["absent", "not found"]);
     assert_eq!(sandbox.fails("arcprof step --gmon no/gmon ./flow", 1, &["no/gmon"]).stdout, "");
+    sandbox.fails("arcprof step --gmon ./arcprof.data ./flow", 1, &["two files"]);
     assert_eq!(sandbox.run("cat arcprof.data").stdout, "old");
 }
 
@@ -84,6 +85,16 @@ fn the_table_has_every_instruction_by_module_and_thread() {
     sandbox.run("gcc -nostdlib -static -DROUNDS=10 $SRC/step/loop.S -o loop");
     let table = sandbox.fails("arcprof step --table --function spin ./loop", 7, &[]).stdout;
     assert!(table.contains("34 instructions in all, 23 in the scope"), "{table}");
+}
+
+#[test]
+fn long_runs_show_progress() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -fcf-protection=none $SRC/step/endless.c -o endless");
+    sandbox.run(
+        "arcprof step --function work ./endless 2> progress & trap 'kill $!; wait' EXIT
+         until grep -q '2,000 instructions after' progress; do kill -0 $!; sleep 0.1; done",
+    );
 }
 
 #[test]

@@ -23,7 +23,6 @@ pub enum Kind {
     Return,
     Syscall,
     /// It stops once for each element that it handles.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Repeated,
     Other,
 }

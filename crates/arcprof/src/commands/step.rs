@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::{counted, printable};
 use arcprof_profile::{Id, MetricId, Profile};
@@ -91,6 +91,11 @@ fn parse_range(text: &str) -> Result<Range<u64>, String> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut destination = Destination::create(&args.output)?;
     let gmon = args.gmon.as_deref().map(Destination::create).transpose()?;
+    ensure!(
+        gmon.as_ref().is_none_or(|gmon| gmon.path() != destination.path()),
+        "--gmon and -o both name {}; choose two files",
+        args.output.display()
+    );
     let outcome = count(&args)?;
     let profile = &outcome.profile;
     let instructions = profile.samples.rows().iter().map(|sample| sample.amount.samples).sum();

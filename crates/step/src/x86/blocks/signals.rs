@@ -26,7 +26,7 @@ impl BlockCounter {
             return Ok(0);
         }
         let pc = tracee.position()?.pc;
-        if self.holder(pc).is_none() || !(is_fault || tracee.has_handler(signal)?) {
+        if self.holder(pc).is_some() && !is_fault && !tracee.has_handler(signal)? {
             return Ok(signal);
         }
         if !is_fault {
@@ -126,9 +126,14 @@ impl BlockCounter {
     /// returns, the thread enters the copy again like any other.
     fn show_original(&mut self, tracee: Tracee) -> Result<()> {
         let mut registers = tracee.registers()?;
-        let Some((holder, point)) = self.matching_point(registers.rip) else { return Ok(()) };
-        let installed = &self.installed[holder];
+        let matching = self.matching_point(registers.rip);
         let thread = self.threads.get_mut(&tracee).expect("only known threads stop");
+        let Some((holder, point)) = matching else {
+            // A handler that never returned may have left a note for this very place.
+            thread.interrupted.remove(&(registers.rip, registers.rsp));
+            return Ok(());
+        };
+        let installed = &self.installed[holder];
         let original = installed.translation.original(point);
         registers.rip = original + installed.module.bias;
         if point.stage == Stage::Borrowed {
@@ -136,6 +141,7 @@ impl BlockCounter {
         }
         tracee.set_registers(registers)?;
         thread.leave_block(installed, point);
+        thread.interrupted.remove(&(registers.rip, registers.rsp));
         if point.stage != Stage::Next
             && installed.translation.scope.is_entry(original)
             && let Some(head) = installed.translation.head(original)
