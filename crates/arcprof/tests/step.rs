@@ -1,7 +1,6 @@
 //! `arcprof step`: its counts, against construction, the other engine and callgrind.
 #![cfg(target_arch = "x86_64")]
 
-#[allow(clippy::explicit_write)]
 mod support;
 
 use std::collections::BTreeMap;

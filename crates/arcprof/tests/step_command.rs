@@ -1,7 +1,6 @@
 //! `arcprof step`: its errors, its other outputs, and how it ends.
 #![cfg(target_arch = "x86_64")]
 
-#[allow(clippy::explicit_write)]
 mod support;
 
 use std::io::{BufRead, BufReader};
