@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use arcprof_symbols::FileOffset;
+use arcprof_symbols::{Binary, FileOffset};
+use rustc_hash::FxHashMap;
 
 use crate::{Collector, FileIdentity, MappedFile, Task};
 
@@ -103,7 +104,7 @@ impl Region {
 }
 
 /// Tells the collector of a process's threads and mappings. Returns whether it could be read.
-pub fn describe(pid: u32, collector: &mut Collector) -> bool {
+pub fn describe(pid: u32, build_ids: &mut BuildIds, collector: &mut Collector) -> bool {
     let Some(leader) = Status::of(pid) else { return false };
     let mut live = threads(pid).filter_map(|tid| Some((tid, Status::of(tid)?))).collect::<Vec<_>>();
     live.retain(|(_, status)| !status.is_dead());
@@ -121,8 +122,27 @@ pub fn describe(pid: u32, collector: &mut Collector) -> bool {
     }
     live.iter()
         .for_each(|(tid, status)| collector.named(Task { pid, tid: *tid }, status.field("Name")));
-    regions.iter().for_each(|region| collector.mapped(&region.in_process(pid)));
+    regions.iter().for_each(|region| collector.mapped(&build_ids.identify(region, pid)));
     true
+}
+
+/// The build ids by which perf events name files, so that a file that both report is one image.
+#[derive(Default)]
+pub struct BuildIds(FxHashMap<(PathBuf, u64), Option<Vec<u8>>>);
+
+impl BuildIds {
+    fn identify<'a>(&mut self, region: &'a Region, pid: u32) -> MappedFile<'a> {
+        let mapped = region.in_process(pid);
+        let read = || {
+            let binary =
+                Binary::open(mapped.path).ok().filter(|binary| mapped.identity.matches(binary))?;
+            Some(binary.build_id().to_vec()).filter(|id| !id.is_empty())
+        };
+        match self.0.entry((region.path.clone(), region.inode)).or_insert_with(read) {
+            Some(id) => MappedFile { identity: FileIdentity::BuildId(id.clone()), ..mapped },
+            None => mapped,
+        }
+    }
 }
 
 #[cfg(test)]

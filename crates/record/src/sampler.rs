@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use arcprof_profile::Run;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::ClockId;
@@ -29,6 +30,11 @@ pub(crate) trait Sampler {
     fn totals(&self) -> Totals {
         Totals::default()
     }
+
+    /// Tells the collector of every mapping, if it does not do so as they are made.
+    fn catch_up(&mut self, _: &mut Collector) {}
+
+    fn warn_of_gaps(&self, _: &mut Run) {}
 
     fn holds_threads(&self) -> bool {
         false

@@ -57,14 +57,13 @@ impl Session {
 
     /// Waits briefly and collects what has happened. Returns whether there is more to come.
     pub fn pump(&mut self) -> Result<bool> {
-        let Watch { sampler, program, .. } = &mut self.watch;
-        let left = self.window.time_left(self.started, self.delay, self.duration);
-        sampler.pump(&mut self.collector, program, left.min(LONGEST_WAIT));
+        self.linger(self.time_left().min(LONGEST_WAIT));
+        let program = &self.watch.program;
         // A command gets the signal too, and decides for itself whether to end.
         if program.has_ended || (!program.is_child && signals::received().is_some()) {
             return Ok(false);
         }
-        if !self.window.time_left(self.started, self.delay, self.duration).is_zero() {
+        if !self.time_left().is_zero() {
             return Ok(true);
         }
         let is_ahead = matches!(self.window, Window::Ahead);
@@ -124,14 +123,29 @@ impl Session {
         batch
     }
 
+    /// Until the window opens or closes.
+    fn time_left(&self) -> Duration {
+        let edge = match self.window {
+            Window::Ahead => self.delay,
+            Window::Open { .. } => {
+                self.delay.saturating_add(self.duration.unwrap_or(Duration::MAX))
+            }
+            Window::Closed => Duration::ZERO,
+        };
+        edge.saturating_sub(self.started.elapsed())
+    }
+
     fn collect_calls(&mut self) {
         if let Some(counter) = &mut self.watch.counter {
+            // The calls must be tied to the same images each time.
+            self.watch.sampler.catch_up(&mut self.collector);
             counter.collect(&mut self.collector);
         }
     }
 
     fn warn_of_gaps(&self, run: &mut Run) {
         let Watch { sampler, program, counter, .. } = &self.watch;
+        sampler.warn_of_gaps(run);
         if let Some(counter) = counter {
             counter.warn_of_uncounted(&self.collector, run);
         } else if !program.is_child
@@ -153,19 +167,6 @@ impl Session {
         if sampler.omits_kernel_time() && exit.kernel_ns > exit.cpu_ns / 20 + 10_000_000 {
             let time = duration(exit.kernel_ns);
             run.warn(format!("The {time} spent in the kernel could not be sampled; that takes root or CAP_PERFMON."));
-        }
-    }
-}
-
-impl Window {
-    /// Until it opens or closes.
-    fn time_left(self, started: Instant, delay: Duration, duration: Option<Duration>) -> Duration {
-        match self {
-            Self::Ahead => delay.saturating_sub(started.elapsed()),
-            Self::Open { since, .. } => {
-                duration.unwrap_or(Duration::MAX).saturating_sub(since.elapsed())
-            }
-            Self::Closed => Duration::ZERO,
         }
     }
 }

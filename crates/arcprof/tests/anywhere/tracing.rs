@@ -67,6 +67,17 @@ fn libraries_that_share_an_address_keep_their_own_time() {
 }
 
 #[test]
+fn calls_count_once_although_the_first_sample_comes_late() {
+    let sandbox = built("phases", "-pg");
+    sandbox.fails("arcprof record --no-perf -F 40 -- ./phases", 4, &[]);
+    let report = sandbox.report("");
+    assert_eq!(
+        ["early", "middle", "late"].map(|name| report.calls(name)),
+        [100, 200, 300].map(Some)
+    );
+}
+
+#[test]
 fn a_static_program_is_sampled() {
     let sandbox = built("stacks", "-static");
     sandbox.run(&as_user("arcprof record --no-perf -- ./stacks leaf"));

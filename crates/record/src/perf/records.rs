@@ -45,6 +45,7 @@ pub(super) struct Reader {
     chain: Vec<u64>,
     frames: Vec<CodePointer>,
     roots: Roots,
+    build_ids: procfs::BuildIds,
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -84,7 +85,7 @@ impl<'a> Fields<'a> {
 impl Reader {
     /// Reads from /proc what the kernel's records have not told about a process.
     pub fn meet(&mut self, pid: u32, collector: &mut Collector) {
-        if !self.known.contains(&pid) && procfs::describe(pid, collector) {
+        if !self.known.contains(&pid) && procfs::describe(pid, &mut self.build_ids, collector) {
             self.known.insert(pid);
         }
     }
@@ -180,7 +181,7 @@ impl Reader {
             let frame_chain = part(PERF_CONTEXT_USER).get(1..).unwrap_or_default();
             let copy = &StackCopy { start: registers.sp()?, bytes, frame_chain };
             ending = collector.unwind(task.pid, registers.clone(), copy, &mut self.frames);
-            if ending == Ending::Cut && bytes.len() as u64 == reserved {
+            if ending == Ending::Cut {
                 let overflow = Overflow { task, time_ns, registers: &registers, copy };
                 ending = self.roots.complete(&overflow, &mut self.frames, collector);
             }

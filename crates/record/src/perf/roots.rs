@@ -24,7 +24,7 @@ struct Root {
     next_try_ns: u64,
 }
 
-/// A sample whose stack is larger than its copy.
+/// A sample whose stack was cut, perhaps for being larger than its copy.
 pub(super) struct Overflow<'a> {
     pub task: Task,
     pub time_ns: u64,
@@ -39,6 +39,10 @@ impl Roots {
         frames: &mut Vec<CodePointer>,
         collector: &mut Collector,
     ) -> Ending {
+        let is_chained = |frame: &CodePointer| matches!(frame, CodePointer::Return(address) if sample.copy.frame_chain.contains(&address.0));
+        if !frames.last().is_some_and(is_chained) {
+            return Ending::Cut;
+        }
         let root = self.0.entry(sample.task.tid).or_default();
         if root.frames.is_empty() && sample.time_ns >= root.next_try_ns {
             root.next_try_ns = sample.time_ns + RETRY_NS;

@@ -86,7 +86,7 @@ impl Process {
     }
 
     /// Returns whether they have changed.
-    fn read_mappings(&mut self, task: Task, collector: &mut Collector) -> bool {
+    pub fn read_mappings(&mut self, task: Task, collector: &mut Collector) -> bool {
         let regions = Region::all_of(task.tid);
         self.read_ns = now_ns();
         if regions.is_empty() || regions == self.regions {

@@ -12,12 +12,12 @@ mod stops;
 #[cfg_attr(not(target_arch = "x86_64"), path = "syscalls_elsewhere.rs")]
 mod syscalls;
 
-use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use arcprof_profile::Run;
 use nix::errno::Errno;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::procfs::{self, Status};
 use crate::program::{Change, Program};
@@ -30,6 +30,9 @@ use sampling::{Context, Tracee};
 /// How long threads that were asked to stop get to do so, when sampling ends.
 const LONGEST_SETTLING_NS: u64 = 500_000_000;
 
+/// Too few to tell the rate by.
+const FEW_TICKS: u64 = 100;
+
 pub(crate) struct Tracer {
     threads: FxHashMap<u32, Tracee>,
     processes: FxHashMap<u32, Process>,
@@ -39,6 +42,7 @@ pub(crate) struct Tracer {
     /// When sampling began, while it lasts.
     origin_ns: Option<u64>,
     next_tick_ns: u64,
+    ticks: u64,
     /// The CPU time of the threads that are gone.
     retired_ns: u64,
 }
@@ -54,6 +58,7 @@ impl Tracer {
             samples_waits: options.method == Method::WallClock,
             origin_ns: None,
             next_tick_ns: 0,
+            ticks: 0,
             retired_ns: 0,
         };
         // A thread that is not seized yet may start another.
@@ -104,10 +109,14 @@ impl Tracer {
 
     fn tick(&mut self, origin_ns: u64, collector: &mut Collector) {
         let started = now_ns();
+        self.ticks += 1;
         for thread in self.threads.values_mut() {
             if let Some(process) = self.processes.get_mut(&thread.task.pid) {
                 let (period_ns, waits) = (self.period_ns, self.samples_waits);
-                thread.look(&mut Context { process, collector, origin_ns, period_ns, waits });
+                thread.look(
+                    &mut Context { process, collector, origin_ns, period_ns, waits },
+                    started,
+                );
             }
         }
         // With very many threads the ticks come less often, so as not to take a whole CPU.
@@ -125,9 +134,8 @@ impl Tracer {
         program: &mut Program,
         deadline_ns: u64,
     ) {
-        let alarm: BorrowedFd = self.alarm.descriptor();
         let left = Duration::from_nanos(deadline_ns.saturating_sub(now_ns()));
-        sleep_until_readable([alarm].into_iter(), left);
+        sleep_until_readable([self.alarm.descriptor()].into_iter(), left);
         if !self.alarm.take() {
             return;
         }
@@ -174,6 +182,28 @@ impl Sampler for Tracer {
     fn totals(&self) -> Totals {
         let cpu_ns = self.retired_ns + self.threads.values().map(Tracee::cpu_ns).sum::<u64>();
         Totals { cpu_ns: Some(cpu_ns), lost: 0 }
+    }
+
+    fn catch_up(&mut self, collector: &mut Collector) {
+        let mut done = FxHashSet::default();
+        for task in self.threads.values().map(|thread| thread.task) {
+            if let Some(process) =
+                self.processes.get_mut(&task.pid).filter(|_| done.insert(task.pid))
+            {
+                process.read_mappings(task, collector);
+            }
+        }
+    }
+
+    fn warn_of_gaps(&self, run: &mut Run) {
+        let due = run.wall_ns / self.period_ns;
+        if due > FEW_TICKS && self.ticks < due / 2 {
+            run.warn(format!(
+                "The sampler kept only {}% of its rate, for want of a free CPU or because threads are many. \
+                 Time in short bursts and waits may be given to the wrong place.",
+                self.ticks * 100 / due
+            ));
+        }
     }
 
     fn holds_threads(&self) -> bool {

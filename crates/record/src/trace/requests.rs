@@ -45,6 +45,7 @@ pub fn listen(tid: u32) {
 }
 
 /// Whether the thread must not outlive us.
+#[cfg(target_arch = "x86_64")]
 pub fn tie_to_us(tid: u32, is_tied: bool) {
     _ = request(
         libc::PTRACE_SETOPTIONS,

@@ -3,7 +3,7 @@
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Ending, Registers};
 
-use super::activity::{Activity, Position};
+use super::activity::{Activity, Position, Times};
 use super::ledger::Ledger;
 use super::memory::{Process, Stack};
 use super::requests;
@@ -17,6 +17,9 @@ const RUNNING: usize = 0;
 const WAITING: usize = 1;
 /// A thread is left to run this long for each frame of its last sample: ten times what one costs.
 const RESPITE_PER_FRAME_NS: u64 = 1000;
+
+/// From the start of our turn on a CPU to the start of the tick.
+const SWITCH_NS: u64 = 10_000;
 
 pub struct Context<'a> {
     pub process: &'a mut Process,
@@ -48,8 +51,26 @@ pub struct Tracee {
 /// Why a thread was asked to stop.
 #[derive(Clone, Copy)]
 enum Purpose {
-    Running { turns: Option<u64>, was_preempted: bool },
+    Running(Sighting),
     Waiting,
+}
+
+/// A tick that found a thread running or ready to run.
+#[derive(Clone, Copy)]
+struct Sighting {
+    tick_ns: u64,
+    times: Times,
+    /// Since the look before.
+    was_preempted: bool,
+}
+
+impl Sighting {
+    /// Whether the thread was on a CPU at the tick, or lost it to us; `later` is from its stop.
+    fn was_on_cpu(self, later: Times) -> bool {
+        let queued_ns = later.queued_ns.saturating_sub(self.times.queued_ns);
+        later.turns == self.times.turns
+            || (self.was_preempted && queued_ns <= now_ns() - self.tick_ns + SWITCH_NS)
+    }
 }
 
 /// One stay in one place, whose stack is unwound once.
@@ -121,7 +142,7 @@ impl Tracee {
     }
 
     /// Asks the thread to stop if it runs, and samples it at once if it waits.
-    pub fn look(&mut self, context: &mut Context) {
+    pub fn look(&mut self, context: &mut Context, tick_ns: u64) {
         if self.asked.is_some() && !context.waits {
             return;
         }
@@ -148,7 +169,8 @@ impl Tracee {
                 self.sample_waiting(&status, waited_ns, context);
             }
         } else if has_run && self.asked.is_none() && now_ns() >= self.not_before_ns {
-            self.ask(Purpose::Running { turns, was_preempted: before != self.preemptions });
+            let (times, was_preempted) = (self.ledger.latest, before != self.preemptions);
+            self.ask(Purpose::Running(Sighting { tick_ns, times, was_preempted }));
         }
     }
 
@@ -162,12 +184,12 @@ impl Tracee {
         let registers = requests::registers(self.task.tid)?;
         self.update_times();
         self.idle_turns = self.ledger.latest.turns;
-        let Purpose::Running { turns, was_preempted } = purpose else {
+        let Purpose::Running(sighting) = purpose else {
             self.complete_wait(registers, context);
             return None;
         };
-        // It was off the CPU by its own choice, so its time was not spent in this system call.
-        if turns != self.idle_turns && !was_preempted && syscalls::is_in_call(self.task.tid) {
+        // Threads queue for a CPU in calls that woke them or others, and did not spend their time there.
+        if !sighting.was_on_cpu(self.ledger.latest) && syscalls::is_in_call(self.task.tid) {
             return None;
         }
         let weight = self.ledger.take_running(context.period_ns / 4)?;

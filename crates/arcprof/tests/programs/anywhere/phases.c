@@ -1,9 +1,9 @@
 /* Calls `early` 100 times at once, `middle` 200 times after 1.5 s, and `late` 300 times after 3 s. */
 #include "burn.h"
 
-KEEP void early(void) { BURN(0.0005); }
-KEEP void middle(void) { BURN(0.0003); }
-KEEP void late(void) { BURN(0.0002); }
+KEEP void early(void) { SPIN(100000); }
+KEEP void middle(void) { SPIN(100000); }
+KEEP void late(void) { SPIN(100000); }
 
 int main(void) {
     struct timespec start;
