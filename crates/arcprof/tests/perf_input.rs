@@ -125,3 +125,19 @@ fn a_cut_file_is_refused() {
     sandbox.run(&format!("{RECORD} -e cpu-clock ./prog; head -c 3000 perf.data >cut"));
     sandbox.fails("arcprof report cut", 1, &["cut: it is cut short, at 3000 of"]);
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_programs_stacks_are_unwound() {
+    let Some(sandbox) = with_program("") else { return };
+    sandbox.run("gcc -m32 -O2 -fomit-frame-pointer -nostdlib -static $SRC/perf/bare32.c -o prog");
+    if available(sandbox.try_run("./prog").code == 0, "a kernel that runs 32-bit programs") {
+        sandbox.run(&format!("{RECORD} -e cpu-clock --call-graph dwarf ./prog"));
+        let report = sandbox.report("perf.data");
+        assert!(
+            report.own("work") > 0.85
+                && report.total("outer") > 0.85
+                && report.total("_start") > 0.85
+        );
+    }
+}

@@ -101,7 +101,7 @@ fn samples(text: &str, function: &str) -> u64 {
 #[cfg(target_arch = "x86_64")]
 fn symbols_of_size_zero_are_listed_and_annotated() {
     let Some(pane) =
-        Pane::start("gcc -O2 -g $SRC/top/bare.{c,S} -o prog", &format!("{TOP} -- ./prog"))
+        Pane::start("gcc -O2 -g $SRC/symbols/bare.{c,S} -o prog", &format!("{TOP} -- ./prog"))
     else {
         return;
     };
@@ -176,7 +176,7 @@ fn keys_sort_filter_pause_and_show_callers_and_live_annotation() {
         pane.tmux(&format!("resize-window {size}"));
         pane.press("Left Down Enter");
     }
-    pane.press("o");
+    pane.press("Escape o");
     pane.wait_for("greeting to a terminal");
 }
 

@@ -17,7 +17,6 @@ use crate::header::Header;
 
 /// perf keeps no more of a build id than this.
 const LONGEST_BUILD_ID: usize = 20;
-const LARGEST_VDSO: u64 = 1 << 20;
 
 const NOT_HERE: &str = "it is not on this machine; give it with -x or --debug-dir";
 const OTHER_BUILD: &str =
@@ -36,14 +35,13 @@ pub struct Sources {
 
 impl Sources {
     pub fn new(
-        binaries: &[PathBuf],
+        binaries: Vec<Arc<Binary>>,
         search: DebugSearch,
         kernel_listing: Option<Vec<u8>>,
         force: bool,
-    ) -> Result<Self> {
-        let open = |path: &PathBuf| Ok((Arc::new(Binary::open(path)?), Cell::new(false)));
-        let given = binaries.iter().map(open).collect::<Result<_>>()?;
-        Ok(Self { given, search, kernel_listing: kernel_listing.map(Arc::from), force })
+    ) -> Self {
+        let given = binaries.into_iter().map(|binary| (binary, Cell::new(false))).collect();
+        Self { given, search, kernel_listing: kernel_listing.map(Arc::from), force }
     }
 
     /// Fails if a binary was given that belongs to none of the files read so far.
@@ -70,7 +68,7 @@ impl Sources {
 }
 
 /// Something wrong with a module, which matters only if the module turns out to have samples.
-enum Doubt {
+pub enum Doubt {
     /// The user gave another build.
     WrongBuild,
     /// The user gave it, and there is nothing to check it by.
@@ -123,7 +121,7 @@ impl Files {
         Ok(())
     }
 
-    fn doubt(&self, path: &Path, doubt: Doubt) {
+    pub fn doubt(&self, path: &Path, doubt: Doubt) {
         self.doubts.borrow_mut().push((path.into(), doubt));
     }
 
@@ -159,18 +157,16 @@ impl Files {
     }
 
     fn find_vdso(&self, mapped: &MappedFile) -> Found {
-        let size = mapped.addresses.end - mapped.addresses.start;
-        let own = match (size <= LARGEST_VDSO).then(|| ThisMachine.find(mapped)) {
-            Some(Found::Binary(own)) => Some(own),
-            _ => None,
-        };
+        // A 32-bit process has another vDSO than ours.
+        let own =
+            Binary::own_vdso().filter(|_| mapped.addresses.start > u32::MAX.into()).map(Arc::new);
         let found = match &mapped.identity {
             FileIdentity::BuildId(id) => own
                 .filter(|own| has_build_id(own, id))
                 .or_else(|| self.copy_of(mapped.path, id).map(Arc::new)),
             _ => own.filter(|_| self.is_local),
         };
-        found.map_or(Found::Missing("it is that of another kernel".into()), Found::Binary)
+        found.map_or(Found::Missing("it may be that of another kernel".into()), Found::Binary)
     }
 }
 
@@ -190,9 +186,9 @@ impl Finder for Files {
         }
         let here = path.is_absolute().then(|| Binary::open(path).ok()).flatten().map(Arc::new);
         let is_here = here.as_ref().is_some_and(|here| self.is_recorded(mapped, here));
-        if let Some(given) =
-            self.sources.given(|given| given.path().file_name() == path.file_name())
-        {
+        if let Some(given) = self.sources.given(|given| {
+            given.path().file_name() == path.file_name() && !self.header.has_build(given.build_id())
+        }) {
             let is_same = here.as_ref().is_some_and(|here| here.bytes() == given.bytes());
             let is_in_place =
                 self.is_local && given.path().canonicalize().is_ok_and(|it| it == path);

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::event::{Event, Events};
 use crate::fields::Fields;
+use crate::kernel;
 use crate::records::{self, Data, Mode, Record, damaged, kind};
 
 const LITTLE_ENDIAN: &[u8] = b"PERFILE2";
@@ -116,6 +117,10 @@ impl Header {
 
     pub fn build_id(&self, path: &Path) -> Option<&[u8]> {
         self.build_ids.get(path)?.as_deref()
+    }
+
+    pub fn has_build(&self, build_id: &[u8]) -> bool {
+        self.build_ids.values().flatten().any(|known| known == build_id)
     }
 
     /// A pass of its own, since a build id may follow the mapping that needs it.
@@ -231,9 +236,9 @@ impl Header {
             return Some(());
         }
         // Where perf found a vmlinux, it lists the kernel under that path.
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
+
         if record.mode() == Mode::Kernel
-            && (name == crate::kernel::NAME || name.starts_with("vmlinux"))
+            && (path == Path::new(kernel::NAME) || kernel::is_vmlinux(path))
         {
             self.kernel_build_id = id.clone();
         }

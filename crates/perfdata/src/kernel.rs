@@ -10,14 +10,13 @@ use arcprof_symbols::table::Symbol;
 use object::{Object, ObjectSymbol};
 
 use crate::fields::Fields;
-use crate::files::{Files, cached, has_build_id};
+use crate::files::{Doubt, Files, cached, has_build_id};
 use crate::listing::Listing;
 
 /// perf's name for the kernel. In a mapping, the name of a symbol follows it.
 pub const NAME: &str = "[kernel.kallsyms]";
 
-const ANOTHER_KERNEL: &str =
-    "it is of another kernel; give that one's vmlinux with -x or its kallsyms with --symbols";
+const ANOTHER_KERNEL: &str = "it may be of another kernel than the running one; give its vmlinux with -x or its kallsyms with --symbols";
 
 type Symbols = Arc<dyn Fn(&[ModuleAddress]) -> Vec<Symbol> + Send + Sync>;
 type Lazy<T> = Arc<LazyLock<T, Box<dyn FnOnce() -> T + Send>>>;
@@ -86,7 +85,12 @@ impl<'a> Kernel<'a> {
         // Start-up code and trampolines lie past the recorded end, and symbols tell them apart.
         let onwards = mapped.addresses.start..u64::MAX;
         let sources = &self.files.sources;
-        let given = sources.given(|given| has_build_id(given, build_id));
+        let given = match build_id {
+            [] => sources
+                .given(|given| is_vmlinux(given.path()))
+                .inspect(|given| self.files.doubt(given.path(), Doubt::Unchecked)),
+            _ => sources.given(|given| has_build_id(given, build_id)),
+        };
         let found = || self.listing.is_none().then(|| sources.search.by_build_id(build_id))?;
         if let Some(vmlinux) = given.or_else(|| found().map(Arc::new))
             && let Some(bias) = anchor.bias_of(&vmlinux)
@@ -148,6 +152,10 @@ impl Anchor {
         let address = vmlinux.with_object(|object| Some(object.symbol_by_name(&self.0)?.address()));
         self.shift_from(address?)
     }
+}
+
+pub fn is_vmlinux(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"vmlinux"))
 }
 
 /// `[snd_hda]` for `/lib/modules/…/snd-hda.ko.xz`, as kallsyms has it.

@@ -14,11 +14,11 @@ pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> 
     let listing =
         options.listing.as_ref().map(|path| std::fs::read(path).with_context(|| failure(path)));
     let sources = Rc::new(Sources::new(
-        &options.binaries,
+        options.open_binaries()?,
         options.debug_search(),
         listing.transpose()?,
         options.force,
-    )?);
+    ));
     for path in paths {
         sink(path, arcprof_perfdata::read(path, &sources).with_context(|| failure(path))?)?;
     }

@@ -1,5 +1,6 @@
 //! Files whose contents are known by construction, in forms that the installed perf cannot write.
 
+mod aarch64;
 mod writer;
 
 use std::rc::Rc;
@@ -9,13 +10,16 @@ use arcprof_profile::{FunctionKind, Profile};
 use proptest::prelude::*;
 use writer::*;
 
-const LITTLE: Writer = Writer { is_big_endian: false, has_branch_calls: false };
+const LITTLE: Writer = Writer { is_big_endian: false, stacks: Stacks::Chain };
 
-fn read_with(bytes: &[u8], kallsyms: Option<&str>) -> anyhow::Result<Profile> {
+fn read_from(bytes: &[u8], sources: Sources) -> anyhow::Result<Profile> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, bytes)?;
-    let sources = Sources::new(&[], Default::default(), kallsyms.map(Into::into), false)?;
     arcprof_perfdata::read(file.path(), &Rc::new(sources))
+}
+
+fn read_with(bytes: &[u8], kallsyms: Option<&str>) -> anyhow::Result<Profile> {
+    read_from(bytes, Sources::new(Vec::new(), Default::default(), kallsyms.map(Into::into), false))
 }
 
 fn read(bytes: &[u8]) -> Profile {
@@ -79,7 +83,7 @@ fn a_compressed_record_may_hold_more_than_a_buffer() {
 
 #[test]
 fn a_processors_call_stack_is_a_stack() {
-    let writer = Writer { has_branch_calls: true, ..LITTLE };
+    let writer = Writer { stacks: Stacks::Branches, ..LITTLE };
     assert_eq!(stacks(&read(&writer.file(&records(writer)))), STACKS);
 }
 

@@ -1,4 +1,4 @@
-//! Writes perf.data files, in either byte order, with one event that samples call chains.
+//! Writes perf.data files, in either byte order, with one event.
 
 use std::io::Write;
 
@@ -8,11 +8,20 @@ pub const PID: u32 = 7;
 
 const IP_TID_TIME_CHAIN_PERIOD: u64 = 0x127;
 const BRANCH_STACK: u64 = 1 << 11;
+const REGISTERS_AND_STACK: u64 = 0b11 << 12;
+const AARCH64_REGISTERS: u64 = (1 << 33) - 1;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stacks {
+    Chain,
+    Branches,
+    Copies,
+}
+
+#[derive(Clone, Copy)]
 pub struct Writer {
     pub is_big_endian: bool,
-    pub has_branch_calls: bool,
+    pub stacks: Stacks,
 }
 
 impl Writer {
@@ -62,13 +71,24 @@ impl Writer {
     pub fn sample(self, mode: u16, time: u64, period: u64, stack: &[u64]) -> Vec<u8> {
         let marker = if mode == KERNEL { -128i64 } else { -512 } as u64;
         let mut words = vec![time, period];
-        if self.has_branch_calls {
+        if self.stacks == Stacks::Branches {
             words.extend([0, stack.len() as u64 - 1]);
             words.extend(stack.windows(2).flat_map(|pair| [pair[1], pair[0], 0]));
         } else {
             words.extend([stack.len() as u64 + 1, marker].iter().chain(stack));
         }
         self.record(9, mode, &[self.words(&stack[..1]), self.task(), self.words(&words)].concat())
+    }
+
+    /// `registers` are x0 to x30, sp and pc.
+    pub fn sample_with_copy(self, registers: [u64; 33], stack: &[u64]) -> Vec<u8> {
+        let (time, period, chain, abi, size) = (1, 1, 0, 2, stack.len() as u64 * 8);
+        let words = [&[time, period, chain, abi][..], &registers, &[size], stack, &[size]].concat();
+        self.record(
+            9,
+            USER,
+            &[self.words(&registers[32..]), self.task(), self.words(&words)].concat(),
+        )
     }
 
     pub fn round(self) -> Vec<u8> {
@@ -94,10 +114,14 @@ impl Writer {
         let flags = [5, 6, 18, 20].iter().fold(0u64, |flags, bit| flags | 1 << bit);
         let flags =
             if self.is_big_endian { flags.reverse_bits() | 1 << 47 } else { flags | 1 << 15 };
-        let fields =
-            IP_TID_TIME_CHAIN_PERIOD | if self.has_branch_calls { BRANCH_STACK } else { 0 };
-        let words = self.words(&[1, 1000, fields, 0, flags, 0, 0, 0, 1 << 11]);
-        [self.number(0, 4), self.number(80, 4), words].concat()
+        let fields = IP_TID_TIME_CHAIN_PERIOD
+            | match self.stacks {
+                Stacks::Chain => 0,
+                Stacks::Branches => BRANCH_STACK,
+                Stacks::Copies => REGISTERS_AND_STACK,
+            };
+        let words = self.words(&[1, 1000, fields, 0, flags, 0, 0, 0, 1 << 11, AARCH64_REGISTERS]);
+        [self.number(0, 4), self.number(88, 4), words].concat()
     }
 
     fn magic(self) -> Vec<u8> {
@@ -111,8 +135,8 @@ impl Writer {
 
     pub fn file(self, records: &[u8]) -> Vec<u8> {
         let (size, host_name) = (records.len() as u64, 1 << 3);
-        let header = self.words(&[104, 96, 104, 96, 200, size, 0, 0, host_name, 0, 0, 0]);
-        let features = [self.words(&[216 + size, 8]), self.number(4, 4), b"far\0".into()].concat();
+        let header = self.words(&[104, 104, 104, 104, 208, size, 0, 0, host_name, 0, 0, 0]);
+        let features = [self.words(&[224 + size, 8]), self.number(4, 4), b"far\0".into()].concat();
         [self.magic(), header, self.attributes(), self.words(&[0, 0]), records.into(), features]
             .concat()
     }

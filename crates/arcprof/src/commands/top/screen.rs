@@ -164,7 +164,6 @@ impl<'a> Screen<'a> {
 
     fn act(&mut self, action: Action) {
         self.notice = None;
-        let Some(shown) = &self.shown else { return };
         match action {
             Action::Move(rows) => return self.move_by(rows),
             Action::MovePages(pages) => return self.move_by(pages * self.body_height as isize),
@@ -180,9 +179,9 @@ impl<'a> Screen<'a> {
                 self.is_paused ^= true;
                 return self.refresh();
             }
-            Action::Decay => self.decays = !shown.snapshot.is_recent,
+            Action::Decay => self.decays ^= true,
             Action::NextEvent => {
-                let count = shown.snapshot.profile.metrics.len();
+                let count = self.shown.as_ref().map_or(1, |it| it.snapshot.profile.metrics.len());
                 self.metric = MetricId::from_index((self.metric.index() + 1) % count);
             }
             Action::NextView => {

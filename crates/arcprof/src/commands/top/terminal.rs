@@ -16,7 +16,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, sigaction};
 use ratatui::Frame;
 use ratatui::backend::CrosstermBackend;
-use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
 use super::Message;
 
@@ -150,6 +150,11 @@ fn read_keys(keys: &Sender<Message>) {
         }
         let message =
             match event::poll(PAUSE).and_then(|is_ready| is_ready.then(event::read).transpose()) {
+                // Esc and a key that follows at once arrive as one.
+                Ok(Some(Event::Key(key))) if key.modifiers == KeyModifiers::ALT => {
+                    _ = keys.send(Message::Key(KeyCode::Esc.into()));
+                    Message::Key(key.code.into())
+                }
                 Ok(Some(Event::Key(key))) => Message::Key(key),
                 Ok(Some(Event::Resize(..))) => Message::Resized,
                 Ok(_) => continue,
