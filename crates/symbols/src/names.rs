@@ -1,5 +1,7 @@
 //! Chooses among the symbols at one address: one of several aliases, or every folded function.
 
+use std::cell::LazyCell;
+
 use crate::table::{Binding, Symbol, SymbolKind};
 use crate::{Binary, ModuleSymbols, demangle};
 
@@ -35,7 +37,7 @@ impl ModuleSymbols {
     /// The symbols that had bodies of their own in the source. Nothing records that, so each kind
     /// of folding is known by the traces that it leaves.
     fn folded<'a>(&self, peers: &[&'a Symbol]) -> Vec<&'a str> {
-        let defined = self.debug.as_ref().and_then(|debug| debug.defined_near(peers[0].start));
+        let defined = LazyCell::new(|| self.debug.as_ref()?.defined_near(peers[0].start));
         let linker_folds = self.binary.as_deref().is_some_and(can_fold);
         let is_plain = |peer: &Symbol| {
             peer.binding != Binding::Weak && peer.underscores() == peers[0].underscores()
@@ -45,7 +47,7 @@ impl ModuleSymbols {
             let source_name = peer.name.split('.').next().unwrap_or_default();
             demangle(&peer.name) != peer.name
                 || (linker_folds && is_plain(peer))
-                || match &defined {
+                || match &*defined {
                     Some(defined) => defined.iter().any(|name| name == source_name),
                     // A compiler folds statics, while aliases are nearly always made to be exported.
                     None => {
