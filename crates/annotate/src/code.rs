@@ -56,7 +56,8 @@ impl ModuleCode {
             return Some(function.start);
         }
         let name = if function.mangled.is_empty() { &function.name } else { &function.mangled };
-        let mut starts = self.symbols.table.named(name).map(|symbol| symbol.start);
+        let mut starts =
+            self.symbols.table.named(name).filter(|it| it.size <= function.size).map(|it| it.start);
         starts.find(|start| start.0.wrapping_sub(function.start.0) & 0xffff == 0)
     }
 
@@ -64,6 +65,9 @@ impl ModuleCode {
         let path = self.binary.path().display();
         if !self.binary.has_code() {
             return Err(format!("{path} is only a debug file; name the binary with -x"));
+        }
+        if function.size == 0 {
+            return Err("nothing says where this code starts and ends".into());
         }
         let start = self
             .start_of(function)

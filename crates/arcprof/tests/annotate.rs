@@ -51,6 +51,22 @@ fn hot_regions_come_first_and_cold_ones_are_folded() {
 }
 
 #[test]
+fn perf_data_is_annotated_from_perfs_copy_of_a_binary_that_is_gone() {
+    if !has_tools(&["perf"]) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let annotation = sandbox.json(
+        "export PERF_BUILDID_DIR=$PWD/cache; gcc -O2 -g $SRC/annotate/regions.c -o prog
+         perf --buildid-dir $PWD/cache record -q -e cpu-clock:u -o perf.data ./prog; cp --remove-destination /bin/true prog
+         arcprof annotate work perf.data --json",
+    );
+    let instructions = &annotation["instructions"];
+    assert!(sum(instructions) > 0 && annotation["samples"] == sum(instructions));
+    assert!(instructions.as_array().unwrap().iter().all(|it| it["text"].is_string()));
+}
+
+#[test]
 fn call_sites_have_their_counts() {
     let sandbox = recorded("gcc -pg -O0 -fno-inline");
     sandbox.run("gcc -pg -O1 -g 'my é'/regions.c -o pg; ./pg");

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
+use arcprof_profile::*;
 use support::*;
 
 /// `cc` builds `prog`, and `split` moves its debug information to `prog.dbg`.
@@ -136,6 +137,37 @@ fn a_recording_of_a_stripped_program_is_named_later() {
         sandbox.report("").summary("samples")
     );
     sandbox.fails("arcprof report --debug-dir nowhere", 2, &["no such folder"]);
+}
+
+#[test]
+fn a_module_that_could_not_be_read_is_named_from_its_file_offsets() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("{PRELUDE}\ncc -no-pie"));
+    let found = sandbox.run("objdump -F --disassemble=middle prog | sed -n 's/.*<middle> (File Offset: 0x\\(.*\\)):/\\1/p'");
+    let offset = ModuleAddress(u64::from_str_radix(found.stdout.trim(), 16).unwrap());
+
+    let mut builder = ProfileBuilder::default();
+    let module = Some(builder.module(Module { path: sandbox.path("prog"), ..Module::default() }));
+    let unknown = Function {
+        module,
+        name: "[unknown]".into(),
+        kind: FunctionKind::Unnamed,
+        ..Function::default()
+    };
+    let location = builder.bare_location(unknown, offset);
+    let metric = builder.metric(Metric {
+        name: "any".into(),
+        unit: Unit::Events,
+        frequency: 0,
+        has_stacks: true,
+    });
+    let (thread, stack) = (builder.thread(Thread::default()), builder.stack(None, location));
+    builder.add_sample(Sample { metric, thread, stack, amount: Amount { samples: 1, weight: 1 } });
+    sandbox.write("arcprof.data", formats::native::write(&builder.finish()).unwrap());
+
+    assert_eq!(sandbox.report("--debug-dir .").own("[unknown]"), 1.0);
+    assert_eq!(sandbox.report("-x prog").own("middle"), 1.0);
+    assert!(sandbox.run("arcprof report -x prog").stdout.contains("cannot tell"));
 }
 
 #[test]

@@ -65,6 +65,8 @@ impl DebugSearch {
         let in_place = match module.path.to_str() {
             // Without a build id, it may be the vDSO of any kernel.
             Some(VDSO) => Binary::own_vdso().filter(|vdso| vdso.build_id() == module.build_id),
+            // The recording could not use the file there, and has nothing to check it by.
+            _ if module.build_id.is_empty() && module.text.is_empty() => None,
             _ => Binary::open(&module.path).ok(),
         };
         match in_place.map(Arc::new) {

@@ -84,6 +84,15 @@ fn with_better_names(
             better.push((id, symbols));
         }
     }
+    for (id, _) in &better {
+        let module = &profile.modules[*id];
+        if module.build_id.is_empty() && module.file_size == 0 {
+            let name = module.name();
+            profile.run.warn(format!(
+                "The recording cannot tell whether this {name} is the build that ran."
+            ));
+        }
+    }
     if better.is_empty() { profile } else { rename(&profile, better) }
 }
 
