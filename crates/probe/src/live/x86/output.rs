@@ -254,7 +254,7 @@ pub fn write_summary(catalog: &Catalog, hits: &Hits, out: &mut dyn Write) -> io:
     if rows.iter().any(|row| row.1.durations.extremes.is_some()) {
         writeln!(
             out,
-            "Durations include the cost of the probes: about 1 µs a call with uprobes, and tens of µs with ptrace."
+            "Durations include the cost of the probes, which is microseconds for each hit within the call."
         )?;
     }
     out.flush()
