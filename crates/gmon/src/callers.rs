@@ -107,12 +107,11 @@ impl<'a> Callers<'a> {
 
     fn reaches(&self, call: Call, callee: &Symbol) -> bool {
         let Call::Direct(target) = call else { return false };
-        // PowerPC64 enters a function of the same module 8 bytes in.
-        matches!(target.wrapping_sub(callee.start.0), 0 | 8)
-            || self.code.function_at(target).is_some_and(|stub| {
-                stub.kind == SymbolKind::Stub
-                    && stub.name.strip_suffix("@plt") == Some(&callee.name)
-            })
+        self.code.entered_by(target).is_some_and(|entered| {
+            entered.start == callee.start
+                || entered.kind == SymbolKind::Stub
+                    && entered.name.strip_suffix("@plt") == Some(&callee.name)
+        })
     }
 
     /// The likeliest calls in the window, one for each function. A call to the callee is best, then

@@ -35,6 +35,11 @@ impl Shift {
         address.wrapping_sub(self.bias) & self.mask
     }
 
+    /// A caller of 0 means outside the module, wherever that was loaded.
+    pub fn apply_to_caller(self, address: u64) -> u64 {
+        if address == 0 { 0 } else { self.apply(address) }
+    }
+
     pub fn apply_range(self, range: &Range<u64>) -> Range<u64> {
         let start = self.apply(range.start);
         start..start.saturating_add(range.end - range.start)

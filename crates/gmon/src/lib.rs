@@ -7,6 +7,7 @@
 
 mod callers;
 mod export;
+mod files;
 mod fit;
 pub mod format;
 mod import;
@@ -16,7 +17,8 @@ mod sum;
 mod tally;
 
 pub use export::export;
+pub use files::{Files, read_file};
 pub use format::{Origin, build_hash, origin, recognises};
-pub use import::{Import, Lines, import};
+pub use import::{Import, Lines, Sampling, import};
 pub use matching::Programs;
-pub use sum::{Files, read_file};
+pub use sum::sum;

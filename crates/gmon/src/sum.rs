@@ -1,73 +1,100 @@
-//! Reads many files at once, in memory that does not grow with their number.
+//! Adds gmon files up into another, as `gprof -s` does, without attributing anything.
 
-use std::io::Read;
-use std::path::Path;
+use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail};
-use arcprof_symbols::DebugSearch;
-use rayon::prelude::*;
+use anyhow::{Context, Result, ensure};
 
-use crate::format::{GmonFile, recognises};
+use crate::fit::Shift;
+use crate::format::{Block, GmonFile, Histogram, Histograms, Processes, RawArc};
+use crate::tally::Counts;
+use crate::{Files, Programs};
 
-/// gmon files, and where to look for the debug files of binaries that are found beside them.
-#[derive(Clone, Copy)]
-pub struct Files<'a> {
-    pub paths: &'a [&'a Path],
-    pub search: &'a DebugSearch,
-    /// A file that was read already, as standard input must be before its format is known.
-    pub preloaded: Option<(&'a Path, &'a [u8])>,
+#[derive(Default)]
+struct Sum {
+    /// The first file's header, with no build hash unless all the files have that one.
+    header: Option<GmonFile>,
+    programs: BTreeSet<usize>,
+    histograms: Histograms,
+    arcs: Counts<(u64, u64)>,
+    blocks: Counts<u64>,
+    processes: Processes,
+    warnings: BTreeSet<String>,
 }
 
-pub fn read_file(path: &Path) -> Result<GmonFile> {
-    read_into(path, &mut Vec::new())
-}
-
-fn read_into(path: &Path, buffer: &mut Vec<u8>) -> Result<GmonFile> {
-    const HEAD_SIZE: u64 = 4096;
-    let mut read = || {
-        let mut file = match std::fs::File::open(path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => bail!(
-                "there is no such file; a program built with -pg writes gmon.out when it exits"
-            ),
-            file => file?,
-        };
-        buffer.clear();
-        // A foreign file may be huge or endless.
-        (&mut file).take(HEAD_SIZE).read_to_end(buffer)?;
-        if recognises(buffer) {
-            file.read_to_end(buffer)?;
-        }
-        Ok(GmonFile::read(buffer)?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-impl Files<'_> {
-    /// Each thread folds a run of the files, and the runs are joined in order.
-    pub(crate) fn fold<T: Send>(
-        &self,
-        empty: impl Fn() -> T + Sync,
-        add: impl Fn(&mut T, &Path, GmonFile) -> Result<()> + Sync,
-        mut join: impl FnMut(&mut T, T) -> Result<()>,
-    ) -> Result<T> {
-        let fold = |paths: &[&Path]| {
-            let (mut sum, mut buffer) = (empty(), Vec::new());
-            for &path in paths {
-                let file = match self.preloaded.filter(|(name, _)| *name == path) {
-                    Some((_, bytes)) => GmonFile::read(bytes)
-                        .with_context(|| format!("cannot read {}", path.display()))?,
-                    None => read_into(path, &mut buffer)?,
-                };
-                add(&mut sum, path, file)?;
-            }
-            Ok(sum)
-        };
-        const WORTH_A_THREAD: usize = 8;
-        if self.paths.len() <= WORTH_A_THREAD {
-            return fold(self.paths);
-        }
-        let run = self.paths.len().div_ceil(rayon::current_num_threads()).max(WORTH_A_THREAD);
-        let sums: Vec<Result<T>> = self.paths.par_chunks(run).map(fold).collect();
-        sums.into_iter().try_fold(empty(), |mut all, sum| join(&mut all, sum?).map(|()| all))
+impl Sum {
+    fn add_header(&mut self, other: &GmonFile) -> Result<()> {
+        let first = GmonFile::new(other.dialect, other.shape, other.version);
+        let header = self.header.get_or_insert(GmonFile { build_hash: other.build_hash, ..first });
+        ensure!(
+            header.shape == other.shape,
+            "the files are {} and {}; sum each program's files separately",
+            header.shape,
+            other.shape
+        );
+        header.build_hash = header.build_hash.filter(|_| header.build_hash == other.build_hash);
+        Ok(())
     }
+
+    fn add(&mut self, file: GmonFile, shift: Shift) -> Result<()> {
+        self.add_header(&file)?;
+        for histogram in file.histograms {
+            self.histograms
+                .add(Histogram { range: shift.apply_range(&histogram.range), ..histogram });
+        }
+        let ends = |arc: &RawArc| (shift.apply_to_caller(arc.caller), shift.apply(arc.callee));
+        self.arcs.extend(file.arcs.iter().map(|arc| (ends(arc), arc.count)));
+        self.blocks
+            .extend(file.blocks.iter().map(|block| (shift.apply(block.address), block.count)));
+        self.processes.add(file.notes);
+        Ok(())
+    }
+
+    fn join(&mut self, other: Self) -> Result<()> {
+        other.header.map_or(Ok(()), |header| self.add_header(&header))?;
+        self.programs.extend(other.programs);
+        other.histograms.finish().into_iter().for_each(|histogram| self.histograms.add(histogram));
+        self.arcs.extend(other.arcs.rows);
+        self.blocks.extend(other.blocks.rows);
+        self.processes.join(other.processes);
+        self.warnings.extend(other.warnings);
+        Ok(())
+    }
+}
+
+/// The sum at link-time addresses, and any warnings.
+pub fn sum(files: Files, mut programs: Programs) -> Result<(GmonFile, BTreeSet<String>)> {
+    programs.discover(files.paths, files.search);
+    let matcher = programs.matcher();
+    let add = |sum: &mut Sum, path: &std::path::Path, file: GmonFile| {
+        let placement = matcher.place(path, &file)?;
+        sum.programs.insert(placement.program);
+        sum.warnings.extend(placement.warning);
+        sum.add(file, placement.shift)
+    };
+    let sum = files.fold(Sum::default, add, Sum::join)?;
+
+    const REMEDY: &str = "`arcprof merge` can add them up in its own format";
+    ensure!(sum.programs.len() == 1, "the files belong to several binaries; {REMEDY}");
+    let histograms = sum.histograms.finish();
+    let fit_together = |a: &Histogram, b: &Histogram| {
+        a.range.end <= b.range.start && (a.rate, &a.unit) == (b.rate, &b.unit)
+    };
+    ensure!(
+        histograms.is_sorted_by(fit_together),
+        "the files' histograms differ in range, rate or unit; {REMEDY}"
+    );
+    let arc = |((caller, callee), count)| RawArc { caller, callee, count };
+    let file = GmonFile {
+        histograms,
+        arcs: sum.arcs.rows.into_iter().map(arc).collect(),
+        blocks: sum
+            .blocks
+            .rows
+            .into_iter()
+            .map(|(address, count)| Block { address, count })
+            .collect(),
+        notes: sum.processes.total(),
+        ..sum.header.context("there are no gmon files")?
+    };
+    Ok((file, sum.warnings))
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::fit::Shift;
 use crate::format::{GmonFile, Histogram};
-use crate::program::Code;
+use crate::program::{Code, Instructions};
 
 /// Counts by key, in the order in which the keys first came.
 pub struct Counts<K> {
@@ -64,10 +64,16 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// Padding between functions never runs, so it gets no share.
-    fn new(range: &Range<u64>, code: Code) -> Self {
+    /// A sample hits the start of an instruction, and padding between functions never runs.
+    fn new(range: &Range<u64>, code: Code, instructions: &mut Instructions) -> Self {
         let parts = code.owners(range.clone()).into_iter().map(|(part, _)| part);
-        let mut places: Vec<_> = parts.map(|part| (part.start, part.end - part.start)).collect();
+        let mut places = Vec::new();
+        for part in parts.clone() {
+            places.extend(instructions.starting_in(part).iter().map(|&address| (address, 1)));
+        }
+        if places.is_empty() {
+            places.extend(parts.map(|part| (part.start, part.end - part.start)));
+        }
         if places.is_empty() {
             places.push((range.start, 1));
         }
@@ -93,11 +99,14 @@ pub struct Tally {
 
 impl Tally {
     pub fn add(&mut self, file: &GmonFile, shift: Shift, code: Code) {
+        let mut instructions = Instructions::new(code);
         for histogram in &file.histograms {
             for (range, samples) in histogram.hit_ranges(file.shape) {
                 let range = shift.apply_range(&range);
-                let bucket =
-                    self.buckets.entry(range).or_insert_with_key(|range| Bucket::new(range, code));
+                let bucket = self
+                    .buckets
+                    .entry(range)
+                    .or_insert_with_key(|range| Bucket::new(range, code, &mut instructions));
                 bucket.add(samples, histogram);
             }
         }
@@ -107,7 +116,7 @@ impl Tally {
             bytes => Precision::Rounded(bytes as u8),
         };
         self.arcs.extend(file.arcs.iter().map(|arc| {
-            let caller = if arc.caller == 0 { 0 } else { shift.apply(arc.caller) };
+            let caller = shift.apply_to_caller(arc.caller);
             (ArcKey { caller, callee: shift.apply(arc.callee), precision }, arc.count)
         }));
         self.add_blocks(file.blocks.iter().map(|block| (shift.apply(block.address), block.count)));

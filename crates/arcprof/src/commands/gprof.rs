@@ -1,5 +1,230 @@
 //! `arcprof gprof`
 
-pub fn run(_: &[std::ffi::OsString]) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this version has no `gprof` command")
+use std::ffi::OsString;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use arcprof_gmon::format::Dialect;
+use arcprof_gmon::program::Program;
+use arcprof_gmon::{Files, Lines, Programs};
+use arcprof_gprof::{FileFormat, HELP, Options, Report, Request, Section, Subject};
+use arcprof_profile::formats::{live, native};
+use arcprof_profile::{Id, MetricId, ModuleId, ModuleKind, Profile};
+
+use crate::input::{self, SymbolOptions};
+use crate::output;
+
+const DEFAULT_IMAGE: &str = "a.out";
+const DEFAULT_PROFILE: &str = "gmon.out";
+const SUM_FILE: &str = "gmon.sum";
+const STANDARD_STREAM: &str = "-";
+
+pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
+    let request = Request::parse(arguments, std::env::var_os("GPROF_PATH"))
+        .map_err(|error| anyhow!("{error:#}; see `arcprof gprof --help`"))?;
+    output::write_file(STANDARD_STREAM.as_ref(), |out| match request {
+        Request::Help => Ok(out.write_all(HELP.as_bytes())?),
+        Request::Version => Ok(writeln!(out, "arcprof gprof {}", env!("CARGO_PKG_VERSION"))?),
+        Request::Run(options) => Job::new(&options)?.run(out),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Job<'a> {
+    options: &'a Options,
+    symbols: SymbolOptions,
+    profiles: Vec<PathBuf>,
+    /// Holds what came from standard input, which several steps read.
+    piped: Option<tempfile::NamedTempFile>,
+}
+
+/// The first bytes of a regular file. Anything else may be readable only once.
+fn head(path: &Path) -> Vec<u8> {
+    let mut head = Vec::new();
+    if path.is_file() {
+        // Whatever goes wrong is reported when the file is read in earnest.
+        _ = std::fs::File::open(path).and_then(|file| file.take(64).read_to_end(&mut head));
+    }
+    head
+}
+
+fn is_recording(path: &Path) -> bool {
+    let head = head(path);
+    native::recognises(&head) || live::recognises(&head) || arcprof_perfdata::recognises(&head)
+}
+
+fn is_profile(path: &Path) -> bool {
+    path == Path::new(STANDARD_STREAM)
+        || arcprof_gmon::recognises(&head(path))
+        || is_recording(path)
+}
+
+impl<'a> Job<'a> {
+    fn new(options: &'a Options) -> Result<Self> {
+        let (image, profiles) = match options.operands.split_first() {
+            Some((first, _)) if is_profile(first) => (None, &options.operands[..]),
+            Some((image, profiles)) => (Some(image.clone()), profiles),
+            None => (options.listing.is_none().then(|| DEFAULT_IMAGE.into()), &[][..]),
+        };
+        let profiles =
+            if profiles.is_empty() { vec![DEFAULT_PROFILE.into()] } else { profiles.to_vec() };
+        let mut piped = None;
+        if profiles.iter().any(|path| path == Path::new(STANDARD_STREAM)) {
+            let file = piped.insert(tempfile::Builder::new().prefix("standard-input-").tempfile()?);
+            std::io::copy(&mut std::io::stdin(), file).context("cannot read standard input")?;
+        }
+        let symbols = SymbolOptions {
+            binaries: image.into_iter().collect(),
+            listing: options.listing.clone(),
+            debug_folders: options.debug_folders.clone(),
+            force: options.force,
+            ..SymbolOptions::default()
+        };
+        Ok(Self { options, symbols, profiles, piped })
+    }
+
+    fn paths(&self) -> Vec<&Path> {
+        let piped =
+            |path: &Path| self.piped.as_ref().filter(|_| path == Path::new(STANDARD_STREAM));
+        self.profiles
+            .iter()
+            .map(|path| piped(path).map_or(path.as_path(), |file| file.path()))
+            .collect()
+    }
+
+    fn programs(&self) -> Result<Programs> {
+        let SymbolOptions { binaries, listing, force, .. } = &self.symbols;
+        Programs::open(binaries, listing.as_deref(), &self.symbols.debug_search(), *force)
+    }
+
+    fn has_report(&self) -> bool {
+        let sections = &self.options.sections;
+        sections.is_empty()
+            || sections.iter().any(|section| !matches!(section, Section::FileInfo | Section::Sum))
+    }
+
+    fn run(&self, out: &mut dyn Write) -> Result<()> {
+        let paths = self.paths();
+        if self.options.wants(Section::FileInfo) {
+            for (name, path) in self.profiles.iter().zip(&paths) {
+                arcprof_gprof::write_file_info(out, name, &arcprof_gmon::read_file(path)?)?;
+            }
+        }
+        if paths.iter().any(|path| is_recording(path)) {
+            return self.run_on_recordings(&paths, out);
+        }
+        let files = Files { paths: &paths, search: &self.symbols.debug_search() };
+        // The sum is written last, since the old one may be among the inputs.
+        let sum = self.options.wants(Section::Sum).then(|| self.sum(files)).transpose()?;
+        if self.has_report() {
+            self.report_on_gmon(files, out)?;
+        }
+        sum.map_or(Ok(()), |sum| save(SUM_FILE.as_ref(), &sum))
+    }
+
+    fn sum(&self, files: Files) -> Result<Vec<u8>> {
+        let (sum, warnings) = arcprof_gmon::sum(files, self.programs()?)?;
+        warnings.iter().for_each(output::say);
+        match self.options.file_format {
+            FileFormat::Auto | FileFormat::Gnu => sum.to_gnu(),
+            format => sum.to_bsd(format == FileFormat::OldBsd),
+        }
+    }
+
+    fn report_on_gmon(&self, files: Files, out: &mut dyn Write) -> Result<()> {
+        let import = arcprof_gmon::import(files, self.programs()?, Lines::Skip)?;
+        let is_expected = match self.options.file_format {
+            FileFormat::Auto => true,
+            FileFormat::Gnu => matches!(import.dialect, Dialect::Gnu | Dialect::LdProfile),
+            _ => matches!(import.dialect, Dialect::OldBsd | Dialect::Bsd44 | Dialect::Ssp),
+        };
+        ensure!(
+            is_expected || self.options.wants(Section::Sum),
+            "{} is in {} format, not the one that -O names; leave -O out",
+            self.profiles[0].display(),
+            import.dialect.name()
+        );
+        let (program, blocks) = &import.programs[0];
+
+        let subject = Subject {
+            profile: &import.profile,
+            metric: MetricId::from_index(0),
+            program: Some(program),
+            module: module_of(&import.profile, program),
+            blocks,
+            dialect: Some(import.dialect),
+            sampling: import.sampling,
+        };
+        self.report(subject, out)?;
+        // Freeing a large profile piece by piece takes a tenth of the run.
+        std::mem::forget(import);
+        Ok(())
+    }
+
+    fn run_on_recordings(&self, paths: &[&Path], out: &mut dyn Write) -> Result<()> {
+        let paths: Vec<PathBuf> = paths.iter().map(PathBuf::from).collect();
+        let profile = input::load_files(&paths, &self.symbols)?;
+        let metric = MetricId::from_index(0);
+        let image = self.symbols.binaries.first();
+        let program =
+            image.map(|path| Program::open(path, &self.symbols.debug_search())).transpose()?;
+        let module = program.as_ref().and_then(|program| module_of(&profile, program));
+        if let (Some(image), None) = (image, module) {
+            ensure!(
+                self.options.force,
+                "mismatch: {} was not recorded from this build of {}; a recording carries its own \
+                 names, so leave the image out",
+                self.profiles[0].display(),
+                image.display()
+            );
+        }
+        if self.has_report() {
+            let program = program.as_ref().filter(|_| module.is_some());
+            let subject = Subject {
+                profile: &profile,
+                metric,
+                program,
+                module,
+                blocks: &[],
+                dialect: None,
+                sampling: None,
+            };
+            self.report(subject, out)?;
+        }
+        if self.options.wants(Section::Sum) {
+            let mut executables =
+                profile.modules.iter().filter(|(_, module)| module.kind == ModuleKind::Executable);
+            let module = module
+                .or(executables.next().map(|(id, _)| id))
+                .context("name the image whose part to sum")?;
+            save(SUM_FILE.as_ref(), &arcprof_gmon::export(&profile, metric, module)?)?;
+        }
+        Ok(())
+    }
+
+    fn report(&self, subject: Subject, out: &mut dyn Write) -> Result<()> {
+        let report = Report::new(subject, self.options)?;
+        report.warnings().iter().for_each(output::say);
+        report.write(out, &mut save)?.iter().for_each(output::say);
+
+        Ok(())
+    }
+}
+
+fn save(path: &Path, bytes: &[u8]) -> Result<()> {
+    output::write_file(path, |out| Ok(out.write_all(bytes)?))
+}
+
+/// Without a build id, a copy of the program is known by its size and the span of its code.
+fn module_of(profile: &Profile, program: &Program) -> Option<ModuleId> {
+    let ours = &program.symbols.module;
+    let mut modules = profile.modules.iter();
+    let same = modules.find(|(_, module)| {
+        module.build_id == ours.build_id
+            && (!ours.build_id.is_empty()
+                || (module.file_size, &module.text) == (ours.file_size, &ours.text))
+    });
+    same.map(|(id, _)| id)
 }

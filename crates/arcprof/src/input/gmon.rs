@@ -13,6 +13,6 @@ pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> 
     let search = options.debug_search();
     let programs =
         Programs::open(&options.binaries, options.listing.as_deref(), &search, options.force)?;
-    let files = Files { paths, search: &search, preloaded: None };
+    let files = Files { paths, search: &search };
     sink(paths[0], import(files, programs, Lines::Resolve)?.profile)
 }

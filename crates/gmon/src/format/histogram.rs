@@ -1,6 +1,9 @@
 //! Sample counts by address, and which addresses each bucket stands for.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+
+use rustc_hash::FxHashMap;
 
 use super::Shape;
 
@@ -86,6 +89,35 @@ impl Histogram {
             let (start, end) = (start_of(hit.bucket.into()), start_of(u64::from(hit.bucket) + 1));
             (start..end.max(start.saturating_add(1)), hit.count)
         })
+    }
+}
+
+/// Adds up the histograms that have the same buckets and count the same thing.
+#[derive(Default)]
+pub(crate) struct Histograms(BTreeMap<Layout, FxHashMap<u32, u64>>);
+
+/// A histogram's start, end, buckets, rate and unit.
+type Layout = (u64, u64, u32, u32, String);
+
+impl Histograms {
+    pub fn add(&mut self, Histogram { range, buckets, rate, unit, hits }: Histogram) {
+        let counts = self.0.entry((range.start, range.end, buckets, rate, unit)).or_default();
+        for hit in hits {
+            let sum = counts.entry(hit.bucket).or_default();
+            *sum = sum.saturating_add(hit.count);
+        }
+    }
+
+    /// In order of address.
+    pub fn finish(self) -> Vec<Histogram> {
+        let histogram =
+            |((start, end, buckets, rate, unit), counts): (Layout, FxHashMap<u32, u64>)| {
+                let mut hits: Vec<_> =
+                    counts.into_iter().map(|(bucket, count)| Hit { bucket, count }).collect();
+                hits.sort_unstable_by_key(|hit| hit.bucket);
+                Histogram { range: start..end, buckets, rate, unit, hits }
+            };
+        self.0.into_iter().map(histogram).collect()
     }
 }
 

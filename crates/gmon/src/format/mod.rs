@@ -11,8 +11,9 @@ mod write;
 use std::ops::Range;
 
 pub use cursor::Damage;
+pub(crate) use histogram::Histograms;
 pub use histogram::{Histogram, Hit};
-pub(crate) use notes::{Notes, stamped_hash};
+pub(crate) use notes::{Notes, Processes, stamped_hash};
 pub use notes::{Origin, build_hash, origin};
 
 /// The size and byte order of addresses, which no file states.
@@ -135,6 +136,13 @@ impl GmonFile {
         } else {
             Err(Damage::foreign(bytes.len()))
         }
+    }
+
+    /// One histogram for each range, with its repeated records added up.
+    pub fn summed_histograms(&self) -> Vec<Histogram> {
+        let mut sum = Histograms::default();
+        self.histograms.iter().cloned().for_each(|histogram| sum.add(histogram));
+        sum.finish()
     }
 
     /// The histograms over the program's own code. Mac OS X adds one for each library.

@@ -1,5 +1,7 @@
 //! What arcprof adds to a GNU file, in places that gprof ignores.
 
+use rustc_hash::FxHashMap;
+
 use super::{GmonFile, RawArc};
 
 /// Leads the header's spare bytes; the build hash follows.
@@ -45,11 +47,41 @@ impl Notes {
             .collect()
     }
 
-    /// Combines each figure with the other's.
-    pub fn combine(&mut self, mut other: Self, combine: fn(u64, u64) -> u64) {
+    fn combine(&mut self, mut other: Self, combine: fn(u64, u64) -> u64) {
         for (ours, theirs) in self.values().into_iter().zip(other.values()).skip(1) {
             *ours = combine(*ours, *theirs);
         }
+    }
+}
+
+/// Adds notes up so that each process counts once, however many of its files there are.
+#[derive(Default)]
+pub(crate) struct Processes {
+    by_token: FxHashMap<u64, Notes>,
+    lacks_cpu_time: bool,
+}
+
+impl Processes {
+    pub fn add(&mut self, notes: Notes) {
+        self.lacks_cpu_time |= notes.cpu_ns == 0;
+        let combine = if notes.process_token == 0 { u64::saturating_add } else { u64::max };
+        let first = Notes { process_token: notes.process_token, ..Notes::default() };
+        self.by_token.entry(notes.process_token).or_insert(first).combine(notes, combine);
+    }
+
+    pub fn join(&mut self, other: Self) {
+        other.by_token.into_values().for_each(|notes| self.add(notes));
+        self.lacks_cpu_time |= other.lacks_cpu_time;
+    }
+
+    /// The CPU time is unknown unless every file states it. The token stands for the whole set.
+    pub fn total(&self) -> Notes {
+        let mut total = Notes::default();
+        for notes in self.by_token.values() {
+            total.combine(*notes, u64::saturating_add);
+            total.process_token = total.process_token.wrapping_add(notes.process_token);
+        }
+        Notes { cpu_ns: if self.lacks_cpu_time { 0 } else { total.cpu_ns }, ..total }
     }
 }
 

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use arcprof_profile::reports::text::duration;
 use arcprof_profile::{Amount, Metric, Run, Unit};
-use rustc_hash::FxHashMap;
 
-use crate::format::{Dialect, GmonFile, Histogram, Notes};
+use super::Sampling;
+use crate::format::{Dialect, GmonFile, Histogram, Notes, Processes};
 use crate::matching::Placement;
 use crate::program::Code;
 use crate::tally::weight;
@@ -17,16 +17,12 @@ use crate::tally::weight;
 pub struct Ledger {
     /// Of the first file.
     pub dialect: Option<Dialect>,
-    /// The widest.
-    pub bytes_per_bucket: Option<f64>,
+    bytes_per_bucket: f64,
     /// With the first file that counts in it.
     unit: Option<(String, PathBuf)>,
     rates: BTreeSet<u32>,
-    /// By token, with the samples turned into nanoseconds.
-    processes: FxHashMap<u64, Notes>,
-    /// The sum over the files that name no process.
-    anonymous: Notes,
-    lacks_cpu_time: bool,
+    /// With their samples turned into nanoseconds.
+    processes: Processes,
     /// The lowest and the highest load bias of each module that has one.
     biases: BTreeMap<String, (u64, u64)>,
     warnings: BTreeSet<String>,
@@ -36,7 +32,7 @@ impl Ledger {
     pub fn of(path: &Path, file: &GmonFile, placement: Placement, code: Code) -> Result<Self> {
         let mut ledger = Self {
             dialect: Some(file.dialect),
-            lacks_cpu_time: file.notes.cpu_ns == 0,
+
             warnings: placement
                 .warning
                 .into_iter()
@@ -50,14 +46,11 @@ impl Ledger {
         }
         let mut notes = file.notes;
         if let Some(histogram) = file.histograms.first() {
-            ledger.bytes_per_bucket = Some(histogram.bytes_per_bucket(file.shape));
+            ledger.bytes_per_bucket = histogram.bytes_per_bucket(file.shape);
             notes.samples = weight(notes.samples, histogram);
             notes.runtime_samples = weight(notes.runtime_samples, histogram);
         }
-        match notes.process_token {
-            0 => ledger.anonymous = notes,
-            token => _ = ledger.processes.insert(token, notes),
-        }
+        ledger.processes.add(notes);
         if let bias @ 1.. = placement.shift.bias {
             ledger.biases.insert(code.module.name().into(), (bias, bias));
         }
@@ -80,20 +73,19 @@ impl Ledger {
     pub fn join(&mut self, other: Self) -> Result<()> {
         other.unit.map_or(Ok(()), |unit| self.add_unit(unit))?;
         self.dialect = self.dialect.or(other.dialect);
-        self.bytes_per_bucket =
-            self.bytes_per_bucket.into_iter().chain(other.bytes_per_bucket).reduce(f64::max);
+        self.bytes_per_bucket = self.bytes_per_bucket.max(other.bytes_per_bucket);
         self.rates.extend(other.rates);
-        for (token, notes) in other.processes {
-            self.processes.entry(token).or_default().combine(notes, u64::max);
-        }
-        self.anonymous.combine(other.anonymous, u64::saturating_add);
-        self.lacks_cpu_time |= other.lacks_cpu_time;
+        self.processes.join(other.processes);
         for (module, (lowest, highest)) in other.biases {
             let ours = self.biases.entry(module).or_insert((lowest, highest));
             *ours = (ours.0.min(lowest), ours.1.max(highest));
         }
         self.warnings.extend(other.warnings);
         Ok(())
+    }
+
+    pub fn sampling(&self) -> Option<Sampling> {
+        Some(Sampling { rate: *self.rates.last()?, bytes_per_bucket: self.bytes_per_bucket })
     }
 
     pub fn metric(&self) -> Metric {
@@ -109,10 +101,9 @@ impl Ledger {
     }
 
     pub fn describe(&self, run: &mut Run, sampled: Amount) {
-        let mut all = self.anonymous;
-        self.processes.values().for_each(|notes| all.combine(*notes, u64::saturating_add));
+        let all = self.processes.total();
         run.lost_calls = all.lost_calls;
-        if !self.lacks_cpu_time && self.metric().unit.is_time() {
+        if all.cpu_ns > 0 && self.metric().unit.is_time() {
             run.cpu_ns = Some(all.cpu_ns);
             run.warnings.extend(missing_time(all, sampled.weight));
         }

@@ -30,7 +30,14 @@ pub struct Import {
     pub programs: Vec<(Program, Vec<Block>)>,
     pub dialect: Dialect,
     /// `None` if no file has a histogram.
-    pub bytes_per_bucket: Option<f64>,
+    pub sampling: Option<Sampling>,
+}
+
+/// The highest rate and the widest bucket among the files.
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    pub rate: u32,
+    pub bytes_per_bucket: f64,
 }
 
 pub fn import(files: Files, mut programs: Programs, lines: Lines) -> Result<Import> {
@@ -57,7 +64,7 @@ pub fn import(files: Files, mut programs: Programs, lines: Lines) -> Result<Impo
     }
     ledger.describe(&mut profile.run, sampled);
     let dialect = ledger.dialect.context("there are no gmon files")?;
-    Ok(Import { profile, programs, dialect, bytes_per_bucket: ledger.bytes_per_bucket })
+    Ok(Import { profile, programs, dialect, sampling: ledger.sampling() })
 }
 
 type Sum = (Ledger, Vec<Option<Tally>>);

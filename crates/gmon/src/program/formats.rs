@@ -35,6 +35,12 @@ pub fn symbols(binary: &Binary, search: &DebugSearch, facts: &mut Facts) -> Opti
     Some(symbols)
 }
 
+/// PE defines a weak function under the name `.weak.FUNCTION.OTHER`.
+pub fn without_weak_mark(name: &str) -> &str {
+    name.strip_prefix(".weak.")
+        .map_or(name, |rest| rest.rsplit_once('.').map_or(rest, |(name, _)| name))
+}
+
 pub fn drop_underscore(symbol: &mut Symbol) {
     if symbol.name.len() > 1 && symbol.name.starts_with('_') {
         symbol.name.remove(0);
@@ -47,8 +53,20 @@ fn named(symbol: &object::Symbol) -> Option<Symbol> {
         (_, true) => Binding::Weak,
         _ => Binding::Global,
     };
-    let name = String::from_utf8_lossy(symbol.name_bytes().ok()?).into_owned();
+    let name = without_weak_mark(&String::from_utf8_lossy(symbol.name_bytes().ok()?)).to_owned();
     (!name.is_empty()).then(|| Symbol { name, binding, ..Symbol::default() })
+}
+
+/// Weak symbols without a type, such as `data_start`, which `nm` shows as code wherever they lie.
+pub fn weak_labels(binary: &Binary) -> Vec<Symbol> {
+    let label = |symbol: object::Symbol| {
+        let is_label = symbol.is_weak()
+            && !symbol.is_undefined()
+            && symbol.kind() == object::SymbolKind::Unknown;
+        let start = ModuleAddress(symbol.address());
+        is_label.then(|| Some(Symbol { start, kind: SymbolKind::Label, ..named(&symbol)? }))?
+    };
+    binary.with_object(|object| object.symbols().filter_map(label).collect())
 }
 
 fn code_symbols(object: &object::File) -> Vec<Symbol> {

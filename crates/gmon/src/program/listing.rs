@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use arcprof_profile::ModuleAddress;
+use arcprof_profile::{ModuleAddress, SymbolQuality};
 use arcprof_symbols::table::{Binding, Symbol, SymbolKind};
 use rustc_hash::FxHashSet;
 
-use super::formats::drop_underscore;
+use super::Code;
+use super::formats::{drop_underscore, without_weak_mark};
 
 /// How far the last function may reach when nothing marks the end of the code.
 const LAST_FUNCTION_SIZE: u64 = 1 << 16;
@@ -56,7 +57,7 @@ fn symbol(line: &Line, descriptors: &FxHashSet<&str>) -> Option<Symbol> {
     };
     // On PowerPC64, `nm --synthetic` lists the code of the descriptor `f` as `.f`.
     let entry = line.name.strip_prefix('.').filter(|name| descriptors.contains(name));
-    let name = entry.unwrap_or(line.name);
+    let name = without_weak_mark(entry.unwrap_or(line.name));
     let is_marker = binding == Binding::Local && name.starts_with(['.', '$']);
     let start = ModuleAddress(line.address);
     let symbol =
@@ -104,6 +105,22 @@ pub fn parse(text: &str) -> Result<Listing> {
 }
 
 impl Listing {
+    /// Whether it lists this binary, perhaps in part or under other names.
+    pub fn describes(&self, code: Code) -> bool {
+        let starts = || self.symbols.iter().map(|symbol| symbol.start);
+        if code.module.symbols < SymbolQuality::Functions {
+            let ends_alike =
+                code.facts.ends.iter().any(|end| end.abs_diff(self.text.end.0) <= FINI_SIZE);
+            return ends_alike
+                && code.binary.is_some_and(|binary| starts().any(|start| start == binary.entry()));
+        }
+        let known = |start: &ModuleAddress| {
+            code.table.symbols().binary_search_by_key(start, |symbol| symbol.start).is_ok()
+        };
+        let in_code = || starts().filter(|start| self.text.contains(start));
+        in_code().filter(known).count() * 4 > in_code().count() * 3
+    }
+
     /// Where the image may start: at 0, or on the boundary that linkers choose for a fixed address.
     pub fn starts(&self) -> Vec<u64> {
         vec![0, self.text.start.0 & !0x3f_ffff, self.text.start.0 & !0x7fff]

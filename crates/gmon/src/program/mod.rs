@@ -2,6 +2,7 @@
 
 mod calls;
 mod formats;
+mod instructions;
 mod listing;
 
 use std::ops::Range;
@@ -10,12 +11,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use arcprof_profile::{Module, ModuleAddress, ModuleKind, SymbolQuality};
-use arcprof_symbols::table::{Symbol, SymbolTable};
+use arcprof_symbols::table::{Symbol, SymbolTable, read_elf};
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use object::{Object, ObjectSection, ObjectSegment};
 
 pub use calls::Call;
 use calls::InstructionSet;
+pub(crate) use instructions::Instructions;
 
 use crate::format::Shape;
 
@@ -23,7 +25,7 @@ pub struct Program {
     pub symbols: ModuleSymbols,
     pub facts: Facts,
     /// The symbols in their own order, unless they are an ELF file's, which can be read again.
-    pub listed: Option<Vec<Symbol>>,
+    pub(crate) listed: Option<Vec<Symbol>>,
 }
 
 #[derive(Default)]
@@ -71,10 +73,12 @@ impl Program {
         Self { symbols, facts, listed }
     }
 
-    /// Takes the names from the output of `nm`, and all else from `binary` if there is one.
+    /// Takes the names from the output of `nm`, and all else from `binary` if that is the program
+    /// listed. gprof wants an image even then, so scripts give it any.
     pub fn from_listing(path: &Path, binary: Option<Self>) -> Result<Self> {
         let read = || listing::parse(&String::from_utf8_lossy(&std::fs::read(path)?));
         let listing = read().with_context(|| format!("cannot read {}", path.display()))?;
+        let binary = binary.filter(|binary| listing.describes(binary.code()));
         let mut program = binary.unwrap_or_else(|| {
             let mut program = Self::unknown(path, ModuleKind::Executable);
             program.symbols.module.text = listing.text.clone();
@@ -94,6 +98,24 @@ impl Program {
         let module = Module { path: path.to_owned(), kind, ..Module::default() };
         let symbols = ModuleSymbols::from_symbols(module, Vec::new());
         Self { symbols, facts: Facts::default(), listed: None }
+    }
+
+    /// The symbols that `nm` shows as code. gprof's choice among aliases goes by their order.
+    pub fn symbols_in_file_order(&self) -> Vec<Symbol> {
+        let binary = self.symbols.binary.as_ref().filter(|binary| binary.has_section(".symtab"));
+        match (&self.listed, binary) {
+            (Some(listed), _) => listed.clone(),
+            (None, Some(binary)) => {
+                let mut symbols = read_elf(binary);
+                symbols.extend(formats::weak_labels(binary));
+                symbols
+            }
+            (None, None) => self.symbols.table.symbols().to_vec(),
+        }
+    }
+
+    pub fn is_stripped(&self) -> bool {
+        self.symbols.binary.is_some() && self.symbols.module.symbols < SymbolQuality::Functions
     }
 
     pub fn code(&self) -> Code<'_> {
@@ -153,6 +175,14 @@ impl<'a> Code<'a> {
 
     pub(crate) fn function_at(&self, address: u64) -> Option<&'a Symbol> {
         self.table.find(ModuleAddress(address))
+    }
+
+    /// The function that a call to `target` enters. PowerPC64's local calls skip 8 bytes of it.
+    pub fn entered_by(&self, target: u64) -> Option<&'a Symbol> {
+        let skipped =
+            if matches!(self.facts.instruction_set, Some(InstructionSet::PowerPc)) { 8 } else { 0 };
+        self.function_at(target)
+            .filter(|function| [0, skipped].contains(&target.wrapping_sub(function.start.0)))
     }
 
     /// On ARM, the lowest bit of a return address says whether the code is Thumb.

@@ -1,0 +1,63 @@
+//! Finds the functions that call each other in cycles, with no recursion of its own.
+//!
+//! gprof's cycle numbers and ties follow from the order of its search: roots by address, and the
+//! newest arc first. A library's search would have another order.
+
+use super::Graph;
+
+/// The strongly connected components, callees first, each in the order in which it was reached.
+pub struct Components {
+    members: Vec<usize>,
+    edges: Vec<usize>,
+}
+
+impl Components {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &[usize]> {
+        self.edges.windows(2).map(|edges| &self.members[edges[0]..edges[1]])
+    }
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Unseen,
+    /// At this position among the rows whose component is still open.
+    Open(usize),
+    Closed,
+}
+
+/// Gabow's path-based search.
+pub fn components(graph: &Graph) -> Components {
+    let rows = graph.nodes.len();
+    let mut found = Components { members: Vec::with_capacity(rows), edges: vec![0] };
+    let mut states = vec![State::Unseen; rows];
+    let (mut open, mut component_starts, mut path) = (Vec::new(), Vec::new(), Vec::new());
+    let mut roots = 0..rows;
+    loop {
+        let next = match path.last_mut() {
+            Some((_, edges)) => {
+                DoubleEndedIterator::next_back(edges).map(|edge: usize| graph.edges[edge].callee)
+            }
+            None => roots.next(),
+        };
+        match next.map(|row| (row, states[row])) {
+            Some((row, State::Unseen)) => {
+                states[row] = State::Open(open.len());
+                component_starts.push(open.len());
+                path.push((open.len(), graph.callees.of(row)));
+                open.push(row);
+            }
+            Some((_, State::Open(position))) => {
+                while component_starts.pop_if(|start| *start > position).is_some() {}
+            }
+            Some((_, State::Closed)) => {}
+            None => {
+                let Some((position, _)) = path.pop() else { return found };
+                if component_starts.pop_if(|start| *start == position).is_some() {
+                    open[position..].iter().for_each(|&row| states[row] = State::Closed);
+                    found.members.extend(open.drain(position..));
+                    found.edges.push(found.members.len());
+                }
+            }
+        }
+    }
+}

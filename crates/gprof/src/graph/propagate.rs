@@ -1,0 +1,86 @@
+//! Passes the options' choices down the graph, and time up it.
+//!
+//! Sums run over the newest arc first, as gprof's do, because their rounding decides its ties.
+
+use super::cycles::Components;
+use super::{Edge, Graph};
+use crate::Options;
+use crate::rows::Rows;
+
+impl Graph {
+    pub(super) fn propagate(&mut self, components: &Components, rows: &Rows, options: &Options) {
+        components.iter().rev().for_each(|members| self.inherit(members, rows, options));
+        for members in components.iter() {
+            let mut members = members.to_vec();
+            members.sort_unstable();
+            members.into_iter().for_each(|member| self.gather(member));
+        }
+    }
+
+    fn entering(&self, members: &[usize]) -> impl Iterator<Item = &Edge> {
+        let edges = members.iter().flat_map(|&member| self.callers.of(member).rev());
+        edges.map(|edge| &self.edges[edge]).filter(|edge| !self.is_inner(edge))
+    }
+
+    fn inherit(&mut self, members: &[usize], rows: &Rows, options: &Options) {
+        let whole = self.whole(members[0]);
+        let size = |edge: &Edge| {
+            if self.is_measured { edge.own + edge.children } else { edge.calls as f64 }
+        };
+        let all: f64 = self.entering(members).map(size).sum();
+        let (mut is_printed, mut weight) = (false, 0.0);
+        for edge in self.entering(members) {
+            let caller = &self.nodes[edge.caller];
+            is_printed |= caller.is_printed;
+            weight += if all > 0.0 { caller.weight * (size(edge) / all) } else { 0.0 };
+        }
+        if self.is_measured && options.time.is_empty() {
+            weight = 1.0;
+        }
+        let mut own = 0.0;
+        for &member in members {
+            let matches = |spec: &crate::symspec::Symspec| spec.matches(rows, &rows.all[member]);
+            let node = &mut self.nodes[member];
+            node.is_printed = options.graph.admits(is_printed, matches);
+            node.weight = match options.time.admits(weight > 0.0, matches) {
+                true if weight > 0.0 => weight,
+                admitted => admitted.into(),
+            };
+            node.weighted_own = node.own * node.weight;
+            own += if node.weight > 0.0 { node.own } else { 0.0 };
+        }
+        if members.len() > 1 {
+            // A cycle that nothing calls, such as one through `main`, is as visible as its members.
+            if self.entering(members).next().is_none() {
+                is_printed = members.iter().any(|&member| self.nodes[member].is_printed);
+                weight =
+                    members.iter().map(|&member| self.nodes[member].weight).fold(0.0, f64::max);
+            }
+            let cycle = &mut self.nodes[whole];
+            (cycle.is_printed, cycle.weight) = (is_printed, weight);
+            (cycle.own, cycle.weighted_own) = (own, own * weight);
+        }
+    }
+
+    /// Gives a row its share of each callee, whose own total is complete by now.
+    fn gather(&mut self, row: usize) {
+        let weight = self.nodes[row].weight;
+        for index in self.callees.of(row).rev() {
+            let mut edge = self.edges[index];
+            let callee = &self.nodes[self.whole(edge.callee)];
+            if self.is_inner(&edge) || weight == 0.0 || self.nodes[edge.callee].weight == 0.0 {
+                (edge.own, edge.children) = (0.0, 0.0);
+            } else if !self.is_measured && edge.calls > 0 {
+                let share = edge.calls as f64 / callee.calls as f64;
+                (edge.own, edge.children) = (callee.own * share, callee.children * share);
+            }
+            let time = edge.own + edge.children;
+            for node in self.nodes[row].cycle.into_iter().chain([row]) {
+                self.nodes[node].children += time;
+                self.nodes[node].weighted_children += weight * time;
+            }
+            self.edges[index] =
+                Edge { own: edge.own * weight, children: edge.children * weight, ..edge };
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Decides which sections to print, and what to say about them.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use arcprof_gmon::Sampling;
+use arcprof_gmon::format::{Block, Dialect};
+use arcprof_gmon::program::Program;
+use arcprof_profile::analysis::Trust;
+use arcprof_profile::reports::text::{count, counted, percent};
+use arcprof_profile::{Amount, MetricId, ModuleId, Profile, Unit};
+
+use crate::graph::Graph;
+use crate::print::Printer;
+use crate::rows::Rows;
+use crate::{Options, Section};
+
+/// What a report is about.
+pub struct Subject<'a> {
+    pub profile: &'a Profile,
+    pub metric: MetricId,
+    /// The image, which adds its unused functions, its lines and its machine code.
+    pub program: Option<&'a Program>,
+    /// The image's module, unless nothing was measured in it.
+    pub module: Option<ModuleId>,
+    pub blocks: &'a [Block],
+    /// `None` for a recording.
+    pub dialect: Option<Dialect>,
+    /// `None` for a recording, and for gmon files without a histogram.
+    pub sampling: Option<Sampling>,
+}
+
+/// How amounts are shown.
+pub struct Scale {
+    /// Samples for each `unit`.
+    pub rate: f64,
+    pub unit: String,
+    pub bytes_per_bucket: u64,
+    /// The weight of one sample.
+    period: f64,
+}
+
+impl Scale {
+    fn of(subject: &Subject) -> Self {
+        let metric = &subject.profile.metrics[subject.metric];
+        let (rate, unit, period) = match metric.unit {
+            // ssp claims 100 Hz, and its users read their counts that way.
+            _ if subject.dialect == Some(Dialect::Ssp) => (100.0, "seconds", 1.0),
+            Unit::CpuNanoseconds | Unit::WaitNanoseconds => {
+                let rate = if metric.frequency > 0 { metric.frequency.into() } else { 1000.0 };
+                (rate, "seconds", 1e9 / rate)
+            }
+            Unit::Instructions => (1.0, "instructions", 1.0),
+            Unit::Events => {
+                (subject.sampling.map_or(1, |it| it.rate).into(), metric.name.as_str(), 1.0)
+            }
+        };
+        let bytes_per_bucket = subject.sampling.map_or(1, |it| it.bytes_per_bucket.round() as u64);
+        Self { rate, unit: unit.into(), bytes_per_bucket, period }
+    }
+
+    /// Equal counts must tie, although their weights were rounded to nanoseconds.
+    pub fn samples(&self, amount: Amount) -> f64 {
+        let (by_weight, samples) = (amount.weight as f64 / self.period, amount.samples as f64);
+        if (by_weight - samples).abs() * self.period <= samples / 2.0 && self.period > 1.0 {
+            samples
+        } else {
+            by_weight
+        }
+    }
+}
+
+pub struct Report<'a> {
+    pub(crate) subject: Subject<'a>,
+    pub(crate) options: &'a Options,
+    pub(crate) scale: Scale,
+    pub(crate) rows: Rows,
+    pub(crate) graph: Graph,
+    pub(crate) sections: Vec<Section>,
+}
+
+/// Writes one of `-y`'s files.
+pub type Save<'a> = &'a mut dyn FnMut(&Path, &[u8]) -> Result<()>;
+
+impl<'a> Report<'a> {
+    pub fn new(subject: Subject<'a>, options: &'a Options) -> Result<Self> {
+        let sections = sections(&subject, options)?;
+        let scale = Scale::of(&subject);
+        let rows = Rows::new(
+            subject.profile,
+            subject.program.map(|program| (program, subject.module)),
+            options,
+        );
+        let graph = Graph::new(&subject, &scale, &rows, options);
+        Ok(Self { subject, options, scale, rows, graph, sections })
+    }
+
+    /// Returns the warnings that came up.
+    pub fn write(&self, out: &mut dyn Write, save: Save) -> Result<Vec<String>> {
+        Printer::new(self, out).write_all(save)
+    }
+
+    pub(crate) fn has(&self, section: Section) -> bool {
+        self.sections.contains(&section)
+    }
+
+    /// What limits trust in the report, and why it lacks what it lacks, as sentences.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.subject.profile.run.warnings.clone();
+        warnings.extend(self.losses());
+        warnings.extend(
+            self.gaps().into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()),
+        );
+        let rows = &self.rows;
+        let unmatched = self
+            .options
+            .symspecs()
+            .filter(|spec| !rows.all.iter().any(|row| spec.matches(rows, row)));
+        warnings.extend(
+            unmatched.map(|spec| {
+                format!("The symspec '{}' matches no function, file or line.", spec.text)
+            }),
+        );
+        warnings.dedup();
+        warnings
+    }
+
+    fn losses(&self) -> impl Iterator<Item = String> {
+        let (profile, nodes) = (self.subject.profile, &self.graph.nodes[..self.graph.rows()]);
+        let run = &profile.run;
+        let cut = if self.graph.is_measured {
+            Trust::new(profile, self.subject.metric).cut.samples
+        } else {
+            0
+        };
+        let hidden = nodes.iter().zip(&self.rows.all).filter(|(_, row)| row.is_hidden);
+        let hidden = hidden.map(|(node, _)| node.own).sum::<f64>() as u64;
+        let all = nodes.iter().map(|node| node.own).sum::<f64>() as u64;
+        let losses = [
+            (run.lost_samples, format!("Lost samples: {}.", count(run.lost_samples))),
+            (run.lost_calls, format!("Lost calls: {}.", count(run.lost_calls))),
+            (cut, format!("The outer callers of {} lack that time.", counted(cut, "cut stack"))),
+            (
+                hidden,
+                format!(
+                    "The functions that -a or -D hides took {} of the time.",
+                    percent(hidden, all)
+                ),
+            ),
+        ];
+        losses.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, text)| text)
+    }
+
+    fn gaps(&self) -> [(bool, &'static str); 8] {
+        let (subject, options) = (&self.subject, self.options);
+        let shows_time = self.has(Section::Flat) || self.has(Section::Graph);
+        let shows_counts = self.has(Section::Counts) || self.has(Section::Source);
+        let has_lines = self.rows.all.iter().any(|row| row.file.is_some());
+        [
+            (
+                self.sections.is_empty(),
+                "The options turn off every report that this profile has data for.",
+            ),
+            (
+                shows_time && subject.profile.samples_of(subject.metric).next().is_none(),
+                "There are no samples: the program ran too briefly, or spent its time waiting, in \
+                 the kernel or in shared libraries. `arcprof record` also samples libraries.",
+            ),
+            (
+                subject.profile.arcs.is_empty()
+                    && subject.blocks.is_empty()
+                    && !options.wants(Section::Flat),
+                "No calls were counted: compile with -pg, as well as linking with it.",
+            ),
+            (
+                !has_lines && (options.by_line || self.has(Section::Source)),
+                "There is no line information: compile with -g.",
+            ),
+            (
+                shows_counts && !subject.blocks.is_empty() && !options.by_line,
+                "The profile has basic-block counts, which only -l shows.",
+            ),
+            (
+                options.static_arcs
+                    && !subject.program.is_some_and(|program| program.code().can_read_calls()),
+                "-c adds nothing without an image whose machine code arcprof can read.",
+            ),
+            (
+                subject.program.is_some_and(|program| program.is_stripped()),
+                "The image is stripped, so most functions have no name. Use -S or --debug-dir.",
+            ),
+            (
+                shows_time && subject.dialect == Some(Dialect::Ssp),
+                "Read each 0.01 seconds as one instruction.",
+            ),
+        ]
+    }
+}
+
+fn sections(subject: &Subject, options: &Options) -> Result<Vec<Section>> {
+    let has_time = subject.dialect.is_none() || subject.sampling.is_some();
+    // A BSD file always has its list of arcs, if only an empty one.
+    let has_calls = !subject.profile.arcs.is_empty()
+        || matches!(subject.dialect, Some(Dialect::OldBsd | Dialect::Bsd44 | Dialect::Ssp))
+        || subject.profile.metrics[subject.metric].has_stacks
+        || options.static_arcs && options.wants(Section::Graph);
+    ensure!(
+        has_time || !options.wants(Section::Flat),
+        "the profile is missing histogram data, so it has no flat profile; use -q or -C"
+    );
+    ensure!(
+        has_calls || !options.wants(Section::Graph),
+        "the profile is missing call-graph data; compile with -pg, as well as linking with it"
+    );
+    if !options.sections.is_empty() {
+        return Ok(options.sections.clone());
+    }
+    let usual = [
+        (has_time, Section::Flat),
+        (has_calls, Section::Graph),
+        (!has_time && !has_calls, Section::Counts),
+    ];
+    let usual = usual
+        .into_iter()
+        .filter(|(has_data, section)| *has_data && !options.declined.contains(section));
+    Ok(usual.map(|(_, section)| section).collect())
+}

@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+debian llvm xz-utils
+pypi gprof2dot
