@@ -84,14 +84,14 @@ fn ld_profile_finds_its_library() {
 
 #[test]
 fn pe_and_mach_o_name_their_statics() {
-    if !has_tools(&["clang", "ld.lld", "ld64.lld", "llvm-nm"]) {
+    if !has_tools(&["clang", "lld", "llvm-nm"]) {
         return;
     }
     let sandbox = Sandbox::new();
     sandbox.run(
         "clang --target=x86_64-w64-mingw32 -Dmain=start -c $SRC/gmon/bare.c -o pe.o; ld.lld -m i386pep --entry start pe.o -o pe.exe
          clang --target=x86_64-apple-macos11 -c $SRC/gmon/bare.c -o mac.o
-         ld64.lld -arch x86_64 -platform_version macos 11 11 mac.o -o mac",
+         lld -flavor darwin -arch x86_64 -platform_version macos 11 11 mac.o -o mac",
     );
     let words = |words: [u64; 3]| words.map(u64::to_le_bytes).concat();
 

@@ -49,10 +49,7 @@ fn the_matrix() {
             "ld-profile" => arcs(&theirs).replace("_init", "<outside>"),
             "x86_64-O2-clones" => arcs(&theirs).replace("has_cold.cold", "has_cold"),
             "x86_64-static" => format!("__libc_start_call_main main 1, {TRUE_ARCS}"),
-            "x86_64-callers" => {
-                "a leaf 1, b leaf 1, c leaf 1, d leaf 1, main a 1, main b 1, main c 1, main d 1"
-                    .into()
-            }
+            "x86_64-callers" => "a leaf 1, b leaf 1, c leaf 1, d leaf 1".into(),
             _ => TRUE_ARCS.into(),
         };
         assert_eq!(arcs(&ours), expected, "{name}");

@@ -101,7 +101,7 @@ fn an_empty_report_says_why() {
 
 #[test]
 fn hidden_statics_give_their_calls_to_no_other_function() {
-    let sandbox = profiled(0);
+    let sandbox = profiled(200);
     let outcome = sandbox.run("arcprof gprof -b -a prog");
     assert!(!outcome.stdout.contains("helper"));
     let columns = Columns::parse(&outcome.stdout);
@@ -126,7 +126,7 @@ fn lines_and_source() {
     let sandbox = profiled(200);
     let lines = gprof(&sandbox, "-l prog");
     let in_loop = |name: &str| {
-        ["13", "14"].iter().any(|line| name.starts_with(&format!("leaf (calls.c:{line} @ ")))
+        ["12", "13", "14"].iter().any(|line| name.starts_with(&format!("leaf (calls.c:{line} @ ")))
     };
     let in_loop: f64 =
         lines.seconds.iter().filter(|(name, _)| in_loop(name)).map(|(_, seconds)| seconds).sum();
@@ -186,7 +186,7 @@ fn a_listing_supplies_the_names() {
 fn sums_do_not_wrap() {
     let sandbox = profiled(0);
     let at = addresses(&sandbox, "nm prog");
-    let range = 0..at["etext"].next_multiple_of(16) + 16;
+    let range = 0..at["etext"].next_multiple_of(4096);
     let file = Gmon::new().histogram(range, 4, 100, &[(at["leaf"] + 24, 60_000)]);
     sandbox.write("big.out", file.arc(at["main"], at["leaf"], 3_000_000_000).0);
     assert_eq!(

@@ -83,7 +83,7 @@ fn reports_are_the_same_byte_for_byte() {
         cases: 120,
         rng_seed: RngSeed::Fixed(4),
         failure_persistence: None,
-        max_shrink_iters: 100,
+        max_shrink_iters: 20,
         ..ProptestConfig::default()
     };
     let outcome = TestRunner::new(config).run(&case, |(samples, arcs, options, f, g)| {

@@ -150,14 +150,17 @@ impl<'a> Trial<'a> {
     }
 
     fn ends_with_code(&self) -> bool {
-        let Some(span) = &self.span else { return false };
         let facts = self.code.facts;
-        let slack = if self.file.dialect == Dialect::Gnu && self.file.build_hash.is_none() {
-            4
-        } else {
-            16
+        facts.etext.iter().chain(&facts.ends).any(|&end| self.ends_at(end))
+    }
+
+    /// C libraries round the end up to 4 bytes, and other writers to a bucket or a page.
+    fn ends_at(&self, end: u64) -> bool {
+        let is_rounded = |span: &Range<u64>| {
+            let ends = [8, 16, 32, 64, PAGE].map(|step| end.checked_next_multiple_of(step));
+            span.end.abs_diff(end) < 4 || ends.contains(&Some(span.end))
         };
-        facts.etext.iter().chain(&facts.ends).any(|end| span.end.abs_diff(*end) < slack)
+        self.span.as_ref().is_some_and(is_rounded)
     }
 
     fn check_range(&self) -> Result<(), Objection> {
@@ -166,46 +169,47 @@ impl<'a> Trial<'a> {
             return is_placed.then_some(()).ok_or("none of its calls lies in the code".into());
         };
         let (facts, text) = (self.code.facts, &self.code.module.text);
-        if span.end <= text.start.0 || span.start >= text.end.0 {
+        let (start, end) = (span.start, span.end);
+        if end <= text.start.0 || start >= text.end.0 || !self.has_right_pages(span) {
+            let (low, high) = (text.start.0, text.end.0);
             return Err(format!(
-                "it covers {:#x}..{:#x}, but the code lies at {:#x}..{:#x}",
-                span.start, span.end, text.start.0, text.end.0
+                "it covers {start:#x}..{end:#x}, but the code lies at {low:#x}..{high:#x}"
             ));
         }
-        let is_right = match self.file.dialect {
-            Dialect::LdProfile => {
-                let is_page_of =
-                    |page: u64, end: u64| page.checked_sub(end).is_some_and(|gap| gap < 16 * PAGE);
-                self.code.binary.is_none()
-                    || is_page_of(span.end, text.end.0) && is_page_of(text.start.0, span.start)
-            }
-            _ if !self.is_from_start_up(span) => {
-                if !(self.starts_with_code(span)
-                    || self.ends_with_code()
-                    || self.has_proven_callees())
-                {
-                    return Err(format!("it starts at {:#x}, where no function does", span.start));
-                }
-                true
-            }
-            _ if self.file.build_hash.is_some() => {
-                self.code.binary.is_none() || self.ends_with_code()
-            }
-            _ => match facts.etext {
-                Some(etext) => span.end.abs_diff(etext) < 4,
-                // Stripped, or rebuilt without -pg. Callees, if there are any, tell more.
-                None if self.code.module.kind == ModuleKind::Executable
-                    && self.file.arcs.is_empty() =>
-                {
-                    self.ends_with_code() || facts.ends.is_empty() && span.end <= text.end.0
-                }
-                None => true,
-            },
-        };
-        let end = facts.etext.or(facts.ends.first().copied()).unwrap_or(text.end.0);
-        is_right.then_some(()).ok_or_else(|| {
-            format!("the profiled code ended at {:#x}, but this code ends at {end:#x}", span.end)
+        if !self.is_from_start_up(span) {
+            let is_placed =
+                self.starts_with_code(span) || self.ends_with_code() || self.has_proven_callees();
+            return is_placed
+                .then_some(())
+                .ok_or_else(|| format!("it starts at {start:#x}, where no function does"));
+        }
+        let ours = facts.etext.or(facts.ends.first().copied()).unwrap_or(text.end.0);
+        self.has_right_end(span).then_some(()).ok_or_else(|| {
+            format!("the profiled code ended at {end:#x}, but this code ends at {ours:#x}")
         })
+    }
+
+    /// LD_PROFILE covers the pages of the code, which may be as large as 64 KB.
+    fn has_right_pages(&self, span: &Range<u64>) -> bool {
+        let text = &self.code.module.text;
+        let is_near =
+            |high: u64, low: u64| high.checked_sub(low).is_some_and(|gap| gap < 16 * PAGE);
+        self.file.dialect != Dialect::LdProfile
+            || self.code.binary.is_none()
+            || is_near(span.end, text.end.0) && is_near(text.start.0, span.start)
+    }
+
+    fn has_right_end(&self, span: &Range<u64>) -> bool {
+        let Code { module, binary, facts, .. } = self.code;
+        match (facts.etext, binary) {
+            _ if self.file.build_hash.is_some() => binary.is_none() || self.ends_with_code(),
+            (Some(etext), _) => self.ends_at(etext),
+            _ if module.kind != ModuleKind::Executable => true,
+            // It was not linked with -pg, which the callees will show if it matters.
+            _ if module.symbols >= SymbolQuality::Functions && !self.file.arcs.is_empty() => true,
+            (None, Some(_)) => self.ends_with_code(),
+            (None, None) => span.end <= module.text.end.0,
+        }
     }
 
     /// Whether the range looks like start-up code's choice, and not like the program's own.
@@ -229,24 +233,20 @@ impl<'a> Trial<'a> {
     }
 
     fn check_callees(&self) -> Result<(), Objection> {
-        let has_names = self.code.module.symbols >= SymbolQuality::Functions;
         let can_read_calls = self.code.can_read_calls();
         let is_at_entry = self.file.dialect == Dialect::LdProfile;
+        // Only a symbol could confirm an entry, and a stripped binary lacks most.
+        let could_be_unnamed = self.code.module.symbols < SymbolQuality::Functions
+            && (is_at_entry || self.file.build_hash.is_some() || !can_read_calls);
         let mut stray = None;
-        for callee in self.callees() {
-            if !is_at_entry && can_read_calls && self.follows_call(callee) {
-                continue;
-            }
+        for callee in self.callees().filter(|&callee| is_at_entry || !self.follows_call(callee)) {
             match self.code.function_at(callee) {
                 Some(_) if self.is_entry(callee) => {}
                 Some(function) => stray = stray.or(Some((callee, function))),
-                None if has_names
-                    || !self.code.holds(callee)
-                    || can_read_calls && !is_at_entry && self.file.build_hash.is_none() =>
-                {
-                    return Err(format!("a call went to {callee:#x}, which lies in no function"));
+                None if could_be_unnamed && self.code.holds(callee) => {}
+                None => {
+                    return Err(format!("a call went to {callee:#x}, where no function starts"));
                 }
-                None => {}
             }
         }
         let Some((callee, function)) = stray else { return Ok(()) };

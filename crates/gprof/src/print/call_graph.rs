@@ -127,7 +127,8 @@ impl Printer<'_> {
         let mut members: Vec<_> =
             members.iter().copied().filter(|&row| !self.rows.all[row].is_hidden).collect();
         members.sort_by_key(|&member| {
-            Reverse((graph.nodes[member].total().to_bits(), graph.nodes[member].calls))
+            let node = &graph.nodes[member];
+            Reverse((node.total().to_bits(), node.calls.saturating_add(node.inner_calls)))
         });
         for member in members {
             let node = &graph.nodes[member];
