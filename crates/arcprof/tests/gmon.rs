@@ -19,7 +19,7 @@ fn warnings(report: &Report) -> String {
 fn glibcs_file_gives_calls_and_estimated_totals() {
     let sandbox = profiled(300);
     sandbox.run("nm prog > listing; objcopy --only-keep-debug prog debug; strip prog -o bare; objcopy --add-gnu-debuglink=debug bare");
-    for symbols in ["-x prog", "--symbols listing", "-x bare"] {
+    for symbols in ["-x prog", "--symbols listing", "-x bare", "-x debug"] {
         let report = sandbox.report(&format!("gmon.out {symbols}"));
         assert_eq!((report.calls("leaf"), report.arc("helper", "leaf")), (Some(27), Some(20)));
         assert_eq!(report.row("recurse")["recursive_calls"], 36);

@@ -129,7 +129,7 @@ impl Programs {
             }
             let known = self.all.iter().position(|program| clue.is_build(program.code()));
             let index = known.or_else(|| {
-                let binary = find_binary(&clue, &mut folders);
+                let binary = find_binary(&clue, search, &mut folders);
                 (binary.is_some() || self.given == 0).then(|| self.add(&clue, binary, search))
             });
             self.found.extend(index.map(|index| (clue, index)));
@@ -158,16 +158,21 @@ impl Programs {
 /// By name if that is the right build, else by build, else by name to be refused as a mismatch.
 fn find_binary(
     clue: &Clue,
-    folders: &mut FxHashMap<PathBuf, FxHashMap<u64, PathBuf>>,
+    search: &DebugSearch,
+    builds: &mut FxHashMap<PathBuf, FxHashMap<u64, PathBuf>>,
 ) -> Option<Binary> {
-    let named = clue.library.as_ref().and_then(|name| Binary::open(&clue.folder.join(name)).ok());
-    if clue.hash == 0
-        || named.as_ref().is_some_and(|binary| build_hash(binary.build_id()) == clue.hash)
-    {
+    let folders = || [&clue.folder].into_iter().chain(&search.folders);
+    let named =
+        folders().find_map(|folder| Binary::open(&folder.join(clue.library.as_ref()?)).ok());
+    let is_right = |binary: &Binary| build_hash(binary.build_id()) == clue.hash;
+    if clue.hash == 0 || named.as_ref().is_some_and(is_right) {
         return named;
     }
-    let builds = folders.entry(clue.folder.clone()).or_insert_with(|| builds_in(&clue.folder));
-    builds.get(&clue.hash).and_then(|path| Binary::open(path).ok()).or(named)
+    let by_build = folders().find_map(|folder| {
+        let builds = builds.entry(folder.clone()).or_insert_with(|| builds_in(folder));
+        Binary::open(builds.get(&clue.hash)?).ok()
+    });
+    by_build.or(named)
 }
 
 /// The part of [`Programs`] that threads can share.

@@ -9,7 +9,7 @@ use arcprof_gmon::format::{Block, Dialect};
 use arcprof_gmon::program::Program;
 use arcprof_profile::analysis::Trust;
 use arcprof_profile::reports::text::{count, counted, percent};
-use arcprof_profile::{Amount, MetricId, ModuleId, Profile, Unit};
+use arcprof_profile::{Amount, Function, MetricId, ModuleId, Profile, Unit};
 
 use crate::graph::Graph;
 use crate::print::Printer;
@@ -108,7 +108,7 @@ impl<'a> Report<'a> {
     /// What limits trust in the report, and why it lacks what it lacks, as sentences.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.subject.profile.run.warnings.clone();
-        warnings.extend(self.losses());
+        warnings.extend(self.losses().chain(self.folded()));
         warnings.extend(
             self.gaps().into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()),
         );
@@ -150,6 +150,17 @@ impl<'a> Report<'a> {
             ),
         ];
         losses.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, text)| text)
+    }
+
+    /// Such a row keeps the one name that scripts know from gprof.
+    fn folded(&self) -> Option<String> {
+        let names = self.subject.profile.functions.rows().iter().map(|function| &function.name);
+        let mut folded = names.filter(|name| name.contains(Function::FOLDED_SEPARATOR));
+        let example = folded.next()?;
+        Some(format!(
+            "Identical functions were folded together in {}, such as {example}; `arcprof report` names them all.",
+            counted(folded.count() as u64 + 1, "row")
+        ))
     }
 
     fn gaps(&self) -> [(bool, &'static str); 8] {

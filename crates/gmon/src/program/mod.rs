@@ -62,6 +62,7 @@ impl Program {
     pub(crate) fn of(binary: Arc<Binary>, search: &DebugSearch) -> Self {
         let mut facts = Facts::of(&binary);
         let mut symbols = ModuleSymbols::load(binary.clone(), search);
+        symbols.module.text = text_of(&binary);
         let listed = formats::symbols(&binary, search, &mut facts);
         if let Some(listed) = &listed {
             symbols.table = SymbolTable::new(listed.clone());
@@ -131,9 +132,29 @@ pub(crate) fn shape_of(binary: &Binary) -> Shape {
     })
 }
 
+/// A separate debug file says where the code lies, but has none of its bytes.
+fn lacks_code(binary: &Binary) -> bool {
+    binary.has_section(".symtab")
+        && !binary.has_section(".text")
+        && binary.with_object(|object| object.section_by_name(".text").is_some())
+}
+
+fn text_of(binary: &Binary) -> Range<ModuleAddress> {
+    if !lacks_code(binary) {
+        return binary.text();
+    }
+    let span = binary.with_object(|object| {
+        let code = object.segments().filter(|segment| segment.permissions().executable());
+        let ranges =
+            code.map(|segment| segment.address()..segment.address().saturating_add(segment.size()));
+        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+    });
+    ModuleAddress(span.start)..ModuleAddress(span.end)
+}
+
 impl Facts {
     fn of(binary: &Binary) -> Self {
-        let text = binary.text();
+        let text = text_of(binary);
         binary.with_object(|object| {
             let is_elf = object.format() == object::BinaryFormat::Elf;
             let image = object.segments().map(|segment| segment.address()).min();
@@ -144,7 +165,8 @@ impl Facts {
                 is_fixed: is_elf && object.kind() == object::ObjectKind::Executable,
                 starts: image.into_iter().chain([text.start.0]).collect(),
                 ends: code_end.into_iter().chain([text.end.0]).collect(),
-                instruction_set: InstructionSet::of(object.architecture()),
+                instruction_set: InstructionSet::of(object.architecture())
+                    .filter(|_| !lacks_code(binary)),
                 ..Self::default()
             }
         })
@@ -210,8 +232,7 @@ impl<'a> Code<'a> {
 
     /// Whether [`Self::call_returning_to`] can tell anything.
     pub fn can_read_calls(&self) -> bool {
-        let has_code = |binary: &Binary| binary.bytes_at(self.module.text.start, 1).is_some();
-        self.facts.instruction_set.is_some() && self.binary.is_some_and(has_code)
+        self.facts.instruction_set.is_some()
     }
 
     /// The call, if the bytes before `address` read as one. They are not known to start an

@@ -3,8 +3,6 @@
 //! gprof numbers every symbol that it knows, printed or not. To give the same numbers, the rows
 //! are its symbols plus whichever others were measured.
 
-use std::cell::OnceCell;
-
 use arcprof_gmon::program::Program;
 use arcprof_profile::{Function, FunctionKind};
 use arcprof_symbols::table::{Binding, Symbol, SymbolKind};
@@ -28,16 +26,7 @@ fn preference(symbol: &Symbol) -> impl Ord + use<> {
 
 pub fn measured_row(function: &Function) -> Row {
     let name = if function.mangled.is_empty() { &function.name } else { &function.mangled };
-    let mut row =
-        Row { name: name.clone(), address: function.start.0, is_entry: true, ..Row::default() };
-    name_all_folded(&mut row, function);
-    row
-}
-
-fn name_all_folded(row: &mut Row, function: &Function) {
-    if function.name.contains(Function::FOLDED_SEPARATOR) {
-        row.demangled = OnceCell::from(function.name.clone());
-    }
+    Row { name: name.clone(), address: function.start.0, is_entry: true, ..Row::default() }
 }
 
 /// In order of address, as `measured` is.
@@ -72,16 +61,14 @@ pub fn rows(program: &Program, measured: &[&Function], options: &Options) -> Vec
         }
         let is_hidden =
             options.hide_statics || options.hide_untyped && symbol.kind == SymbolKind::Label;
-        let mut row = Row {
+        rows.push(Row {
             name: symbol.name,
             address: symbol.start.0,
             is_static,
             is_entry: true,
             is_hidden: is_static && is_hidden,
             ..Row::default()
-        };
-        function.inspect(|function| name_all_folded(&mut row, function));
-        rows.push(row);
+        });
     }
     rows.extend(measured.map(|function| measured_row(function)));
     rows.dedup_by_key(|row| row.address);

@@ -35,7 +35,7 @@ pub struct Row {
 impl Row {
     /// As GNU's tools spell it, where a clone is `f(int) [clone .isra.0]`.
     pub fn demangled(&self) -> &str {
-        if self.demangled.get().is_none() && !self.name.starts_with('_') {
+        if !self.name.starts_with('_') {
             return &self.name;
         }
         self.demangled.get_or_init(|| {

@@ -1,7 +1,10 @@
 /* Calls of entry reach inner 3 times each. With OWN_PROFILE the library starts glibc's profiling. */
+#include <unistd.h>
+
 volatile unsigned long library_sink;
 
-static __attribute__((noinline)) void inner(void) { library_sink++; }
+/* LD_PROFILE ignores a library that has no PLT of its own. */
+static __attribute__((noinline)) void inner(void) { library_sink += getpid(); }
 
 void entry(void) {
     for (int i = 0; i < 3; i++)
