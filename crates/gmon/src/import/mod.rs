@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 use arcprof_profile::reports::text::{counted, percent};
 use arcprof_profile::*;
 use arcprof_symbols::Locator;
+use rustc_hash::FxHashMap;
 
 use crate::callers::Callers;
 use crate::format::{Block, Dialect};
 use crate::program::{Code, Program};
-use crate::tally::{Bucket, Tally};
+use crate::tally::{ArcKey, Bucket, Tally};
 use crate::{Files, Programs};
 use ledger::Ledger;
 
@@ -100,39 +101,38 @@ struct Importer {
     shared_samples: u64,
 }
 
-/// A call site or none, a function's entry, and a count.
-type Calls = (Option<u64>, u64, u64);
+/// An arc with its call site, and its position among those of the files.
+struct Calls {
+    position: usize,
+    site: Option<u64>,
+    callee: u64,
+    calls: u64,
+}
 
 impl Importer {
     fn add_module(&mut self, mut program: Program, mut tally: Tally) -> (Program, Vec<Block>) {
-        if self.lines == Lines::Resolve {
-            tally.arcs.rows.sort_unstable();
-        }
         let blocks =
             tally.blocks.iter().map(|(&address, &count)| Block { address, count }).collect();
-        let calls = self.calls(program.code(), &tally);
+        let calls = self.calls(program.code(), std::mem::take(&mut tally.arcs).rows);
         let samples = self.samples(program.code(), tally);
 
         let is_known = program.code().is_known();
         let unused = (self.lines == Lines::Skip).then(|| program.symbols.debug.take()).flatten();
         let builder = &mut self.builder;
-        let module = builder.module(program.symbols.module.clone());
-        let mut locator = Locator::new(program.symbols, builder);
-        let mut locate = |builder: &mut ProfileBuilder, address| match is_known {
-            true => locator.locate(builder, ModuleAddress(address)),
-            false => bare_address(builder, module, ModuleAddress(address)),
-        };
+        let nameless = (!is_known).then(|| builder.module(program.symbols.module.clone()));
+        let mut namer = Namer { locator: Locator::new(program.symbols, builder), nameless };
         for (address, amount) in samples {
-            let location = locate(builder, address);
+            let location = namer.locate(builder, address);
             let stack = builder.stack(None, location);
             builder.add_sample(Sample { metric: self.metric, thread: self.thread, stack, amount });
         }
-        for (site, callee, calls) in calls {
-            let site = site.map(|site| locate(builder, site));
-            let callee = locate(builder, callee);
-            builder.add_arc(CallArc { site, callee, calls });
+        let mut arcs = namer.arcs(builder, calls);
+        if self.lines == Lines::Skip {
+            arcs.sort_by_key(|(position, _)| *position);
         }
-        let mut symbols = locator.symbols;
+        arcs.into_iter().for_each(|(_, arc)| builder.add_arc(arc));
+
+        let mut symbols = namer.locator.symbols;
         symbols.debug = symbols.debug.take().or(unused);
         (Program { symbols, ..program }, blocks)
     }
@@ -152,21 +152,27 @@ impl Importer {
         all
     }
 
-    fn calls(&mut self, code: Code, tally: &Tally) -> Vec<Calls> {
-        let callers = Callers::new(code, &tally.arcs.rows);
+    /// In order of caller.
+    fn calls(&mut self, code: Code, arcs: Vec<(ArcKey, u64)>) -> Vec<Calls> {
+        let callers = Callers::new(code, &arcs);
+        let mut sorted: Vec<_> = arcs.iter().copied().enumerate().collect();
+        sorted.sort_unstable_by_key(|(_, (arc, _))| *arc);
         let (mut elsewhere, mut ambiguous) = (0u64, 0u64);
-        let mut calls = Vec::with_capacity(tally.arcs.rows.len());
-        for &(arc, count) in &tally.arcs.rows {
+        let mut calls = Vec::with_capacity(sorted.len());
+        for (position, (arc, count)) in sorted {
             if code.is_known() && !code.holds(arc.callee) {
                 elsewhere = elsewhere.saturating_add(count);
                 continue;
             }
-            let entry =
-                code.function_at(arc.callee).map_or(arc.callee, |function| function.start.0);
             callers.sites(arc, count, |site| {
                 ambiguous =
                     ambiguous.saturating_add(if site.is_ambiguous { site.calls } else { 0 });
-                calls.push((site.address, entry, site.calls));
+                calls.push(Calls {
+                    position,
+                    site: site.address,
+                    callee: arc.callee,
+                    calls: site.calls,
+                });
             });
         }
         let (run, name) = (self.builder.run(), code.module.name());
@@ -191,18 +197,39 @@ impl Importer {
     }
 }
 
-/// Without symbols nothing says where a function ends, so each address stands alone.
-fn bare_address(
-    builder: &mut ProfileBuilder,
-    module: ModuleId,
-    address: ModuleAddress,
-) -> LocationId {
-    let function = Function {
-        module: Some(module),
-        name: format!("[{:#x}]", address.0),
-        start: address,
-        kind: FunctionKind::Unnamed,
-        ..Function::default()
-    };
-    builder.bare_location(function, address)
+struct Namer {
+    locator: Locator,
+    /// The module, if it has no symbols at all.
+    nameless: Option<ModuleId>,
+}
+
+impl Namer {
+    fn locate(&mut self, builder: &mut ProfileBuilder, address: u64) -> LocationId {
+        let start = ModuleAddress(address);
+        if self.nameless.is_none() {
+            return self.locator.locate(builder, start);
+        }
+        // Nothing says where a function ends, so each address stands alone.
+        let (name, kind) = (format!("[{address:#x}]"), FunctionKind::Unnamed);
+        let function = Function { module: self.nameless, name, start, kind, ..Function::default() };
+        builder.bare_location(function, start)
+    }
+
+    /// Names addresses in ascending order, since a large symbol table does not fit the cache.
+    fn arcs(&mut self, builder: &mut ProfileBuilder, calls: Vec<Calls>) -> Vec<(usize, CallArc)> {
+        let mut callees: Vec<u64> = calls.iter().map(|calls| calls.callee).collect();
+        callees.sort_unstable();
+        callees.dedup();
+        let entry = |callee: u64| {
+            let function = self.locator.symbols.table.find(ModuleAddress(callee));
+            let address = function.map_or(callee, |function| function.start.0);
+            (callee, self.locate(builder, address))
+        };
+        let entries: FxHashMap<u64, LocationId> = callees.into_iter().map(entry).collect();
+        let arc = |Calls { position, site, callee, calls }| {
+            let site = site.map(|site| self.locate(builder, site));
+            (position, CallArc { site, callee: entries[&callee], calls })
+        };
+        calls.into_iter().map(arc).collect()
+    }
 }

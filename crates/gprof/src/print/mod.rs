@@ -49,6 +49,9 @@ impl<'a> Printer<'a> {
 
     pub fn write_all(mut self, save: Save) -> Result<Vec<String>> {
         let (report, graph_comes_first) = (self.report, self.options.traditional);
+        if report.has(Section::Graph) || self.options.traditional {
+            self.prepare_citations();
+        }
         if report.has(Section::Graph) && graph_comes_first {
             self.call_graph()?;
         }
@@ -116,20 +119,29 @@ impl<'a> Printer<'a> {
         }
     }
 
+    /// Spells each row that may be cited once, since most are cited many times.
+    fn prepare_citations(&mut self) {
+        let graph = self.graph;
+        for (position, row, node) in self.visible() {
+            let has_arcs =
+                graph.callers.of(position).chain(graph.callees.of(position)).next().is_some();
+            if has_arcs || self.is_listed(node) {
+                let name = self.name(row);
+                let text = &mut self.citations.0;
+                let start = text.len();
+                text.push_str(&name);
+                if let Some(cycle) = node.cycle {
+                    *text += &format!(" <cycle {}>", graph.cycle_number(cycle));
+                }
+                text.push(' ');
+                text.push_str(&reference(node));
+                self.citations.1[position] = start..text.len();
+            }
+        }
+    }
+
     /// Ends a line with the row's name, its cycle and its index.
     fn cite(&mut self, row: usize) -> io::Result<()> {
-        if self.citations.1[row].is_empty() {
-            let (node, name) = (&self.graph.nodes[row], self.name(&self.rows.all[row]));
-            let text = &mut self.citations.0;
-            let start = text.len();
-            text.push_str(&name);
-            if let Some(cycle) = node.cycle {
-                *text += &format!(" <cycle {}>", self.graph.cycle_number(cycle));
-            }
-            text.push(' ');
-            text.push_str(&reference(node));
-            self.citations.1[row] = start..text.len();
-        }
         self.page.text(&self.citations.0[self.citations.1[row].clone()]).end_line()
     }
 
