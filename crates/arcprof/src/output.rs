@@ -1,5 +1,4 @@
 //! Standard output, messages, and files that are replaced whole or not at all.
-#![allow(dead_code)]
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};

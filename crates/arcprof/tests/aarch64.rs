@@ -1,6 +1,5 @@
 //! The aarch64 binary and its runtime, under qemu-user. `scripts/test-aarch64` runs these.
 
-#[allow(clippy::explicit_write)]
 mod support;
 
 use support::*;

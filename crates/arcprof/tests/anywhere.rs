@@ -1,6 +1,5 @@
 //! Recording without perf events, of running processes, of waiting time, and for a long time.
 
-#[allow(clippy::explicit_write)]
 mod support;
 
 mod anywhere {

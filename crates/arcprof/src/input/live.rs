@@ -36,7 +36,6 @@ pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> 
 }
 
 /// Whether a gmon file is a snapshot whose counts are all in one of the live files too.
-#[allow(dead_code)]
 pub fn supersedes(live_paths: &[&Path], gmon_path: &Path) -> bool {
     let Some(origin) = std::fs::read(gmon_path).ok().and_then(|bytes| arcprof_gmon::origin(&bytes))
     else {

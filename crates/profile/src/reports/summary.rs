@@ -14,6 +14,8 @@ use crate::*;
 
 /// With fewer samples, a share of 10% is uncertain by more than three points.
 const FEW_SAMPLES: u64 = 100;
+/// Thousands of files may each bring one.
+const MOST_WARNINGS: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
@@ -49,7 +51,7 @@ pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
         lines.push(line(false, format!("Also recorded, for --event: {}.", others.join(", "))));
     }
     lines.push(losses(profile, &profile.metrics[metric], &trust));
-    lines.push(calls(profile, &trust));
+    lines.push(calls(profile, &profile.metrics[metric], &trust));
     if !trust.unnamed.is_empty() {
         let describe = |&(module, amount): &(ModuleId, Amount)| {
             format!(
@@ -70,7 +72,12 @@ pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
             "There are too few samples for reliable shares: profile a longer run.".into(),
         ));
     }
-    lines.extend(profile.run.warnings.iter().map(|warning| line(true, warning.clone())));
+    let warnings = &profile.run.warnings;
+    lines.extend(warnings.iter().take(MOST_WARNINGS).map(|warning| line(true, warning.clone())));
+    if let Some(more @ 1..) = warnings.len().checked_sub(MOST_WARNINGS) {
+        let more = counted(more as u64, "more warning");
+        lines.push(line(true, format!("`arcprof report --json` lists {more}.")));
+    }
     lines
 }
 
@@ -105,6 +112,9 @@ fn coverage(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
 fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     let lost = profile.run.lost_samples;
     let stacks = match trust.cut.samples {
+        _ if !metric.has_stacks && trust.calls == 0 => {
+            "There are no stacks, so totals leave out callees.".into()
+        }
         _ if !metric.has_stacks => {
             "There are no stacks, so totals (~) are estimated from call counts.".into()
         }
@@ -115,14 +125,16 @@ fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
             percent(cut, trust.sampled.samples)
         ),
     };
-    line(
-        lost > 0 || trust.cut.samples > trust.sampled.samples / 100,
-        format!("Lost samples: {}. {stacks}", count(lost)),
-    )
+    let is_warning = lost > 0 || trust.cut.samples > trust.sampled.samples / 100;
+    match metric.unit {
+        Unit::Instructions => line(false, stacks),
+        _ => line(is_warning, format!("Lost samples: {}. {stacks}", count(lost))),
+    }
 }
 
-fn calls(profile: &Profile, trust: &Trust) -> Line {
+fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     let mut text = match trust.calls {
+        0 if metric.unit == Unit::Instructions => "No calls were counted.".into(),
         0 => "No calls were counted; that takes code built with -pg.".into(),
         calls => {
             let modules =
@@ -130,7 +142,8 @@ fn calls(profile: &Profile, trust: &Trust) -> Line {
             format!("Counted {} in {}.", counted(calls, "call"), some_of(modules.collect()))
         }
     };
-    if trust.calls > 0 || trust.counting.samples > 0 {
+    // A profile without stacks often has no samples from the module that holds the runtime.
+    if trust.counting.samples > 0 || (trust.calls > 0 && metric.has_stacks) {
         text += &format!(
             " Time in the runtime: {}.",
             percent(trust.counting.weight, trust.sampled.weight)

@@ -29,6 +29,7 @@ pub const RUNTIME_NAME: &str = "libarcprof.so";
 /// What has been reported of one live file.
 #[derive(Default)]
 struct Seen {
+    modules: reading::ModuleImages,
     calls: FxHashMap<RawArc, u64>,
     lost_calls: u64,
 }
@@ -91,7 +92,8 @@ impl CallCounter {
                 continue;
             };
             let seen = self.files.entry(path.clone()).or_default();
-            for (arc, calls) in reading::arcs(&file, &mut collector.images) {
+            seen.modules.update(&file, &mut collector.images);
+            for (arc, calls) in seen.modules.arcs(&file) {
                 let before = seen.calls.entry(arc).or_default();
                 if calls > *before {
                     *new.entry(arc).or_default() += calls - std::mem::replace(before, calls);

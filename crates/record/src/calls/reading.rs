@@ -42,28 +42,35 @@ fn image_of(module: &LiveModule, images: &mut Images) -> ImageId {
     }
 }
 
-fn places(file: &LiveFile, images: &mut Images) -> impl Fn(LivePlace, u64) -> Place + use<> {
-    let images: Vec<_> = file.modules.iter().map(|module| image_of(module, images)).collect();
-    move |place, back| Place {
-        image: images[place.module],
-        address: ModuleAddress(place.address.0.wrapping_sub(back)),
-    }
-}
+/// The image of each of a live file's modules. It is chosen once, so that an arc has the same key
+/// each time the file is read.
+#[derive(Default)]
+pub(super) struct ModuleImages(Vec<ImageId>);
 
-/// The calls of all threads together.
-pub(super) fn arcs(file: &LiveFile, images: &mut Images) -> FxHashMap<RawArc, u64> {
-    let place = places(file, images);
-    let mut arcs: FxHashMap<_, u64> = FxHashMap::default();
-    for arc in &file.arcs {
-        let calls = arcs
-            .entry(RawArc {
-                site: arc.site.map(|site| place(site, 1)),
-                callee: place(arc.callee, 1),
-            })
-            .or_default();
-        *calls = calls.saturating_add(arc.calls);
+impl ModuleImages {
+    /// A file only ever gains modules, at its end.
+    pub fn update(&mut self, file: &LiveFile, images: &mut Images) {
+        let new = file.modules.iter().skip(self.0.len());
+        self.0.extend(new.map(|module| image_of(module, images)));
     }
-    arcs
+
+    fn place(&self, place: LivePlace, back: u64) -> Place {
+        Place {
+            image: self.0[place.module],
+            address: ModuleAddress(place.address.0.wrapping_sub(back)),
+        }
+    }
+
+    /// The calls of all threads together.
+    pub fn arcs(&self, file: &LiveFile) -> FxHashMap<RawArc, u64> {
+        let mut arcs: FxHashMap<_, u64> = FxHashMap::default();
+        for arc in &file.arcs {
+            let site = arc.site.map(|site| self.place(site, 1));
+            let calls = arcs.entry(RawArc { site, callee: self.place(arc.callee, 1) }).or_default();
+            *calls = calls.saturating_add(arc.calls);
+        }
+        arcs
+    }
 }
 
 /// Where to look for the binaries of a live file, besides the paths in it.
@@ -125,13 +132,16 @@ pub fn profile_of_live_file(
         .iter()
         .try_for_each(|module| candidates.choose_for(module, file, &mut collector))?;
     file.describe_run(&mut collector.run);
-    let (arcs, place) = (arcs(file, &mut collector.images), places(file, &mut collector.images));
+    let mut modules = ModuleImages::default();
+    modules.update(file, &mut collector.images);
     let mut batch = collector.take_batch();
-    batch.arcs = arcs.into_iter().collect();
+    batch.arcs = modules.arcs(file).into_iter().collect();
     batch.arcs.sort_unstable();
     batch.threads.push(Thread { pid: file.pid, ..Thread::default() });
     for (&(at, samples), stack) in file.samples.iter().zip(0..) {
-        batch.stacks.push(RawStack { callers: None, frame: RawFrame::Interrupted(place(at, 0)) });
+        batch
+            .stacks
+            .push(RawStack { callers: None, frame: RawFrame::Interrupted(modules.place(at, 0)) });
         batch.samples.push(RawSample {
             metric: 0,
             thread: 0,
