@@ -109,6 +109,7 @@ fn a_missing_split_or_shared_file_is_said_and_can_be_supplied() {
     for build in ["cc -gsplit-dwarf; mv *.dwo kept"].into_iter().chain(dwz) {
         let sandbox = recorded(&format!("mkdir kept; {build}"));
         assert_functions(&sandbox, "");
+        assert!(sandbox.run("arcprof report").stdout.contains("--debug-dir"), "{build}");
         assert!(
             sandbox.run("arcprof annotate hidden_hot").stderr.contains("--debug-dir"),
             "{build}"

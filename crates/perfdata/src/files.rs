@@ -11,7 +11,7 @@ use anyhow::{Result, bail, ensure};
 use arcprof_profile::{ModuleKind, Profile};
 use arcprof_record::{FileIdentity, Finder, Found, MappedFile, ThisMachine};
 use arcprof_symbols::table::Symbol;
-use arcprof_symbols::{Binary, DebugSearch, hexadecimal};
+use arcprof_symbols::{Binary, DebugSearch};
 
 use crate::header::Header;
 
@@ -145,7 +145,9 @@ impl Files {
     /// A copy of a build, from the user's folders, perf's cache or debuginfod.
     fn copy_of(&self, path: &Path, build_id: &[u8]) -> Option<Binary> {
         let cached = || {
-            let files = ["elf", "vdso"].into_iter().filter_map(|name| cached(build_id, name));
+            let files = ["elf", "vdso"]
+                .into_iter()
+                .filter_map(|name| arcprof_symbols::perf_cache(build_id, name));
             let mut copies = files.filter_map(|file| Binary::open_as(&file, path).ok());
             copies.find(|copy| has_build_id(copy, build_id))
         };
@@ -244,13 +246,4 @@ fn has_generation(path: &Path, recorded: u64) -> bool {
     // SAFETY: the call writes at most one `long`, to `generation`.
     let status = unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, &mut generation) };
     status != 0 || recorded == 0 || generation == recorded
-}
-
-/// A file in the cache where `perf record` keeps a copy of each build that it saw.
-pub fn cached(build_id: &[u8], name: &str) -> Option<PathBuf> {
-    let id = hexadecimal(build_id);
-    let (first, rest) = id.split_at_checked(2)?;
-    let cache = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
-    let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".debug")))?;
-    Some(cache.join(format!(".build-id/{first}/{rest}/{name}"))).filter(|file| file.is_file())
 }

@@ -10,7 +10,7 @@ use arcprof_symbols::table::Symbol;
 use object::{Object, ObjectSymbol};
 
 use crate::fields::Fields;
-use crate::files::{Doubt, Files, cached, has_build_id};
+use crate::files::{Doubt, Files, has_build_id};
 use crate::listing::Listing;
 
 /// perf's name for the kernel. In a mapping, the name of a symbol follows it.
@@ -110,7 +110,8 @@ impl<'a> Kernel<'a> {
         };
         let given = self.files.sources.kernel_listing.clone();
         let running = is_running.then(|| PathBuf::from("/proc/kallsyms"));
-        let paths: Vec<_> = running.into_iter().chain(cached(build_id, "kallsyms")).collect();
+        let paths: Vec<_> =
+            running.into_iter().chain(arcprof_symbols::perf_cache(build_id, "kallsyms")).collect();
         if given.is_none() && paths.is_empty() {
             return None;
         }

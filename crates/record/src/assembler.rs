@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::collections::BTreeSet;
+
 use arcprof_profile::*;
 use arcprof_symbols::table::perf_map;
 use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols};
@@ -68,6 +70,12 @@ impl Assembler {
             let modules: Vec<_> = ids.iter().map(|&id| &self.images[id as usize].module).collect();
             builder.run().warn(lack_of_names(&modules, reason));
         }
+        let about_debug_files =
+            self.locators.values().flat_map(|locator| locator.symbols.warnings());
+        about_debug_files
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .for_each(|warning| builder.run().warn(warning));
     }
 
     /// Starts a new profile with the same code under the same ids, but with no threads and only

@@ -5,7 +5,7 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -64,7 +64,7 @@ impl Finder for ThisMachine {
         let MappedFile { pid, addresses: Range { start, end }, .. } = *mapped;
         if mapped.path == Path::new("[vdso]") {
             // A 32-bit process has another vDSO than ours.
-            let vdso = (start > u32::MAX.into()).then(|| own_vdso(end - start)).flatten();
+            let vdso = (start > u32::MAX.into()).then(Binary::own_vdso).flatten();
             return vdso
                 .map_or(Found::Missing("it is not the one that arcprof has".into()), |vdso| {
                     Found::Binary(vdso.into())
@@ -92,14 +92,6 @@ impl Finder for ThisMachine {
     fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync> {
         Arc::new(|| kallsyms::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
     }
-}
-
-fn own_vdso(size: u64) -> Option<Binary> {
-    // SAFETY: `getauxval` has no preconditions.
-    let address = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) };
-    let mut bytes = vec![0; usize::try_from(size).ok()?];
-    std::fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, address).ok()?;
-    Binary::from_bytes(Path::new("[vdso]"), bytes).ok()
 }
 
 impl FileIdentity {

@@ -2,11 +2,9 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use arcprof_symbols::Binary;
-use nix::unistd::{getgid, getuid};
 use object::{Architecture, Object, ObjectSymbol};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,10 +27,7 @@ impl fmt::Display for Obstacle {
 
 /// Why `program` will run without a runtime, if it will.
 pub fn obstacle_to_preloading(program: &Path) -> Option<Obstacle> {
-    let file = program.metadata().ok()?;
-    let changes_user = file.mode() & libc::S_ISUID != 0 && file.uid() != getuid().as_raw();
-    let changes_group = file.mode() & libc::S_ISGID != 0 && file.gid() != getgid().as_raw();
-    if changes_user || changes_group {
+    if crate::launch::gains_privileges(program) {
         return Some(Obstacle::SetUid);
     }
     let binary = Binary::open(program).ok()?;
