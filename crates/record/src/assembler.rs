@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use std::collections::BTreeSet;
-
 use arcprof_profile::*;
 use arcprof_symbols::table::perf_map;
 use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols};
