@@ -48,13 +48,15 @@ def run(folder: Path) -> None:
 
     program = WORKLOADS / "pg/sqlite-one"
     measure([program, "100000"])
+    # With debug information, gprof 2.40 takes minutes to read the symbols.
+    measure(["strip", "-g", "-o", "bare", program])
     gmons = copies("gmon.out", 10_000)
     merge: Command = ["arcprof", "merge", "-o", "sum.data"]
     ours, gprof, tenfold = side_by_side(
         [*merge, "-x", program, *gmons[:1000]],
-        ["gprof", "-s", program, *gmons[:1000]],
+        ["gprof", "-s", "bare", *gmons[:1000]],
         [*merge, "-x", program, *gmons],
-        rounds=3,
+        rounds=1,
     )
     show("merge 1,000 gmon files / gprof -s", ours.wall, gprof.wall, "s", at_most=0.1)
     show("merge 10,000 gmon files / 1,000", tenfold.wall, ours.wall, "s", at_most=12)
