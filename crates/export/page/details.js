@@ -138,7 +138,7 @@ function codeLine([label, weight, total, text, remark], most) {
   const heat = { class: weight === most ? "hot hottest" : "hot", style, title: quantity(weight) };
   return html("tr", weight > 0 ? heat : {}, [
     html("td", {}, [weight > 0 ? percent(weight) : ""]),
-    html("td", { class: "dim" }, [total > weight ? percent(total) : ""]),
+    html("td", { class: "dim" }, [percent(total) === percent(weight) ? "" : percent(total)]),
     html("td", { class: "dim" }, [label]),
     html("td", { class: "code" }, [text, html("span", { class: "remark" }, [remark])]),
   ]);

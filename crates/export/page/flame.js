@@ -8,7 +8,14 @@ import { Stacks } from "./stacks.js";
 
 const ROW_HEIGHT = 19;
 const CHARACTER_WIDTH = 6.8;
+const COUNTING_HUE = 265;
 const LIBRARY_HUES = [38, 200, 170, 75, 225, 340];
+
+/** @param {number} hue @param {string} text */
+function addToLegend(hue, text) {
+  const swatch = html("i", { style: `background:hsl(${hue} 70% 60%)` });
+  find("#legend").append(html("span", {}, [swatch, text]));
+}
 
 /** The modules, those with the most time of their own first. */
 function busiestModules() {
@@ -28,10 +35,9 @@ function moduleHues() {
     if (kind !== "library") return kind === "kernel" ? 105 : 14;
     return LIBRARY_HUES[libraries.indexOf(index) % LIBRARY_HUES.length];
   });
-  for (const index of busiest.slice(0, 4)) {
-    const swatch = html("i", { style: `background:hsl(${hues[index]} 70% 60%)` });
-    find("#legend").append(html("span", {}, [swatch, profile.modules[index][0]]));
-  }
+  for (const index of busiest.slice(0, 4)) addToLegend(hues[index], profile.modules[index][0]);
+  if (functions.some(({ kind }) => kind === "counting"))
+    addToLegend(COUNTING_HUE, "counting calls");
   return hues;
 }
 
@@ -144,7 +150,8 @@ export class Flame {
     const { kind = "unknown", moduleIndex = null } = functions[frame.id] ?? {};
     if (this.matches?.[frame.id]) return isDark ? "#a21caf" : "#ee9cfb";
     if (this.matches || kind === "unknown") return isDark ? "#363b46" : "#e0e3e9";
-    const hue = kind === "counting" ? 265 : moduleIndex === null ? 28 : this.hues[moduleIndex];
+    const hue =
+      kind === "counting" ? COUNTING_HUE : moduleIndex === null ? 28 : this.hues[moduleIndex];
     const variation = ((frame.id * 37) % 17) - 8;
     const pale = kind === "inlined" ? 10 : 0;
     return isDark

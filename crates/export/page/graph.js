@@ -18,6 +18,7 @@ const topOf = (spot) => 14 + spot.layer * LAYER_HEIGHT;
 /** @param {View} view */
 export function drawGraph(view) {
   const rows = view.rows.filter(([id]) => view.nodes.includes(id));
+  rows.sort((a, b) => b[2] - a[2]);
   /** @param {number} id */
   const position = (id) => rows.findIndex((row) => row[0] === id);
   const labels = rows.map(([id, own, total]) => [
@@ -43,7 +44,7 @@ export function drawGraph(view) {
   );
   /** @type {number[][]} */
   const labelled = [];
-  const style = `width:clamp(${0.7 * width}px,100%,${width}px)`;
+  const style = `width:clamp(${0.62 * width}px,100%,${width}px)`;
   find("#graph").replaceChildren(
     svg("svg", { viewBox: `0 0 ${width} ${layers * LAYER_HEIGHT}`, style }, [
       arrow,

@@ -10,6 +10,8 @@
  */
 
 const SPOT_GAP = 14;
+/** More would make the picture too wide to read. */
+const NODES_IN_LAYER = 4;
 
 /** @param {number} width @param {number} layer @returns {Spot} */
 function newSpot(width, layer) {
@@ -54,7 +56,7 @@ export function layOut(widths, links) {
 }
 
 /**
- * In a cycle, the lightest link is the one that points up.
+ * Earlier nodes get the higher layers. In a cycle, the lightest link is the one that points up.
  * @param {number} count @param {[number, number][]} links
  */
 function assignLayers(count, links) {
@@ -67,10 +69,16 @@ function assignLayers(count, links) {
   };
   for (const [from, to] of links) if (!reachable(to).has(from)) below[from].push(to);
   const layers = below.map(() => 0);
-  for (let pass = 0; pass < count; pass++) {
-    below.forEach((callees, node) => {
-      for (const callee of callees) layers[callee] = Math.max(layers[callee], layers[node] + 1);
-    });
+  const waiting = new Set(below.keys());
+  /** @type {number[]} */
+  const filled = [];
+  while (waiting.size > 0) {
+    const called = new Set([...waiting].flatMap((node) => below[node]));
+    const [node] = [...waiting].filter((node) => !called.has(node));
+    while (filled[layers[node]] === NODES_IN_LAYER) layers[node]++;
+    filled[layers[node]] = (filled[layers[node]] ?? 0) + 1;
+    for (const callee of below[node]) layers[callee] = Math.max(layers[callee], layers[node] + 1);
+    waiting.delete(node);
   }
   return layers;
 }

@@ -48,7 +48,7 @@ fn changes_in_time_and_calls_are_told_from_noise() {
         "{text}"
     );
     assert!(
-        line(" same").contains("(noise)") && line(&hostile_printed()).contains("(new)"),
+        line(" same").contains("(noise)") && line(&hostile_printed()).contains("(was 0)"),
         "{text}"
     );
 }

@@ -91,7 +91,7 @@ impl<'a> Diff<'a> {
         pairs.sort_by_cached_key(|&pair| {
             let (own, total) = (diff.own(pair).growth().abs(), diff.total(pair).growth().abs());
             let [old, new] = diff.rows(pair).map(|row| row.calls.unwrap_or(0));
-            (Reverse((own, total, old.abs_diff(new))), diff.name(pair))
+            (Reverse((own, total, old.abs_diff(new), diff.own(pair).new.weight)), diff.name(pair))
         });
         diff.pairs = pairs;
         Ok(diff)

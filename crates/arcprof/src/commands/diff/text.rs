@@ -38,7 +38,7 @@ pub fn write_summary(out: &mut dyn Write, diff: &Diff, names: &[String; 2]) -> i
         (Unit::Instructions, _) => "exactly".into(),
         (_, true) => format!("within sampling noise of ±{}", quantity(unit, overall.noise.round())),
         (_, false) => {
-            format!("beyond ±{} of sampling error", quantity(unit, overall.noise.round()))
+            format!("more than the sampling error of ±{}", quantity(unit, overall.noise.round()))
         }
     };
     let change = format!("{} ({})", absolute(unit, &overall), relative(&overall));
@@ -58,13 +58,17 @@ pub fn write_table(
         Column::number("New self").optional(2),
         Column::number("Total change").optional(1),
         Column::number("Old calls").optional(3),
+        Column::number("New calls").optional(3),
         Column::number("Calls change"),
         Column::text("Module").optional(4),
         Column::text("Function"),
     ]);
     // What is more than noise comes first.
     let mut pairs = pairs.to_vec();
-    pairs.sort_by_key(|&pair| (diff.own(pair).is_noise(), diff.total(pair).is_noise()));
+    pairs.sort_by_cached_key(|&pair| {
+        let has_other_calls = matches!(diff.calls(pair), [Some(old), Some(new)] if old != new);
+        (diff.own(pair).is_noise(), diff.total(pair).is_noise() && !has_other_calls)
+    });
     for &pair in pairs.iter().take(limit) {
         let own = diff.own(pair);
         let growth = own.growth().max(0) as u64;
@@ -87,7 +91,7 @@ fn cells(diff: &Diff, pair: Pair) -> Vec<String> {
     let change = |change: &Change| match change.growth() {
         0 => "0".into(),
         _ if change.is_noise() => format!("{} (noise)", absolute(unit, change)),
-        _ if change.old.weight == 0 => format!("{} (new)", absolute(unit, change)),
+        _ if change.old.weight == 0 => format!("{} (was 0)", absolute(unit, change)),
         _ => format!("{} ({:+.0}%)", absolute(unit, change), change.percent()),
     };
     let mark = if rows.iter().any(|row| row.total_is_estimate) { "~" } else { "" };
@@ -99,14 +103,13 @@ fn cells(diff: &Diff, pair: Pair) -> Vec<String> {
         quantity(unit, own.new.weight as f64),
         format!("{mark}{}", change(&diff.total(pair))),
         calls[0].map(count).unwrap_or_default(),
+        calls[1].map(count).unwrap_or_default(),
         match calls {
             [Some(old), Some(new)] if old == new => "0".into(),
             [Some(old), Some(new)] => {
                 format!("{}{}", if new > old { '+' } else { '-' }, count(new.abs_diff(old)))
             }
-            [None, Some(new)] => format!("? → {}", count(new)),
-            [Some(_), None] => "?".into(),
-            [None, None] => String::new(),
+            _ => String::new(),
         },
         side.flat
             .group(id)

@@ -1,17 +1,17 @@
 /* `work` is called 30 times by `often` and 10 times by `seldom`, and takes nearly all the time. */
-#define KEPT __attribute__((noipa))
+#include "spin.h"
 
 volatile unsigned long total;
 
-KEPT void work(void) {
+KEEP void work(void) {
     for (int i = 0; i < 4000000; i++) total = total * 3 + 1; /* </script><img src=x> hot line */
 }
 
-KEPT void often(void) {
+KEEP void often(void) {
     for (int i = 0; i < 30; i++) work();
 }
 
-KEPT void seldom(void) {
+KEEP void seldom(void) {
     for (int i = 0; i < 10; i++) work();
 }
 

@@ -122,7 +122,7 @@ async function gmonHasEstimatesAndCode(page) {
   await press(page, "a");
   assert.match((await texts(page, ".listing"))[0], /\+0x0.*ret/);
   await page.locator("#functions tr", { hasText: "often" }).click();
-  assert.deepEqual(await page.locator(".remark", { hasText: "30 calls to work" }).count(), 1);
+  assert.equal(await page.locator(".remark", { hasText: "30 calls to work" }).count(), 1);
 }
 
 /** @param {Page} page */
