@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use arcprof_profile::reports::text::duration;
+use arcprof_profile::formats::Coverage;
 use arcprof_profile::{Amount, Metric, Run, Unit};
 
 use super::Sampling;
-use crate::format::{Dialect, GmonFile, Histogram, Notes, Processes};
+use crate::format::{Dialect, GmonFile, Histogram, Processes};
 use crate::matching::Placement;
 use crate::program::Code;
 use crate::tally::weight;
@@ -105,7 +105,13 @@ impl Ledger {
         run.lost_calls = all.lost_calls;
         if all.cpu_ns > 0 && self.metric().unit.is_time() {
             run.cpu_ns = Some(all.cpu_ns);
-            run.warnings.extend(missing_time(all, sampled.weight));
+            let coverage = Coverage {
+                cpu_ns: all.cpu_ns,
+                sampled_ns: all.samples,
+                runtime_ns: all.runtime_samples,
+                shown_ns: sampled.weight,
+            };
+            coverage.explain(run);
         }
         for (module, &(lowest, highest)) in &self.biases {
             let bias = if lowest == highest {
@@ -122,20 +128,6 @@ impl Ledger {
         }
         self.warnings.iter().for_each(|warning| run.warn(warning));
     }
-}
-
-fn missing_time(process: Notes, shown: u64) -> Option<String> {
-    let elsewhere = process.samples.saturating_sub(shown).saturating_sub(process.runtime_samples);
-    let unsampled = process.cpu_ns.saturating_sub(process.samples.max(shown));
-    let parts = [
-        (elsewhere, "lay in other modules"),
-        (process.runtime_samples, "lay in arcprof's runtime"),
-        // A little is always missed, while the process starts and ends.
-        (if unsampled > process.cpu_ns / 50 { unsampled } else { 0 }, "could not be sampled"),
-    ];
-    let parts = parts.into_iter().filter(|(time, _)| *time > 0);
-    let parts: Vec<_> = parts.map(|(time, place)| format!("{} {place}", duration(time))).collect();
-    (!parts.is_empty()).then(|| format!("Of the CPU time that is not shown, {}.", parts.join(", ")))
 }
 
 fn caveats(file: &GmonFile) -> impl Iterator<Item = &'static str> {

@@ -82,7 +82,11 @@ impl Report<'_> {
             Group::Thread(thread) | Group::Process(thread)
                 if self.profile.threads[thread].pid == 0 =>
             {
-                if name.is_empty() { "(not recorded)".into() } else { name.into() }
+                if name.is_empty() {
+                    "(not recorded)".into()
+                } else {
+                    name.into()
+                }
             }
             Group::Thread(thread) => {
                 let thread = &self.profile.threads[thread];
