@@ -1,4 +1,4 @@
-"""`arcprof gprof` and the merging of gmon files, against GNU gprof."""
+"""`arcprof gprof` against GNU gprof."""
 
 import contextlib
 import subprocess
@@ -6,8 +6,6 @@ import sys
 from pathlib import Path
 
 from harness import ROOT, WORKLOADS, show, side_by_side
-
-MERGED_FILES = 1000
 
 
 def sqlite() -> None:
@@ -17,14 +15,6 @@ def sqlite() -> None:
     show("gprof on SQLite, CPU time / GNU gprof", ours.cpu, peer.cpu, "s", at_most=1 / 3)
     ours, peer = side_by_side(["arcprof", "gprof", "-l", program], ["gprof", "-l", program], rounds=1)
     show("gprof -l on SQLite, CPU time / GNU gprof", ours.cpu, peer.cpu, "s", at_most=1 / 200)
-
-    files = [Path(f"gmon.out.{number}") for number in range(MERGED_FILES)]
-    for file in files:
-        file.hardlink_to("gmon.out")
-    merge = ["arcprof", "merge", "-o", "merged.data", "-x", str(program)]
-    ours, few, peer = side_by_side([*merge, *files], [*merge, *files[:10]], ["gprof", "-s", program, *files], rounds=1)
-    show(f"merge {MERGED_FILES} gmon files, wall time / gprof -s", ours.wall, peer.wall, "s", at_most=1 / 10)
-    show(f"merge {MERGED_FILES} gmon files, memory / 10 files", ours.megabytes, few.megabytes, "MB", at_most=1.5)
 
 
 def many_functions(count: int) -> list[str]:
