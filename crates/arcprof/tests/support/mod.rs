@@ -3,6 +3,7 @@
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -50,6 +51,16 @@ impl Sandbox {
         command.args(["-e", "-o", "pipefail", "-c", script]).current_dir(self.0.path());
         command.env("PATH", path).env("SRC", &programs).env("CPATH", &programs).env("ROOT", root());
         command.env("XDG_CACHE_HOME", self.path(".cache")).env_remove("DEBUGINFOD_URLS");
+        // A test run in the background or under `nohup` ignores these, and so would its programs.
+        // SAFETY: `signal` is async-signal-safe, and the default action runs none of our code.
+        unsafe {
+            command.pre_exec(|| {
+                for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGTSTP] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+                Ok(())
+            });
+        }
         command
     }
 
