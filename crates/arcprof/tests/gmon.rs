@@ -207,7 +207,7 @@ fn exports_are_read_by_gnu_gprof() {
         arcprof_gmon::Programs::open(&[sandbox.path("prog")], None, &search, false).unwrap();
     let files = arcprof_gmon::Files { paths: &[&sandbox.path("gmon.out")], search: &search };
     let mut profile =
-        arcprof_gmon::import(files, programs, arcprof_gmon::Lines::Resolve).unwrap().profile;
+        arcprof_gmon::import(files, programs, arcprof_gmon::Detail::Lines).unwrap().profile;
     let (metric, module) = (MetricId::from_index(0), ModuleId::from_index(0));
     sandbox.write("time.out", arcprof_gmon::export(&profile, metric, module).unwrap());
     let (original, exported) = (sandbox.report("gmon.out -x prog"), sandbox.report("time.out"));

@@ -59,6 +59,15 @@ impl<'a> Callers<'a> {
         counted.unwrap_or((function.name == "main").into())
     }
 
+    /// An address in the calling function, if that is certain without reading any code.
+    pub fn in_sole_caller(&self, arc: ArcKey) -> Option<u64> {
+        let caller = self.code.without_mode_bit(arc.caller);
+        let rounding = if let Precision::Rounded(bytes) = arc.precision { bytes } else { 1 };
+        let window = caller.checked_sub(1)?..caller.checked_add(rounding.into())?;
+        let (part, _) = self.code.table.parts_of(window.clone()).next()?;
+        (part == window && self.code.holds(caller)).then_some(caller)
+    }
+
     /// Visits the one place that made an arc's calls, or the few that share them.
     pub fn sites(&self, arc: ArcKey, calls: u64, mut visit: impl FnMut(Site)) {
         let code = self.code;
@@ -136,7 +145,7 @@ impl<'a> Callers<'a> {
 
     /// The window's first function, and whether a later one's hook leaves room for a call too.
     fn by_symbols(&self, window: Range<u64>) -> (u64, bool) {
-        let owners = self.code.owners(window.clone());
+        let owners: Vec<_> = self.code.table.parts_of(window.clone()).collect();
         let address = owners.first().map_or(window.start, |(part, _)| part.start);
         let has_room = |(part, function): &(Range<u64>, &Symbol)| {
             function.start.0 == part.start

@@ -143,10 +143,10 @@ impl<'a> Trial<'a> {
 
     /// A program that chooses its own range takes all its code, or starts at a function.
     fn starts_with_code(&self, span: &Range<u64>) -> bool {
-        let starts_near = |(part, function): &(Range<u64>, &Symbol)| part.start == function.start.0;
+        let starts_near = |(part, function): (Range<u64>, &Symbol)| part.start == function.start.0;
         span.start <= self.code.module.text.start.0
             || self.code.module.symbols < SymbolQuality::Functions
-            || self.code.owners(span.start..span.start.saturating_add(4)).iter().any(starts_near)
+            || self.code.table.parts_of(span.start..span.start.saturating_add(4)).any(starts_near)
     }
 
     fn ends_with_code(&self) -> bool {

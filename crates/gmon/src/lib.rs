@@ -19,6 +19,6 @@ mod tally;
 pub use export::export;
 pub use files::{Files, read_file};
 pub use format::{Origin, build_hash, origin, recognises};
-pub use import::{Import, Lines, Sampling, import};
+pub use import::{Detail, Import, Sampling, import};
 pub use matching::Programs;
 pub use sum::sum;

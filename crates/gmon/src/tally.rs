@@ -1,12 +1,10 @@
 //! The sum of one module's files, at link-time addresses.
 
 use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
 use std::hash::Hash;
 use std::ops::Range;
 
-use arcprof_profile::Amount;
-use rustc_hash::FxHashMap;
+use arcprof_profile::{Amount, Distinct};
 
 use crate::fit::Shift;
 use crate::format::{GmonFile, Histogram};
@@ -14,24 +12,25 @@ use crate::program::{Code, Instructions};
 
 /// Counts by key, in the order in which the keys first came.
 pub struct Counts<K> {
-    positions: FxHashMap<K, usize>,
+    positions: Distinct,
     pub rows: Vec<(K, u64)>,
 }
 
 impl<K> Default for Counts<K> {
     fn default() -> Self {
-        Self { positions: FxHashMap::default(), rows: Vec::new() }
+        Self { positions: Distinct::default(), rows: Vec::new() }
     }
 }
 
 impl<K: Copy + Eq + Hash> Extend<(K, u64)> for Counts<K> {
     fn extend<I: IntoIterator<Item = (K, u64)>>(&mut self, counts: I) {
         let counts = counts.into_iter();
-        self.positions.reserve(counts.size_hint().0.saturating_sub(self.rows.len()));
+        let more = counts.size_hint().0.saturating_sub(self.rows.len());
+        self.positions.reserve(more);
+        self.rows.reserve(more);
         for (key, count) in counts {
-            let position = *self.positions.entry(key).or_insert(self.rows.len());
-            match self.rows.get_mut(position) {
-                Some((_, sum)) => *sum = sum.saturating_add(count),
+            match self.positions.find_or_add(key, |row| self.rows[row].0 == key) {
+                Some(row) => self.rows[row].1 = self.rows[row].1.saturating_add(count),
                 None => self.rows.push((key, count)),
             }
         }
@@ -56,58 +55,81 @@ pub enum Precision {
     Rounded(u8),
 }
 
-/// The places that a bucket's samples may have hit, and what each has been given.
-pub struct Bucket {
-    pub addresses: Vec<u64>,
-    shares: Vec<u64>,
-    pub amounts: Vec<Amount>,
+/// An address that a bucket's samples may have hit, and what it has been given.
+pub struct Place {
+    pub address: u64,
+    share: u64,
+    pub amount: Amount,
 }
 
-impl Bucket {
-    /// A sample hits the start of an instruction, and padding between functions never runs.
-    fn new(range: &Range<u64>, code: Code, instructions: &mut Instructions) -> Self {
-        let parts = code.owners(range.clone()).into_iter().map(|(part, _)| part);
-        let mut places = Vec::new();
-        for part in parts.clone() {
-            places.extend(instructions.starting_in(part).iter().map(|&address| (address, 1)));
-        }
-        if places.is_empty() {
-            places.extend(parts.map(|part| (part.start, part.end - part.start)));
-        }
-        if places.is_empty() {
-            places.push((range.start, 1));
-        }
-        let amounts = vec![Amount::default(); places.len()];
-        let (addresses, shares) = places.into_iter().unzip();
-        Self { addresses, shares, amounts }
-    }
+struct Bucket {
+    range: Range<u64>,
+    /// Its part of the tally's places.
+    places: Range<usize>,
+}
 
-    /// Whole samples are shared out file by file, so that sums do not depend on order or grouping.
-    fn add(&mut self, samples: u64, histogram: &Histogram) {
-        for (amount, samples) in self.amounts.iter_mut().zip(apportion(samples, &self.shares)) {
-            *amount += Amount { samples, weight: weight(samples, histogram) };
-        }
+/// A sample hits the start of an instruction, and padding between functions never runs.
+fn add_places(
+    places: &mut Vec<Place>,
+    range: &Range<u64>,
+    code: Code,
+    instructions: &mut Instructions,
+) {
+    let place = |address, share| Place { address, share, amount: Amount::default() };
+    let (parts, first) = (code.table.parts_of(range.clone()).map(|(part, _)| part), places.len());
+    for part in parts.clone() {
+        places.extend(instructions.starting_in(part).iter().map(|&address| place(address, 1)));
+    }
+    if places.len() == first {
+        places.extend(parts.map(|part| place(part.start, part.end - part.start)));
+    }
+    if places.len() == first {
+        places.push(place(range.start, 1));
     }
 }
 
 #[derive(Default)]
 pub struct Tally {
-    pub buckets: FxHashMap<Range<u64>, Bucket>,
-    pub arcs: Counts<ArcKey>,
+    known: Distinct,
+    buckets: Vec<Bucket>,
+    places: Vec<Place>,
+    /// Most reports are of one file, whose arcs need no adding up.
+    first_arcs: Vec<(ArcKey, u64)>,
+    arcs: Counts<ArcKey>,
     pub blocks: BTreeMap<u64, u64>,
 }
 
 impl Tally {
+    /// The places of each bucket.
+    pub fn buckets(&self) -> impl Iterator<Item = &[Place]> {
+        self.buckets.iter().map(|bucket| &self.places[bucket.places.clone()])
+    }
+
+    /// The places of the bucket at `range`, which `fill` appends if the bucket is new.
+    fn bucket(&mut self, range: &Range<u64>, fill: impl FnOnce(&mut Vec<Place>)) -> &mut [Place] {
+        let known = self.known.find_or_add(range, |row| self.buckets[row].range == *range);
+        let row = known.unwrap_or_else(|| {
+            let first = self.places.len();
+            fill(&mut self.places);
+            self.buckets.push(Bucket { range: range.clone(), places: first..self.places.len() });
+            self.buckets.len() - 1
+        });
+        &mut self.places[self.buckets[row].places.clone()]
+    }
+
+    /// Whole samples are shared out file by file, so that sums do not depend on order or grouping.
     pub fn add(&mut self, file: &GmonFile, shift: Shift, code: Code) {
-        let mut instructions = Instructions::new(code);
+        let (mut instructions, mut shares) = (Instructions::new(code), Vec::new());
         for histogram in &file.histograms {
             for (range, samples) in histogram.hit_ranges(file.shape) {
                 let range = shift.apply_range(&range);
-                let bucket = self
-                    .buckets
-                    .entry(range)
-                    .or_insert_with_key(|range| Bucket::new(range, code, &mut instructions));
-                bucket.add(samples, histogram);
+                let places = self
+                    .bucket(&range, |places| add_places(places, &range, code, &mut instructions));
+                shares.clear();
+                shares.extend(places.iter().map(|place| place.share));
+                for (place, samples) in places.iter_mut().zip(apportion(samples, &shares)) {
+                    place.amount += Amount { samples, weight: weight(samples, histogram) };
+                }
             }
         }
         let precision = match file.caller_rounding() {
@@ -115,11 +137,27 @@ impl Tally {
             1 => Precision::Unrounded,
             bytes => Precision::Rounded(bytes as u8),
         };
-        self.arcs.extend(file.arcs.iter().map(|arc| {
+        self.add_arcs(file.arcs.iter().map(|arc| {
             let caller = shift.apply_to_caller(arc.caller);
             (ArcKey { caller, callee: shift.apply(arc.callee), precision }, arc.count)
         }));
         self.add_blocks(file.blocks.iter().map(|block| (shift.apply(block.address), block.count)));
+    }
+
+    fn add_arcs(&mut self, arcs: impl IntoIterator<Item = (ArcKey, u64)>) {
+        if self.first_arcs.is_empty() && self.arcs.rows.is_empty() {
+            return self.first_arcs.extend(arcs);
+        }
+        self.arcs.extend(std::mem::take(&mut self.first_arcs).into_iter().chain(arcs));
+    }
+
+    /// In the order in which they first came. One file may list an arc twice.
+    pub fn take_arcs(&mut self) -> Vec<(ArcKey, u64)> {
+        std::mem::take(if self.first_arcs.is_empty() {
+            &mut self.arcs.rows
+        } else {
+            &mut self.first_arcs
+        })
     }
 
     fn add_blocks(&mut self, blocks: impl IntoIterator<Item = (u64, u64)>) {
@@ -129,17 +167,13 @@ impl Tally {
         }
     }
 
-    pub fn join(&mut self, other: Self) {
-        for (range, theirs) in other.buckets {
-            match self.buckets.entry(range) {
-                Entry::Vacant(entry) => _ = entry.insert(theirs),
-                Entry::Occupied(ours) => {
-                    let pairs = ours.into_mut().amounts.iter_mut().zip(theirs.amounts);
-                    pairs.for_each(|(ours, theirs)| *ours += theirs);
-                }
-            }
+    pub fn join(&mut self, mut other: Self) {
+        for (bucket, theirs) in other.buckets.iter().zip(other.buckets()) {
+            let empty = theirs.iter().map(|place| Place { amount: Amount::default(), ..*place });
+            let ours = self.bucket(&bucket.range, |places| places.extend(empty));
+            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| ours.amount += theirs.amount);
         }
-        self.arcs.extend(other.arcs.rows);
+        self.add_arcs(other.take_arcs());
         self.add_blocks(other.blocks);
     }
 }

@@ -1,5 +1,6 @@
 //! Decides which sections to print, and what to say about them.
 
+use std::cell::OnceCell;
 use std::io::Write;
 use std::path::Path;
 
@@ -12,7 +13,7 @@ use arcprof_profile::reports::text::{count, counted, percent};
 use arcprof_profile::{Amount, Function, MetricId, ModuleId, Profile, Unit};
 
 use crate::graph::Graph;
-use crate::print::Printer;
+use crate::print::{Citations, Printer};
 use crate::rows::Rows;
 use crate::{Options, Section};
 
@@ -78,6 +79,7 @@ pub struct Report<'a> {
     pub(crate) rows: Rows,
     pub(crate) graph: Graph,
     pub(crate) sections: Vec<Section>,
+    pub(crate) citations: OnceCell<Citations>,
 }
 
 /// Writes one of `-y`'s files.
@@ -93,7 +95,7 @@ impl<'a> Report<'a> {
             options,
         );
         let graph = Graph::new(&subject, &scale, &rows, options);
-        Ok(Self { subject, options, scale, rows, graph, sections })
+        Ok(Self { subject, options, scale, rows, graph, sections, citations: OnceCell::new() })
     }
 
     /// Returns the warnings that came up.

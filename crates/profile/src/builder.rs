@@ -1,31 +1,19 @@
 //! Builds a profile in which no row occurs twice.
 
-use std::hash::Hash;
-
-use rustc_hash::FxHashMap;
-
 use crate::*;
 
 #[derive(Default)]
 pub struct ProfileBuilder {
     profile: Profile,
-    metrics: FxHashMap<Metric, MetricId>,
-    modules: FxHashMap<Module, ModuleId>,
-    files: FxHashMap<String, FileId>,
-    functions: FxHashMap<Function, FunctionId>,
-    locations: FxHashMap<Location, LocationId>,
-    stacks: FxHashMap<Stack, StackId>,
-    threads: FxHashMap<Thread, ThreadId>,
-    samples: FxHashMap<(MetricId, ThreadId, StackId), SampleId>,
-    arcs: FxHashMap<(Option<LocationId>, LocationId), usize>,
-}
-
-pub(crate) fn intern<I: Id, T: Clone + Eq + Hash>(
-    known: &mut FxHashMap<T, I>,
-    table: &mut Table<I, T>,
-    row: T,
-) -> I {
-    *known.entry(row).or_insert_with_key(|row| table.push(row.clone()))
+    metrics: Distinct,
+    modules: Distinct,
+    files: Distinct,
+    functions: Distinct,
+    locations: Distinct,
+    stacks: Distinct,
+    threads: Distinct,
+    samples: Distinct,
+    arcs: Distinct,
 }
 
 impl ProfileBuilder {
@@ -38,26 +26,27 @@ impl ProfileBuilder {
     }
 
     pub fn metric(&mut self, metric: Metric) -> MetricId {
-        intern(&mut self.metrics, &mut self.profile.metrics, metric)
+        self.metrics.intern(&mut self.profile.metrics, metric)
     }
 
     pub fn module(&mut self, module: Module) -> ModuleId {
-        intern(&mut self.modules, &mut self.profile.modules, module)
+        self.modules.intern(&mut self.profile.modules, module)
     }
 
     pub fn file(&mut self, path: &str) -> FileId {
-        match self.files.get(path) {
-            Some(&file) => file,
-            None => intern(&mut self.files, &mut self.profile.files, path.to_owned()),
+        let files = &mut self.profile.files;
+        match self.files.find_or_add(path, |row| files.rows()[row] == path) {
+            Some(row) => FileId::from_index(row),
+            None => files.push(path.to_owned()),
         }
     }
 
     pub fn function(&mut self, function: Function) -> FunctionId {
-        intern(&mut self.functions, &mut self.profile.functions, function)
+        self.functions.intern(&mut self.profile.functions, function)
     }
 
     pub fn location(&mut self, location: Location) -> LocationId {
-        intern(&mut self.locations, &mut self.profile.locations, location)
+        self.locations.intern(&mut self.profile.locations, location)
     }
 
     /// A location in `function` about which nothing else is known.
@@ -74,19 +63,19 @@ impl ProfileBuilder {
     }
 
     pub fn stack(&mut self, callers: Option<StackId>, location: LocationId) -> StackId {
-        intern(&mut self.stacks, &mut self.profile.stacks, Stack { callers, location })
+        self.stacks.intern(&mut self.profile.stacks, Stack { callers, location })
     }
 
     pub fn thread(&mut self, thread: Thread) -> ThreadId {
-        intern(&mut self.threads, &mut self.profile.threads, thread)
+        self.threads.intern(&mut self.profile.threads, thread)
     }
 
     pub fn add_sample(&mut self, sample: Sample) -> SampleId {
         let samples = &mut self.profile.samples;
-        let id = *self
-            .samples
-            .entry((sample.metric, sample.thread, sample.stack))
-            .or_insert_with(|| samples.push(Sample { amount: Amount::default(), ..sample }));
+        let key = |sample: &Sample| (sample.metric, sample.thread, sample.stack);
+        let known =
+            self.samples.find_or_add(key(&sample), |row| key(&samples.rows()[row]) == key(&sample));
+        let Some(id) = known.map(SampleId::from_index) else { return samples.push(sample) };
         samples[id].amount += sample.amount;
         id
     }
@@ -97,17 +86,16 @@ impl ProfileBuilder {
 
     pub fn add_arc(&mut self, arc: CallArc) {
         let arcs = &mut self.profile.arcs;
-        let index = *self.arcs.entry((arc.site, arc.callee)).or_insert_with(|| {
-            arcs.push(CallArc { calls: 0, ..arc });
-            arcs.len() - 1
-        });
-        arcs[index].calls = arcs[index].calls.saturating_add(arc.calls);
+        let key = |arc: &CallArc| (arc.site, arc.callee);
+        match self.arcs.find_or_add(key(&arc), |row| key(&arcs[row]) == key(&arc)) {
+            Some(row) => arcs[row].calls = arcs[row].calls.saturating_add(arc.calls),
+            None => arcs.push(arc),
+        }
     }
 
     /// Forgets the samples, times and calls once they are stored; every other id stays valid.
     pub fn clear_measurements(&mut self) {
-        self.samples.clear();
-        self.arcs.clear();
+        (self.samples, self.arcs) = Default::default();
         self.profile.samples = Table::default();
         self.profile.timeline.clear();
         self.profile.arcs.clear();

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 use arcprof_gmon::format::Dialect;
 use arcprof_gmon::program::Program;
-use arcprof_gmon::{Files, Lines, Programs};
+use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::{FileFormat, HELP, Options, Report, Request, Section, Subject};
 use arcprof_profile::formats::{live, native};
 use arcprof_profile::{Id, MetricId, ModuleId, ModuleKind, Profile};
@@ -134,7 +134,8 @@ impl<'a> Job<'a> {
     }
 
     fn report_on_gmon(&self, files: Files, out: &mut dyn Write) -> Result<()> {
-        let import = arcprof_gmon::import(files, self.programs()?, Lines::Skip)?;
+        let detail = if self.options.by_line { Detail::Addresses } else { Detail::Functions };
+        let import = arcprof_gmon::import(files, self.programs()?, detail)?;
         let is_expected = match self.options.file_format {
             FileFormat::Auto => true,
             FileFormat::Gnu => matches!(import.dialect, Dialect::Gnu | Dialect::LdProfile),

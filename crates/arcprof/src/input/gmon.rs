@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 pub use arcprof_gmon::recognises;
-use arcprof_gmon::{Files, Lines, Programs, import};
+use arcprof_gmon::{Detail, Files, Programs, import};
 
 use super::{Sink, SymbolOptions};
 
@@ -14,5 +14,5 @@ pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> 
     let programs =
         Programs::open(&options.binaries, options.listing.as_deref(), &search, options.force)?;
     let files = Files { paths, search: &search };
-    sink(paths[0], import(files, programs, Lines::Resolve)?.profile)
+    sink(paths[0], import(files, programs, Detail::Lines)?.profile)
 }

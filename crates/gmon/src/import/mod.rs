@@ -1,27 +1,30 @@
 //! Turns gmon files into one profile.
 
 mod ledger;
+mod namer;
 
 use anyhow::{Context, Result};
 use arcprof_profile::reports::text::{counted, percent};
 use arcprof_profile::*;
-use arcprof_symbols::Locator;
-use rustc_hash::FxHashMap;
 
 use crate::callers::Callers;
 use crate::format::{Block, Dialect};
 use crate::program::{Code, Program};
-use crate::tally::{ArcKey, Bucket, Tally};
+use crate::tally::{ArcKey, Place, Tally};
 use crate::{Files, Programs};
 use ledger::Ledger;
+use namer::Namer;
 
-/// Whether locations get source lines and inlined functions, which take most of the time.
+/// How finely locations tell places apart. Each step finer takes much more time.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lines {
-    /// With arcs in order of address, so that the order of the files leaves no trace.
-    Resolve,
-    /// With arcs in the order of the files, by which gprof breaks ties.
-    Skip,
+pub enum Detail {
+    /// One location for each function.
+    Functions,
+    /// One for each address.
+    Addresses,
+    /// With source lines and inlined functions. Only here are arcs in order of address, so that the
+    /// order of the files leaves no trace; otherwise they keep it, since gprof breaks ties by it.
+    Lines,
 }
 
 /// A profile, and what gprof shows beyond it.
@@ -41,14 +44,14 @@ pub struct Sampling {
     pub bytes_per_bucket: f64,
 }
 
-pub fn import(files: Files, mut programs: Programs, lines: Lines) -> Result<Import> {
+pub fn import(files: Files, mut programs: Programs, detail: Detail) -> Result<Import> {
     programs.discover(files.paths, files.search);
     let (ledger, tallies) = add_up(files, &programs)?;
 
     let mut builder = ProfileBuilder::default();
     let metric = builder.metric(ledger.metric());
     let thread = builder.thread(Thread::default());
-    let mut importer = Importer { builder, metric, thread, lines, shared_samples: 0 };
+    let mut importer = Importer { builder, metric, thread, detail, shared_samples: 0 };
     let import = |(program, tally): (Program, Option<Tally>)| match tally {
         Some(tally) => importer.add_module(program, tally),
         None => (program, Vec::new()),
@@ -96,14 +99,13 @@ struct Importer {
     builder: ProfileBuilder,
     metric: MetricId,
     thread: ThreadId,
-    lines: Lines,
+    detail: Detail,
     /// The samples in buckets that several functions share.
     shared_samples: u64,
 }
 
-/// An arc with its call site, and its position among those of the files.
+/// An arc with its call site.
 struct Calls {
-    position: usize,
     site: Option<u64>,
     callee: u64,
     calls: u64,
@@ -113,66 +115,66 @@ impl Importer {
     fn add_module(&mut self, mut program: Program, mut tally: Tally) -> (Program, Vec<Block>) {
         let blocks =
             tally.blocks.iter().map(|(&address, &count)| Block { address, count }).collect();
-        let calls = self.calls(program.code(), std::mem::take(&mut tally.arcs).rows);
+        let calls = self.calls(program.code(), tally.take_arcs());
         let samples = self.samples(program.code(), tally);
 
-        let is_known = program.code().is_known();
-        let unused = (self.lines == Lines::Skip).then(|| program.symbols.debug.take()).flatten();
-        let builder = &mut self.builder;
-        let nameless = (!is_known).then(|| builder.module(program.symbols.module.clone()));
-        let mut namer = Namer { locator: Locator::new(program.symbols, builder), nameless };
+        let (builder, is_known) = (&mut self.builder, program.code().is_known());
+        let unused = program.symbols.debug.take_if(|_| self.detail != Detail::Lines);
+        let mut namer = Namer::new(program.symbols, is_known, self.detail, builder);
         for (address, amount) in samples {
             let location = namer.locate(builder, address);
             let stack = builder.stack(None, location);
             builder.add_sample(Sample { metric: self.metric, thread: self.thread, stack, amount });
         }
-        let mut arcs = namer.arcs(builder, calls);
-        if self.lines == Lines::Skip {
-            arcs.sort_by_key(|(position, _)| *position);
+        namer.locate_entries(builder, calls.iter().map(|calls| calls.callee));
+        for Calls { site, callee, calls } in calls {
+            let site = site.map(|site| namer.locate(builder, site));
+            let callee = namer.locate_entry(builder, callee);
+            builder.add_arc(CallArc { site, callee, calls });
         }
-        arcs.into_iter().for_each(|(_, arc)| builder.add_arc(arc));
 
-        let mut symbols = namer.locator.symbols;
+        let mut symbols = namer.into_symbols();
         symbols.debug = symbols.debug.take().or(unused);
         (Program { symbols, ..program }, blocks)
     }
 
     fn samples(&mut self, code: Code, tally: Tally) -> Vec<(u64, Amount)> {
-        let mut all = Vec::with_capacity(tally.buckets.len());
-        for Bucket { addresses, amounts, .. } in tally.buckets.into_values() {
-            let function =
-                |address: &u64| code.function_at(*address).map(|function| function.start);
-            if addresses[1..].iter().any(|address| function(address) != function(&addresses[0])) {
-                let samples = amounts.iter().copied().sum::<Amount>().samples;
+        let mut all = Vec::new();
+        for places in tally.buckets() {
+            let function = |place: &Place| code.table.position_of(ModuleAddress(place.address));
+            if places[1..].iter().any(|place| function(place) != function(&places[0])) {
+                let samples = places.iter().map(|place| place.amount).sum::<Amount>().samples;
                 self.shared_samples = self.shared_samples.saturating_add(samples);
             }
-            all.extend(addresses.into_iter().zip(amounts).filter(|(_, amount)| amount.samples > 0));
+            let hit = places.iter().filter(|place| place.amount.samples > 0);
+            all.extend(hit.map(|place| (place.address, place.amount)));
         }
         all.sort_unstable_by_key(|(address, _)| *address);
         all
     }
 
-    /// In order of caller.
-    fn calls(&mut self, code: Code, arcs: Vec<(ArcKey, u64)>) -> Vec<Calls> {
+    fn calls(&mut self, code: Code, mut arcs: Vec<(ArcKey, u64)>) -> Vec<Calls> {
+        if self.detail == Detail::Lines {
+            arcs.sort_unstable_by_key(|(arc, _)| *arc);
+        }
         let callers = Callers::new(code, &arcs);
-        let mut sorted: Vec<_> = arcs.iter().copied().enumerate().collect();
-        sorted.sort_unstable_by_key(|(_, (arc, _))| *arc);
         let (mut elsewhere, mut ambiguous) = (0u64, 0u64);
-        let mut calls = Vec::with_capacity(sorted.len());
-        for (position, (arc, count)) in sorted {
+        let mut calls = Vec::with_capacity(arcs.len());
+        for &(arc, count) in &arcs {
             if code.is_known() && !code.holds(arc.callee) {
                 elsewhere = elsewhere.saturating_add(count);
+                continue;
+            }
+            if self.detail == Detail::Functions
+                && let site @ Some(_) = callers.in_sole_caller(arc)
+            {
+                calls.push(Calls { site, callee: arc.callee, calls: count });
                 continue;
             }
             callers.sites(arc, count, |site| {
                 ambiguous =
                     ambiguous.saturating_add(if site.is_ambiguous { site.calls } else { 0 });
-                calls.push(Calls {
-                    position,
-                    site: site.address,
-                    callee: arc.callee,
-                    calls: site.calls,
-                });
+                calls.push(Calls { site: site.address, callee: arc.callee, calls: site.calls });
             });
         }
         let (run, name) = (self.builder.run(), code.module.name());
@@ -194,42 +196,5 @@ impl Importer {
             ));
         }
         calls
-    }
-}
-
-struct Namer {
-    locator: Locator,
-    /// The module, if it has no symbols at all.
-    nameless: Option<ModuleId>,
-}
-
-impl Namer {
-    fn locate(&mut self, builder: &mut ProfileBuilder, address: u64) -> LocationId {
-        let start = ModuleAddress(address);
-        if self.nameless.is_none() {
-            return self.locator.locate(builder, start);
-        }
-        // Nothing says where a function ends, so each address stands alone.
-        let (name, kind) = (format!("[{address:#x}]"), FunctionKind::Unnamed);
-        let function = Function { module: self.nameless, name, start, kind, ..Function::default() };
-        builder.bare_location(function, start)
-    }
-
-    /// Names addresses in ascending order, since a large symbol table does not fit the cache.
-    fn arcs(&mut self, builder: &mut ProfileBuilder, calls: Vec<Calls>) -> Vec<(usize, CallArc)> {
-        let mut callees: Vec<u64> = calls.iter().map(|calls| calls.callee).collect();
-        callees.sort_unstable();
-        callees.dedup();
-        let entry = |callee: u64| {
-            let function = self.locator.symbols.table.find(ModuleAddress(callee));
-            let address = function.map_or(callee, |function| function.start.0);
-            (callee, self.locate(builder, address))
-        };
-        let entries: FxHashMap<u64, LocationId> = callees.into_iter().map(entry).collect();
-        let arc = |Calls { position, site, callee, calls }| {
-            let site = site.map(|site| self.locate(builder, site));
-            (position, CallArc { site, callee: entries[&callee], calls })
-        };
-        calls.into_iter().map(arc).collect()
     }
 }

@@ -33,7 +33,7 @@ impl<'a> Instructions<'a> {
         let Code { table, binary, facts, module } = self.code;
         matches!(facts.instruction_set?, InstructionSet::X86).then_some(())?;
         let symbols = table.symbols();
-        let next = symbols.partition_point(|symbol| symbol.start.0 <= address);
+        let next = table.symbols_up_to(ModuleAddress(address));
         let start = symbols[next.checked_sub(1)?].start.0;
         let end =
             symbols.get(next).map_or(module.text.end, |next| next.start).min(module.text.end).0;

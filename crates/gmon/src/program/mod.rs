@@ -212,24 +212,6 @@ impl<'a> Code<'a> {
         address & !u64::from(matches!(self.facts.instruction_set, Some(InstructionSet::Arm)))
     }
 
-    /// The parts of `range` that lie in functions, in order.
-    pub(crate) fn owners(&self, range: Range<u64>) -> Vec<(Range<u64>, &'a Symbol)> {
-        let symbols = self.table.symbols();
-        let first = symbols.partition_point(|symbol| symbol.start.0 <= range.start);
-        let near = symbols[first.saturating_sub(1)..].iter();
-        let near = near.take_while(|symbol| symbol.start.0 < range.end);
-        let mut edges: Vec<u64> = near
-            .chain(self.function_at(range.start))
-            .flat_map(|symbol| [symbol.start.0, symbol.end().0])
-            .filter(|edge| range.contains(edge))
-            .chain([range.start, range.end])
-            .collect();
-        edges.sort_unstable();
-        edges.dedup();
-        let owned = |pair: &[u64]| Some((pair[0]..pair[1], self.function_at(pair[0])?));
-        edges.windows(2).filter_map(owned).collect()
-    }
-
     /// Whether [`Self::call_returning_to`] can tell anything.
     pub fn can_read_calls(&self) -> bool {
         self.facts.instruction_set.is_some()

@@ -21,7 +21,7 @@ impl Components {
 enum State {
     Unseen,
     /// At this position among the rows whose component is still open.
-    Open(usize),
+    Open(u32),
     Closed,
 }
 
@@ -34,20 +34,18 @@ pub fn components(graph: &Graph) -> Components {
     let mut roots = 0..rows;
     loop {
         let next = match path.last_mut() {
-            Some((_, edges)) => {
-                DoubleEndedIterator::next_back(edges).map(|edge: usize| graph.edges[edge].callee)
-            }
+            Some((_, callees)) => DoubleEndedIterator::next_back(callees),
             None => roots.next(),
         };
         match next.map(|row| (row, states[row])) {
             Some((row, State::Unseen)) => {
-                states[row] = State::Open(open.len());
+                states[row] = State::Open(open.len() as u32);
                 component_starts.push(open.len());
-                path.push((open.len(), graph.callees.of(row)));
+                path.push((open.len(), graph.callees.neighbours(row)));
                 open.push(row);
             }
             Some((_, State::Open(position))) => {
-                while component_starts.pop_if(|start| *start > position).is_some() {}
+                while component_starts.pop_if(|start| *start > position as usize).is_some() {}
             }
             Some((_, State::Closed)) => {}
             None => {

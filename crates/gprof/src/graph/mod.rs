@@ -1,19 +1,19 @@
 //! The call graph: time and calls for each row, its cycles, and what passes along each arc.
 
+mod adjacency;
 mod cycles;
 mod propagate;
 mod stacks;
 
 use std::cmp::Reverse;
-use std::ops::Range;
 
 use arcprof_gmon::program::{Call, Program};
-use arcprof_profile::{Amount, ModuleAddress, Profile};
-use rustc_hash::FxHashMap;
+use arcprof_profile::{Amount, Distinct, ModuleAddress, Profile};
 
 use crate::Options;
 use crate::report::{Scale, Subject};
 use crate::rows::Rows;
+use adjacency::Adjacency;
 
 /// A row or, after the rows, a cycle as a whole. Times are in samples.
 #[derive(Clone, Default)]
@@ -24,8 +24,6 @@ pub struct Node {
     pub calls: u64,
     /// From itself, and for a cycle among its members.
     pub inner_calls: u64,
-    /// The node of the cycle that it is a member of.
-    pub cycle: Option<usize>,
     /// How much of its time `-n` and `-N` leave in the graph, from 0 to 1.
     weight: f64,
     pub weighted_own: f64,
@@ -51,40 +49,11 @@ pub struct Edge {
     pub children: f64,
 }
 
-/// The edges at each row, in the order in which they first came.
-#[derive(Default)]
-pub struct Adjacency {
-    starts: Vec<u32>,
-    edges: Vec<u32>,
-}
-
-impl Adjacency {
-    fn new(rows: usize, edges: &[Edge], end: impl Fn(&Edge) -> usize) -> Self {
-        let mut starts = vec![0u32; rows + 1];
-        edges.iter().for_each(|edge| starts[end(edge)] += 1);
-        for row in 1..=rows {
-            starts[row] += starts[row - 1];
-        }
-        let mut sorted = vec![0; edges.len()];
-        for (index, edge) in edges.iter().enumerate().rev() {
-            starts[end(edge)] -= 1;
-            sorted[starts[end(edge)] as usize] = index as u32;
-        }
-        Self { starts, edges: sorted }
-    }
-
-    fn range(&self, row: usize) -> Range<usize> {
-        self.starts[row] as usize..self.starts[row + 1] as usize
-    }
-
-    pub fn of(&self, row: usize) -> impl DoubleEndedIterator<Item = usize> {
-        self.edges[self.range(row)].iter().map(|&edge| edge as usize)
-    }
-}
-
 #[derive(Default)]
 pub struct Graph {
     pub nodes: Vec<Node>,
+    /// For each node, its cycle's node or else itself. Apart from the nodes, so that it fits the cache.
+    wholes: Vec<u32>,
     pub edges: Vec<Edge>,
     pub callers: Adjacency,
     pub callees: Adjacency,
@@ -99,7 +68,7 @@ pub struct Graph {
 /// Collects the edges that the options leave.
 struct Edges<'a> {
     all: Vec<Edge>,
-    known: FxHashMap<(u32, u32), u32>,
+    known: Distinct,
     rows: &'a Rows,
     options: &'a Options,
 }
@@ -111,10 +80,13 @@ impl Edges<'_> {
             .arcs
             .admits(false, |spec| spec.matches(rows, &rows.all[caller], &rows.all[callee]))
             .then_some(())?;
-        let index = *self.known.entry((caller as u32, callee as u32)).or_insert_with(|| {
+        let ends = |index: usize| (self.all[index].caller, self.all[index].callee);
+        let known =
+            self.known.find_or_add((caller, callee), |index| ends(index) == (caller, callee));
+        let index = known.unwrap_or_else(|| {
             self.all.push(Edge { caller, callee, ..Edge::default() });
-            self.all.len() as u32 - 1
-        }) as usize;
+            self.all.len() - 1
+        });
         self.all[index].calls = self.all[index].calls.saturating_add(calls);
         Some(index)
     }
@@ -122,10 +94,16 @@ impl Edges<'_> {
     fn add_counted(&mut self, profile: &Profile) {
         let rows = self.rows;
         self.known.reserve(profile.arcs.len());
-        for arc in &profile.arcs {
-            let caller = arc.site.map(|site| rows.of_location[site]).or(rows.outside);
-            let callee = rows.of_function[profile.locations[arc.callee].frame.function];
-            caller.and_then(|caller| self.add(caller, callee, arc.calls));
+        self.all.reserve(profile.arcs.len());
+        let entered = profile.locations.map(|location| rows.of_function[location.frame.function]);
+        // In batches, so that the cache misses of these look-ups overlap.
+        let mut ends = Vec::new();
+        for arcs in profile.arcs.chunks(256) {
+            ends.extend(arcs.iter().filter_map(|arc| {
+                let caller = arc.site.map(|site| rows.of_location[site]).or(rows.outside)?;
+                Some((caller, entered[arc.callee], arc.calls))
+            }));
+            ends.drain(..).for_each(|(caller, callee, calls)| _ = self.add(caller, callee, calls));
         }
     }
 
@@ -152,7 +130,7 @@ impl Graph {
     pub fn new(subject: &Subject, scale: &Scale, rows: &Rows, options: &Options) -> Self {
         let profile = subject.profile;
         let is_measured = profile.metrics[subject.metric].has_stacks && !options.by_line;
-        let mut edges = Edges { all: Vec::new(), known: FxHashMap::default(), rows, options };
+        let mut edges = Edges { all: Vec::new(), known: Distinct::default(), rows, options };
         edges.add_counted(profile);
         let stack_edges = is_measured.then(|| stacks::add_edges(subject, &mut edges));
         if let Some(program) = subject.program.filter(|_| options.static_arcs) {
@@ -162,8 +140,8 @@ impl Graph {
         let (count, edges) = (rows.all.len(), edges.all);
         let mut graph = Self {
             nodes: own_times(subject, scale, rows, options),
-            callers: Adjacency::new(count, &edges, |edge| edge.callee),
-            callees: Adjacency::new(count, &edges, |edge| edge.caller),
+            callers: Adjacency::new(count, &edges, |edge| (edge.callee, edge.caller)),
+            callees: Adjacency::new(count, &edges, |edge| (edge.caller, edge.callee)),
             edges,
             is_measured,
             ..Self::default()
@@ -190,7 +168,12 @@ impl Graph {
 
     /// The node's cycle, or else the node.
     pub fn whole(&self, node: usize) -> usize {
-        self.nodes[node].cycle.unwrap_or(node)
+        self.wholes[node] as usize
+    }
+
+    /// The node of the cycle that it is a member of.
+    pub fn cycle_of(&self, node: usize) -> Option<usize> {
+        Some(self.whole(node)).filter(|&whole| whole != node)
     }
 
     /// Whether the edge stays in one function or cycle, so that it carries no time.
@@ -202,9 +185,9 @@ impl Graph {
         self.cycles =
             components.iter().filter(|members| members.len() > 1).map(<[_]>::to_vec).collect();
         self.cycles.sort_by_key(|members| members[0]);
+        self.wholes = (0..(self.nodes.len() + self.cycles.len()) as u32).collect();
         for members in &self.cycles {
-            let cycle = Some(self.nodes.len());
-            members.iter().for_each(|&member| self.nodes[member].cycle = cycle);
+            members.iter().for_each(|&member| self.wholes[member] = self.nodes.len() as u32);
             self.nodes.push(Node::default());
         }
     }
@@ -212,8 +195,8 @@ impl Graph {
     fn count_calls(&mut self) {
         for edge in &self.edges {
             let is_recursive = edge.caller == edge.callee;
-            let cycle = self.nodes[edge.callee].cycle.filter(|_| !is_recursive);
-            let cycle = cycle.map(|cycle| (cycle, self.nodes[edge.caller].cycle == Some(cycle)));
+            let cycle = self.cycle_of(edge.callee).filter(|_| !is_recursive);
+            let cycle = cycle.map(|cycle| (cycle, self.whole(edge.caller) == cycle));
             for (node, is_inner) in cycle.into_iter().chain([(edge.callee, is_recursive)]) {
                 let node = &mut self.nodes[node];
                 let calls = if is_inner { &mut node.inner_calls } else { &mut node.calls };

@@ -10,10 +10,11 @@ use crate::rows::Rows;
 impl Graph {
     pub(super) fn propagate(&mut self, components: &Components, rows: &Rows, options: &Options) {
         components.iter().rev().for_each(|members| self.inherit(members, rows, options));
+        let mut by_address = Vec::new();
         for members in components.iter() {
-            let mut members = members.to_vec();
-            members.sort_unstable();
-            members.into_iter().for_each(|member| self.gather(member));
+            members.clone_into(&mut by_address);
+            by_address.sort_unstable();
+            by_address.iter().for_each(|&member| self.gather(member));
         }
     }
 
@@ -75,7 +76,7 @@ impl Graph {
                 (edge.own, edge.children) = (callee.own * share, callee.children * share);
             }
             let time = edge.own + edge.children;
-            for node in self.nodes[row].cycle.into_iter().chain([row]) {
+            for node in self.cycle_of(row).into_iter().chain([row]) {
                 self.nodes[node].children += time;
                 self.nodes[node].weighted_children += weight * time;
             }

@@ -58,7 +58,7 @@ pub struct Options {
     pub(crate) source: Choice<Symspec>,
     pub(crate) arcs: Choice<ArcSpec>,
 
-    pub(crate) by_line: bool,
+    pub by_line: bool,
     pub(crate) hide_statics: bool,
     pub(crate) hide_untyped: bool,
     pub(crate) show_unused: bool,

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io;
 
-use super::Printer;
+use super::{BATCH, Printer};
 use crate::graph::{Edge, Node};
 
 const EXPLANATION: &str = include_str!("call_graph.txt");
@@ -25,7 +25,32 @@ const SEPARATOR: &str = "-----------------------------------------------";
 const LEAD: usize = 12;
 const CALLED: usize = 16;
 
-impl Printer<'_> {
+/// A caller or callee in the entry of a function.
+#[derive(Default)]
+struct ArcLine<'a> {
+    entry: usize,
+    is_callee: bool,
+    edge: Edge,
+    is_inner: bool,
+    /// Into the callee, from anywhere.
+    all_calls: u64,
+    citation: &'a str,
+}
+
+impl ArcLine<'_> {
+    /// Recursion, then the rest of the cycle, then the others.
+    fn importance(&self) -> impl Ord + use<> {
+        let edge = &self.edge;
+        (
+            edge.caller != edge.callee,
+            !self.is_inner,
+            (edge.own + edge.children).to_bits(),
+            edge.calls,
+        )
+    }
+}
+
+impl<'a> Printer<'a> {
     pub(super) fn call_graph(&mut self) -> io::Result<()> {
         let (options, graph) = (self.options, self.graph);
         let all: f64 = graph.nodes[..graph.rows()].iter().map(|node| node.weighted_own).sum();
@@ -42,22 +67,29 @@ impl Printer<'_> {
         self.granularity(all, " no time propagated\n\n");
         self.page.text(if options.traditional { TRADITIONAL_HEADING } else { HEADING });
 
-        let mut edges = Vec::new();
-        for &position in &graph.order {
+        let is_shown = |&position: &usize| {
             let node = &graph.nodes[position];
             let is_unused = node.calls == 0 && node.inner_calls == 0 && node.total() == 0.0;
-            if !node.is_printed
-                || is_unused && !options.show_unused
-                || options.by_line && node.calls == 0
-            {
-                continue;
+            node.is_printed
+                && (!is_unused || options.show_unused)
+                && (!options.by_line || node.calls > 0)
+        };
+        let shown: Vec<usize> = graph.order.iter().copied().filter(is_shown).collect();
+        let mut lines = Vec::new();
+        for entries in shown.chunks(BATCH) {
+            self.fetch(entries, &mut lines);
+            let mut rest = &mut lines[..];
+            for &position in entries {
+                let count = rest.iter().take_while(|line| line.entry == position).count();
+                let own;
+                (own, rest) = rest.split_at_mut(count);
+                match position.checked_sub(graph.rows()) {
+                    Some(cycle) => self.cycle_entry(position, &graph.cycles[cycle], all)?,
+                    None => self.function_entry(position, all, own)?,
+                }
+                let gap = if options.traditional { "\n" } else { "" };
+                self.page.text(gap).text(SEPARATOR).text(gap).end_line()?;
             }
-            match position.checked_sub(graph.rows()) {
-                Some(cycle) => self.cycle_entry(position, &graph.cycles[cycle], all)?,
-                None => self.function_entry(position, all, &mut edges)?,
-            }
-            let gap = if options.traditional { "\n" } else { "" };
-            self.page.text(gap).text(SEPARATOR).text(gap).end_line()?;
         }
         if !options.brief && !options.traditional {
             self.explain_graph();
@@ -69,33 +101,42 @@ impl Printer<'_> {
         self.page.text(EXPLANATION).text(if self.graph.is_measured { MEASURED } else { ESTIMATED });
     }
 
-    fn function_entry(&mut self, row: usize, all: f64, edges: &mut Vec<Edge>) -> io::Result<()> {
-        let (graph, rows) = (self.graph, &self.rows.all);
-        // Recursion, then the rest of the cycle, then the others.
-        let importance = |edge: &Edge| {
-            (
-                edge.caller != edge.callee,
-                !graph.is_inner(edge),
-                (edge.own + edge.children).to_bits(),
-                edge.calls,
-            )
-        };
-        edges.clear();
-        edges.extend(
-            graph
-                .callers
-                .of(row)
-                .map(|edge| graph.edges[edge])
-                .filter(|edge| !rows[edge.caller].is_hidden),
-        );
-        edges.sort_by_key(importance);
-        if edges.is_empty() {
+    /// Looks up all that the lines of some entries show, before any is printed. In a large graph each
+    /// look-up misses the cache, and only in a loop this short do the misses overlap.
+    fn fetch(&self, entries: &[usize], lines: &mut Vec<ArcLine<'a>>) {
+        let graph = self.graph;
+        lines.clear();
+        for &row in entries.iter().filter(|&&entry| entry < graph.rows()) {
+            for (is_callee, edges) in [(false, &graph.callers), (true, &graph.callees)] {
+                lines.extend(edges.of(row).map(|edge| {
+                    let edge = graph.edges[edge];
+                    ArcLine { entry: row, is_callee, edge, ..ArcLine::default() }
+                }));
+            }
+        }
+        for line in lines.iter_mut() {
+            line.is_inner = graph.is_inner(&line.edge);
+            line.all_calls = graph.nodes[graph.whole(line.edge.callee)].calls;
+        }
+        let citations = self.citations();
+        for line in lines.iter_mut() {
+            line.citation =
+                citations.of(if line.is_callee { line.edge.callee } else { line.edge.caller });
+        }
+        // Hidden rows have no citation.
+        lines.retain(|line| !line.citation.is_empty());
+    }
+
+    fn function_entry(&mut self, row: usize, all: f64, lines: &mut [ArcLine]) -> io::Result<()> {
+        let (callers, callees) = lines.split_at_mut(lines.partition_point(|line| !line.is_callee));
+        callers.sort_by_key(ArcLine::importance);
+        if callers.is_empty() {
             let width = LEAD + self.times_width() + CALLED + 5;
             self.page.spaces(width).text("<spontaneous>").end_line()?;
         }
-        edges.iter().try_for_each(|edge| self.arc_line(edge, edge.caller))?;
+        callers.iter().try_for_each(|line| self.arc_line(line))?;
 
-        let node = &graph.nodes[row];
+        let node = &self.graph.nodes[row];
         self.primary_columns(node, all);
         if node.calls == 0 && node.inner_calls == 0 {
             self.page.spaces(CALLED);
@@ -105,16 +146,8 @@ impl Printer<'_> {
         self.page.spaces(1);
         self.cite(row)?;
 
-        edges.clear();
-        edges.extend(
-            graph
-                .callees
-                .of(row)
-                .map(|edge| graph.edges[edge])
-                .filter(|edge| !rows[edge.callee].is_hidden),
-        );
-        edges.sort_by_key(|edge| Reverse(importance(edge)));
-        edges.iter().try_for_each(|edge| self.arc_line(edge, edge.callee))
+        callees.sort_by_key(|line| Reverse(line.importance()));
+        callees.iter().try_for_each(|line| self.arc_line(line))
     }
 
     fn cycle_entry(&mut self, cycle: usize, members: &[usize], all: f64) -> io::Result<()> {
@@ -141,18 +174,17 @@ impl Printer<'_> {
         Ok(())
     }
 
-    fn arc_line(&mut self, edge: &Edge, other: usize) -> io::Result<()> {
+    fn arc_line(&mut self, line: &ArcLine) -> io::Result<()> {
+        let edge = &line.edge;
         self.page.spaces(LEAD);
-        if self.graph.is_inner(edge) {
+        if line.is_inner {
             let width = self.times_width() + 1;
             self.page.spaces(width).right(edge.calls, 7).spaces(8);
         } else {
             self.times(edge.own, edge.children);
-            let all_calls = self.graph.nodes[self.graph.whole(edge.callee)].calls;
-            self.page.spaces(1).right(edge.calls, 7).text("/").left(all_calls, 7);
+            self.page.spaces(1).right(edge.calls, 7).text("/").left(line.all_calls, 7);
         }
-        self.page.spaces(5);
-        self.cite(other)
+        self.page.spaces(5).text(line.citation).end_line()
     }
 
     fn primary_columns(&mut self, node: &Node, all: f64) {

@@ -5,7 +5,7 @@ use std::io;
 
 use arcprof_profile::reports::text::printable;
 
-use super::Printer;
+use super::{BATCH, Printer};
 
 const EXPLANATION: &str = include_str!("flat.txt");
 
@@ -52,7 +52,10 @@ impl Printer<'_> {
             .collect();
         listed.sort_unstable();
         let mut cumulative = 0.0;
-        for (.., position) in listed {
+        for (line, &(.., position)) in listed.iter().enumerate() {
+            if line % BATCH == 0 {
+                self.prefetch(listed[line..].iter().take(BATCH).map(|(.., position)| *position));
+            }
             let node = &self.graph.nodes[position];
             cumulative += node.own;
             let share = if all > 0.0 { 100.0 * node.own / all } else { 0.0 };

@@ -1,14 +1,17 @@
 //! The index by function name, in three columns that are filled downwards.
 
+use std::borrow::Cow;
+use std::fmt::Write;
 use std::io;
 
 use arcprof_profile::reports::text::printable;
 
-use super::{Printer, reference};
+use super::citations::Reference;
+use super::{BATCH, Printer};
 
 const COLUMNS: usize = 3;
 
-impl Printer<'_> {
+impl<'a> Printer<'a> {
     pub(super) fn index(&mut self) -> io::Result<()> {
         let listed = self.visible().filter(|(.., node)| self.is_listed(node));
         let mut listed: Vec<_> =
@@ -21,12 +24,18 @@ impl Printer<'_> {
         self.page.text("\x0c\nIndex by function name\n\n");
         let lines = entries.len().div_ceil(COLUMNS);
         let column_width = (self.options.width - 1) / COLUMNS;
+        let mut reference = String::new();
         for line in 0..lines {
+            if line % BATCH == 0 {
+                let columns = entries.chunks(lines).filter_map(|column| column.get(line..));
+                self.prefetch(columns.flat_map(|column| column.iter().take(BATCH).copied()));
+            }
             // gprof leaves the spaces around each reference out of this count.
             let mut used = 0;
             for (column, &position) in entries[line..].iter().step_by(lines).enumerate() {
-                let (reference, name) =
-                    (reference(&self.graph.nodes[position]), self.index_name(position));
+                reference.clear();
+                _ = write!(reference, "{}", Reference(&self.graph.nodes[position]));
+                let name = self.index_name(position);
                 if self.options.traditional {
                     self.page.text(&format!("{reference:>6} {name:<19.19}"));
                     continue;
@@ -41,16 +50,16 @@ impl Printer<'_> {
         Ok(())
     }
 
-    fn index_name(&self, position: usize) -> String {
+    fn index_name(&self, position: usize) -> Cow<'a, str> {
         let Some(row) = self.rows.all.get(position) else {
-            return format!("<cycle {}>", self.graph.cycle_number(position));
+            return format!("<cycle {}>", self.graph.cycle_number(position)).into();
         };
         match self.file(row) {
-            _ if self.options.traditional => printable(&row.name).into(),
+            _ if self.options.traditional => printable(&row.name),
             Some(file) if row.is_static && !self.options.by_line => {
-                format!("{} ({})", self.name(row), printable(file))
+                format!("{} ({})", self.name(row), printable(file)).into()
             }
-            _ => self.name(row).into(),
+            _ => self.name(row),
         }
     }
 }

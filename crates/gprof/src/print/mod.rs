@@ -1,6 +1,7 @@
 //! gprof's sections, column for column.
 
 mod call_graph;
+mod citations;
 mod counts;
 mod flat;
 mod index;
@@ -19,7 +20,11 @@ use crate::graph::{Graph, Node};
 use crate::report::{Report, Save};
 use crate::rows::{Row, Rows};
 use crate::{Options, Section};
+pub use citations::Citations;
 use page::Page;
+
+/// How many rows are fetched from memory together.
+const BATCH: usize = 64;
 
 pub struct Printer<'a> {
     report: &'a Report<'a>,
@@ -28,8 +33,6 @@ pub struct Printer<'a> {
     graph: &'a Graph,
     page: Page<'a>,
     is_first_section: bool,
-    /// Each row's name with its cycle and index, end to end, and where in that text it lies.
-    citations: (String, Vec<std::ops::Range<usize>>),
     warnings: Vec<String>,
 }
 
@@ -42,16 +45,12 @@ impl<'a> Printer<'a> {
             graph: &report.graph,
             page: Page::new(out),
             is_first_section: !report.has(Section::FileInfo),
-            citations: (String::new(), vec![0..0; report.rows.all.len()]),
             warnings: Vec::new(),
         }
     }
 
     pub fn write_all(mut self, save: Save) -> Result<Vec<String>> {
         let (report, graph_comes_first) = (self.report, self.options.traditional);
-        if report.has(Section::Graph) || self.options.traditional {
-            self.prepare_citations();
-        }
         if report.has(Section::Graph) && graph_comes_first {
             self.call_graph()?;
         }
@@ -119,30 +118,23 @@ impl<'a> Printer<'a> {
         }
     }
 
-    /// Spells each row that may be cited once, since most are cited many times.
-    fn prepare_citations(&mut self) {
-        let graph = self.graph;
-        for (position, row, node) in self.visible() {
-            let has_arcs =
-                graph.callers.of(position).chain(graph.callees.of(position)).next().is_some();
-            if has_arcs || self.is_listed(node) {
-                let name = self.name(row);
-                let text = &mut self.citations.0;
-                let start = text.len();
-                text.push_str(&name);
-                if let Some(cycle) = node.cycle {
-                    *text += &format!(" <cycle {}>", graph.cycle_number(cycle));
-                }
-                text.push(' ');
-                text.push_str(&reference(node));
-                self.citations.1[position] = start..text.len();
-            }
+    /// Reads each row's name and figures, in a loop so short that the cache misses overlap.
+    fn prefetch(&self, positions: impl Iterator<Item = usize>) {
+        for position in positions {
+            let row = self.rows.all.get(position);
+            let name = row.map(|row| (row.name.bytes().next(), row.file));
+            std::hint::black_box((
+                name,
+                self.graph.nodes[position].own,
+                self.graph.nodes[position].index,
+            ));
         }
     }
 
     /// Ends a line with the row's name, its cycle and its index.
     fn cite(&mut self, row: usize) -> io::Result<()> {
-        self.page.text(&self.citations.0[self.citations.1[row].clone()]).end_line()
+        let citation = self.citations().of(row);
+        self.page.text(citation).end_line()
     }
 
     /// Says how fine the samples are, and what one is worth among `samples`.
@@ -160,11 +152,6 @@ impl<'a> Printer<'a> {
             self.page.text(if_none);
         }
     }
-}
-
-/// An entry that is not printed is cited in round brackets.
-fn reference(node: &Node) -> String {
-    if node.is_printed { format!("[{}]", node.index) } else { format!("({})", node.index) }
 }
 
 pub fn write_file_info(out: &mut dyn Write, path: &Path, file: &GmonFile) -> io::Result<()> {

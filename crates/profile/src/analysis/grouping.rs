@@ -2,7 +2,6 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::builder::intern;
 use crate::*;
 
 ids!(GroupId);
@@ -81,8 +80,8 @@ pub struct Groups {
 impl Groups {
     pub fn new(profile: &Profile, grouping: Grouping) -> Self {
         let mut groups = Table::default();
-        let mut known = FxHashMap::default();
-        let mut id = |group| intern(&mut known, &mut groups, group);
+        let mut known = Distinct::default();
+        let mut id = |group| known.intern(&mut groups, group);
 
         let merged = match grouping {
             Grouping::Inline | Grouping::Line => merge_inlined_copies(profile),

@@ -1,10 +1,12 @@
 //! The profile that every source produces and every report reads.
 
 mod code;
+mod distinct;
 mod measure;
 mod table;
 
 pub use code::*;
+pub use distinct::Distinct;
 pub use measure::*;
 pub use table::*;
 

@@ -1,6 +1,7 @@
 //! Which symbol owns each address of a module.
 
 mod data;
+mod directory;
 mod elf;
 pub mod kallsyms;
 pub mod perf_map;
@@ -17,6 +18,7 @@ use arcprof_profile::ModuleAddress;
 use rustc_hash::FxHashMap;
 
 pub use data::DataNames;
+use directory::Directory;
 pub use elf::read as read_elf;
 pub(crate) use elf::read_with;
 
@@ -83,8 +85,7 @@ impl Symbol {
         if let Some(function) = self.name.strip_suffix(BODY_SUFFIX) {
             return Some(function);
         }
-        let (function, rest) = self.name.rsplit_once(".cold")?;
-        rest.chars().all(|c| c == '.' || c.is_ascii_digit()).then_some(function)
+        self.name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()).strip_suffix(".cold")
     }
 }
 
@@ -94,15 +95,26 @@ pub struct SymbolTable {
     symbols: Vec<Symbol>,
     /// Disjoint and in order, each with the index of the symbol that owns it.
     owners: Vec<(Range<ModuleAddress>, usize)>,
+    symbol_directory: Directory,
+    owner_directory: Directory,
     by_name: OnceLock<FxHashMap<String, Vec<usize>>>,
 }
 
 impl SymbolTable {
     pub fn new(mut symbols: Vec<Symbol>) -> Self {
-        symbols.sort_by(|a, b| a.start.cmp(&b.start).then_with(|| a.rank().cmp(&b.rank())));
+        symbols.sort_by_cached_key(|symbol| symbol.start);
+        for aliases in symbols.chunk_by_mut(|a, b| a.start == b.start) {
+            aliases.sort_by(|a, b| a.rank().cmp(&b.rank()));
+        }
         symbols.dedup_by(|a, b| a.start == b.start && a.name == b.name);
         let owners = share_out(&mut symbols);
-        let mut table = Self { symbols, owners, by_name: OnceLock::new() };
+        let mut table = Self {
+            symbol_directory: Directory::new(&symbols, |symbol| symbol.start.0),
+            owner_directory: Directory::new(&owners, |(range, _)| range.start.0),
+            symbols,
+            owners,
+            by_name: OnceLock::new(),
+        };
         table.join_cold_parts();
         table
     }
@@ -113,14 +125,44 @@ impl SymbolTable {
 
     /// The function that `address` is in; for a `.cold` part, the function that it came from.
     pub fn find(&self, address: ModuleAddress) -> Option<&Symbol> {
-        let after = self.owners.partition_point(|(range, _)| range.start <= address);
-        let (range, owner) = &self.owners[after.checked_sub(1)?];
-        range.contains(&address).then(|| &self.symbols[*owner])
+        Some(&self.symbols[self.position_of(address)?])
+    }
+
+    /// Where among [`Self::symbols`] the answer of [`Self::find`] is.
+    pub fn position_of(&self, address: ModuleAddress) -> Option<usize> {
+        let (range, owner) = &self.owners[self.owners_up_to(address).checked_sub(1)?];
+        range.contains(&address).then_some(*owner)
+    }
+
+    fn owners_up_to(&self, address: ModuleAddress) -> usize {
+        let near = self.owner_directory.around(address.0);
+        near.start + self.owners[near].partition_point(|(range, _)| range.start <= address)
+    }
+
+    /// How many of [`Self::symbols`] start at or before `address`.
+    pub fn symbols_up_to(&self, address: ModuleAddress) -> usize {
+        let near = self.symbol_directory.around(address.0);
+        near.start + self.symbols[near].partition_point(|symbol| symbol.start <= address)
+    }
+
+    /// The parts of `range` that lie in functions, in order.
+    pub fn parts_of(
+        &self,
+        range: Range<u64>,
+    ) -> impl Iterator<Item = (Range<u64>, &Symbol)> + Clone {
+        let first = self.owners_up_to(ModuleAddress(range.start)).saturating_sub(1);
+        let near =
+            self.owners[first..].iter().take_while(move |(part, _)| part.start.0 < range.end);
+        near.map(move |(part, owner)| {
+            (part.start.0.max(range.start)..part.end.0.min(range.end), &self.symbols[*owner])
+        })
+        .filter(|(part, _)| !part.is_empty())
     }
 
     /// The symbols that start at `address`, the preferred name first.
     pub fn starting_at(&self, address: ModuleAddress) -> &[Symbol] {
-        let from = &self.symbols[self.symbols.partition_point(|symbol| symbol.start < address)..];
+        let near = &self.symbols[self.symbol_directory.around(address.0)];
+        let from = &near[near.partition_point(|symbol| symbol.start < address)..];
         &from[..from.partition_point(|symbol| symbol.start == address)]
     }
 
@@ -147,6 +189,9 @@ impl SymbolTable {
         let symbols = &self.symbols;
         let mut functions: FxHashMap<&str, Vec<usize>> =
             symbols.iter().filter_map(Symbol::part_of).map(|name| (name, Vec::new())).collect();
+        if functions.is_empty() {
+            return;
+        }
         for (index, symbol) in symbols.iter().enumerate().filter(|(_, symbol)| symbol.size > 0) {
             if let Some(candidates) = functions.get_mut(symbol.name.as_str()) {
                 candidates.push(index);

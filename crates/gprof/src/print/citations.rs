@@ -1,0 +1,56 @@
+//! How the call graph names a row: with its cycle and its index.
+
+use std::fmt::{self, Write};
+
+use super::Printer;
+use crate::graph::Node;
+
+/// Each row is spelled once, since most are cited many times.
+pub struct Citations {
+    text: String,
+    /// Where each row's part of the text starts, and then where the last ends.
+    starts: Vec<usize>,
+}
+
+impl Citations {
+    /// Empty for a row that is hidden or that nothing cites.
+    #[inline]
+    pub fn of(&self, row: usize) -> &str {
+        &self.text[self.starts[row]..self.starts[row + 1]]
+    }
+}
+
+/// A node's index, in round brackets if its entry is not printed.
+pub struct Reference<'a>(pub &'a Node);
+
+impl fmt::Display for Reference<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (open, close) = if self.0.is_printed { ('[', ']') } else { ('(', ')') };
+        out.write_char(open)?;
+        self.0.index.fmt(out)?;
+        out.write_char(close)
+    }
+}
+
+impl<'a> Printer<'a> {
+    pub(super) fn citations(&self) -> &'a Citations {
+        self.report.citations.get_or_init(|| self.spell_citations())
+    }
+
+    fn spell_citations(&self) -> Citations {
+        let graph = self.graph;
+        let (mut text, mut starts) = (String::new(), vec![0]);
+        for (position, (row, node)) in self.rows.all.iter().zip(&graph.nodes).enumerate() {
+            let mut edges = graph.callers.of(position).chain(graph.callees.of(position));
+            if !row.is_hidden && (edges.next().is_some() || self.is_listed(node)) {
+                text.push_str(&self.name(row));
+                if let Some(cycle) = graph.cycle_of(position) {
+                    _ = write!(text, " <cycle {}>", graph.cycle_number(cycle));
+                }
+                _ = write!(text, " {}", Reference(node));
+            }
+            starts.push(text.len());
+        }
+        Citations { text, starts }
+    }
+}
