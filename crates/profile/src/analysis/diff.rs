@@ -150,12 +150,16 @@ impl<'a> Diff<'a> {
     }
 }
 
-/// What may identify a function once its address has changed.
+/// What may identify a function in another profile.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Identity<'a> {
     name: std::borrow::Cow<'a, str>,
-    /// Only for a made-up name, which means nothing in another build.
-    build_id: &'a [u8],
+    /// Tells apart the copies of a generic function, which share a name and a line.
+    mangled: &'a str,
+    /// The build and the address in it.
+    place: Option<(&'a [u8], ModuleAddress)>,
+    /// A made-up name means nothing in another build.
+    is_unnamed: bool,
     module: String,
     file: &'a str,
     line: u32,
@@ -165,11 +169,13 @@ impl<'a> Identity<'a> {
     fn new(side: &Side<'a>, id: GroupId) -> Self {
         let (profile, group) = (side.profile, side.flat.group(id));
         let (source, module) = (group.source(profile), group.module(profile));
-        let is_unnamed = |id| profile.functions[id].kind == FunctionKind::Unnamed;
-        let build = module.filter(|_| group.function().is_some_and(is_unnamed));
+        let function = group.function().map(|id| &profile.functions[id]);
+        let build_id = module.map(|module| &module.build_id[..]);
         Self {
             name: group.name(profile),
-            build_id: build.map_or(&[], |module| &module.build_id),
+            mangled: function.map_or("", |function| &function.mangled),
+            place: build_id.zip(function.map(|function| function.start)),
+            is_unnamed: function.is_some_and(|function| function.kind == FunctionKind::Unnamed),
             module: module.map(|module| module.name().into()).unwrap_or_default(),
             file: source.file.map_or("", |file| &profile.files[file]),
             line: source.line,
@@ -177,7 +183,7 @@ impl<'a> Identity<'a> {
     }
 
     /// Each step gives up one more thing that a rebuild may change.
-    const STEPS: usize = 8;
+    const STEPS: usize = 10;
 
     fn loosened(&self, step: usize) -> Self {
         static CLONE_SUFFIX: LazyLock<Regex> = LazyLock::new(|| {
@@ -185,19 +191,21 @@ impl<'a> Identity<'a> {
             Regex::new(&format!(r" \[clone [^]]*\]|\.({kinds})(\.\d+)?\b|\.\d+$")).expect("valid")
         });
         let file = match step {
-            0 | 1 => self.file,
-            2 | 4 | 6 => file_name(self.file),
+            ..4 => self.file,
+            4 | 6 | 8 => file_name(self.file),
             _ => "",
         };
         Self {
             name: match step {
-                ..6 => self.name.clone(),
+                ..8 => self.name.clone(),
                 _ => CLONE_SUFFIX.replace_all(&self.name, "").into_owned().into(),
             },
-            build_id: self.build_id,
-            module: if step < 4 { self.module.clone() } else { String::new() },
+            mangled: if step < 2 { self.mangled } else { "" },
+            place: self.place.filter(|_| step == 0 || self.is_unnamed),
+            is_unnamed: self.is_unnamed,
+            module: if step < 6 { self.module.clone() } else { String::new() },
             file,
-            line: if step == 0 { self.line } else { 0 },
+            line: if matches!(step, 0 | 2) { self.line } else { 0 },
         }
     }
 }
@@ -272,6 +280,27 @@ mod tests {
             (build("/1", ["a.c", "b.c"], [5, 900]), build("/2", ["b.c", "a.c"], [900, 7]));
         let samples: Vec<_> = changes(&old, &new).iter().map(|row| (row.1, row.2)).collect();
         assert_eq!(samples, [(5, 7), (900, 900)]);
+    }
+
+    #[test]
+    fn copies_of_a_generic_function_are_told_apart_by_address_or_mangled_name() {
+        let build = |copies: [(&str, u64, u64); 2]| {
+            let mut profile = profile(&[("a", copies[0].2), ("b", copies[1].2)], &[]);
+            for (index, (mangled, start, _)) in copies.into_iter().enumerate() {
+                let function = &mut profile.functions[FunctionId::from_index(index)];
+                (function.name, function.mangled) = ("sort".into(), mangled.into());
+                function.start = ModuleAddress(start);
+            }
+            profile
+        };
+        for (old, new) in [
+            ([("", 16, 5), ("", 32, 900)], [("", 32, 900), ("", 16, 7)]),
+            ([("_Ra", 16, 5), ("_Rb", 32, 900)], [("_Rb", 16, 900), ("_Ra", 48, 7)]),
+        ] {
+            let changes = changes(&build(old), &build(new));
+            let samples: Vec<_> = changes.iter().map(|row| (row.1, row.2)).collect();
+            assert_eq!(samples, [(5, 7), (900, 900)]);
+        }
     }
 
     #[test]
