@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use arcprof_profile::reports::BUILD_WITH_LINES;
 use arcprof_profile::*;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod};
 use rustc_hash::FxHashMap;
@@ -258,6 +259,9 @@ impl Annotator {
 fn caveats(subject: Subject, annotation: &Annotation) -> Vec<String> {
     let has_text = annotation.instructions.iter().any(|instruction| instruction.text.is_some());
     let module = subject.profile.module_of(subject.function);
+    let no_lines = format!(
+        "There are no source lines: {BUILD_WITH_LINES}, or name the debug file's folder with --debug-dir."
+    );
     let caveats = [
         (
             has_text && module.is_some_and(|module| module.kind == ModuleKind::Kernel),
@@ -265,7 +269,7 @@ fn caveats(subject: Subject, annotation: &Annotation) -> Vec<String> {
         ),
         (
             has_text && annotation.lines.is_empty() && !subject.function.name.ends_with("@plt"),
-            "There are no source lines: build with -g, or name the debug file's folder with --debug-dir.",
+            no_lines.as_str(),
         ),
         (
             subject.function.name.contains(Function::FOLDED_SEPARATOR),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::analysis::{Flat, Grouping};
-use arcprof_profile::reports::{Report, Wall, json, write_summary};
+use arcprof_profile::reports::{Report, Wall, json, lack_of_lines, write_summary};
 
 use crate::input::{Input, load_files};
 use crate::output;
@@ -77,7 +77,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut profile = load_files(&args.input.files, &args.input.symbols)?;
     Wall::add_to(&mut profile);
-    let (profile, metric) = args.input.selection.apply(profile)?;
+    let (mut profile, metric) = args.input.selection.apply(profile)?;
+    if matches!(grouping, Grouping::Inline | Grouping::Line) {
+        let lack = lack_of_lines(&profile, metric);
+        profile.run.warnings.extend(lack);
+    }
     let has_stacks = profile.metrics[metric].has_stacks;
     ensure!(
         has_stacks || !args.tree,

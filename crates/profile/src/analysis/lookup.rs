@@ -19,7 +19,8 @@ fn suggest(nearest: &[String]) -> String {
 }
 
 /// Chooses among `candidates`, each with its readable and mangled name. The closest kind of match
-/// wins: the whole name, then the name without arguments or clone suffix, then without its scope.
+/// wins: the whole name, then the name without arguments or clone suffix, then without its scope,
+/// then as Fortran source spells it. A stub is meant only by a name that ends in `@plt`.
 pub fn find_by_name<'a, T>(
     wanted: &str,
     candidates: impl IntoIterator<Item = (T, &'a str, &'a str)>,
@@ -43,6 +44,26 @@ pub fn find_by_name<'a, T>(
 }
 
 fn distance(wanted: &str, name: &str) -> Option<u8> {
+    let (wanted, name) = match name.strip_suffix("@plt") {
+        Some(target) => (wanted.strip_suffix("@plt")?, target),
+        None => (wanted, name),
+    };
+    as_scoped_name(wanted, name).or_else(|| is_fortran_name(wanted, name).then_some(3))
+}
+
+/// Fortran ignores case, and its compilers decorate names: `relax` in the module `grid` is
+/// `__grid_MOD_relax` to GNU's, `grid_mp_relax_` to Intel's and `_QMgridPrelax` to LLVM's.
+fn is_fortran_name(wanted: &str, symbol: &str) -> bool {
+    let symbol = symbol.split('.').next().unwrap_or(symbol);
+    let gnu = || symbol.strip_prefix("__")?.split_once("_MOD_");
+    let llvm = || symbol.strip_prefix("_QM")?.split_once('P');
+    let external = || symbol.strip_suffix('_').map(|it| it.split_once("_mp_").unwrap_or(("", it)));
+    let Some((module, procedure)) = gnu().or_else(llvm).or_else(external) else { return false };
+    let (scope, name) = wanted.split_once("::").unwrap_or((module, wanted));
+    scope.eq_ignore_ascii_case(module) && !name.is_empty() && name.eq_ignore_ascii_case(procedure)
+}
+
+fn as_scoped_name(wanted: &str, name: &str) -> Option<u8> {
     if wanted.is_empty() || !name.contains(wanted) {
         return None;
     }
@@ -84,7 +105,7 @@ fn nearest(wanted: &str, names: Vec<&str>) -> Vec<String> {
 mod tests {
     use super::*;
 
-    const NAMES: [&str; 7] = [
+    const NAMES: [&str; 14] = [
         "parse(int)",
         "parse(char const*)",
         "parser_init",
@@ -92,6 +113,13 @@ mod tests {
         "void ns::run<ns::job>(int)",
         "left = right",
         "(anonymous namespace)::hidden()",
+        "text::count(int)@plt",
+        "__grid_MOD_relax.constprop.0",
+        "mesh_mp_relax_",
+        "_QMgridPsmooth",
+        "norm_",
+        "dot_",
+        "dot",
     ];
 
     fn find(wanted: &str) -> Result<Vec<usize>, NoSuchFunction> {
@@ -108,6 +136,23 @@ mod tests {
         assert_eq!(find("right").unwrap(), [5]);
         assert_eq!(find("hidden").unwrap(), [6]);
         assert!(find("job").is_err());
+    }
+
+    #[test]
+    fn a_stub_is_not_its_function() {
+        assert!(find("count").is_err() && find("text::count(int)").is_err());
+        assert_eq!(find("count@plt").unwrap(), [7]);
+        assert_eq!(find("text::count(int)@plt").unwrap(), [7]);
+    }
+
+    #[test]
+    fn fortran_procedures_go_by_their_source_names() {
+        assert_eq!(find("relax").unwrap(), [8, 9]);
+        assert_eq!(find("Grid::RELAX").unwrap(), [8]);
+        assert_eq!(find("smooth").unwrap(), [10]);
+        assert_eq!(find("NORM").unwrap(), [11]);
+        assert_eq!(find("dot").unwrap(), [13]);
+        assert!(find("mesh::smooth").is_err());
     }
 
     #[test]

@@ -29,17 +29,6 @@ impl Trust {
                 .sum()
         };
 
-        let mut unnamed = profile.modules.map(|_| Amount::default());
-        for sample in profile.samples_of(metric) {
-            let function = profile.function_at(profile.stacks[sample.stack].location);
-            if let (FunctionKind::Unnamed, Some(module)) = (function.kind, function.module) {
-                unnamed[module] += sample.amount;
-            }
-        }
-        let mut unnamed: Vec<_> = unnamed.iter().map(|(id, amount)| (id, *amount)).collect();
-        unnamed.retain(|(_, amount)| amount.samples > 0);
-        unnamed.sort_by_key(|(_, amount)| std::cmp::Reverse(amount.weight));
-
         let mut counted_modules: Vec<_> =
             profile.arcs.iter().filter_map(|arc| profile.function_at(arc.callee).module).collect();
         counted_modules.sort_unstable();
@@ -51,7 +40,29 @@ impl Trust {
             counting: sum(of_kind(FunctionKind::Counting)),
             calls: profile.arcs.iter().fold(0, |sum, arc| sum.saturating_add(arc.calls)),
             counted_modules,
-            unnamed,
+            unnamed: samples_by_module(profile, metric, |location| {
+                profile.functions[location.frame.function].kind == FunctionKind::Unnamed
+            }),
         }
     }
+}
+
+/// The modules with samples at locations that pass `test`, and those samples; most first.
+pub fn samples_by_module(
+    profile: &Profile,
+    metric: MetricId,
+    test: impl Fn(&Location) -> bool,
+) -> Vec<(ModuleId, Amount)> {
+    let mut amounts = profile.modules.map(|_| Amount::default());
+    for sample in profile.samples_of(metric) {
+        let location = &profile.locations[profile.stacks[sample.stack].location];
+        let module = profile.functions[location.frame.function].module;
+        if let Some(module) = module.filter(|_| test(location)) {
+            amounts[module] += sample.amount;
+        }
+    }
+    let mut modules: Vec<_> = amounts.iter().map(|(id, amount)| (id, *amount)).collect();
+    modules.retain(|(_, amount)| amount.samples > 0);
+    modules.sort_by_key(|(_, amount)| std::cmp::Reverse(amount.weight));
+    modules
 }

@@ -10,7 +10,7 @@ pub mod text;
 mod tree;
 mod wall;
 
-pub use summary::{Line, Severity, summary_lines, write_summary};
+pub use summary::{BUILD_WITH_LINES, Line, Severity, lack_of_lines, summary_lines, write_summary};
 pub use wall::Wall;
 
 use std::io::{self, Write};

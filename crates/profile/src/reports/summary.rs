@@ -9,8 +9,11 @@ use super::names::shorten;
 use super::table::BOLD;
 use super::text::{count, counted, duration, percent, printable, quantity};
 use super::wall::{Wall, is_sum};
-use crate::analysis::Trust;
+use crate::analysis::{Trust, samples_by_module};
 use crate::*;
+
+pub const BUILD_WITH_LINES: &str =
+    "build with -g (RelWithDebInfo in CMake, `debug = true` in Cargo)";
 
 /// With fewer samples, a share of 10% is uncertain by more than three points.
 const FEW_SAMPLES: u64 = 100;
@@ -52,20 +55,7 @@ pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     }
     lines.push(losses(profile, &profile.metrics[metric], &trust));
     lines.push(calls(profile, &profile.metrics[metric], &trust));
-    if !trust.unnamed.is_empty() {
-        let describe = |&(module, amount): &(ModuleId, Amount)| {
-            format!(
-                "{} ({})",
-                profile.modules[module].name(),
-                percent(amount.weight, trust.sampled.weight)
-            )
-        };
-        let modules = some_of(trust.unnamed.iter().map(describe).collect());
-        lines.push(line(
-            true,
-            format!("Samples without symbols: {modules}. Keep or install the debug files."),
-        ));
-    }
+    lines.extend(unnamed(profile, &trust));
     if trust.sampled.samples < FEW_SAMPLES && profile.metrics[metric].unit != Unit::Instructions {
         lines.push(line(
             true,
@@ -95,6 +85,9 @@ fn coverage(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
                 percent(weight, cpu)
             );
             line(weight.abs_diff(cpu) > cpu / 10, text)
+        }
+        (Unit::CpuNanoseconds, None) if samples == 0 => {
+            line(false, format!("No time was sampled: {how}."))
         }
         (Unit::CpuNanoseconds, None) => {
             line(false, format!("Sampled {} of CPU time: {how}.", duration(weight)))
@@ -153,6 +146,43 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
         text += &format!(" Lost calls: {}.", count(profile.run.lost_calls));
     }
     line(profile.run.lost_calls > 0, text)
+}
+
+fn unnamed(profile: &Profile, trust: &Trust) -> Option<Line> {
+    let (most, _) = trust.unnamed.first()?;
+    let remedy = match profile.modules[*most].kind {
+        ModuleKind::Generated => "Have the JIT compiler write a perf map file.",
+        ModuleKind::Kernel => "Record as root, or name the kernel's vmlinux with -x.",
+        _ => "Keep or install the debug files.",
+    };
+    let all: Amount = trust.unnamed.iter().map(|(_, amount)| *amount).sum();
+    let modules = with_shares(profile, &trust.unnamed, trust.sampled);
+    let is_warning = all.weight > trust.sampled.weight / 100;
+    Some(line(is_warning, format!("Samples without symbols: {modules}. {remedy}")))
+}
+
+/// For a view by line or by inlined function, a warning about the code that it cannot break down.
+pub fn lack_of_lines(profile: &Profile, metric: MetricId) -> Option<String> {
+    let lacking = samples_by_module(profile, metric, |location| {
+        let module = profile.module_of(&profile.functions[location.frame.function]);
+        location.innermost().source.file.is_none()
+            && module.is_some_and(|module| {
+                module.symbols < SymbolQuality::Lines
+                    && matches!(module.kind, ModuleKind::Executable | ModuleKind::Library)
+            })
+    });
+    let sampled: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
+    (lacking.first()?.1.weight > sampled.weight / 100).then(|| {
+        let modules = with_shares(profile, &lacking, sampled);
+        format!("Samples without lines: {modules}. To get them, {BUILD_WITH_LINES}.")
+    })
+}
+
+fn with_shares(profile: &Profile, modules: &[(ModuleId, Amount)], all: Amount) -> String {
+    let describe = |&(module, amount): &(ModuleId, Amount)| {
+        format!("{} ({})", profile.modules[module].name(), percent(amount.weight, all.weight))
+    };
+    some_of(modules.iter().map(describe).collect())
 }
 
 fn some_of(mut items: Vec<String>) -> String {
