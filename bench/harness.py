@@ -18,7 +18,7 @@ Command = Sequence[str | Path]
 
 @dataclass(frozen=True)
 class Cost:
-    """Seconds, and the peak memory of the largest process, which is never below Python's own."""
+    """Seconds, and the peak memory of the largest process."""
 
     wall: float
     cpu: float
@@ -26,16 +26,18 @@ class Cost:
 
 
 def measure(command: Command) -> Cost:
-    with tempfile.TemporaryFile() as errors:
+    with tempfile.TemporaryFile() as errors, tempfile.NamedTemporaryFile("r") as peak:
+        # A child of Python starts with Python's peak memory as its own; one of `time` does not.
+        timed = ["time", "--format=%M", f"--output={peak.name}", *command]
         start = time.perf_counter()
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
+        process = subprocess.Popen(timed, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
         wall = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode != 0:
             errors.seek(0)
             sys.exit(f"{command} failed:\n{errors.read().decode(errors='replace')}")
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+        return Cost(wall, usage.ru_utime + usage.ru_stime, int(peak.read()) / 1024)
 
 
 def side_by_side(*commands: Command, rounds: int = 7) -> list[Cost]:
@@ -51,8 +53,13 @@ def side_by_side(*commands: Command, rounds: int = 7) -> list[Cost]:
     ]
 
 
+misses: list[str] = []
+
+
 def show(what: str, ours: float, peer: float, unit: str, *, at_most: float | None = None) -> None:
     """Prints our figure, the peer's and their ratio, against the target if there is one."""
     ratio = ours / peer
     verdict = "" if at_most is None else f"  target {at_most:.3g}: {'met' if ratio <= at_most else 'MISSED'}"
+    if verdict.endswith("MISSED"):
+        misses.append(what)
     print(f"{what:<60} {ours:9.4g} / {peer:9.4g} {unit:<2} = {ratio:7.3g}{verdict}", flush=True)

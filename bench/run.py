@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """usage: bench/run.py [SUITE...]
 
-Builds arcprof and the workloads, then runs each suite in bench/suites beside its peer.
+Installs the peers, builds arcprof and the workloads, then runs each suite in bench/suites beside its peer.
 """
 
 import importlib
@@ -11,13 +11,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import ROOT, WORKLOADS
+from harness import ROOT, WORKLOADS, misses
 
 available = sorted(path.stem for path in (ROOT / "bench/suites").glob("*.py"))
 chosen = sys.argv[1:] or available
 if not set(chosen) <= set(available):
     sys.exit(f"{__doc__}\nSuites: {', '.join(available)}")
 
+subprocess.run([ROOT / "scripts/install-tools"], check=True)
 subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=True)
 subprocess.run([ROOT / "bench/workloads/build.sh", WORKLOADS], check=True)
 os.environ["PATH"] = f"{ROOT}/target/release:{ROOT}/target/tools/bin:{os.environ['PATH']}"
@@ -27,3 +28,4 @@ for name in chosen:
         os.chdir(folder)
         importlib.import_module(f"suites.{name}").run(Path(folder))
         os.chdir(ROOT)
+print("\n  ".join([f"Targets missed: {len(misses)}", *misses]))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from subprocess import check_output
 
-from harness import WORKLOADS, Command, measure, show, side_by_side
+from harness import WORKLOADS, Command, show, side_by_side
 
 PERF = ["perf", "record", "--quiet", "--no-buildid-cache", "-F", "999", "--call-graph", "dwarf", "-o", "perf.data"]
 RECORD = ["arcprof", "record"]
@@ -36,7 +36,3 @@ def run(folder: Path) -> None:
 
     ours, perf = side_by_side([*RECORD, "true"], [*PERF, "true"])
     show("record true: wall time, against perf", ours.wall, perf.wall, "s", at_most=0.1)
-
-    lua: Command = [*RECORD, "--", WORKLOADS / "plain/lua", WORKLOADS / "calls.lua"]
-    short, long = measure([*lua, "200"]), measure([*lua, "2000"])
-    show("record lua: memory for ten times the samples", long.megabytes, short.megabytes, "MB")
