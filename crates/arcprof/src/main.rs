@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use commands::*;
 
@@ -37,9 +37,12 @@ enum Command {
     Runtime(runtime::Args),
     Doctor(doctor::Args),
     /// Report with GNU gprof's options and layout
+    #[command(override_help = arcprof_gprof::HELP)]
     Gprof,
-    /// Show what gmon files hold, as Cygwin's gmondump does
-    Gmondump,
+    Gmondump(gmondump::Args),
+    Completions(completions::Args),
+    #[command(hide = true)]
+    ManPages(man_pages::Args),
 }
 
 fn main() -> ExitCode {
@@ -76,6 +79,34 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Runtime(args) => runtime::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Gprof => gprof::run(&[]),
-        Command::Gmondump => gmondump::run(&[]),
+        Command::Gmondump(_) => gmondump::run(&[]),
+        Command::Completions(args) => completions::run(args, Command::command()),
+        Command::ManPages(args) => man_pages::run(args, Command::command()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_help_has_an_example_that_parses() {
+        for command in Command::command().get_subcommands_mut() {
+            let (name, help) = (command.get_name().to_owned(), command.render_help().to_string());
+            let (_, examples) = help.split_once("\nExample").expect(&name);
+            assert!(examples.contains(&format!("arcprof {name}")), "{name}");
+            for line in examples.lines().filter_map(|line| Some(&line[line.find("arcprof ")?..])) {
+                let words = shell_words::split(line.split([')', '|']).next().unwrap()).unwrap();
+                let words: Vec<_> =
+                    words.into_iter().take_while(|word| word != ">").map(OsString::from).collect();
+                match name.as_str() {
+                    "gprof" => _ = arcprof_gprof::Request::parse(&words[2..], None).unwrap(),
+                    _ => {
+                        _ = Command::try_parse_from(words)
+                            .unwrap_or_else(|error| panic!("{line}: {error}"))
+                    }
+                }
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The runtime's files, which are embedded in this binary and unpacked on first use.
+//! The runtime's files. A package installs them; otherwise they are unpacked from this binary on first use.
 
 use std::fs::Permissions;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -37,8 +37,27 @@ impl RuntimeFile {
     }
 
     /// A path that lasts, for a build or a service to use.
-    pub fn unpack(self) -> Result<PathBuf> {
-        self.unpack_in_first(cache_folder().into_iter().chain(temporary_folders()))
+    pub fn path(self) -> Result<PathBuf> {
+        let folders = cache_folder().into_iter().chain(temporary_folders());
+        self.installed().map_or_else(|| self.unpack_in_first(folders), Ok)
+    }
+
+    /// The copy that a package put under this binary's prefix, if it is of this build.
+    fn installed(self) -> Option<PathBuf> {
+        let (name, contents) = self.name_and_contents();
+        let below = if self == Self::Header { "include" } else { "lib/arcprof" };
+        let folder = std::env::current_exe().ok()?.ancestors().nth(2)?.join(below);
+        let is_usable = is_one_word(&folder) && self.check_loading_from(&folder).is_ok();
+        let path = folder.join(name);
+        (is_usable && std::fs::read(&path).ok()? == contents).then_some(path)
+    }
+
+    fn check_loading_from(self, folder: &Path) -> Result<()> {
+        ensure!(
+            self != Self::Shared || !statvfs(folder)?.flags().contains(FsFlags::ST_NOEXEC),
+            "it is mounted noexec"
+        );
+        Ok(())
     }
 
     fn unpack_in_first(self, folders: impl Iterator<Item = PathBuf>) -> Result<PathBuf> {
@@ -55,18 +74,10 @@ impl RuntimeFile {
     }
 
     fn unpack_in(self, base: &Path) -> Result<PathBuf> {
-        // `LD_PRELOAD` and an unquoted `$(arcprof runtime object)` would split it.
-        let splits = |byte: &u8| byte.is_ascii_whitespace() || *byte == b':';
-        ensure!(
-            base.is_absolute() && !base.as_os_str().as_bytes().iter().any(splits),
-            "its path is relative, or has a space or colon"
-        );
+        ensure!(is_one_word(base), "its path is relative, or has a space or colon");
         std::fs::create_dir_all(base.parent().context("it has no parent")?)?;
         own_folder(base)?;
-        ensure!(
-            self != Self::Shared || !statvfs(base)?.flags().contains(FsFlags::ST_NOEXEC),
-            "it is mounted noexec"
-        );
+        self.check_loading_from(base)?;
 
         // Each build has a folder of its own, so several versions of arcprof can be in use.
         let (name, contents) = self.name_and_contents();
@@ -87,8 +98,24 @@ impl RuntimeFile {
 
 /// The shared runtime, where a program that changes its user can still read it.
 pub fn for_preloading() -> Result<Option<PathBuf>> {
-    let unpacked = RuntimeFile::Shared.unpack_in_first(temporary_folders().chain(cache_folder()));
-    unpacked.map(Some).context("cannot count calls (--no-calls does without)")
+    let file = RuntimeFile::Shared;
+    let folders = temporary_folders().chain(cache_folder());
+    let found = match file.installed() {
+        Some(path) if is_public(&path) => Ok(path),
+        installed => file.unpack_in_first(folders).or_else(|error| installed.ok_or(error)),
+    };
+    found.map(Some).context("cannot count calls (--no-calls does without)")
+}
+
+fn is_public(path: &Path) -> bool {
+    let allows = |path: &Path, bit: u32| path.metadata().is_ok_and(|it| it.mode() & bit != 0);
+    allows(path, 0o004) && path.ancestors().skip(1).all(|folder| allows(folder, 0o001))
+}
+
+/// `LD_PRELOAD` and an unquoted `$(arcprof runtime object)` would split any other path.
+fn is_one_word(path: &Path) -> bool {
+    let splits = |byte: &u8| byte.is_ascii_whitespace() || *byte == b':';
+    path.is_absolute() && !path.as_os_str().as_bytes().iter().any(splits)
 }
 
 fn cache_folder() -> Option<PathBuf> {
@@ -101,6 +128,7 @@ fn temporary_folders() -> impl Iterator<Item = PathBuf> {
     let places = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
     places
         .into_iter()
+        .chain(std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from))
         .filter(|place| place.is_dir())
         .map(|place| place.join(format!("arcprof-runtime-{}", geteuid())))
 }

@@ -18,7 +18,7 @@ use crate::output;
     args_override_self = true,
     after_help = "Example:\n  arcprof gmondump -v gmon.out"
 )]
-struct Args {
+pub struct Args {
     /// Also list each bucket that has samples, and each arc
     #[arg(short, long)]
     verbose: bool,

@@ -1,11 +1,13 @@
 //! One module for each command.
 
 pub mod annotate;
+pub mod completions;
 pub mod diff;
 pub mod doctor;
 pub mod export;
 pub mod gmondump;
 pub mod gprof;
+pub mod man_pages;
 pub mod merge;
 pub mod probe;
 pub mod record;

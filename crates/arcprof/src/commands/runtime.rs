@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let line = [args.file.unpack()?.as_os_str().as_bytes(), b"\n"].concat();
+    let line = [args.file.path()?.as_os_str().as_bytes(), b"\n"].concat();
     output::write_file("-".as_ref(), |out| Ok(out.write_all(&line)?))?;
     Ok(ExitCode::SUCCESS)
 }
