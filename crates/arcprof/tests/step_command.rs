@@ -50,7 +50,7 @@ fn refused_ptrace_is_explained() {
     let outcome = sandbox.fails(
         "./no_ptrace arcprof step ./flow",
         1,
-        &["ptrace was refused", "ptrace_scope"],
+        &["ptrace was refused", "CAP_SYS_PTRACE"],
     );
     assert_eq!((outcome.stdout.as_str(), sandbox.files("arcprof")), ("", vec![]));
 }

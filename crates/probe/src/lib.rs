@@ -8,7 +8,6 @@
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "values are read only live"))]
 
 mod arch;
-mod cfi;
 mod code;
 mod definition;
 mod dwarf;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use arcprof_profile::{ModuleAddress, ModuleKind};
 use arcprof_symbols::table::{Symbol, SymbolKind};
+use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use object::read::elf::ProgramHeader;
 use object::{
@@ -15,7 +16,6 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use crate::arch::{Arch, x86};
-use crate::cfi::Cfi;
 use crate::code;
 use crate::value::expr::Expr;
 
@@ -24,7 +24,7 @@ pub struct Module {
     pub(crate) symbols: ModuleSymbols,
     pub(crate) arch: Arch,
     text: Range<ModuleAddress>,
-    cfi: Cfi,
+    cfi: UnwindTable,
     /// On ppc64le, how far into each function the calls from its own module enter.
     local_entries: OnceCell<FxHashMap<u64, u64>>,
     jump_targets: RefCell<FxHashMap<u64, bool>>,
@@ -45,8 +45,10 @@ impl Module {
         let is_linked = binary.with_object(|object| object.format() == object::BinaryFormat::Elf)
             && !text.is_empty();
         ensure!(is_linked, "{} is not a linked ELF program or library", binary.path().display());
-        let (symbols, cfi) =
-            (ModuleSymbols::load(binary.clone(), search), Cfi::new(binary.clone(), search.clone()));
+        let (symbols, cfi) = (
+            ModuleSymbols::load(binary.clone(), search),
+            UnwindTable::new(binary.clone(), search.clone()),
+        );
         let (local_entries, jump_targets, branches) = Default::default();
         Ok(Self { binary, symbols, arch, text, cfi, local_entries, jump_targets, branches })
     }
@@ -55,7 +57,7 @@ impl Module {
         self.binary.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    pub(crate) fn cfi(&self) -> &Cfi {
+    pub(crate) fn cfi(&self) -> &UnwindTable {
         &self.cfi
     }
 

@@ -2,7 +2,6 @@
 //!
 //! Each is opened as soon as it is mapped, so a later rebuild or deletion changes nothing.
 
-use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -61,25 +60,17 @@ pub struct ThisMachine;
 
 impl Finder for ThisMachine {
     fn find(&mut self, mapped: &MappedFile) -> Found {
-        let MappedFile { pid, addresses: Range { start, end }, .. } = *mapped;
         if mapped.path == Path::new("[vdso]") {
             // A 32-bit process has another vDSO than ours.
-            let vdso = (start > u32::MAX.into()).then(Binary::own_vdso).flatten();
+            let vdso = (mapped.addresses.start > u32::MAX.into()).then(Binary::own_vdso).flatten();
             return vdso
                 .map_or(Found::Missing("it is not the one that arcprof has".into()), |vdso| {
                     Found::Binary(vdso.into())
                 });
         }
         let path = mapped.plain_path();
-        // The path may name another file by now, or mean something else in the process's mount namespace.
-        let process = PathBuf::from(format!("/proc/{pid}"));
-        let sources = [
-            path.to_owned(),
-            process.join("root").join(path.strip_prefix("/").unwrap_or(path)),
-            process.join(format!("map_files/{start:x}-{end:x}")),
-            process.join("exe"),
-        ];
-        let mut opened = sources.iter().filter_map(|source| Binary::open_as(source, path).ok());
+        let mut opened =
+            mapped.sources().into_iter().filter_map(|source| Binary::open_as(&source, path).ok());
         match opened.find(|binary| mapped.identity.matches(binary)) {
             Some(binary) => Found::Binary(binary.into()),
             None if path.as_os_str().as_bytes().starts_with(b"/memfd:") => Found::Generated,
@@ -109,8 +100,20 @@ impl FileIdentity {
 impl MappedFile<'_> {
     /// Without the mark that the kernel adds to a deleted file.
     pub fn plain_path(&self) -> &Path {
-        let bytes = self.path.as_os_str().as_bytes();
-        Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
+        crate::procfs::plain_path(self.path)
+    }
+
+    /// The ways to its file. The path may name another by now, or mean something else in the
+    /// process's mount namespace.
+    pub(crate) fn sources(&self) -> [PathBuf; 4] {
+        let (path, Range { start, end }) = (self.plain_path(), &self.addresses);
+        let process = PathBuf::from(format!("/proc/{}", self.pid));
+        [
+            path.to_owned(),
+            process.join("root").join(path.strip_prefix("/").unwrap_or(path)),
+            process.join(format!("map_files/{start:x}-{end:x}")),
+            process.join("exe"),
+        ]
     }
 
     fn is_anonymous(&self) -> bool {

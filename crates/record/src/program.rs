@@ -1,11 +1,11 @@
 //! The process whose end also ends a session.
 
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use nix::errno::Errno;
 
+use crate::ptrace::{Event, Tracee, reap};
 use crate::{procfs, signals};
 
 /// By default there is none, as for a cgroup.
@@ -17,38 +17,15 @@ pub(crate) struct Program {
     descriptor: Option<OwnedFd>,
     pub has_ended: bool,
     /// Only for our own child.
-    pub exit: Option<Change>,
+    pub exit: Option<Exit>,
 }
 
-/// What `wait4` reports of a thread that has stopped or ended.
 #[derive(Clone, Copy)]
-pub(crate) struct Change {
-    pub tid: u32,
+pub(crate) struct Exit {
     pub status: ExitStatus,
-    /// Of its process, and of the children which that has waited for.
+    /// Of the process, and of the children which it has waited for.
     pub cpu_ns: u64,
     pub kernel_ns: u64,
-}
-
-impl Change {
-    /// Of `which` among this thread's children and tracees, or with -1 of any. Does not block.
-    pub fn take(which: i32) -> Option<Self> {
-        let (mut status, flags) = (0, libc::WNOHANG | libc::__WALL | libc::__WNOTHREAD);
-        // SAFETY: all zeros is a valid `rusage`, and both pointers are to live locals.
-        let (tid, usage) = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            (libc::wait4(which, &mut status, flags, &mut usage), usage)
-        };
-        let nanoseconds =
-            |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
-        let kernel_ns = nanoseconds(usage.ru_stime);
-        (tid > 0).then(|| Self {
-            tid: tid as u32,
-            status: ExitStatus::from_raw(status),
-            cpu_ns: nanoseconds(usage.ru_utime) + kernel_ns,
-            kernel_ns,
-        })
-    }
 }
 
 impl Program {
@@ -69,20 +46,28 @@ impl Program {
     /// Notices the end of a program that is not traced.
     pub fn check(&mut self) {
         match self.pid.filter(|_| !self.has_ended) {
-            Some(pid) if self.is_child => {
-                Change::take(pid as i32).into_iter().for_each(|end| self.ended(end))
-            }
+            Some(pid) if self.is_child => _ = self.next_event(Some(Tracee(pid))),
             Some(pid) if procfs::has_ended(pid) => (self.has_ended, self.descriptor) = (true, None),
             _ => {}
         }
     }
 
-    /// A thread has ended, which may be the program's last.
-    pub fn ended(&mut self, end: Change) {
-        if self.pid == Some(end.tid) {
+    /// Of `which` or of any thread, if there is one already. It may be the program's end.
+    pub fn next_event(&mut self, which: Option<Tracee>) -> Option<(Tracee, Event)> {
+        // SAFETY: all zeros is a valid `rusage`.
+        let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+        let (tracee, event) = reap(which, libc::WNOHANG, Some(&mut usage)).ok()??;
+        if let Event::Ended(status) = event
+            && self.pid == Some(tracee.0)
+            && !self.has_ended
+        {
             signals::forget_child();
+            let [user_ns, kernel_ns] = [usage.ru_utime, usage.ru_stime]
+                .map(|time| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000);
             (self.has_ended, self.descriptor) = (true, None);
-            self.exit = self.is_child.then_some(end);
+            self.exit =
+                self.is_child.then_some(Exit { status, cpu_ns: user_ns + kernel_ns, kernel_ns });
         }
+        Some((tracee, event))
     }
 }

@@ -37,7 +37,7 @@ pub fn record(options: &Options, output: &Path, say: &dyn Fn(&str)) -> Result<Re
     let writer = std::thread::spawn(move || write_batches(&batches, assembler, journal));
 
     let (mut checkpoint, mut interval) = (Instant::now(), FIRST_CHECKPOINT);
-    while session.pump()? && !writer.is_finished() {
+    while session.pump() && !writer.is_finished() {
         if checkpoint.elapsed() >= interval {
             (checkpoint, interval) = (Instant::now(), CHECKPOINT_INTERVAL.min(interval * 2));
             _ = sender.send((session.take_batch(), false));

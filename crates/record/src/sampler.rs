@@ -91,12 +91,16 @@ pub(crate) fn choose(
     Ok((Box::new(tracer), note))
 }
 
-/// Call it after the program is forked, so that it inherits nothing of this.
-fn prepare_this_thread() {
-    // Both samplers take descriptors for each thread.
+/// Following a thread takes descriptors. Call it after the program is forked.
+pub fn raise_descriptor_limit() {
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
+}
+
+/// Call it after the program is forked, so that it inherits nothing of this.
+fn prepare_this_thread() {
+    raise_descriptor_limit();
     // A sampler must get the CPU promptly, however many threads are busy. Anyone may ask for
     // short time slices, which are served first; a higher priority takes privilege.
     // SAFETY: all zeros is a valid `sched_attr`, which is as large as the calls are told.
@@ -127,6 +131,7 @@ pub(crate) fn sleep_until_readable<'a>(
     _ = ppoll(&mut polled, Some(longest.into()), None);
 }
 
-pub(crate) fn now_ns() -> u64 {
+/// On the monotonic clock, which perf events are told to use too.
+pub fn now_ns() -> u64 {
     ClockId::CLOCK_MONOTONIC.now().map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }

@@ -56,15 +56,15 @@ impl Session {
     }
 
     /// Waits briefly and collects what has happened. Returns whether there is more to come.
-    pub fn pump(&mut self) -> Result<bool> {
+    pub fn pump(&mut self) -> bool {
         self.linger(self.time_left().min(LONGEST_WAIT));
         let program = &self.watch.program;
         // A command gets the signal too, and decides for itself whether to end.
         if program.has_ended || (!program.is_child && signals::received().is_some()) {
-            return Ok(false);
+            return false;
         }
         if !self.time_left().is_zero() {
-            return Ok(true);
+            return true;
         }
         let is_ahead = matches!(self.window, Window::Ahead);
         if is_ahead {
@@ -73,7 +73,7 @@ impl Session {
             self.collector.run.lost_calls = 0;
             self.window = Window::Open { since: Instant::now(), before: self.watch.begin() };
         }
-        Ok(is_ahead)
+        is_ahead
     }
 
     /// Of the command, once it has ended.
@@ -154,7 +154,7 @@ impl Session {
             run.warn("Calls in -pg code are counted only if arcprof starts the program.");
         }
         let Some(exit) = program.exit else { return };
-        if self.collector.running().any(|pid| pid != exit.tid) {
+        if self.collector.running().any(|pid| Some(pid) != program.pid) {
             run.warn("Other processes were still running when the command ended; the rest of their work is missing.");
         }
         if let Some(signal) = exit.status.signal() {

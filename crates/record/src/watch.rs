@@ -9,10 +9,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crate::calls::CallCounter;
 use crate::launch::{HeldChild, find_program, gains_privileges};
 use crate::perf::Scope;
-use crate::procfs::{self, Status};
 use crate::program::Program;
 use crate::sampler::{self, Bystander, Sampler, Totals};
-use crate::{Collector, Method, Options, Target, signals};
+use crate::{Collector, Method, Options, Target, procfs, signals};
 
 pub(crate) struct Watch {
     pub sampler: Box<dyn Sampler>,
@@ -32,7 +31,7 @@ impl Watch {
         match &options.target {
             Target::Command(command) => watch.hold(command, options, collector)?,
             Target::Process(id) => {
-                let pid = running_process(*id)?;
+                let pid = procfs::running_process(*id)?;
                 watch.program = Program::new(pid, false);
                 watch.sample(Scope::Thread(pid), options, collector)?;
             }
@@ -100,16 +99,6 @@ impl Watch {
         collector.run.warnings.extend(note);
         Ok(())
     }
-}
-
-/// The process that the thread `id` belongs to.
-fn running_process(id: u32) -> Result<u32> {
-    let pid = Status::of(id).and_then(|status| status.pid());
-    let pid =
-        pid.with_context(|| format!("there is no process {id}; find its id with pgrep or ps"))?;
-    ensure!(!procfs::has_ended(pid), "process {pid} has ended");
-    ensure!(pid != std::process::id(), "process {pid} is arcprof itself; name another");
-    Ok(pid)
 }
 
 fn open_cgroup(path: &Path) -> Result<File> {

@@ -1,12 +1,12 @@
 //! AArch64, where there is only single-stepping, and it covers the whole program.
 
-use std::io;
-
 use anyhow::Result;
+use arcprof_record::procfs::Memory;
+use arcprof_record::ptrace::Tracee;
 
 use crate::counter::{Context, Counter};
-use crate::process::{AddressSpace, Memory, Tracee};
 use crate::single_step::Kind;
+use crate::space::AddressSpace;
 
 pub const ARCHITECTURE: object::Architecture = object::Architecture::Aarch64;
 
@@ -30,11 +30,6 @@ pub fn classify(code: &[u8]) -> (Kind, u64) {
 /// Where a function that has just been entered will return to.
 pub fn return_address(tracee: Tracee, _: &Memory) -> Result<u64> {
     Ok(tracee.registers()?.regs[30])
-}
-
-/// The number and first argument of the system call that a thread is in.
-pub fn syscall_with_argument(tracee: Tracee) -> io::Result<(i64, u64)> {
-    tracee.registers().map(|registers| (registers.regs[8] as i64, registers.regs[0]))
 }
 
 /// A fence that is never raised.

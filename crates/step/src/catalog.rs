@@ -7,10 +7,11 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use arcprof_profile::Run;
+use arcprof_record::procfs::Region;
+use arcprof_record::ptrace::Tracee;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use rustc_hash::FxHashMap;
 
-use crate::process::{Mapping, Tracee};
 use crate::scope::{Scope, Selection, Selector};
 
 pub type FileIndex = usize;
@@ -70,40 +71,27 @@ impl Catalog {
         let link = PathBuf::from(format!("/proc/{}/exe", tracee.0));
         let context = || format!("cannot read {}; the program must be readable", link.display());
         let path = link.read_link().with_context(context)?;
-        let mappings = crate::process::mappings(tracee)?;
-        let is_program = |mapping: &&Mapping| {
-            path.as_os_str()
-                .as_encoded_bytes()
-                .strip_prefix(mapping.path.as_os_str().as_encoded_bytes())
-                .is_some_and(|rest| matches!(rest, b"" | b" (deleted)"))
-        };
-        let mapping = mappings.iter().find(is_program).with_context(context)?;
-        self.open_from(&link, mapping)?.with_context(context)
+        let regions = Region::all_of(tracee.0);
+        let region = regions.iter().find(|region| region.path == path).with_context(context)?;
+        self.open_from(Some(&link), region)?.with_context(context)
     }
 
-    pub fn open(&mut self, tracee: Tracee, mapping: &Mapping) -> Result<Option<FileIndex>> {
-        let range = &mapping.addresses;
-        // This link reaches even a file that has no name any more, but needs privilege.
-        let link = format!("/proc/{}/map_files/{:x}-{:x}", tracee.0, range.start, range.end);
-        let link = Path::new(&link);
-        self.open_from(if link.exists() { link } else { &mapping.path }, mapping)
+    pub fn open(&mut self, tracee: Tracee, region: &Region) -> Result<Option<FileIndex>> {
+        self.open_from(region.open(tracee.0).as_ref().map(|(source, _)| &**source), region)
     }
 
-    fn open_from(&mut self, source: &Path, mapping: &Mapping) -> Result<Option<FileIndex>> {
-        let key = (mapping.path.clone(), mapping.inode);
-        let changed = source.metadata().and_then(|file| file.modified()).ok();
+    fn open_from(&mut self, source: Option<&Path>, region: &Region) -> Result<Option<FileIndex>> {
+        let path = region.plain_path();
+        let key = (path.to_owned(), region.inode);
+        let changed = source.and_then(|source| source.metadata().ok()?.modified().ok());
         if let Some(&(then, file)) = self.known.get(&key)
             && (changed == then || changed.is_none())
         {
             return Ok(file);
         }
-        let file = match Binary::open_as(source, &mapping.path) {
-            Ok(binary) => Some(self.add(binary)?),
-            Err(_) => {
-                self.unreadable.push(mapping.path.clone());
-                None
-            }
-        };
+        let binary = source.and_then(|source| Binary::open_as(source, path).ok());
+        let file = binary.map(|binary| self.add(binary)).transpose()?;
+        self.unreadable.extend(file.is_none().then(|| path.to_owned()));
         self.known.insert(key, (changed, file));
         Ok(file)
     }

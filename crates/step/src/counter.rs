@@ -4,9 +4,10 @@ use std::ffi::c_int;
 use std::io::Write;
 
 use anyhow::Result;
+use arcprof_record::ptrace::Tracee;
 
 use crate::catalog::Catalog;
-use crate::process::Tracee;
+use crate::space::AddressSpace;
 use crate::tally::{Tally, ThreadIndex};
 
 /// Why a thread has stopped.
@@ -36,6 +37,8 @@ pub struct Context<'a> {
 
 /// Counts in one address space.
 pub trait Counter {
+    fn space(&self) -> &AddressSpace;
+
     /// The counter for a copy of the address space, without its threads.
     fn fork(&self, child: Tracee) -> Result<Box<dyn Counter>>;
 

@@ -9,10 +9,10 @@ mod counter;
 #[cfg_attr(not(target_arch = "x86_64"), path = "aarch64.rs")]
 mod cpu;
 mod module_table;
-mod process;
 mod scope;
 mod session;
 mod single_step;
+mod space;
 mod tally;
 mod ticker;
 
@@ -21,15 +21,15 @@ use std::io::Write;
 use std::process::ExitStatus;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context as _, Result, ensure};
 use arcprof_profile::Profile;
 use arcprof_record::launch::{HeldChild, command_line};
+use arcprof_record::ptrace::{Follow, Tracee};
 use arcprof_record::signals;
 
 use catalog::Catalog;
 use counter::Context;
 pub use module_table::ModuleTable;
-use process::Tracee;
 pub use scope::Scope;
 use session::Session;
 
@@ -49,6 +49,8 @@ pub struct Request<'a> {
     pub randomize: bool,
     /// Gets a line for each counted instruction. Only single-stepping writes to it.
     pub trace: Option<&'a mut dyn Write>,
+    /// Gets what the user should know while the program runs.
+    pub warn: &'a dyn Fn(&str),
 }
 
 /// Reported once a second.
@@ -77,14 +79,13 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
         "the fast engine is for x86-64 only; add --single-step"
     );
     let child = hold(&request)?;
-    let first = Tracee(child.pid().as_raw());
-    first.seize().map_err(|cause| {
-        anyhow!(
-            "cannot trace {}: ptrace was refused: {cause}. It needs kernel.yama.ptrace_scope below \
-             2, a container that allows ptrace, and no debugger or strace -f around arcprof",
-            child.program().display()
-        )
-    })?;
+    let first = Tracee::from(child.pid());
+    // The program cannot go on without us, since its code holds traps.
+    first
+        .seize(Follow { exit: true, dies_with_us: true })
+        .with_context(|| format!("cannot trace {}", child.program().display()))?;
+    // Each process that the command starts takes descriptors.
+    arcprof_record::raise_descriptor_limit();
     signals::catch_endings(Some(child.pid()));
     let started = Instant::now();
     child.release()?;
@@ -92,7 +93,7 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     let catalog = Catalog::new(request.scope);
     let context = Context { catalog, tally: Default::default(), trace: request.trace };
     let mut session = Session::new(first, request.engine, context);
-    let status = session.run(progress);
+    let status = session.run(progress, request.warn);
     if status.is_err() {
         session.abandon("Counting failed before the end: these are the counts so far.");
     }

@@ -7,14 +7,16 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::Thread;
+use arcprof_record::procfs::Status;
+use arcprof_record::ptrace::{Event, Pace, Tracee, wait, wait_or_signal};
 use arcprof_record::signals;
 use arcprof_symbols::Binary;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::catalog::EXECUTABLE;
+use crate::catalog::{Catalog, EXECUTABLE};
 use crate::counter::{Context, Counter, Stop};
-use crate::process::{AddressSpace, Event, Memory, Pace, Tracee, wait};
 use crate::single_step::Stepper;
+use crate::space::AddressSpace;
 use crate::tally::{ThreadIndex, ThreadTally};
 use crate::ticker::Ticker;
 use crate::{Engine, Progress, cpu};
@@ -37,25 +39,27 @@ pub struct Session<'a> {
     tasks: FxHashMap<Tracee, Task>,
     /// New threads that stopped before their parents told of them.
     unannounced: FxHashSet<Tracee>,
+    has_checked_names: bool,
 }
 
 impl<'a> Session<'a> {
     pub fn new(first: Tracee, engine: Engine, context: Context<'a>) -> Self {
         let tasks = FxHashMap::from_iter([(first, Task { has_started: true, ..Task::default() })]);
-        Self { context, engine, first, status: None, tasks, unannounced: FxHashSet::default() }
+        let (status, unannounced, has_checked_names) = Default::default();
+        Self { context, engine, first, status, tasks, unannounced, has_checked_names }
     }
 
     /// Runs until every process has ended, and gives the status of the first.
-    pub fn run(&mut self, progress: &mut dyn FnMut(Progress)) -> Result<ExitStatus> {
+    pub fn run(
+        &mut self,
+        progress: &mut dyn FnMut(Progress),
+        warn: &dyn Fn(&str),
+    ) -> Result<ExitStatus> {
         let ticker = Ticker::start()?;
         loop {
-            match wait(-1) {
-                Ok((tracee, event)) => match self.handle(tracee, event) {
-                    Err(error) if !was_killed(tracee, &error) => return Err(error),
-                    _ => {}
-                },
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error.into()),
+            if let Some((tracee, event)) = wait_or_signal(None)? {
+                unless_killed(tracee, self.handle(tracee, event))?;
+                self.check_names(tracee, warn);
             }
             let has_ticked = ticker.has_ticked();
             if let Some(status) = self.status
@@ -67,6 +71,18 @@ impl<'a> Session<'a> {
             if has_ticked {
                 progress(self.progress());
             }
+        }
+    }
+
+    /// A wrong name is suspected as soon as the command has the libraries that it starts with.
+    fn check_names(&mut self, tracee: Tracee, warn: &dyn Fn(&str)) {
+        if !self.has_checked_names
+            && let Some(Task { counting: Some((counter, _)), .. }) = self.tasks.get(&tracee)
+            && !counter.borrow().space().is_loading()
+        {
+            self.has_checked_names = true;
+            let Catalog { selector, files, .. } = &mut self.context.catalog;
+            selector.suspicions(files).for_each(|suspicion| warn(&suspicion));
         }
     }
 
@@ -105,13 +121,21 @@ impl<'a> Session<'a> {
             }
             Event::Suspended => return Ok(tracee.listen()?),
             Event::Woken => Stop::Woken,
-            Event::Signal(signal) => Stop::Signal(signal),
+            Event::Signal(signal) => {
+                // Steps and traps are many, and interrupt no call.
+                if signal != libc::SIGTRAP {
+                    tracee.restart_interrupted_call();
+                }
+                Stop::Signal(signal)
+            }
             Event::Syscall => match tracee.syscall_info()? {
                 info if info.is_entry() => {
                     task.syscall = info.value;
                     Stop::SyscallEntry
                 }
-                info => Stop::SyscallExit { number: task.syscall, result: info.value },
+                info => {
+                    Stop::SyscallExit { number: task.syscall, result: settle(tracee, info.value)? }
+                }
             },
             Event::Spawned => {
                 self.adopt(tracee)?;
@@ -151,12 +175,9 @@ impl<'a> Session<'a> {
     fn adopt(&mut self, parent: Tracee) -> Result<()> {
         let child = parent.other()?;
         // It may have been killed, and even reaped, before its parent's report came.
-        if child.status("TracerPid").is_ok_and(|tracer| tracer != "0") {
+        if child.status().is_ok_and(|status| status.tracer().is_some()) {
             self.tasks.insert(child, Task::default());
-            match self.start_child(parent, child) {
-                Err(error) if !was_killed(child, &error) => return Err(error),
-                _ => {}
-            }
+            unless_killed(child, self.start_child(parent, child))?;
         }
         Ok(())
     }
@@ -164,12 +185,7 @@ impl<'a> Session<'a> {
     fn start_child(&mut self, parent: Tracee, child: Tracee) -> Result<()> {
         let first_event = match self.unannounced.remove(&child) {
             true => Event::Woken,
-            false => loop {
-                match wait(child.0) {
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                    event => break event?.1,
-                }
-            },
+            false => wait(Some(child))?.1,
         };
         if let Some((counter, _)) = self.tasks[&parent].counting.clone()
             && matches!(first_event, Event::Woken | Event::Suspended)
@@ -194,9 +210,12 @@ impl<'a> Session<'a> {
         tracee.advance(Pace::ToSyscall)?;
 
         let Context { catalog, tally, .. } = &mut self.context;
+        if let Some(warning) = tracee.withheld_privileges() {
+            tally.run.warn(warning);
+        }
         let is_first = catalog.files.is_empty();
         if let Some(obstacle) = obstacle(tracee) {
-            let problem = format!("{} {obstacle}", tracee.status("Name")?);
+            let problem = format!("{} {obstacle}", tracee.status()?.field("Name"));
             ensure!(!is_first, "{problem}, so it cannot be stepped; try `arcprof record`");
             tally.run.warn(format!("The program {problem}, so none of it was counted."));
             return Ok(());
@@ -216,9 +235,10 @@ impl<'a> Session<'a> {
     }
 
     fn start_counting(&mut self, tracee: Tracee, counter: SharedCounter) -> Result<()> {
-        let pid = tracee.status("Tgid")?.parse()?;
-        let (name, process_name) = (tracee.status("Name")?, Tracee(pid).status("Name")?);
-        let thread = Thread { pid: pid as u32, tid: tracee.0 as u32, name, process_name };
+        let name = |tracee: Tracee| tracee.status().map(|status| status.field("Name").to_owned());
+        let pid = tracee.status()?.pid().unwrap_or(tracee.0);
+        let thread =
+            Thread { pid, tid: tracee.0, name: name(tracee)?, process_name: name(Tracee(pid))? };
         let threads = &mut self.context.tally.threads;
         threads.push(ThreadTally { thread, ..ThreadTally::default() });
         counter.borrow_mut().add_thread(tracee, threads.len() - 1)?;
@@ -234,8 +254,8 @@ impl<'a> Session<'a> {
     fn stop_counting_as(&mut self, tracee: Tracee, with_last_name: bool) -> Result<()> {
         let counting = self.tasks.get_mut(&tracee).and_then(|task| task.counting.take());
         let Some((counter, index)) = counting else { return Ok(()) };
-        if with_last_name && let Ok(name) = tracee.status("Name") {
-            self.context.tally.threads[index].thread.name = name;
+        if with_last_name && let Ok(status) = tracee.status() {
+            self.context.tally.threads[index].thread.name = status.field("Name").into();
         }
         counter.borrow_mut().remove_thread(tracee, &mut self.context.tally)
     }
@@ -251,21 +271,24 @@ fn obstacle(tracee: Tracee) -> Option<String> {
 }
 
 fn shares_memory(parent: Tracee, child: Tracee) -> Result<bool> {
-    if child.status("Tgid")? != child.0.to_string() {
-        return Ok(true);
-    }
-    let flags = match cpu::syscall_with_argument(parent) {
-        Ok((libc::SYS_clone, flags)) => flags,
-        Ok((libc::SYS_clone3, arguments)) => Memory::open(child)?.word(arguments)?,
-        #[cfg(target_arch = "x86_64")]
-        Ok((libc::SYS_vfork, _)) => return Ok(true),
-        _ => 0,
-    };
-    Ok(flags & libc::CLONE_VM as u64 != 0)
+    Ok(child.status()?.pid() != Some(child.0)
+        || parent.clone_flags().is_ok_and(|flags| flags & libc::CLONE_VM != 0))
+}
+
+/// The result of the system call that a thread leaves. The stepper must know by now whether the
+/// signal that is to come will have the call restarted.
+fn settle(tracee: Tracee, result: i64) -> io::Result<i64> {
+    let is_signalled = |status: Status| status.signals("SigPnd") | status.signals("ShdPnd") != 0;
+    let is_restarted = result == -i64::from(libc::EINTR)
+        && is_signalled(tracee.status()?)
+        && tracee.restart_interrupted_call();
+    Ok(if is_restarted { tracee.syscall_info()?.value } else { result })
 }
 
 /// A thread can be killed at any moment. Its end is then reported in the usual way.
-fn was_killed(tracee: Tracee, error: &anyhow::Error) -> bool {
-    let code = error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
-    code == Some(libc::ESRCH) || tracee.is_dying()
+fn unless_killed(tracee: Tracee, outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| {
+        let code = error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
+        if code == Some(libc::ESRCH) || tracee.is_dying() { Ok(()) } else { Err(error) }
+    })
 }

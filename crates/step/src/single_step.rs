@@ -7,12 +7,13 @@ use std::ffi::c_int;
 
 use anyhow::{Context as _, Result};
 use arcprof_profile::reports::text::printable;
+use arcprof_record::ptrace::{Pace, Position, Tracee, signal_bit, will_restart};
 use rustc_hash::FxHashMap;
 
 use crate::catalog::Place;
 use crate::counter::{Context, Counter, Stop};
 use crate::cpu::{self, Fence};
-use crate::process::{AddressSpace, Pace, Position, Tracee, scan, signal_bit};
+use crate::space::{AddressSpace, scan};
 use crate::tally::{Tally, ThreadIndex};
 
 /// What stepping needs to know of an instruction.
@@ -290,12 +291,11 @@ impl Thread {
     }
 }
 
-/// The kernel's own results for a call that a signal cut short.
-fn will_restart(result: i64) -> bool {
-    matches!(-result, 512..=514 | 516)
-}
-
 impl Counter for Stepper {
+    fn space(&self) -> &AddressSpace {
+        &self.space
+    }
+
     fn fork(&self, child: Tracee) -> Result<Box<dyn Counter>> {
         let stepper = Self::new(self.space.fork(child)?, self.steps_everything);
         Ok(Box::new(Self { fence: self.fence.clone(), ..stepper }))

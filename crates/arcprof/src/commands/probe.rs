@@ -35,8 +35,8 @@ pub struct Args {
     specs: Vec<String>,
 
     /// Probe this running process until it ends or Ctrl-C
-    #[arg(short, long, conflicts_with_all = ["command", "question"], value_parser = clap::value_parser!(i32).range(1..))]
-    pid: Option<i32>,
+    #[arg(short, long, conflicts_with_all = ["command", "question"], value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    pid: Option<u32>,
 
     /// Write each hit as a line of JSON
     #[arg(long, conflicts_with = "question")]

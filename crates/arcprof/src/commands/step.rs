@@ -15,6 +15,7 @@ use arcprof_record::launch::exit_code;
 use arcprof_step::{Engine, Outcome, Progress, Request, Scope};
 use indicatif::ProgressBar;
 
+use crate::input::DEFAULT_FILE;
 use crate::output;
 
 /// Seconds between lines of progress where there is no terminal.
@@ -29,7 +30,7 @@ const QUIET_SECONDS: u32 = 5;
     arcprof annotate parse\n  arcprof step --module libdemo.so --gmon gmon.out -- ./prog")]
 pub struct Args {
     /// Where to write the profile
-    #[arg(short, long, value_name = "FILE", default_value = "arcprof.data")]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
 
     /// Also write a gmon.out with two bytes of code a bucket
@@ -137,8 +138,14 @@ fn count(args: &Args) -> Result<Outcome> {
         modules: args.module.clone(),
         range: args.range.clone(),
     };
-    let request =
-        Request { command: &args.command, scope, engine, randomize: args.aslr, trace: None };
+    let request = Request {
+        command: &args.command,
+        scope,
+        engine,
+        randomize: args.aslr,
+        trace: None,
+        warn: &|warning| output::say(warning),
+    };
     let mut display = ProgressDisplay::default();
     let mut show = |progress| {
         if !args.quiet {

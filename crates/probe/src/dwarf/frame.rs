@@ -1,13 +1,13 @@
 //! A function's frame at one address: its registers, its base, and what its caller passed.
 
 use arcprof_symbols::dwarf::Reader;
+use arcprof_symbols::unwind::Saved;
 use gimli::*;
 
 use super::Dwarf;
 use super::die::{Attribute, Die, has_attribute};
 use super::functions::Instance;
 use super::location::compile;
-use crate::cfi::Saved;
 use crate::value::expr::{Expr, OPTIMISED_OUT};
 use crate::value::place::Place;
 

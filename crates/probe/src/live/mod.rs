@@ -19,7 +19,7 @@ pub enum Backend {
 
 pub enum Target {
     Command(Vec<OsString>),
-    Process(i32),
+    Process(u32),
 }
 
 pub struct Options {

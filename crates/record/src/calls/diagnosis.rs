@@ -6,7 +6,7 @@ use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use perf_event_open_sys::bindings::*;
 
 use super::{Obstacle, obstacle_to_preloading};
-use crate::perf::open_event;
+use crate::perf::PerfEvent;
 
 const HOOKS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
 const LINK_OBJECT: &str = "add $(arcprof runtime object) to its link command";
@@ -153,7 +153,7 @@ pub fn of_machine() -> Vec<Finding> {
         attributes.set_disabled(1);
         attributes.set_exclude_hv(1);
         attributes.set_exclude_kernel(user_only.into());
-        open_event(&mut attributes, 0, -1, 0)
+        PerfEvent::open(attributes, 0, -1, 0)
     };
     if let Err(error) = open(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, true) {
         let fact = format!(

@@ -1,6 +1,8 @@
 //! Sampling through the kernel's perf events.
 
+mod event;
 mod event_kind;
+mod existing;
 mod open;
 mod overlap;
 mod records;
@@ -9,8 +11,8 @@ mod ring;
 mod roots;
 mod sampler;
 
+pub use event::PerfEvent;
 pub use event_kind::EventKind;
-pub use open::open_event;
 pub(crate) use open::{Scope, check_frequency};
 pub use ring::Ring;
 pub(crate) use sampler::PerfSampler;

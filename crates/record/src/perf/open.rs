@@ -2,14 +2,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
-use perf_event_open_sys::ioctls;
 
-use super::{EventKind, Ring, records, registers};
+use super::{EventKind, PerfEvent, Ring, records, registers};
 use crate::procfs::kernel_setting;
 
 /// The most stack that the kernel copies with a sample.
@@ -55,7 +54,7 @@ pub(super) struct Source {
 }
 
 pub(super) struct OpenEvent {
-    pub file: File,
+    pub event: PerfEvent,
     /// How its samples are marked.
     pub id: u64,
     pub source: Source,
@@ -65,7 +64,7 @@ pub(super) struct OpenEvent {
 pub(super) struct Cpu {
     number: i32,
     /// An event of our own that counts nothing, so that the buffer outlives every sampled thread.
-    pub owner: File,
+    pub owner: PerfEvent,
     pub ring: Ring,
 }
 
@@ -80,30 +79,6 @@ pub(super) struct Events {
     pub kernel: bool,
     /// Build ids in mappings need Linux 5.12, and a count of lost samples 6.0.
     modern: bool,
-}
-
-pub fn open_event(
-    attributes: &mut perf_event_attr,
-    pid: i32,
-    cpu: i32,
-    flags: u32,
-) -> io::Result<File> {
-    attributes.size = size_of::<perf_event_attr>() as u32;
-    // SAFETY: the attributes are as large as they say, and a descriptor that is returned is new and ours.
-    unsafe {
-        let descriptor = perf_event_open_sys::perf_event_open(
-            attributes,
-            pid,
-            cpu,
-            -1,
-            (flags | PERF_FLAG_FD_CLOEXEC).into(),
-        );
-        if descriptor < 0 {
-            Err(io::Error::last_os_error())
-        } else {
-            Ok(File::from_raw_fd(descriptor))
-        }
-    }
 }
 
 pub(crate) fn check_frequency(frequency: u32) -> Result<()> {
@@ -173,18 +148,14 @@ impl Events {
     }
 
     fn open(&self, cpu: &Cpu, scope: Scope, source: Source) -> io::Result<OpenEvent> {
-        let mut attributes = self.attributes(&self.kinds[source.metric], scope, source.metric == 0);
+        let attributes = self.attributes(&self.kinds[source.metric], scope, source.metric == 0);
         let (pid, flags) = scope.arguments();
-        let (file, mut id) = (open_event(&mut attributes, pid, cpu.number, flags)?, 0);
-        // SAFETY: both descriptors are perf events', and `id` is where the first call writes.
-        unsafe {
-            Errno::result(ioctls::ID(file.as_raw_fd(), &mut id))?;
-            Errno::result(ioctls::SET_OUTPUT(file.as_raw_fd(), cpu.owner.as_raw_fd()))?;
-            if !matches!(scope, Scope::FromExec(_)) {
-                Errno::result(ioctls::ENABLE(file.as_raw_fd(), 0))?;
-            }
+        let event = PerfEvent::open(attributes, pid, cpu.number, flags)?;
+        event.share_ring_of(&cpu.owner)?;
+        if !matches!(scope, Scope::FromExec(_)) {
+            event.set_enabled(true)?;
         }
-        Ok(OpenEvent { file, id, source })
+        Ok(OpenEvent { id: event.id()?, event, source })
     }
 
     fn attributes(
@@ -226,20 +197,19 @@ impl Events {
 }
 
 fn common_attributes() -> perf_event_attr {
-    let mut attributes = perf_event_attr { clockid: libc::CLOCK_MONOTONIC, ..Default::default() };
-    attributes.set_use_clockid(1);
+    let mut attributes = perf_event_attr::default();
     attributes.set_disabled(1);
     attributes.set_exclude_hv(1);
     attributes
 }
 
-fn open_owner(cpu: i32, ring_size: usize) -> io::Result<File> {
+fn open_owner(cpu: i32, ring_size: usize) -> io::Result<PerfEvent> {
     let (type_, config) = (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());
     let mut attributes = perf_event_attr { type_, config, ..common_attributes() };
     attributes.__bindgen_anon_2.wakeup_watermark = (ring_size / 4) as u32;
     attributes.set_watermark(1);
     attributes.set_exclude_kernel(1);
-    open_event(&mut attributes, 0, cpu, 0)
+    PerfEvent::open(attributes, 0, cpu, 0)
 }
 
 fn is_offline<T>(opened: &io::Result<T>) -> bool {

@@ -12,8 +12,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::open::Source;
 use super::overlap::Overlap;
 use super::roots::{Overflow, Roots};
-use super::{Ring, registers};
-use crate::{Collector, FileIdentity, MappedFile, StackSample, Task, procfs};
+use super::{Ring, existing, registers};
+use crate::{Collector, FileIdentity, MappedFile, StackSample, Task};
 
 pub(super) const SAMPLE_FIELDS: u64 = (PERF_SAMPLE_IDENTIFIER
     | PERF_SAMPLE_IP
@@ -45,7 +45,7 @@ pub(super) struct Reader {
     chain: Vec<u64>,
     frames: Vec<CodePointer>,
     roots: Roots,
-    build_ids: procfs::BuildIds,
+    build_ids: existing::BuildIds,
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -85,7 +85,7 @@ impl<'a> Fields<'a> {
 impl Reader {
     /// Reads from /proc what the kernel's records have not told about a process.
     pub fn meet(&mut self, pid: u32, collector: &mut Collector) {
-        if !self.known.contains(&pid) && procfs::describe(pid, &mut self.build_ids, collector) {
+        if !self.known.contains(&pid) && existing::describe(pid, &mut self.build_ids, collector) {
             self.known.insert(pid);
         }
     }

@@ -41,6 +41,21 @@ pub const AARCH64: Layout = Layout {
 /// For this machine's own processes.
 pub const NATIVE: &Layout = if cfg!(target_arch = "aarch64") { &AARCH64 } else { &X86_64 };
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn from_ptrace(r: libc::user_regs_struct) -> Registers {
+    let layout = if r.cs == crate::ptrace::CODE_SEGMENT_64 { &X86_64 } else { &X86 };
+    let in_perf_order = [
+        r.rax, r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp, r.rsp, r.rip, r.r8, r.r9, r.r10, r.r11,
+        r.r12, r.r13, r.r14, r.r15,
+    ];
+    layout.registers(layout.mask, in_perf_order)
+}
+
+#[cfg(target_arch = "aarch64")]
+pub(crate) fn from_ptrace(r: libc::user_regs_struct) -> Registers {
+    AARCH64.registers(AARCH64.mask, r.regs.into_iter().chain([r.sp, r.pc]))
+}
+
 impl Layout {
     /// `values` has one value for each bit of `mask`.
     pub fn registers(&self, mask: u64, values: impl IntoIterator<Item = u64>) -> Registers {

@@ -2,13 +2,11 @@
 //! start-up code, which keeps none. A thread's outermost frames never change, so they can be read
 //! from the process after the sample was taken.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-
 use arcprof_symbols::CodePointer;
 use arcprof_symbols::unwind::{Ending, Registers, StackCopy};
 use rustc_hash::FxHashMap;
 
+use crate::procfs::Memory;
 use crate::{Collector, Task};
 
 const LARGEST_STACK: usize = 1 << 20;
@@ -71,8 +69,7 @@ impl Overflow<'_> {
     ) -> Option<Vec<CodePointer>> {
         let (Task { pid, tid }, &StackCopy { start, bytes: copied, .. }) = (self.task, self.copy);
         let mut bytes = vec![0; LARGEST_STACK];
-        let length =
-            File::open(format!("/proc/{tid}/mem")).ok()?.read_at(&mut bytes, start).ok()?;
+        let length = Memory::for_reading(tid).ok()?.read(start, &mut bytes).len();
         bytes.truncate(length);
         bytes.get_mut(..copied.len())?.copy_from_slice(copied);
 

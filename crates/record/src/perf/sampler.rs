@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
-use std::io::Read;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::open::{Cpu, Events, OpenEvent, Scope};
+use super::open::{Cpu, Events, Scope};
 use super::records::{Reader, next_time};
 use crate::program::Program;
 use crate::sampler::{Sampler, Totals, now_ns, sleep_until_readable};
@@ -108,7 +107,8 @@ impl Sampler for PerfSampler {
         let (mut cpu_ns, mut lost) = (0, 0);
         for (index, events) in self.events.scopes.iter().enumerate() {
             let read = events.iter().map(|event| {
-                let (enabled, lost_here) = enabled_and_lost(event);
+                // Only newer kernels count the samples lost.
+                let [_, enabled, lost_here] = event.event.counts();
                 lost += lost_here;
                 if event.source.metric == 0 { enabled } else { 0 }
             });
@@ -128,12 +128,4 @@ impl Sampler for PerfSampler {
     fn omits_kernel_time(&self) -> bool {
         !self.events.kernel
     }
-}
-
-fn enabled_and_lost(event: &OpenEvent) -> (u64, u64) {
-    // The count, the time enabled, and on newer kernels the samples lost.
-    let mut words = [[0; 8]; 3];
-    _ = (&event.file).read(words.as_flattened_mut());
-    let [_, enabled, lost] = words.map(u64::from_ne_bytes);
-    (enabled, lost)
 }

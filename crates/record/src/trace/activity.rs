@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use crate::Task;
 use crate::procfs::Status;
+use crate::ptrace::Position;
 
 /// The scheduler's account of a thread. It is exact only while the thread is off the CPU.
 #[derive(Clone, Copy, Default)]
@@ -14,13 +15,6 @@ pub struct Times {
     pub queued_ns: u64,
     /// How often it was given a CPU; unknown where the kernel keeps no `schedstat`.
     pub turns: Option<u64>,
-}
-
-/// Where in its own code a thread is blocked. The default stands for a place that is not known.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Position {
-    pub sp: u64,
-    pub pc: u64,
 }
 
 pub struct Activity {
@@ -60,7 +54,7 @@ impl Activity {
         Some(Times { running_ns: hundredths? * 10_000_000, ..Times::default() })
     }
 
-    /// `None` if the thread runs.
+    /// Where in its own code the thread is blocked; `None` if it runs.
     pub fn position(&self) -> Option<Position> {
         let line = self.text("syscall")?;
         let mut words = line.split_ascii_whitespace().rev();

@@ -1,15 +1,13 @@
 //! Unwinds a thread of a traced process from its memory, however far the stack reaches.
 
 use std::cell::{Cell, RefCell};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 use arcprof_symbols::unwind::{Code, CodeMap, Ending, Registers, StackCopy, StackMemory, unwind};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
 
 use crate::images::Names;
 use crate::processes::{AddressSpace, Mapping, ProcessCode};
-use crate::procfs::Region;
+use crate::procfs::{Memory, Region};
 use crate::sampler::now_ns;
 use crate::{Collector, Task};
 
@@ -27,7 +25,7 @@ pub struct Stack {
 pub struct Process {
     pub thread_count: usize,
     /// Opened at once: it stays readable if the process later forbids tracing.
-    memory: Option<File>,
+    memory: Option<Memory>,
     /// Nothing tells us of new mappings, so these are checked whenever a stack touches them.
     regions: Vec<Region>,
     space: AddressSpace,
@@ -36,7 +34,7 @@ pub struct Process {
 
 impl Process {
     pub fn new(task: Task) -> Self {
-        let memory = File::open(format!("/proc/{}/mem", task.tid)).ok();
+        let memory = Memory::for_reading(task.tid).ok();
         let (thread_count, regions, space, read_ns) = Default::default();
         Self { thread_count, memory, regions, space, read_ns }
     }
@@ -99,11 +97,11 @@ impl Process {
             let image = collector.images.of_mapping(&mapped);
             let (start, end) = (region.addresses.start, region.addresses.end);
             // Only code with a file behind it is unwound by its address.
-            let first = match &collector.images.get(image).image.names {
-                Names::Binary(binary) => binary.address_of_mapping(region.offset, end - start),
+            let bias = match &collector.images.get(image).image.names {
+                Names::Binary(binary) => region.bias(binary),
                 _ => None,
             };
-            let bias = start.wrapping_sub(first.map_or(region.offset.0, |address| address.0));
+            let bias = bias.unwrap_or(start.wrapping_sub(region.offset.0));
             self.space.insert(start, Mapping { end, image, bias });
         }
         self.regions = regions;
@@ -125,7 +123,7 @@ impl CodeMap for WatchedCode<'_> {
 }
 
 struct LiveMemory<'a> {
-    file: Option<&'a File>,
+    file: Option<&'a Memory>,
     /// The address, length and bytes of what was read last.
     window: RefCell<(u64, usize, [u8; WINDOW])>,
 }
@@ -140,7 +138,7 @@ impl StackMemory for LiveMemory<'_> {
         }
         // No page boundary lies between this and the address.
         *start = address & !0xfff;
-        *filled = self.file?.read_at(bytes, *start).unwrap_or(0);
+        *filled = self.file?.read(*start, bytes).len();
         StackCopy { start: *start, bytes: &bytes[..*filled], frame_chain: &[] }
             .read(address, length)
     }

@@ -6,7 +6,6 @@
 mod activity;
 mod ledger;
 mod memory;
-mod requests;
 mod sampling;
 mod stops;
 #[cfg_attr(not(target_arch = "x86_64"), path = "syscalls_elsewhere.rs")]
@@ -14,27 +13,29 @@ mod syscalls;
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::Result;
 use arcprof_profile::Run;
-use nix::errno::Errno;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::procfs::{self, Status};
-use crate::program::{Change, Program};
+use crate::procfs::Status;
+use crate::program::Program;
+use crate::ptrace::{Follow, seize_process};
 use crate::sampler::{Sampler, Totals, now_ns, sleep_until_readable};
 use crate::signals::ChildAlarm;
 use crate::{Collector, Method, Options, Task};
 use memory::Process;
-use sampling::{Context, Tracee};
+use sampling::{Context, Thread};
 
 /// How long threads that were asked to stop get to do so, when sampling ends.
 const LONGEST_SETTLING_NS: u64 = 500_000_000;
+
+const FOLLOW: Follow = Follow { exit: true, dies_with_us: false };
 
 /// Too few to tell the rate by.
 const FEW_TICKS: u64 = 100;
 
 pub(crate) struct Tracer {
-    threads: FxHashMap<u32, Tracee>,
+    threads: FxHashMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
     alarm: ChildAlarm,
     period_ns: u64,
@@ -61,19 +62,7 @@ impl Tracer {
             ticks: 0,
             retired_ns: 0,
         };
-        // A thread that is not seized yet may start another.
-        loop {
-            let known = tracer.threads.len();
-            for tid in procfs::threads(pid) {
-                if !tracer.threads.contains_key(&tid) && seize(tid)? {
-                    tracer.adopt(tid, collector);
-                }
-            }
-            if tracer.threads.len() == known {
-                break;
-            }
-        }
-        ensure!(!tracer.threads.is_empty(), "process {pid} has ended, or /proc does not show it");
+        seize_process(pid, FOLLOW, |tracee| tracer.adopt(tracee.0, collector))?;
         Ok(tracer)
     }
 
@@ -89,7 +78,7 @@ impl Tracer {
         });
         process.thread_count += 1;
         collector.named(task, status.field("Name"));
-        let thread = Tracee::new(task, &status);
+        let thread = Thread::new(task, &status);
         if !thread.is_readable() {
             collector.run.warn("Some threads could not be sampled, for want of their files in /proc; try raising `ulimit -Hn`.");
         }
@@ -140,16 +129,16 @@ impl Tracer {
             return;
         }
         // All are taken first, or threads that stop again at once would starve the others.
-        let changes: Vec<_> = std::iter::from_fn(|| Change::take(-1)).collect();
-        for change in changes {
-            self.handle(change, collector.as_deref_mut(), program);
+        let events: Vec<_> = std::iter::from_fn(|| program.next_event(None)).collect();
+        for (tracee, event) in events {
+            self.handle(tracee, event, collector.as_deref_mut());
         }
     }
 }
 
 impl Sampler for Tracer {
     fn begin(&mut self) {
-        self.threads.values_mut().for_each(Tracee::begin);
+        self.threads.values_mut().for_each(Thread::begin);
         self.origin_ns = Some(now_ns());
         self.next_tick_ns = now_ns() + self.period_ns;
     }
@@ -172,15 +161,15 @@ impl Sampler for Tracer {
     /// kernel lets all go when our thread ends; detaching them sooner would wake those that wait.
     fn end(&mut self, program: &mut Program) {
         self.origin_ns = None;
-        self.threads.values_mut().for_each(Tracee::leave_alone);
+        self.threads.values_mut().for_each(Thread::leave_alone);
         let deadline = now_ns() + LONGEST_SETTLING_NS;
-        while now_ns() < deadline && self.threads.values().any(Tracee::is_unsettled) {
+        while now_ns() < deadline && self.threads.values().any(Thread::is_unsettled) {
             self.serve(None, program, deadline);
         }
     }
 
     fn totals(&self) -> Totals {
-        let cpu_ns = self.retired_ns + self.threads.values().map(Tracee::cpu_ns).sum::<u64>();
+        let cpu_ns = self.retired_ns + self.threads.values().map(Thread::cpu_ns).sum::<u64>();
         Totals { cpu_ns: Some(cpu_ns), lost: 0 }
     }
 
@@ -209,27 +198,4 @@ impl Sampler for Tracer {
     fn holds_threads(&self) -> bool {
         !self.threads.is_empty()
     }
-}
-
-/// Returns whether the thread is ours now, which it is not if it has ended.
-fn seize(tid: u32) -> Result<bool> {
-    let Err(error) = requests::seize(tid) else { return Ok(true) };
-    let Some(status) = Status::of(tid).filter(|status| !status.is_dead()) else { return Ok(false) };
-    let tracer = status.number("TracerPid").unwrap_or(0);
-    let is_ours =
-        status.field("Uid").split('\t').all(|uid| uid == nix::unistd::getuid().to_string());
-    let is_child = status.number("PPid") == Some(std::process::id().into());
-    let remedy = match (error, procfs::kernel_setting("yama/ptrace_scope")) {
-        // A thread that we seized has just started it.
-        _ if tracer == nix::unistd::gettid().as_raw() as u64 => return Ok(true),
-        _ if tracer != 0 => format!("process {tracer} traces it already; detach that first"),
-        _ if !is_ours && !nix::unistd::geteuid().is_root() => {
-            "the process is another user's; run arcprof as root".into()
-        }
-        (Errno::EPERM, Some(scope)) if scope > i64::from(is_child) => format!(
-            "kernel.yama.ptrace_scope is {scope}; run `sudo sysctl kernel.yama.ptrace_scope=0`"
-        ),
-        _ => "a sandbox forbids it; in a container, add the capability CAP_SYS_PTRACE".into(),
-    };
-    Err(anyhow!("ptrace was refused: {}: {remedy}", std::io::Error::from(error)))
 }

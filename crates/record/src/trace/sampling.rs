@@ -3,13 +3,13 @@
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Ending, Registers};
 
-use super::activity::{Activity, Position, Times};
+use super::activity::{Activity, Times};
 use super::ledger::Ledger;
 use super::memory::{Process, Stack};
-use super::requests;
 use super::syscalls::{self, Mender};
-use crate::perf::registers::NATIVE;
+use crate::perf::registers::{NATIVE, from_ptrace};
 use crate::procfs::Status;
+use crate::ptrace::{Position, Tracee};
 use crate::sampler::now_ns;
 use crate::{Collector, StackSample, Task};
 
@@ -30,7 +30,7 @@ pub struct Context<'a> {
     pub waits: bool,
 }
 
-pub struct Tracee {
+pub struct Thread {
     pub task: Task,
     pub mender: Mender,
     /// Stopped by job control rather than by us.
@@ -75,6 +75,7 @@ impl Sighting {
 
 /// One stay in one place, whose stack is unwound once.
 struct Wait {
+    /// The default if it is not known.
     position: Position,
     stack: Stack,
     /// How often the thread has blocked, this time included.
@@ -89,7 +90,7 @@ fn times_blocked(status: &Status) -> Option<u64> {
     status.number("voluntary_ctxt_switches")
 }
 
-impl Tracee {
+impl Thread {
     pub fn new(task: Task, status: &Status) -> Self {
         let activity = Activity::new(task);
         let ledger = Ledger::new(now_ns(), activity.times().unwrap_or_default());
@@ -112,6 +113,10 @@ impl Tracee {
         }
     }
 
+    fn tracee(&self) -> Tracee {
+        Tracee(self.task.tid)
+    }
+
     pub fn is_readable(&self) -> bool {
         self.activity.is_readable()
     }
@@ -129,7 +134,7 @@ impl Tracee {
 
     pub fn leave_alone(&mut self) {
         if self.mender.is_busy() {
-            requests::interrupt(self.task.tid);
+            _ = self.tracee().interrupt();
         }
     }
 
@@ -175,13 +180,13 @@ impl Tracee {
     }
 
     fn ask(&mut self, purpose: Purpose) {
-        self.asked = requests::interrupt(self.task.tid).then_some(purpose);
+        self.asked = self.tracee().interrupt().is_ok().then_some(purpose);
     }
 
     /// Any stop answers a request to stop. Returns the sample to `emit` once the thread runs again.
     pub fn stopped(&mut self, context: Option<&mut Context>) -> Option<(Stack, u64)> {
         let (purpose, context) = (self.asked.take()?, context?);
-        let registers = requests::registers(self.task.tid)?;
+        let registers = from_ptrace(self.tracee().registers().ok()?);
         self.update_times();
         self.idle_turns = self.ledger.latest.turns;
         let Purpose::Running(sighting) = purpose else {
@@ -189,7 +194,7 @@ impl Tracee {
             return None;
         };
         // Threads queue for a CPU in calls that woke them or others, and did not spend their time there.
-        if !sighting.was_on_cpu(self.ledger.latest) && syscalls::is_in_call(self.task.tid) {
+        if !sighting.was_on_cpu(self.ledger.latest) && syscalls::is_in_call(self.tracee()) {
             return None;
         }
         let weight = self.ledger.take_running(context.period_ns / 4)?;

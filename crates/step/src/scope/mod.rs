@@ -117,23 +117,42 @@ impl Selector {
             .chain(self.scope.functions.iter().filter(|name| !self.found_functions.contains(*name)))
     }
 
+    /// For each name that has not been found so far, a sentence that says so.
+    pub fn suspicions(&self, files: &mut [CodeFile]) -> impl Iterator<Item = String> {
+        self.missing().map(|wanted| {
+            format!(
+                "{}\nThe program goes on, since a library or program that it loads later may have `{wanted}`.",
+                self.absence(wanted, files)
+            )
+        })
+    }
+
     /// Explains the first name that was never found.
     pub fn complaint(&self, files: &mut [CodeFile]) -> Option<Error> {
         let wanted = self.missing().next()?;
+        let hint = match self.scope.functions.contains(wanted) {
+            true => {
+                "\nA function needs a symbol, and one that is always inlined has none. \
+                     For stripped code use --module or --range."
+            }
+            false => "",
+        };
+        Some(anyhow!("{}{hint}", self.absence(wanted, files)))
+    }
+
+    /// What `files` have in the place of a name that is missing.
+    fn absence(&self, wanted: &String, files: &mut [CodeFile]) -> String {
         if self.scope.modules.contains(wanted) && !self.found_modules.contains(wanted) {
             let names = files.iter().map(|file| file.binary.describe().name().into_owned());
             let names = names.collect::<Vec<_>>().join(", ");
-            return Some(anyhow!(
-                "no module named `{wanted}` was loaded; the program used: {names}"
-            ));
+            return format!("no module named `{wanted}` was loaded; the program used: {names}");
         }
         let searched = files.iter_mut().filter(|file| self.searches(file.binary.path(), false));
         let candidates: Vec<_> = searched.flat_map(|file| functions(file.symbols())).collect();
-        let nearest = find(wanted, candidates.iter()).err()?;
-        Some(anyhow!(
-            "{nearest}\nA function needs a symbol, and one that is always inlined has none. \
-             For stripped code use --module or --range."
-        ))
+        match find(wanted, candidates.iter()) {
+            Err(nearest) => nearest.to_string(),
+            Ok(_) => format!("no function is named `{wanted}`"),
+        }
     }
 }
 

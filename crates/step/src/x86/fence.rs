@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::Result;
+use arcprof_record::ptrace::Tracee;
 
 use super::code_map::{CodeMap, has_text_relocations};
 use super::{TRAP, jump};
-use crate::process::{AddressSpace, Loaded, Tracee};
+use crate::space::{AddressSpace, Loaded};
 
 /// Raising and lowering the fence cost about as much as this many steps, and one more for each
 /// `BYTES_A_STEP` of its length.

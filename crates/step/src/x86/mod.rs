@@ -7,9 +7,10 @@ mod fence;
 use std::io;
 
 use anyhow::Result;
+use arcprof_record::procfs::Memory;
+use arcprof_record::ptrace::Tracee;
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic};
 
-use crate::process::{Memory, Tracee};
 use crate::single_step::Kind;
 pub use blocks::block_counter;
 pub use fence::Fence;
@@ -45,11 +46,6 @@ pub fn classify(code: &[u8]) -> (Kind, u64) {
 /// Where a function that has just been entered will return to.
 pub fn return_address(tracee: Tracee, memory: &Memory) -> Result<u64> {
     Ok(memory.word(tracee.position()?.sp).unwrap_or(0))
-}
-
-/// The number and first argument of the system call that a thread is in.
-pub fn syscall_with_argument(tracee: Tracee) -> io::Result<(i64, u64)> {
-    tracee.registers().map(|registers| (registers.orig_rax as i64, registers.rdi))
 }
 
 fn jump(tracee: Tracee, rip: u64) -> io::Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! Nothing is guessed: where a caller cannot be established, the stack ends and is marked as cut.
 
+mod frame;
 mod registers;
 mod rule;
 mod stack;
@@ -10,6 +11,7 @@ mod table;
 use arcprof_profile::ModuleAddress;
 use gimli::{CfaRule, RegisterRule};
 
+pub use frame::Saved;
 pub use registers::{Abi, Registers};
 pub use stack::{StackCopy, StackMemory};
 pub use table::UnwindTable;

@@ -21,7 +21,7 @@ use anyhow::Result;
 use arcprof_annotate::{Annotator, PathMapping};
 use arcprof_record::destination::Destination;
 use arcprof_record::launch::exit_code;
-use arcprof_record::{Batch, Options, Session, Target};
+use arcprof_record::{Batch, Options, Session, Target, procfs};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -122,18 +122,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let keys = is_live.then(|| sender.clone());
     let outcome = std::thread::scope(|scope| {
         let viewer = scope.spawn(move || viewer.run(&messages, keys));
-        let sampled = sample(&mut session, args.interval, &sender, || {
+        sample(&mut session, args.interval, &sender, || {
             is_closed.load(Relaxed) || viewer.is_finished()
         });
         while !viewer.is_finished() && (session.holds_threads() || session.has_running_command()) {
             session.linger(LINGER);
         }
-        sampled.and(viewer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        viewer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
 
     let is_stopped = session.has_running_command() && !matches!(outcome, Ok(Closed::ByItself));
     if is_stopped {
-        terminate_descendants();
+        for pid in procfs::descendants(std::process::id()) {
+            _ = kill(Pid::from_raw(pid as i32), Signal::SIGTERM);
+        }
     }
     wait_for_command(&mut session);
     drop(capture);
@@ -147,20 +149,15 @@ fn sample(
     interval: Duration,
     sender: &Sender<Message>,
     is_closed: impl Fn() -> bool,
-) -> Result<()> {
+) {
     let mut due = Instant::now() + interval.min(FIRST_REFRESH);
-    let outcome = loop {
-        match session.pump() {
-            Ok(true) if !is_closed() => {}
-            outcome => break outcome,
-        }
+    while session.pump() && !is_closed() {
         if Instant::now() >= due {
             due = Instant::now() + interval;
             _ = sender.send(Message::Batch(session.take_batch()));
         }
-    };
+    }
     _ = sender.send(Message::Last(session.take_last_batch(), session.status()));
-    outcome.map(drop)
 }
 
 struct Viewer<'a> {
@@ -198,25 +195,6 @@ impl Viewer<'_> {
             output::say(history.save(file)?);
         }
         closed
-    }
-}
-
-/// Asks the command, and whatever it has started, to end.
-fn terminate_descendants() {
-    let with_parent = |entry: std::fs::DirEntry| {
-        let pid: i32 = entry.file_name().to_str()?.parse().ok()?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        Some((pid, stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse::<i32>().ok()?))
-    };
-    let entries = Path::new("/proc").read_dir().into_iter().flatten().flatten();
-    let mut others: Vec<_> = entries.filter_map(with_parent).collect();
-    let mut parents = vec![Pid::this().as_raw()];
-    while let Some(parent) = parents.pop() {
-        for (child, _) in others.extract_if(.., |other| other.1 == parent) {
-            _ = kill(Pid::from_raw(child), Signal::SIGTERM);
-            parents.push(child);
-        }
     }
 }
 

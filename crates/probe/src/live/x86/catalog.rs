@@ -1,18 +1,19 @@
 //! The files that the target has mapped, and the sites in them.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use arcprof_record::procfs::Region;
+use arcprof_record::ptrace::Tracee;
 use arcprof_symbols::{Binary, demangle};
-use nix::unistd::Pid;
 use object::{Object, ObjectSymbol};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
-use super::space::Region;
 use crate::live::{Backend, Options};
 use crate::module::Module;
 use crate::names::Pattern;
@@ -65,15 +66,16 @@ pub struct Catalog<'a> {
     pub images: Vec<Image>,
     pub sites: Vec<LiveSite>,
     pub traps: Vec<Trap>,
-    by_mapping: FxHashMap<(String, u64), Option<usize>>,
+    /// By path and inode, the mappings that are no modules, of which the user has been told.
+    refused: FxHashSet<(PathBuf, u64)>,
     progress: Vec<Progress>,
 }
 
 impl<'a> Catalog<'a> {
     pub fn new(options: &'a Options, warn: &'a dyn Fn(&str)) -> Result<Self> {
-        let (images, sites, traps, by_mapping) = Default::default();
+        let (images, sites, traps, refused) = Default::default();
         let progress = options.specs.iter().map(|_| Progress::default()).collect();
-        let mut catalog = Self { options, warn, images, sites, traps, by_mapping, progress };
+        let mut catalog = Self { options, warn, images, sites, traps, refused, progress };
         for path in &options.binaries {
             let module = Module::new(Binary::open(path)?, &options.search)?;
             let file =
@@ -93,36 +95,42 @@ impl<'a> Catalog<'a> {
     }
 
     fn known(&self, file: &File) -> Option<usize> {
-        let identity = |file: &File| file.metadata().map(|it| (it.dev(), it.ino())).ok();
-        self.images.iter().position(|image| identity(&image.file) == identity(file))
+        let wanted = identity(&file.metadata().ok()?);
+        self.images.iter().position(|it| it.module.binary.metadata().map(identity) == Some(wanted))
     }
 
     /// The image behind a mapping of the thread's process.
-    pub fn image_of(&mut self, tid: Pid, region: &Region) -> Option<usize> {
-        let key = (region.device.clone(), region.inode);
-        if let Some(known) = self.by_mapping.get(&key) {
-            return *known;
+    pub fn image_of(&mut self, tid: Tracee, region: &Region) -> Option<usize> {
+        let key = (region.plain_path().to_owned(), region.inode);
+        if self.refused.contains(&key) {
+            return None;
         }
-        let image = self.open(tid, region);
-        let image = image
-            .inspect_err(|error| (self.warn)(&format!("{error:#}; it is not probed")))
-            .ok()
-            .flatten();
-        self.by_mapping.insert(key, image);
+        let image = self.open(tid, region).unwrap_or_else(|error| {
+            (self.warn)(&format!("{error:#}; it is not probed"));
+            None
+        });
+        self.refused.extend(image.is_none().then_some(key));
         image
     }
 
-    fn open(&mut self, tid: Pid, region: &Region) -> Result<Option<usize>> {
-        let path = &region.path;
-        let Some((source, file)) = region.open(tid) else {
+    fn open(&mut self, tid: Tracee, region: &Region) -> Result<Option<usize>> {
+        let path = region.plain_path();
+        let Some((source, file)) = region.open(tid.0) else {
+            // A file that we hold keeps its inode to itself, even after it was deleted.
+            let is_it =
+                |image: &Image| image.file.metadata().is_ok_and(|it| it.ino() == region.inode);
+            let held = self.images.iter().rposition(|image| {
+                is_it(image) && image.module.binary.path().file_name() == path.file_name()
+            });
             let is_generated = ["/memfd:", "/dev/", "/SYSV", "/anon_"]
                 .iter()
                 .any(|it| path.to_string_lossy().starts_with(it));
-            return if is_generated {
-                Ok(None)
-            } else {
-                Err(anyhow!("{} is unreadable, or was replaced", path.display()))
-            };
+            ensure!(
+                held.is_some() || is_generated,
+                "{} is unreadable, or was replaced",
+                path.display()
+            );
+            return Ok(held);
         };
         if let Some(known) = self.known(&file) {
             return Ok(Some(known));
@@ -213,6 +221,11 @@ impl<'a> Catalog<'a> {
             .binary_search_by_key(&function, |trap| trap.address)
             .map_or(&[], |index| &traps[index].notes)
     }
+}
+
+/// A file that is overwritten in place keeps its inode, but its sites move.
+fn identity(file: &Metadata) -> (u64, u64, u64, Option<SystemTime>) {
+    (file.dev(), file.ino(), file.len(), file.modified().ok())
 }
 
 /// The traps of the sites from `first` on, in order of address.

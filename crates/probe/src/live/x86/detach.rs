@@ -3,22 +3,22 @@
 use std::ffi::c_int;
 
 use anyhow::{Context, Result};
-use nix::sys::ptrace;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use arcprof_record::launch::exit_code;
+use arcprof_record::procfs;
+use arcprof_record::ptrace::{self, Pace, Tracee, signal_bit};
 
-use super::thread;
 use super::tracer::Tracer;
 
 impl Tracer<'_> {
     /// Resumes a stopped thread, for good if we are detaching.
-    pub fn go_on(&mut self, tid: Pid, signal: c_int) {
+    pub fn go_on(&mut self, tid: Tracee, signal: c_int) {
         // A thread that has hit a breakpoint may stop for our interrupt first. Its SIGTRAP must
         // come to us, or it would die of it.
         if !self.is_detaching || has_pending_trap(tid) {
-            return thread::resume(libc::PTRACE_CONT, tid, signal);
+            _ = tid.resume(Pace::Free, signal);
+            return;
         }
-        thread::resume(libc::PTRACE_DETACH, tid, signal);
+        _ = tid.detach(signal);
         self.tasks.remove(&tid);
     }
 
@@ -28,9 +28,9 @@ impl Tracer<'_> {
             && self.root_status.is_none()
             && self.tasks.contains_key(&self.root);
         if is_running && !self.has_started {
-            _ = kill(self.root, Signal::SIGKILL);
+            self.root.send(libc::SIGKILL);
         }
-        if self.root_status.is_some() && self.tasks.keys().any(|tid| !thread::is_dead(*tid)) {
+        if self.root_status.is_some() && self.tasks.keys().any(|tid| !procfs::is_dead(tid.0)) {
             (self.warn)("the process has ended; children that outlive it are no longer probed");
         }
         self.detach();
@@ -41,10 +41,10 @@ impl Tracer<'_> {
             self.hits.printer.flush();
         }
         while is_running && self.root_status.is_none() {
-            let Some((tid, stop)) = thread::wait(true) else { break };
+            let Ok((tid, stop)) = ptrace::wait(None) else { break };
             _ = self.handle(tid, stop);
         }
-        let status = self.root_status.filter(|_| !self.is_attached()).unwrap_or(0);
+        let status = self.root_status.filter(|_| !self.is_attached()).map_or(0, exit_code);
         (
             status,
             self.hits.printer.error.take().map_or(Ok(()), Err).context("cannot write the hits"),
@@ -55,14 +55,14 @@ impl Tracer<'_> {
         self.is_detaching = true;
         for (&tid, task) in &self.tasks {
             task.space.iter().for_each(|space| space.borrow().restore());
-            _ = ptrace::interrupt(tid);
+            _ = tid.interrupt();
         }
         while !self.tasks.is_empty() {
-            match self.postponed.pop_front().or_else(|| thread::wait(false)) {
+            match self.postponed.pop_front().or_else(ptrace::poll) {
                 Some((tid, stop)) => _ = self.handle(tid, stop),
                 None => {
                     // A main thread that others have outlived never stops.
-                    self.tasks.retain(|tid, _| !thread::is_dead(*tid));
+                    self.tasks.retain(|tid, _| !procfs::is_dead(tid.0));
                     self.sleep();
                 }
             }
@@ -70,11 +70,8 @@ impl Tracer<'_> {
     }
 }
 
-fn has_pending_trap(tid: Pid) -> bool {
-    let has_trap = |field| {
-        let signals =
-            thread::status(tid, field).and_then(|bits| u64::from_str_radix(&bits, 16).ok());
-        signals.is_some_and(|bits| bits >> (libc::SIGTRAP - 1) & 1 == 1)
-    };
-    has_trap("SigPnd") && !has_trap("SigBlk")
+fn has_pending_trap(tid: Tracee) -> bool {
+    tid.status().is_ok_and(|it| {
+        it.signals("SigPnd") & !it.signals("SigBlk") & signal_bit(libc::SIGTRAP) != 0
+    })
 }

@@ -1,6 +1,6 @@
 //! What a hit means, whichever back end saw it.
 
-use nix::unistd::Pid;
+use arcprof_record::ptrace::Tracee;
 use rustc_hash::FxHashMap;
 
 use super::catalog::{Catalog, LiveSite};
@@ -12,8 +12,8 @@ use crate::value::expr::{Context, Expr, Machine, Reason};
 
 #[derive(Clone, Copy)]
 pub struct Moment {
-    pub pid: Pid,
-    pub tid: Pid,
+    pub pid: Tracee,
+    pub tid: Tracee,
     /// On the monotonic clock.
     pub time_ns: u64,
 }
@@ -51,7 +51,7 @@ pub struct Hits<'a> {
     /// By site.
     pub tallies: Vec<Tally>,
     pub lost: u64,
-    threads: FxHashMap<Pid, Thread>,
+    threads: FxHashMap<Tracee, Thread>,
     values: Vec<Value>,
 }
 
@@ -67,13 +67,13 @@ impl<'a> Hits<'a> {
     }
 
     /// A child goes on with the calls that its parent was in.
-    pub fn forked(&mut self, parent: Pid, child: Pid) {
+    pub fn forked(&mut self, parent: Tracee, child: Tracee) {
         let copy = self.threads.get(&parent).cloned();
         self.threads.extend(copy.map(|copy| (child, copy)));
     }
 
     /// For a thread that has ended, or some of whose hits were lost.
-    pub fn forget(&mut self, tid: Pid) {
+    pub fn forget(&mut self, tid: Tracee) {
         self.threads.remove(&tid);
     }
 

@@ -7,17 +7,18 @@ mod catalog;
 mod detach;
 mod guard;
 mod hits;
+mod machine;
 mod output;
 mod space;
 mod step;
 mod stops;
-mod thread;
 mod tracer;
 mod uprobe;
 
 use anyhow::Result;
 use arcprof_record::launch::HeldChild;
-use arcprof_record::signals;
+use arcprof_record::ptrace::Tracee;
+use arcprof_record::{procfs, signals};
 
 use super::{Options, Streams, Target};
 use tracer::Tracer;
@@ -28,16 +29,17 @@ pub fn run(options: &Options, streams: Streams) -> Result<u8> {
     let (mut tracer, started) = match &options.target {
         Target::Command(command) => {
             let child = HeldChild::new(command, &[])?;
-            let mut tracer = Tracer::new(options, child.pid(), hits, warn)?;
+            let mut tracer = Tracer::new(options, child.pid().into(), hits, warn)?;
             signals::catch_endings(Some(child.pid()));
             let started = tracer.launch(child);
             (tracer, started)
         }
         Target::Process(pid) => {
+            let pid = procfs::running_process(*pid)?;
             if let Some(status) = guard::work_in_child()? {
                 return Ok(status);
             }
-            let mut tracer = Tracer::new(options, nix::unistd::Pid::from_raw(*pid), hits, warn)?;
+            let mut tracer = Tracer::new(options, Tracee(pid), hits, warn)?;
             let started = tracer.attach();
             (tracer, started)
         }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anstyle::Style;
 use arcprof_profile::reports::table::{Column, TextTable};
 use arcprof_profile::reports::text::{count, counted, duration, file_name, printable};
+use arcprof_record::now_ns;
 use serde_json::{json, to_writer};
 
 use super::catalog::{Catalog, LiveSite};
@@ -33,11 +34,6 @@ pub struct Printer<'a> {
     started_ns: u64,
     flushed: Instant,
     pub error: Option<io::Error>,
-}
-
-pub fn now_ns() -> u64 {
-    let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC);
-    now.map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }
 
 impl<'a> Printer<'a> {
@@ -138,8 +134,8 @@ fn write_json(
     values: &[Value],
     duration_ns: Option<u64>,
 ) -> io::Result<()> {
-    field(out, &template.head, &moment.pid.as_raw())?;
-    field(out, r#","tid":"#, &moment.tid.as_raw())?;
+    field(out, &template.head, &moment.pid.0)?;
+    field(out, r#","tid":"#, &moment.tid.0)?;
     field(out, r#","time_ns":"#, &moment.time_ns)?;
     if let Some(duration) = duration_ns {
         field(out, r#","duration_ns":"#, &duration)?;
@@ -178,8 +174,8 @@ fn write_text(
     let point = out.len();
     field(out, "", &(1_000_000 + microseconds % 1_000_000))?;
     out[point] = b'.';
-    field(out, "  ", &moment.pid.as_raw())?;
-    field(out, "/", &moment.tid.as_raw())?;
+    field(out, "  ", &moment.pid.0)?;
+    field(out, "/", &moment.tid.0)?;
     out.extend_from_slice(template.head.as_bytes());
     for (head, value) in template.arguments.iter().zip(values) {
         match value {

@@ -1,67 +1,16 @@
-//! An address space: its memory, its mappings, and the breakpoints that we put in it.
+//! An address space: its memory, its modules, and the breakpoints that we put in it.
 
 use std::collections::hash_map::Entry;
-use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
-use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use arcprof_record::procfs::Memory;
+use arcprof_record::ptrace::Tracee;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
-use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
 
 const INT3: u8 = 0xcc;
 pub const LONGEST_INSTRUCTION: usize = 15;
-
-/// An executable mapping.
-pub struct Region {
-    pub addresses: Range<u64>,
-    pub offset: u64,
-    pub device: String,
-    /// 0 if no file is behind it.
-    pub inode: u64,
-    pub path: PathBuf,
-}
-
-impl Region {
-    pub fn all_of(tid: Pid) -> Vec<Self> {
-        let maps = std::fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
-        maps.split(|&byte| byte == b'\n').filter_map(Self::parse).collect()
-    }
-
-    fn parse(line: &[u8]) -> Option<Self> {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut text = || str::from_utf8(fields.next()?).ok();
-        let hex = |digits| u64::from_str_radix(digits, 16).ok();
-        let (start, end) = text()?.split_once('-')?;
-        text()?.contains('x').then_some(())?;
-        let (offset, device, inode) = (hex(text()?)?, text()?.into(), text()?.parse().ok()?);
-        let path = fields.next().unwrap_or_default().trim_ascii_start();
-        let path = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into();
-        Some(Self { addresses: hex(start)?..hex(end)?, offset, device, inode, path })
-    }
-
-    /// The very file that is mapped, and the path that led to it.
-    pub fn open(&self, tid: Pid) -> Option<(PathBuf, File)> {
-        let process = Path::new("/proc").join(tid.to_string());
-        let sources = [
-            self.path.clone(),
-            process.join("root").join(self.path.strip_prefix("/").ok()?),
-            process.join(format!("map_files/{:x}-{:x}", self.addresses.start, self.addresses.end)),
-            process.join("exe"),
-        ];
-        let is_it =
-            |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.ino() == self.inode);
-        sources
-            .into_iter()
-            .filter(is_it)
-            .find_map(|path| File::open(&path).ok().map(|file| (path, file)))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Loaded {
@@ -82,7 +31,7 @@ pub struct Breakpoint {
 }
 
 pub struct Space {
-    pub memory: Rc<File>,
+    pub memory: Rc<Memory>,
     /// The program's entry point. It has run for good, so instructions can be stepped there.
     pub entry: u64,
     pub loaded: Vec<Loaded>,
@@ -90,8 +39,8 @@ pub struct Space {
 }
 
 impl Space {
-    pub fn open(tid: Pid) -> io::Result<Self> {
-        let memory = File::options().read(true).write(true).open(format!("/proc/{tid}/mem"))?;
+    pub fn open(tid: Tracee) -> io::Result<Self> {
+        let memory = Memory::for_writing(tid.0)?;
         let vector = std::fs::read(format!("/proc/{tid}/auxv"))?;
         let words: Vec<u64> =
             vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
@@ -103,7 +52,7 @@ impl Space {
     }
 
     /// The space of a child that was forked from this one.
-    pub fn copy_for(&self, child: Pid) -> io::Result<Self> {
+    pub fn copy_for(&self, child: Tracee) -> io::Result<Self> {
         Ok(Self {
             loaded: self.loaded.clone(),
             breakpoints: self.breakpoints.clone(),
@@ -116,7 +65,7 @@ impl Space {
         const UNWRITABLE: &str = "its code cannot be changed";
         let mut code = [0; LONGEST_INSTRUCTION];
         if !self.breakpoints.contains_key(&address) {
-            self.memory.read_at(&mut code, address).or(Err(UNWRITABLE))?;
+            self.memory.read(address, &mut code).first().ok_or(UNWRITABLE)?;
             for (byte, at) in code.iter_mut().zip(address..) {
                 *byte = self.breakpoints.get(&at).map_or(*byte, |other| other.code[0]);
             }
@@ -129,7 +78,7 @@ impl Space {
             return Err("the instruction there is a system call, a breakpoint or not known");
         }
         // Written even if it is known, since a fork may have copied the memory just before that.
-        self.memory.write_all_at(&[INT3], address).or(Err(UNWRITABLE))?;
+        self.memory.write(address, &[INT3]).or(Err(UNWRITABLE))?;
         Ok(entry.or_insert(Breakpoint {
             code,
             instruction,
@@ -142,9 +91,8 @@ impl Space {
     /// Puts the code back. The list stays, for threads that have hit one and not yet told us.
     pub fn restore(&self) {
         for (&address, breakpoint) in &self.breakpoints {
-            let mut now = [0];
-            if self.memory.read_exact_at(&mut now, address).is_ok() && now == [INT3] {
-                _ = self.memory.write_all_at(&breakpoint.code[..1], address);
+            if self.memory.read(address, &mut [0]) == [INT3] {
+                _ = self.memory.write(address, &breakpoint.code[..1]);
             }
         }
     }

@@ -4,17 +4,14 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::os::unix::fs::FileExt;
 
+use arcprof_record::ptrace::{self, Event, FAULTS, Pace, Tracee, signal_bit};
 use iced_x86::{Encoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
 use libc::user_regs_struct;
-use nix::sys::ptrace;
-use nix::unistd::Pid;
 
+use super::machine::general;
 use super::space::{Breakpoint, Space};
-use super::thread::{self, Stop};
 
-const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
 /// Registers that can stand in for `rip`, with their DWARF numbers.
 const SPARES: [(Register, u16); 4] =
     [(Register::RSI, 4), (Register::RDI, 5), (Register::RBP, 6), (Register::RBX, 3)];
@@ -22,11 +19,11 @@ const SPARES: [(Register, u16); 4] =
 /// Runs the instruction under `breakpoint`, and resumes the thread. What other threads report
 /// meanwhile is put in `postponed`.
 pub fn pass(
-    tid: Pid,
+    tid: Tracee,
     mut registers: user_regs_struct,
     space: &Space,
     breakpoint: &Breakpoint,
-    postponed: &mut VecDeque<(Pid, Stop)>,
+    postponed: &mut VecDeque<(Tracee, Event)>,
 ) -> Option<()> {
     let instruction = &breakpoint.instruction;
     let mut signal = 0;
@@ -35,27 +32,25 @@ pub fn pass(
     } else {
         let (code, spare) = relocated(breakpoint);
         let mut saved = vec![0; code.len()];
-        space.memory.read_exact_at(&mut saved, space.entry).ok()?;
-        space.memory.write_all_at(&code, space.entry).ok()?;
+        let saved = space.memory.read(space.entry, &mut saved);
+        space.memory.write(space.entry, &code).ok()?;
         let borrowed = spare.and_then(|number| {
-            thread::general(&mut registers, number)
-                .map(|it| std::mem::replace(it, instruction.next_ip()))
+            general(&mut registers, number).map(|it| std::mem::replace(it, instruction.next_ip()))
         });
         registers.rip = space.entry;
         let stepped = single_step(tid, registers, instruction, postponed);
-        space.memory.write_all_at(&saved, space.entry).ok()?;
+        space.memory.write(space.entry, saved).ok()?;
         (registers, signal) = stepped?;
         if let Some((number, value)) = spare.zip(borrowed) {
-            *thread::general(&mut registers, number)? = value;
+            *general(&mut registers, number)? = value;
         }
         match signal {
             0 => repair(&mut registers, space, instruction, code.len() as u64)?,
             _ => registers.rip = instruction.ip(),
         }
     }
-    ptrace::setregs(tid, registers).ok()?;
-    thread::resume(libc::PTRACE_CONT, tid, signal);
-    Some(())
+    tid.set_registers(registers).ok()?;
+    tid.resume(Pace::Free, signal).ok()
 }
 
 /// The instruction's bytes, and the register that now stands for `rip` in them.
@@ -89,7 +84,7 @@ fn repair(
 ) -> Option<()> {
     let flow = instruction.flow_control();
     if matches!(flow, FlowControl::Call | FlowControl::IndirectCall) {
-        space.memory.write_all_at(&instruction.next_ip().to_ne_bytes(), registers.rsp).ok()?;
+        space.memory.write(registers.rsp, &instruction.next_ip().to_ne_bytes()).ok()?;
     }
     registers.rip = match flow {
         FlowControl::Return | FlowControl::IndirectBranch | FlowControl::IndirectCall => {
@@ -104,20 +99,20 @@ fn repair(
 /// The registers afterwards, and the fault that the instruction raised, or 0. `None` if the
 /// thread is gone.
 fn single_step(
-    tid: Pid,
+    tid: Tracee,
     registers: user_regs_struct,
     instruction: &Instruction,
-    postponed: &mut VecDeque<(Pid, Stop)>,
+    postponed: &mut VecDeque<(Tracee, Event)>,
 ) -> Option<(user_regs_struct, c_int)> {
-    ptrace::setregs(tid, registers).ok()?;
+    tid.set_registers(registers).ok()?;
     let (mut signal, mut mask, mut must_stop) = (0, None, false);
     let outcome = loop {
-        thread::resume(libc::PTRACE_SINGLESTEP, tid, std::mem::take(&mut signal));
+        _ = tid.resume(Pace::OneInstruction, std::mem::take(&mut signal));
         match wait_for(tid, postponed)? {
-            Stop::Signal(raised)
-                if FAULTS.contains(&raised) && ptrace::getsiginfo(tid).ok()?.si_code > 0 =>
+            Event::Signal(raised)
+                if FAULTS.contains(&raised) && tid.signal_info().ok()?.si_code > 0 =>
             {
-                let after = ptrace::getregs(tid).ok()?;
+                let after = tid.registers().ok()?;
                 let is_repeating =
                     instruction.is_string_instruction() && after.rip == registers.rip;
                 if raised != libc::SIGTRAP || !is_repeating {
@@ -125,33 +120,35 @@ fn single_step(
                 }
             }
             // A handler must not run here. A signal that is blocked goes back into the queue.
-            Stop::Signal(arrived) => {
+            Event::Signal(arrived) => {
                 let faults = FAULTS
                     .iter()
                     .filter(|it| **it != arrived)
-                    .fold(0, |bits, it| bits | 1 << (it - 1));
-                mask.get_or_insert(thread::swap_mask(tid, |old| old | !faults));
+                    .fold(0, |bits, it| bits | signal_bit(*it));
+                let blocked = tid.blocked_signals().ok()?;
+                mask.get_or_insert(blocked);
+                tid.block_signals(blocked | !faults).ok()?;
                 signal = arrived;
             }
-            Stop::Event(libc::PTRACE_EVENT_STOP, _) => must_stop = true,
+            Event::Woken | Event::Suspended => must_stop = true,
             ending => {
                 postponed.push_back((tid, ending));
                 return None;
             }
         }
     };
-    mask.map(|old| thread::swap_mask(tid, |_| old));
+    mask.map_or(Ok(()), |mask| tid.block_signals(mask)).ok()?;
     if must_stop {
         // Its process was stopped during the step. This makes the thread report that again.
-        ptrace::interrupt(tid).ok()?;
+        tid.interrupt().ok()?;
     }
     Some(outcome)
 }
 
 /// Waiting for `tid` alone could hang: a main thread's end is told only after that of the others.
-fn wait_for(tid: Pid, postponed: &mut VecDeque<(Pid, Stop)>) -> Option<Stop> {
+fn wait_for(tid: Tracee, postponed: &mut VecDeque<(Tracee, Event)>) -> Option<Event> {
     loop {
-        match thread::wait(true)? {
+        match ptrace::wait(None).ok()? {
             (from, stop) if from == tid => return Some(stop),
             other => postponed.push_back(other),
         }

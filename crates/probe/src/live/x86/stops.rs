@@ -1,26 +1,23 @@
 //! What to do when a thread stops.
 
 use std::cell::RefCell;
-use std::ffi::c_int;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
-use arcprof_record::signals;
-use nix::sys::ptrace;
-use nix::unistd::Pid;
+use arcprof_record::ptrace::{Event, Tracee};
+use arcprof_record::{now_ns, procfs, signals};
 
 use super::hits::Moment;
-use super::output::now_ns;
+use super::machine::Stopped;
 use super::space::Space;
 use super::step;
-use super::thread::{self, Stop, Stopped};
 use super::tracer::{SharedSpace, Task, Tracer};
 use crate::live::Backend;
 use crate::value::expr::Machine;
 
 impl Tracer<'_> {
-    pub fn handle(&mut self, tid: Pid, stop: Stop) -> Result<()> {
-        if let Stop::Ended(status) = stop {
+    pub fn handle(&mut self, tid: Tracee, stop: Event) -> Result<()> {
+        if let Event::Ended(status) = stop {
             self.forget(tid);
             if tid == self.root {
                 self.root_status = Some(status);
@@ -28,7 +25,7 @@ impl Tracer<'_> {
             }
             return Ok(());
         }
-        if let Stop::Event(libc::PTRACE_EVENT_EXEC, _) = stop {
+        if stop == Event::Executed {
             let outcome = self.executed(tid);
             self.go_on(tid, 0);
             return outcome;
@@ -38,18 +35,14 @@ impl Tracer<'_> {
             return Ok(());
         };
         match stop {
-            Stop::Signal(libc::SIGTRAP) => return self.trapped(tid, &task),
-            Stop::Signal(signal) => {
-                thread::mend_interrupted_call(tid);
+            Event::Signal(libc::SIGTRAP) => return self.trapped(tid, &task),
+            Event::Signal(signal) => {
+                tid.restart_interrupted_call();
                 self.go_on(tid, signal);
             }
-            Stop::Event(libc::PTRACE_EVENT_STOP, signal)
-                if signal != libc::SIGTRAP && !self.is_detaching =>
-            {
-                thread::resume(libc::PTRACE_LISTEN, tid, 0);
-            }
-            Stop::Event(libc::PTRACE_EVENT_STOP, _) => {
-                thread::mend_interrupted_call(tid);
+            Event::Suspended if !self.is_detaching => _ = tid.listen(),
+            Event::Suspended | Event::Woken => {
+                tid.restart_interrupted_call();
                 self.go_on(tid, 0);
             }
             _ => {
@@ -60,7 +53,7 @@ impl Tracer<'_> {
         Ok(())
     }
 
-    pub fn forget(&mut self, tid: Pid) {
+    pub fn forget(&mut self, tid: Tracee) {
         if let Some(uprobes) = &mut self.uprobes {
             uprobes.unbind(tid, &self.catalog, &mut self.hits);
         }
@@ -69,14 +62,15 @@ impl Tracer<'_> {
         self.early.remove(&tid);
     }
 
-    fn executed(&mut self, tid: Pid) -> Result<()> {
+    fn executed(&mut self, tid: Tracee) -> Result<()> {
         // A thread that executes a program takes over the id of the main thread.
-        let former = ptrace::getevent(tid).map_or(tid, |former| Pid::from_raw(former as i32));
+        let former = tid.other().unwrap_or(tid);
         if former != tid {
             self.forget(former);
             self.forget(tid);
         }
         self.hits.forget(tid);
+        tid.withheld_privileges().inspect(|warning| (self.warn)(warning));
         let space = self.opened(tid, Space::open(tid));
         self.tasks.insert(tid, Task { pid: tid, space: space.clone() });
         let Some(space) = space.filter(|_| !self.is_detaching) else { return Ok(()) };
@@ -92,8 +86,8 @@ impl Tracer<'_> {
         Ok(())
     }
 
-    fn opened(&self, tid: Pid, space: std::io::Result<Space>) -> Option<SharedSpace> {
-        if let Some(error) = space.as_ref().err().filter(|_| !thread::is_dead(tid)) {
+    fn opened(&self, tid: Tracee, space: std::io::Result<Space>) -> Option<SharedSpace> {
+        if let Some(error) = space.as_ref().err().filter(|_| !procfs::is_dead(tid.0)) {
             (self.warn)(&format!(
                 "process {tid} is not probed, since its memory cannot be opened: {error}"
             ));
@@ -102,10 +96,10 @@ impl Tracer<'_> {
     }
 
     /// Takes on the thread or process that `parent` has just made.
-    fn adopt(&mut self, parent: Pid, task: &Task) -> Option<()> {
-        let child = Pid::from_raw(ptrace::getevent(parent).ok()? as i32);
-        thread::status(child, "State")?;
-        let flags = clone_flags(parent, task)?;
+    fn adopt(&mut self, parent: Tracee, task: &Task) -> Option<()> {
+        let child = parent.other().ok()?;
+        child.status().ok()?;
+        let flags = parent.clone_flags().ok()?;
         let space = match &task.space {
             Some(space) if flags & libc::CLONE_VM == 0 => {
                 self.opened(child, space.borrow().copy_for(child))
@@ -136,10 +130,9 @@ impl Tracer<'_> {
         Some(())
     }
 
-    fn trapped(&mut self, tid: Pid, task: &Task) -> Result<()> {
+    fn trapped(&mut self, tid: Tracee, task: &Task) -> Result<()> {
         let moment = Moment { pid: task.pid, tid, time_ns: now_ns() };
-        let (Ok(mut registers), Ok(signal)) = (ptrace::getregs(tid), ptrace::getsiginfo(tid))
-        else {
+        let (Ok(mut registers), Ok(signal)) = (tid.registers(), tid.signal_info()) else {
             return Ok(());
         };
         registers.rip = registers.rip.wrapping_sub(1);
@@ -151,7 +144,7 @@ impl Tracer<'_> {
             return Ok(());
         };
         if self.is_detaching {
-            _ = ptrace::setregs(tid, registers);
+            _ = tid.set_registers(registers);
             self.go_on(tid, 0);
             return Ok(());
         }
@@ -179,17 +172,4 @@ impl Tracer<'_> {
         step::pass(tid, registers, &space.borrow(), &breakpoint, &mut self.postponed);
         outcome
     }
-}
-
-/// What a new thread shares with the one that is in the call that made it.
-fn clone_flags(parent: Pid, task: &Task) -> Option<c_int> {
-    let registers = ptrace::getregs(parent).ok()?;
-    Some(match (registers.orig_rax as i64, &task.space) {
-        (libc::SYS_clone, _) => registers.rdi as c_int,
-        (libc::SYS_clone3, Some(space)) => Stopped::new(parent, registers, &space.borrow().memory)
-            .load(registers.rdi, 4)
-            .ok()? as c_int,
-        (libc::SYS_vfork, _) => libc::CLONE_VM,
-        _ => 0,
-    })
 }

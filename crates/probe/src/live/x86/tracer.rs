@@ -4,32 +4,25 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::Write;
 use std::os::fd::AsFd;
+use std::process::ExitStatus;
 use std::rc::Rc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use arcprof_record::launch::HeldChild;
+use arcprof_record::procfs::Region;
+use arcprof_record::ptrace::{self, Event, Follow, Tracee, seize_process};
 use arcprof_record::signals;
-use arcprof_symbols::FileOffset;
-use nix::errno::Errno;
-use nix::sys::ptrace::{self, Options as Events};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getpid};
 use rustc_hash::FxHashMap;
 
 use super::catalog::Catalog;
 use super::hits::Hits;
 use super::output::Printer;
-use super::space::{Loaded, Region, Space};
-use super::thread::{self, Stop};
+use super::space::{Loaded, Space};
 use super::uprobe::Uprobes;
 use crate::live::{Backend, Options, Target};
 
-const FOLLOWED: Events = Events::PTRACE_O_TRACECLONE
-    .union(Events::PTRACE_O_TRACEFORK)
-    .union(Events::PTRACE_O_TRACEVFORK)
-    .union(Events::PTRACE_O_TRACEEXEC);
 /// glibc's and musl's loaders call this for debuggers.
 const LOADER_HOOK: &str = "_dl_debug_state";
 
@@ -37,7 +30,7 @@ pub type SharedSpace = Rc<RefCell<Space>>;
 
 #[derive(Clone)]
 pub struct Task {
-    pub pid: Pid,
+    pub pid: Tracee,
     /// `None` until the command has been executed, or if its memory is closed to us.
     pub space: Option<SharedSpace>,
 }
@@ -48,15 +41,15 @@ pub struct Tracer<'a> {
     pub catalog: Catalog<'a>,
     pub hits: Hits<'a>,
     pub uprobes: Option<Uprobes>,
-    pub root: Pid,
-    pub root_status: Option<u8>,
+    pub root: Tracee,
+    pub root_status: Option<ExitStatus>,
     /// Whether the command has got as far as its own code.
     pub has_started: bool,
     pub is_detaching: bool,
-    pub tasks: FxHashMap<Pid, Task>,
+    pub tasks: FxHashMap<Tracee, Task>,
     /// New threads that reported before their creators did.
-    pub early: FxHashMap<Pid, Stop>,
-    pub postponed: VecDeque<(Pid, Stop)>,
+    pub early: FxHashMap<Tracee, Event>,
+    pub postponed: VecDeque<(Tracee, Event)>,
     child_signals: SignalFd,
 }
 
@@ -64,12 +57,13 @@ impl<'a> Tracer<'a> {
     /// Changes our signal mask and limits, so a command must have been forked already.
     pub fn new(
         options: &'a Options,
-        root: Pid,
+        root: Tracee,
         out: &'a mut dyn Write,
         warn: &'a dyn Fn(&str),
     ) -> Result<Self> {
         let mask = SigSet::from(Signal::SIGCHLD);
         mask.thread_block()?;
+        arcprof_record::raise_descriptor_limit();
         // Opened even for ptrace, since that clears what a killed run left behind.
         let uprobes = match (Uprobes::open(), options.backend) {
             (Err(error), Some(Backend::Uprobe)) => {
@@ -104,25 +98,21 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn launch(&mut self, child: HeldChild) -> Result<()> {
-        ptrace::seize(self.root, FOLLOWED).map_err(|error| refusal(self.root, error))?;
+        self.root
+            .seize(Follow::default())
+            .with_context(|| format!("cannot trace {}", child.program().display()))?;
         self.tasks.insert(self.root, Task { pid: self.root, space: None });
         child.release().map(drop)
     }
 
     pub fn attach(&mut self) -> Result<()> {
-        let pid =
-            thread::status(self.root, "Tgid").and_then(|it| it.parse().ok()).map(Pid::from_raw);
-        self.root = pid.with_context(|| format!("there is no process {}", self.root))?;
+        let (pid, mut any) = (self.root, self.root);
         self.has_started = true;
-        while self.seize_new_threads()? {
-            // A thread that was being created as its creator was seized shows up in a moment.
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        let any = *self
-            .tasks
-            .keys()
-            .next()
-            .with_context(|| format!("process {} has ended", self.root))?;
+        seize_process(pid.0, Follow::default(), |tid| {
+            any = if self.tasks.is_empty() { tid } else { any };
+            self.tasks.insert(tid, Task { pid, space: None });
+        })
+        .with_context(|| format!("cannot trace process {pid}"))?;
         let space = Space::open(any)
             .with_context(|| format!("cannot open the memory of process {}", self.root))?;
         let space = Rc::new(RefCell::new(space));
@@ -136,27 +126,6 @@ impl<'a> Tracer<'a> {
         Ok(())
     }
 
-    fn seize_new_threads(&mut self) -> Result<bool> {
-        let entries =
-            std::fs::read_dir(format!("/proc/{}/task", self.root)).into_iter().flatten().flatten();
-        let before = self.tasks.len();
-        for tid in
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
-        {
-            if self.tasks.contains_key(&tid) {
-                continue;
-            }
-            match ptrace::seize(tid, FOLLOWED) {
-                Ok(()) => drop(self.tasks.insert(tid, Task { pid: self.root, space: None })),
-                Err(_)
-                    if thread::is_dead(tid)
-                        || thread::status(tid, "TracerPid") == Some(getpid().to_string()) => {}
-                Err(error) => return Err(refusal(tid, error)),
-            }
-        }
-        Ok(self.tasks.len() > before)
-    }
-
     /// Runs until the target ends, or until we must stop.
     pub fn follow(&mut self) -> Result<()> {
         let is_over = |this: &Self| {
@@ -167,7 +136,7 @@ impl<'a> Tracer<'a> {
                 || this.hits.printer.error.is_some()
         };
         while !is_over(self) {
-            let next = self.postponed.pop_front().or_else(|| thread::wait(false));
+            let next = self.postponed.pop_front().or_else(ptrace::poll);
             // What uprobes saw came before any stop that is reported now.
             let is_busy = self
                 .uprobes
@@ -189,8 +158,8 @@ impl<'a> Tracer<'a> {
     }
 
     /// Brings the probes of a space up to date with what is mapped in it.
-    pub fn scan(&mut self, tid: Pid, shared: &SharedSpace) -> Result<()> {
-        let mut regions = Region::all_of(tid);
+    pub fn scan(&mut self, tid: Tracee, shared: &SharedSpace) -> Result<()> {
+        let mut regions = Region::all_of(tid.0);
         if regions.is_empty() {
             return Ok(());
         }
@@ -203,12 +172,8 @@ impl<'a> Tracer<'a> {
         let mut mapped = Vec::new();
         for region in regions.iter().filter(|region| region.inode != 0) {
             let Some(image) = self.catalog.image_of(tid, region) else { continue };
-            let (start, end) = (region.addresses.start, region.addresses.end);
-            let linked = self.catalog.images[image]
-                .module
-                .binary
-                .address_of_mapping(FileOffset(region.offset), end - start);
-            let loaded = linked.map(|linked| Loaded { image, bias: start.wrapping_sub(linked.0) });
+            let bias = region.bias(&self.catalog.images[image].module.binary);
+            let loaded = bias.map(|bias| Loaded { image, bias });
             mapped.extend(loaded.filter(|loaded| !mapped.contains(loaded)));
         }
         let known = std::mem::replace(&mut space.loaded, mapped.clone());
@@ -216,7 +181,7 @@ impl<'a> Tracer<'a> {
             .tasks
             .iter()
             .filter(|(_, task)| task.space.as_ref().is_some_and(|it| Rc::ptr_eq(it, shared)));
-        let threads: Vec<Pid> = sharers.map(|(tid, _)| *tid).collect();
+        let threads: Vec<Tracee> = sharers.map(|(tid, _)| *tid).collect();
         mapped
             .into_iter()
             .filter(|loaded| !known.contains(loaded))
@@ -227,7 +192,7 @@ impl<'a> Tracer<'a> {
         &mut self,
         space: &mut Space,
         Loaded { image, bias }: Loaded,
-        threads: &[Pid],
+        threads: &[Tracee],
     ) -> Result<()> {
         let module = &self.catalog.images[image].module;
         for hook in
@@ -258,7 +223,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Binds the image's uprobes to `threads`. False if it takes breakpoints instead.
-    fn try_uprobes(&mut self, image: usize, threads: &[Pid]) -> Result<bool> {
+    fn try_uprobes(&mut self, image: usize, threads: &[Tracee]) -> Result<bool> {
         let is_forced = self.options.backend == Some(Backend::Uprobe);
         let chosen = self.catalog.images[image].backend;
         let is_harmful =
@@ -300,12 +265,4 @@ impl<'a> Tracer<'a> {
         self.catalog.images[image].backend = Some(backend);
         Ok(backend == Backend::Uprobe)
     }
-}
-
-fn refusal(tid: Pid, error: Errno) -> anyhow::Error {
-    let remedy = match thread::status(tid, "TracerPid").filter(|tracer| tracer != "0") {
-        Some(tracer) => format!("process {tracer} traces it already"),
-        None => "run as root, or as its owner with kernel.yama.ptrace_scope at 0; a container must allow ptrace".into(),
-    };
-    anyhow!("cannot trace process {tid}: {}; {remedy}", error.desc())
 }

@@ -8,7 +8,7 @@ use super::slots::{CountedArc, LOST_CALLS, Pool};
 use super::translation::{Point, Stage};
 use super::{BlockCounter, Thread};
 use crate::catalog::Place;
-use crate::process::Loaded;
+use crate::space::Loaded;
 use crate::tally::Tally;
 
 impl Thread {

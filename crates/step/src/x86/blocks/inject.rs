@@ -5,12 +5,8 @@ use std::io;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::process::{Event, Memory, Pace, Tracee, mappings, signal_bit};
-
-/// If one of these is blocked when it arises, the kernel removes the program's handler.
-pub const FAULTS: [i32; 5] =
-    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
+use arcprof_record::procfs::{Memory, Region};
+use arcprof_record::ptrace::{Event, FAULTS, Pace, Tracee, signal_bit};
 
 /// Runs `work` with other signals held back.
 pub fn undisturbed<T>(tracee: Tracee, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -31,8 +27,9 @@ pub struct Injector {
 impl Injector {
     pub fn new(tracee: Tracee, memory: &Memory) -> Result<Self> {
         const MISSING: &str = "the fast engine needs the kernel's vDSO; add --single-step";
-        let vdso =
-            mappings(tracee)?.into_iter().find(|mapping| mapping.path.as_os_str() == "[vdso]");
+        let vdso = Region::all_of(tracee.0)
+            .into_iter()
+            .find(|mapping| mapping.path.as_os_str() == "[vdso]");
         let Range { start, end } = vdso.context(MISSING)?.addresses;
         let mut bytes = vec![0; (end - start) as usize];
         let bytes = memory.read(start, &mut bytes);

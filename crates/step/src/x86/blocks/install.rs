@@ -6,6 +6,8 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail, ensure};
 use arcprof_profile::Run;
 use arcprof_profile::reports::text::counted;
+use arcprof_record::procfs::Memory;
+use arcprof_record::ptrace::Tracee;
 use object::{Object, ObjectSegment};
 
 use super::doors::{Doors, roomy_map, shadow_distances};
@@ -13,8 +15,8 @@ use super::inject::Injector;
 use super::slots::MOST_COUNTERS;
 use super::translation::{Patch, Translation};
 use crate::cpu::code_map::{CodeMap, has_text_relocations};
-use crate::process::{AddressSpace, Loaded, Memory, Tracee};
 use crate::scope::Selection;
+use crate::space::{AddressSpace, Loaded};
 
 const PAGE: u64 = 4096;
 /// A little less than a 32-bit distance reaches.
@@ -168,5 +170,5 @@ impl Installed {
 }
 
 pub fn write(memory: &Memory, patches: &[Patch]) -> Result<()> {
-    patches.iter().try_for_each(|(address, bytes)| memory.write(*address, bytes))
+    Ok(patches.iter().try_for_each(|(address, bytes)| memory.write(*address, bytes))?)
 }

@@ -17,11 +17,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context as _, Result};
+use arcprof_record::ptrace::{Pace, Tracee};
 use rustc_hash::FxHashMap;
 
 use super::TRAP;
 use crate::counter::{Context, Counter, Stop};
-use crate::process::{AddressSpace, Loaded, Pace, Tracee, scan};
+use crate::space::{AddressSpace, Loaded, scan};
 use crate::tally::{Tally, ThreadIndex};
 use inject::Injector;
 use install::{Installed, Installer};
@@ -141,6 +142,10 @@ impl BlockCounter {
 }
 
 impl Counter for BlockCounter {
+    fn space(&self) -> &AddressSpace {
+        &self.space
+    }
+
     fn fork(&self, child: Tracee) -> Result<Box<dyn Counter>> {
         let space = self.space.fork(child)?;
         for installed in &self.installed {

@@ -3,14 +3,14 @@
 use std::ffi::c_int;
 
 use anyhow::{Result, ensure};
+use arcprof_record::ptrace::{Event, FAULTS, Pace, Position, Tracee};
 
 use super::BlockCounter;
-use super::inject::{FAULTS, undisturbed};
+use super::inject::undisturbed;
 use super::slots::{SAVED_RAX, WANTED};
 use super::translation::{Point, Stage};
 use crate::counter::Context;
 use crate::cpu::jump;
-use crate::process::{Event, Pace, Position, Tracee};
 
 impl BlockCounter {
     /// Gives the signal that the thread should get, or 0.

@@ -5,24 +5,19 @@ mod records;
 mod tracefs;
 
 use std::collections::{BTreeSet, VecDeque};
-use std::fs::File;
-use std::io::Read;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use arcprof_profile::ModuleAddress;
-use arcprof_record::perf::{Ring, open_event};
-use nix::errno::Errno;
+use arcprof_record::perf::{PerfEvent, Ring};
+use arcprof_record::procfs;
+use arcprof_record::ptrace::Tracee;
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::Pid;
 use perf_event_open_sys::bindings::*;
-use perf_event_open_sys::ioctls;
 use rustc_hash::FxHashMap;
 
 use super::catalog::Catalog;
 use super::hits::Hits;
-use super::thread;
 use crate::arch::x86;
 use crate::code;
 use crate::definition::{Domain, Fetcher};
@@ -52,7 +47,7 @@ struct Probe {
 /// The events of one thread, which write to the ring of the first.
 struct Binding {
     ring: Ring,
-    events: Vec<(usize, File)>,
+    events: Vec<(usize, PerfEvent)>,
     received: u64,
     /// Whether the ring was ever full.
     has_overflowed: bool,
@@ -62,7 +57,7 @@ struct Binding {
 
 pub struct Uprobes {
     /// Declared first, since a definition cannot be removed while it is in use.
-    threads: FxHashMap<Pid, Binding>,
+    threads: FxHashMap<Tracee, Binding>,
     tracefs: Tracefs,
     probes: Vec<Probe>,
     /// The ids of each image's events.
@@ -77,9 +72,6 @@ pub struct Uprobes {
 impl Uprobes {
     pub fn open() -> Result<Self> {
         let tracefs = Tracefs::open()?;
-        // Each thread takes descriptors.
-        _ = getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
         let (threads, probes, events, return_events, backlog) = Default::default();
         Ok(Self { threads, tracefs, probes, events, return_events, backlog, orphans: 0 })
     }
@@ -135,7 +127,7 @@ impl Uprobes {
     }
 
     /// Makes the image's probes fire in this thread.
-    pub fn bind(&mut self, tid: Pid, image: usize) -> Result<()> {
+    pub fn bind(&mut self, tid: Tracee, image: usize) -> Result<()> {
         if self
             .threads
             .get(&tid)
@@ -145,24 +137,22 @@ impl Uprobes {
         }
         let ids = self.events.get(&image).cloned().unwrap_or_default();
         let bound = ids.into_iter().try_for_each(|id| self.bind_event(tid, image, id));
-        bound.or_else(|error| if thread::is_dead(tid) { Ok(()) } else { Err(error) })
+        bound.or_else(|error| if procfs::is_dead(tid.0) { Ok(()) } else { Err(error) })
     }
 
-    fn bind_event(&mut self, tid: Pid, image: usize, id: u64) -> Result<()> {
+    fn bind_event(&mut self, tid: Tracee, image: usize, id: u64) -> Result<()> {
         let size =
             if self.threads.len() * RING_BYTES < RING_BUDGET { RING_BYTES } else { SMALLEST_RING };
         let mut attributes = perf_event_attr {
             type_: PERF_TYPE_TRACEPOINT,
             config: id,
             sample_type: records::SAMPLE_FIELDS,
-            clockid: libc::CLOCK_MONOTONIC,
             ..Default::default()
         };
         attributes.__bindgen_anon_1.sample_period = 1;
         attributes.__bindgen_anon_2.wakeup_watermark = (size / 8) as u32;
         attributes.set_watermark(1);
-        attributes.set_use_clockid(1);
-        let event = open_event(&mut attributes, tid.as_raw(), -1, 0)
+        let event = PerfEvent::open(attributes, tid.0 as i32, -1, 0)
             .context("perf_event_open was refused")?;
         let Some(binding) = self.threads.get_mut(&tid) else {
             let map = |size| Ring::map(event.as_fd(), size).map(|ring| (ring, size));
@@ -182,10 +172,7 @@ impl Uprobes {
             );
             return Ok(());
         };
-        // SAFETY: both descriptors are perf events'.
-        Errno::result(unsafe {
-            ioctls::SET_OUTPUT(event.as_raw_fd(), binding.events[0].1.as_raw_fd())
-        })?;
+        event.share_ring_of(&binding.events[0].1)?;
         binding.events.push((image, event));
         Ok(())
     }
@@ -199,7 +186,7 @@ impl Uprobes {
     }
 
     /// Delivers the thread's last hits, and counts those that never arrived.
-    pub fn unbind(&mut self, tid: Pid, catalog: &Catalog, hits: &mut Hits) {
+    pub fn unbind(&mut self, tid: Tracee, catalog: &Catalog, hits: &mut Hits) {
         let Some(binding) = self.threads.get(&tid) else { return };
         let fired: u64 = binding.events.iter().map(|(_, event)| stop_counting(event)).sum();
         self.deliver(catalog, hits, true);
@@ -222,11 +209,10 @@ impl Uprobes {
 }
 
 /// Returns how often the event has fired.
-fn stop_counting(mut event: &File) -> u64 {
-    let mut count = [0; 8];
-    // SAFETY: the descriptor is a perf event's.
-    unsafe { ioctls::DISABLE(event.as_raw_fd(), 0) };
-    event.read_exact(&mut count).map_or(0, |()| u64::from_ne_bytes(count))
+fn stop_counting(event: &PerfEvent) -> u64 {
+    _ = event.set_enabled(false);
+    let [count] = event.counts();
+    count
 }
 
 /// The probe at a trap, and one for the return of each site there that awaits it.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use nix::unistd::Pid;
+use arcprof_record::ptrace::Tracee;
 use perf_event_open_sys::bindings::*;
 
 use super::super::catalog::Catalog;
@@ -26,7 +26,7 @@ const RECORDS_AT_A_TIME: usize = 4096;
 pub struct Batch {
     bytes: Vec<u8>,
     /// The time, thread and bytes of each, latest first. One without bytes marks a loss.
-    records: Vec<(u64, Pid, Range<u32>)>,
+    records: Vec<(u64, Tracee, Range<u32>)>,
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u64> {
@@ -97,11 +97,11 @@ impl Uprobes {
         &mut self,
         catalog: &Catalog,
         hits: &mut Hits,
-        tid: Pid,
+        tid: Tracee,
         time_ns: u64,
         sample: &[u8],
     ) -> Option<()> {
-        let moment = Moment { pid: Pid::from_raw(word(sample, PID_AT)? as i32), tid, time_ns };
+        let moment = Moment { pid: Tracee(word(sample, PID_AT)? as u32), tid, time_ns };
         let raw = sample.get(RAW_AT..)?;
         // After eight common bytes comes the probe's address, and for a return also the caller's.
         let is_return = self.return_events.contains(&(word(raw, 0)? & 0xffff));

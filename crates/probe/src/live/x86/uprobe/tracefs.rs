@@ -9,10 +9,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use arcprof_record::procfs;
 use nix::errno::Errno;
-use nix::unistd::Pid;
-
-use super::super::thread;
 
 const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const FSCONFIG_CMD_CREATE: u32 = 6;
@@ -61,10 +59,7 @@ impl Tracefs {
         for name in names {
             let owner =
                 name.strip_prefix(prefix).and_then(|rest| rest.split('/').next()?.parse().ok());
-            if owner
-                .map(Pid::from_raw)
-                .is_some_and(|pid| pid == Pid::this() || thread::is_dead(pid))
-            {
+            if owner.is_some_and(|pid: u32| pid == std::process::id() || procfs::is_dead(pid)) {
                 _ = self.write(&format!("-:{name}"));
             }
         }

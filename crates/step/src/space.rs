@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::Result;
-use arcprof_symbols::{Binary, FileOffset};
+use anyhow::{Context, Result};
+use arcprof_record::procfs::{Memory, Region};
+use arcprof_record::ptrace::{Pace, Tracee};
+use arcprof_symbols::Binary;
 use object::{Object, ObjectSymbol};
 
-use super::{Memory, Pace, Tracee, mappings};
 use crate::catalog::{Catalog, FileIndex, Place};
 use crate::scope::Selection;
 
@@ -52,7 +53,7 @@ pub struct AddressSpace {
 impl AddressSpace {
     /// The space of a process that has just been through `exec`.
     pub fn new(tracee: Tracee, catalog: &mut Catalog) -> Result<Self> {
-        let (memory, modules) = (Memory::open(tracee)?, scan(tracee, catalog)?);
+        let (memory, modules) = (open_memory(tracee)?, scan(tracee, catalog)?);
         let hook = modules.iter().find_map(|module| {
             let find = |name| Some(symbol(catalog.binary(module.file), name)? + module.bias);
             let state = find("_r_debug").map(|address| address + LOADER_STATE);
@@ -63,7 +64,7 @@ impl AddressSpace {
     }
 
     pub fn fork(&self, child: Tracee) -> Result<Self> {
-        let (memory, modules) = (Memory::open(child)?, self.modules.clone());
+        let (memory, modules) = (open_memory(child)?, self.modules.clone());
         Ok(Self { memory, modules, hook: self.hook, loading: None })
     }
 
@@ -82,6 +83,11 @@ impl AddressSpace {
         self.loading == Some(tracee) && syscall == libc::SYS_close
     }
 
+    /// Whether the loader is at work, as it is from the start of a dynamically linked program.
+    pub fn is_loading(&self) -> bool {
+        self.loading.is_some()
+    }
+
     /// The fastest that a thread may run without a library escaping us.
     pub fn pace(&self, tracee: Tracee) -> Pace {
         if self.loading == Some(tracee) { Pace::ToSyscall } else { Pace::Free }
@@ -98,19 +104,21 @@ impl AddressSpace {
     }
 }
 
+fn open_memory(tracee: Tracee) -> Result<Memory> {
+    Memory::for_writing(tracee.0).with_context(|| {
+        format!("cannot open the memory of process {tracee}; a program that is unreadable or not dumpable needs root")
+    })
+}
+
 /// The modules that are mapped now.
 pub fn scan(tracee: Tracee, catalog: &mut Catalog) -> Result<Vec<Loaded>> {
     let mut modules: Vec<Loaded> = Vec::new();
-    let mut code = mappings(tracee)?;
-    code.retain(|mapping| mapping.is_code && mapping.inode != 0);
+    let mut code = Region::all_of(tracee.0);
+    code.retain(|mapping| mapping.inode != 0);
     for mapping in &code {
         let Some(file) = catalog.open(tracee, mapping)? else { continue };
-        let (binary, Range { start, end }) = (catalog.binary(file), mapping.addresses.clone());
-        let Some(linked) = binary.address_of_mapping(FileOffset(mapping.offset), end - start)
-        else {
-            continue;
-        };
-        let (bias, text) = (start.wrapping_sub(linked.0), binary.text());
+        let binary = catalog.binary(file);
+        let (Some(bias), text) = (mapping.bias(binary), binary.text()) else { continue };
         let text = text.start.0.wrapping_add(bias)..text.end.0.wrapping_add(bias);
         let module = Loaded { file, bias, text, selection: catalog.selection(file) };
         // A program may map just a part of a file's code again, as V8 does.

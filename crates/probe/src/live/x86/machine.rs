@@ -1,0 +1,104 @@
+//! The registers and memory of a stopped thread.
+
+use std::cell::{OnceCell, RefCell};
+
+use arcprof_record::procfs::Memory;
+use arcprof_record::ptrace::Tracee;
+use libc::user_regs_struct;
+
+use crate::arch::x86;
+use crate::value::expr::{Machine, Reason, unreadable};
+
+/// Memory is read in aligned blocks, which never cross a page.
+const BLOCK: usize = 256;
+
+/// A register by its DWARF number.
+pub fn general(registers: &mut user_regs_struct, number: u16) -> Option<&mut u64> {
+    let user_regs_struct {
+        rax,
+        rdx,
+        rcx,
+        rbx,
+        rsi,
+        rdi,
+        rbp,
+        rsp,
+        r8,
+        r9,
+        r10,
+        r11,
+        r12,
+        r13,
+        r14,
+        r15,
+        rip,
+        fs_base,
+        ..
+    } = registers;
+    match number {
+        x86::FS_BASE => Some(fs_base),
+        _ => [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]
+            .into_iter()
+            .nth(number.into()),
+    }
+}
+
+/// A thread that waits at a breakpoint.
+pub struct Stopped<'a> {
+    tid: Tracee,
+    registers: user_regs_struct,
+    memory: &'a Memory,
+    floating: OnceCell<Option<libc::user_fpregs_struct>>,
+    blocks: RefCell<Vec<(u64, [u8; BLOCK])>>,
+}
+
+impl<'a> Stopped<'a> {
+    pub fn new(tid: Tracee, registers: user_regs_struct, memory: &'a Memory) -> Self {
+        Self { tid, registers, memory, floating: OnceCell::new(), blocks: RefCell::default() }
+    }
+
+    fn byte(&self, address: u64) -> Option<u8> {
+        let (start, mut blocks) = (address & !(BLOCK as u64 - 1), self.blocks.borrow_mut());
+        let index = blocks.iter().rposition(|block| block.0 == start).or_else(|| {
+            blocks.push((start, self.memory.array(start).ok()?));
+            Some(blocks.len() - 1)
+        })?;
+        Some(blocks[index].1[(address - start) as usize])
+    }
+}
+
+impl Machine for Stopped<'_> {
+    fn register(&self, number: u16) -> Result<u128, Reason> {
+        let wide = || {
+            let all = self.floating.get_or_init(|| self.tid.float_registers().ok()).as_ref()?;
+            let words = match number.checked_sub(x86::ST0) {
+                Some(index) => all.st_space.chunks(4).nth(index.into()),
+                None => all.xmm_space.chunks(4).nth(number.checked_sub(x86::XMM0)?.into()),
+            };
+            Some(words?.iter().rfold(0, |sum, &word| sum << 32 | u128::from(word)))
+        };
+        let value = general(&mut { self.registers }, number).map(|word| u128::from(*word));
+        value.or_else(wide).ok_or_else(|| format!("DWARF register {number} cannot be read").into())
+    }
+
+    fn load(&self, address: u64, size: u8) -> Result<u64, Reason> {
+        let word = (0..size).try_rfold(0, |sum, at| {
+            Some(sum << 8 | u64::from(self.byte(address.wrapping_add(at.into()))?))
+        });
+        word.ok_or_else(|| unreadable(address))
+    }
+
+    fn text(
+        &self,
+        address: u64,
+        limit: usize,
+        terminated: bool,
+    ) -> Result<(Vec<u8>, bool), Reason> {
+        self.byte(address).ok_or_else(|| unreadable(address))?;
+        let byte = |at: usize| self.byte(address.wrapping_add(at as u64));
+        let bytes: Vec<u8> =
+            (0..limit).map_while(|at| byte(at).filter(|&it| it != 0 || !terminated)).collect();
+        let ended = terminated && byte(bytes.len()) == Some(0);
+        Ok((bytes, ended))
+    }
+}

@@ -1,0 +1,88 @@
+//! Getting hold of threads without stopping them, and saying why that was refused.
+
+use std::ffi::c_int;
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use nix::unistd::{geteuid, gettid, getuid};
+
+use super::Tracee;
+use crate::procfs::{self, Status};
+
+/// What is wanted besides the threads, processes and programs that a thread starts.
+#[derive(Clone, Copy, Default)]
+pub struct Follow {
+    /// A last stop before it ends.
+    pub exit: bool,
+    /// It is killed if we end first.
+    pub dies_with_us: bool,
+}
+
+impl Follow {
+    fn options(self) -> c_int {
+        libc::PTRACE_O_TRACESYSGOOD
+            | libc::PTRACE_O_TRACECLONE
+            | libc::PTRACE_O_TRACEFORK
+            | libc::PTRACE_O_TRACEVFORK
+            | libc::PTRACE_O_TRACEEXEC
+            | if self.exit { libc::PTRACE_O_TRACEEXIT } else { 0 }
+            | if self.dies_with_us { libc::PTRACE_O_EXITKILL } else { 0 }
+    }
+}
+
+impl Tracee {
+    /// Returns false if it has ended, or is ours already because its creator was.
+    pub fn seize(self, follow: Follow) -> Result<bool> {
+        let Err(error) = self.command(libc::PTRACE_SEIZE as _, follow.options()) else {
+            return Ok(true);
+        };
+        match Status::of(self.0) {
+            Some(status)
+                if !status.is_dead() && status.tracer() != Some(gettid().as_raw() as u32) =>
+            {
+                Err(anyhow!("ptrace was refused: {error}: {}", remedy(&status)))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    pub fn follow(self, follow: Follow) -> io::Result<()> {
+        self.command(libc::PTRACE_SETOPTIONS as _, follow.options())
+    }
+}
+
+/// Tells `seized` of each thread of the process, except those that announce themselves.
+pub fn seize_process(pid: u32, follow: Follow, mut seized: impl FnMut(Tracee)) -> Result<()> {
+    let mut count = 0;
+    loop {
+        let before = count;
+        for tracee in procfs::threads(pid).map(Tracee) {
+            if tracee.seize(follow)? {
+                count += 1;
+                seized(tracee);
+            }
+        }
+        ensure!(count > 0, "process {pid} has ended, or /proc does not show it");
+        if count == before {
+            return Ok(());
+        }
+        // A thread that was being created as its creator was seized shows up in a moment.
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+fn remedy(status: &Status) -> String {
+    let is_ours = status.field("Uid").split('\t').all(|uid| uid == getuid().to_string());
+    let is_child = status.number("PPid") == Some(std::process::id().into());
+    match (status.tracer(), procfs::kernel_setting("yama/ptrace_scope")) {
+        (Some(tracer), _) => format!("process {tracer} traces it already; detach that first"),
+        _ if !is_ours && !geteuid().is_root() => {
+            "the process is another user's; run arcprof as root".into()
+        }
+        (_, Some(scope)) if scope > i64::from(is_child) => format!(
+            "kernel.yama.ptrace_scope is {scope}; run `sudo sysctl kernel.yama.ptrace_scope=0`"
+        ),
+        _ => "a sandbox forbids it; in a container, add the capability CAP_SYS_PTRACE".into(),
+    }
+}
