@@ -294,3 +294,12 @@ fn stored_files_of_version_1_still_open() {
     assert_eq!(live.rows()[0]["calls"], 2);
     assert!(live.summary("samples") > 50.0);
 }
+
+#[test]
+fn the_output_keeps_its_permissions_and_cannot_be_a_pipe() {
+    let sandbox = Sandbox::new();
+    let script = "umask 22; touch private; chmod 600 private; arcprof record -o private true; stat -c %a private";
+    assert_eq!(sandbox.run(script).stdout, "600\n");
+    let outcome = sandbox.fails("arcprof record -o /dev/stdout echo ran", 1, &["pipe", "-o"]);
+    assert_eq!(outcome.stdout, "");
+}

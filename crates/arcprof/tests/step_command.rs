@@ -44,6 +44,41 @@ fn one_unknown_name_does_not_lose_the_others() {
 }
 
 #[test]
+fn a_wrong_name_is_suspected_before_the_program_ends() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "gcc -O2 $SRC/step/endless.c -o endless; gcc -O2 -static $SRC/step/endless.c -o static",
+    );
+    for command in ["./endless", "./static", "--single-step ./endless"] {
+        let script =
+            format!("exec arcprof step --function wrok --function getpid {command} >/dev/null");
+        let mut child = sandbox.command(&script).stderr(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        // Progress comes only after five seconds.
+        let said: String =
+            lines.take_while(|it| !it.contains("goes on") && !it.contains(" after ")).collect();
+        _ = child.kill();
+        child.wait().unwrap();
+        assert!(said.contains("`wrok`") && said.contains("work"), "{said}");
+    }
+    let outcome = with_flow().run("arcprof step --function is_odd --function malloc ./flow");
+    assert!(!outcome.stderr.contains("goes on"), "{outcome:#?}");
+}
+
+#[test]
+fn an_ignored_signal_interrupts_no_wait() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -static $SRC/ignored_signal.c -o prog; ./prog");
+    let counts = ["", "--single-step"].map(|engine| {
+        sandbox.run(&format!("arcprof step {engine} --function await ./prog"));
+        assert_eq!(sandbox.report("").calls("await"), Some(2));
+        sandbox.report("").summary("samples")
+    });
+    let listing = "objdump -d --no-show-raw-insn --disassemble=await prog | grep -c '^ .*:'";
+    assert_eq!(counts, [2.0 * sandbox.json(listing).as_f64().unwrap(); 2]);
+}
+
+#[test]
 fn refused_ptrace_is_explained() {
     let sandbox = with_flow();
     sandbox.run("gcc $SRC/step/no_ptrace.c -o no_ptrace");

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arcprof_profile::{Amount, Metric, Module, ModuleAddress, ModuleKind, Run};
-use arcprof_symbols::unwind::{Ending, Registers, StackCopy, unwind};
+use arcprof_symbols::unwind::{Ending, Registers, StackCopy, StackMemory, unwind};
 use arcprof_symbols::{Binary, CodePointer, DebugSearch, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
@@ -191,7 +191,7 @@ impl Collector {
         &mut self,
         pid: u32,
         registers: Registers,
-        stack: &StackCopy,
+        stack: &impl StackMemory,
         frames: &mut Vec<CodePointer>,
     ) -> Ending {
         let space = &self.processes.entry(pid).or_default().space;

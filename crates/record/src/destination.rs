@@ -46,6 +46,8 @@ impl Destination {
             .tempfile_in(folder);
         let (file, temporary) =
             created.map_err(|error| error.kind()).map_err(std::io::Error::from)?.into_parts();
+        // A profile that was kept private stays so. Some file systems have no such thing.
+        _ = path.metadata().and_then(|old| file.set_permissions(old.permissions()));
         Ok(Self { path, file, temporary: Some(temporary) })
     }
 

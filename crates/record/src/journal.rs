@@ -1,9 +1,10 @@
 //! The native file of a recording, which is readable after each chunk.
 
+use std::io::Seek;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arcprof_profile::formats::native::{self, Encoder};
 use arcprof_profile::{Id, Profile, ProfileBuilder, Sample, ThreadId};
 
@@ -21,6 +22,11 @@ impl Journal {
     /// The file at `path` is not touched until there is a chunk to replace it with.
     pub fn create(path: &Path) -> Result<Self> {
         let (destination, length) = (Destination::create(path)?, native::HEADER_SIZE as u64);
+        ensure!(
+            destination.file().stream_position().is_ok(),
+            "cannot write {}: a recording is updated in place, which a pipe or terminal does not allow; name a file with -o",
+            path.display()
+        );
         let journal = Self {
             destination,
             encoder: Encoder::default(),

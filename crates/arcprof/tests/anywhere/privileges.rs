@@ -28,11 +28,11 @@ fn a_setuid_command_keeps_its_privileges_and_is_sampled_where_permitted() {
 #[test]
 fn privileges_that_ptrace_withholds_are_reported() {
     let Some(sandbox) = with_setuid_program() else { return };
-    sandbox.fails(
-        &as_user("arcprof record --no-perf -- env ./privileged"),
-        0,
-        &["ran without its privileges"],
-    );
+    let commands = ["record --no-perf", "step", "probe main"];
+    for command in &commands[..if cfg!(target_arch = "x86_64") { 3 } else { 1 }] {
+        let script = as_user(&format!("arcprof {command} -- env ./privileged"));
+        sandbox.fails(&script, 0, &["ran without its privileges"]);
+    }
 }
 
 #[test]

@@ -7,7 +7,11 @@ const FRAME_POINTERS: &str = "-fno-omit-frame-pointer";
 
 /// The names along the call tree's heaviest path, outermost first.
 fn hottest_stack(sandbox: &Sandbox, sampler: &str, case: &str) -> Vec<String> {
-    sandbox.run(&as_user(&format!("arcprof record {sampler} -- ./stacks {case}")));
+    hottest_stack_of(sandbox, sampler, &format!("./stacks {case}"))
+}
+
+fn hottest_stack_of(sandbox: &Sandbox, sampler: &str, command: &str) -> Vec<String> {
+    sandbox.run(&as_user(&format!("arcprof record {sampler} -- {command}")));
     let report = sandbox.report("--tree");
     let least = report.summary("samples") * 0.6;
     let nodes = report.0["tree"].as_array().unwrap().iter();
@@ -82,4 +86,22 @@ fn a_stack_beyond_the_copy_is_marked_and_counted_and_gains_no_frame() {
         report.total("fat"),
         0.03,
     );
+    assert!(sandbox.run("arcprof report").stdout.contains("--no-perf"));
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn code_without_unwind_tables_is_passed_only_where_its_caller_is_certain() {
+    let sandbox = built("bare", "");
+    for sampler in samplers() {
+        let stack = |case| hottest_stack_of(&sandbox, sampler, &format!("./bare {case}"));
+        for case in ["leaf", "framed_leaf", "frameless_leaf"] {
+            assert_whole(&stack(case), &["main", "driver", "framed", case]);
+        }
+        assert_eq!(stack("frameless"), ["[cut stack]", "frameless", "leaf"]);
+        for case in ["shortcut_leaf", "littered_leaf"] {
+            assert_eq!(stack(case), ["[cut stack]", case]);
+        }
+        assert!(!sandbox.run("arcprof report").stdout.contains("what the kernel copies"));
+    }
 }

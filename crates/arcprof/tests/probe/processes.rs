@@ -90,6 +90,32 @@ fn a_library_is_probed_each_time_that_it_is_loaded() {
 }
 
 #[test]
+fn a_program_that_is_overwritten_in_place_is_read_again() {
+    let sandbox = Sandbox::new();
+    let function = "int shown(int n) { return n; }";
+    sandbox.write("one.c", format!("{function} int main() {{ return shown(1) - 1; }}"));
+    sandbox.write(
+        "two.c",
+        format!("int shown(int); int main() {{ return shown(2) - 2; }} {function}"),
+    );
+    sandbox.run("gcc -g one.c -o one; gcc -g two.c -o two");
+    for backend in backends() {
+        let command = "sh -c 'cp one prog; ./prog; cp two prog; touch -d tomorrow prog; ./prog'";
+        let arguments = format!("--backend {backend} 'shown n' -- {command}");
+        assert_eq!(values(&sandbox, &arguments), json!([[1], [2]]));
+    }
+}
+
+#[test]
+fn an_ignored_signal_interrupts_no_wait() {
+    let sandbox = built("gcc -O2 -g", "../ignored_signal.c");
+    for backend in backends() {
+        let arguments = format!("--backend {backend} 'await%return $retval' -- ./prog");
+        assert_eq!(values(&sandbox, &arguments), json!([[1], [-libc::EINTR]]));
+    }
+}
+
+#[test]
 fn deep_recursion_pairs_each_return_with_its_call() {
     let hits = hits(&family(), "'nested%return depth $retval' -- ./prog nested");
     assert_eq!(

@@ -4,6 +4,7 @@ mod event;
 mod event_kind;
 mod existing;
 mod open;
+mod overflow;
 mod overlap;
 mod records;
 pub mod registers;

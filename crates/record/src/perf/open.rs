@@ -12,7 +12,7 @@ use super::{EventKind, PerfEvent, Ring, records, registers};
 use crate::procfs::kernel_setting;
 
 /// The most stack that the kernel copies with a sample.
-const LARGEST_COPY: usize = 65_528;
+pub(super) const LARGEST_COPY: usize = 65_528;
 const SMALLEST_RING: usize = 1 << 16;
 /// For all CPUs together.
 const RING_BUDGET: usize = 1 << 28;

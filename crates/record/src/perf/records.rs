@@ -10,6 +10,7 @@ use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::open::Source;
+use super::overflow::{Overflows, WatchedCopy};
 use super::overlap::Overlap;
 use super::roots::{Overflow, Roots};
 use super::{Ring, existing, registers};
@@ -39,6 +40,7 @@ pub(super) struct Reader {
     pub origin_ns: Option<u64>,
     pub lost: u64,
     pub overlap: Overlap,
+    pub overflows: Overflows,
     /// The processes whose mappings are known. Any other ran before we watched it.
     known: FxHashSet<u32>,
     /// Reused for each sample.
@@ -180,12 +182,16 @@ impl Reader {
             let bytes = if reserved == 0 { copy } else { copy.get(..fields.u64()? as usize)? };
             let frame_chain = part(PERF_CONTEXT_USER).get(1..).unwrap_or_default();
             let copy = &StackCopy { start: registers.sp()?, bytes, frame_chain };
-            ending = collector.unwind(task.pid, registers.clone(), copy, &mut self.frames);
+            let watched = WatchedCopy { copy, was_outgrown: false.into() };
+            ending = collector.unwind(task.pid, registers.clone(), &watched, &mut self.frames);
             if ending == Ending::Cut {
                 let overflow = Overflow { task, time_ns, registers: &registers, copy };
                 ending = self.roots.complete(&overflow, &mut self.frames, collector);
             }
+            self.overflows.cut += u64::from(ending == Ending::Cut && watched.was_outgrown.get());
+            self.overflows.copy_size = self.overflows.copy_size.max(reserved);
         }
+        self.overflows.samples += 1;
         let sample =
             StackSample { metric: source.metric, task, time_ns, weight, kernel, user: None };
         collector.sampled_frames(&sample, &self.frames, ending);

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use arcprof_profile::Run;
 
 use super::open::{Cpu, Events, Scope};
 use super::records::{Reader, next_time};
@@ -123,6 +124,10 @@ impl Sampler for PerfSampler {
             // A loss is written to the buffer only when a later record fits.
             lost: lost.max(self.reader.lost),
         }
+    }
+
+    fn warn_of_gaps(&self, run: &mut Run) {
+        self.reader.overflows.warn(run);
     }
 
     fn omits_kernel_time(&self) -> bool {

@@ -7,7 +7,7 @@ pub const CODE_SEGMENT_64: u64 = 0x33;
 pub const RESTART_UNLESS_HANDLED: i64 = -514;
 
 /// These have done nothing when they fail with EINTR.
-const REPEATABLE: [i64; 21] = {
+const REPEATABLE: [i64; 25] = {
     use libc::*;
     [
         SYS_epoll_wait,
@@ -31,6 +31,10 @@ const REPEATABLE: [i64; 21] = {
         SYS_sendto,
         SYS_sendmsg,
         SYS_sendmmsg,
+        SYS_sendfile,
+        SYS_splice,
+        SYS_preadv2,
+        SYS_pwritev2,
     ]
 };
 

@@ -2,6 +2,7 @@
 //!
 //! Nothing is guessed: where a caller cannot be established, the stack ends and is marked as cut.
 
+mod bare;
 mod frame;
 mod registers;
 mod rule;
@@ -16,13 +17,11 @@ pub use registers::{Abi, Registers};
 pub use stack::{StackCopy, StackMemory};
 pub use table::UnwindTable;
 
-use crate::{CodePointer, RuntimeAddress, branches};
+use crate::{CodePointer, RuntimeAddress};
 use rule::{Rule, Step};
 
 /// A deeper stack is cut.
 const MOST_FRAMES: usize = 1 << 16;
-/// How far a function without unwind information may reach from its entry.
-const LONGEST_BARE_FUNCTION: u64 = 4096;
 
 /// What lies at an address in the sampled process.
 pub enum Code<'a> {
@@ -68,10 +67,12 @@ pub fn unwind(
                     }
                 }
                 None if table.is_entry_code(address) => Step::Outermost,
-                None if interrupted => step_from_bare_leaf(&registers, stack, map),
-                None => Step::Unknown,
+                None if interrupted => {
+                    bare::caller_of_interrupted((table, address), &registers, stack, map).into()
+                }
+                None => bare::caller_of_waiting((table, address), &registers, stack).into(),
             },
-            Some(Code::Generated) => step_by_frame_pointer(&registers, stack),
+            Some(Code::Generated) => registers.caller_by_frame_pointer(stack).into(),
             Some(Code::Opaque) | None => Step::Unknown,
         };
         let caller = match step {
@@ -97,35 +98,6 @@ pub fn unwind(
         registers = caller;
     }
     Ending::Cut
-}
-
-/// Assembly and some PLTs have no unwind information. What would be the return address of a leaf
-/// is believed only if the instruction before it calls this very code.
-fn step_from_bare_leaf(
-    registers: &Registers,
-    stack: &impl StackMemory,
-    map: &impl CodeMap,
-) -> Step {
-    let verified = || {
-        let caller = registers.caller_of_leaf(stack)?;
-        let Code::Module(table, after) = map.code_at(caller.pc)? else { return None };
-        let target = branches::call_target(table.binary(), after)?;
-        let entry = caller.pc.0.wrapping_add(target.0).wrapping_sub(after.0);
-        (registers.pc.0.wrapping_sub(entry) < LONGEST_BARE_FUNCTION).then_some(caller)
-    };
-    verified().map_or(Step::Unknown, Step::Caller)
-}
-
-fn step_by_frame_pointer(registers: &Registers, stack: &impl StackMemory) -> Step {
-    let caller = || {
-        let (abi, record) = (registers.abi, registers.get(registers.abi.fp)?);
-        let mut caller =
-            Registers::new(abi, RuntimeAddress(stack.word(abi, record.checked_add(abi.word)?)?));
-        caller.set(abi.fp, stack.word(abi, record));
-        caller.set(abi.sp, record.checked_add(2 * abi.word));
-        Some(caller)
-    };
-    caller().map_or(Step::Unknown, Step::Caller)
 }
 
 /// Goes on beyond the copy with the return addresses that the kernel read along the frame

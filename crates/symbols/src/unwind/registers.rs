@@ -88,6 +88,15 @@ impl Registers {
         self.get(self.abi.sp)
     }
 
+    /// The caller's registers, if the frame pointer addresses this function's own record.
+    pub(super) fn caller_by_frame_pointer(&self, stack: &impl StackMemory) -> Option<Self> {
+        let (abi, record) = (self.abi, self.get(self.abi.fp).filter(|&at| Some(at) >= self.sp())?);
+        let pc = stack.word(abi, record.checked_add(abi.word)?)? & abi.address_mask;
+        let mut caller = Self::with_sp(abi, RuntimeAddress(pc), record.checked_add(2 * abi.word)?);
+        caller.set(abi.fp, stack.word(abi, record));
+        Some(caller)
+    }
+
     /// The caller's registers, if this function has touched neither the stack nor the link register.
     pub(super) fn caller_of_leaf(&self, stack: &impl StackMemory) -> Option<Self> {
         let mut caller = self.clone();

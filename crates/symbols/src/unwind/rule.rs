@@ -25,6 +25,12 @@ pub enum Step {
     Unknown,
 }
 
+impl From<Option<Registers>> for Step {
+    fn from(caller: Option<Registers>) -> Self {
+        caller.map_or(Self::Unknown, Self::Caller)
+    }
+}
+
 impl Rule {
     pub fn register(&self, wanted: Register) -> Option<&RegisterRule<usize>> {
         self.registers.iter().find(|(register, _)| *register == wanted).map(|(_, rule)| rule)
@@ -45,8 +51,7 @@ impl Rule {
         }
         match (Frame { rule: self, table, registers, stack }).caller() {
             Some(caller) if caller.pc.0 == 0 => Step::Outermost,
-            Some(caller) => Step::Caller(caller),
-            None => Step::Unknown,
+            caller => caller.into(),
         }
     }
 }

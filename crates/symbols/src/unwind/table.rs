@@ -9,7 +9,7 @@ use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, Expression,
     FrameDescriptionEntry, LittleEndian, UnwindContext, UnwindExpression, UnwindSection,
 };
-use object::{Architecture, Object};
+use object::{Architecture, Object, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 
 use super::rule::Rule;
@@ -37,6 +37,16 @@ pub struct UnwindTable {
     debug_frame: OnceCell<(Vec<u8>, Index)>,
     rules: RefCell<FxHashMap<ModuleAddress, Option<Arc<Rule>>>>,
     layout: OnceCell<Layout>,
+    /// In order. Read only once code without call-frame information is met.
+    functions: OnceCell<Vec<Function>>,
+}
+
+struct Function {
+    start: u64,
+    /// 0 if its symbol does not tell.
+    size: u64,
+    /// The end of its first `push rbp; mov rbp, rsp`.
+    frame_setup: OnceCell<Option<u64>>,
 }
 
 /// Where the sections lie, as (address, size); looking them up by name each time would be slow.
@@ -49,8 +59,8 @@ struct Layout {
 
 impl UnwindTable {
     pub fn new(binary: Arc<Binary>, search: DebugSearch) -> Self {
-        let (eh_frame_index, debug_frame, rules, layout) = Default::default();
-        Self { binary, search, eh_frame_index, debug_frame, rules, layout }
+        let (eh_frame_index, debug_frame, rules, layout, functions) = Default::default();
+        Self { binary, search, eh_frame_index, debug_frame, rules, layout, functions }
     }
 
     pub(super) fn binary(&self) -> &Binary {
@@ -68,6 +78,29 @@ impl UnwindTable {
     pub fn function_extent(&self, address: ModuleAddress) -> Option<Range<ModuleAddress>> {
         let entry = self.eh_frame_entry(address.0)?;
         Some(ModuleAddress(entry.initial_address())..ModuleAddress(entry.end_address()))
+    }
+
+    /// Whether x86-64 code has pointed the frame pointer at a new record, somewhere between the
+    /// start of its function and `address`. `None` if no symbol tells where that starts.
+    pub(super) fn follows_frame_setup(
+        &self,
+        ModuleAddress(address): ModuleAddress,
+    ) -> Option<bool> {
+        const SETUPS: [&[u8]; 2] = [b"\x55\x48\x89\xe5", b"\x55\x48\x8b\xec"];
+        let functions = self.functions.get_or_init(|| functions(&self.binary));
+        let next = functions.partition_point(|function| function.start <= address);
+        let Function { start, size, frame_setup } = &functions[next.checked_sub(1)?];
+        // In a stripped file, the next symbol may lie many functions further on.
+        let size = match size {
+            0 if self.binary.has_section(".symtab") => functions.get(next)?.start - start,
+            _ => *size,
+        };
+        let find = || {
+            let code = self.binary.bytes_at(ModuleAddress(*start), size)?;
+            start.checked_add(code.windows(4).position(|bytes| SETUPS.contains(&bytes))? as u64 + 4)
+        };
+        (address - start < size)
+            .then(|| frame_setup.get_or_init(find).is_some_and(|end| end <= address))
     }
 
     pub(super) fn rule(&self, address: ModuleAddress) -> Option<Arc<Rule>> {
@@ -213,4 +246,17 @@ impl UnwindTable {
             encoding: entry.cie().encoding(),
         })
     }
+}
+
+fn functions(binary: &Binary) -> Vec<Function> {
+    let mut found: Vec<_> = binary.with_object(|object| {
+        let symbols = object.symbols().chain(object.dynamic_symbols());
+        let defined = symbols.filter(|it| it.kind() == SymbolKind::Text && it.is_definition());
+        defined.map(|it| (it.address(), it.size())).collect()
+    });
+    found.sort_unstable();
+    found
+        .into_iter()
+        .map(|(start, size)| Function { start, size, frame_setup: OnceCell::new() })
+        .collect()
 }

@@ -1,0 +1,62 @@
+//! Tells whether stacks are cut because they outgrow the kernel's copy, which has a remedy.
+
+use std::cell::Cell;
+
+use arcprof_profile::Run;
+use arcprof_profile::reports::text::percent;
+use arcprof_symbols::unwind::{StackCopy, StackMemory};
+
+use super::open::LARGEST_COPY;
+
+/// A read from further above the stack pointer follows a register that is no frame's address.
+const LARGEST_STACK: u64 = 1 << 28;
+
+/// A copy that notes whether more of the stack was wanted.
+pub(super) struct WatchedCopy<'a> {
+    pub copy: &'a StackCopy<'a>,
+    pub was_outgrown: Cell<bool>,
+}
+
+impl StackMemory for WatchedCopy<'_> {
+    fn read(&self, address: u64, length: usize) -> Option<u64> {
+        let value = self.copy.read(address, length);
+        if value.is_none() && address.wrapping_sub(self.copy.start) < LARGEST_STACK {
+            self.was_outgrown.set(true);
+        }
+        value
+    }
+
+    fn frame_chain(&self) -> &[u64] {
+        self.copy.frame_chain
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Overflows {
+    pub samples: u64,
+    /// The samples that are cut for this reason.
+    pub cut: u64,
+    /// The most room that a sample had for its stack.
+    pub copy_size: u64,
+}
+
+impl Overflows {
+    /// Below these, reports do not warn of cut stacks, and a share says little.
+    const LEAST_PERCENT: u64 = 1;
+    const FEWEST: u64 = 10;
+
+    pub fn warn(&self, run: &mut Run) {
+        if self.cut < Self::FEWEST || self.cut * 100 <= self.samples * Self::LEAST_PERCENT {
+            return;
+        }
+        // The other fields of a sample take a little from the largest copy.
+        let is_small = self.copy_size < LARGEST_COPY as u64 * 3 / 4;
+        run.warn(format!(
+            "{} of the stacks were cut because they reach beyond what the kernel copies, which is at most {} KB. \
+             To get them whole, record a command or process with --no-perf{}, or build with -fno-omit-frame-pointer.",
+            percent(self.cut, self.samples),
+            self.copy_size.div_ceil(1024),
+            if is_small { ", raise `ulimit -l`" } else { "" }
+        ));
+    }
+}

@@ -1,0 +1,68 @@
+//! Passes code that has no call-frame information: assembly, some PLTs, and the built-in routines
+//! of JIT compilers. A caller is believed only where the code and the stack both show it.
+
+use arcprof_profile::ModuleAddress;
+
+use super::{Abi, Code, CodeMap, Registers, StackMemory, UnwindTable};
+use crate::{RuntimeAddress, branches};
+
+/// How far a leaf may reach from the address that was called.
+const LONGEST_LEAF: u64 = 4096;
+/// A larger frame is not searched for return addresses.
+const LARGEST_FRAME: u64 = 8192;
+
+/// The caller of a function that has made a call, and so is past its prologue.
+pub fn caller_of_waiting(
+    (table, address): (&UnwindTable, ModuleAddress),
+    registers: &Registers,
+    stack: &impl StackMemory,
+) -> Option<Registers> {
+    (*registers.abi == Abi::X86_64 && table.follows_frame_setup(address)?).then_some(())?;
+    registers.caller_by_frame_pointer(stack)
+}
+
+/// The caller of a function that may be anywhere, even on a path that builds no frame.
+pub fn caller_of_interrupted(
+    (table, address): (&UnwindTable, ModuleAddress),
+    registers: &Registers,
+    stack: &impl StackMemory,
+    map: &impl CodeMap,
+) -> Option<Registers> {
+    let leaf = registers.caller_of_leaf(stack)?;
+    if calls_near(&leaf, registers.pc, map).is_some() {
+        return Some(leaf);
+    }
+    let abi = Some(registers.abi).filter(|abi| **abi == Abi::X86_64)?;
+    let has_frame = table.follows_frame_setup(address)?;
+    let (sp, record) = (registers.sp()?, registers.get(abi.fp)?);
+    (record.checked_sub(sp)? <= LARGEST_FRAME).then_some(())?;
+    let outer = registers.caller_by_frame_pointer(stack)?;
+    map.code_at(outer.pc)?;
+    // If the record is a caller's, this function's own return address lies below it. So does
+    // whatever earlier calls have left there, and two such addresses cannot be told apart.
+    let may_be_return = |&at: &u64| {
+        stack.word(abi, at).is_none_or(|word| map.code_at(RuntimeAddress(word)).is_some())
+    };
+    let mut returns = (sp..record).step_by(abi.word as usize).filter(may_be_return);
+    match (has_frame, returns.next(), returns.next()) {
+        (true, None, _) => Some(outer),
+        (false, Some(only), None) if only == sp && keeps_frame(leaf.pc, map)? => Some(leaf),
+        _ => None,
+    }
+}
+
+/// Whether the instruction before the caller's return address calls the code at `pc`.
+fn calls_near(caller: &Registers, pc: RuntimeAddress, map: &impl CodeMap) -> Option<()> {
+    let Code::Module(table, after) = map.code_at(caller.pc)? else { return None };
+    let target = branches::call_target(table.binary(), after)?;
+    let entry = caller.pc.0.wrapping_add(target.0).wrapping_sub(after.0);
+    (pc.0.wrapping_sub(entry) < LONGEST_LEAF).then_some(())
+}
+
+fn keeps_frame(pc: RuntimeAddress, map: &impl CodeMap) -> Option<bool> {
+    match map.code_at(pc)? {
+        Code::Module(table, address) => table.follows_frame_setup(address),
+        Code::Generated => Some(true),
+        Code::Opaque => None,
+    }
+}
