@@ -312,3 +312,9 @@ fn lua_functions_have_callgrinds_counts() {
     }
     assert_eq!(agree(&sandbox, "--function math_abs", &lua).calls("math_abs"), Some(200));
 }
+
+#[test]
+fn saved_flags_do_not_show_the_stepping() {
+    let sandbox = built("gcc -O2 $SRC/trap_flag.c -o prog; ./prog");
+    assert_eq!(agree(&sandbox, "--function flags", "./prog").summary("samples"), 12.0);
+}

@@ -25,6 +25,7 @@ pub enum Kind {
     Syscall,
     /// It stops once for each element that it handles.
     Repeated,
+    PushFlags,
     Other,
 }
 
@@ -116,7 +117,10 @@ impl Stepper {
         let source = from.map(|from| (from, module.place(from.address).address));
         let after = match source.filter(|&(_, address)| selection.contains(address)) {
             Some((
-                Instruction { kind: Kind::Other | Kind::Repeated | Kind::Syscall, .. },
+                Instruction {
+                    kind: Kind::Other | Kind::Repeated | Kind::Syscall | Kind::PushFlags,
+                    ..
+                },
                 address,
             )) if selection.function_at(address) == Some(callee.address) => {
                 return Ok(());
@@ -203,6 +207,9 @@ impl Stepper {
         match thread.errand {
             Errand::Execute(instruction) if is_kernels_trap => {
                 thread.errand = Errand::Run;
+                if instruction.kind == Kind::PushFlags {
+                    self.space.memory.clear_pushed_trap_flag(position.sp)?;
+                }
                 if instruction.kind != Kind::Repeated || position.pc != instruction.address {
                     self.count(thread, instruction.address, context)?;
                     self.arrive(tracee, position.pc, Some(instruction), &mut context.tally)?;

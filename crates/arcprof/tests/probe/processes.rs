@@ -116,6 +116,24 @@ fn an_ignored_signal_interrupts_no_wait() {
 }
 
 #[test]
+fn saved_flags_do_not_show_the_stepping() {
+    let sandbox = built("gcc -O2", "../trap_flag.c");
+    for backend in backends() {
+        assert_eq!(
+            hits(&sandbox, &format!("--backend {backend} flags flags+5 -- ./prog")).len(),
+            6
+        );
+    }
+}
+
+#[test]
+fn generated_code_may_be_rewritten_where_a_return_is_awaited() {
+    let sandbox = built("gcc -O2 -g", "jit.c");
+    let results = values(&sandbox, "--backend ptrace 'called%return $retval' -- ./prog");
+    assert_eq!(results, json!([[100], [100], [100]]));
+}
+
+#[test]
 fn deep_recursion_pairs_each_return_with_its_call() {
     let hits = hits(&family(), "'nested%return depth $retval' -- ./prog nested");
     assert_eq!(
@@ -217,6 +235,7 @@ fn a_mistake_stops_the_program_before_it_runs_and_keeps_the_old_output() {
             ""
         );
     }
+    sandbox.fails("arcprof probe mian -x prog -- ./prog", 1, &["prog: no function", "main"]);
     assert_eq!(sandbox.run("cat hits").stdout, "old");
     assert_eq!(
         family()

@@ -53,7 +53,7 @@ impl Overflows {
         let is_small = self.copy_size < LARGEST_COPY as u64 * 3 / 4;
         run.warn(format!(
             "{} of the stacks were cut because they reach beyond what the kernel copies, which is at most {} KB. \
-             To get them whole, record a command or process with --no-perf{}, or build with -fno-omit-frame-pointer.",
+             To get them whole, record a command or process with --no-perf{}, or build with frame pointers.",
             percent(self.cut, self.samples),
             self.copy_size.div_ceil(1024),
             if is_small { ", raise `ulimit -l`" } else { "" }

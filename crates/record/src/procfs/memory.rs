@@ -32,6 +32,13 @@ impl Memory {
         self.array(address).map(u64::from_ne_bytes)
     }
 
+    /// Takes back the trap flag that x86's `pushf` has just stored at `sp` during a single step. The
+    /// program would die of it at its `popf`.
+    pub fn clear_pushed_trap_flag(&self, sp: u64) -> io::Result<()> {
+        let [second_byte] = self.array(sp.wrapping_add(1))?;
+        self.write(sp.wrapping_add(1), &[second_byte & !1])
+    }
+
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         self.0.write_all_at(bytes, address).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot write to the program's memory: {error}"))

@@ -29,6 +29,7 @@ fn kind_of(instruction: &Instruction) -> Kind {
     match (instruction.mnemonic(), instruction.flow_control()) {
         (Mnemonic::Syscall, _) => Kind::Syscall,
         (Mnemonic::Int, _) if instruction.immediate8() == 0x80 => Kind::Syscall,
+        (Mnemonic::Pushf | Mnemonic::Pushfq, _) => Kind::PushFlags,
         (Mnemonic::Call, _) => Kind::Call,
         (_, FlowControl::IndirectBranch) => Kind::IndirectJump,
         (_, FlowControl::Return) => Kind::Return,

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use arcprof_profile::ModuleAddress;
 use arcprof_record::procfs::Region;
 use arcprof_record::ptrace::Tracee;
 use arcprof_symbols::{Binary, demangle};
@@ -181,14 +182,23 @@ impl<'a> Catalog<'a> {
         self.images.iter().filter(|image| !image.is_system).map(|image| &image.module)
     }
 
-    /// Whether the program may notice that the kernel has replaced a return address.
-    pub fn walks_stacks(&self) -> bool {
-        self.own_modules()
-            .any(|it| it.binary.has_section(".gcc_except_table") || uses(it, &STACK_WALKERS))
-    }
-
-    pub fn has_returns(&self, image: usize) -> bool {
-        self.sites.iter().any(|it| it.image == image && it.site.returning.is_some())
+    /// How uprobes at the image's sites would change what the program does.
+    pub fn harm_of_uprobes(&self, image: usize) -> Option<&'static str> {
+        const PUSHF: &[u8] = &[0x9c];
+        let Image { module, traps, .. } = &self.images[image];
+        let walks_stacks =
+            |it: &Module| it.binary.has_section(".gcc_except_table") || uses(it, &STACK_WALKERS);
+        let has_returns =
+            self.sites.iter().any(|it| it.image == image && it.site.returning.is_some());
+        if has_returns && self.own_modules().any(walks_stacks) {
+            return Some("a uprobe on a return would break exceptions and backtraces");
+        }
+        let pushes_flags =
+            |trap: &Trap| module.binary.bytes_at(ModuleAddress(trap.address), 1) == Some(PUSHF);
+        self.traps[traps.clone()]
+            .iter()
+            .any(pushes_flags)
+            .then_some("a uprobe on pushf would leave the trap flag set")
     }
 
     pub fn is_complete(&self) -> bool {
@@ -203,13 +213,17 @@ impl<'a> Catalog<'a> {
         missing.find_map(|(spec, progress)| match &progress.error {
             Some(error) => Some(anyhow!("{error}")),
             None if may_come() => None,
+            None if self.options.binaries.is_empty() => {
+                Some(not_found(spec, &self.own_modules().collect::<Vec<_>>()))
+            }
             None => {
-                let named = if self.options.binaries.is_empty() {
-                    usize::MAX
-                } else {
-                    self.options.binaries.len()
-                };
-                Some(not_found(spec, &self.own_modules().take(named).collect::<Vec<_>>()))
+                let named: Vec<_> = self.own_modules().take(self.options.binaries.len()).collect();
+                let paths = self.options.binaries.iter().map(|path| path.to_string_lossy());
+                Some(anyhow!(
+                    "{}: {}",
+                    paths.collect::<Vec<_>>().join(", "),
+                    not_found(spec, &named)
+                ))
             }
         })
     }

@@ -1,16 +1,15 @@
 //! An address space: its memory, its modules, and the breakpoints that we put in it.
 
-use std::collections::hash_map::Entry;
 use std::io;
 use std::rc::Rc;
 
-use arcprof_record::procfs::Memory;
+use arcprof_record::procfs::{Memory, Region};
 use arcprof_record::ptrace::Tracee;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use rustc_hash::FxHashMap;
 
 const INT3: u8 = 0xcc;
-pub const LONGEST_INSTRUCTION: usize = 15;
+const LONGEST_INSTRUCTION: usize = 15;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Loaded {
@@ -18,7 +17,7 @@ pub struct Loaded {
     pub bias: u64,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Breakpoint {
     pub code: [u8; LONGEST_INSTRUCTION],
     pub instruction: Instruction,
@@ -63,29 +62,34 @@ impl Space {
     /// The breakpoint at `address`, or why there can be none.
     pub fn set(&mut self, address: u64) -> Result<&mut Breakpoint, &'static str> {
         const UNWRITABLE: &str = "its code cannot be changed";
+        // Read even if it is known: a JIT compiler may have rewritten it, or a fork have copied the
+        // memory just before the breakpoint was set.
         let mut code = [0; LONGEST_INSTRUCTION];
-        if !self.breakpoints.contains_key(&address) {
-            self.memory.read(address, &mut code).first().ok_or(UNWRITABLE)?;
-            for (byte, at) in code.iter_mut().zip(address..) {
-                *byte = self.breakpoints.get(&at).map_or(*byte, |other| other.code[0]);
-            }
+        let is_set = *self.memory.read(address, &mut code).first().ok_or(UNWRITABLE)? == INT3;
+        for (byte, at) in code.iter_mut().zip(address..).filter(|(byte, _)| **byte == INT3) {
+            *byte = self.breakpoints.get(&at).map_or(INT3, |known| known.code[0]);
         }
-        let entry = self.breakpoints.entry(address);
         let instruction = Decoder::with_ip(64, &code, address, DecoderOptions::NONE).decode();
         let enters_kernel = instruction.mnemonic() == Mnemonic::Syscall
             || instruction.flow_control() == FlowControl::Interrupt;
-        if matches!(entry, Entry::Vacant(_)) && (enters_kernel || instruction.is_invalid()) {
+        if enters_kernel || instruction.is_invalid() {
             return Err("the instruction there is a system call, a breakpoint or not known");
         }
-        // Written even if it is known, since a fork may have copied the memory just before that.
-        self.memory.write(address, &[INT3]).or(Err(UNWRITABLE))?;
-        Ok(entry.or_insert(Breakpoint {
-            code,
-            instruction,
-            trap: None,
-            is_loader: false,
-            is_start: false,
-        }))
+        if !is_set {
+            self.memory.write(address, &[INT3]).or(Err(UNWRITABLE))?;
+        }
+        let breakpoint = self.breakpoints.entry(address).or_default();
+        (breakpoint.code, breakpoint.instruction) = (code, instruction);
+        Ok(breakpoint)
+    }
+
+    /// Forgets the breakpoints that went with their library.
+    pub fn forget_unmapped(&mut self, regions: &[Region]) {
+        self.breakpoints.retain(|address, _| {
+            // A JIT compiler's pages are not executable while it writes to them.
+            regions.iter().any(|region| region.addresses.contains(address))
+                || self.memory.read(*address, &mut [0]) == [INT3]
+        });
     }
 
     /// Puts the code back. The list stays, for threads that have hit one and not yet told us.

@@ -86,6 +86,9 @@ fn repair(
     if matches!(flow, FlowControl::Call | FlowControl::IndirectCall) {
         space.memory.write(registers.rsp, &instruction.next_ip().to_ne_bytes()).ok()?;
     }
+    if matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq) {
+        space.memory.clear_pushed_trap_flag(registers.rsp).ok()?;
+    }
     registers.rip = match flow {
         FlowControl::Return | FlowControl::IndirectBranch | FlowControl::IndirectCall => {
             registers.rip

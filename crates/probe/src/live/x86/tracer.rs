@@ -166,9 +166,7 @@ impl<'a> Tracer<'a> {
         // The program's own code comes first, since what is found there is not sought elsewhere.
         regions.sort_by_key(|region| Catalog::is_system_library(&region.path));
         let mut space = shared.borrow_mut();
-        space
-            .breakpoints
-            .retain(|address, _| regions.iter().any(|region| region.addresses.contains(address)));
+        space.forget_unmapped(&regions);
         let mut mapped = Vec::new();
         for region in regions.iter().filter(|region| region.inode != 0) {
             let Some(image) = self.catalog.image_of(tid, region) else { continue };
@@ -226,13 +224,10 @@ impl<'a> Tracer<'a> {
     fn try_uprobes(&mut self, image: usize, threads: &[Tracee]) -> Result<bool> {
         let is_forced = self.options.backend == Some(Backend::Uprobe);
         let chosen = self.catalog.images[image].backend;
-        let is_harmful =
-            chosen.is_none() && self.catalog.has_returns(image) && self.catalog.walks_stacks();
-        if is_harmful && is_forced {
+        let harm = chosen.is_none().then(|| self.catalog.harm_of_uprobes(image)).flatten();
+        if let Some(harm) = harm.filter(|_| is_forced) {
             let name = self.catalog.images[image].module.name();
-            (self.warn)(&format!(
-                "{name} is probed with ptrace: a uprobe on a return would break exceptions and backtraces"
-            ));
+            (self.warn)(&format!("{name} is probed with ptrace: {harm}"));
         }
         let attempt = |uprobes: &mut Uprobes| {
             if chosen.is_none() {
@@ -247,7 +242,7 @@ impl<'a> Tracer<'a> {
         let outcome = self
             .uprobes
             .as_mut()
-            .filter(|_| chosen != Some(Backend::Ptrace) && !is_harmful)
+            .filter(|_| chosen != Some(Backend::Ptrace) && harm.is_none())
             .map(attempt);
         let backend = match outcome {
             Some(Ok(())) => Backend::Uprobe,
