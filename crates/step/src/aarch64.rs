@@ -32,6 +32,11 @@ pub fn return_address(tracee: Tracee, _: &Memory) -> Result<u64> {
     Ok(tracee.registers()?.regs[30])
 }
 
+/// No instruction here shows or changes the flag that makes steps.
+pub fn clear_trap_flag(_: Tracee) -> std::io::Result<()> {
+    Ok(())
+}
+
 /// A fence that is never raised.
 #[derive(Clone, Default)]
 pub struct Fence(());

@@ -18,6 +18,7 @@ use crate::tally::{Tally, ThreadIndex};
 
 /// What stepping needs to know of an instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
 pub enum Kind {
     Call,
     IndirectJump,
@@ -26,6 +27,7 @@ pub enum Kind {
     /// It stops once for each element that it handles.
     Repeated,
     PushFlags,
+    PopFlags,
     Other,
 }
 
@@ -58,6 +60,8 @@ struct Thread {
     /// blocked would remove the program's handler for it.
     true_mask: Option<u64>,
     is_mask_checked: bool,
+    /// From then on, the kernel takes the trap flag for the program's own, and leaves it set.
+    has_popped_flags: bool,
 }
 
 pub struct Stepper {
@@ -207,6 +211,7 @@ impl Stepper {
         match thread.errand {
             Errand::Execute(instruction) if is_kernels_trap => {
                 thread.errand = Errand::Run;
+                thread.has_popped_flags |= instruction.kind == Kind::PopFlags;
                 if instruction.kind == Kind::PushFlags {
                     self.space.memory.clear_pushed_trap_flag(position.sp)?;
                 }
@@ -317,7 +322,11 @@ impl Counter for Stepper {
         // While it is out, `threads` holds just the others.
         let mut thread = self.threads.remove(&tracee).context("an unknown thread stopped")?;
         let outcome = self.account(tracee, &mut thread, stop, context).and_then(|signal| {
-            Ok(tracee.resume(self.plan(tracee, &mut thread, context)?, signal)?)
+            let pace = self.plan(tracee, &mut thread, context)?;
+            if thread.has_popped_flags && pace != Pace::OneInstruction {
+                cpu::clear_trap_flag(tracee)?;
+            }
+            Ok(tracee.resume(pace, signal)?)
         });
         self.threads.insert(tracee, thread);
         outcome

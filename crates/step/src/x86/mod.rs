@@ -30,6 +30,7 @@ fn kind_of(instruction: &Instruction) -> Kind {
         (Mnemonic::Syscall, _) => Kind::Syscall,
         (Mnemonic::Int, _) if instruction.immediate8() == 0x80 => Kind::Syscall,
         (Mnemonic::Pushf | Mnemonic::Pushfq, _) => Kind::PushFlags,
+        (Mnemonic::Popf | Mnemonic::Popfq, _) => Kind::PopFlags,
         (Mnemonic::Call, _) => Kind::Call,
         (_, FlowControl::IndirectBranch) => Kind::IndirectJump,
         (_, FlowControl::Return) => Kind::Return,
@@ -47,6 +48,15 @@ pub fn classify(code: &[u8]) -> (Kind, u64) {
 /// Where a function that has just been entered will return to.
 pub fn return_address(tracee: Tracee, memory: &Memory) -> Result<u64> {
     Ok(memory.word(tracee.position()?.sp).unwrap_or(0))
+}
+
+pub fn clear_trap_flag(tracee: Tracee) -> io::Result<()> {
+    const TRAP_FLAG: u64 = 0x100;
+    let registers = tracee.registers()?;
+    tracee.set_registers(libc::user_regs_struct {
+        eflags: registers.eflags & !TRAP_FLAG,
+        ..registers
+    })
 }
 
 fn jump(tracee: Tracee, rip: u64) -> io::Result<()> {
