@@ -318,3 +318,10 @@ fn saved_flags_do_not_show_the_stepping() {
     let sandbox = built("gcc -O2 $SRC/trap_flag.c -o prog; ./prog");
     assert_eq!(agree(&sandbox, "--function flags", "./prog").summary("samples"), 12.0);
 }
+
+#[test]
+fn a_fork_that_is_reported_late_is_counted() {
+    let sandbox = built("gcc -O2 -pthread $SRC/step/late_fork.c -o prog");
+    sandbox.run("arcprof step --function work ./prog");
+    assert_eq!(sandbox.report("").calls("work"), Some(1));
+}

@@ -120,13 +120,10 @@ impl Stepper {
         let selection = module.selection.as_ref().expect("an entry lies in the scope");
         let source = from.map(|from| (from, module.place(from.address).address));
         let after = match source.filter(|&(_, address)| selection.contains(address)) {
-            Some((
-                Instruction {
-                    kind: Kind::Other | Kind::Repeated | Kind::Syscall | Kind::PushFlags,
-                    ..
-                },
-                address,
-            )) if selection.function_at(address) == Some(callee.address) => {
+            Some((from, address))
+                if !matches!(from.kind, Kind::Call | Kind::IndirectJump | Kind::Return)
+                    && selection.function_at(address) == Some(callee.address) =>
+            {
                 return Ok(());
             }
             Some((from, address))

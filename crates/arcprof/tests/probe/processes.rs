@@ -188,6 +188,17 @@ fn a_process_runs_on_however_we_end() {
 }
 
 #[test]
+fn a_child_that_is_forked_while_we_attach_is_probed() {
+    let sandbox = built("gcc -O2 -g -w", "eager_fork.c");
+    for backend in backends() {
+        let mut target = server(&sandbox, "");
+        let arguments = format!("--backend {backend} 'work n' -p {}", target.id());
+        assert_eq!(values(&sandbox, &arguments), json!([[7]]));
+        assert!(target.wait().unwrap().success());
+    }
+}
+
+#[test]
 fn a_later_run_clears_what_a_killed_one_left() {
     if !backends().contains(&"uprobe") {
         return;

@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, Result, ensure};
 
 pub use memory::Memory;
-pub use region::Region;
 pub(crate) use region::plain_path;
+pub use region::{Region, mapped_path};
 
 /// Empty if the process is gone or not ours to see.
 fn read(id: u32, name: &str) -> Vec<u8> {

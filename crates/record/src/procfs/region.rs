@@ -68,6 +68,11 @@ impl Region {
     }
 }
 
+/// The file that is mapped at exactly these addresses, if one is.
+pub fn mapped_path(tid: u32, Range { start, end }: &Range<u64>) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/{tid}/map_files/{start:x}-{end:x}")).ok()
+}
+
 pub(crate) fn plain_path(path: &Path) -> &Path {
     let bytes = path.as_os_str().as_bytes();
     Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))

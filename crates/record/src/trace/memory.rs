@@ -7,7 +7,7 @@ use arcprof_symbols::{CodePointer, RuntimeAddress};
 
 use crate::images::Names;
 use crate::processes::{AddressSpace, Mapping, ProcessCode};
-use crate::procfs::{Memory, Region};
+use crate::procfs::{Memory, Region, mapped_path};
 use crate::sampler::now_ns;
 use crate::{Collector, Task};
 
@@ -77,9 +77,7 @@ impl Process {
         touched.dedup();
         let regions = touched.into_iter().filter_map(|index| self.regions.get(index));
         regions.filter(|region| region.inode != 0).all(|Region { addresses, path, .. }| {
-            let link =
-                format!("/proc/{}/map_files/{:x}-{:x}", task.tid, addresses.start, addresses.end);
-            std::fs::read_link(link).is_ok_and(|target| target == *path)
+            mapped_path(task.tid, addresses).as_ref() == Some(path)
         })
     }
 

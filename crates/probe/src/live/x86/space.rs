@@ -52,11 +52,17 @@ impl Space {
 
     /// The space of a child that was forked from this one.
     pub fn copy_for(&self, child: Tracee) -> io::Result<Self> {
-        Ok(Self {
-            loaded: self.loaded.clone(),
-            breakpoints: self.breakpoints.clone(),
-            ..Self::open(child)?
-        })
+        let (loaded, breakpoints) = (self.loaded.clone(), self.breakpoints.clone());
+        let mut copy = Self { loaded, breakpoints, ..Self::open(child)? };
+        // The memory was copied before we heard of the fork, so it may lack the latest breakpoints.
+        for (&address, it) in
+            self.breakpoints.iter().filter(|(_, it)| it.trap.is_some() || it.is_loader)
+        {
+            if copy.memory.read(address, &mut [0]) == &it.code[..1] {
+                _ = copy.set(address);
+            }
+        }
+        Ok(copy)
     }
 
     /// The breakpoint at `address`, or why there can be none.

@@ -17,6 +17,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context as _, Result};
+use arcprof_record::procfs::{self, Region};
 use arcprof_record::ptrace::{Pace, Tracee};
 use rustc_hash::FxHashMap;
 
@@ -46,8 +47,8 @@ struct BlockCounter {
     space: AddressSpace,
     injector: Injector,
     pool: Rc<RefCell<Pool>>,
-    /// The latest mapping of the pool. Earlier, shorter ones stay for the threads that use them.
-    view: Range<u64>,
+    /// The mappings of the pool, each longer than the last. All stay for the threads that use them.
+    views: Vec<Range<u64>>,
     installed: Vec<Installed>,
     threads: FxHashMap<Tracee, Thread>,
 }
@@ -68,7 +69,7 @@ pub fn block_counter(
         space,
         injector,
         pool,
-        view,
+        views: vec![view],
         installed: Vec::new(),
         threads: FxHashMap::default(),
     };
@@ -130,14 +131,16 @@ impl BlockCounter {
 
     /// Where the program sees a slot. With an old size of 0, `mremap` maps the same file again.
     fn map_slot(&mut self, tracee: Tracee, slot: Slot) -> Result<u64> {
-        if self.view.start + slot.0 >= self.view.end {
+        let mut view = self.views[self.views.len() - 1].clone();
+        if view.start + slot.0 >= view.end {
             let size = (slot.0 + SLOT_SIZE).next_power_of_two();
-            let arguments = [self.view.start, 0, size, libc::MREMAP_MAYMOVE as u64];
+            let arguments = [view.start, 0, size, libc::MREMAP_MAYMOVE as u64];
             let start =
                 self.injector.call(tracee, libc::SYS_mremap, &arguments)?.context(NO_ROOM)?;
-            self.view = start..start + size;
+            view = start..start + size;
+            self.views.push(view.clone());
         }
-        Ok(self.view.start + slot.0)
+        Ok(view.start + slot.0)
     }
 }
 
@@ -147,20 +150,19 @@ impl Counter for BlockCounter {
     }
 
     fn fork(&self, child: Tracee) -> Result<Box<dyn Counter>> {
-        let space = self.space.fork(child)?;
-        for installed in &self.installed {
-            install::write(&space.memory, &installed.additions)?;
-        }
-        let (pool, view, installed) =
-            (self.pool.clone(), self.view.clone(), self.installed.clone());
-        Ok(Box::new(Self {
-            space,
-            injector: self.injector,
-            pool,
-            view,
-            installed,
-            threads: FxHashMap::default(),
-        }))
+        // The memory was copied before we heard of the fork, so it may lack our latest changes.
+        let (mut space, code) = (self.space.fork(child)?, Region::all_of(child.0));
+        let (installed, missed): (Vec<_>, Vec<_>) =
+            self.installed.iter().cloned().partition(|it| {
+                code.iter().any(|region| region.addresses.contains(&it.translation.arena.start))
+            });
+        space.modules.retain(|module| !missed.iter().any(|it| it.module.is(module)));
+        installed.iter().try_for_each(|it| install::write(&space.memory, &it.additions))?;
+        let newest =
+            self.views.iter().rposition(|view| procfs::mapped_path(child.0, view).is_some());
+        let views = self.views[..=newest.unwrap_or(0)].to_vec();
+        let (injector, pool, threads) = (self.injector, self.pool.clone(), FxHashMap::default());
+        Ok(Box::new(Self { space, injector, pool, views, installed, threads }))
     }
 
     fn add_thread(&mut self, tracee: Tracee, index: ThreadIndex) -> Result<()> {
