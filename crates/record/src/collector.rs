@@ -67,16 +67,15 @@ impl Collector {
     }
 
     pub fn mapped(&mut self, mapped: &MappedFile) {
+        self.add_mapping(mapped);
+    }
+
+    pub(crate) fn add_mapping(&mut self, mapped: &MappedFile) -> Option<Mapping> {
         let (start, end) = (mapped.addresses.start, mapped.addresses.end);
-        if start >= end {
-            return;
-        }
+        (start < end).then_some(())?;
         let image = self.images.of_mapping(mapped);
         let first = match &self.images.get(image).image.names {
-            Names::Binary(binary) if !binary.has_code() => {
-                let Some(first) = whole_code_segment(binary, end - start) else { return };
-                first
-            }
+            Names::Binary(binary) if !binary.has_code() => whole_code_segment(binary, end - start)?,
             Names::Binary(binary) => binary
                 .address_of_mapping(mapped.offset, end - start)
                 .map_or(mapped.offset.0, |at| at.0),
@@ -84,7 +83,9 @@ impl Collector {
             Names::Kernel(_) | Names::Excerpts(_) | Names::PerfMap(_) => start,
         };
         let space = &mut self.processes.entry(mapped.pid).or_default().space;
-        Rc::make_mut(space).insert(start, Mapping { end, image, bias: start.wrapping_sub(first) });
+        let mapping = Mapping { end, image, bias: start.wrapping_sub(first) };
+        Rc::make_mut(space).insert(start, mapping);
+        Some(mapping)
     }
 
     /// Names a part of the kernel by a function that gives the symbols around sampled addresses.

@@ -18,7 +18,6 @@ use crate::tally::{Tally, ThreadIndex};
 
 /// What stepping needs to know of an instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
 pub enum Kind {
     Call,
     IndirectJump,

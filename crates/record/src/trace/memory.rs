@@ -5,8 +5,7 @@ use std::cell::{Cell, RefCell};
 use arcprof_symbols::unwind::{Code, CodeMap, Ending, Registers, StackCopy, StackMemory, unwind};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
 
-use crate::images::Names;
-use crate::processes::{AddressSpace, Mapping, ProcessCode};
+use crate::processes::{AddressSpace, ProcessCode};
 use crate::procfs::{Memory, Region, mapped_path};
 use crate::sampler::now_ns;
 use crate::{Collector, Task};
@@ -90,17 +89,9 @@ impl Process {
         }
         self.space = AddressSpace::default();
         for region in &regions {
-            let mapped = region.in_process(task.pid);
-            collector.mapped(&mapped);
-            let image = collector.images.of_mapping(&mapped);
-            let (start, end) = (region.addresses.start, region.addresses.end);
-            // Only code with a file behind it is unwound by its address.
-            let bias = match &collector.images.get(image).image.names {
-                Names::Binary(binary) => region.bias(binary),
-                _ => None,
-            };
-            let bias = bias.unwrap_or(start.wrapping_sub(region.offset.0));
-            self.space.insert(start, Mapping { end, image, bias });
+            if let Some(mapping) = collector.add_mapping(&region.in_process(task.pid)) {
+                self.space.insert(region.addresses.start, mapping);
+            }
         }
         self.regions = regions;
         true
