@@ -1,17 +1,21 @@
 //! Standard output, messages, and files that are replaced whole or not at all.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use arcprof_profile::reports::text::printable;
 use arcprof_record::destination::Destination;
+use nix::sys::signal::{SigHandler, Signal, signal};
+
+const STANDARD_OUTPUT: &str = "standard output";
 
 /// Buffered standard output, which keeps ANSI styles only on a terminal that wants them.
 pub fn stdout() -> impl Write {
-    BufWriter::with_capacity(1 << 16, anstream::stdout())
+    buffer(anstream::stdout(), STANDARD_OUTPUT)
 }
 
 /// The same for standard error.
@@ -24,6 +28,12 @@ pub fn width(stream: impl AsFd) -> Option<usize> {
     terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into())
 }
 
+/// How many rows of a table to print: all with 0, and a screenful on a terminal unless `asked`.
+pub fn row_limit(asked: Option<usize>) -> Option<usize> {
+    const SCREENFUL: usize = 30;
+    asked.or(width(io::stdout()).map(|_| SCREENFUL)).filter(|&rows| rows > 0)
+}
+
 /// Prints an error, a warning or progress. It may hold names from the user's program.
 pub fn say(message: impl Display) {
     let message = message.to_string();
@@ -34,21 +44,81 @@ pub fn say(message: impl Display) {
 /// Whether our reader has had enough, as `head` does.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+    causes.any(|cause| cause.kind() == ErrorKind::BrokenPipe)
 }
 
 /// Replaces `path` with what `write` produces; `-` is standard output.
 pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let buffered = |stream: &mut dyn Write| {
-        let mut out = BufWriter::with_capacity(1 << 16, stream);
+    let buffered = |stream: &mut dyn Write, name: &dyn Display| {
+        let mut out = buffer(stream, name);
         write(&mut out)?;
         anyhow::Ok(out.flush()?)
     };
     if path == Path::new("-") {
-        return buffered(&mut io::stdout().lock());
+        return buffered(&mut io::stdout().lock(), &STANDARD_OUTPUT);
     }
     let mut destination = Destination::create(path)?;
-    buffered(&mut destination.file())
-        .with_context(|| format!("cannot write {}", path.display()))?;
+    buffered(&mut destination.file(), &path.display())?;
     destination.publish()
+}
+
+/// What a command writes cannot be turned back into what it was made from.
+pub fn refuse_to_replace<'a>(
+    output: &Path,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let Some(replaced) = identity(output) else { return Ok(()) };
+    let is_input = inputs.into_iter().any(|input| identity(input) == Some(replaced));
+    ensure!(
+        !is_input,
+        "cannot write {}: it is one of the inputs; choose another file",
+        output.display()
+    );
+    Ok(())
+}
+
+fn buffer(stream: impl Write, name: impl Display) -> impl Write {
+    survive_size_limit();
+    BufWriter::with_capacity(1 << 16, Named { stream, name })
+}
+
+/// Makes `ulimit -f` an error and not a death, which would leave the temporary file behind.
+/// Unlike an ignored signal, a handler is not passed on to the programs that we start.
+fn survive_size_limit() {
+    extern "C" fn carry_on(_: libc::c_int) {}
+    // SAFETY: the handler does nothing, and the only other action that is set is to ignore.
+    unsafe {
+        if let Ok(SigHandler::SigIgn) = signal(Signal::SIGXFSZ, SigHandler::Handler(carry_on)) {
+            _ = signal(Signal::SIGXFSZ, SigHandler::SigIgn);
+        }
+    }
+}
+
+/// A stream whose errors say what could not be written.
+struct Named<W, N> {
+    stream: W,
+    name: N,
+}
+
+impl<W, N: Display> Named<W, N> {
+    fn explain(&self, cause: io::Error) -> io::Error {
+        let remedy = match cause.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space, or ",
+            ErrorKind::FileTooLarge => "raise `ulimit -f`, or ",
+            _ => "",
+        };
+        let message = format!("cannot write {}: {cause}; {remedy}write it elsewhere", self.name);
+        io::Error::new(cause.kind(), message)
+    }
+}
+
+impl<W: Write, N: Display> Write for Named<W, N> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.write(bytes).map_err(|cause| self.explain(cause))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush().map_err(|cause| self.explain(cause))
+    }
 }

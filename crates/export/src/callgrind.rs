@@ -8,8 +8,8 @@ use arcprof_profile::reports::text::printable;
 use arcprof_profile::*;
 
 use crate::Subject;
+use crate::numbering::Numbering;
 use crate::subject::OUTSIDE;
-use crate::trie::Numbering;
 
 #[derive(Clone, Copy, Default)]
 struct Call {

@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 
 use arcprof_profile::*;
+use arcprof_symbols::hexadecimal;
 use serde_json::{Value, json};
 
 use crate::Subject;
-use crate::subject::hex;
+use crate::numbering::Numbering;
 use crate::timeline::{self, Tick};
-use crate::trie::{Numbering, Trie};
+use crate::trie::Trie;
 
 const CATEGORIES: [(&str, &str); 5] = [
     ("Other", "grey"),
@@ -62,8 +63,8 @@ fn library(module: &Module) -> Value {
     let (name, path) = (module.name(), module.path.to_string_lossy());
     json!({
         "name": name, "debugName": name, "path": path, "debugPath": path, "arch": null,
-        "breakpadId": hex(&guid).to_uppercase() + "0",
-        "codeId": (!module.build_id.is_empty()).then(|| hex(&module.build_id)),
+        "breakpadId": hexadecimal(&guid).to_uppercase() + "0",
+        "codeId": (!module.build_id.is_empty()).then(|| hexadecimal(&module.build_id)),
     })
 }
 

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
+use arcprof_profile::formats::{DEEPEST_STACK, PastLimit};
 use arcprof_profile::reports::text::printable;
 use arcprof_profile::*;
 use rustc_hash::FxHashMap;
@@ -63,7 +64,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     let metric = builder.metric(Metric { name, unit, frequency: 0, has_stacks: true });
     let thread = builder.thread(Thread::default());
     let mut locations = FxHashMap::default();
-    let mut total = 0u64;
+    let (mut total, mut has_two_counts) = (0u64, true);
     for (number, line) in lines(&text) {
         let (frames, count) = parse(line).with_context(|| {
             format!(
@@ -76,13 +77,20 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         );
         total += count;
         let mut stack = None;
-        for frames in machine_frames(frames) {
+        has_two_counts = has_two_counts && parse(frames).is_some();
+        for (depth, frames) in machine_frames(frames).enumerate() {
+            ensure!(depth < DEEPEST_STACK, "in line {number}, {}", PastLimit::Stack);
             let location =
                 *locations.entry(frames).or_insert_with(|| location(&mut builder, frames));
             stack = Some(builder.stack(stack, location));
         }
         let amount = Amount { samples: count, weight: count };
         stack.inspect(|&stack| _ = builder.add_sample(Sample { metric, thread, stack, amount }));
+    }
+    if has_two_counts && total > 0 {
+        builder.run().warn(
+            "Every line ends in two numbers, as in a differential file; only the last was taken as its count.",
+        );
     }
     Ok(builder.finish())
 }

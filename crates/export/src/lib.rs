@@ -12,6 +12,7 @@ pub mod folded;
 mod graph;
 pub mod html;
 mod markup;
+mod numbering;
 pub mod pprof;
 pub mod speedscope;
 mod subject;

@@ -6,7 +6,7 @@ use arcprof_profile::*;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::trie::Numbering;
+use crate::numbering::Numbering;
 use crate::{Subject, timeline};
 
 #[derive(Serialize)]

@@ -103,7 +103,3 @@ impl<'a> Subject<'a> {
         }
     }
 }
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}

@@ -6,27 +6,7 @@ use arcprof_profile::*;
 use rustc_hash::FxHashMap;
 
 use crate::Subject;
-
-/// Numbers distinct values from 0, in the order in which they come.
-pub struct Numbering<T> {
-    pub values: Vec<T>,
-    numbers: FxHashMap<T, usize>,
-}
-
-impl<T> Default for Numbering<T> {
-    fn default() -> Self {
-        Self { values: Vec::new(), numbers: FxHashMap::default() }
-    }
-}
-
-impl<T: Clone + Eq + Hash> Numbering<T> {
-    pub fn number(&mut self, value: T) -> usize {
-        *self.numbers.entry(value).or_insert_with_key(|value| {
-            self.values.push(value.clone());
-            self.values.len() - 1
-        })
-    }
-}
+use crate::numbering::Numbering;
 
 /// A node is its parent, which has a lower number, and its label.
 pub struct Trie<L> {

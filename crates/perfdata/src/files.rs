@@ -75,21 +75,23 @@ pub enum Doubt {
     Unchecked,
     /// The program has changed on this machine.
     Rebuilt,
+    /// It is known only by its place, and may have been overwritten since.
+    Undated,
 }
 
 #[derive(Clone)]
 pub struct Files {
     pub header: Rc<Header>,
     pub sources: Rc<Sources>,
-    /// When perf last wrote to the recording.
-    recorded: SystemTime,
+    /// When perf last wrote to the recording, if that is known.
+    recorded: Option<SystemTime>,
     /// It has this machine's name and kernel release.
     pub is_local: bool,
     doubts: Rc<RefCell<Vec<(PathBuf, Doubt)>>>,
 }
 
 impl Files {
-    pub fn new(header: Rc<Header>, sources: Rc<Sources>, recorded: SystemTime) -> Self {
+    pub fn new(header: Rc<Header>, sources: Rc<Sources>, recorded: Option<SystemTime>) -> Self {
         let is_local = nix::sys::utsname::uname().is_ok_and(|here| {
             *here.nodename() == *header.host_name && *here.release() == *header.release
         });
@@ -104,7 +106,7 @@ impl Files {
             }
             let path = path.display();
             ensure!(
-                self.sources.force || matches!(doubt, Doubt::Unchecked),
+                self.sources.force || matches!(doubt, Doubt::Unchecked | Doubt::Undated),
                 "mismatch: {path} is not the build that perf recorded; \
                  give that one with -x, record again, or go on with --force"
             );
@@ -115,6 +117,9 @@ impl Files {
                 Doubt::Unchecked => profile.run.warn(format!(
                     "No build id was recorded for {path}; its names are right only if it is the build that ran."
                 )),
+                Doubt::Undated => profile.run.warn(
+                    "A pipe does not say when it was recorded, so names are right only if no file was overwritten since; record with --buildid-mmap.",
+                ),
                 Doubt::Rebuilt => {}
             }
         }
@@ -128,10 +133,10 @@ impl Files {
     fn is_recorded(&self, mapped: &MappedFile, binary: &Binary) -> bool {
         // A rebuilt file often gets its old inode back.
         let modified = binary.metadata().and_then(|file| file.modified().ok());
-        let is_older = modified.is_some_and(|time| time <= self.recorded);
+        let is_older = modified.is_some_and(|time| self.recorded.is_none_or(|it| time <= it));
         let may_be_local = self.is_local || self.header.host_name.is_empty();
-        match &mapped.identity {
-            FileIdentity::BuildId(id) => has_build_id(binary, id),
+        let is_in_place = match &mapped.identity {
+            FileIdentity::BuildId(id) => return has_build_id(binary, id),
             FileIdentity::Inode { generation, .. } => {
                 may_be_local
                     && is_older
@@ -139,7 +144,11 @@ impl Files {
                     && has_generation(binary.path(), *generation)
             }
             FileIdentity::Unknown => self.is_local && is_older,
+        };
+        if is_in_place && self.recorded.is_none() {
+            self.doubt(binary.path(), Doubt::Undated);
         }
+        is_in_place
     }
 
     /// A copy of a build, from the user's folders, perf's cache or debuginfod.

@@ -236,7 +236,6 @@ impl Header {
             return Some(());
         }
         // Where perf found a vmlinux, it lists the kernel under that path.
-
         if record.mode() == Mode::Kernel
             && (path == Path::new(kernel::NAME) || kernel::is_vmlinux(path))
         {

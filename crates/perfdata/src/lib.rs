@@ -3,6 +3,7 @@
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
 
+mod compressed;
 mod event;
 mod fields;
 mod files;
@@ -17,6 +18,7 @@ mod stack;
 mod tally;
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -34,10 +36,13 @@ use replay::Replay;
 pub fn read(path: &Path, sources: &Rc<Sources>) -> Result<Profile> {
     let file = File::open(path)?;
     let header = Rc::new(Header::read(&file)?);
-    let files = Files::new(header.clone(), sources.clone(), file.metadata()?.modified()?);
+    // A file without a name holds what came through a pipe, and its time tells nothing.
+    let metadata = file.metadata()?;
+    let recorded = Some(metadata.modified()?).filter(|_| metadata.nlink() > 0);
+    let files = Files::new(header.clone(), sources.clone(), recorded);
     let mut replay = Replay::new(&header, &files);
     let mut order = TimeOrder::new(&header.events, |record| replay.apply(record));
-    let unread = records::read_expanded(&file, &header.data, |record| order.add(record))?;
+    let unread = compressed::read_expanded(&file, &header.data, |record| order.add(record))?;
     let was_in_order = order.finish()?;
 
     let mut profile = replay.finish()?;

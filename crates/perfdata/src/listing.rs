@@ -15,11 +15,15 @@ pub struct Listing {
 }
 
 impl Listing {
+    fn lines(&self) -> impl Iterator<Item = &str> {
+        self.text.lines().map(str::trim_ascii)
+    }
+
     /// Only the symbols that name `addresses`: a table of them all would be half a report's work.
     pub fn of_core(&self, addresses: &[ModuleAddress]) -> Vec<Symbol> {
-        let core = self.text.lines().filter(|line| !line.ends_with(']'));
+        let core = self.lines().filter(|line| !line.ends_with(']'));
         let with_start = |line| {
-            let start = u64::from_str_radix(str::split_once(line, ' ')?.0, 16).ok()?;
+            let start = u64::from_str_radix(str::split_ascii_whitespace(line).next()?, 16).ok()?;
             Some((start.wrapping_add(self.shift), line))
         };
         let mut lines: Vec<(u64, &str)> = core.filter_map(with_start).collect();
@@ -56,7 +60,7 @@ impl Listing {
             return symbols;
         }
         let is_parent = |line: &&(u64, &str)| {
-            line.1.rsplit(' ').next().is_some_and(|name| parents.contains(name))
+            line.1.split_ascii_whitespace().next_back().is_some_and(|name| parents.contains(name))
         };
         starts.extend(lines.iter().filter(is_parent).flat_map(|line| around(line.0)));
         symbols_at(&starts)
@@ -64,7 +68,7 @@ impl Listing {
 
     /// Empty unless the module is where it was, in the same boot.
     pub fn of_module(&self, name: &str, start: u64) -> Vec<Symbol> {
-        let lines = self.text.lines().filter(|line| line.ends_with(name));
+        let lines = self.lines().filter(|line| line.ends_with(name));
         let symbols: Vec<_> = lines.flat_map(kallsyms::parse).collect();
         let is_in_place = symbols.iter().any(|symbol| symbol.start.0.wrapping_sub(start) < PAGE);
         if self.shift == 0 && is_in_place { symbols } else { Vec::new() }

@@ -1,11 +1,10 @@
-//! Splits the data section into records, and expands the compressed ones.
+//! Splits the data section into records.
 
 use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use anyhow::{Result, anyhow};
-use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
 use crate::fields::Fields;
 
@@ -35,7 +34,7 @@ pub mod kind {
 }
 
 const HEAD_SIZE: usize = 8;
-const BUFFER_SIZE: usize = 1 << 17;
+pub const BUFFER_SIZE: usize = 1 << 17;
 
 /// Where the records are.
 #[derive(Default)]
@@ -133,56 +132,4 @@ pub fn read(file: &File, data: &Data, mut visit: impl FnMut(Record) -> Result<()
         return Err(damaged(offset, "a record that runs past the end of the data"));
     }
     Ok(end - offset)
-}
-
-/// As [`read`], but with the contents of compressed records in their place.
-pub fn read_expanded(
-    file: &File,
-    data: &Data,
-    mut visit: impl FnMut(Record) -> Result<()>,
-) -> Result<u64> {
-    let mut expander = Expander { decoder: Decoder::new()?, pending: Vec::new() };
-    let unread = read(file, data, |record| {
-        let mut body = record.body;
-        let packed = match record.kind {
-            kind::COMPRESSED => Some(body),
-            // The newer kind is padded, so it states its size.
-            kind::COMPRESSED2 => body.u64().and_then(|size| body.take(size)),
-            _ => return visit(record),
-        };
-        expander.expand(packed.ok_or_else(|| record.too_short())?, record.offset, &mut visit)
-    })?;
-    Ok(unread + expander.pending.len() as u64)
-}
-
-/// All compressed records are one zstd stream, so a record may begin in one and end in the next.
-struct Expander {
-    decoder: Decoder<'static>,
-    pending: Vec<u8>,
-}
-
-impl Expander {
-    fn expand(
-        &mut self,
-        packed: Fields,
-        offset: u64,
-        visit: &mut impl FnMut(Record) -> Result<()>,
-    ) -> Result<()> {
-        let mut input = InBuffer::around(packed.rest);
-        loop {
-            let kept = self.pending.len();
-            self.pending.reserve(BUFFER_SIZE);
-            let mut output = OutBuffer::around_pos(&mut self.pending, kept);
-            let outcome = self.decoder.run(&mut input, &mut output);
-            outcome.map_err(|cause| damaged(offset, &format!("compressed data: {cause}")))?;
-            if self.pending.len() == kept && input.pos() == packed.rest.len() {
-                return Ok(());
-            }
-            let mut expanded = Fields { rest: &self.pending, ..packed };
-            while let Some(record) = Record::take(&mut expanded, offset)? {
-                visit(record)?;
-            }
-            self.pending.drain(..self.pending.len() - expanded.rest.len());
-        }
-    }
 }

@@ -16,8 +16,6 @@ use crate::FileOffset;
 
 /// Smaller files are copied, which also keeps them whole if they are overwritten in place.
 const COPY_LIMIT: u64 = 1 << 20;
-/// Compressed debug sections shrink about fivefold; anything past this is a bomb or damage.
-const EXPANSION_LIMIT: u64 = 1100;
 
 /// The functions that `-pg` code calls on entry.
 const COUNTING_HOOKS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
@@ -210,9 +208,9 @@ impl Binary {
             let section = object.section_by_name(name)?;
             Some((section.address(), section.compressed_file_range().ok()?))
         })?;
-        let plausible = 1..=range.compressed_size.saturating_mul(EXPANSION_LIMIT);
-        plausible.contains(&range.uncompressed_size).then_some(())?;
-        Some((address, range.data(self.bytes()).ok()?.decompress().ok()?))
+        let stored = range.data(self.bytes()).ok()?;
+        (1..=largest_expansion(stored.data)).contains(&stored.uncompressed_size).then_some(())?;
+        Some((address, stored.decompress().ok()?))
     }
 
     /// Whether the dynamic loader starts it, so that libraries can be preloaded into it.
@@ -257,6 +255,12 @@ impl Binary {
             ..Module::default()
         }
     }
+}
+
+/// Debug information shrinks about fivefold, and only its small tables far more. Anything past
+/// this is a bomb or damage.
+pub(crate) fn largest_expansion(packed: &[u8]) -> u64 {
+    (64 << 20) + 100 * packed.len() as u64
 }
 
 fn code_sections<'data, 'file>(

@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 use gimli::Reader;
 use object::Object;
 
+use crate::binary::largest_expansion;
 use crate::{Binary, debuginfod};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
-/// MiniDebugInfo is only a symbol table; more than this is a bomb or damage.
-const LARGEST_EMBEDDED: u64 = 1 << 29;
+/// Twice what `xz -9` needs for unpacking.
+const XZ_MEMORY_KIB: u32 = 128 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct DebugSearch {
@@ -170,11 +171,12 @@ impl DebugSearch {
 /// The symbol table that MiniDebugInfo keeps inside a stripped binary.
 pub(crate) fn embedded(binary: &Binary) -> Option<Binary> {
     let (_, packed) = binary.section(".gnu_debugdata")?;
-    let mut bytes = Vec::new();
-    lzma_rust2::XzReader::new(&packed[..], false)
-        .take(LARGEST_EMBEDDED)
+    let (mut bytes, longest) = (Vec::new(), largest_expansion(&packed));
+    lzma_rust2::XzReader::new_mem_limit(&packed[..], false, XZ_MEMORY_KIB)
+        .take(longest + 1)
         .read_to_end(&mut bytes)
-        .ok()?;
+        .ok()
+        .filter(|&length| length as u64 <= longest)?;
     Binary::from_bytes(binary.path(), bytes).ok()
 }
 

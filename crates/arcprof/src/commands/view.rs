@@ -1,6 +1,5 @@
 //! `arcprof view`
 
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
@@ -9,7 +8,6 @@ use anyhow::{Context, Result};
 use arcprof_annotate::{Annotator, Options};
 use arcprof_export::{Subject, html};
 
-use super::export::refuse_to_replace;
 use crate::input::Input;
 use crate::output;
 
@@ -35,10 +33,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some(path) => std::path::absolute(path)?,
         None => private_folder()?.join("report.html"),
     };
-    refuse_to_replace(&path, args.input.files.iter().chain(&args.input.symbols.binaries))?;
+    output::refuse_to_replace(&path, args.input.paths())?;
     let subject = Subject::new(&profile, metric);
     write_page(&subject, &args.input, args.no_source, &path)?;
-    writeln!(std::io::stdout(), "{}", path.display())?;
+    output::write_file("-".as_ref(), |out| Ok(writeln!(out, "{}", path.display())?))?;
     if !open(&path) {
         output::say("no browser could be started; open that file in one, or name one in $BROWSER");
     }
@@ -46,9 +44,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 pub fn write_page(subject: &Subject, input: &Input, no_source: bool, path: &Path) -> Result<()> {
-    let written = input.files.iter().filter_map(|path| path.metadata().ok()?.modified().ok());
-    let annotator =
-        Annotator::new(Options { recorded: written.min(), ..input.symbols.annotation_options()? });
+    let annotator = Annotator::new(Options {
+        recorded: input.written(),
+        ..input.symbols.annotation_options()?
+    });
     let code = html::Code { annotator, with_source: !no_source };
     output::write_file(path, |out| Ok(html::write(subject, code, out)?))
 }

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::Result;
-pub use arcprof_gmon::recognises;
 use arcprof_gmon::{Detail, Files, Programs, import};
 
 use super::{Sink, SymbolOptions};

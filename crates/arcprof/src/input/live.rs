@@ -1,24 +1,19 @@
 //! The runtime's live files as input.
 
 use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-pub use arcprof_profile::formats::live::recognises;
 use arcprof_profile::formats::live::{self, LiveFile};
 use arcprof_record::calls::{Candidates, profile_of_live_file};
 use arcprof_symbols::Binary;
 
-use super::{Sink, SymbolOptions};
+use super::format::head;
+use super::{Sink, SymbolOptions, cannot_read};
 
 pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
-    let given: Vec<_> = options
-        .binaries
-        .iter()
-        .map(|path| Binary::open(path).map(Arc::new))
-        .collect::<Result<_>>()?;
+    let given = options.open_binaries()?;
     for path in paths {
         let profile = read(path).and_then(|file| {
             let beside = file
@@ -30,7 +25,7 @@ pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> 
             let candidates = Candidates { given: &given, nearby: &beside, force: options.force };
             profile_of_live_file(&file, &candidates, &options.debug_search())
         });
-        sink(path, profile.with_context(|| format!("cannot read {}", path.display()))?)?;
+        sink(path, profile.with_context(|| cannot_read(path))?)?;
     }
     Ok(())
 }
@@ -42,9 +37,8 @@ pub fn supersedes(live_paths: &[&Path], gmon_path: &Path) -> bool {
         return false;
     };
     live_paths.iter().any(|path| {
-        let mut head = [0; live::HEADER_SIZE];
-        let read = File::open(path).and_then(|mut file| file.read_exact(&mut head));
-        read.is_ok() && live::process_token(&head) == Some(origin.process_token)
+        let head = File::open(path).and_then(head);
+        head.is_ok_and(|head| live::process_token(&head) == Some(origin.process_token))
     })
 }
 

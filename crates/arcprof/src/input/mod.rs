@@ -1,56 +1,36 @@
 //! Reads the files that a command is given, of whatever format, into one profile.
 
 mod foreign;
+mod format;
 mod gmon;
 mod live;
 mod native;
 mod options;
 mod perf;
+mod piped;
 mod sum;
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
+use arcprof_export::{folded, pprof};
 use arcprof_profile::analysis::{Filter, Merger};
+use arcprof_profile::formats::check_limits;
 use arcprof_profile::{MetricId, Profile};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
 use regex::Regex;
 
+pub use format::Format;
 pub use options::SymbolOptions;
+use piped::Piped;
 use sum::Sum;
 
 pub const DEFAULT_FILE: &str = "arcprof.data";
 
-/// A format is known by this many of a file's first bytes.
-const HEAD_SIZE: u64 = 4096;
-
 /// Takes each profile that was read, with the file that it came from.
 type Sink<'a> = &'a mut dyn FnMut(&Path, Profile) -> Result<()>;
-
-type Loader = fn(&[&Path], &SymbolOptions, Sink) -> Result<()>;
-type Recogniser = fn(&[u8]) -> bool;
-
-/// How a loader gets its files.
-#[derive(Clone, Copy)]
-enum Reading {
-    /// All at once, so that they can share symbols.
-    Together,
-    /// One at a time, on every core.
-    Apart,
-}
-
-/// The surest signs come first; a BSD gmon file has the fewest.
-const FORMATS: [(Recogniser, Loader, Reading); 5] = [
-    (native::recognises, native::load, Reading::Apart),
-    (live::recognises, live::load, Reading::Together),
-    (perf::recognises, perf::load, Reading::Together),
-    (foreign::recognises, foreign::load, Reading::Apart),
-    (gmon::recognises, gmon::load, Reading::Together),
-];
 
 #[derive(clap::Args)]
 pub struct Input {
@@ -86,6 +66,16 @@ impl Input {
     pub fn load(&self) -> Result<(Profile, MetricId)> {
         self.selection.apply(load_files(&self.files, &self.symbols)?)
     }
+
+    /// Every file that the user named.
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().chain(self.symbols.paths())
+    }
+
+    /// When the oldest profile was written.
+    pub fn written(&self) -> Option<SystemTime> {
+        self.files.iter().filter_map(|path| path.metadata().ok()?.modified().ok()).min()
+    }
 }
 
 impl Selection {
@@ -120,32 +110,56 @@ pub fn merge_files(
 }
 
 fn read_into(sum: Sum, files: &[PathBuf], options: &SymbolOptions) -> Result<Sum> {
+    let mut piped = Piped::default();
+    let files: Vec<_> = files.iter().map(|path| piped.readable(path)).collect::<Result<_>>()?;
+    add_files(&sum, &files, options).map_err(|error| piped.explain(error))?;
+    Ok(sum)
+}
+
+fn add_files(sum: &Sum, files: &[PathBuf], options: &SymbolOptions) -> Result<()> {
     let progress = progress_bar(files.len());
-    let by_format = sort_by_format(files)?;
     // Whether a binary belongs to any of the files can be told only from all of them.
     let names_binaries = !options.binaries.is_empty() || options.listing.is_some();
-    for (&(_, load, reading), paths) in FORMATS.iter().zip(&by_format) {
+    for (format, paths) in sort_by_format(files)? {
         let read = |paths: &[&Path]| {
             let mut uncounted = paths.len() as u64;
-            load(paths, options, &mut |path, profile| {
+            load(format, paths, options, &mut |path, profile| {
                 progress.inc(uncounted.min(1));
                 uncounted = uncounted.saturating_sub(1);
+                check_limits(&profile).with_context(|| cannot_read(path))?;
                 sum.add(path, profile)
             })?;
             progress.inc(uncounted);
             anyhow::Ok(())
         };
-        match (reading, paths.as_slice()) {
-            (_, []) => {}
+        // The files of the other formats are read all at once, so that they can share symbols.
+        let has_names = matches!(format, Format::Native | Format::Folded | Format::Pprof);
+        match paths.as_slice() {
+            [] => {}
             // The first file sets the units, and the earliest bad file is the one that is named.
-            (Reading::Apart, [first, rest @ ..]) if !names_binaries && !rest.is_empty() => {
+            [first, rest @ ..] if has_names && !names_binaries && !rest.is_empty() => {
                 read(&[first])?;
                 rest.par_chunks(1).find_map_first(|path| read(path).err()).map_or(Ok(()), Err)?;
             }
-            _ => read(paths)?,
+            paths => read(paths)?,
         }
     }
-    Ok(sum)
+    Ok(())
+}
+
+fn load(format: Format, paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
+    match format {
+        Format::Native => native::load(paths, options, sink),
+        Format::Live => live::load(paths, options, sink),
+        Format::Perf => perf::load(paths, options, sink),
+        Format::Folded => foreign::load(paths, folded::read, sink),
+        Format::Pprof => foreign::load(paths, pprof::read, sink),
+        Format::Gmon => gmon::load(paths, options, sink),
+    }
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
 }
 
 /// Drawn only on a terminal, and only for several files.
@@ -161,36 +175,15 @@ fn progress_bar(files: usize) -> ProgressBar {
 }
 
 /// Leaves out the snapshots of a process whose live file is given, which holds all that they do.
-fn sort_by_format(files: &[PathBuf]) -> Result<[Vec<&Path>; FORMATS.len()]> {
-    let formats: Vec<_> = files.par_iter().with_min_len(16).map(|path| format_of(path)).collect();
-    let mut by_format: [Vec<&Path>; FORMATS.len()] = Default::default();
+fn sort_by_format(files: &[PathBuf]) -> Result<[(Format, Vec<&Path>); Format::ALL.len()]> {
+    let formats: Vec<_> = files.par_iter().with_min_len(16).map(|path| Format::of(path)).collect();
+    let mut by_format = Format::ALL.map(|format| (format, Vec::<&Path>::new()));
     for (path, format) in files.iter().zip(formats) {
-        by_format[format.with_context(|| format!("cannot read {}", path.display()))?].push(path);
+        by_format[format.with_context(|| cannot_read(path))? as usize].1.push(path);
     }
-    let [_, live_paths, .., gmon_paths] = &mut by_format;
+    let [_, (_, live_paths), .., (_, gmon_paths)] = &mut by_format;
     if !live_paths.is_empty() {
         gmon_paths.retain(|path| !live::supersedes(live_paths, path));
     }
     Ok(by_format)
-}
-
-fn format_of(path: &Path) -> Result<usize> {
-    let file = match File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            bail!(
-                "there is no such file; name a profile, or make one with `arcprof record -- COMMAND`"
-            )
-        }
-        file => file?,
-    };
-    ensure!(
-        file.metadata()?.is_file(),
-        "it is not a regular file; name a profile that is saved in one"
-    );
-    let mut head = Vec::with_capacity(HEAD_SIZE as usize);
-    file.take(HEAD_SIZE).read_to_end(&mut head)?;
-    ensure!(!head.is_empty(), "it is empty (0 bytes); profile the program again");
-    ensure!(!head.starts_with(b"\x7fELF"), "it is a program, not a profile; pass it with -x");
-    let format = FORMATS.iter().position(|(recognises, ..)| recognises(&head));
-    format.context("no known profile format begins at offset 0; it is damaged, or not a profile")
 }

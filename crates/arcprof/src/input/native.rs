@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arcprof_profile::formats::native;
-pub use arcprof_profile::formats::native::recognises;
 use arcprof_profile::{Module, ModuleId, ModuleKind, Profile};
 use arcprof_symbols::{Binary, ModuleSymbols, Whereabouts, debuginfod, lacks_names, rename};
 
-use super::{Sink, SymbolOptions};
+use super::{Sink, SymbolOptions, cannot_read};
 use crate::output;
 
 pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
@@ -23,7 +22,7 @@ pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> 
     let mut strangers = binaries.clone();
     for (index, path) in paths.iter().enumerate() {
         let read = || anyhow::Ok(native::read(&std::fs::read(path)?)?);
-        let profile = read().with_context(|| format!("cannot read {}", path.display()))?;
+        let profile = read().with_context(|| cannot_read(path))?;
         strangers.retain(|binary| {
             !profile.modules.rows().iter().any(|module| binary.is_build_of(module))
         });

@@ -33,6 +33,10 @@ pub struct SymbolOptions {
 }
 
 impl SymbolOptions {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.binaries.iter().chain(&self.listing)
+    }
+
     pub fn debug_search(&self) -> DebugSearch {
         DebugSearch { folders: self.debug_folders.clone() }
     }

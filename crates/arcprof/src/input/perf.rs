@@ -5,14 +5,13 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use arcprof_perfdata::Sources;
-pub use arcprof_perfdata::recognises;
+use arcprof_symbols::table::kallsyms;
 
-use super::{Sink, SymbolOptions};
+use super::{Sink, SymbolOptions, cannot_read};
+use crate::output;
 
 pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
-    let failure = |path: &Path| format!("cannot read {}", path.display());
-    let listing =
-        options.listing.as_ref().map(|path| std::fs::read(path).with_context(|| failure(path)));
+    let listing = options.listing.as_deref().map(kernel_listing);
     let sources = Rc::new(Sources::new(
         options.open_binaries()?,
         options.debug_search(),
@@ -20,7 +19,18 @@ pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> 
         options.force,
     ));
     for path in paths {
-        sink(path, arcprof_perfdata::read(path, &sources).with_context(|| failure(path))?)?;
+        sink(path, arcprof_perfdata::read(path, &sources).with_context(|| cannot_read(path))?)?;
     }
     sources.check_all_used()
+}
+
+fn kernel_listing(path: &Path) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(path).with_context(|| cannot_read(path))?;
+    if String::from_utf8_lossy(&bytes).lines().all(|line| kallsyms::parse(line).is_empty()) {
+        output::say(format_args!(
+            "{} gives no function an address, so it is not used; copy /proc/kallsyms as root",
+            path.display()
+        ));
+    }
+    Ok(bytes)
 }

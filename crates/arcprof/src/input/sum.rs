@@ -6,6 +6,7 @@ use std::sync::{Mutex, OnceLock};
 use anyhow::{Context, Result, anyhow};
 use arcprof_profile::Profile;
 use arcprof_profile::analysis::{Merger, Units};
+use arcprof_profile::formats::check_limits;
 
 /// Each partial sum may come to hold every distinct stack, so there are only a few.
 const PARTIAL_SUMS: usize = 8;
@@ -51,7 +52,9 @@ impl Sum {
         let mut whole = partial.next().unwrap_or_else(self.new_merger);
         whole.add(&first)?;
         partial.try_for_each(|sum| whole.add(&sum.finish()))?;
-        Ok(whole.finish())
+        let whole = whole.finish();
+        check_limits(&whole).context("cannot use the sum of the files")?;
+        Ok(whole)
     }
 
     fn take_first(&mut self) -> Result<Profile> {

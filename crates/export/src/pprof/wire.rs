@@ -3,7 +3,15 @@
 //! Text is an index into `strings`, whose first entry is empty. Ids start at 1. Stacks and inlined
 //! frames run from the innermost out.
 
+use arcprof_profile::formats::budget::Field;
 use prost::Message;
+
+/// What a [`Profile`]'s fields hold.
+pub const PROFILE: Field = Field::Message(|tag| match tag {
+    6 => Field::Text,
+    1..=5 => Field::Message(|_| Field::Numbers),
+    _ => Field::Numbers,
+});
 
 #[derive(Message)]
 pub struct Profile {

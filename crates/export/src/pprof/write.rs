@@ -4,14 +4,14 @@
 use std::io::{self, Write};
 
 use arcprof_profile::*;
+use arcprof_symbols::hexadecimal;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::*;
 use crate::Subject;
-use crate::subject::hex;
-use crate::trie::Numbering;
+use crate::numbering::Numbering;
 
 pub fn write(
     subject: &Subject,
@@ -141,7 +141,7 @@ impl Encoder<'_> {
             limit: module.text.end.0,
             offset: module.text.start.0,
             path: self.text(&module.path.to_string_lossy()),
-            build_id: self.text(&hex(&module.build_id)),
+            build_id: self.text(&hexadecimal(&module.build_id)),
             has_functions: true,
             has_files: has_lines,
             has_lines,

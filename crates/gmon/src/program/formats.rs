@@ -2,7 +2,7 @@
 //! PowerPC64's function descriptors.
 
 use arcprof_profile::ModuleAddress;
-use arcprof_symbols::table::{Binding, Symbol, SymbolKind, read_elf};
+use arcprof_symbols::table::{Binding, Symbol, SymbolKind, read_with};
 use arcprof_symbols::{Binary, DebugSearch};
 use object::{Architecture, BinaryFormat, Object, ObjectSection, ObjectSymbol, SectionKind};
 
@@ -18,13 +18,13 @@ pub fn symbols(binary: &Binary, search: &DebugSearch, facts: &mut Facts) -> Opti
     }
     let is_stripped = binary.with_object(|object| object.symbols().next().is_none());
     let separate = is_stripped.then(|| search.find(binary)).flatten();
-    let source = separate.as_ref().unwrap_or(binary);
     if is_elf {
-        let mut symbols = descriptors(source, binary);
-        symbols.extend(read_elf(source).into_iter().filter(|entry| !entry.name.starts_with('.')));
+        // Older compilers name the code of the descriptor `f` as `.f` too.
+        let mut symbols = read_with(binary, separate.as_ref());
+        symbols.retain(|entry| !entry.name.starts_with('.'));
         return Some(symbols);
     }
-    let mut symbols = source.with_object(code_symbols);
+    let mut symbols = separate.as_ref().unwrap_or(binary).with_object(code_symbols);
     facts.find_landmarks(&symbols);
     // Without sizes, only its lack of a type tells a label inside a function from a function.
     symbols.retain(|symbol| (symbol.kind, symbol.binding) != (SymbolKind::Label, Binding::Local));
@@ -86,28 +86,4 @@ fn code_symbols(object: &object::File) -> Vec<Symbol> {
         Some(Symbol { start, limit, kind, unit, ..named(&symbol)? })
     };
     object.symbols().filter_map(code_symbol).collect()
-}
-
-/// In PowerPC64's first ABI, a function's symbol names a descriptor that starts with its entry.
-fn descriptors(source: &Binary, binary: &Binary) -> Vec<Symbol> {
-    const DESCRIPTOR_SIZE: u64 = 24;
-    let is_little_endian = binary.with_object(|object| object.is_little_endian());
-    source.with_object(|object| {
-        let table = object.section_by_name(".opd").map(|section| section.index());
-        let function = |symbol: object::Symbol| {
-            (symbol.kind() == object::SymbolKind::Text && symbol.section_index() == table)
-                .then_some(())?;
-            let entry = *binary.bytes_at(ModuleAddress(symbol.address()), 8)?.first_chunk()?;
-            let entry = if is_little_endian {
-                u64::from_le_bytes(entry)
-            } else {
-                u64::from_be_bytes(entry)
-            };
-            // Older compilers give the descriptor's size and not the code's.
-            let size = if symbol.size() == DESCRIPTOR_SIZE { 0 } else { symbol.size() };
-            let limit = binary.text().end;
-            Some(Symbol { start: ModuleAddress(entry), size, limit, ..named(&symbol)? })
-        };
-        object.symbols().chain(object.dynamic_symbols()).filter_map(function).collect()
-    })
 }

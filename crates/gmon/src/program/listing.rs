@@ -15,6 +15,9 @@ const LAST_FUNCTION_SIZE: u64 = 1 << 16;
 /// The same for `_fini`, which ends an ELF file's code and is a few instructions long.
 const FINI_SIZE: u64 = 32;
 
+/// In a file's path. Trying every colon of a long line would take quadratic time.
+const MOST_COLONS: usize = 8;
+
 pub struct Listing {
     pub symbols: Vec<Symbol>,
     pub text: Range<ModuleAddress>,
@@ -28,7 +31,14 @@ struct Line<'a> {
     name: &'a str,
 }
 
+/// `nm -A` puts the file's path and a colon first.
 fn line(text: &str) -> Option<Line<'_>> {
+    bare_line(text).or_else(|| {
+        text.match_indices(':').take(MOST_COLONS).find_map(|(at, _)| bare_line(&text[at + 1..]))
+    })
+}
+
+fn bare_line(text: &str) -> Option<Line<'_>> {
     let mut rest = text;
     let mut word = || {
         let word;
@@ -36,8 +46,7 @@ fn line(text: &str) -> Option<Line<'_>> {
         Some(word)
     };
     let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
-    // `nm -A` puts the file's name first.
-    let address = hex(word()?.rsplit(':').next()?)?;
+    let address = hex(word()?)?;
     let (size, letter) = match word()? {
         letter if letter.len() == 1 => (0, letter),
         size => (hex(size)?, word().filter(|letter| letter.len() == 1)?),

@@ -1,10 +1,12 @@
 //! One entry of the debug information, with the links that lead to others.
 
-use arcprof_symbols::dwarf::{Reader, Units, file_path};
-use gimli::{AttributeValue, DwAt, DwTag, Range, UnitOffset, UnitRef, UnitType};
+use arcprof_symbols::dwarf::{MOST_LINKS, Reader, Units, file_path};
+use gimli::{
+    Abbreviation, AttributeValue, DwAt, DwTag, EntriesRaw, Range, UnitOffset, UnitRef, UnitType,
+};
 
-/// A copy points to its abstract function, and that to a declaration; more links are a loop.
-const MOST_LINKS: usize = 8;
+/// Programs nest scopes a few dozen deep. Past this, work and names would grow with its square.
+const DEEPEST_NESTING: isize = 2048;
 
 pub type Attribute<'d> = AttributeValue<Reader<'d>>;
 /// Tells entries apart across units.
@@ -36,18 +38,21 @@ impl<'a, 'd> Die<'a, 'd> {
     }
 
     pub fn tag(self) -> DwTag {
-        let read = || {
-            Some(self.unit.entries_raw(Some(self.offset)).ok()?.read_abbreviation().ok()??.tag())
-        };
-        read().unwrap_or(gimli::DW_TAG_null)
+        self.read().map_or(gimli::DW_TAG_null, |(abbreviation, _)| abbreviation.tag())
+    }
+
+    /// Its abbreviation, and the bytes of its attributes.
+    fn read(self) -> Option<(&'a Abbreviation, EntriesRaw<'a, Reader<'d>>)> {
+        let mut entries = self.units.checked(self.unit.unit.entries_raw(Some(self.offset)))?;
+        Some((self.units.checked(entries.read_abbreviation())??, entries))
     }
 
     pub fn own(self, name: DwAt) -> Option<Attribute<'d>> {
-        let mut entries = self.unit.entries_raw(Some(self.offset)).ok()?;
-        let specifications = entries.read_abbreviation().ok()??.attributes();
+        let (abbreviation, mut entries) = self.read()?;
+        let specifications = abbreviation.attributes();
         let position = specifications.iter().position(|it| it.name() == name)?;
-        entries.skip_attributes(&specifications[..position]).ok()?;
-        Some(entries.read_attribute(specifications[position]).ok()?.value())
+        self.units.checked(entries.skip_attributes(&specifications[..position]))?;
+        Some(self.units.checked(entries.read_attribute(specifications[position]))?.value())
     }
 
     pub fn follow(self, reference: Attribute<'d>) -> Option<Self> {
@@ -104,7 +109,7 @@ impl<'a, 'd> Die<'a, 'd> {
 
     pub fn text(self, name: DwAt) -> Option<String> {
         let (die, value) = self.inherited(name)?;
-        Some(die.unit.attr_string(value).ok()?.to_string_lossy().into_owned())
+        Some(self.units.checked(die.unit.attr_string(value))?.to_string_lossy().into_owned())
     }
 
     pub fn name(self) -> Option<String> {
@@ -165,16 +170,22 @@ impl<'a, 'd> Die<'a, 'd> {
     }
 
     /// Visits all that lies below, each with its abbreviation and its depth, from 1. Damage ends
-    /// the walk.
-    pub fn walk(self, mut visit: impl FnMut(Self, &gimli::Abbreviation, isize)) -> Option<()> {
+    /// the walk, with a warning.
+    pub fn walk(self, mut visit: impl FnMut(Self, &Abbreviation, isize)) -> Option<()> {
         let mut entries = self.unit.entries_raw(Some(self.offset)).ok()?;
         loop {
             let (offset, depth) = (entries.next_offset(), entries.next_depth());
             if entries.is_empty() || (depth <= 0 && offset != self.offset) {
                 return Some(());
             }
-            let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
-            entries.skip_attributes(abbreviation.attributes()).ok()?;
+            let Some(abbreviation) = self.units.checked(entries.read_abbreviation())? else {
+                continue;
+            };
+            self.units.checked(entries.skip_attributes(abbreviation.attributes()))?;
+            if depth > DEEPEST_NESTING {
+                self.units.warn_of_damage();
+                return None;
+            }
             if depth > 0 {
                 visit(self.at(offset), abbreviation, depth);
             }
@@ -186,6 +197,6 @@ pub fn holds(ranges: &[Range], address: u64) -> bool {
     ranges.iter().any(|range| (range.begin..range.end).contains(&address))
 }
 
-pub fn has_attribute(abbreviation: &gimli::Abbreviation, names: &[DwAt]) -> bool {
+pub fn has_attribute(abbreviation: &Abbreviation, names: &[DwAt]) -> bool {
     abbreviation.attributes().iter().any(|it| names.contains(&it.name()))
 }

@@ -161,9 +161,9 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
         if let Some(code) = location.exprloc_value() {
             return Some(code);
         }
-        let mut list = owner.unit.attr_locations(location).ok()??;
+        let mut list = owner.units.checked(owner.unit.attr_locations(location))??;
         let mut fleeting = None;
-        while let Some(mut raw) = list.next_raw().ok()? {
+        while let Some(mut raw) = owner.units.checked(list.next_raw())? {
             let was_empty = widen_if_empty(&mut raw);
             let Some(entry) = list.convert_raw(raw).ok()? else { continue };
             if (entry.range.begin..entry.range.end).contains(&self.address) {

@@ -62,7 +62,7 @@ impl<'a, 'd> UnitCode<'a, 'd> {
         self.rows.get_or_init(|| {
             let Some(program) = self.root.unit.line_program.clone() else { return Vec::new() };
             let (mut found, mut rows, mut start) = (Vec::new(), program.rows(), None);
-            while let Ok(Some((_, row))) = rows.next_row() {
+            while let Some((_, row)) = self.root.units.checked(rows.next_row()).flatten() {
                 // The linker moves code that it discarded to address 0.
                 let is_discarded = *start.get_or_insert(row.address()) == 0;
                 if row.end_sequence() {

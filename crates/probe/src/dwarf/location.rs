@@ -17,9 +17,14 @@ const TOO_LONG: &str = "its location takes too many steps to compute";
 /// These bound loops, references between variables, and trees that double with each step.
 const MOST_STEPS: u32 = 1000;
 const MOST_NESTING: u32 = 12;
+const MOST_NESTED_STEPS: u32 = 100_000;
 const MOST_NODES: usize = 4000;
 
-thread_local!(static NESTING: Cell<u32> = const { Cell::new(0) });
+thread_local! {
+    static NESTING: Cell<u32> = const { Cell::new(0) };
+    /// Those of the outermost expression and of all that it refers to.
+    static NESTED_STEPS: Cell<u32> = const { Cell::new(0) };
+}
 
 type Outcome<T> = std::result::Result<T, &'static str>;
 
@@ -33,7 +38,9 @@ pub fn compile<'a, 'd>(
     if NESTING.get() >= MOST_NESTING {
         return Place::missing(TOO_LONG);
     }
-    NESTING.set(NESTING.get() + 1);
+    if NESTING.replace(NESTING.get() + 1) == 0 {
+        NESTED_STEPS.set(0);
+    }
     let steps = Cell::new(0);
     let (stack, pieces) = Default::default();
     let compiler = Compiler {
@@ -68,7 +75,8 @@ impl<'d> Compiler<'_, '_, 'd> {
     fn run(mut self, mut code: Reader<'d>) -> Outcome<Place> {
         while let Some(&opcode) = code.first() {
             self.steps.set(self.steps.get() + 1);
-            if self.steps.get() > MOST_STEPS {
+            NESTED_STEPS.set(NESTED_STEPS.get() + 1);
+            if self.steps.get() > MOST_STEPS || NESTED_STEPS.get() > MOST_NESTED_STEPS {
                 return Err(TOO_LONG);
             }
             match Operation::parse(&mut code, self.owner.unit.encoding()).or(Err(UNSUPPORTED))? {
@@ -124,6 +132,10 @@ impl<'d> Compiler<'_, '_, 'd> {
         self.place.take().or(address).unwrap_or(Place::missing(OPTIMISED_OUT))
     }
 
+    fn push(&mut self, value: (Expr, ValueType)) -> Outcome<()> {
+        value.0.has_at_most(MOST_NODES).then(|| self.stack.push(value)).ok_or(TOO_LONG)
+    }
+
     fn pop(&mut self) -> Outcome<(Expr, ValueType)> {
         self.stack.pop().ok_or(DAMAGED)
     }
@@ -152,13 +164,11 @@ impl<'d> Compiler<'_, '_, 'd> {
             Operation::VariableValue { offset } => {
                 let variable = referred(offset)?;
                 let width = frame.dwarf.type_of(variable).width().clamp(8, 64);
-                self.stack.push((frame.place_of(variable).bits(0, width), ValueType::Generic));
+                self.push((frame.place_of(variable).bits(0, width), ValueType::Generic))?;
             }
             operation => {
                 let value = self.value(opcode, operation)?;
-                let mut nodes = 0;
-                value.0.visit(&mut |_| nodes += 1);
-                self.stack.push(if nodes <= MOST_NODES { value } else { return Err(TOO_LONG) });
+                self.push(value)?;
             }
         }
         Ok(())

@@ -8,10 +8,7 @@ use super::die::Die;
 use super::{DieId, Dwarf, cached};
 use crate::arch::Arch;
 use crate::value::expr::low_bits;
-use crate::value::types::{Format, Kind, Member, Record, Type};
-
-/// Types nest deeper only in damaged files.
-const MOST_DEPTH: usize = 48;
+use crate::value::types::{Format, Kind, MOST_DEPTH, Member, Record, Type};
 
 impl<'a, 'd> Dwarf<'a, 'd> {
     /// The type of a variable, or of a function's result.
@@ -42,6 +39,9 @@ impl<'a, 'd> Dwarf<'a, 'd> {
             return Type::new("void", 0, Kind::Opaque);
         };
         cached(&self.types, entry.key(), || {
+            // A damaged type may hold itself, and finds this.
+            let name = spell(Some(entry), 0);
+            self.types.borrow_mut().insert(entry.key(), Type::new(&name, 0, Kind::Opaque));
             let die = underlying(entry);
             let size = die.number(DW_AT_byte_size);
             let (size, kind) = match die.tag() {
@@ -65,7 +65,7 @@ impl<'a, 'd> Dwarf<'a, 'd> {
                 DW_TAG_array_type => self.array(die, depth),
                 _ => (0, Kind::Opaque),
             };
-            Type::new(&spell(Some(entry), 0), size, kind)
+            Type::new(&name, size, kind)
         })
     }
 
@@ -141,7 +141,7 @@ impl<'a, 'd> Dwarf<'a, 'd> {
             counts.reverse();
         }
         let element = self.read_type(die.type_entry(), depth + 1);
-        let array = counts.into_iter().take(MOST_DEPTH).rfold(element, |element, count| {
+        let array = counts.into_iter().rfold(element, |element, count| {
             let name =
                 format!("{}[{}]", element.name, count.map(|it| it.to_string()).unwrap_or_default());
             Type::new(
@@ -274,6 +274,7 @@ fn counts(array: Die) -> Vec<Option<u64>> {
         .children()
         .into_iter()
         .filter(|child| child.tag() == DW_TAG_subrange_type)
+        .take(MOST_DEPTH)
         .map(count)
         .collect()
 }

@@ -29,7 +29,9 @@ fn classify(of: &Type) -> Option<Vec<Class>> {
                     .try_for_each(|m| mark(&m.of, offset.checked_add(m.offset?)?, m.width, words));
             }
             Kind::Array { element, count } => {
-                let (count, width) = (count.unwrap_or(0).min(16), element.width().min(128));
+                // Elements without a size lie in one place, and arrays of them could nest for ever.
+                let width = element.width().min(128);
+                let count = count.unwrap_or(0).min(if width == 0 { 1 } else { 16 });
                 return (0..count)
                     .try_for_each(|index| mark(element, offset + index * width, width, words));
             }

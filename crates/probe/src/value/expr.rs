@@ -141,6 +141,14 @@ impl Expr {
         }
     }
 
+    /// Stops at the limit, since operands are shared and the tree may be vast.
+    pub fn has_at_most(&self, nodes: usize) -> bool {
+        fn spend(expr: &Expr, left: usize) -> Option<usize> {
+            expr.operands().iter().try_fold(left.checked_sub(1)?, |left, it| spend(it, left))
+        }
+        spend(self, nodes).is_some()
+    }
+
     /// Visits operands before what uses them.
     pub fn visit<'a>(&'a self, visitor: &mut dyn FnMut(&'a Self)) {
         self.operands().iter().for_each(|operand| operand.visit(visitor));

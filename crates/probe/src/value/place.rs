@@ -61,6 +61,7 @@ impl Place {
             }
         };
         match self {
+            _ if offset > u64::MAX / 2 => Expr::missing("its offset is out of range"),
             Self::Memory(address) => {
                 // The aligned container, where one holds the field, is what the kernel can name.
                 let size =

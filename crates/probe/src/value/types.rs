@@ -4,6 +4,11 @@ use std::rc::Rc;
 
 use crate::dwarf::DieId;
 
+/// Types nest deeper only in damaged files.
+pub const MOST_DEPTH: usize = 48;
+/// Members share their types, so a few dozen definitions can have more parts than any search ends.
+const MOST_PARTS: u32 = 1 << 24;
+
 #[derive(Clone, Debug)]
 pub struct Type {
     /// As the source spells it.
@@ -11,6 +16,9 @@ pub struct Type {
     /// In bytes.
     pub size: u64,
     pub kind: Kind,
+    /// Of the tree that it unfolds to.
+    depth: usize,
+    parts: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -72,8 +80,22 @@ pub struct Member {
 }
 
 impl Type {
+    /// One that is too deep or too large to be walked is opaque.
     pub fn new(name: &str, size: u64, kind: Kind) -> Rc<Self> {
-        Rc::new(Self { name: name.into(), size, kind })
+        let inner: Vec<&Type> = match &kind {
+            Kind::Record(record) => {
+                let variants = record.variants.iter().map(|(_, variant)| variant);
+                record.members.iter().chain(&record.tag).chain(variants).map(|it| &*it.of).collect()
+            }
+            Kind::Array { element, .. } => vec![element],
+            _ => Vec::new(),
+        };
+        let depth = inner.iter().map(|it| it.depth + 1).max().unwrap_or(0);
+        let parts = inner.iter().map(|it| it.parts).fold(1, u32::saturating_add);
+        if depth > 4 * MOST_DEPTH || parts > MOST_PARTS {
+            return Self::new(name, size, Kind::Opaque);
+        }
+        Rc::new(Self { name: name.into(), size, kind, depth, parts })
     }
 
     /// What a register or a raw word of memory is shown as.

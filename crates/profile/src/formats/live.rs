@@ -15,7 +15,7 @@ use crate::{Amount, Metric, ModuleAddress, Run, Unit};
 
 const MAGIC: &[u8; 8] = b"ARCPLIVE";
 const VERSION: u32 = 1;
-pub const HEADER_SIZE: usize = 128;
+const HEADER_SIZE: usize = 128;
 const ALIGNMENT: usize = 64;
 const MODULE_ENTRY: u32 = 1;
 const RECORDS_ENTRY: u32 = 2;

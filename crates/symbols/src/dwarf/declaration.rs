@@ -6,7 +6,7 @@ use super::scopes::number;
 use super::{Reader, Units, file_path};
 
 /// A copy points to its abstract function, and that to a declaration; more links are a loop.
-const MOST_LINKS: usize = 8;
+pub const MOST_LINKS: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct Declaration {
@@ -26,12 +26,11 @@ impl Declaration {
         let (mut declaration, mut linkage_name) = (Self::default(), None);
         let mut next = Some((unit, entry));
         for _ in 0..MOST_LINKS {
-            let Some((unit, Ok(entry))) = next.map(|(unit, offset)| (unit, unit.entry(offset)))
-            else {
-                break;
-            };
+            let Some((unit, offset)) = next else { break };
+            let Some(entry) = units.checked(unit.entry(offset)) else { break };
             let text = |name| {
-                Some(unit.attr_string(entry.attr_value(name)?).ok()?.to_string_lossy().into_owned())
+                let text = units.checked(unit.attr_string(entry.attr_value(name)?))?;
+                Some(text.to_string_lossy().into_owned())
             };
             linkage_name = linkage_name
                 .or_else(|| text(gimli::DW_AT_linkage_name))

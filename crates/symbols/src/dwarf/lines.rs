@@ -40,8 +40,8 @@ impl Lines {
                 sequences.push((Range { begin, end: address }, std::mem::take(&mut sequence)));
                 continue;
             }
-            let line = row.line().map_or(0, |line| line.get() as u32);
-            let place = Place { file: row.file_index() as u32, line };
+            let line = row.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0);
+            let place = Place { file: row.file_index().try_into().unwrap_or(u32::MAX), line };
             // Of several rows for one address, the last describes the instruction.
             sequence.pop_if(|last| last.address == address);
             if sequence.last().is_none_or(|last| last.place != place) {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use arcprof_profile::ModuleAddress;
 use gimli::{AttributeValue, EndianSlice, RunTimeEndian};
 
-pub use declaration::Declaration;
+pub use declaration::{Declaration, MOST_LINKS};
 pub use lines::file_path;
 pub(crate) use store::incomplete_lines;
 pub use units::Units;

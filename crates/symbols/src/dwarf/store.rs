@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
-use object::Object;
+use object::{Object, ObjectSection};
 use typed_arena::Arena;
 
 use super::Reader;
@@ -116,11 +116,22 @@ impl Store {
         let bytes = match name.and_then(|name| file.section(name)) {
             Some((_, Cow::Borrowed(bytes))) => bytes,
             Some((_, Cow::Owned(bytes))) => self.decompressed.alloc(bytes),
-            None => &[][..],
+            None => {
+                if let Some(name) = name.filter(|name| holds_bytes(file, name)) {
+                    let path = file.path().display();
+                    self.warn(&format!("{name} in {path} is damaged, or too large to expand"));
+                }
+                &[][..]
+            }
         };
         let little = file.with_object(|object| object.is_little_endian());
         EndianSlice::new(bytes, if little { RunTimeEndian::Little } else { RunTimeEndian::Big })
     }
+}
+
+fn holds_bytes(file: &Binary, name: &str) -> bool {
+    let range = file.with_object(|object| object.section_by_name(name)?.file_range());
+    range.is_some_and(|(_, size)| size > 0)
 }
 
 /// How every warning about the DWARF of the module at `path` begins.

@@ -107,6 +107,15 @@ impl<'a, 'data> Units<'a, 'data> {
         }
     }
 
+    /// The value, or else a warning that the debug information is damaged.
+    pub fn checked<T>(self, read: gimli::Result<T>) -> Option<T> {
+        read.inspect_err(|_| self.warn_of_damage()).ok()
+    }
+
+    pub fn warn_of_damage(self) {
+        self.store.warn_of_damage();
+    }
+
     /// The compilation unit whose code holds `address`.
     pub fn at(self, address: ModuleAddress) -> Option<UnitRef<'a, Reader<'data>>> {
         self.holding(address.0).next().map(|(_, parsed)| self.unit_ref(parsed))
@@ -161,14 +170,14 @@ impl<'a, 'data> Units<'a, 'data> {
     pub(super) fn lines(self, parsed: &'a ParsedUnit<'data>) -> &'a Lines {
         parsed.lines.get_or_init(|| {
             let lines = Lines::read(self.unit_ref(parsed), self.index.code_start);
-            lines.inspect_err(|_| self.store.warn_of_damage()).unwrap_or_default()
+            self.checked(lines).unwrap_or_default()
         })
     }
 
     pub(super) fn scopes(self, parsed: &'a ParsedUnit<'data>) -> &'a Scopes {
         parsed.scopes.get_or_init(|| {
             let scopes = Scopes::read(self.unit_ref(parsed), self.index.code_start);
-            scopes.inspect_err(|_| self.store.warn_of_damage()).unwrap_or_default()
+            self.checked(scopes).unwrap_or_default()
         })
     }
 
@@ -178,7 +187,7 @@ impl<'a, 'data> Units<'a, 'data> {
         for (number, slot) in slots.iter().enumerate() {
             if slot.is_compilation() && !listed.contains(&number) {
                 let read = dwarf.unit(slot.header).and_then(|unit| dwarf.unit_ranges(&unit));
-                let Ok(own) = read.inspect_err(|_| self.store.warn_of_damage()) else { continue };
+                let Some(own) = self.checked(read) else { continue };
                 ranges.extend(own.map_while(Result::ok).map(|range| (range, number)));
             }
         }
@@ -194,7 +203,7 @@ impl<'a, 'data> Units<'a, 'data> {
         dwarf: &Dwarf<Reader<'data>>,
         slot: &Slot<'data>,
     ) -> Option<Box<ParsedUnit<'data>>> {
-        let unit = dwarf.unit(slot.header).inspect_err(|_| self.store.warn_of_damage()).ok()?;
+        let unit = self.checked(dwarf.unit(slot.header))?;
         let (split, unit) = match self.split(&unit) {
             Some((split, unit)) => (Some(split), unit),
             None => (None, unit),

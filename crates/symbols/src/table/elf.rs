@@ -6,6 +6,8 @@ use object::{Architecture, Object, ObjectSection, ObjectSymbol, SymbolFlags, elf
 use super::{Binding, Symbol, SymbolKind, plt};
 use crate::binary::{Binary, is_code};
 
+const DESCRIPTOR_SIZE: u64 = 24;
+
 /// The symbols of both tables, and the PLT stubs.
 pub fn read(binary: &Binary) -> Vec<Symbol> {
     read_with(binary, None)
@@ -16,8 +18,12 @@ pub fn read_with(module: &Binary, debug_file: Option<&Binary>) -> Vec<Symbol> {
     let mut symbols = Vec::new();
     for file in debug_file.into_iter().chain([module]) {
         file.with_object(|object| {
-            let mut unit = 0;
+            // Names may share their ends, but only in a damaged file do they dwarf it.
+            let (mut unit, mut room) = (0, 8 * file.bytes().len());
             for symbol in object.symbols().chain(object.dynamic_symbols()) {
+                let length = symbol.name_bytes().map_or(0, <[u8]>::len);
+                let Some(left) = room.checked_sub(length) else { break };
+                room = left;
                 unit += u32::from(symbol.kind() == object::SymbolKind::File);
                 symbols.extend(code_symbol(module, object, &symbol, unit));
             }
@@ -47,10 +53,13 @@ fn code_symbol(
     };
     let mut section = object.section_by_index(symbol.section_index()?).ok()?;
     let mut start = symbol.address() & !u64::from(object.architecture() == Architecture::Arm);
+    let mut size = symbol.size();
     if object.architecture() == Architecture::PowerPc64 && section.name() == Ok(".opd") {
         // In the first PowerPC ABI a function's symbol is that of a descriptor, which points to the code.
         start = u64::from_be_bytes(*module.bytes_at(ModuleAddress(start), 8)?.first_chunk()?);
         section = object.sections().find(|it| start.wrapping_sub(it.address()) < it.size())?;
+        // Older compilers give the descriptor's size and not the code's.
+        size = if size == DESCRIPTOR_SIZE { 0 } else { size };
     }
     let name = String::from_utf8_lossy(symbol.name_bytes().ok()?);
     let name = name.split('@').next()?;
@@ -67,7 +76,7 @@ fn code_symbol(
     Some(Symbol {
         name,
         start: ModuleAddress(start),
-        size: symbol.size().min(limit.saturating_sub(start)),
+        size: size.min(limit.saturating_sub(start)),
         limit: ModuleAddress(limit),
         binding: match (symbol.is_local(), symbol.is_weak()) {
             (true, _) => Binding::Local,

@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 pub use data::DataNames;
 use directory::Directory;
 pub use elf::read as read_elf;
-pub(crate) use elf::read_with;
+pub use elf::read_with;
 
 /// Marks the code that a function consists of a jump to.
 const BODY_SUFFIX: &str = " [body]";

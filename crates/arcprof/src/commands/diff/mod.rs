@@ -11,12 +11,8 @@ use anyhow::{Result, anyhow};
 use arcprof_export::flamegraph;
 use arcprof_profile::analysis::{Diff, Group, Pair};
 
-use super::export::refuse_to_replace;
 use crate::input::{self, Selection, SymbolOptions};
 use crate::output;
-
-/// Rows on a terminal, unless more are asked for.
-const SCREENFUL: usize = 30;
 
 /// Compare two profiles, also of different builds
 #[derive(clap::Args)]
@@ -87,17 +83,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })?;
 
     if let Some(path) = &args.flamegraph {
-        refuse_to_replace(path, [&args.old, &args.new])?;
+        let inputs = [&args.old, &args.new].into_iter().chain(args.symbols.paths());
+        output::refuse_to_replace(path, inputs.chain(&args.old_binary).chain(&args.new_binary))?;
         let title = format!("{} → {}", names[0], names[1]);
-        output::write_file(path, |out| Ok(flamegraph::write_differential(&diff, &title, out)?))?;
+        let draw = |out: &mut dyn Write| Ok(flamegraph::write_differential(&diff, &title, out)?);
+        despite_closed_pipe(output::write_file(path, draw))?;
     }
     let overall = diff.overall();
     let exceeded = args.fail_above.filter(|&limit| overall.percent() > limit);
-    // A reader that leaves early must not turn a regression into a success.
-    match print(&args, &diff, &names, exceeded.is_some()) {
-        Err(error) if !output::is_closed_pipe(&error) => return Err(error),
-        _ => {}
-    }
+    despite_closed_pipe(print(&args, &diff, &names, exceeded.is_some()))?;
     let Some(limit) = exceeded else { return Ok(ExitCode::SUCCESS) };
     let caveat = if overall.is_noise() {
         "; that is within sampling noise, so profile longer runs"
@@ -109,6 +103,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         text::relative(&overall)
     ));
     Ok(ExitCode::FAILURE)
+}
+
+/// A reader that leaves early must not turn a regression into a success.
+fn despite_closed_pipe(written: Result<()>) -> Result<()> {
+    written.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })
 }
 
 fn print(args: &Args, diff: &Diff, names: &[String; 2], failed: bool) -> Result<()> {
@@ -123,7 +122,7 @@ fn print(args: &Args, diff: &Diff, names: &[String; 2], failed: bool) -> Result<
         return output::write_file("-".as_ref(), |out| Ok(json::write(out, diff, &pairs, failed)?));
     }
     let width = output::width(std::io::stdout());
-    let limit = args.limit.or(width.map(|_| SCREENFUL)).filter(|&rows| rows > 0);
+    let limit = output::row_limit(args.limit);
     let mut out = output::stdout();
     text::write_summary(&mut out, diff, names)?;
     text::write_table(&mut out, diff, &pairs, limit.unwrap_or(usize::MAX), width)?;

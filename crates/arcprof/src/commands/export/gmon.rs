@@ -35,7 +35,7 @@ pub fn write(
             if files.iter().any(|(_, taken)| *taken == beside) {
                 beside.push(format!(".{}", files.len()));
             }
-            super::refuse_to_replace(beside.as_ref(), &input.files)?;
+            output::refuse_to_replace(beside.as_ref(), input.paths())?;
             files.push((id, beside.into()));
         }
     }

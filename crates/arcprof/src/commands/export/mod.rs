@@ -3,11 +3,10 @@
 mod gmon;
 
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use arcprof_export::*;
 use arcprof_profile::reports::{Severity, summary_lines};
 
@@ -120,7 +119,7 @@ impl Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     args.check_flags();
-    refuse_to_replace(&args.output, args.input.files.iter().chain(&args.input.symbols.binaries))?;
+    output::refuse_to_replace(&args.output, args.input.paths())?;
     let (profile, metric) = args.input.load()?;
     // Estimated stacks know nothing of inlining.
     let inline = args.inline && profile.metrics[metric].has_stacks;
@@ -164,20 +163,4 @@ fn say_caveats(format: Format, subject: &Subject) {
     if format == Format::Folded && subject.metric().unit.is_time() && !subject.counts_samples() {
         output::say("The samples stand for unequal times, so the numbers are nanoseconds.");
     }
-}
-
-/// An export cannot be turned back into what it was made from.
-pub fn refuse_to_replace<'a>(
-    output: &Path,
-    inputs: impl IntoIterator<Item = &'a PathBuf>,
-) -> Result<()> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let Some(replaced) = identity(output) else { return Ok(()) };
-    let is_input = inputs.into_iter().any(|input| identity(input) == Some(replaced));
-    ensure!(
-        !is_input,
-        "cannot write {}: it is one of the inputs; choose another file",
-        output.display()
-    );
-    Ok(())
 }

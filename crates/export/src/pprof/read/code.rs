@@ -1,5 +1,7 @@
 //! Turns pprof's mappings, functions and locations into ours.
 
+use std::collections::hash_map::Entry;
+
 use anyhow::{Context, Result};
 use arcprof_profile::*;
 use rustc_hash::FxHashMap;
@@ -22,7 +24,8 @@ impl Source<'_> {
         }
         let functions: FxHashMap<_, _> =
             self.message.functions.iter().map(|it| (it.id, it)).collect();
-        let mut locations = FxHashMap::default();
+        // Many lines lie in one function, whose name is worth copying and demangling only once.
+        let (mut locations, mut known) = (FxHashMap::default(), FxHashMap::default());
         for location in &self.message.locations {
             let mapping = mappings.get(&location.mapping);
             let module = mapping.map(|&(_, module)| module);
@@ -33,13 +36,15 @@ impl Source<'_> {
                 let function = functions.get(&line.function);
                 let function = function
                     .with_context(|| damaged(&format!("function {} is missing", line.function)))?;
-                frames.push(self.frame(
-                    builder,
-                    function,
-                    module,
-                    line.line,
-                    !frames.is_empty(),
-                )?);
+                let is_inlined = !frames.is_empty();
+                let function = match known.entry((function.id, module, is_inlined)) {
+                    Entry::Occupied(entry) => *entry.get(),
+                    Entry::Vacant(entry) => {
+                        *entry.insert(self.function(builder, function, module, is_inlined)?)
+                    }
+                };
+                let file = builder.profile().functions[function].declared.file;
+                frames.push(Frame { function, source: source_line(file, line.line) });
             }
             let id = match frames.split_first() {
                 Some((&frame, inlined)) => {
@@ -74,14 +79,13 @@ impl Source<'_> {
         })
     }
 
-    fn frame(
+    fn function(
         &self,
         builder: &mut ProfileBuilder,
         function: &wire::Function,
         module: Option<ModuleId>,
-        line: u64,
         is_inlined: bool,
-    ) -> Result<Frame> {
+    ) -> Result<FunctionId> {
         let (name, mangled) = (self.text(function.name)?, self.text(function.mangled)?);
         let symbol = if mangled.is_empty() { name } else { mangled };
         // Some tools leave demangling to the reader.
@@ -99,17 +103,19 @@ impl Source<'_> {
         };
         let path = self.text(function.file)?;
         let file = (!path.is_empty()).then(|| builder.file(path));
-        let source = |line: u64| SourceLine { file, line: line.try_into().unwrap_or(0) };
-        let function = builder.function(Function {
+        Ok(builder.function(Function {
             module,
             mangled: if symbol == name { String::new() } else { symbol.into() },
             name: name.into(),
-            declared: source(function.line),
+            declared: source_line(file, function.line),
             kind,
             ..Function::default()
-        });
-        Ok(Frame { function, source: source(line) })
+        }))
     }
+}
+
+fn source_line(file: Option<FileId>, line: u64) -> SourceLine {
+    SourceLine { file, line: line.try_into().unwrap_or(0) }
 }
 
 /// The same wherever the module was loaded.

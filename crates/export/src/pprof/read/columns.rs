@@ -76,7 +76,7 @@ impl Source<'_> {
         for value in values {
             let counts = value.checked_sub(1).filter(|&before| counts_next(before));
             let column = self.column(builder, value, counts)?;
-            let is_new = metrics.iter().all(|known| known.metric != column.metric);
+            let is_new = column.metric.index() == metrics.len();
             ensure!(is_new, damaged("two sample types are the same"));
             metrics.push(column);
         }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use arcprof_profile::formats::budget::{Budget, Field, OverBudget};
 use arcprof_profile::*;
 use flate2::read::MultiGzDecoder;
 use prost::Message;
@@ -38,26 +39,34 @@ pub fn recognises(mut head: &[u8]) -> bool {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Profile> {
-    let mut expanded = Vec::new();
-    if bytes.starts_with(GZIP) {
-        // The trailer tells the size of most files, which spares expanding a very large one.
-        let stated = bytes.last_chunk().map_or(0, |size| u32::from_le_bytes(*size));
-        let too_large = "it is cut short, or expands beyond the limit of 1 GiB; copy it again, or export a shorter run";
-        ensure!(u64::from(stated) <= INPUT_LIMIT, too_large);
-        let expanding = MultiGzDecoder::new(bytes).take(INPUT_LIMIT + 1).read_to_end(&mut expanded);
-        expanding.map_err(|cause| {
-            anyhow!("its gzip stream is damaged or cut short ({cause}); {REMEDY}")
-        })?;
-        ensure!(expanded.len() as u64 <= INPUT_LIMIT, too_large);
-        ensure!(
-            recognises(&expanded),
-            "it is gzipped, but holds no pprof profile; unpack it with gunzip"
-        );
-    }
-    let message = wire::Profile::decode(if expanded.is_empty() { bytes } else { &expanded });
-    let message =
-        message.map_err(|cause| anyhow!("it is a damaged pprof profile ({cause}); {REMEDY}"))?;
-    Source::new(&message)?.profile()
+    let budget = Budget::for_file(bytes.len());
+    let expanded = bytes.starts_with(GZIP).then(|| expand(bytes, &budget)).transpose()?;
+    let bytes = expanded.as_deref().unwrap_or(bytes);
+    budget.spend(wire::PROFILE, bytes).map_err(over_budget)?;
+    let message = wire::Profile::decode(bytes).map_err(|it| anyhow!(damaged(&it.to_string())))?;
+    Source::new(&message, budget)?.profile()
+}
+
+fn expand(bytes: &[u8], budget: &Budget) -> Result<Vec<u8>> {
+    // The trailer tells the size of most files, which spares expanding a very large one.
+    let stated = bytes.last_chunk().map_or(0, |size| u32::from_le_bytes(*size));
+    let too_large = "it is cut short, or expands beyond the limit of 1 GiB; copy it again, or export a shorter run";
+    ensure!(u64::from(stated) <= INPUT_LIMIT, too_large);
+    let (mut expanded, longest) = (Vec::new(), budget.longest_message().min(INPUT_LIMIT));
+    let expanding = MultiGzDecoder::new(bytes).take(longest + 1).read_to_end(&mut expanded);
+    expanding
+        .map_err(|cause| anyhow!("its gzip stream is damaged or cut short ({cause}); {REMEDY}"))?;
+    ensure!(expanded.len() as u64 <= INPUT_LIMIT, too_large);
+    ensure!(expanded.len() as u64 <= longest, over_budget(OverBudget));
+    ensure!(
+        recognises(&expanded),
+        "it is gzipped, but holds no pprof profile; unpack it with gunzip"
+    );
+    Ok(expanded)
+}
+
+fn over_budget(cause: OverBudget) -> anyhow::Error {
+    anyhow!("{cause}; if it is gzipped and you trust it, unpack it with gunzip")
 }
 
 /// A decoded file, whose references are still to be checked.
@@ -65,6 +74,7 @@ struct Source<'a> {
     message: &'a wire::Profile,
     strings: Vec<String>,
     notes: BTreeSet<(String, String)>,
+    budget: Budget,
 }
 
 fn damaged(what: &str) -> String {
@@ -72,9 +82,10 @@ fn damaged(what: &str) -> String {
 }
 
 impl<'a> Source<'a> {
-    fn new(message: &'a wire::Profile) -> Result<Self> {
+    fn new(message: &'a wire::Profile, budget: Budget) -> Result<Self> {
         let strings = message.strings.iter().map(|text| String::from_utf8_lossy(text).into());
-        let mut source = Self { message, strings: strings.collect(), notes: BTreeSet::new() };
+        let mut source =
+            Self { message, strings: strings.collect(), notes: BTreeSet::new(), budget };
         for &comment in &message.comments {
             let note =
                 source.text(comment)?.strip_prefix(note::PREFIX).and_then(|it| it.split_once('='));
@@ -84,9 +95,12 @@ impl<'a> Source<'a> {
         Ok(source)
     }
 
+    /// Each use is paid for, since a million rows may each want a copy of one long string.
     fn text(&self, index: u64) -> Result<&str> {
         let text = self.strings.get(index as usize);
-        text.map(String::as_str).with_context(|| damaged(&format!("string {index} is missing")))
+        let text = text.with_context(|| damaged(&format!("string {index} is missing")))?;
+        self.budget.spend(Field::Text, text.as_bytes()).map_err(over_budget)?;
+        Ok(text)
     }
 
     fn has_note(&self, key: &str, value: &str) -> bool {
@@ -128,17 +142,16 @@ impl<'a> Source<'a> {
             if let Some(calls @ 1..) = columns.calls.map(|column| sample.values[column] as u64) {
                 builder.add_arc(CallArc { site: frames.get(1).copied(), callee: frames[0], calls });
             }
-            for column in &columns.metrics {
-                let amount = column.amount(&sample.values);
-                if amount != Amount::default() {
-                    let stack = frames
-                        .iter()
-                        .rev()
-                        .fold(None, |callers, &at| Some(builder.stack(callers, at)));
-                    let (stack, thread) =
-                        (stack.expect("there is a frame"), builder.thread(self.thread(sample)?));
-                    builder.add_sample(Sample { metric: column.metric, thread, stack, amount });
-                }
+            let amounts = columns.metrics.iter().map(|it| (it.metric, it.amount(&sample.values)));
+            let mut amounts = amounts.filter(|(_, amount)| *amount != Amount::default()).peekable();
+            if amounts.peek().is_none() {
+                continue;
+            }
+            let stack = frames.iter().rfold(None, |callers, &at| Some(builder.stack(callers, at)));
+            let (stack, thread) =
+                (stack.expect("there is a frame"), builder.thread(self.thread(sample)?));
+            for (metric, amount) in amounts {
+                builder.add_sample(Sample { metric, thread, stack, amount });
             }
         }
         Ok(builder.finish())

@@ -6,6 +6,7 @@ use prost::Message;
 use zstd::zstd_safe::CParameter;
 
 use super::wire;
+use crate::formats::budget::Budget;
 use crate::*;
 
 /// Remembers how many rows of each table the earlier chunks hold.
@@ -48,14 +49,18 @@ impl Encoder {
             },
         };
         let message = chunk.encode_to_vec();
+        let too_large = |cause: &dyn std::fmt::Display| {
+            std::io::Error::other(format!("{cause}; keep the profile in several files"))
+        };
         if message.len() as u64 > super::CHUNK_LIMIT {
-            return Err(std::io::Error::other(
-                "the profile is above the limit of 512 MiB before compression",
-            ));
+            return Err(too_large(&"it is above the limit of 512 MiB before compression"));
         }
         let mut compressor = zstd::bulk::Compressor::new(6)?;
         compressor.set_parameter(CParameter::ChecksumFlag(true))?;
-        compressor.compress(&message)
+        let packed = compressor.compress(&message)?;
+        // What could not be read again must not replace a file that can.
+        Budget::for_file(packed.len()).spend(wire::CHUNK, &message).map_err(|it| too_large(&it))?;
+        Ok(packed)
     }
 }
 

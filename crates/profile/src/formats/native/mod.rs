@@ -7,12 +7,13 @@ mod decode;
 mod encode;
 mod wire;
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use prost::Message;
 
 pub use encode::Encoder;
 
+use super::budget::{Budget, OverBudget};
 use crate::Profile;
 
 const MAGIC: &[u8; 8] = b"ARCPROF\0";
@@ -42,7 +43,7 @@ pub fn header(length: u64, finished: bool) -> Vec<u8> {
     [MAGIC.as_slice(), &VERSION.to_le_bytes(), state, &length.to_le_bytes()].concat()
 }
 
-pub fn write(profile: &Profile) -> std::io::Result<Vec<u8>> {
+pub fn write(profile: &Profile) -> io::Result<Vec<u8>> {
     let chunk = Encoder::default().chunk(profile)?;
     Ok([header((HEADER_SIZE + chunk.len()) as u64, true), chunk].concat())
 }
@@ -69,10 +70,10 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
         usize::try_from(length).ok().and_then(|length| bytes.get(..length)).ok_or(cut(length))?;
 
     let mut decoder = decode::Decoder::default();
-    let mut offset = HEADER_SIZE;
+    let (mut offset, budget) = (HEADER_SIZE, Budget::for_file(valid.len()));
     while offset < valid.len() {
-        let (chunk, size) =
-            read_chunk(&valid[offset..]).map_err(|cause| damaged(offset, &cause.to_string()))?;
+        let (chunk, size) = read_chunk(&valid[offset..], &budget)
+            .map_err(|cause| damaged(offset, &cause.to_string()))?;
         decoder.add(chunk).map_err(|cause| damaged(offset, cause))?;
         offset += size;
     }
@@ -87,17 +88,19 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
 }
 
 /// A chunk is one zstd frame, whose checksum covers it. Returns the frame's size too.
-fn read_chunk(bytes: &[u8]) -> std::io::Result<(wire::Chunk, usize)> {
-    let too_large =
-        || std::io::Error::other(format!("a chunk above the limit of {CHUNK_LIMIT} bytes"));
+fn read_chunk(bytes: &[u8], budget: &Budget) -> io::Result<(wire::Chunk, usize)> {
     let size = zstd::zstd_safe::get_frame_content_size(bytes);
-    let size = size.ok().flatten().ok_or(std::io::Error::other("no chunk begins here"))?;
+    let size = size.ok().flatten().ok_or(io::Error::other("no chunk begins here"))?;
     if size > CHUNK_LIMIT {
-        return Err(too_large());
+        return Err(io::Error::other("a chunk above the limit of 512 MiB"));
+    }
+    if size > budget.longest_message() {
+        return Err(io::Error::other(OverBudget));
     }
     let mut frame = zstd::Decoder::with_buffer(bytes)?.single_frame();
     let mut message = Vec::new();
     frame.by_ref().take(size + 1).read_to_end(&mut message)?;
+    budget.spend(wire::CHUNK, &message).map_err(io::Error::other)?;
     Ok((wire::Chunk::decode(message.as_slice())?, bytes.len() - frame.finish().len()))
 }
 

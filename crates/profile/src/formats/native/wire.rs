@@ -5,6 +5,7 @@
 
 use prost::Message;
 
+use crate::formats::budget::Field;
 use crate::{FunctionKind, ModuleKind, SymbolQuality, Unit};
 
 pub const UNITS: &[Unit] =
@@ -29,6 +30,13 @@ pub const FUNCTION_KINDS: &[FunctionKind] = &[
     FunctionKind::Counting,
     FunctionKind::CutMarker,
 ];
+
+/// What a [`Chunk`]'s fields hold. A row has few numbers, so they are weighed like its text.
+pub const CHUNK: Field = Field::Message(|tag| match tag {
+    4 => Field::Text,
+    1..=3 | 5 | 8 => Field::Message(|_| Field::Text),
+    _ => Field::Numbers,
+});
 
 #[derive(Message)]
 pub struct Chunk {

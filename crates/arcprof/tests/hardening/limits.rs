@@ -1,0 +1,171 @@
+//! The limits of docs/limits.md, compressed bombs included.
+
+use arcprof_profile::formats::native;
+
+use crate::support::*;
+use crate::{CAPPED, with_gmon};
+
+const MIB: usize = 1 << 20;
+
+#[track_caller]
+fn refuses(sandbox: &Sandbox, file: &str, cause: &str) {
+    sandbox.fails(&format!("{CAPPED} arcprof report {file}"), 1, &[file, cause]);
+}
+
+/// A zstd frame of `start` and then `mib` MiB of one byte.
+fn run_of(start: &[u8], byte: u8, mib: usize) -> Vec<u8> {
+    let block = |size: usize, kind: usize| (size << 3 | kind).to_le_bytes()[..3].to_vec();
+    let header = [&b"\x28\xb5\x2f\xfd\xc0\x38"[..], &(start.len() + mib * MIB).to_le_bytes()];
+    let runs = [block(MIB / 8, 0b010), vec![byte]].concat().repeat(mib * 8);
+    [header.concat(), block(start.len(), 0), start.into(), runs, block(0, 0b001)].concat()
+}
+
+/// The key and length of a field of Protocol Buffers. The length always takes five bytes.
+fn field(tag: u8, length: usize) -> Vec<u8> {
+    let digit = |place: usize| (length >> (7 * place)) as u8 & 0x7f | u8::from(place < 4) << 7;
+    [tag << 3 | 2].into_iter().chain((0..5).map(digit)).collect()
+}
+
+fn save_native(sandbox: &Sandbox, name: &str, chunks: Vec<u8>) {
+    let header = native::header((native::HEADER_SIZE + chunks.len()) as u64, true);
+    sandbox.write(name, [header, chunks].concat());
+}
+
+#[test]
+fn native_bombs_are_refused() {
+    let sandbox = Sandbox::new();
+    save_native(&sandbox, "one-chunk", run_of(&[], 0, 513));
+    refuses(&sandbox, "one-chunk", "limit of 512 MiB");
+
+    // Each chunk is a source file with a long name.
+    let chunk = run_of(&field(4, 8 * MIB), b'a', 8);
+    save_native(&sandbox, "many-chunks", chunk.repeat(1000));
+    refuses(&sandbox, "many-chunks", "1000 times its size");
+
+    // Each byte is the address of a location.
+    let start = [field(6, 100 * MIB + 6), field(1, 100 * MIB)].concat();
+    save_native(&sandbox, "many-numbers", run_of(&start, 0, 100));
+    refuses(&sandbox, "many-numbers", "1000 times its size");
+
+    // Each two bytes are a function.
+    sandbox.write("functions", b"\x2a\x00".repeat(16 * MIB));
+    if has_tools(&["zstd"]) {
+        let chunk = sandbox.command("zstd -1 -c functions").output().unwrap().stdout;
+        save_native(&sandbox, "many-rows", chunk);
+        refuses(&sandbox, "many-rows", "1000 times its size");
+    }
+}
+
+#[test]
+fn pprof_bombs_are_refused() {
+    let sandbox = Sandbox::new();
+    // gzip streams may follow each other, so the last one's size says nothing of the whole.
+    let bomb = |name: &str, part: &[u8], times: usize| {
+        sandbox.write("part", part);
+        let packed = sandbox.command("gzip -9 -c part").output().unwrap().stdout;
+        sandbox.write(name, packed.repeat(times));
+    };
+    bomb("many-samples", &b"\x12\x00".repeat(MIB / 2), 64);
+    refuses(&sandbox, "many-samples", "1000 times its size");
+    bomb("many-bytes", &[0; MIB], 300);
+    refuses(&sandbox, "many-bytes", "1000 times its size");
+
+    // Every sample has one value, and a label whose key is a long string.
+    let strings = [field(1, 0), field(6, 0), field(6, MIB), vec![b'a'; MIB]].concat();
+    sandbox
+        .write("long-keys", [strings, b"\x12\x06\x10\x01\x1a\x02\x08\x01".repeat(9999)].concat());
+    refuses(&sandbox, "long-keys", "1000 times its size");
+
+    sandbox.run("printf '\\37\\213\\10\\377\\377\\377\\177' > stated.gz");
+    refuses(&sandbox, "stated.gz", "limit of 1 GiB");
+}
+
+#[test]
+fn perf_bombs_are_refused() {
+    let sandbox = Sandbox::new();
+    let record = |kind: u32, body: &[u8]| {
+        [&kind.to_le_bytes()[..], &[0, 0], &(body.len() as u16 + 8).to_le_bytes(), body].concat()
+    };
+    // Bytes of 8 are records of an unknown kind, of 2,056 bytes each.
+    let packed = record(81, &run_of(&[], 8, 257)).repeat(1000);
+    let start = [&b"PERFILE2"[..], &16u64.to_le_bytes(), &record(64, &[0; 64])].concat();
+    sandbox.write("bomb", [start, packed].concat());
+    refuses(&sandbox, "bomb", "8,192 times its size");
+
+    let words =
+        [u64::from_le_bytes(*b"PERFILE2"), 104, 1 << 29, 104, 1 << 29].map(u64::to_le_bytes);
+    sandbox.write("headers", words.as_flattened());
+    sandbox.run("truncate -s 1G headers");
+    refuses(&sandbox, "headers", "limit of 256 MiB");
+}
+
+#[test]
+fn a_debug_section_that_is_a_bomb_is_left_out() {
+    let sandbox = with_gmon("");
+    // Padding changes nothing, so only the size can be why lines are missing.
+    for (format, mib, is_read) in [("zstd", 1, true), ("zstd", 80, false), ("zlib", 80, false)] {
+        sandbox.run(&format!(
+            "objcopy --dump-section .debug_line=lines prog && truncate -s {mib}M lines
+            objcopy --update-section .debug_line=lines prog padded
+            objcopy --compress-debug-sections={format} padded"
+        ));
+        let report = sandbox.report("gmon.out -x padded");
+        let warnings = report.0["summary"]["warnings"].to_string();
+        assert_eq!(report.calls("work"), Some(40));
+        assert_eq!(report.row("work")["file"].is_string(), is_read, "{format}");
+        assert_eq!(warnings.contains("too large to expand"), !is_read, "{warnings}");
+    }
+}
+
+#[test]
+fn mini_debug_info_that_is_a_bomb_is_left_out() {
+    let sandbox = with_gmon("");
+    for (mib, options, is_read) in
+        [(1, "-0", true), (70, "-0", false), (1, "--lzma2=preset=0,dict=192M", false)]
+    {
+        sandbox.run(&format!(
+            "objcopy --only-keep-debug prog mini && truncate -s {mib}M mini && xz -f {options} mini
+            objcopy --strip-all --add-section .gnu_debugdata=mini.xz prog stripped"
+        ));
+        let report = sandbox.report("gmon.out -x stripped");
+        assert_eq!(report.find("work").is_some(), is_read, "{mib} MiB, {options}");
+    }
+}
+
+#[test]
+fn stacks_may_be_deep_but_not_endless() {
+    let sandbox = Sandbox::new();
+    sandbox.write("deep", "f;".repeat((1 << 18) - 1) + "leaf 3\n");
+    sandbox.run("arcprof merge -o stored deep && arcprof export --format pprof -o again stored");
+    assert_eq!(sandbox.report("again").row("leaf")["self_samples"], 3);
+
+    sandbox.write("deeper", "f;".repeat(1 << 18) + "leaf 3\n");
+    refuses(&sandbox, "deeper", "in line 1, a stack has over 262144 frames");
+    sandbox.write("inlined", format!("f{} 3\n", ";g_[i]".repeat(4097)));
+    refuses(&sandbox, "inlined", "inlined over 4096 deep");
+
+    // A sample type, a location, and a sample whose stack is that location over and over.
+    let frames = [field(1, (1 << 18) + 1), vec![1; (1 << 18) + 1], b"\x10\x01".into()].concat();
+    let tables = [field(1, 0), field(6, 0), b"\x22\x02\x08\x01".into(), field(2, frames.len())];
+    sandbox.write("deeper.pb", [tables.concat(), frames].concat());
+    refuses(&sandbox, "deeper.pb", "over 262144 frames");
+}
+
+#[test]
+fn counts_that_would_overflow_are_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("largest", format!("a {}\nb 1\n", i64::MAX - 1));
+    assert_eq!(sandbox.report("largest").0["summary"]["samples"], i64::MAX);
+    sandbox.write("larger", format!("a {}\nb 1\n", i64::MAX));
+    refuses(&sandbox, "larger", "2^63");
+    sandbox.fails("arcprof merge -o sum largest largest largest", 1, &["the sum", "2^63"]);
+    assert!(sandbox.files("sum").is_empty());
+}
+
+#[test]
+fn a_huge_text_file_is_refused_unread() {
+    let sandbox = Sandbox::new();
+    sandbox.write("huge", "a;b 1\n".repeat(1000));
+    sandbox.run("truncate -s 3G huge");
+    refuses(&sandbox, "huge", "limit of 1 GiB");
+}

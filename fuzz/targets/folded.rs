@@ -1,0 +1,9 @@
+//! Folded stacks.
+#![no_main]
+
+use arcprof_export::folded;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    folded::recognises(bytes);
+    _ = folded::read(bytes).map(arcprof_fuzz::report);
+});

@@ -1,0 +1,9 @@
+//! pprof's files, gzipped or not.
+#![no_main]
+
+use arcprof_export::pprof;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    pprof::recognises(bytes);
+    _ = pprof::read(bytes).map(arcprof_fuzz::report);
+});
