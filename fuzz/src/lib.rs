@@ -83,7 +83,10 @@ pub fn report(mut profile: Profile) {
         flamegraph::write_differential(&diff, "", out).unwrap();
     }
     gprof(gprof_subject(&profile), &["-b"]);
-    export(&Subject { inline: profile.metrics[metric].has_stacks, ..Subject::new(&profile, metric) });
+    export(&Subject {
+        inline: profile.metrics[metric].has_stacks,
+        ..Subject::new(&profile, metric)
+    });
 
     Wall::add_to(&mut profile);
     write_summary(out, &profile, metric, Some(80)).unwrap();

@@ -13,6 +13,7 @@ use crate::graph::{Graph, Link};
 const NAME_WIDTH: usize = 60;
 /// Graphviz refuses a string above 16 KB, and escaping makes a name longer.
 const TOOLTIP_WIDTH: usize = 1000;
+const SUMMARY_LINES: usize = 10;
 
 pub fn write(subject: &Subject, most_nodes: usize, out: &mut dyn Write) -> io::Result<()> {
     let flat = Flat::new(subject.profile, subject.metric, subject.grouping());
@@ -21,7 +22,7 @@ pub fn write(subject: &Subject, most_nodes: usize, out: &mut dyn Write) -> io::R
 
     let all = flat.hottest(subject.profile).len() as u64;
     let mut legend = vec![subject.title()];
-    legend.extend(subject.summary_text());
+    legend.extend(subject.summary_text().into_iter().take(SUMMARY_LINES));
     legend.push(format!(
         "Showing {} of {}. Dashed arrows pass through functions that are not shown.",
         graph.nodes.len(),
@@ -32,7 +33,7 @@ pub fn write(subject: &Subject, most_nodes: usize, out: &mut dyn Write) -> io::R
     writeln!(
         out,
         r#"  graph [fontname="sans-serif" labelloc=t labeljust=l label="{}"]"#,
-        legend.take(12).collect::<String>()
+        legend.collect::<String>()
     )?;
     writeln!(out, r#"  node [fontname="sans-serif" shape=box style="filled,rounded"]"#)?;
     writeln!(out, r##"  edge [fontname="sans-serif" fontsize=10 color="#555555"]"##)?;

@@ -37,7 +37,9 @@ pub fn write(subject: &Subject, out: &mut dyn Write) -> io::Result<()> {
 
 /// The lines that are neither blank nor comments, numbered from 1.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
+    let lines =
+        lines.flat_map(|(number, line)| line.split('\r').map(move |it| (number, it.trim())));
     lines.filter(|(_, line)| !line.is_empty() && !line.starts_with("# ") && *line != "#")
 }
 
@@ -136,7 +138,7 @@ mod tests {
 
     #[test]
     fn ordinary_variation_changes_nothing() {
-        let text = "\u{feff}# made by hand\r\n\r\nmain;f(int, char) 2\r\n  main;é\t3.0 \nmain;f(int, char)  5";
+        let text = "\u{feff}# made by hand\r\n\r\nmain;f(int, char) 2\r\n  main;é\t3.0 \rmain;f(int, char)  5";
         assert_eq!(again(text, false), "main;f(int, char) 7\nmain;é 3\n");
     }
 

@@ -9,7 +9,7 @@ use crate::fields::Fields;
 use crate::records::{self, BUFFER_SIZE, Data, Record, damaged, kind};
 
 /// Any file may expand to this much, and to this much more for each compressed byte. Copies of
-/// stacks, which are mostly alike, shrink up to two thousandfold.
+/// stacks, which are mostly alike, shrink about five hundredfold.
 const FREE: u64 = 1 << 30;
 const PER_BYTE: u64 = 8192;
 /// However short a record is, it takes time to sort and memory in the timeline.

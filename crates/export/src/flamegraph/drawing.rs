@@ -7,7 +7,6 @@ use crate::markup::escape;
 const ROW: usize = 18;
 /// Frames narrower than this share of the whole are left out.
 const NARROWEST: f64 = 1e-4;
-const MOST_NOTES: usize = 12;
 
 const STYLE: &str = "text{font:12px system-ui,sans-serif;fill:#1b1e24}.title{font-size:17px;font-weight:600}\
     .warning{fill:#9a4a00}.frame,#search{cursor:pointer}.frame rect{stroke:#fff}\
@@ -39,8 +38,7 @@ struct Placed {
 
 impl Drawing<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let frames = self.place();
-        let notes = &self.notes[..self.notes.len().min(MOST_NOTES)];
+        let (frames, notes) = (self.place(), &self.notes);
         let depth = frames.iter().map(|frame| frame.depth).max().unwrap_or(0);
         let bottom = (notes.len() + depth + 3) * ROW;
         writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;

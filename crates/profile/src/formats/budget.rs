@@ -8,7 +8,7 @@ use std::cell::Cell;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
 /// Any file may take this much, and this much more for each of its bytes. A recording takes about
-/// a hundred times its size.
+/// fifty times its size.
 const FREE: u64 = 512 << 20;
 const PER_BYTE: u64 = 1000;
 

@@ -54,12 +54,7 @@ pub struct SourceFrame<'a> {
 }
 
 impl DebugInfo {
-    /// `None` if the file has no DWARF.
-    pub fn load(binary: Arc<Binary>) -> Option<Self> {
-        Self::load_for(&binary, &binary, &DebugSearch::default())
-    }
-
-    /// The DWARF of `module` that is in `file`.
+    /// The DWARF of `module` that is in `file`, if it has any.
     pub(crate) fn load_for(
         module: &Arc<Binary>,
         file: &Arc<Binary>,
