@@ -1,13 +1,14 @@
 //! An executable, library or debug file, held open so that it outlives its path.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::fs::{File, Metadata};
 use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use arcprof_profile::{Module, ModuleAddress, ModuleKind};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, elf};
@@ -35,6 +36,12 @@ struct Segment {
     addresses: Range<u64>,
     offset: u64,
     is_code: bool,
+}
+
+impl Segment {
+    fn end_offset(&self) -> u64 {
+        self.offset.saturating_add(self.addresses.end - self.addresses.start)
+    }
 }
 
 pub struct Binary {
@@ -81,11 +88,15 @@ impl Binary {
     }
 
     fn parse(path: &Path, contents: Contents, metadata: Option<Metadata>) -> Result<Self> {
+        let not_whole = |cause: &dyn Display| {
+            anyhow!(
+                "{} is not a whole executable or library ({cause}); copy or build it again",
+                path.display()
+            )
+        };
         let parsed =
             Parsed::try_new(contents, |contents| object::File::parse((**contents).as_ref()))
-                .with_context(|| {
-                    format!("{} is not a whole executable or library", path.display())
-                })?;
+                .map_err(|cause| not_whole(&cause))?;
         let (segments, build_id) = parsed.with_dependent(|_, object| {
             let segments = object.segments().map(|segment| {
                 let (offset, size) = segment.file_range();
@@ -94,7 +105,13 @@ impl Binary {
             });
             (segments.collect(), object.build_id().ok().flatten().unwrap_or_default().to_vec())
         });
-        Ok(Self { path: path.to_owned(), root: None, parsed, metadata, segments, build_id })
+        let binary =
+            Self { path: path.to_owned(), root: None, parsed, metadata, segments, build_id };
+        let is_cut = |it: &Segment| it.is_code && it.end_offset() > binary.bytes().len() as u64;
+        if binary.segments.iter().any(is_cut) && binary.has_code() {
+            return Err(not_whole(&"its code runs past the end of the file"));
+        }
+        Ok(binary)
     }
 
     pub fn path(&self) -> &Path {
@@ -175,9 +192,7 @@ impl Binary {
         length: u64,
     ) -> Option<ModuleAddress> {
         let overlapping = self.segments.iter().filter(|segment| {
-            let end =
-                segment.offset.saturating_add(segment.addresses.end - segment.addresses.start);
-            segment.offset < start.saturating_add(length) && start < end
+            segment.offset < start.saturating_add(length) && start < segment.end_offset()
         });
         let segment = overlapping.min_by_key(|segment| !segment.is_code)?;
         Some(ModuleAddress(

@@ -66,7 +66,7 @@ fn mutant(whole: &[u8], parts: &[Range<usize>], seed: u64) -> Vec<u8> {
                 0 => (at, vec![bytes[at] ^ 1 << below(8)]),
                 1 => (at, vec![below(256) as u8]),
                 2 => (at, vec![[0, 0x7f, 0x80, 0xff][below(4)]; 1 << below(4)]),
-                3 => (at & !7, (u64::MAX - below(64) as u64 >> below(2)).to_le_bytes().into()),
+                3 => (at & !7, ((u64::MAX - below(64) as u64) >> below(2)).to_le_bytes().into()),
                 4 => (at, vec![bytes[at].wrapping_add(below(9) as u8).wrapping_sub(4)]),
                 _ => (at, whole[elsewhere..].iter().take(4).copied().collect()),
             };
@@ -150,4 +150,15 @@ fn damaged_perf_data_gives_errors_or_reports() {
             survives(&sandbox, &ON_RECORDING, &mutant(&whole, &parts, seed), seed);
         }
     }
+}
+
+#[test]
+fn code_that_lies_outside_its_file_is_refused() {
+    let sandbox = crate::with_gmon("");
+    let mut bytes = std::fs::read(sandbox.path("prog")).unwrap();
+    let is_code = |header: &&mut [u8]| header.starts_with(&[1, 0, 0, 0, 5]);
+    bytes[64..].chunks_mut(56).find(is_code).unwrap()[32..40].fill(0x11);
+    sandbox.write("prog", bytes);
+    let script = format!("{CAPPED} arcprof gprof --force -c prog");
+    sandbox.fails(&script, 1, &["prog is not a whole executable", "past the end"]);
 }

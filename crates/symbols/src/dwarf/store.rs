@@ -60,8 +60,12 @@ impl Store {
         }
     }
 
+    /// A missing file or section makes the rest look damaged, and is the better explanation.
     pub fn warn_of_damage(&self) {
-        self.warn(&format!("the debug information in {} is damaged", self.main.path().display()));
+        if self.warnings.borrow().is_empty() {
+            let path = self.main.path().display();
+            self.warn(&format!("the debug information in {path} is damaged"));
+        }
     }
 
     /// The main file's DWARF, with the file that `dwz` made it share.

@@ -86,6 +86,9 @@ impl Decoder {
         let mut frames = (0..).map(frame);
         for (address, row) in sums(&columns.address_steps).zip(0..) {
             let frame = frames.next().ok_or("too many frames")??;
+            if functions[frame.function].kind == FunctionKind::Inlined {
+                return Err("a function that is inlined into nothing");
+            }
             let depth = value(&columns.inline_depths, row)? as usize;
             let inlined = frames.by_ref().take(depth).collect::<Result<_>>()?;
             locations.push(Location { address: ModuleAddress(address), frame, inlined });

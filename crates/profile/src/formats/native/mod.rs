@@ -153,6 +153,15 @@ mod tests {
     }
 
     #[test]
+    fn machine_code_cannot_belong_to_an_inlined_function() {
+        let mut profile = example();
+        let outermost = profile.locations.rows()[0].frame.function;
+        profile.functions[outermost].kind = FunctionKind::Inlined;
+        let error = read(&write(&profile).unwrap()).unwrap_err();
+        assert!(error.to_string().contains("inlined into nothing"), "{error}");
+    }
+
+    #[test]
     fn a_newer_version_asks_for_an_upgrade() {
         let mut file = write(&example()).unwrap();
         file[8] = 2;
