@@ -5,7 +5,7 @@ use std::io::sink;
 
 use arcprof_export::{Subject, callgrind, dot, firefox, flamegraph, folded, pprof, speedscope};
 use arcprof_gmon::program::Program;
-use arcprof_gmon::{Files, Lines, Programs};
+use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::Request;
 use arcprof_profile::analysis::{Diff, Flat, Grouping, Merger};
 use arcprof_profile::formats::{check_limits, native};
@@ -33,7 +33,8 @@ pub fn report_on_gmon(gmon: &[u8], listing: &[u8]) {
     if (1 << 20..u64::MAX - (1 << 20)).contains(&program.symbols.module.text.end.0) {
         return;
     }
-    let Ok(import) = arcprof_gmon::import(files, Programs::new(vec![program], true), Lines::Skip)
+    let Ok(import) =
+        arcprof_gmon::import(files, Programs::new(vec![program], true), Detail::Functions)
     else {
         return;
     };
