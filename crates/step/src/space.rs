@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arcprof_record::procfs::{Memory, Region};
 use arcprof_record::ptrace::{Pace, Tracee};
 use arcprof_symbols::Binary;
@@ -14,6 +14,8 @@ use crate::scope::Selection;
 
 /// The offset of `r_state` in the loader's `r_debug`. It is 0 while no change is under way.
 const LOADER_STATE: u64 = 24;
+
+const NEEDS_ROOT: &str = "a program that is unreadable or not dumpable needs root";
 
 #[derive(Clone)]
 pub struct Loaded {
@@ -105,15 +107,15 @@ impl AddressSpace {
 }
 
 fn open_memory(tracee: Tracee) -> Result<Memory> {
-    Memory::for_writing(tracee.0).with_context(|| {
-        format!("cannot open the memory of process {tracee}; a program that is unreadable or not dumpable needs root")
-    })
+    Memory::for_writing(tracee.0)
+        .with_context(|| format!("cannot open the memory of process {tracee}; {NEEDS_ROOT}"))
 }
 
 /// The modules that are mapped now.
 pub fn scan(tracee: Tracee, catalog: &mut Catalog) -> Result<Vec<Loaded>> {
     let mut modules: Vec<Loaded> = Vec::new();
     let mut code = Region::all_of(tracee.0);
+    ensure!(!code.is_empty(), "cannot read the mappings of process {tracee}; {NEEDS_ROOT}");
     code.retain(|mapping| mapping.inode != 0);
     for mapping in &code {
         let Some(file) = catalog.open(tracee, mapping)? else { continue };

@@ -47,3 +47,11 @@ fn another_users_process_is_refused_with_the_remedy() {
         );
     }
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn libraries_that_cannot_be_seen_are_reported() {
+    let sandbox = built("secretive", "");
+    sandbox.fails(&as_user("arcprof step ./secretive"), 1, &["not dumpable", "root"]);
+    sandbox.fails(&as_user("arcprof probe main -- ./secretive"), 0, &["not dumpable", "root"]);
+}

@@ -24,11 +24,12 @@ static void mask_ticks(int how) {
     pthread_sigmask(how, &ticks, 0);
 }
 
+/* Reading the clock lets the scheduler switch threads between ticks, so it is done seldom. */
 #define WORKER(n)                                                                                  \
     KEEP void *worker_##n(void *result) {                                                          \
         mask_ticks(SIG_UNBLOCK);                                                                   \
         for (struct timespec used = {0}; used.tv_nsec < 500000000;) {                              \
-            SPIN(1000000);                                                                         \
+            SPIN(10000000);                                                                        \
             clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);                                         \
         }                                                                                          \
         __sync_fetch_and_add(&finished, 1);                                                        \

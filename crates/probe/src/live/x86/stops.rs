@@ -71,7 +71,7 @@ impl Tracer<'_> {
         }
         self.hits.forget(tid);
         tid.withheld_privileges().inspect(|warning| (self.warn)(warning));
-        let space = self.opened(tid, Space::open(tid));
+        let space = self.opened(tid, Space::open(tid), "is not probed");
         self.tasks.insert(tid, Task { pid: tid, space: space.clone() });
         let Some(space) = space.filter(|_| !self.is_detaching) else { return Ok(()) };
         self.scan(tid, &space)?;
@@ -86,10 +86,15 @@ impl Tracer<'_> {
         Ok(())
     }
 
-    fn opened(&self, tid: Tracee, space: std::io::Result<Space>) -> Option<SharedSpace> {
+    fn opened(
+        &self,
+        tid: Tracee,
+        space: std::io::Result<Space>,
+        fate: &str,
+    ) -> Option<SharedSpace> {
         if let Some(error) = space.as_ref().err().filter(|_| !procfs::is_dead(tid.0)) {
             (self.warn)(&format!(
-                "process {tid} is not probed, since its memory cannot be opened: {error}"
+                "process {tid} {fate}, since its memory cannot be opened: {error}; run arcprof as root"
             ));
         }
         space.ok().map(|space| Rc::new(RefCell::new(space)))
@@ -102,7 +107,8 @@ impl Tracer<'_> {
         let flags = parent.clone_flags().ok()?;
         let space = match &task.space {
             Some(space) if flags & libc::CLONE_VM == 0 => {
-                self.opened(child, space.borrow().copy_for(child))
+                let fate = "is not probed, and will die if it meets a breakpoint that it inherited";
+                self.opened(child, space.borrow().copy_for(child), fate)
             }
             shared => shared.clone(),
         };

@@ -161,6 +161,11 @@ impl<'a> Tracer<'a> {
     pub fn scan(&mut self, tid: Tracee, shared: &SharedSpace) -> Result<()> {
         let mut regions = Region::all_of(tid.0);
         if regions.is_empty() {
+            if !tid.is_dying() {
+                (self.warn)(&format!(
+                    "the libraries that process {tid} loads are not probed, since it is not dumpable; run arcprof as root"
+                ));
+            }
             return Ok(());
         }
         // The program's own code comes first, since what is found there is not sought elsewhere.
