@@ -11,6 +11,7 @@ from harness import ROOT, WORKLOADS, Command, Cost, measure, show, side_by_side
 
 PERF = ["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf"]
 HOME = ROOT / "target/jvm/root"
+PATIENCE = 60
 DEBUG = HOME / "usr/lib/debug"
 
 
@@ -64,12 +65,12 @@ def large_binary() -> None:
     build_id = Path("cache/.build-id", debug_file.parent.name, debug_file.stem)
     build_id.mkdir(parents=True)
     (build_id / "debug").symlink_to(debug_file)
-    ours, perf = side_by_side(
-        ["arcprof", "report", "large.data", "--debug-dir", DEBUG],
-        ["perf", "--buildid-dir", "cache", "report", "--stdio", "--no-inline", "-i", "large.data"],
-        rounds=3,
-    )
-    show("report on libjvm.so / perf, which reads only symbols", ours.wall, perf.wall, "s")
+    perf = ["perf", "--buildid-dir", "cache", "report", "--stdio", "-i", "large.data"]
+    report: Command = ["arcprof", "report", "large.data", "--debug-dir", DEBUG]
+    ours, names_only = side_by_side(report, [*perf, "--no-inline"], rounds=3)
+    usual = measure(["sh", "-c", f'timeout {PATIENCE} "$@" || [ $? = 124 ]', "-", *perf])
+    show(f"report on libjvm.so / perf, stopped after {PATIENCE} s", ours.wall, usual.wall, "s", at_most=1 / 3)
+    show("report on libjvm.so / perf --no-inline, which reads no DWARF", ours.wall, names_only.wall, "s")
 
 
 def long_recording() -> None:
