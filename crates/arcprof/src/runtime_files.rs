@@ -97,14 +97,14 @@ impl RuntimeFile {
 }
 
 /// The shared runtime, where a program that changes its user can still read it.
-pub fn for_preloading() -> Result<Option<PathBuf>> {
+pub fn for_preloading() -> Result<PathBuf> {
     let file = RuntimeFile::Shared;
     let folders = temporary_folders().chain(cache_folder());
     let found = match file.installed() {
         Some(path) if is_public(&path) => Ok(path),
         installed => file.unpack_in_first(folders).or_else(|error| installed.ok_or(error)),
     };
-    found.map(Some).context("cannot count calls (--no-calls does without)")
+    found.context("cannot count calls (--no-calls does without)")
 }
 
 fn is_public(path: &Path) -> bool {

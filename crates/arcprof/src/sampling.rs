@@ -47,6 +47,12 @@ pub struct Sampling {
     subject: Subject,
 }
 
+/// clap's own usage line would run the targets together.
+pub fn usage(command: &str) -> String {
+    let start = format!("arcprof {command} [OPTIONS]");
+    format!("{start} -- COMMAND...\n       {start} (-p PID | --cgroup DIR | -a)")
+}
+
 const NEED_PERF: [&str; 3] = ["events", "cgroup", "all"];
 
 #[derive(clap::Args)]
@@ -88,7 +94,7 @@ impl Sampling {
             frequency: self.frequency,
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
-            runtime: if counts_calls { crate::runtime_files::for_preloading()? } else { None },
+            runtime: counts_calls.then(crate::runtime_files::for_preloading).transpose()?,
             debug_search: DebugSearch { folders: self.debug_folders.clone() },
         })
     }

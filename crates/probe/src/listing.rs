@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use anyhow::{Result, anyhow, ensure};
+use arcprof_profile::reports::BUILD_WITH_LINES;
 use arcprof_profile::reports::text::printable;
 
 use crate::module::Module;
@@ -30,7 +31,7 @@ pub fn variables(
     warn: &dyn Fn(&str),
 ) -> Result<()> {
     let path = module.binary.path().display();
-    ensure!(module.symbols.debug.is_some(), "{path} has no debug information; build it with -g");
+    ensure!(module.symbols.debug.is_some(), "{path} has no debug information; {BUILD_WITH_LINES}");
     let everything: Spec =
         if spec.is_return() { "f%return $retval $params" } else { "f $vars" }.parse()?;
     let resolution = module.require(&Spec { arguments: everything.arguments, ..spec.clone() })?;
@@ -65,7 +66,7 @@ type Section = (String, String, u64);
 /// Prints source, with numbers on the lines that can be probed.
 pub fn lines(module: &Module, spec: &Spec, out: &mut dyn Write, warn: &dyn Fn(&str)) -> Result<()> {
     let path = module.binary.path().display();
-    ensure!(module.symbols.debug.is_some(), "{path} has no debug information; build it with -g");
+    ensure!(module.symbols.debug.is_some(), "{path} has no debug information; {BUILD_WITH_LINES}");
     let sections = module.with_finder(|finder| {
         let mut sections: BTreeMap<Section, BTreeSet<u64>> = BTreeMap::new();
         let Some(name) = &spec.function else {

@@ -22,6 +22,8 @@ const TOP_ROWS: usize = 10;
 /// Sample a program's stacks, and count the calls in its -pg code
 #[derive(clap::Args)]
 #[command(
+    arg_required_else_help = true,
+    override_usage = crate::sampling::usage("record"),
     after_help = "Examples:\n  arcprof record -- ./prog input.txt\n  arcprof record -o build.data -F 200 -- make -j8\n  \
     arcprof record -p 1234 --duration 10\n  arcprof record --wall -- ./client"
 )]

@@ -1,6 +1,7 @@
 //! What an argument of a specification means at one point.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use arcprof_profile::reports::BUILD_WITH_LINES;
 use arcprof_symbols::table::Binding;
 use gimli::{DW_AT_calling_convention, DW_AT_external, DW_AT_location, DW_LANG_Rust};
 
@@ -42,7 +43,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
                         module
                     };
                     warnings.push(format!(
-                        "{what} has no debug information, so `{}` is empty; build with -g, or use $arg1, $arg2 and so on",
+                        "{what} has no debug information, so `{}` is empty; {BUILD_WITH_LINES}, or use $arg1, $arg2 and so on",
                         argument.name
                     ));
                 }
@@ -100,7 +101,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
         };
         let (Some(frame), Some(instance)) = (self.point.frame(self.finder), &self.point.instance)
         else {
-            let object = symbol().with_context(|| format!("{} has no debug information for it; build with -g, or use $arg1, $arg2 and so on", module.name()))?;
+            let object = symbol().with_context(|| format!("{} has no debug information for it; {BUILD_WITH_LINES}, or use $arg1, $arg2 and so on", module.name()))?;
             return Ok(object.read_at_return(self.is_return));
         };
         let visible = variables::in_scope(instance.die, self.point.address);

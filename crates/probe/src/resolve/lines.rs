@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
+use arcprof_profile::reports::BUILD_WITH_LINES;
 use arcprof_symbols::dwarf::file_path;
 use rustc_hash::FxHashMap;
 
@@ -68,7 +69,7 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
             );
         }
         let name = &copies[0].function;
-        ensure!(!lines.is_empty(), "{name} has no line information; build with -g");
+        ensure!(!lines.is_empty(), "{name} has no line information; {BUILD_WITH_LINES}");
         ensure!(
             !points.is_empty(),
             "line {relative} of {name}, counted from its first as 0, has no code{}",

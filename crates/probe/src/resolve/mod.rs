@@ -8,6 +8,7 @@ mod prologue;
 
 use anyhow::{Result, anyhow, bail};
 use arcprof_profile::analysis::find_by_name;
+use arcprof_profile::reports::BUILD_WITH_LINES;
 use arcprof_profile::reports::text::file_name;
 use arcprof_symbols::demangle;
 
@@ -198,7 +199,7 @@ pub fn not_found(spec: &Spec, modules: &[&Module]) -> anyhow::Error {
     let needs_lines = spec.file.is_some() || matches!(spec.position, Position::Lines(_));
     match (&spec.function, &spec.file) {
         _ if needs_lines && !has_lines => {
-            anyhow!("`{}` needs debug information; build with -g", spec.text)
+            anyhow!("`{}` needs debug information; {BUILD_WITH_LINES}", spec.text)
         }
         (Some(function), Some(file)) => {
             anyhow!("no function `{function}` is defined in a file named {file}")

@@ -1,6 +1,7 @@
 //! Finds out beforehand what a recording of a binary, on this machine, will lack.
 
 use anyhow::{Result, ensure};
+use arcprof_profile::reports::BUILD_WITH_LINES;
 use arcprof_profile::{ModuleAddress, ModuleKind, SymbolQuality};
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use perf_event_open_sys::bindings::*;
@@ -60,10 +61,11 @@ pub fn of_binary(binary: Binary, search: &DebugSearch) -> Result<Vec<Finding>> {
 
 fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
     let no_code = || {
-        Finding::problem(
-            "It has no -pg code: time will be sampled, but no calls counted.",
-            "compile it with -pg",
-        )
+        let remedy = match binary.comment().contains("rustc") {
+            true => "Rust has no -pg, so count calls with `arcprof step`",
+            false => "compile it with -pg",
+        };
+        Finding::problem("It has no -pg code: time will be sampled, but no calls counted.", remedy)
     };
     if binary.has_section(".note.arcprof") {
         let code = match calls_own_hook(binary, symbols) {
@@ -140,7 +142,7 @@ fn names(quality: SymbolQuality) -> Vec<Finding> {
         }
         _ => Finding::problem(
             "It has no debug information: there will be no lines or inlined functions.",
-            "compile it with -g",
+            BUILD_WITH_LINES,
         ),
     };
     vec![symbols, lines]

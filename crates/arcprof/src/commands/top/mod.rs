@@ -40,6 +40,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Show the hottest functions live
 #[derive(clap::Args)]
+#[command(arg_required_else_help = true, override_usage = crate::sampling::usage("top"))]
 #[command(after_help = "Examples:\n  arcprof top -- ./prog input.txt\n  arcprof top -p 1234\n  \
     arcprof top --batch --interval 10 -- ./server > load.txt\n\nPress ? for the keys.")]
 pub struct Args {
