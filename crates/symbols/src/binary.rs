@@ -211,6 +211,16 @@ impl Binary {
         self.bytes().get(start..start.checked_add(usize::try_from(length).ok()?)?)
     }
 
+    /// For `take_while` on its symbols. Names may share their ends, but only in a damaged file do
+    /// they dwarf it.
+    pub fn names_fit(&self) -> impl FnMut(&object::Symbol) -> bool + use<> {
+        let mut room = 8 * self.bytes().len();
+        move |symbol| {
+            room = room.saturating_sub(symbol.name_bytes().map_or(0, <[u8]>::len));
+            room > 0
+        }
+    }
+
     pub fn has_section(&self, name: &str) -> bool {
         self.with_object(|object| {
             object.section_by_name(name).is_some_and(|section| section.file_range().is_some())

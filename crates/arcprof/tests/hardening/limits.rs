@@ -1,6 +1,9 @@
 //! The limits of docs/limits.md, compressed bombs included.
 
+use std::os::unix::fs::FileExt;
+
 use arcprof_profile::formats::native;
+use arcprof_symbols::Binary;
 
 use crate::support::*;
 use crate::{CAPPED, with_gmon};
@@ -80,16 +83,44 @@ fn pprof_bombs_are_refused() {
     refuses(&sandbox, "stated.gz", "limit of 1 GiB");
 }
 
+fn record(kind: u32, body: &[u8]) -> Vec<u8> {
+    [&kind.to_le_bytes()[..], &[0, 0], &(body.len() as u16 + 8).to_le_bytes(), body].concat()
+}
+
+/// The start of a perf.data pipe, whose one event has these attributes.
+fn perf_pipe(attributes: &[u64; 8]) -> Vec<u8> {
+    let event = record(64, attributes.map(u64::to_le_bytes).as_flattened());
+    [&b"PERFILE2"[..], &16u64.to_le_bytes(), &event].concat()
+}
+
+#[test]
+fn perf_records_too_far_out_of_order_are_warned_of() {
+    const SIZE: u64 = 65_528;
+    let sandbox = Sandbox::new();
+    let (has_time, times_all) = (1 << 2, 1 << 18);
+    let start = perf_pipe(&[0, 0, 1, has_time, 0, times_all, 0, 0]);
+    let head = record(6, &[0; SIZE as usize - 8]);
+    // Long records that end in their times, and then a sample from before them all.
+    for (records, is_sorted) in [(100, true), (8300, false)] {
+        sandbox.write("late", &start);
+        let file = std::fs::File::options().write(true).open(sandbox.path("late")).unwrap();
+        let at = |index: u64| start.len() as u64 + index * SIZE;
+        for index in 0..records {
+            file.write_all_at(&head[..8], at(index)).unwrap();
+            file.write_all_at(&(index + 2).to_le_bytes(), at(index + 1) - 8).unwrap();
+        }
+        file.write_all_at(&record(9, &1u64.to_le_bytes()), at(records)).unwrap();
+        let shown = sandbox.run(&format!("{CAPPED} arcprof report late")).stdout;
+        assert_eq!(shown.contains("too far out of order"), !is_sorted, "{shown}");
+    }
+}
+
 #[test]
 fn perf_bombs_are_refused() {
     let sandbox = Sandbox::new();
-    let record = |kind: u32, body: &[u8]| {
-        [&kind.to_le_bytes()[..], &[0, 0], &(body.len() as u16 + 8).to_le_bytes(), body].concat()
-    };
     // Bytes of 8 are records of an unknown kind, of 2,056 bytes each.
     let packed = record(81, &run_of(&[], 8, 257)).repeat(1000);
-    let start = [&b"PERFILE2"[..], &16u64.to_le_bytes(), &record(64, &[0; 64])].concat();
-    sandbox.write("bomb", [start, packed].concat());
+    sandbox.write("bomb", [perf_pipe(&[0; 8]), packed].concat());
     refuses(&sandbox, "bomb", "8,192 times its size");
 
     let words =
@@ -168,4 +199,31 @@ fn a_huge_text_file_is_refused_unread() {
     sandbox.write("huge", "a;b 1\n".repeat(1000));
     sandbox.run("truncate -s 3G huge");
     refuses(&sandbox, "huge", "limit of 1 GiB");
+}
+
+#[test]
+fn merge_writes_no_file_that_could_not_be_read() {
+    let sandbox = Sandbox::new();
+    sandbox.write("long-name", format!("main;{} 1\n", "a".repeat(135 * MIB)));
+    let merge = format!("{CAPPED} arcprof merge -o stored long-name");
+    sandbox.fails(&merge, 1, &["cannot write stored", "1000 times its size"]);
+    assert!(sandbox.files("stored").is_empty());
+}
+
+#[test]
+fn names_that_run_into_each_other_do_not_fill_memory() {
+    let sandbox = with_gmon("");
+    sandbox.run(
+        "seq -f 'function_%g: ret' 60000 > many.s
+        gcc -O1 -g -pg -Wa,--noexecstack calls.c many.s -o prog && ./prog",
+    );
+    let binary = Binary::open(&sandbox.path("prog")).unwrap();
+    let (_, names) = binary.section(".strtab").unwrap();
+    let start = names.as_ptr().addr() - binary.bytes().as_ptr().addr();
+    let mut bytes = binary.bytes().to_vec();
+    bytes[start..start + names.len() - 1].fill(b'a');
+    sandbox.write("damaged", bytes);
+    let report =
+        sandbox.json(&format!("{CAPPED} arcprof report --json gmon.out --force -x damaged"));
+    assert_eq!(Report(report).calls("work"), Some(40));
 }

@@ -24,7 +24,8 @@ pub fn symbols(binary: &Binary, search: &DebugSearch, facts: &mut Facts) -> Opti
         symbols.retain(|entry| !entry.name.starts_with('.'));
         return Some(symbols);
     }
-    let mut symbols = separate.as_ref().unwrap_or(binary).with_object(code_symbols);
+    let source = separate.as_ref().unwrap_or(binary);
+    let mut symbols = source.with_object(|object| code_symbols(source, object));
     facts.find_landmarks(&symbols);
     // Without sizes, only its lack of a type tells a label inside a function from a function.
     symbols.retain(|symbol| (symbol.kind, symbol.binding) != (SymbolKind::Label, Binding::Local));
@@ -66,10 +67,12 @@ pub fn weak_labels(binary: &Binary) -> Vec<Symbol> {
         let start = ModuleAddress(symbol.address());
         is_label.then(|| Some(Symbol { start, kind: SymbolKind::Label, ..named(&symbol)? }))?
     };
-    binary.with_object(|object| object.symbols().filter_map(label).collect())
+    binary.with_object(|object| {
+        object.symbols().take_while(binary.names_fit()).filter_map(label).collect()
+    })
 }
 
-fn code_symbols(object: &object::File) -> Vec<Symbol> {
+fn code_symbols(binary: &Binary, object: &object::File) -> Vec<Symbol> {
     let mut unit = 0;
     let code_symbol = |symbol: object::Symbol| {
         unit += u32::from(symbol.kind() == object::SymbolKind::File);
@@ -85,5 +88,5 @@ fn code_symbols(object: &object::File) -> Vec<Symbol> {
         let limit = ModuleAddress(section.address().saturating_add(section.size()));
         Some(Symbol { start, limit, kind, unit, ..named(&symbol)? })
     };
-    object.symbols().filter_map(code_symbol).collect()
+    object.symbols().take_while(binary.names_fit()).filter_map(code_symbol).collect()
 }

@@ -17,7 +17,8 @@ pub struct DataNames {
 impl DataNames {
     pub fn read(binary: &Binary) -> Self {
         let (variables, tables) = binary.with_object(|object| {
-            let symbols = object.symbols().chain(object.dynamic_symbols());
+            let symbols =
+                object.symbols().chain(object.dynamic_symbols()).take_while(binary.names_fit());
             let variables =
                 symbols.filter(|it| it.kind() == object::SymbolKind::Data && it.is_definition());
             let variables = variables.filter_map(|symbol| {

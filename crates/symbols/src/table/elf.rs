@@ -18,12 +18,10 @@ pub fn read_with(module: &Binary, debug_file: Option<&Binary>) -> Vec<Symbol> {
     let mut symbols = Vec::new();
     for file in debug_file.into_iter().chain([module]) {
         file.with_object(|object| {
-            // Names may share their ends, but only in a damaged file do they dwarf it.
-            let (mut unit, mut room) = (0, 8 * file.bytes().len());
-            for symbol in object.symbols().chain(object.dynamic_symbols()) {
-                let length = symbol.name_bytes().map_or(0, <[u8]>::len);
-                let Some(left) = room.checked_sub(length) else { break };
-                room = left;
+            let mut unit = 0;
+            for symbol in
+                object.symbols().chain(object.dynamic_symbols()).take_while(file.names_fit())
+            {
                 unit += u32::from(symbol.kind() == object::SymbolKind::File);
                 symbols.extend(code_symbol(module, object, &symbol, unit));
             }
