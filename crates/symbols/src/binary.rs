@@ -211,8 +211,8 @@ impl Binary {
         self.bytes().get(start..start.checked_add(usize::try_from(length).ok()?)?)
     }
 
-    /// For `take_while` on its symbols. Names may share their ends, but only in a damaged file do
-    /// they dwarf it.
+    /// Takes its symbols in turn, and says when their names dwarf the file. Names may share their
+    /// ends, but only damage makes them that long.
     pub fn names_fit(&self) -> impl FnMut(&object::Symbol) -> bool + use<> {
         let mut room = 8 * self.bytes().len();
         move |symbol| {

@@ -18,10 +18,11 @@ pub fn read_with(module: &Binary, debug_file: Option<&Binary>) -> Vec<Symbol> {
     let mut symbols = Vec::new();
     for file in debug_file.into_iter().chain([module]) {
         file.with_object(|object| {
-            let mut unit = 0;
-            for symbol in
-                object.symbols().chain(object.dynamic_symbols()).take_while(file.names_fit())
-            {
+            let (mut unit, before, mut fits) = (0, symbols.len(), file.names_fit());
+            for symbol in object.symbols().chain(object.dynamic_symbols()) {
+                if !fits(&symbol) {
+                    return symbols.truncate(before);
+                }
                 unit += u32::from(symbol.kind() == object::SymbolKind::File);
                 symbols.extend(code_symbol(module, object, &symbol, unit));
             }
