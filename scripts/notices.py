@@ -28,4 +28,6 @@ for package in packages:
             if path.name.upper().startswith(NOTICES) and path.is_file():
                 users[path.read_text(errors="replace").strip()].add(package["name"])
 for text, names in users.items():
-    print(f"\n{'=' * 80}\n{', '.join(sorted(names))}\n\n{text}")
+    # deny.toml admits a crate under the GPL only if it offers another licence too, which is the one taken.
+    if not text.startswith("GNU GENERAL PUBLIC LICENSE"):
+        print(f"\n{'=' * 80}\n{', '.join(sorted(names))}\n\n{text}")
