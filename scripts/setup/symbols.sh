@@ -1,2 +1,2 @@
 # shellcheck shell=bash
-debian curl dwz llvm xz-utils
+debian curl dwz llvm xz-utils zstd

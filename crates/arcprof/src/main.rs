@@ -46,6 +46,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    output::survive_size_limit();
     match run(std::env::args_os().collect()) {
         Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -11,7 +11,7 @@ use arcprof_profile::reports::text::printable;
 use arcprof_record::destination::Destination;
 use nix::sys::signal::{SigHandler, Signal, signal};
 
-const STANDARD_OUTPUT: &str = "standard output";
+pub const STANDARD_OUTPUT: &str = "standard output";
 
 /// Buffered standard output, which keeps ANSI styles only on a terminal that wants them.
 pub fn stdout() -> impl Write {
@@ -79,13 +79,17 @@ pub fn refuse_to_replace<'a>(
 }
 
 fn buffer(stream: impl Write, name: impl Display) -> impl Write {
-    survive_size_limit();
-    BufWriter::with_capacity(1 << 16, Named { stream, name })
+    BufWriter::with_capacity(1 << 16, named(stream, name))
+}
+
+/// Its errors say what could not be written, and what to do.
+pub fn named(stream: impl Write, name: impl Display) -> impl Write {
+    Named { stream, name }
 }
 
 /// Makes `ulimit -f` an error and not a death, which would leave the temporary file behind.
 /// Unlike an ignored signal, a handler is not passed on to the programs that we start.
-fn survive_size_limit() {
+pub fn survive_size_limit() {
     extern "C" fn carry_on(_: libc::c_int) {}
     // SAFETY: the handler does nothing, and the only other action that is set is to ignore.
     unsafe {
@@ -95,7 +99,6 @@ fn survive_size_limit() {
     }
 }
 
-/// A stream whose errors say what could not be written.
 struct Named<W, N> {
     stream: W,
     name: N,

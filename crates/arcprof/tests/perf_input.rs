@@ -46,6 +46,16 @@ fn dwarf_stacks_are_unwound_in_every_form_of_file() {
 }
 
 #[test]
+fn stacks_that_outgrow_their_copy_get_a_remedy() {
+    let Some(sandbox) = with_program("-fomit-frame-pointer") else { return };
+    for (bytes, is_cut) in [(8, true), (8192, false)] {
+        sandbox.run(&format!("{RECORD} -e cpu-clock --call-graph dwarf,{bytes} ./prog"));
+        let report = sandbox.run("arcprof report perf.data").stdout;
+        assert_eq!(report.contains("--call-graph dwarf,65528"), is_cut, "{report}");
+    }
+}
+
+#[test]
 fn frame_pointer_stacks_regain_the_caller_of_a_leaf() {
     let Some(sandbox) = with_program("-fno-omit-frame-pointer") else { return };
     sandbox.run(&format!("{RECORD} -e cpu-clock -g sh -c './prog; true'"));

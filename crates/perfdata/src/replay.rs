@@ -179,6 +179,11 @@ impl<'a> Replay<'a> {
         if self.frames.followed_frame_pointers {
             run.warn("The stacks follow frame pointers, so code without them hides its callers; `perf record --call-graph dwarf` finds them all.");
         }
+        let remedy = match self.frames.overflows.is_copy_small() {
+            true => "use `arcprof record` or `perf record --call-graph dwarf,65528`",
+            false => "use `arcprof record --no-perf`",
+        };
+        self.frames.overflows.warn(run, remedy);
         if self.frames.met_unknown_registers {
             run.warn("Copied stacks are unwound only for x86, x86-64 and aarch64; record others with `perf record -g`.");
         }

@@ -2,6 +2,7 @@
 
 use arcprof_record::Collector;
 use arcprof_record::perf::registers::{self, Layout};
+use arcprof_record::perf::{Overflows, WatchedCopy};
 use arcprof_symbols::unwind::{Ending, StackCopy};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
 
@@ -25,6 +26,7 @@ pub struct Frames {
     pub user: Vec<CodePointer>,
     pub followed_frame_pointers: bool,
     pub met_unknown_registers: bool,
+    pub overflows: Overflows,
 }
 
 /// A sample and what is needed to read it.
@@ -37,6 +39,7 @@ pub struct Walk<'a> {
 
 impl Frames {
     pub fn find(&mut self, walk: &Walk, collector: &mut Collector) -> Ending {
+        self.overflows.samples += 1;
         self.kernel.clear();
         self.user.clear();
         let Walk { sample, event, mode, .. } = *walk;
@@ -76,8 +79,12 @@ impl Frames {
         let registers = layout.registers(event.user_registers, sample.registers.words());
         let Some(start) = registers.sp() else { return Ending::Cut };
         let frame_chain: Vec<u64> = walk.chain_after(USER_FOLLOWS).skip(1).collect();
-        let stack = StackCopy { start, bytes: sample.stack, frame_chain: &frame_chain };
-        collector.unwind(sample.task.pid, registers, &stack, &mut self.user)
+        let copy = &StackCopy { start, bytes: sample.stack, frame_chain: &frame_chain };
+        let watched = WatchedCopy { copy, was_outgrown: false.into() };
+        let ending = collector.unwind(sample.task.pid, registers, &watched, &mut self.user);
+        self.overflows.cut += u64::from(ending == Ending::Cut && watched.was_outgrown.get());
+        self.overflows.copy_size = self.overflows.copy_size.max(sample.stack.len() as u64);
+        ending
     }
 
     /// Past code without frame pointers, the kernel reads on through whatever the register held.

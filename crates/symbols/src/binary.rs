@@ -19,7 +19,7 @@ use crate::FileOffset;
 const COPY_LIMIT: u64 = 1 << 20;
 
 /// The functions that `-pg` code calls on entry.
-const COUNTING_HOOKS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
+pub const COUNTING_HOOKS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
 
 type Contents = Box<dyn AsRef<[u8]> + Send + Sync>;
 
@@ -236,6 +236,12 @@ impl Binary {
         let stored = range.data(self.bytes()).ok()?;
         (1..=largest_expansion(stored.data)).contains(&stored.uncompressed_size).then_some(())?;
         Some((address, stored.decompress().ok()?))
+    }
+
+    /// What its compilers and linker say of themselves.
+    pub fn comment(&self) -> String {
+        let comment = self.section(".comment").map(|(_, bytes)| bytes).unwrap_or_default();
+        String::from_utf8_lossy(&comment).into_owned()
     }
 
     /// Whether the dynamic loader starts it, so that libraries can be preloaded into it.

@@ -19,7 +19,7 @@ pub mod table;
 pub mod unwind;
 
 pub use address::{CodePointer, FileOffset, RuntimeAddress};
-pub use binary::Binary;
+pub use binary::{Binary, COUNTING_HOOKS};
 pub use debug_file::{DebugSearch, hexadecimal, perf_cache};
 pub use demangle::demangle;
 pub use identity::Whereabouts;

@@ -62,14 +62,6 @@ impl ModuleSymbols {
     }
 }
 
-impl Binary {
-    /// What its compilers and linker say of themselves.
-    pub fn comment(&self) -> String {
-        let comment = self.section(".comment").map(|(_, bytes)| bytes).unwrap_or_default();
-        String::from_utf8_lossy(&comment).into_owned()
-    }
-}
-
 /// Whether it was made by a linker that can fold identical code, which GNU ld cannot.
 fn can_fold(binary: &Binary) -> bool {
     let comment = binary.comment();

@@ -52,9 +52,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (profile, metric) = args.input.load()?;
-    let written = args.input.files.iter().filter_map(|path| path.metadata().ok()?.modified().ok());
     let mut annotator = Annotator::new(Options {
-        recorded: written.min(),
+        recorded: args.input.written(),
         skips_source: args.asm,
         syntax: if args.intel { Syntax::Intel } else { Syntax::Att },
         ..args.input.symbols.annotation_options()?

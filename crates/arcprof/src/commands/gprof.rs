@@ -1,7 +1,7 @@
 //! `arcprof gprof`
 
 use std::ffi::OsString;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -10,10 +10,10 @@ use arcprof_gmon::format::Dialect;
 use arcprof_gmon::program::Program;
 use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::{FileFormat, HELP, Options, Report, Request, Section, Subject};
-use arcprof_profile::formats::{live, native};
+use arcprof_profile::formats::check_limits;
 use arcprof_profile::{Id, MetricId, ModuleId, ModuleKind, Profile};
 
-use crate::input::{self, SymbolOptions};
+use crate::input::{self, Format, Piped, SymbolOptions};
 use crate::output;
 
 const DEFAULT_IMAGE: &str = "a.out";
@@ -27,7 +27,11 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     output::write_file(STANDARD_STREAM.as_ref(), |out| match request {
         Request::Help => Ok(out.write_all(HELP.as_bytes())?),
         Request::Version => Ok(writeln!(out, "arcprof gprof {}", env!("CARGO_PKG_VERSION"))?),
-        Request::Run(options) => Job::new(&options)?.run(out),
+        Request::Run(options) => {
+            let mut piped = Piped::default();
+            let job = Job::new(&options, &mut piped)?;
+            job.run(out).map_err(|error| piped.explain(error))
+        }
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -36,33 +40,20 @@ struct Job<'a> {
     options: &'a Options,
     symbols: SymbolOptions,
     profiles: Vec<PathBuf>,
-    /// Holds what came from standard input, which several steps read.
-    piped: Option<tempfile::NamedTempFile>,
-}
-
-/// The first bytes of a regular file. Anything else may be readable only once.
-fn head(path: &Path) -> Vec<u8> {
-    let mut head = Vec::new();
-    if path.is_file() {
-        // Whatever goes wrong is reported when the file is read in earnest.
-        _ = std::fs::File::open(path).and_then(|file| file.take(64).read_to_end(&mut head));
-    }
-    head
+    /// Where each of them can be read, more than once.
+    paths: Vec<PathBuf>,
 }
 
 fn is_recording(path: &Path) -> bool {
-    let head = head(path);
-    native::recognises(&head) || live::recognises(&head) || arcprof_perfdata::recognises(&head)
+    Format::of(path).is_ok_and(|format| format != Format::Gmon)
 }
 
 fn is_profile(path: &Path) -> bool {
-    path == Path::new(STANDARD_STREAM)
-        || arcprof_gmon::recognises(&head(path))
-        || is_recording(path)
+    path == Path::new(STANDARD_STREAM) || Format::of(path).is_ok()
 }
 
 impl<'a> Job<'a> {
-    fn new(options: &'a Options) -> Result<Self> {
+    fn new(options: &'a Options, piped: &mut Piped) -> Result<Self> {
         let (image, profiles) = match options.operands.split_first() {
             Some((first, _)) if is_profile(first) => (None, &options.operands[..]),
             Some((image, profiles)) => (Some(image.clone()), profiles),
@@ -70,11 +61,7 @@ impl<'a> Job<'a> {
         };
         let profiles =
             if profiles.is_empty() { vec![DEFAULT_PROFILE.into()] } else { profiles.to_vec() };
-        let mut piped = None;
-        if profiles.iter().any(|path| path == Path::new(STANDARD_STREAM)) {
-            let file = piped.insert(tempfile::Builder::new().prefix("standard-input-").tempfile()?);
-            std::io::copy(&mut std::io::stdin(), file).context("cannot read standard input")?;
-        }
+        let paths = profiles.iter().map(|path| piped.readable(path)).collect::<Result<_>>()?;
         let symbols = SymbolOptions {
             binaries: image.into_iter().collect(),
             listing: options.listing.clone(),
@@ -82,16 +69,7 @@ impl<'a> Job<'a> {
             force: options.force,
             ..SymbolOptions::default()
         };
-        Ok(Self { options, symbols, profiles, piped })
-    }
-
-    fn paths(&self) -> Vec<&Path> {
-        let piped =
-            |path: &Path| self.piped.as_ref().filter(|_| path == Path::new(STANDARD_STREAM));
-        self.profiles
-            .iter()
-            .map(|path| piped(path).map_or(path.as_path(), |file| file.path()))
-            .collect()
+        Ok(Self { options, symbols, profiles, paths })
     }
 
     fn programs(&self) -> Result<Programs> {
@@ -106,14 +84,14 @@ impl<'a> Job<'a> {
     }
 
     fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let paths = self.paths();
+        let paths: Vec<&Path> = self.paths.iter().map(PathBuf::as_path).collect();
         if self.options.wants(Section::FileInfo) {
             for (name, path) in self.profiles.iter().zip(&paths) {
                 arcprof_gprof::write_file_info(out, name, &arcprof_gmon::read_file(path)?)?;
             }
         }
         if paths.iter().any(|path| is_recording(path)) {
-            return self.run_on_recordings(&paths, out);
+            return self.run_on_recordings(out);
         }
         let files = Files { paths: &paths, search: &self.symbols.debug_search() };
         // The sum is written last, since the old one may be among the inputs.
@@ -136,6 +114,7 @@ impl<'a> Job<'a> {
     fn report_on_gmon(&self, files: Files, out: &mut dyn Write) -> Result<()> {
         let detail = if self.options.by_line { Detail::Addresses } else { Detail::Functions };
         let import = arcprof_gmon::import(files, self.programs()?, detail)?;
+        check_limits(&import.profile).with_context(|| input::cannot_read(&self.profiles[0]))?;
         let is_expected = match self.options.file_format {
             FileFormat::Auto => true,
             FileFormat::Gnu => matches!(import.dialect, Dialect::Gnu | Dialect::LdProfile),
@@ -164,9 +143,8 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    fn run_on_recordings(&self, paths: &[&Path], out: &mut dyn Write) -> Result<()> {
-        let paths: Vec<PathBuf> = paths.iter().map(PathBuf::from).collect();
-        let profile = input::load_files(&paths, &self.symbols)?;
+    fn run_on_recordings(&self, out: &mut dyn Write) -> Result<()> {
+        let profile = input::load_files(&self.paths, &self.symbols)?;
         let metric = MetricId::from_index(0);
         let image = self.symbols.binaries.first();
         let program =

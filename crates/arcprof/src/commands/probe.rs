@@ -177,8 +177,11 @@ fn probe(args: Args, warn: &dyn Fn(&str)) -> Result<u8> {
     let options =
         Options { specs, target, backend, binaries: args.binaries, search, json: args.json };
     let mut hits: Box<dyn Write> = match args.output.filter(|path| path != Path::new("-")) {
-        Some(path) => Box::new(HitFile(Destination::create(&path)?)),
-        None => Box::new(io::stdout()),
+        Some(path) => Box::new(output::named(
+            HitFile(Destination::create(&path)?),
+            path.display().to_string(),
+        )),
+        None => Box::new(output::named(io::stdout(), output::STANDARD_OUTPUT)),
     };
     live::run(&options, Streams { hits: &mut hits, summary: &mut output::stderr(), warn })
 }

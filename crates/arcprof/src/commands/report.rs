@@ -10,9 +10,6 @@ use arcprof_profile::reports::{Report, Wall, json, lack_of_lines, write_summary}
 use crate::input::{Input, load_files};
 use crate::output;
 
-/// Rows on a terminal, unless more are asked for.
-const SCREENFUL: usize = 30;
-
 /// Show where the time went, and who called what how often
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  arcprof report\n  arcprof report --tree --focus parse\n  \
@@ -116,8 +113,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         } else if args.tree {
             report.write_tree(out, args.min_percent.unwrap_or(0.5))
         } else {
-            let limit = args.limit.or(width.map(|_| SCREENFUL)).filter(|&rows| rows > 0);
-            report.write_flat(out, limit)
+            report.write_flat(out, output::row_limit(args.limit))
         }
     })?;
     out.flush()?;

@@ -24,7 +24,7 @@ use regex::Regex;
 
 pub use format::Format;
 pub use options::SymbolOptions;
-use piped::Piped;
+pub use piped::Piped;
 use sum::Sum;
 
 pub const DEFAULT_FILE: &str = "arcprof.data";
@@ -34,7 +34,7 @@ type Sink<'a> = &'a mut dyn FnMut(&Path, Profile) -> Result<()>;
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// Profiles, which add up; each is known by its content
+    /// Profiles, which add up; each is known by its content, and - is standard input
     #[arg(value_name = "FILE", default_value = DEFAULT_FILE)]
     pub files: Vec<PathBuf>,
 
@@ -158,7 +158,7 @@ fn load(format: Format, paths: &[&Path], options: &SymbolOptions, sink: Sink) ->
     }
 }
 
-fn cannot_read(path: &Path) -> String {
+pub fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 

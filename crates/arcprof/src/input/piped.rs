@@ -33,6 +33,9 @@ impl Piped {
 
     /// Puts the user's names in place of those of the copies.
     pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        if crate::output::is_closed_pipe(&error) {
+            return error;
+        }
         // Backwards, since descriptor 31 begins like descriptor 3.
         self.0.iter().rfold(error, |error, (file, name)| {
             anyhow!(format!("{error:#}").replace(&path_of(file), name))

@@ -100,7 +100,7 @@ fn a_full_disk_leaves_the_old_file_whole() {
         let Outcome { stdout, stderr, .. } = sandbox.run("unshare -rm bash script");
         assert_eq!(stdout, format!("1\n{file}\nkept\n"), "{command}: {stderr}");
         assert!(
-            stderr.contains("cannot write") && stderr.contains("No space left"),
+            ["cannot write", file, "No space left"].iter().all(|word| stderr.contains(word)),
             "{command}: {stderr}"
         );
     }
@@ -112,6 +112,8 @@ fn a_size_limit_is_an_error_that_leaves_nothing_behind() {
     sandbox.write("old", "kept");
     let export = "ulimit -f 1; arcprof export --format html -o old gmon.out -x prog";
     sandbox.fails(export, 1, &["cannot write old", "ulimit -f"]);
+    let record = "ulimit -f 0; arcprof record --no-calls -o old -- true";
+    sandbox.fails(record, 1, &["cannot write old"]);
     assert_eq!(sandbox.run("cat old").stdout, "kept");
     assert!(sandbox.files(".arcprof").is_empty());
 }

@@ -112,16 +112,27 @@ impl Edges<'_> {
         let (code, rows) = (program.code(), self.rows);
         let row_of =
             |address| rows.own_row_at(address).filter(|&row| rows.all[row].address == address);
-        for address in code.module.text.start.0..code.module.text.end.0 {
-            let Some(Call::Direct(target)) = code.call_returning_to(address + 1) else { continue };
-            let callee = code.entered_by(target).and_then(|function| row_of(function.start.0));
-            let caller = code.table.find(ModuleAddress(address)).and_then(|function| {
-                match self.options.by_line {
+        let Some(binary) = program.symbols.binary.as_ref().filter(|_| code.can_read_calls()) else {
+            return;
+        };
+        for (part, function) in
+            code.table.parts_of(code.module.text.start.0..code.module.text.end.0)
+        {
+            // A damaged symbol may claim far more code than the file has.
+            if binary.bytes_at(ModuleAddress(part.start), part.end - part.start).is_none() {
+                continue;
+            }
+            for address in part {
+                let Some(Call::Direct(target)) = code.call_returning_to(address + 1) else {
+                    continue;
+                };
+                let callee = code.entered_by(target).and_then(|function| row_of(function.start.0));
+                let caller = match self.options.by_line {
                     true => rows.own_row_at(address),
                     false => row_of(function.start.0),
-                }
-            });
-            caller.zip(callee).and_then(|(caller, callee)| self.add(caller, callee, 0));
+                };
+                caller.zip(callee).and_then(|(caller, callee)| self.add(caller, callee, 0));
+            }
         }
     }
 }

@@ -3,13 +3,12 @@
 use anyhow::{Result, ensure};
 use arcprof_profile::reports::BUILD_WITH_LINES;
 use arcprof_profile::{ModuleAddress, ModuleKind, SymbolQuality};
-use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
+use arcprof_symbols::{Binary, COUNTING_HOOKS, DebugSearch, ModuleSymbols};
 use perf_event_open_sys::bindings::*;
 
 use super::{Obstacle, obstacle_to_preloading};
 use crate::perf::PerfEvent;
 
-const HOOKS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
 const LINK_OBJECT: &str = "add $(arcprof runtime object) to its link command";
 
 pub struct Finding {
@@ -120,8 +119,11 @@ fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
 /// Whether its code calls a hook that is linked into it. `None` if it is stripped.
 fn calls_own_hook(binary: &Binary, symbols: &ModuleSymbols) -> Option<bool> {
     (symbols.module.symbols >= SymbolQuality::Functions).then_some(())?;
-    let hooks: Vec<_> =
-        HOOKS.iter().flat_map(|name| symbols.table.named(name)).map(|hook| hook.start).collect();
+    let hooks: Vec<_> = COUNTING_HOOKS
+        .iter()
+        .flat_map(|name| symbols.table.named(name))
+        .map(|hook| hook.start)
+        .collect();
     let text = binary.text();
     let mut called =
         (text.start.0..=text.end.0).filter_map(|after| symbols.called_before(ModuleAddress(after)));

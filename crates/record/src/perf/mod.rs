@@ -15,5 +15,6 @@ mod sampler;
 pub use event::PerfEvent;
 pub use event_kind::EventKind;
 pub(crate) use open::{Scope, check_frequency};
+pub use overflow::{Overflows, WatchedCopy};
 pub use ring::Ring;
 pub(crate) use sampler::PerfSampler;

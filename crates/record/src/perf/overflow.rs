@@ -12,7 +12,7 @@ use super::open::LARGEST_COPY;
 const LARGEST_STACK: u64 = 1 << 28;
 
 /// A copy that notes whether more of the stack was wanted.
-pub(super) struct WatchedCopy<'a> {
+pub struct WatchedCopy<'a> {
     pub copy: &'a StackCopy<'a>,
     pub was_outgrown: Cell<bool>,
 }
@@ -32,7 +32,7 @@ impl StackMemory for WatchedCopy<'_> {
 }
 
 #[derive(Default)]
-pub(super) struct Overflows {
+pub struct Overflows {
     pub samples: u64,
     /// The samples that are cut for this reason.
     pub cut: u64,
@@ -45,18 +45,20 @@ impl Overflows {
     const LEAST_PERCENT: u64 = 1;
     const FEWEST: u64 = 10;
 
-    pub fn warn(&self, run: &mut Run) {
+    /// Whether a larger copy could be had. The other fields of a sample take a little from the largest.
+    pub fn is_copy_small(&self) -> bool {
+        self.copy_size < LARGEST_COPY as u64 * 3 / 4
+    }
+
+    pub fn warn(&self, run: &mut Run, remedy: &str) {
         if self.cut < Self::FEWEST || self.cut * 100 <= self.samples * Self::LEAST_PERCENT {
             return;
         }
-        // The other fields of a sample take a little from the largest copy.
-        let is_small = self.copy_size < LARGEST_COPY as u64 * 3 / 4;
         run.warn(format!(
             "{} of the stacks were cut because they reach beyond what the kernel copies, which is at most {} KB. \
-             To get them whole, record a command or process with --no-perf{}, or build with frame pointers.",
+             To get them whole, {remedy}, or build with frame pointers.",
             percent(self.cut, self.samples),
             self.copy_size.div_ceil(1024),
-            if is_small { ", raise `ulimit -l`" } else { "" }
         ));
     }
 }

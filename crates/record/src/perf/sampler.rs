@@ -127,7 +127,9 @@ impl Sampler for PerfSampler {
     }
 
     fn warn_of_gaps(&self, run: &mut Run) {
-        self.reader.overflows.warn(run);
+        let overflows = &self.reader.overflows;
+        let more_room = if overflows.is_copy_small() { ", raise `ulimit -l`" } else { "" };
+        overflows.warn(run, &format!("record a command or process with --no-perf{more_room}"));
     }
 
     fn omits_kernel_time(&self) -> bool {

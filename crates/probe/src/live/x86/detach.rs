@@ -45,10 +45,7 @@ impl Tracer<'_> {
             _ = self.handle(tid, stop);
         }
         let status = self.root_status.filter(|_| !self.is_attached()).map_or(0, exit_code);
-        (
-            status,
-            self.hits.printer.error.take().map_or(Ok(()), Err).context("cannot write the hits"),
-        )
+        (status, self.hits.printer.error.take().map_or(Ok(()), Err).context("some hits are lost"))
     }
 
     fn detach(&mut self) {
