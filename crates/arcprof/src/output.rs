@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use arcprof_profile::reports::text::printable;
-use arcprof_record::destination::Destination;
+use arcprof_record::destination::{Destination, cannot_write};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
 pub const STANDARD_OUTPUT: &str = "standard output";
@@ -104,24 +104,12 @@ struct Named<W, N> {
     name: N,
 }
 
-impl<W, N: Display> Named<W, N> {
-    fn explain(&self, cause: io::Error) -> io::Error {
-        let remedy = match cause.kind() {
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space, or ",
-            ErrorKind::FileTooLarge => "raise `ulimit -f`, or ",
-            _ => "",
-        };
-        let message = format!("cannot write {}: {cause}; {remedy}write it elsewhere", self.name);
-        io::Error::new(cause.kind(), message)
-    }
-}
-
 impl<W: Write, N: Display> Write for Named<W, N> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.write(bytes).map_err(|cause| self.explain(cause))
+        self.stream.write(bytes).map_err(|cause| cannot_write(&self.name, cause))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.stream.flush().map_err(|cause| self.explain(cause))
+        self.stream.flush().map_err(|cause| cannot_write(&self.name, cause))
     }
 }

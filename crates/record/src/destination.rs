@@ -1,6 +1,8 @@
 //! An output file that replaces the old one whole or not at all.
 
+use std::fmt::Display;
 use std::fs::{File, Permissions};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -28,7 +30,7 @@ impl Destination {
         let path = given.canonicalize().or_else(|_| std::path::absolute(given))?;
         ensure!(!path.is_dir() && !given.to_string_lossy().ends_with('/'), "it is a folder");
         if path.exists() {
-            access(&path, AccessFlags::W_OK).map_err(std::io::Error::from)?;
+            access(&path, AccessFlags::W_OK).map_err(io::Error::from)?;
             if !path.is_file() {
                 return Ok(Self {
                     file: File::options().write(true).open(&path)?,
@@ -45,7 +47,7 @@ impl Destination {
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder);
         let (file, temporary) =
-            created.map_err(|error| error.kind()).map_err(std::io::Error::from)?.into_parts();
+            created.map_err(|error| error.kind()).map_err(io::Error::from)?.into_parts();
         // A profile that was kept private stays so. Some file systems have no such thing.
         _ = path.metadata().and_then(|old| file.set_permissions(old.permissions()));
         Ok(Self { path, file, temporary: Some(temporary) })
@@ -67,4 +69,17 @@ impl Destination {
             .map_err(|failure| failure.error)
             .with_context(|| format!("cannot write {}", self.path.display()))
     }
+}
+
+/// An error of the same kind, which says what could not be written and what to do.
+pub fn cannot_write(name: impl Display, cause: io::Error) -> io::Error {
+    let remedy = match cause.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space, or ",
+        ErrorKind::FileTooLarge => "raise `ulimit -f`, or ",
+        _ => "",
+    };
+    io::Error::new(
+        cause.kind(),
+        format!("cannot write {name}: {cause}; {remedy}write it elsewhere"),
+    )
 }

@@ -4,11 +4,11 @@ use std::io::Seek;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use arcprof_profile::formats::native::{self, Encoder};
 use arcprof_profile::{Id, Profile, ProfileBuilder, Sample, ThreadId};
 
-use crate::destination::Destination;
+use crate::destination::{Destination, cannot_write};
 
 pub(crate) struct Journal {
     destination: Destination,
@@ -56,9 +56,7 @@ impl Journal {
     fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
         let path = self.destination.path().display();
         let written = self.destination.file().write_all_at(bytes, offset);
-        written.with_context(|| {
-            format!("cannot write {path}; free some space, or choose another file with -o")
-        })
+        Ok(written.map_err(|cause| cannot_write(path, cause))?)
     }
 
     /// What the file holds, but for the timeline and which thread each sample is of.

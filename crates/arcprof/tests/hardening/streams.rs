@@ -113,7 +113,7 @@ fn a_size_limit_is_an_error_that_leaves_nothing_behind() {
     let export = "ulimit -f 1; arcprof export --format html -o old gmon.out -x prog";
     sandbox.fails(export, 1, &["cannot write old", "ulimit -f"]);
     let record = "ulimit -f 0; arcprof record --no-calls -o old -- true";
-    sandbox.fails(record, 1, &["cannot write old"]);
+    sandbox.fails(record, 1, &["cannot write", "old", "ulimit -f"]);
     assert_eq!(sandbox.run("cat old").stdout, "kept");
     assert!(sandbox.files(".arcprof").is_empty());
 }
