@@ -30,7 +30,7 @@ fn a_killed_recorder_leaves_a_profile_and_the_program_runs_on() {
 #[test]
 fn a_full_disk_is_reported_at_once_and_keeps_what_was_written() {
     let sandbox = built("stacks", "");
-    let program = "read line; until [ -e enough ]; do ./stacks deep 200; done; echo survived";
+    let program = "read line; for i in $(seq 200); do [ -e enough ] || ./stacks deep 200; done; echo survived";
     let script = format!("exec arcprof record --no-calls -- sh -c './stacks leaf; {program}' 2>&1");
     let mut recorder = Background::start(&sandbox, &script);
     wait_until("a checkpoint is written", || {
@@ -42,7 +42,7 @@ fn a_full_disk_is_reported_at_once_and_keeps_what_was_written() {
         recorder.0.id()
     ));
     drop(recorder.0.stdin.take());
-    recorder.read_until("free some space");
+    recorder.read_until("raise `ulimit -f`");
     sandbox.write("enough", "");
     recorder.read_until("survived");
     assert_eq!(recorder.finish(), Some(1));
