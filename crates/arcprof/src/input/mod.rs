@@ -169,6 +169,7 @@ fn progress_bar(files: usize) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {
+        bar.force_draw();
         bar.enable_steady_tick(Duration::from_millis(100));
     }
     bar
