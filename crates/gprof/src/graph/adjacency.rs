@@ -33,6 +33,11 @@ impl Adjacency {
         self.at(row).iter().map(|&(edge, _)| edge as usize)
     }
 
+    /// Each edge with the row at its far end.
+    pub fn links(&self, row: usize) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+        self.at(row).iter().map(|&(edge, far)| (edge as usize, far as usize))
+    }
+
     pub fn neighbours(&self, row: usize) -> impl DoubleEndedIterator<Item = usize> {
         self.at(row).iter().map(|&(_, far)| far as usize)
     }

@@ -15,6 +15,9 @@ use crate::report::{Scale, Subject};
 use crate::rows::Rows;
 use adjacency::Adjacency;
 
+/// How many rows are fetched from memory together.
+pub const BATCH: usize = 64;
+
 /// A row or, after the rows, a cycle as a whole. Times are in samples.
 #[derive(Clone, Default)]
 pub struct Node {

@@ -2,25 +2,49 @@
 //!
 //! Sums run over the newest arc first, as gprof's do, because their rounding decides its ties.
 
+use std::hint::black_box;
+
 use super::cycles::Components;
-use super::{Edge, Graph};
+use super::{Adjacency, BATCH, Edge, Graph};
 use crate::Options;
 use crate::rows::Rows;
 
 impl Graph {
     pub(super) fn propagate(&mut self, components: &Components, rows: &Rows, options: &Options) {
-        components.iter().rev().for_each(|members| self.inherit(members, rows, options));
-        let mut by_address = Vec::new();
-        for members in components.iter() {
-            members.clone_into(&mut by_address);
-            by_address.sort_unstable();
-            by_address.iter().for_each(|&member| self.gather(member));
+        let components: Vec<_> = components.iter().collect();
+        for batch in components.rchunks(BATCH) {
+            self.prefetch(batch.iter().map(|members| members[0]), &self.callers);
+            batch.iter().rev().for_each(|members| self.inherit(members, rows, options));
+        }
+        let mut order = Vec::with_capacity(self.nodes.len());
+        for members in components {
+            let first = order.len();
+            order.extend(members);
+            order[first..].sort_unstable();
+        }
+        for batch in order.chunks(BATCH) {
+            self.prefetch(batch.iter().copied(), &self.callees);
+            batch.iter().for_each(|&row| self.gather(row));
+        }
+    }
+
+    /// Reads the rows, their edges and what those lead to, in a loop so short that the cache
+    /// misses overlap.
+    fn prefetch(&self, rows: impl Iterator<Item = usize>, adjacency: &Adjacency) {
+        for row in rows {
+            black_box(self.nodes[row].weight);
+            for (edge, far) in adjacency.links(row) {
+                black_box((self.edges[edge].calls, self.nodes[far].weight, self.whole(far)));
+            }
         }
     }
 
     fn entering(&self, members: &[usize]) -> impl Iterator<Item = &Edge> {
-        let edges = members.iter().flat_map(|&member| self.callers.of(member).rev());
-        edges.map(|edge| &self.edges[edge]).filter(|edge| !self.is_inner(edge))
+        let whole = self.whole(members[0]);
+        let links = members.iter().flat_map(|&member| self.callers.links(member).rev());
+        links
+            .filter(move |&(_, caller)| self.whole(caller) != whole)
+            .map(|(edge, _)| &self.edges[edge])
     }
 
     fn inherit(&mut self, members: &[usize], rows: &Rows, options: &Options) {

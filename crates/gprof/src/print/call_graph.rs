@@ -106,7 +106,13 @@ impl<'a> Printer<'a> {
     fn fetch(&self, entries: &[usize], lines: &mut Vec<ArcLine<'a>>) {
         let graph = self.graph;
         lines.clear();
-        for &row in entries.iter().filter(|&&entry| entry < graph.rows()) {
+        let (rows, citations) =
+            (entries.iter().filter(|&&entry| entry < graph.rows()), self.citations());
+        for &row in rows.clone() {
+            let has_edges = graph.callers.of(row).chain(graph.callees.of(row)).next();
+            std::hint::black_box((has_edges, graph.nodes[row].calls, citations.of(row)));
+        }
+        for &row in rows {
             for (is_callee, edges) in [(false, &graph.callers), (true, &graph.callees)] {
                 lines.extend(edges.of(row).map(|edge| {
                     let edge = graph.edges[edge];
@@ -118,7 +124,6 @@ impl<'a> Printer<'a> {
             line.is_inner = graph.is_inner(&line.edge);
             line.all_calls = graph.nodes[graph.whole(line.edge.callee)].calls;
         }
-        let citations = self.citations();
         for line in lines.iter_mut() {
             line.citation =
                 citations.of(if line.is_callee { line.edge.callee } else { line.edge.caller });

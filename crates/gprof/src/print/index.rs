@@ -11,15 +11,21 @@ use super::{BATCH, Printer};
 
 const COLUMNS: usize = 3;
 
+/// Sorts as the name does, and settles most comparisons without reading it.
+fn first_bytes(name: &str) -> u64 {
+    name.bytes().chain([0; 8]).take(8).fold(0, |key, byte| key << 8 | u64::from(byte))
+}
+
 impl<'a> Printer<'a> {
     pub(super) fn index(&mut self) -> io::Result<()> {
         let listed = self.visible().filter(|(.., node)| self.is_listed(node));
-        let mut listed: Vec<_> =
-            listed.map(|(position, row, _)| (row.name.as_str(), position)).collect();
+        let mut listed: Vec<_> = listed
+            .map(|(position, row, _)| (first_bytes(&row.name), row.name.as_str(), position))
+            .collect();
         listed.sort_unstable();
         let cycles = self.graph.rows()..self.graph.nodes.len();
         let entries: Vec<usize> =
-            listed.into_iter().map(|(_, position)| position).chain(cycles).collect();
+            listed.into_iter().map(|(.., position)| position).chain(cycles).collect();
 
         self.page.text("\x0c\nIndex by function name\n\n");
         let lines = entries.len().div_ceil(COLUMNS);

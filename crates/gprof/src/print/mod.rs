@@ -16,15 +16,12 @@ use anyhow::Result;
 use arcprof_gmon::format::{Dialect, GmonFile};
 use arcprof_profile::reports::text::{file_name, printable};
 
-use crate::graph::{Graph, Node};
+use crate::graph::{BATCH, Graph, Node};
 use crate::report::{Report, Save};
 use crate::rows::{Row, Rows};
 use crate::{Options, Section};
 pub use citations::Citations;
 use page::Page;
-
-/// How many rows are fetched from memory together.
-const BATCH: usize = 64;
 
 pub struct Printer<'a> {
     report: &'a Report<'a>,
