@@ -25,6 +25,22 @@ fn present_and_future_threads_and_children_are_sampled() {
 }
 
 #[test]
+fn the_cpu_time_of_children_on_different_cpus_adds_up() {
+    let sandbox = built("family", "");
+    sandbox.write(
+        "script",
+        "cpus=($(grep Cpus_allowed_list /proc/self/status | grep -oE '[0-9]+')); echo ready; cat
+        for cpu in ${cpus[0]} ${cpus[-1]} ${cpus[0]}; do taskset -c $cpu ./family; done; exit 0",
+    );
+    for sampler in samplers().into_iter().filter(|_| may_trace_others()) {
+        let mut process = Background::until(&sandbox, &as_user("exec bash script"), "ready");
+        let mut recorder = attach(&sandbox, sampler, &process);
+        assert_eq!((process.finish(), recorder.finish()), (Some(0), Some(0)));
+        assert_near(sandbox.report("").summary("cpu_seconds"), 3.0 * 0.62, 0.15);
+    }
+}
+
+#[test]
 fn a_process_is_unharmed_however_the_recorder_ends() {
     let sandbox = built("family", "-fno-omit-frame-pointer");
     let mut process = Background::until(&sandbox, &as_user("exec ./family wait"), "ready");

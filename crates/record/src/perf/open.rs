@@ -169,7 +169,9 @@ impl Events {
             config: kind.config,
             sample_type: records::SAMPLE_FIELDS,
             read_format: u64::from(
-                PERF_FORMAT_TOTAL_TIME_ENABLED | if self.modern { PERF_FORMAT_LOST } else { 0 },
+                PERF_FORMAT_TOTAL_TIME_ENABLED
+                    | PERF_FORMAT_TOTAL_TIME_RUNNING
+                    | if self.modern { PERF_FORMAT_LOST } else { 0 },
             ),
             sample_regs_user: registers::NATIVE.mask,
             sample_stack_user: (self.ring_size / 32).clamp(8192, LARGEST_COPY) as u32,

@@ -107,17 +107,24 @@ impl Sampler for PerfSampler {
     fn totals(&self) -> Totals {
         let (mut cpu_ns, mut lost) = (0, 0);
         for (index, events) in self.events.scopes.iter().enumerate() {
-            let read = events.iter().map(|event| {
+            let (mut longest, mut all_enabled, mut all_running) = (0, 0, 0);
+            for event in events {
                 // Only newer kernels count the samples lost.
-                let [_, enabled, lost_here] = event.event.counts();
+                let [_, enabled, running, lost_here] = event.event.counts();
                 lost += lost_here;
-                if event.source.metric == 0 { enabled } else { 0 }
-            });
-            let enabled = match self.clock {
-                Clock::Shared => read.max().unwrap_or(0),
-                Clock::PerCpu | Clock::Unknown => read.sum(),
+                if event.source.metric == 0 {
+                    longest = enabled.max(longest);
+                    all_enabled += enabled;
+                    all_running += running;
+                }
+            }
+            let used = match self.clock {
+                // Each can fall short: the first when a child ends far from that event's CPU, the
+                // second when events take turns on a hardware counter.
+                Clock::Shared => longest.max(all_running),
+                Clock::PerCpu | Clock::Unknown => all_enabled,
             };
-            cpu_ns += if self.reader.overlap.redundant.contains(&index) { 0 } else { enabled };
+            cpu_ns += if self.reader.overlap.redundant.contains(&index) { 0 } else { used };
         }
         Totals {
             cpu_ns: (!matches!(self.clock, Clock::Unknown)).then_some(cpu_ns),
