@@ -7,12 +7,12 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness import WORKLOADS, show, side_by_side
+from harness import PERF_RECORD, WORKLOADS, show, side_by_side
 
 
 def run(folder: Path) -> None:
     data = folder / "perf.data"
-    record = ["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf", "-o", str(data)]
+    record = [*PERF_RECORD, "-o", str(data)]
     subprocess.run([*record, str(WORKLOADS / "plain/sqlite"), "1000000"], check=True, stdout=subprocess.DEVNULL)
     print(f"perf.data has {os.path.getsize(data) / 1e6:.0f} MB")
     jobs = [

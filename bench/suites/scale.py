@@ -7,9 +7,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness import ROOT, WORKLOADS, Command, Cost, measure, show, side_by_side
+from harness import PERF_RECORD, ROOT, WORKLOADS, Command, Cost, measure, show, side_by_side
 
-PERF = ["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf"]
 HOME = ROOT / "target/jvm/root"
 PATIENCE = 60
 DEBUG = HOME / "usr/lib/debug"
@@ -45,8 +44,8 @@ def show_growth(what: str, small: Cost, large: Cost, growth: float) -> None:
 
 def large_binary() -> None:
     # Compiling every method runs much of the optimising compiler, which is heavily inlined C++.
-    measure([*PERF, "-o", "large.data", java(), "-Xcomp", "-XX:-TieredCompilation", "--list-modules"])
-    measure([*PERF, "-o", "small.data", WORKLOADS / "plain/sqlite", "1000000"])
+    measure([*PERF_RECORD, "-o", "large.data", java(), "-Xcomp", "-XX:-TieredCompilation", "--list-modules"])
+    measure([*PERF_RECORD, "-o", "small.data", WORKLOADS / "plain/sqlite", "1000000"])
     debug_file = max(DEBUG.rglob("*.debug"), key=os.path.getsize)
     sizes = [megabytes_with_debug_information(file) for file in (debug_file, WORKLOADS / "plain/libsq.so")]
     show("libjvm.so / libsq.so: size with debug information", sizes[0], sizes[1], "MB")
@@ -91,7 +90,7 @@ def long_recording() -> None:
         show_growth(f"{' '.join(command[:3])}, tenfold", short, long, growth)
 
     for name, rounds in lengths.items():
-        measure([*PERF, "-o", f"{name}.perf", *lua, rounds])
+        measure([*PERF_RECORD, "-o", f"{name}.perf", *lua, rounds])
     sizes = [os.path.getsize(f"{name}.perf") / 1e6 for name in lengths]
     show("a tenfold perf.data: size", sizes[1], sizes[0], "MB")
     short, long = side_by_side(*(["arcprof", "report", f"{name}.perf"] for name in lengths), rounds=3)

@@ -25,20 +25,17 @@ impl Adjacency {
         Self { starts, edges: sorted }
     }
 
-    fn at(&self, row: usize) -> &[(u32, u32)] {
-        &self.edges[self.starts[row] as usize..self.starts[row + 1] as usize]
+    /// Each edge with the row at its far end.
+    pub fn links(&self, row: usize) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+        let links = &self.edges[self.starts[row] as usize..self.starts[row + 1] as usize];
+        links.iter().map(|&(edge, far)| (edge as usize, far as usize))
     }
 
     pub fn of(&self, row: usize) -> impl DoubleEndedIterator<Item = usize> {
-        self.at(row).iter().map(|&(edge, _)| edge as usize)
-    }
-
-    /// Each edge with the row at its far end.
-    pub fn links(&self, row: usize) -> impl DoubleEndedIterator<Item = (usize, usize)> {
-        self.at(row).iter().map(|&(edge, far)| (edge as usize, far as usize))
+        self.links(row).map(|(edge, _)| edge)
     }
 
     pub fn neighbours(&self, row: usize) -> impl DoubleEndedIterator<Item = usize> {
-        self.at(row).iter().map(|&(_, far)| far as usize)
+        self.links(row).map(|(_, far)| far)
     }
 }

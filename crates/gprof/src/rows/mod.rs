@@ -8,7 +8,6 @@ use std::cell::OnceCell;
 
 use arcprof_gmon::program::Program;
 use arcprof_profile::*;
-use rustc_hash::FxHashMap;
 
 use crate::{Options, Section};
 use line_table::LineTable;
@@ -64,15 +63,16 @@ impl Row {
 #[derive(Default)]
 pub struct Paths {
     all: Vec<String>,
-    known: FxHashMap<String, u32>,
+    known: Distinct,
 }
 
 impl Paths {
     fn intern(&mut self, path: &str) -> u32 {
-        *self.known.entry(path.to_owned()).or_insert_with(|| {
+        let known = self.known.find_or_add(path, |index| self.all[index] == path);
+        known.unwrap_or_else(|| {
             self.all.push(path.to_owned());
-            self.all.len() as u32 - 1
-        })
+            self.all.len() - 1
+        }) as u32
     }
 }
 
