@@ -30,14 +30,19 @@ impl<'a> Subject<'a> {
         &self.profile.metrics[self.metric]
     }
 
-    /// Whether all samples stand for the same amount, so that counting them loses nothing.
+    /// Whether a format that has no units gets sampling periods, as other profilers write.
     pub fn counts_samples(&self) -> bool {
         self.metric().unit == Unit::CpuNanoseconds && self.metric().frequency > 0
     }
 
     /// The one number for a format that has no units.
     pub(crate) fn count(&self, amount: Amount) -> u64 {
-        if self.counts_samples() { amount.samples } else { amount.weight }
+        if !self.counts_samples() {
+            return amount.weight;
+        }
+        // Samples differ in weight, and time that was not sampled has none to count.
+        let periods = amount.weight as f64 * f64::from(self.metric().frequency) / 1e9;
+        (periods.round() as u64).max(amount.samples.min(1))
     }
 
     pub(crate) fn all(&self) -> Amount {

@@ -62,6 +62,12 @@ impl ProfileBuilder {
         self.bare_location(marker, ModuleAddress::default())
     }
 
+    /// The one frame of the CPU time that could not be sampled.
+    pub fn unsampled_marker(&mut self) -> LocationId {
+        let (name, kind) = (Function::UNSAMPLED.into(), FunctionKind::Unsampled);
+        self.bare_location(Function { name, kind, ..Function::default() }, ModuleAddress::default())
+    }
+
     pub fn stack(&mut self, callers: Option<StackId>, location: LocationId) -> StackId {
         self.stacks.intern(&mut self.profile.stacks, Stack { callers, location })
     }

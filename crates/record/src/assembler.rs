@@ -152,6 +152,7 @@ impl Assembler {
         let location = match frame {
             RawFrame::Interrupted(place) | RawFrame::Calling(place) => self.locate(place),
             RawFrame::Cut => self.builder.cut_marker(),
+            RawFrame::Unsampled => self.builder.unsampled_marker(),
             RawFrame::Unmapped => {
                 let unknown = Function {
                     name: "[unknown]".into(),

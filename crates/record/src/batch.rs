@@ -18,13 +18,15 @@ pub(crate) enum RawFrame {
     /// An address at which nothing is known to be mapped.
     Unmapped,
     Cut,
+    /// CPU time that no sample stands for.
+    Unsampled,
 }
 
 impl RawFrame {
     pub fn place(self) -> Option<Place> {
         match self {
             Self::Interrupted(place) | Self::Calling(place) => Some(place),
-            Self::Unmapped | Self::Cut => None,
+            Self::Unmapped | Self::Cut | Self::Unsampled => None,
         }
     }
 }

@@ -120,7 +120,7 @@ fn functions(profile: &Profile, inline: Option<&Flat>) -> Vec<FunctionRow> {
             FunctionKind::Code => "",
             FunctionKind::Inlined => "inlined",
             FunctionKind::Counting => "counting",
-            FunctionKind::Unnamed | FunctionKind::CutMarker => "unknown",
+            FunctionKind::Unnamed | FunctionKind::CutMarker | FunctionKind::Unsampled => "unknown",
         };
         let SourceLine { file, line } = function.declared;
         let name = printable(&function.name).into();

@@ -4,6 +4,8 @@ use crate::*;
 
 pub struct Trust {
     pub sampled: Amount,
+    /// The CPU time that threads used and that no sample stands for.
+    pub unsampled_ns: u64,
     /// The samples whose stacks lack their outer frames.
     pub cut: Amount,
     /// The samples taken while counting calls.
@@ -21,7 +23,7 @@ impl Trust {
             profile
                 .stacks_holding(|location| profile.functions[location.frame.function].kind == kind)
         };
-        let sum = |stacks: Table<StackId, bool>| {
+        let sum = |stacks: Table<StackId, bool>| -> Amount {
             profile
                 .samples_of(metric)
                 .filter(|sample| stacks[sample.stack])
@@ -34,8 +36,11 @@ impl Trust {
         counted_modules.sort_unstable();
         counted_modules.dedup();
 
+        let all: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
+        let unsampled: Amount = sum(of_kind(FunctionKind::Unsampled));
         Self {
-            sampled: profile.samples_of(metric).map(|sample| sample.amount).sum(),
+            sampled: Amount { weight: all.weight.saturating_sub(unsampled.weight), ..all },
+            unsampled_ns: unsampled.weight,
             cut: sum(of_kind(FunctionKind::CutMarker)),
             counting: sum(of_kind(FunctionKind::Counting)),
             calls: profile.arcs.iter().fold(0, |sum, arc| sum.saturating_add(arc.calls)),

@@ -72,6 +72,8 @@ pub struct Function {
 impl Function {
     /// Separates the names of functions that were folded into one address.
     pub const FOLDED_SEPARATOR: &str = " = ";
+    /// The name of the function whose kind is [`FunctionKind::Unsampled`].
+    pub const UNSAMPLED: &str = "[not sampled]";
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -85,6 +87,8 @@ pub enum FunctionKind {
     Counting,
     /// Not code: the root of every stack whose outer frames are missing.
     CutMarker,
+    /// Not code: CPU time that a thread used and that no sample stands for.
+    Unsampled,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -17,7 +17,8 @@ use super::budget::{Budget, OverBudget};
 use crate::Profile;
 
 const MAGIC: &[u8; 8] = b"ARCPROF\0";
-const VERSION: u32 = 1;
+/// Version 1 has a subset of the fields.
+const VERSION: u32 = 2;
 pub const HEADER_SIZE: usize = 24;
 
 /// No chunk may expand beyond this. A chunk of a very large recording is some tens of megabytes.
@@ -53,8 +54,8 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
     let cut = |expected| Error::Cut { found: bytes.len(), expected };
     let header: &[u8; HEADER_SIZE] = bytes.first_chunk().ok_or(cut(HEADER_SIZE as u64))?;
     match u32::from_le_bytes(std::array::from_fn(|i| header[8 + i])) {
-        VERSION if recognises(header) => {}
-        newer @ 2.. => return Err(Error::Newer(newer)),
+        1..=VERSION if recognises(header) => {}
+        newer if newer > VERSION => return Err(Error::Newer(newer)),
         _ => return Err(damaged(0, "a wrong header")),
     }
     let length = u64::from_le_bytes(std::array::from_fn(|i| header[16 + i]));
@@ -164,7 +165,7 @@ mod tests {
     #[test]
     fn a_newer_version_asks_for_an_upgrade() {
         let mut file = write(&example()).unwrap();
-        file[8] = 2;
+        file[8] = VERSION as u8 + 1;
         assert!(read(&file).unwrap_err().to_string().contains("upgrade"));
     }
 }

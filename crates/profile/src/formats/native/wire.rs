@@ -29,6 +29,7 @@ pub const FUNCTION_KINDS: &[FunctionKind] = &[
     FunctionKind::Unnamed,
     FunctionKind::Counting,
     FunctionKind::CutMarker,
+    FunctionKind::Unsampled,
 ];
 
 /// What a [`Chunk`]'s fields hold. A row has few numbers, so they are weighed like its text.
