@@ -2,6 +2,7 @@
 
 mod commands;
 mod input;
+mod kinds;
 mod output;
 mod runtime_files;
 mod sampling;

@@ -1,14 +1,14 @@
 //! Standard output, messages, and files that are replaced whole or not at all.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::reports::text::printable;
-use arcprof_record::destination::{Destination, cannot_write};
+use arcprof_record::destination::{Destination, Kind, cannot_write, is_same_file, own_stream};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
 pub const STANDARD_OUTPUT: &str = "standard output";
@@ -47,35 +47,82 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     causes.any(|cause| cause.kind() == ErrorKind::BrokenPipe)
 }
 
-/// Replaces `path` with what `write` produces; `-` is standard output.
+/// Writes what `write` produces to standard output, with no styles.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    buffered(io::stdout().lock(), STANDARD_OUTPUT, write)
+}
+
+/// Claims `path` and writes it at once, as a file of no known kind; `-` is standard output.
 pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let buffered = |stream: &mut dyn Write, name: &dyn Display| {
-        let mut out = buffer(stream, name);
-        write(&mut out)?;
-        anyhow::Ok(out.flush()?)
-    };
-    if path == Path::new("-") {
-        return buffered(&mut io::stdout().lock(), &STANDARD_OUTPUT);
+    Output::claim(path, Kind::new("empty", |_, _| false))?.write(write)
+}
+
+pub fn claim(path: &Path, kind: Kind) -> Result<Destination> {
+    Destination::claim(path, kind, |note| say(note))
+}
+
+/// For the profile of `command`, which may be empty.
+pub fn claim_profile(path: &Path, command: &[OsString]) -> Result<Destination> {
+    refuse_to_replace(path, command)?;
+    // A name such as /dev/stdout says that this is meant.
+    let is_shared = path.is_file() && !path.starts_with("/dev") && own_stream(path).is_some();
+    ensure!(
+        !is_shared || command.is_empty(),
+        "cannot write {}: the program's own output goes there; choose another file",
+        path.display()
+    );
+    claim(path, Kind::profile())
+}
+
+/// Replaces the file with what `write` produces. It may be called again, for a newer version.
+pub fn replace(
+    destination: &mut Destination,
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    destination.start_over()?;
+    buffered(destination.file(), destination.path().display(), write)?;
+    destination.finish()
+}
+
+/// A file that is claimed, or else standard output.
+pub struct Output(Option<Destination>);
+
+impl Output {
+    /// `-` is standard output.
+    pub fn claim(path: &Path, kind: Kind) -> Result<Self> {
+        Ok(Self((path != Path::new("-")).then(|| claim(path, kind)).transpose()?))
     }
-    let mut destination = Destination::create(path)?;
-    buffered(&mut destination.file(), &path.display())?;
-    destination.publish()
+
+    pub fn write(&mut self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        match &mut self.0 {
+            Some(destination) => replace(destination, write),
+            None => print(write),
+        }
+    }
 }
 
 /// What a command writes cannot be turned back into what it was made from.
-pub fn refuse_to_replace<'a>(
+pub fn refuse_to_replace(
     output: &Path,
-    inputs: impl IntoIterator<Item = &'a PathBuf>,
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
 ) -> Result<()> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let Some(replaced) = identity(output) else { return Ok(()) };
-    let is_input = inputs.into_iter().any(|input| identity(input) == Some(replaced));
+    let is_output = |input: &Path| is_same_file(input.metadata(), output.metadata());
     ensure!(
-        !is_input,
+        !output.is_file() || !inputs.into_iter().any(|input| is_output(input.as_ref())),
         "cannot write {}: it is one of the inputs; choose another file",
         output.display()
     );
     Ok(())
+}
+
+fn buffered(
+    stream: impl Write,
+    name: impl Display,
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    let mut out = buffer(stream, name);
+    write(&mut out)?;
+    Ok(out.flush()?)
 }
 
 fn buffer(stream: impl Write, name: impl Display) -> impl Write {

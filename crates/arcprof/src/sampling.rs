@@ -99,6 +99,11 @@ impl Sampling {
         })
     }
 
+    /// Empty unless a command is run.
+    pub fn command(&self) -> &[OsString] {
+        &self.subject.command
+    }
+
     fn method(&self) -> Method {
         match self {
             Self { wall: true, .. } => Method::WallClock,

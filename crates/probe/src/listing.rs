@@ -14,6 +14,14 @@ use crate::spec::{Position, Spec};
 use crate::value::expr::Expr;
 use crate::value::shape::Shape;
 
+/// The lines that `functions` can print, in order.
+pub fn function_names(module: &Module) -> Vec<String> {
+    let names = module.with_finder(|finder| finder.names(true));
+    let mut lines: Vec<_> = names.iter().map(|name| printable(name).into_owned()).collect();
+    lines.sort_unstable();
+    lines
+}
+
 pub fn functions(module: &Module, glob: Option<&str>, out: &mut dyn Write) -> Result<()> {
     let mut names = module.with_finder(|finder| finder.names(true));
     if let Some(pattern) = glob.map(Pattern::new) {

@@ -2,35 +2,39 @@
 
 use std::io::Seek;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::process::ExitStatus;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::formats::native::{self, Encoder};
 use arcprof_profile::{Id, Profile, ProfileBuilder, Sample, ThreadId};
 
-use crate::destination::{Destination, cannot_write};
+use crate::destination::{Destination, cannot_write, failed_to_start, is_start_up};
+
+/// Until then, a command that has done next to nothing may yet turn out not to start.
+const START_UP_NS: u64 = 3_000_000_000;
 
 pub(crate) struct Journal {
     destination: Destination,
     encoder: Encoder,
     length: u64,
+    samples: u64,
     /// The samples and calls of all chunks, without the times and threads, of which there is no end.
     totals: ProfileBuilder,
 }
 
 impl Journal {
-    /// The file at `path` is not touched until there is a chunk to replace it with.
-    pub fn create(path: &Path) -> Result<Self> {
-        let (destination, length) = (Destination::create(path)?, native::HEADER_SIZE as u64);
+    pub fn new(destination: Destination) -> Result<Self> {
+        let length = native::HEADER_SIZE as u64;
         ensure!(
             destination.file().stream_position().is_ok(),
             "cannot write {}: a recording is updated in place, which a pipe or terminal does not allow; name a file with -o",
-            path.display()
+            destination.path().display()
         );
         let journal = Self {
             destination,
             encoder: Encoder::default(),
             length,
+            samples: 0,
             totals: ProfileBuilder::default(),
         };
         journal.write(&native::header(length, false), 0)?;
@@ -42,6 +46,7 @@ impl Journal {
         let profile = builder.profile();
         let chunk = self.encoder.chunk(profile)?;
         for &sample in profile.samples.rows() {
+            self.samples += sample.amount.samples;
             self.totals.add_sample(Sample { thread: ThreadId::from_index(0), ..sample });
         }
         profile.arcs.iter().for_each(|&arc| self.totals.add_arc(arc));
@@ -50,6 +55,11 @@ impl Journal {
         self.write(&chunk, self.length)?;
         self.length += chunk.len() as u64;
         self.write(&native::header(self.length, is_last), 0)?;
+        let profile = builder.profile();
+        let may_not_start = profile.run.wall_ns < START_UP_NS && is_start_up(profile, self.samples);
+        if is_last || (may_not_start && self.destination.displaces_output()) {
+            return Ok(());
+        }
         self.destination.publish()
     }
 
@@ -59,9 +69,26 @@ impl Journal {
         Ok(written.map_err(|cause| cannot_write(path, cause))?)
     }
 
-    /// What the file holds, but for the timeline and which thread each sample is of.
-    pub fn into_profile(self, builder: ProfileBuilder) -> Profile {
+    /// Call it after the last chunk, with the status of the command if that has ended.
+    pub fn finish(
+        mut self,
+        builder: ProfileBuilder,
+        status: Option<ExitStatus>,
+    ) -> Result<Written> {
         let Profile { samples, arcs, .. } = self.totals.finish();
-        Profile { samples, arcs, ..builder.finish() }
+        let profile = Profile { samples, arcs, ..builder.finish() };
+        if self.destination.displaces_output()
+            && status.is_some_and(|status| failed_to_start(status, &profile, self.samples))
+        {
+            return Err(self.destination.left_as_it_was());
+        }
+        self.destination.finish()?;
+        Ok(Written { profile, destination: self.destination })
     }
+}
+
+pub struct Written {
+    /// What the file holds, but for the timeline and which thread each sample is of.
+    pub profile: Profile,
+    pub destination: Destination,
 }

@@ -32,6 +32,7 @@ pub use assembler::Assembler;
 pub use batch::Batch;
 pub use collector::{Collector, StackSample};
 pub use images::{FileIdentity, Finder, Found, MappedFile, ThisMachine};
+pub use journal::Written;
 pub use options::{Method, Options, Target};
 pub use processes::Task;
 pub use recorder::{Recording, record};

@@ -1,14 +1,13 @@
 //! Records a session to a file.
 
-use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use arcprof_profile::Profile;
 
-use crate::journal::Journal;
+use crate::destination::Destination;
+use crate::journal::{Journal, Written};
 use crate::{Assembler, Batch, Options, Session};
 
 /// The most that a killed recorder loses. The first checkpoints come sooner.
@@ -16,16 +15,21 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_CHECKPOINT: Duration = Duration::from_millis(500);
 
 pub struct Recording {
-    /// What was written, without its timeline and threads. `None` if writing failed, which the
-    /// program survives.
-    pub profile: Option<Profile>,
+    /// `None` if the command did not start, or if writing failed, which the program survives.
+    pub written: Option<Written>,
     /// Of the command, if one was run.
     pub status: Option<ExitStatus>,
 }
 
+enum Message {
+    Checkpoint(Batch),
+    /// With the status of the command, if it has ended.
+    Last(Batch, Option<ExitStatus>),
+}
+
 /// `say` gets what the user should know while the program runs. A command is always waited for.
-pub fn record(options: &Options, output: &Path, say: &dyn Fn(&str)) -> Result<Recording> {
-    let journal = Journal::create(output)?;
+pub fn record(options: &Options, output: Destination, say: &dyn Fn(&str)) -> Result<Recording> {
+    let journal = Journal::new(output)?;
     let mut session = Session::start(options, say)?;
     if options.duration.is_none() && !session.has_running_command() {
         say("Recording; press Ctrl-C to finish.");
@@ -40,16 +44,16 @@ pub fn record(options: &Options, output: &Path, say: &dyn Fn(&str)) -> Result<Re
     while session.pump() && !writer.is_finished() {
         if checkpoint.elapsed() >= interval {
             (checkpoint, interval) = (Instant::now(), CHECKPOINT_INTERVAL.min(interval * 2));
-            _ = sender.send((session.take_batch(), false));
+            _ = sender.send(Message::Checkpoint(session.take_batch()));
         }
     }
-    _ = sender.send((session.take_last_batch(), true));
+    _ = sender.send(Message::Last(session.take_last_batch(), session.status()));
     drop(sender);
     while session.holds_threads() && !writer.is_finished() {
         session.linger(Duration::from_millis(1));
     }
     let written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    let profile = written.inspect_err(|error| say(&format!("{error:#}"))).ok();
+    let written = written.inspect_err(|error| say(&format!("{error:#}"))).ok();
 
     if session.has_running_command() {
         say("The recording has ended; waiting for the program to end too.");
@@ -57,20 +61,25 @@ pub fn record(options: &Options, output: &Path, say: &dyn Fn(&str)) -> Result<Re
     while session.has_running_command() {
         session.linger(Duration::from_millis(100));
     }
-    Ok(Recording { profile, status: session.status() })
+    Ok(Recording { written, status: session.status() })
 }
 
 fn write_batches(
-    batches: &mpsc::Receiver<(Batch, bool)>,
+    batches: &mpsc::Receiver<Message>,
     mut assembler: Assembler,
     mut journal: Journal,
-) -> Result<Profile> {
-    for (batch, is_last) in batches {
-        assembler.add(batch);
-        journal.append(&mut assembler.builder, is_last)?;
-    }
-    let profile = journal.into_profile(std::mem::take(&mut assembler.builder));
+) -> Result<Written> {
+    let (batch, status) = loop {
+        match batches.recv()? {
+            Message::Checkpoint(batch) => assembler.add(batch),
+            Message::Last(batch, status) => break (batch, status),
+        }
+        journal.append(&mut assembler.builder, false)?;
+    };
+    assembler.add(batch);
+    journal.append(&mut assembler.builder, true)?;
+    let written = journal.finish(std::mem::take(&mut assembler.builder), status);
     // Freeing every symbol would only delay the exit.
     std::mem::forget(assembler);
-    Ok(profile)
+    written
 }

@@ -14,7 +14,8 @@ use arcprof_profile::formats::check_limits;
 use arcprof_profile::{Id, MetricId, ModuleId, ModuleKind, Profile};
 
 use crate::input::{self, Format, Piped, SymbolOptions};
-use crate::output;
+use crate::kinds;
+use crate::output::{self, Output};
 
 const DEFAULT_IMAGE: &str = "a.out";
 const DEFAULT_PROFILE: &str = "gmon.out";
@@ -193,7 +194,8 @@ impl<'a> Job<'a> {
 }
 
 fn save(path: &Path, bytes: &[u8]) -> Result<()> {
-    output::write_file(path, |out| Ok(out.write_all(bytes)?))
+    let kind = if path == Path::new(SUM_FILE) { kinds::gmon() } else { kinds::annotated_source() };
+    Output::claim(path, kind)?.write(|out| Ok(out.write_all(bytes)?))
 }
 
 /// Without a build id, a copy of the program is known by its size and the span of its code.

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use crate::output;
+use crate::kinds;
+use crate::output::Output;
 
 /// Write a man page for each command
 #[derive(clap::Args)]
@@ -26,7 +27,7 @@ pub fn run(args: Args, command: clap::Command) -> Result<ExitCode> {
     for command in command.get_subcommands().filter(|it| !it.is_hide_set()).chain([&command]) {
         let page = Man::new(command.clone()).source(concat!("arcprof ", env!("CARGO_PKG_VERSION")));
         let path = args.folder.join(page.get_filename());
-        output::write_file(&path, |out| Ok(render(&page, command, out)?))?;
+        Output::claim(&path, kinds::man_page())?.write(|out| Ok(render(&page, command, out)?))?;
     }
     Ok(ExitCode::SUCCESS)
 }

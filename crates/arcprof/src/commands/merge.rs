@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use arcprof_profile::analysis::Merger;
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::counted;
-use arcprof_record::destination::Destination;
+use arcprof_record::destination::Kind;
 
 use crate::input::{self, Input};
-use crate::output;
+use crate::output::{self, Output};
 
 /// Add up the profiles of many processes, ranks or hosts into one file
 #[derive(clap::Args)]
@@ -33,14 +33,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let Input { files, selection, symbols } = &args.input;
     let merger = if args.keep_threads { Merger::default } else { Merger::with_threads_by_name };
     output::refuse_to_replace(&args.output, symbols.paths())?;
-    // An unwritable path should fail before thousands of files are read. A pipe is opened once.
-    if args.output.as_os_str() != "-" && !args.output.exists() {
-        Destination::create(&args.output)?;
-    }
+    let mut merged = Output::claim(&args.output, Kind::profile())?;
     let (profile, metric) = selection.apply(input::merge_files(files, symbols, merger)?)?;
     let bytes = native::write(&profile);
     let bytes = bytes.with_context(|| format!("cannot write {}", args.output.display()))?;
-    output::write_file(&args.output, |out| Ok(out.write_all(&bytes)?))?;
+    merged.write(|out| Ok(out.write_all(&bytes)?))?;
     let samples =
         profile.samples_of(metric).fold(0, |sum: u64, row| sum.saturating_add(row.amount.samples));
     output::say(format_args!(

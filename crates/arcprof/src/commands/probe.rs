@@ -13,7 +13,8 @@ use arcprof_probe::{Domain, Module, Spec, SpecError, definitions, listing};
 use arcprof_record::destination::Destination;
 use arcprof_symbols::{Binary, DebugSearch};
 
-use crate::output;
+use crate::kinds;
+use crate::output::{self, Output};
 
 const HELP: &str = "\
 A SPEC is [NAME=]PLACE [ARGUMENT...], as for `perf probe`:
@@ -147,7 +148,9 @@ fn answer(args: &Args, warn: &dyn Fn(&str)) -> Result<()> {
     };
     let module =
         Module::new(Binary::open(path)?, &DebugSearch { folders: args.debug_folders.clone() })?;
-    output::write_file(args.output.as_deref().unwrap_or(Path::new("-")), |out| {
+    let path = args.output.as_deref().unwrap_or(Path::new("-"));
+    let names = if path.is_file() { listing::function_names(&module) } else { Vec::new() };
+    Output::claim(path, kinds::probe_output(names))?.write(|out| {
         if let Some(glob) = functions {
             return listing::functions(&module, glob.as_deref(), out);
         }
@@ -164,6 +167,8 @@ fn answer(args: &Args, warn: &dyn Fn(&str)) -> Result<()> {
 fn probe(args: Args, warn: &dyn Fn(&str)) -> Result<u8> {
     anyhow::ensure!(!args.specs.is_empty(), Usage("say what to probe, as in 'main $params'"));
     let specs = parse(&args.specs)?;
+    let path = args.output.filter(|path| path != Path::new("-"));
+    path.as_ref().map(|path| output::refuse_to_replace(path, &args.command)).transpose()?;
     let target = match args.pid {
         Some(pid) => Target::Process(pid),
         None if !args.command.is_empty() => Target::Command(args.command),
@@ -176,25 +181,37 @@ fn probe(args: Args, warn: &dyn Fn(&str)) -> Result<u8> {
     let search = DebugSearch { folders: args.debug_folders };
     let options =
         Options { specs, target, backend, binaries: args.binaries, search, json: args.json };
-    let mut hits: Box<dyn Write> = match args.output.filter(|path| path != Path::new("-")) {
-        Some(path) => Box::new(output::named(
-            HitFile(Destination::create(&path)?),
-            path.display().to_string(),
-        )),
-        None => Box::new(output::named(io::stdout(), output::STANDARD_OUTPUT)),
+    let run = |hits: &mut dyn Write| {
+        live::run(&options, Streams { hits, summary: &mut output::stderr(), warn })
     };
-    live::run(&options, Streams { hits: &mut hits, summary: &mut output::stderr(), warn })
+    let Some(path) = path else {
+        return run(&mut output::named(io::stdout(), output::STANDARD_OUTPUT));
+    };
+    let mut file = HitFile {
+        destination: output::claim(&path, kinds::probe_output(Vec::new()))?,
+        is_published: false,
+    };
+    let status = run(&mut output::named(&mut file, path.display()));
+    if file.is_published {
+        file.destination.finish()?;
+    }
+    status
 }
 
 /// Replaces the old file only when there is something to put in its place, and then grows.
-struct HitFile(Destination);
+struct HitFile {
+    destination: Destination,
+    is_published: bool,
+}
 
 impl Write for HitFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.file().write(bytes)
+        self.destination.file().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.publish().map_err(io::Error::other)
+        self.destination.publish().map_err(io::Error::other)?;
+        self.is_published = true;
+        Ok(())
     }
 }

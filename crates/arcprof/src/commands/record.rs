@@ -11,7 +11,7 @@ use arcprof_profile::reports::text::printable;
 use arcprof_profile::reports::{Report, Wall, write_summary};
 use arcprof_profile::{Id, MetricId, Profile};
 use arcprof_record::launch::{command_line, exit_code};
-use arcprof_record::record;
+use arcprof_record::{Written, record};
 
 use crate::input::DEFAULT_FILE;
 use crate::output;
@@ -46,14 +46,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::say(note);
         said.borrow_mut().push(note.to_owned());
     };
-    let recording = record(&args.sampling.options()?, &args.output, &say)?;
+    let destination = output::claim_profile(&args.output, args.sampling.command())?;
+    let claimed = destination.path().to_owned();
+    let recording = record(&args.sampling.options()?, destination, &say)?;
     let code = recording.status.map_or(0, exit_code);
-    let Some(mut profile) = recording.profile else { return Ok(code.max(1).into()) };
+    let Some(Written { mut profile, destination }) = recording.written else {
+        return Ok(code.max(1).into());
+    };
     if !args.quiet {
         profile.run.warnings.retain(|warning| !said.borrow().contains(warning));
         Wall::add_to(&mut profile);
         // The program's status matters more than a closed standard error.
-        _ = print_top(&profile, &args.output);
+        let is_elsewhere = destination.path() != claimed;
+        _ = print_top(&profile, if is_elsewhere { destination.path() } else { &args.output });
     }
     Ok(code.into())
 }

@@ -6,17 +6,18 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::{counted, printable};
 use arcprof_profile::{Id, MetricId, Profile};
-use arcprof_record::destination::Destination;
+use arcprof_record::destination::{Destination, failed_to_start};
 use arcprof_record::launch::exit_code;
 use arcprof_step::{Engine, Outcome, Progress, Request, Scope};
 use indicatif::ProgressBar;
 
 use crate::input::DEFAULT_FILE;
-use crate::output;
+use crate::kinds;
+use crate::output::{self, Output};
 
 /// Seconds between lines of progress where there is no terminal.
 const QUIET_SECONDS: u32 = 5;
@@ -90,20 +91,22 @@ fn parse_range(text: &str) -> Result<Range<u64>, String> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut destination = Destination::create(&args.output)?;
-    let gmon = args.gmon.as_deref().map(Destination::create).transpose()?;
-    ensure!(
-        gmon.as_ref().is_none_or(|gmon| gmon.path() != destination.path()),
-        "--gmon and -o both name {}; choose two files",
-        args.output.display()
-    );
-    let outcome = count(&args)?;
+    let (mut destination, gmon, trace) = claim_outputs(&args)?;
+    let outcome = count(&args, trace)?;
     let profile = &outcome.profile;
     let instructions = profile.samples.rows().iter().map(|sample| sample.amount.samples).sum();
     if instructions == 0
         && let Err(error) = outcome.status
     {
         return Err(error);
+    }
+
+    if let Ok(&status) = outcome.status.as_ref()
+        && destination.displaces_output()
+        && failed_to_start(status, profile, instructions)
+    {
+        output::say(destination.left_as_it_was());
+        return Ok(exit_code(status).into());
     }
 
     save(&mut destination, &native::write(profile)?)?;
@@ -128,7 +131,38 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(exit_code(outcome.status?).into())
 }
 
-fn count(args: &Args) -> Result<Outcome> {
+/// The files of the profile, of --gmon and of --trace.
+fn claim_outputs(args: &Args) -> Result<(Destination, Option<Destination>, Option<Output>)> {
+    let named = [
+        ("-o", Some(&args.output)),
+        ("--gmon", args.gmon.as_ref()),
+        ("--trace", args.trace.as_ref()),
+    ];
+    let mut taken = Vec::new();
+    for (option, path) in named.into_iter().filter_map(|(option, path)| Some((option, path?))) {
+        output::refuse_to_replace(path, &args.command)?;
+        let full = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        if let Some((other, _)) = taken.iter().find(|(_, other)| *other == full) {
+            let is_device = full.exists() && !full.is_file();
+            ensure!(
+                is_device,
+                "{option} and {other} both name {}; choose two files",
+                path.display()
+            );
+        }
+        taken.push((option, full));
+    }
+    Ok((
+        output::claim_profile(&args.output, &args.command)?,
+        args.gmon.as_ref().map(|path| output::claim(path, kinds::gmon())).transpose()?,
+        args.trace
+            .as_ref()
+            .map(|path| Output::claim(path, kinds::instruction_trace()))
+            .transpose()?,
+    ))
+}
+
+fn count(args: &Args, trace: Option<Output>) -> Result<Outcome> {
     let engine = match args.single_step || args.table || args.trace.is_some() {
         true => Engine::SingleStep { everything: args.table },
         false => Engine::Blocks,
@@ -152,9 +186,9 @@ fn count(args: &Args) -> Result<Outcome> {
             display.show(progress)
         }
     };
-    let Some(path) = &args.trace else { return arcprof_step::count(request, &mut show) };
+    let Some(mut trace) = trace else { return arcprof_step::count(request, &mut show) };
     let mut outcome = None;
-    output::write_file(path, |trace| {
+    trace.write(|trace| {
         outcome = Some(arcprof_step::count(Request { trace: Some(trace), ..request }, &mut show)?);
         Ok(())
     })?;
@@ -162,9 +196,7 @@ fn count(args: &Args) -> Result<Outcome> {
 }
 
 fn save(destination: &mut Destination, bytes: &[u8]) -> Result<()> {
-    let written = destination.file().write_all(bytes);
-    written.with_context(|| format!("cannot write {}", destination.path().display()))?;
-    destination.publish()
+    output::replace(destination, |out| Ok(out.write_all(bytes)?))
 }
 
 /// A gmon file holds one module, so the second and later ones get their names appended.
@@ -172,7 +204,8 @@ fn write_gmon(profile: &Profile, scope_modules: usize, mut destination: Destinat
     let first_path = destination.path().to_owned();
     for (id, module) in profile.modules.iter().take(scope_modules) {
         if id.index() > 0 {
-            destination = Destination::create(&first_path.with_added_extension(&*module.name()))?;
+            destination =
+                output::claim(&first_path.with_added_extension(&*module.name()), kinds::gmon())?;
         }
         save(&mut destination, &arcprof_gmon::export(profile, MetricId::from_index(0), id)?)?;
         output::say(format_args!("wrote {} for {}", destination.path().display(), module.name()));

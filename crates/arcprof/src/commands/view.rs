@@ -9,7 +9,8 @@ use arcprof_annotate::{Annotator, Options};
 use arcprof_export::{Subject, html};
 
 use crate::input::Input;
-use crate::output;
+use crate::kinds;
+use crate::output::{self, Output};
 
 /// Open a profile in the browser, which is $BROWSER or the desktop's
 #[derive(clap::Args)]
@@ -34,8 +35,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => private_folder()?.join("report.html"),
     };
     output::refuse_to_replace(&path, args.input.paths())?;
+    let mut page = Output::claim(&path, kinds::page())?;
     let subject = Subject::new(&profile, metric);
-    write_page(&subject, &args.input, args.no_source, &path)?;
+    write_page(&subject, &args.input, args.no_source, &mut page)?;
+    // The browser may stay open, and the lock should not.
+    drop(page);
     output::write_file("-".as_ref(), |out| Ok(writeln!(out, "{}", path.display())?))?;
     if !open(&path) {
         output::say("no browser could be started; open that file in one, or name one in $BROWSER");
@@ -43,13 +47,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn write_page(subject: &Subject, input: &Input, no_source: bool, path: &Path) -> Result<()> {
+pub fn write_page(
+    subject: &Subject,
+    input: &Input,
+    no_source: bool,
+    page: &mut Output,
+) -> Result<()> {
     let annotator = Annotator::new(Options {
         recorded: input.written(),
         ..input.symbols.annotation_options()?
     });
     let code = html::Code { annotator, with_source: !no_source };
-    output::write_file(path, |out| Ok(html::write(subject, code, out)?))
+    page.write(|out| Ok(html::write(subject, code, out)?))
 }
 
 /// It is kept, since a browser may read the page after we have ended.

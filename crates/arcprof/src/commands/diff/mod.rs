@@ -12,7 +12,7 @@ use arcprof_export::flamegraph;
 use arcprof_profile::analysis::{Diff, Group, Pair};
 
 use crate::input::{self, Selection, SymbolOptions};
-use crate::output;
+use crate::{kinds, output};
 
 /// Compare two profiles, also of different builds
 #[derive(clap::Args)]
@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::refuse_to_replace(path, inputs.chain(&args.old_binary).chain(&args.new_binary))?;
         let title = format!("{} → {}", names[0], names[1]);
         let draw = |out: &mut dyn Write| Ok(flamegraph::write_differential(&diff, &title, out)?);
-        despite_closed_pipe(output::write_file(path, draw))?;
+        despite_closed_pipe(output::Output::claim(path, kinds::flame_graph())?.write(draw))?;
     }
     let overall = diff.overall();
     let exceeded = args.fail_above.filter(|&limit| overall.percent() > limit);

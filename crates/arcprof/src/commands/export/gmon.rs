@@ -8,14 +8,15 @@ use arcprof_profile::reports::text::percent;
 use arcprof_profile::*;
 
 use crate::input::Input;
-use crate::output;
+use crate::kinds;
+use crate::output::{self, Output};
 
 /// The chosen module goes to `path`, and each other one with counted calls to `path.NAME`.
 pub fn write(
     profile: &Profile,
     metric: MetricId,
     name: Option<&str>,
-    path: &Path,
+    (path, first): (&Path, Output),
     input: &Input,
 ) -> Result<()> {
     let mut weights = profile.modules.map(|_| Amount::default());
@@ -27,6 +28,7 @@ pub fn write(
     let chosen =
         choose(profile, name, |id| (trust.counted_modules.contains(&id), weights[id].weight))?;
     let mut files = vec![(chosen, path.to_owned())];
+    let mut outputs = vec![first];
     // A pipe or a device has no place beside it.
     if path != Path::new("-") && (path.is_file() || !path.exists()) {
         for &id in trust.counted_modules.iter().filter(|&&id| id != chosen) {
@@ -36,12 +38,15 @@ pub fn write(
                 beside.push(format!(".{}", files.len()));
             }
             output::refuse_to_replace(beside.as_ref(), input.paths())?;
+            outputs.push(Output::claim(beside.as_ref(), kinds::gmon())?);
             files.push((id, beside.into()));
         }
     }
     let contents = files.iter().map(|&(id, _)| arcprof_gmon::export(profile, metric, id));
-    for ((id, path), bytes) in files.iter().zip(contents.collect::<Result<Vec<_>>>()?) {
-        output::write_file(path, |out| Ok(out.write_all(&bytes)?))?;
+    for (((id, path), mut file), bytes) in
+        files.iter().zip(outputs).zip(contents.collect::<Result<Vec<_>>>()?)
+    {
+        file.write(|out| Ok(out.write_all(&bytes)?))?;
         let (module, share) = (
             profile.modules[*id].path.display(),
             percent(weights[*id].weight, trust.sampled.weight),

@@ -9,9 +9,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use arcprof_export::*;
 use arcprof_profile::reports::{Severity, summary_lines};
+use arcprof_record::destination::Kind;
 
 use crate::input::Input;
-use crate::output;
+use crate::kinds;
+use crate::output::{self, Output};
 
 /// Write a profile as a web page, a picture, or another tool's file
 #[derive(clap::Args)]
@@ -77,6 +79,22 @@ enum Format {
     Gmon,
 }
 
+impl Format {
+    fn kind(self) -> Kind {
+        match self {
+            Self::Html => kinds::page(),
+            Self::Flamegraph => kinds::flame_graph(),
+            Self::Pprof => kinds::pprof(),
+            Self::Firefox => kinds::firefox(),
+            Self::Speedscope => kinds::speedscope(),
+            Self::Callgrind => kinds::callgrind(),
+            Self::Folded => kinds::folded(),
+            Self::Dot => kinds::dot(),
+            Self::Gmon => kinds::gmon(),
+        }
+    }
+}
+
 fn label(text: &str) -> Result<(String, String), String> {
     match text.split_once('=') {
         Some((key, _)) if pprof::RESERVED_LABELS.contains(&key) => {
@@ -120,17 +138,16 @@ impl Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     args.check_flags();
     output::refuse_to_replace(&args.output, args.input.paths())?;
+    let mut file = Output::claim(&args.output, args.format.kind())?;
     let (profile, metric) = args.input.load()?;
     // Estimated stacks know nothing of inlining.
     let inline = args.inline && profile.metrics[metric].has_stacks;
     let subject = Subject { inline, by_thread: args.by_thread, profile: &profile, metric };
-    let stream = |write: &dyn Fn(&Subject, &mut dyn Write) -> std::io::Result<()>| {
-        output::write_file(&args.output, |out| Ok(write(&subject, out)?))
+    let mut stream = |write: &dyn Fn(&Subject, &mut dyn Write) -> std::io::Result<()>| {
+        file.write(|out| Ok(write(&subject, out)?))
     };
     match args.format {
-        Format::Html => {
-            super::view::write_page(&subject, &args.input, args.no_source, &args.output)
-        }
+        Format::Html => super::view::write_page(&subject, &args.input, args.no_source, &mut file),
         Format::Flamegraph => stream(&flamegraph::write),
         Format::Pprof => stream(&|subject, out| pprof::write(subject, &args.labels, out)),
         Format::Firefox => stream(&firefox::write),
@@ -141,7 +158,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             stream(&|subject, out| dot::write(subject, args.max_nodes.unwrap_or(60) as usize, out))
         }
         Format::Gmon => {
-            gmon::write(&profile, metric, args.module.as_deref(), &args.output, &args.input)
+            gmon::write(&profile, metric, args.module.as_deref(), (&args.output, file), &args.input)
         }
     }?;
     if args.format != Format::Html {

@@ -9,6 +9,7 @@ use anyhow::Result;
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::counted;
 use arcprof_profile::*;
+use arcprof_record::destination::{Destination, failed_to_start};
 use arcprof_record::{Assembler, Batch};
 use arcprof_symbols::DebugSearch;
 
@@ -50,13 +51,25 @@ pub struct History {
     was_thinned: bool,
     pub has_ended: bool,
     pub status: Option<ExitStatus>,
+    /// Claimed at the start, or else when it is first saved to.
+    pub destination: Option<Destination>,
 }
 
 impl History {
     pub fn new(search: DebugSearch, half_life: Duration) -> Self {
-        let (counts, calls, was_thinned, has_ended, status) = Default::default();
+        let (counts, calls, was_thinned, has_ended, status, destination) = Default::default();
         let (assembler, row_limit) = (Assembler::new(search), MOST_ROWS);
-        Self { assembler, counts, calls, half_life, row_limit, was_thinned, has_ended, status }
+        Self {
+            assembler,
+            counts,
+            calls,
+            half_life,
+            row_limit,
+            was_thinned,
+            has_ended,
+            status,
+            destination,
+        }
     }
 
     /// Adds the samples, if the message has any.
@@ -165,11 +178,20 @@ impl History {
     }
 
     /// Returns a sentence for the user.
-    pub fn save(&self, path: &Path) -> Result<String> {
+    pub fn save(&mut self, path: &Path) -> Result<String> {
         let profile = self.whole();
         anyhow::ensure!(!profile.metrics.is_empty(), "nothing has been sampled yet");
-        output::write_file(path, |out| Ok(out.write_all(&native::write(&profile)?)?))?;
         let samples = self.counts.values().map(|count| count.whole.samples).sum();
+        let destination = match &mut self.destination {
+            Some(destination) => destination,
+            none => none.insert(output::claim_profile(path, &[])?),
+        };
+        if destination.displaces_output()
+            && self.status.is_some_and(|status| failed_to_start(status, &profile, samples))
+        {
+            return Ok(destination.left_as_it_was().to_string());
+        }
+        output::replace(destination, |out| Ok(out.write_all(&native::write(&profile)?)?))?;
         Ok(format!("Saved {} to {}.", counted(samples, "sample"), path.display()))
     }
 }

@@ -107,7 +107,8 @@ enum Closed {
 pub fn run(args: Args) -> Result<ExitCode> {
     let options = args.sampling.options()?;
     // A file that cannot be written is an error before the program starts.
-    args.output.as_deref().map(Destination::create).transpose()?;
+    let claim = |path| output::claim_profile(path, args.sampling.command());
+    let destination = args.output.as_deref().map(claim).transpose()?;
     let is_live = !args.batch && terminal::is_usable();
     let (capture, mut session) = if is_live && matches!(options.target, Target::Command(_)) {
         let (capture, session) = Capture::around(|| Session::start(&options, &|_| ()))?;
@@ -122,7 +123,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Viewer { args: &args, options: &options, capture: capture.as_ref(), is_closed: &is_closed };
     let keys = is_live.then(|| sender.clone());
     let outcome = std::thread::scope(|scope| {
-        let viewer = scope.spawn(move || viewer.run(&messages, keys));
+        let viewer = scope.spawn(move || viewer.run(&messages, keys, destination));
         sample(&mut session, args.interval, &sender, || {
             is_closed.load(Relaxed) || viewer.is_finished()
         });
@@ -170,9 +171,15 @@ struct Viewer<'a> {
 
 impl Viewer<'_> {
     /// With a sender for `keys`, takes over the terminal.
-    fn run(self, messages: &Receiver<Message>, keys: Option<Sender<Message>>) -> Result<Closed> {
+    fn run(
+        self,
+        messages: &Receiver<Message>,
+        keys: Option<Sender<Message>>,
+        destination: Option<Destination>,
+    ) -> Result<Closed> {
         let (args, search) = (self.args, &self.options.debug_search);
         let mut history = History::new(search.clone(), args.half_life);
+        history.destination = destination;
         let listing = Listing { sort: args.sort, filter: args.filter.clone().unwrap_or_default() };
         let closed = if let Some(keys) = keys {
             let annotator = Annotator::new(arcprof_annotate::Options {
