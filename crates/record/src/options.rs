@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use arcprof_profile::{Metric, Unit};
+use arcprof_profile::{Metric, Scope, Subject, Unit};
 use arcprof_symbols::DebugSearch;
 
 use crate::launch::command_line;
@@ -57,6 +57,18 @@ impl Target {
 }
 
 impl Options {
+    pub(crate) fn scope(&self) -> Scope {
+        let subject = match self.target {
+            Target::Command(_) => Subject::Command,
+            Target::Process(_) => Subject::Process,
+            Target::Cgroup(_) => Subject::Cgroup,
+            Target::Machine => Subject::Machine,
+        };
+        let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+        let (delay_ns, duration_ns) = (nanoseconds(self.delay), self.duration.map(nanoseconds));
+        Scope { subject, delay_ns, duration_ns, ..Scope::default() }
+    }
+
     /// One for each event, then the one for waiting.
     pub(crate) fn metrics(&self) -> Vec<Metric> {
         let frequency = self.frequency;

@@ -5,8 +5,8 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use arcprof_profile::Run;
 use arcprof_profile::reports::text::duration;
+use arcprof_profile::{Ending, Run};
 use nix::sys::signal::Signal;
 
 use crate::sampler::Totals;
@@ -41,6 +41,7 @@ impl Session {
         let mut collector =
             Collector::new(options.metrics(), Box::new(ThisMachine), options.debug_search.clone());
         collector.run.command = options.target.title();
+        collector.run.scopes.insert(options.scope());
         let mut watch = Watch::prepare(options, &mut collector)?;
         let started = Instant::now();
         let mut window = Window::Ahead;
@@ -114,6 +115,7 @@ impl Session {
     /// The batch that ends the recording, with the warnings that only the whole run can give.
     pub fn take_last_batch(&mut self) -> Batch {
         let mut batch = self.take_batch();
+        batch.run.set_ending(self.ending());
         self.watch.sampler.end(&mut self.watch.program);
         if matches!(std::mem::replace(&mut self.window, Window::Closed), Window::Ahead) {
             batch.run.warn("Nothing was recorded: the end came before --delay had passed.");
@@ -121,6 +123,16 @@ impl Session {
             self.warn_of_gaps(&mut batch.run);
         }
         batch
+    }
+
+    fn ending(&self) -> Ending {
+        match self.status() {
+            _ if signals::received().is_some() => Ending::Interrupted,
+            Some(status) => status.into(),
+            None if self.watch.program.has_ended => Ending::ProcessGone,
+            None if self.time_left().is_zero() => Ending::DurationOver,
+            None => Ending::Unfinished,
+        }
     }
 
     /// Until the window opens or closes.

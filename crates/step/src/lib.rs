@@ -22,7 +22,7 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
-use arcprof_profile::Profile;
+use arcprof_profile::{Ending, Profile};
 use arcprof_record::launch::{HeldChild, command_line};
 use arcprof_record::ptrace::{Follow, Tracee};
 use arcprof_record::signals;
@@ -90,6 +90,7 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     let started = Instant::now();
     child.release()?;
 
+    let scope = request.scope.recorded();
     let catalog = Catalog::new(request.scope);
     let context = Context { catalog, tally: Default::default(), trace: request.trace };
     let mut session = Session::new(first, request.engine, context);
@@ -101,6 +102,12 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     let Context { mut catalog, mut tally, .. } = session.context;
     tally.run.command = command_line(request.command);
     tally.run.wall_ns = started.elapsed().as_nanos() as u64;
+    tally.run.scopes.insert(scope);
+    tally.run.set_ending(match &status {
+        Err(_) => Ending::Unfinished,
+        Ok(_) if signals::received().is_some() => Ending::Interrupted,
+        Ok(status) => Ending::from(*status),
+    });
     catalog.warn(&mut tally.run);
     for name in catalog.selector.missing() {
         tally.run.warn(format!("`{name}` was never loaded, so it was not counted."));

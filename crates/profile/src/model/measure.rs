@@ -96,26 +96,3 @@ pub struct CallArc {
     pub callee: LocationId,
     pub calls: u64,
 }
-
-/// How a profile was taken, and what it lacks.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Run {
-    pub command: String,
-    /// The CPU time that the program really used, to compare with the sampled time.
-    pub cpu_ns: Option<u64>,
-    pub wall_ns: u64,
-    pub lost_samples: u64,
-    pub lost_calls: u64,
-    /// Whatever else limits trust in the profile, as sentences.
-    pub warnings: Vec<String>,
-}
-
-impl Run {
-    /// Adds a warning unless it is there already.
-    pub fn warn(&mut self, warning: impl Into<String>) {
-        let warning = warning.into();
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
-        }
-    }
-}

@@ -3,11 +3,13 @@
 mod code;
 mod distinct;
 mod measure;
+mod run;
 mod table;
 
 pub use code::*;
 pub use distinct::Distinct;
 pub use measure::*;
+pub use run::*;
 pub use table::*;
 
 /// Build one with [`crate::ProfileBuilder`], which keeps the rows distinct.

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::Report;
+use super::json_run::RunFacts;
 use super::wall::{Wall, is_sum};
 use crate::analysis::{Edge, Flat, Group, GroupId, Grouping, Trust, Visit};
 use crate::*;
@@ -49,6 +50,8 @@ pub struct Summary<'a> {
     modules_without_symbols: Vec<Cow<'a, str>>,
     events: Vec<Event<'a>>,
     warnings: &'a [String],
+    #[serde(flatten)]
+    run: RunFacts<'a>,
 }
 
 #[derive(Serialize)]
@@ -158,6 +161,7 @@ impl<'a> Summary<'a> {
                 .map(event)
                 .collect(),
             warnings: &run.warnings,
+            run: RunFacts::new(run),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod callers;
 mod flat;
 pub mod json;
+mod json_run;
 pub mod names;
 mod summary;
 pub mod table;

@@ -24,6 +24,18 @@ pub struct Scope {
     pub range: Option<Range<u64>>,
 }
 
+impl Scope {
+    /// As a profile keeps it.
+    pub(crate) fn recorded(&self) -> arcprof_profile::Scope {
+        arcprof_profile::Scope {
+            functions: self.functions.iter().cloned().collect(),
+            modules: self.modules.iter().cloned().collect(),
+            range: self.range.as_ref().map(|range| (range.start, range.end)),
+            ..Default::default()
+        }
+    }
+}
+
 /// Applies a scope to each file as it appears, and remembers what it has found.
 pub struct Selector {
     scope: Scope,

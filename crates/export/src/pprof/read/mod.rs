@@ -120,6 +120,7 @@ impl<'a> Source<'a> {
             lost_samples: sum(note::LOST_SAMPLES),
             lost_calls: sum(note::LOST_CALLS),
             warnings: values(note::WARNING).cloned().collect(),
+            ..Run::default()
         }
     }
 

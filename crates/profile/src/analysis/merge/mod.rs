@@ -78,6 +78,7 @@ impl Merger {
         }
         self.warnings.extend(several_builds(&profile));
         profile.run.warnings = self.warnings.into_iter().collect();
+        profile.run.cpu_ns_by_run.sort_unstable();
         sorted::sorted(profile)
     }
 
@@ -140,11 +141,24 @@ impl Merger {
         self.warnings.extend(other.warnings.iter().cloned());
         let run = self.builder.run();
         if is_first {
-            *run = other.clone();
-            return;
-        }
-        if run.command != other.command {
+            (run.command, run.cpu_ns) = (other.command.clone(), Some(0));
+        } else if run.command != other.command {
             run.command.clear();
+        }
+        if other.endings.is_empty() {
+            run.endings.insert(Ending::Unknown, 1);
+        }
+        for (&ending, &runs) in &other.endings {
+            let sum = run.endings.entry(ending).or_default();
+            // A source that does not tell its ending does not tell how many runs it holds.
+            *sum = if ending == Ending::Unknown { 1 } else { sum.saturating_add(runs) };
+        }
+        run.failed_children.extend(other.failed_children.iter().cloned());
+        run.scopes.extend(other.scopes.iter().cloned());
+        run.unmeasured.extend(other.unmeasured.iter().cloned());
+        match other.cpu_ns_by_run.as_slice() {
+            [] => run.cpu_ns_by_run.extend(other.cpu_ns),
+            times => run.cpu_ns_by_run.extend(times),
         }
         run.cpu_ns = run.cpu_ns.zip(other.cpu_ns).map(|(ours, theirs)| ours.saturating_add(theirs));
         run.wall_ns = run.wall_ns.saturating_add(other.wall_ns);

@@ -93,6 +93,11 @@ fn any_profile() -> impl Strategy<Value = Profile> {
         profile.metrics[first()].frequency = rate;
         profile.metrics[first()].name = word.clone();
         profile.run = Run { command: word.clone(), warnings: vec![word], ..Run::default() };
+        if build > 0 {
+            profile.run.set_ending(Ending::Exited(pid as u8));
+            profile.run.scopes.insert(Scope { delay_ns: pid.into(), ..Scope::default() });
+            profile.run.cpu_ns = Some(rate.into());
+        }
         profile
     })
 }

@@ -18,8 +18,7 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn add(&mut self, chunk: wire::Chunk) -> Result<()> {
-        let wire::Run { command, cpu_ns, wall_ns, lost_samples, lost_calls, warnings } = chunk.run;
-        self.tables.run = Run { command, cpu_ns, wall_ns, lost_samples, lost_calls, warnings };
+        self.tables.run = run(chunk.run)?;
         for wire::Metric { name, unit, frequency, has_stacks } in chunk.metrics {
             self.tables.metrics.push(Metric {
                 name,
@@ -135,6 +134,49 @@ impl Decoder {
         }
         Ok(())
     }
+}
+
+fn run(run: wire::Run) -> Result<Run> {
+    let counted = |row: wire::Ending| Ok((ending(&row)?, row.runs));
+    let named = |row: wire::Ending| ending(&row).map(|ending| (row.name, ending));
+    Ok(Run {
+        command: run.command,
+        cpu_ns: run.cpu_ns,
+        wall_ns: run.wall_ns,
+        lost_samples: run.lost_samples,
+        lost_calls: run.lost_calls,
+        warnings: run.warnings,
+        endings: run.endings.into_iter().map(counted).collect::<Result<_>>()?,
+        failed_children: run.failed_children.into_iter().map(named).collect::<Result<_>>()?,
+        scopes: run.scopes.into_iter().map(scope).collect::<Result<_>>()?,
+        unmeasured: run.unmeasured.into_iter().collect(),
+        cpu_ns_by_run: run.cpu_ns_by_run,
+    })
+}
+
+fn ending(ending: &wire::Ending) -> Result<Ending> {
+    Ok(match (ending.kind, u8::try_from(ending.number)) {
+        (0, _) => Ending::Unknown,
+        (1, Ok(status)) => Ending::Exited(status),
+        (2, Ok(signal)) => Ending::Signaled(signal),
+        (3, _) => Ending::ProcessGone,
+        (4, _) => Ending::DurationOver,
+        (5, _) => Ending::Interrupted,
+        (6, _) => Ending::Unfinished,
+        _ => return Err("an unknown ending"),
+    })
+}
+
+fn scope(scope: wire::Scope) -> Result<Scope> {
+    Ok(Scope {
+        subject: value(wire::SUBJECTS, scope.subject)?,
+        functions: scope.functions.into_iter().collect(),
+        modules: scope.modules.into_iter().collect(),
+        range: scope.range_start.zip(scope.range_end),
+        delay_ns: scope.delay_ns,
+        duration_ns: scope.duration_ns,
+        filters: scope.filters.into_iter().collect(),
+    })
 }
 
 fn sums(steps: &[i64]) -> impl Iterator<Item = u64> {

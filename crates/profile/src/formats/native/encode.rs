@@ -25,11 +25,9 @@ impl Encoder {
     /// A chunk with the rows that are new since the last one, and all of the profile's samples,
     /// times and calls: clear those between chunks.
     pub fn chunk(&mut self, profile: &Profile) -> std::io::Result<Vec<u8>> {
-        let Run { command, cpu_ns, wall_ns, lost_samples, lost_calls, warnings } =
-            profile.run.clone();
         let first_stack = self.stacks;
         let chunk = wire::Chunk {
-            run: wire::Run { command, cpu_ns, wall_ns, lost_samples, lost_calls, warnings },
+            run: run(&profile.run),
             metrics: column(unwritten(&profile.metrics, &mut self.metrics), metric),
             modules: column(unwritten(&profile.modules, &mut self.modules), module),
             files: unwritten(&profile.files, &mut self.files).to_vec(),
@@ -87,6 +85,51 @@ fn optional(id: Option<impl Id>) -> u32 {
 
 fn code<T: PartialEq>(values: &[T], value: T) -> u32 {
     values.iter().position(|known| *known == value).expect("`wire` lists every variant") as u32
+}
+
+fn run(run: &Run) -> wire::Run {
+    let counted = |(&kind, &runs): (&Ending, &u64)| wire::Ending { runs, ..ending(kind) };
+    let named =
+        |(name, kind): &(String, Ending)| wire::Ending { name: name.clone(), ..ending(*kind) };
+    wire::Run {
+        command: run.command.clone(),
+        cpu_ns: run.cpu_ns,
+        wall_ns: run.wall_ns,
+        lost_samples: run.lost_samples,
+        lost_calls: run.lost_calls,
+        warnings: run.warnings.clone(),
+        endings: run.endings.iter().map(counted).collect(),
+        failed_children: run.failed_children.iter().map(named).collect(),
+        scopes: run.scopes.iter().map(scope).collect(),
+        unmeasured: run.unmeasured.iter().cloned().collect(),
+        cpu_ns_by_run: run.cpu_ns_by_run.clone(),
+    }
+}
+
+fn ending(ending: Ending) -> wire::Ending {
+    let (kind, number) = match ending {
+        Ending::Unknown => (0, 0),
+        Ending::Exited(status) => (1, status),
+        Ending::Signaled(signal) => (2, signal),
+        Ending::ProcessGone => (3, 0),
+        Ending::DurationOver => (4, 0),
+        Ending::Interrupted => (5, 0),
+        Ending::Unfinished => (6, 0),
+    };
+    wire::Ending { kind, number: number.into(), ..wire::Ending::default() }
+}
+
+fn scope(scope: &Scope) -> wire::Scope {
+    wire::Scope {
+        subject: code(wire::SUBJECTS, scope.subject),
+        functions: scope.functions.iter().cloned().collect(),
+        modules: scope.modules.iter().cloned().collect(),
+        range_start: scope.range.map(|(start, _)| start),
+        range_end: scope.range.map(|(_, end)| end),
+        delay_ns: scope.delay_ns,
+        duration_ns: scope.duration_ns,
+        filters: scope.filters.iter().cloned().collect(),
+    }
 }
 
 fn metric(metric: &Metric) -> wire::Metric {

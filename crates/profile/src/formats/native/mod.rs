@@ -14,7 +14,7 @@ use prost::Message;
 pub use encode::Encoder;
 
 use super::budget::{Budget, OverBudget};
-use crate::Profile;
+use crate::{Ending, Profile};
 
 const MAGIC: &[u8; 8] = b"ARCPROF\0";
 /// Version 1 has a subset of the fields.
@@ -83,6 +83,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
         return Err(damaged(HEADER_SIZE, "no profile in it"));
     }
     if !finished {
+        profile.run.set_ending(Ending::Unfinished);
         profile.run.warn("The recording is unfinished, so its last few seconds are missing.");
     }
     Ok(profile)
@@ -116,6 +117,28 @@ mod tests {
             profile(&[("main;f+g", 3), ("?;f", 2)], &[("main", "f", u64::MAX), ("", "main", 1)]);
         profile.run =
             Run { command: "prog é".into(), cpu_ns: Some(5), lost_samples: 2, ..Run::default() };
+        let endings = [
+            Ending::Unknown,
+            Ending::Exited(3),
+            Ending::Signaled(11),
+            Ending::ProcessGone,
+            Ending::DurationOver,
+            Ending::Interrupted,
+            Ending::Unfinished,
+        ];
+        profile.run.endings = endings.into_iter().zip(1..).collect();
+        profile.run.failed_children.insert(("cc".into(), Ending::Signaled(6)));
+        profile.run.scopes.insert(Scope {
+            subject: Subject::Cgroup,
+            functions: ["f".into()].into(),
+            modules: ["libm".into()].into(),
+            range: Some((0, 9)),
+            delay_ns: 1,
+            duration_ns: Some(2),
+            filters: ["--focus f".into()].into(),
+        });
+        profile.run.unmeasured.insert("`g`".into());
+        profile.run.cpu_ns_by_run = vec![2, 3];
         let moment =
             |(microseconds, sample)| Moment { microseconds, sample: SampleId::from_index(sample) };
         profile.timeline = [(10, 1), (1010, 0), (2011, 0)].map(moment).to_vec();
@@ -136,6 +159,7 @@ mod tests {
             [header((HEADER_SIZE + chunks.len()) as u64, false), chunks, b"torn".to_vec()].concat();
         let mut found = read(&file).unwrap();
         assert!(found.run.warnings.pop().unwrap().contains("unfinished"));
+        assert_eq!(std::mem::take(&mut found.run.endings), [(Ending::Unfinished, 1)].into());
         assert_eq!(found, profile(&[("main;f", 6)], &[("main", "f", 8)]));
     }
 

@@ -6,7 +6,7 @@
 use prost::Message;
 
 use crate::formats::budget::Field;
-use crate::{FunctionKind, ModuleKind, SymbolQuality, Unit};
+use crate::{FunctionKind, ModuleKind, Subject, SymbolQuality, Unit};
 
 pub const UNITS: &[Unit] =
     &[Unit::CpuNanoseconds, Unit::WaitNanoseconds, Unit::Events, Unit::Instructions];
@@ -23,6 +23,8 @@ pub const SYMBOL_QUALITIES: &[SymbolQuality] = &[
     SymbolQuality::Functions,
     SymbolQuality::Lines,
 ];
+pub const SUBJECTS: &[Subject] =
+    &[Subject::Command, Subject::Process, Subject::Cgroup, Subject::Machine];
 pub const FUNCTION_KINDS: &[FunctionKind] = &[
     FunctionKind::Code,
     FunctionKind::Inlined,
@@ -35,7 +37,12 @@ pub const FUNCTION_KINDS: &[FunctionKind] = &[
 /// What a [`Chunk`]'s fields hold. A row has few numbers, so they are weighed like its text.
 pub const CHUNK: Field = Field::Message(|tag| match tag {
     4 => Field::Text,
-    1..=3 | 5 | 8 => Field::Message(|_| Field::Text),
+    1 => Field::Message(|tag| match tag {
+        7..=9 => Field::Message(|_| Field::Text),
+        11 => Field::Numbers,
+        _ => Field::Text,
+    }),
+    2 | 3 | 5 | 8 => Field::Message(|_| Field::Text),
     _ => Field::Numbers,
 });
 
@@ -80,6 +87,52 @@ pub struct Run {
     pub lost_calls: u64,
     #[prost(string, repeated, tag = "6")]
     pub warnings: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub endings: Vec<Ending>,
+    #[prost(message, repeated, tag = "8")]
+    pub failed_children: Vec<Ending>,
+    #[prost(message, repeated, tag = "9")]
+    pub scopes: Vec<Scope>,
+    #[prost(string, repeated, tag = "10")]
+    pub unmeasured: Vec<String>,
+    #[prost(uint64, repeated, tag = "11")]
+    pub cpu_ns_by_run: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct Ending {
+    /// Unknown, exited, signaled, process gone, duration over, interrupted or unfinished.
+    #[prost(uint32, tag = "1")]
+    pub kind: u32,
+    /// The status or the signal.
+    #[prost(uint32, tag = "2")]
+    pub number: u32,
+    /// Only in `Run::endings`.
+    #[prost(uint64, tag = "3")]
+    pub runs: u64,
+    /// Only in `Run::failed_children`.
+    #[prost(string, tag = "4")]
+    pub name: String,
+}
+
+#[derive(Message)]
+pub struct Scope {
+    #[prost(uint32, tag = "1")]
+    pub subject: u32,
+    #[prost(string, repeated, tag = "2")]
+    pub functions: Vec<String>,
+    #[prost(string, repeated, tag = "3")]
+    pub modules: Vec<String>,
+    #[prost(uint64, optional, tag = "4")]
+    pub range_start: Option<u64>,
+    #[prost(uint64, optional, tag = "5")]
+    pub range_end: Option<u64>,
+    #[prost(uint64, tag = "6")]
+    pub delay_ns: u64,
+    #[prost(uint64, optional, tag = "7")]
+    pub duration_ns: Option<u64>,
+    #[prost(string, repeated, tag = "8")]
+    pub filters: Vec<String>,
 }
 
 #[derive(Message)]
