@@ -7,7 +7,9 @@ use std::time::SystemTime;
 
 use arcprof_profile::reports::BUILD_WITH_LINES;
 use arcprof_profile::*;
-use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod};
+use arcprof_symbols::{
+    Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets,
+};
 use rustc_hash::FxHashMap;
 
 use crate::code::{Listed, ModuleCode};
@@ -30,6 +32,18 @@ pub struct Options {
     pub syntax: Syntax,
     /// Read no source files, and do not miss them.
     pub skips_source: bool,
+    /// The command has no `-x` and no `--force`, so remedies must send the user to one that has.
+    pub is_live: bool,
+}
+
+impl Options {
+    /// How a remedy names one of the options that `top` lacks.
+    fn advice(&self, option: &str) -> String {
+        match self.is_live {
+            true => format!("`arcprof annotate {option}` on the saved profile"),
+            false => option.into(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -77,6 +91,10 @@ impl Annotator {
         let module = profile.module_of(function);
         let mut warnings = Vec::new();
         let listing = module.map(|module| self.listing(module, subject, &mut warnings));
+        if module.is_none() {
+            warnings
+                .push("There is no source or assembly: the profile names no binary for it.".into());
+        }
         let tally = tally(subject, metric, listing.unwrap_or_default());
         if tally.is_misaligned {
             warnings.push(MISALIGNED.into());
@@ -136,13 +154,14 @@ impl Annotator {
         warnings: &mut Vec<String>,
     ) -> Vec<Listed> {
         let (syntax, path) = (self.options.syntax, module.path.display());
+        let option = self.options.advice("-x");
         let Opened { code, has_changed } = self.open(module);
         if *has_changed {
             let effect = match code {
-                Some(_) => "so these may not be the instructions that ran",
-                None => {
-                    "so its instructions are not shown. Name the old build with -x, or record again"
-                }
+                Some(_) => "so these may not be the instructions that ran".into(),
+                None => format!(
+                    "so its instructions are not shown. Name the old build with {option}, or record again"
+                ),
             };
             warnings.push(format!(
                 "Binary mismatch: {path} has changed since the profile was taken, {effect}."
@@ -153,13 +172,22 @@ impl Annotator {
             match module.kind {
                 _ if *has_changed => {}
                 ModuleKind::Generated => without("the profile does not keep generated code"),
-                ModuleKind::Kernel => {
-                    without("the kernel's code is missing; name its vmlinux with -x")
-                }
-                _ => without(&format!("the binary {path} is missing; name a copy with -x")),
+                ModuleKind::Kernel => without(&format!(
+                    "the kernel's code is missing; name its vmlinux with {option}"
+                )),
+                _ => without(&format!("the binary {path} is missing; name a copy with {option}")),
             }
             return Vec::new();
         };
+        if !code.binary.has_code() {
+            let path = code.binary.path().display();
+            without(&format!("{path} is only a debug file; name the binary with {option}"));
+            return Vec::new();
+        }
+        if subject.function.module.is_some_and(|id| has_file_offsets(subject.profile, id)) {
+            without(&format!("the profile has only file offsets; name the binary with {option}"));
+            return Vec::new();
+        }
         let mut listed = Vec::new();
         for host in subject.hosts() {
             match code.listing(host, syntax) {
@@ -204,9 +232,9 @@ impl Annotator {
             }
         }
         let effect = if force {
-            "so its lines may not match"
+            "so its lines may not match".into()
         } else {
-            "so its text is not shown without --force"
+            format!("so its text is not shown without {}", self.options.advice("--force"))
         };
         for (paths, problem) in [
             (missing, "is missing; say where it is with --source-map OLD=NEW".to_owned()),

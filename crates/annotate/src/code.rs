@@ -63,9 +63,6 @@ impl ModuleCode {
 
     fn list(&self, function: &Function, syntax: Syntax) -> Listing {
         let path = self.binary.path().display();
-        if !self.binary.has_code() {
-            return Err(format!("{path} is only a debug file; name the binary with -x"));
-        }
         if function.size == 0 {
             return Err("nothing says where this code starts and ends".into());
         }

@@ -25,8 +25,9 @@ impl Annotator {
         inlined: bool,
     ) -> Result<Function> {
         let of_kind = |is_inlined: bool| {
+            let markers = [FunctionKind::CutMarker, FunctionKind::Unsampled];
             let functions =
-                profile.functions.rows().iter().filter(|it| it.kind != FunctionKind::CutMarker);
+                profile.functions.rows().iter().filter(move |it| !markers.contains(&it.kind));
             functions.filter(move |it| (it.kind == FunctionKind::Inlined) == is_inlined)
         };
         let found = match matching(profile, wanted, of_kind(inlined)) {
@@ -43,6 +44,10 @@ impl Annotator {
                     let found = matching(profile, wanted, unsampled.iter()).map_err(|_| unknown)?;
                     anyhow::Ok(found.into_iter().map(row).collect())
                 }),
+            Err(_) if matching(profile, wanted, of_kind(false)).is_ok() => bail!(
+                "`{}` has no inlined copies in this profile; leave --inlined out",
+                printable(wanted)
+            ),
             found => found,
         };
         let mut distinct: Vec<Function> = Vec::new();

@@ -274,3 +274,17 @@ fn a_process_that_it_did_not_start_runs_on_after_it_quits() {
         pane.wait_for("program 3");
     }
 }
+
+#[test]
+fn a_missing_binary_is_found_by_the_command_that_the_screen_names() {
+    let Some(pane) = Pane::start(BUILD, &format!("{TOP} -- ./prog")) else { return };
+    pane.tmux("resize-window -x 200");
+    pane.wait_for_first("early");
+    pane.0.run("mv prog moved");
+    pane.press("w");
+    pane.wait_for("Saved");
+    pane.press("Enter");
+    pane.wait_for("name a copy with `arcprof annotate -x` on the saved profile");
+    let found = pane.0.run("arcprof annotate early -x moved --asm --all");
+    assert!(!found.stderr.contains("no assembly") && found.stdout.contains("ret"), "{found:?}");
+}

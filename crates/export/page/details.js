@@ -52,6 +52,10 @@ export function showDetails(view, id, tab) {
     );
     return;
   }
+  if (functions[id].moduleIndex === null) {
+    details.replaceChildren(note("There is no code to show: the profile names no binary for it."));
+    return;
+  }
   details.replaceChildren(...annotated(profile.listings.find((it) => it.function === id)?.[tab]));
   const hottest = details.querySelector(".hottest");
   const offset = (hottest?.getBoundingClientRect().top ?? 0) - details.getBoundingClientRect().top;
@@ -78,10 +82,11 @@ function edgeTable(title, [id, , total], edges, end) {
   if (edges.length === 0) return note(`${title}: nothing that was sampled or counted.`);
   const rows = edges.slice(0, MOST_EDGES).map((edge) => {
     const [other, weight] = [edge[end], edge[2]];
+    const reason = other === id ? "recursive" : "in the cycle";
     // Recursion lies inside the other calls, and nothing is known of an outside caller.
     const time =
-      other === null || other === id
-        ? [html("td", { colspan: 2, class: "dim" }, [other === null ? "" : "recursive"])]
+      other === null || other === id || weight === null
+        ? [html("td", { colspan: 2, class: "dim" }, [other === null ? "" : reason])]
         : [
             barCell(weight, total, TOTAL_MARK),
             html("td", { class: "dim" }, [TOTAL_MARK + quantity(weight)]),

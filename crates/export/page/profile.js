@@ -3,7 +3,7 @@
 /**
  * @typedef {string | null} Calls Decimal digits; null where calls were not counted.
  * @typedef {[id: number, own: number, total: number, calls: Calls, recursive: Calls]} Row
- * @typedef {[caller: number | null, callee: number, weight: number, calls: Calls]} Edge
+ * @typedef {[caller: number | null, callee: number, weight: number | null, calls: Calls]} Edge
  * @typedef {[caller: number, callee: number, weight: number, calls: Calls, indirect: boolean]} Link
  * @typedef {{rows: Row[], edges: Edge[], nodes: number[], links: Link[]}} View
  * @typedef {[label: string, own: number, total: number, text: string, remark: string]} Line

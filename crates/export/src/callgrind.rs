@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use arcprof_profile::analysis::{Flat, Grouping};
+use arcprof_profile::analysis::{Flat, Grouping, function_in_estimate};
 use arcprof_profile::reports::text::printable;
 use arcprof_profile::*;
 
@@ -32,10 +32,14 @@ type Blocks = BTreeMap<Option<FunctionId>, Block>;
 
 pub fn write(subject: &Subject, out: &mut dyn Write) -> io::Result<()> {
     let blocks = blocks(subject);
-    let mut writer = Writer { subject, out, names: Default::default() };
+    // An estimate has a function for each cycle too.
+    let estimate = subject.estimate();
+    let code = estimate.as_ref().unwrap_or(subject.profile);
+    let events = Events { unit: subject.metric().unit, samples_first: subject.has_equal_samples() };
+    let mut writer = Writer { subject, code, events, out, names: Default::default() };
     writer.header(&blocks)?;
     blocks.iter().try_for_each(|(&function, block)| writer.block(function, block))?;
-    writeln!(writer.out, "\ntotals: {}", costs(subject, subject.all()))
+    writeln!(writer.out, "\ntotals: {}", events.costs(subject.all()))
 }
 
 fn blocks(subject: &Subject) -> Blocks {
@@ -67,11 +71,10 @@ fn blocks(subject: &Subject) -> Blocks {
         .flat_map(|block| block.callees.values_mut())
         .for_each(give_to_counted_sites);
     // The outermost frames need no caller, unless their calls were counted.
-    blocks
-        .entry(None)
-        .or_default()
-        .callees
-        .retain(|_, sites| sites.values().any(|call| call.calls > 0));
+    if subject.metric().has_stacks {
+        let outside = blocks.entry(None).or_default();
+        outside.callees.retain(|_, sites| sites.values().any(|call| call.calls > 0));
+    }
     blocks.retain(|_, block| !block.own.is_empty() || !block.callees.is_empty());
     blocks
 }
@@ -112,18 +115,11 @@ fn measured_calls(subject: &Subject, mut add: impl FnMut(Option<LocationId>, Fun
 
 fn estimated_calls(subject: &Subject, mut add: impl FnMut(Option<FunctionId>, FunctionId, Amount)) {
     let flat = Flat::new(subject.profile, subject.metric, Grouping::Function);
+    let function = |id| function_in_estimate(subject.profile, flat.group(id));
     for edge in &flat.edges {
-        let Some(callee) = flat.group(edge.callee).function() else { continue };
-        let row = flat.rows[edge.callee];
-        let cost = match edge.caller {
-            Some(_) => edge.total,
-            None => part(
-                row.total,
-                edge.calls.unwrap_or(0),
-                row.calls.unwrap_or(0) - row.recursive_calls,
-            ),
-        };
-        add(edge.caller.and_then(|id| flat.group(id).function()), callee, cost);
+        if let Some(callee) = function(edge.callee) {
+            add(edge.caller.and_then(function), callee, edge.total);
+        }
     }
 }
 
@@ -150,26 +146,36 @@ fn give_to_counted_sites(sites: &mut Sites) {
     }
 }
 
-/// Readers sort by the first event.
-fn events(subject: &Subject) -> &'static str {
-    match subject.metric().unit {
-        _ if subject.counts_samples() => "Samples Nanoseconds",
-        Unit::CpuNanoseconds | Unit::WaitNanoseconds => "Nanoseconds Samples",
-        Unit::Events => "Events Samples",
-        Unit::Instructions => "Instructions",
-    }
+/// What the numbers of a cost are. Readers sort by the first.
+#[derive(Clone, Copy)]
+struct Events {
+    unit: Unit,
+    samples_first: bool,
 }
 
-fn costs(subject: &Subject, Amount { samples, weight }: Amount) -> String {
-    match subject.metric().unit {
-        _ if subject.counts_samples() => format!("{samples} {weight}"),
-        Unit::Instructions => weight.to_string(),
-        _ => format!("{weight} {samples}"),
+impl Events {
+    fn names(self) -> &'static str {
+        match self.unit {
+            _ if self.samples_first => "Samples Nanoseconds",
+            Unit::CpuNanoseconds | Unit::WaitNanoseconds => "Nanoseconds Samples",
+            Unit::Events => "Events Samples",
+            Unit::Instructions => "Instructions",
+        }
+    }
+
+    fn costs(self, Amount { samples, weight }: Amount) -> String {
+        match self.unit {
+            _ if self.samples_first => format!("{samples} {weight}"),
+            Unit::Instructions => weight.to_string(),
+            _ => format!("{weight} {samples}"),
+        }
     }
 }
 
 struct Writer<'a> {
     subject: &'a Subject<'a>,
+    code: &'a Profile,
+    events: Events,
     out: &'a mut dyn Write,
     /// Those of modules, files and functions that have a number already.
     names: [Numbering<String>; 3],
@@ -186,18 +192,18 @@ impl Writer<'_> {
             notes.push("Calls that were not counted are shown as 1 from each site.".into());
         }
         notes.iter().try_for_each(|note| writeln!(self.out, "desc: Note: {}", printable(note)))?;
-        writeln!(self.out, "positions: instr line\nevents: {}", events(subject))?;
-        writeln!(self.out, "summary: {}", costs(subject, subject.all()))
+        writeln!(self.out, "positions: instr line\nevents: {}", self.events.names())?;
+        writeln!(self.out, "summary: {}", self.events.costs(subject.all()))
     }
 
     fn block(&mut self, function: Option<FunctionId>, block: &Block) -> io::Result<()> {
-        let profile = self.subject.profile;
+        let profile = self.code;
         writeln!(self.out)?;
         self.function(["ob", "fl", "fn"], function)?;
         let mut file = function.and_then(|id| profile.functions[id].declared.file);
         for (&at, &amount) in &block.own {
             let position = self.position(Some(at), &mut file)?;
-            writeln!(self.out, "{position} {}", costs(self.subject, amount))?;
+            writeln!(self.out, "{position} {}", self.events.costs(amount))?;
         }
         for (&callee, sites) in &block.callees {
             for (&site, call) in sites {
@@ -206,7 +212,7 @@ impl Writer<'_> {
                 let Function { start, declared, .. } = &profile.functions[callee];
                 // `callgrind_annotate` would take the cost of 0 calls for the caller's own.
                 writeln!(self.out, "calls={} {:#x} {}", call.calls.max(1), start.0, declared.line)?;
-                writeln!(self.out, "{position} {}", costs(self.subject, call.cost))?;
+                writeln!(self.out, "{position} {}", self.events.costs(call.cost))?;
             }
         }
         Ok(())
@@ -229,7 +235,7 @@ impl Writer<'_> {
     }
 
     fn function(&mut self, keys: [&str; 3], function: Option<FunctionId>) -> io::Result<()> {
-        let profile = self.subject.profile;
+        let profile = self.code;
         let function = function.map(|id| &profile.functions[id]);
         let module =
             function.and_then(|it| profile.module_of(it)).map(|it| it.path.to_string_lossy());

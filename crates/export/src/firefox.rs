@@ -25,11 +25,12 @@ type FrameKey = (LocationId, usize);
 pub fn write(subject: &Subject, out: &mut dyn Write) -> io::Result<()> {
     let libraries: Vec<_> = subject.profile.modules.rows().iter().map(library).collect();
     let threads = timeline::by_thread(subject);
+    let in_milliseconds = subject.metric().unit.is_time() && !subject.has_equal_samples();
     write!(out, r#"{{"meta":{},"libs":{},"threads":["#, meta(subject), json!(libraries))?;
     // One at a time, since the tables of a thread are large as JSON values.
     for (position, (id, ticks)) in threads.iter().enumerate() {
         out.write_all(if position > 0 { b"," } else { b"" })?;
-        serde_json::to_writer(&mut *out, &thread(subject, *id, ticks))?;
+        serde_json::to_writer(&mut *out, &thread(subject, *id, ticks, in_milliseconds))?;
     }
     write!(out, "]}}")
 }
@@ -68,7 +69,7 @@ fn library(module: &Module) -> Value {
     })
 }
 
-fn thread(subject: &Subject, id: ThreadId, ticks: &[Tick]) -> Value {
+fn thread(subject: &Subject, id: ThreadId, ticks: &[Tick], in_milliseconds: bool) -> Value {
     let profile = subject.profile;
     let mut stacks = Trie::default();
     let keys =
@@ -104,14 +105,13 @@ fn thread(subject: &Subject, id: ThreadId, ticks: &[Tick]) -> Value {
         "stringArray": tables.strings.values,
     });
     // Moved in, since `json!` would copy them.
-    thread["samples"] = samples(subject, ticks, ends);
+    thread["samples"] = samples(subject, ticks, ends, in_milliseconds);
     thread["stackTable"] = stack_table;
     thread["frameTable"] = frame_table;
     thread
 }
 
-fn samples(subject: &Subject, ticks: &[Tick], stacks: Vec<usize>) -> Value {
-    let in_milliseconds = subject.metric().unit.is_time() && !subject.counts_samples();
+fn samples(subject: &Subject, ticks: &[Tick], stacks: Vec<usize>, in_milliseconds: bool) -> Value {
     let weight = |tick: &Tick| match in_milliseconds {
         true => json!(tick.amount.weight as f64 / 1e6),
         false => json!(subject.count(tick.amount)),

@@ -35,6 +35,14 @@ impl<'a> Subject<'a> {
         self.metric().unit == Unit::CpuNanoseconds && self.metric().frequency > 0
     }
 
+    /// Whether the numbers of samples alone give every share to within a point.
+    pub(crate) fn has_equal_samples(&self) -> bool {
+        let period = 1e9 / f64::from(self.metric().frequency);
+        let error = |amount: Amount| (amount.weight as f64 - amount.samples as f64 * period).abs();
+        let errors = self.profile.samples_of(self.metric).map(|sample| error(sample.amount));
+        self.counts_samples() && errors.sum::<f64>() <= self.all().weight as f64 / 100.0
+    }
+
     /// The one number for a format that has no units.
     pub(crate) fn count(&self, amount: Amount) -> u64 {
         if !self.counts_samples() {

@@ -22,7 +22,11 @@ pub fn by_thread(subject: &Subject) -> Vec<(ThreadId, Vec<Tick>)> {
     let mut push = |sample: &Sample, microseconds, amount| {
         threads[sample.thread.index()].1.push(Tick { microseconds, stack: sample.stack, amount });
     };
-    if samples.all(|(id, _)| moments[id] > 0) {
+    if !profile.timeline.is_empty()
+        && samples.all(|(id, sample)| moments[id] > 0 || sample.amount.samples == 0)
+    {
+        let is_timeless = moments.map(|&moments| moments == 0);
+        let mut last = profile.threads.map(|_| 0);
         let mut left = profile.samples.map(|sample| sample.amount);
         for &Moment { microseconds, sample: id } in &profile.timeline {
             let (left, parts) = (&mut left[id], moments[id]);
@@ -34,6 +38,13 @@ pub fn by_thread(subject: &Subject) -> Vec<(ThreadId, Vec<Tick>)> {
             moments[id] -= 1;
             if profile.samples[id].metric == subject.metric {
                 push(&profile.samples[id], Some(microseconds), amount);
+                last[profile.samples[id].thread] = microseconds;
+            }
+        }
+        // Time that was not sampled has no moment, and goes after its thread's last sample.
+        for (id, sample) in profile.samples.iter() {
+            if is_timeless[id] && sample.metric == subject.metric {
+                push(sample, Some(last[sample.thread]), sample.amount);
             }
         }
     } else {

@@ -87,6 +87,11 @@ impl Exporter<'_> {
 
     fn range(&self) -> Result<Range<u64>> {
         let module = &self.profile.modules[self.module];
+        ensure!(
+            !arcprof_symbols::has_file_offsets(self.profile, self.module),
+            "the profile has only file offsets for {}, and a gmon file needs addresses; name its binary with -x",
+            module.name()
+        );
         let text = (!module.text.is_empty()).then(|| [module.text.start.0, module.text.end.0 - 1]);
         let locations = self.profile.locations.iter().filter_map(|(id, _)| self.address(id));
         let addresses: Vec<u64> = locations.chain(text.into_iter().flatten()).collect();

@@ -10,7 +10,9 @@ use arcprof_gmon::format::{Block, Dialect};
 use arcprof_gmon::program::Program;
 use arcprof_profile::analysis::Trust;
 use arcprof_profile::reports::text::{count, counted, percent};
-use arcprof_profile::{Amount, Function, MetricId, ModuleId, Profile, Unit};
+use arcprof_profile::{
+    Amount, Function, MetricId, Module, ModuleId, ModuleKind, Profile, SymbolQuality, Unit,
+};
 
 use crate::graph::Graph;
 use crate::print::{Citations, Printer};
@@ -165,10 +167,20 @@ impl<'a> Report<'a> {
         ))
     }
 
-    fn gaps(&self) -> [(bool, &'static str); 8] {
+    fn gaps(&self) -> [(bool, &'static str); 11] {
         let (subject, options) = (&self.subject, self.options);
         let shows_time = self.has(Section::Flat) || self.has(Section::Graph);
         let shows_counts = self.has(Section::Counts) || self.has(Section::Source);
+        let is_gmon = subject.dialect.is_some();
+        let lacks_samples =
+            shows_time && subject.profile.samples_of(subject.metric).next().is_none();
+        let lacks_calls = subject.profile.arcs.is_empty()
+            && subject.blocks.is_empty()
+            && !options.wants(Section::Flat);
+        let is_nameless = |module: &Module| {
+            module.symbols == SymbolQuality::Missing
+                && matches!(module.kind, ModuleKind::Executable | ModuleKind::Library)
+        };
         let has_lines = self.rows.all.iter().any(|row| row.file.is_some());
         [
             (
@@ -176,19 +188,23 @@ impl<'a> Report<'a> {
                 "The options turn off every report that this profile has data for.",
             ),
             (
-                shows_time && subject.profile.samples_of(subject.metric).next().is_none(),
+                lacks_samples && is_gmon,
                 "There are no samples: the program ran too briefly, or spent its time waiting, in \
                  the kernel or in shared libraries. `arcprof record` also samples libraries.",
             ),
+            (lacks_samples && !is_gmon, "There are no samples."),
+            (lacks_calls && !is_gmon, "There are no call counts."),
             (
-                subject.profile.arcs.is_empty()
-                    && subject.blocks.is_empty()
-                    && !options.wants(Section::Flat),
+                !is_gmon && subject.profile.modules.rows().iter().any(is_nameless),
+                "gprof's -x names no binary; `arcprof merge -x BINARY` writes a profile with its names.",
+            ),
+            (
+                lacks_calls && is_gmon,
                 "No calls were counted: compile with -pg, as well as linking with it.",
             ),
             (
                 !has_lines && (options.by_line || self.has(Section::Source)),
-                "There is no line information: compile with -g.",
+                "There is no line information: compile with -g, or give --debug-dir a folder with the debug file.",
             ),
             (
                 shows_counts && !subject.blocks.is_empty() && !options.by_line,
@@ -200,7 +216,7 @@ impl<'a> Report<'a> {
                 "-c adds nothing without an image whose machine code arcprof can read.",
             ),
             (
-                subject.program.is_some_and(|program| program.is_stripped()),
+                is_gmon && subject.program.is_some_and(|program| program.is_stripped()),
                 "The image is stripped, so most functions have no name. Use -S or --debug-dir.",
             ),
             (
@@ -224,7 +240,11 @@ fn sections(subject: &Subject, options: &Options) -> Result<Vec<Section>> {
     );
     ensure!(
         has_calls || !options.wants(Section::Graph),
-        "the profile is missing call-graph data; compile with -pg, as well as linking with it"
+        "the profile is missing call-graph data; {}",
+        match subject.dialect {
+            Some(_) => "compile with -pg, as well as linking with it",
+            None => "record it with stacks, as `arcprof record` and `perf record -g` do",
+        }
     );
     if !options.sections.is_empty() {
         return Ok(options.sections.clone());

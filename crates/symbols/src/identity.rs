@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use arcprof_profile::{Module, ModuleKind};
+use arcprof_profile::{Module, ModuleKind, SymbolQuality};
 
 use crate::{Binary, DebugSearch};
 
@@ -44,8 +44,15 @@ impl Binary {
         }
         let own = self.describe();
         if module.file_size == 0 {
-            return own.name() == module.name()
-                && (module.text.is_empty() || own.text == module.text);
+            // A source that did not know the program's path gives it a name in brackets.
+            let is_nameless_program = module.name().starts_with('[')
+                && [own.kind, module.kind] == [ModuleKind::Executable; 2];
+            // Without the file, it could only note the span of the addresses that it met.
+            let overlaps = own.text.start < module.text.end && module.text.start < own.text.end;
+            let is_in_place = module.text.is_empty()
+                || own.text == module.text
+                || (module.symbols == SymbolQuality::Missing && overlaps);
+            return (own.name() == module.name() || is_nameless_program) && is_in_place;
         }
         // A copy has a time of its own, so only the original's tells anything.
         (own.file_size, &own.text) == (module.file_size, &module.text)

@@ -25,4 +25,4 @@ pub use demangle::demangle;
 pub use identity::Whereabouts;
 pub use locator::Locator;
 pub use module::ModuleSymbols;
-pub use rename::{lacks_names, rename};
+pub use rename::{has_file_offsets, lacks_names, link_offsets, rename};

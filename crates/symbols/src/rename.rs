@@ -3,14 +3,43 @@
 use arcprof_profile::*;
 
 use crate::dwarf::incomplete_lines;
-use crate::{FileOffset, Locator, ModuleSymbols};
+use crate::{Binary, FileOffset, Locator, ModuleSymbols};
 
-/// Whether better files could add anything to what the profile knows about `module`.
-pub fn lacks_names(profile: &Profile, module: &Module) -> bool {
-    // The addresses of these are the ones that they ran at, which no file has.
-    !matches!(module.kind, ModuleKind::Kernel | ModuleKind::Generated)
+/// Whether better files could add anything to what the profile knows about a module.
+pub fn lacks_names(profile: &Profile, id: ModuleId) -> bool {
+    let module = &profile.modules[id];
+    has_file(module)
         && (module.symbols < SymbolQuality::Lines
+            || !has_extents(profile, id)
             || profile.run.warnings.iter().any(|warning| explains_lack(warning, module)))
+}
+
+/// The addresses of the other kinds are the ones that they ran at, which no file has.
+fn has_file(module: &Module) -> bool {
+    !matches!(module.kind, ModuleKind::Kernel | ModuleKind::Generated)
+}
+
+/// Whether a module's addresses are offsets into its file, as when that file was never read.
+pub fn has_file_offsets(profile: &Profile, id: ModuleId) -> bool {
+    let module = &profile.modules[id];
+    has_file(module) && module.text.is_empty() && !has_extents(profile, id)
+}
+
+/// Whether the profile knows where the module's functions start and end. pprof's format does not.
+fn has_extents(profile: &Profile, id: ModuleId) -> bool {
+    profile.functions.rows().iter().any(|function| function.module == Some(id) && function.size > 0)
+}
+
+/// Turns a module's file offsets into the addresses that the linker gave `binary`, which must not
+/// be a debug file. An offset in no segment becomes 0, where no function is.
+pub fn link_offsets(profile: &mut Profile, id: ModuleId, binary: &Binary) {
+    for location in (0..profile.locations.len()).map(LocationId::from_index) {
+        if profile.function_at(location).module == Some(id) {
+            let address = &mut profile.locations[location].address;
+            *address = binary.address_of_mapping(FileOffset(address.0), 1).unwrap_or_default();
+        }
+    }
+    profile.modules[id].text = binary.text();
 }
 
 fn explains_lack(warning: &str, module: &Module) -> bool {
@@ -19,6 +48,7 @@ fn explains_lack(warning: &str, module: &Module) -> bool {
 }
 
 /// The same measurements, with the code of each module that has `symbols` named by them.
+/// Those modules must have link-time addresses.
 pub fn rename(profile: &Profile, symbols: Vec<(ModuleId, ModuleSymbols)>) -> Profile {
     let mut builder = ProfileBuilder::default();
     *builder.run() = profile.run.clone();
@@ -34,9 +64,8 @@ pub fn rename(profile: &Profile, symbols: Vec<(ModuleId, ModuleSymbols)>) -> Pro
         .collect();
     let locations = profile.locations.map(|location| {
         let module = profile.functions[location.frame.function].module;
-        let renamed = module.and_then(|id| {
-            relocate(locators[id].as_mut()?, &mut builder, &profile.modules[id], location.address)
-        });
+        let renamed =
+            module.and_then(|id| relocate(locators[id].as_mut()?, &mut builder, location.address));
         renamed.unwrap_or_else(|| copy_location(profile, &modules, &mut builder, location))
     });
     copy_measurements(profile, &locations, builder)
@@ -45,14 +74,9 @@ pub fn rename(profile: &Profile, symbols: Vec<(ModuleId, ModuleSymbols)>) -> Pro
 fn relocate(
     locator: &mut Locator,
     builder: &mut ProfileBuilder,
-    recorded: &Module,
-    mut address: ModuleAddress,
+    address: ModuleAddress,
 ) -> Option<LocationId> {
     let binary = locator.symbols.binary.as_ref()?;
-    // Where the file could not be read, the recording has offsets into it.
-    if recorded.symbols == SymbolQuality::Missing && recorded.text.is_empty() {
-        address = binary.address_of_mapping(FileOffset(address.0), 1)?;
-    }
     // A debug file alone knows nothing of PLT stubs, which keep the names that they have.
     let is_known = binary.has_code() || locator.symbols.table.find(address).is_some();
     is_known.then(|| locator.locate(builder, address))

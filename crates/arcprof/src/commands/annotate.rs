@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use arcprof_annotate::{Annotator, Layout, Options, Syntax, View};
+use arcprof_profile::analysis::in_inlined_copies;
 use arcprof_profile::reports::text::counted;
 use arcprof_profile::reports::{Severity, summary_lines};
-use arcprof_profile::{Function, FunctionKind, MetricId, Profile};
 
 use crate::input::Input;
 use crate::output;
@@ -63,7 +63,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.asm && annotation.binary_changed {
         bail!("{} --force disassembles the new build.", annotation.warnings[0]);
     }
-    annotation.warnings.extend(inlined_elsewhere(&profile, metric, &function));
+    if let samples @ 1.. = in_inlined_copies(&profile, metric, &function).samples {
+        annotation.warnings.push(format!(
+            "Its copies in other functions have {} more; --inlined shows them.",
+            counted(samples, "sample")
+        ));
+    }
     let summary = summary_lines(&profile, metric).into_iter();
     annotation
         .warnings
@@ -83,26 +88,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
     annotation.write(&mut out, Layout { view, whole: args.all }, width)?;
     out.flush()?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Says how much of a function's time is not in its own machine code.
-fn inlined_elsewhere(profile: &Profile, metric: MetricId, function: &Function) -> Option<String> {
-    let is_copy = profile.functions.map(|other| {
-        function.kind != FunctionKind::Inlined
-            && other.kind == FunctionKind::Inlined
-            && (other.module, &other.name, other.declared)
-                == (function.module, &function.name, function.declared)
-    });
-    let in_copies = profile.samples_of(metric).filter(|sample| {
-        let location = &profile.locations[profile.stacks[sample.stack].location];
-        profile.functions[location.frame.function] != *function
-            && location.inlined.iter().any(|frame| is_copy[frame.function])
-    });
-    let samples: u64 = in_copies.map(|sample| sample.amount.samples).sum();
-    (samples > 0).then(|| {
-        format!(
-            "Its copies in other functions have {} more; --inlined shows them.",
-            counted(samples, "sample")
-        )
-    })
 }

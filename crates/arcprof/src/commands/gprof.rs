@@ -198,14 +198,7 @@ fn save(path: &Path, bytes: &[u8]) -> Result<()> {
     Output::claim(path, kind)?.write(|out| Ok(out.write_all(bytes)?))
 }
 
-/// Without a build id, a copy of the program is known by its size and the span of its code.
 fn module_of(profile: &Profile, program: &Program) -> Option<ModuleId> {
-    let ours = &program.symbols.module;
-    let mut modules = profile.modules.iter();
-    let same = modules.find(|(_, module)| {
-        module.build_id == ours.build_id
-            && (!ours.build_id.is_empty()
-                || (module.file_size, &module.text) == (ours.file_size, &ours.text))
-    });
-    same.map(|(id, _)| id)
+    let binary = program.symbols.binary.as_ref()?;
+    profile.modules.iter().find(|(_, module)| binary.is_build_of(module)).map(|(id, _)| id)
 }

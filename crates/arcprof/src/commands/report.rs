@@ -1,5 +1,6 @@
 //! `arcprof report`
 
+use std::cell::OnceCell;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -79,21 +80,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let lack = lack_of_lines(&profile, metric);
         profile.run.warnings.extend(lack);
     }
-    let has_stacks = profile.metrics[metric].has_stacks;
     ensure!(
-        has_stacks || !args.tree,
-        "this profile has no stacks, so it has no tree; use --callers FUNCTION"
+        profile.metrics[metric].has_stacks
+            || !args.tree
+            || !matches!(grouping, Grouping::Inline | Grouping::Line | Grouping::Module),
+        "this profile has no stacks, and its tree is estimated only by function; leave --by out"
     );
 
-    let flat = Flat::new(&profile, metric, grouping);
     let width = output::width(std::io::stdout());
-    let report = Report {
-        profile: &profile,
-        flat: &flat,
-        width,
-        filtered: !args.input.selection.filter().is_empty(),
-    };
-    let callers_of = args.callers.map(|name| report.find(&name)).transpose()?;
+    let filtered = !args.input.selection.filter().is_empty();
+    let (flat, inline) = (Flat::new(&profile, metric, grouping), OnceCell::new());
+    let mut report = Report { profile: &profile, flat: &flat, width, filtered };
+    let mut callers_of = None;
+    if let Some(name) = &args.callers {
+        // A function that was inlined everywhere has no row among those of the machine code.
+        if grouping == Grouping::Function && report.find(name).is_err() {
+            report.flat = inline.get_or_init(|| Flat::new(&profile, metric, Grouping::Inline));
+        }
+        callers_of = Some(report.find(name)?);
+    }
 
     if args.json {
         let tree = args.tree.then(|| args.min_percent.unwrap_or(0.0));

@@ -1,10 +1,9 @@
 //! Reads the files that a command is given, of whatever format, into one profile.
 
-mod foreign;
 mod format;
 mod gmon;
 mod live;
-mod native;
+mod named;
 mod options;
 mod perf;
 mod piped;
@@ -16,16 +15,19 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, bail};
 use arcprof_export::{folded, pprof};
 use arcprof_profile::analysis::{Filter, Merger};
-use arcprof_profile::formats::check_limits;
-use arcprof_profile::{MetricId, Profile};
+use arcprof_profile::formats::{check_limits, native};
+use arcprof_profile::{MetricId, Module, Profile};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
 use regex::Regex;
 
 pub use format::Format;
+use named::read_foreign;
 pub use options::SymbolOptions;
 pub use piped::Piped;
 use sum::Sum;
+
+use crate::output;
 
 pub const DEFAULT_FILE: &str = "arcprof.data";
 
@@ -91,13 +93,14 @@ impl Selection {
                 profile.metrics.rows().iter().map(|metric| metric.name.as_str()).collect();
             bail!("the profile has no such event; choose among: {}", names.join(", "));
         };
-        Ok((self.filter().apply(profile), metric))
+        Ok((self.filter().apply(profile, metric), metric))
     }
 }
 
 /// The sum of the files. A single profile is kept as it is, with its timeline.
 pub fn load_files(files: &[PathBuf], options: &SymbolOptions) -> Result<Profile> {
-    read_into(Sum::new(Merger::default), files, options)?.finish()
+    let profile = read_into(Sum::new(Merger::default), files, options)?.finish()?;
+    say_unused_binaries(&profile, options).map(|()| profile)
 }
 
 /// The sum of the files in the form that `merger` gives it, even if there is only one.
@@ -106,7 +109,19 @@ pub fn merge_files(
     options: &SymbolOptions,
     merger: fn() -> Merger,
 ) -> Result<Profile> {
-    read_into(Sum::new(merger), files, options)?.merged()
+    let profile = read_into(Sum::new(merger), files, options)?.merged()?;
+    say_unused_binaries(&profile, options).map(|()| profile)
+}
+
+fn say_unused_binaries(profile: &Profile, options: &SymbolOptions) -> Result<()> {
+    for binary in options.open_binaries()? {
+        let is_its = |module: &Module| binary.is_build_of(module) || module.path == binary.path();
+        if !profile.modules.rows().iter().any(is_its) {
+            let path = binary.path().display();
+            output::say(format_args!("{path} is not used: the profile has no addresses in it"));
+        }
+    }
+    Ok(())
 }
 
 fn read_into(sum: Sum, files: &[PathBuf], options: &SymbolOptions) -> Result<Sum> {
@@ -120,7 +135,14 @@ fn add_files(sum: &Sum, files: &[PathBuf], options: &SymbolOptions) -> Result<()
     let progress = progress_bar(files.len());
     // Whether a binary belongs to any of the files can be told only from all of them.
     let names_binaries = !options.binaries.is_empty() || options.listing.is_some();
-    for (format, paths) in sort_by_format(files)? {
+    let by_format = sort_by_format(files)?;
+    let takes_listing = |(format, paths): &(Format, Vec<_>)| {
+        matches!(format, Format::Gmon | Format::Perf) && !paths.is_empty()
+    };
+    if options.listing.is_some() && !by_format.iter().any(takes_listing) {
+        output::say("--symbols is not used: it is for gmon and perf.data files");
+    }
+    for (format, paths) in by_format {
         let read = |paths: &[&Path]| {
             let mut uncounted = paths.len() as u64;
             load(format, paths, options, &mut |path, profile| {
@@ -149,11 +171,13 @@ fn add_files(sum: &Sum, files: &[PathBuf], options: &SymbolOptions) -> Result<()
 
 fn load(format: Format, paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
     match format {
-        Format::Native => native::load(paths, options, sink),
+        Format::Native => {
+            named::load(paths, |it| Ok(native::read(&std::fs::read(it)?)?), options, sink)
+        }
         Format::Live => live::load(paths, options, sink),
         Format::Perf => perf::load(paths, options, sink),
-        Format::Folded => foreign::load(paths, folded::read, sink),
-        Format::Pprof => foreign::load(paths, pprof::read, sink),
+        Format::Folded => named::load(paths, |it| folded::read(&read_foreign(it)?), options, sink),
+        Format::Pprof => named::load(paths, |it| pprof::read(&read_foreign(it)?), options, sink),
         Format::Gmon => gmon::load(paths, options, sink),
     }
 }

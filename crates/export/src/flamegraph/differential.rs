@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use arcprof_profile::analysis::{Change, Diff, Group};
+use arcprof_profile::analysis::{Change, Diff, function_in_estimate};
 use arcprof_profile::reports::text::quantity;
 use arcprof_profile::*;
 
@@ -27,9 +27,8 @@ pub fn write_differential(diff: &Diff, title: &str, out: &mut dyn Write) -> io::
 
         let mut pair_of = profile.functions.map(|_| None);
         for (position, pair) in diff.pairs.iter().enumerate() {
-            if let Some(Group::Function(id) | Group::Cut(id)) =
-                pair[side].map(|id| diff.sides[side].flat.group(id))
-            {
+            let group = pair[side].map(|id| diff.sides[side].flat.group(id));
+            if let Some(id) = group.and_then(|group| function_in_estimate(subject.profile, group)) {
                 pair_of[id] = Some(position);
             }
         }

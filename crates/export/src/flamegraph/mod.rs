@@ -51,7 +51,7 @@ const ESTIMATED: &str = "Warning: These stacks are estimated from call counts, a
 fn function_look(profile: &Profile, function: &Function) -> (String, String) {
     let shift = FxBuildHasher.hash_one(&function.name) % 28;
     let hue = match (function.kind, profile.module_of(function).map(|module| module.kind)) {
-        (FunctionKind::CutMarker | FunctionKind::Unnamed, _) => {
+        (FunctionKind::CutMarker | FunctionKind::Unnamed | FunctionKind::Unsampled, _) => {
             return (function.name.clone(), GREY.into());
         }
         (FunctionKind::Counting, _) => 270,

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use arcprof_profile::analysis::{Flat, Group, GroupId, Grouping};
+use arcprof_profile::analysis::{Flat, GroupId, Grouping, function_in_estimate};
 use arcprof_profile::reports::Severity;
 use arcprof_profile::reports::text::printable;
 use arcprof_profile::*;
@@ -52,8 +52,8 @@ struct Tree {
 struct View {
     /// Function, own weight, total weight, calls, recursive calls.
     rows: Vec<(usize, u64, u64, Calls, Calls)>,
-    /// Caller, callee, weight, calls.
-    edges: Vec<(Option<usize>, usize, u64, Calls)>,
+    /// Caller, callee, weight if it is known, calls.
+    edges: Vec<(Option<usize>, usize, Option<u64>, Calls)>,
     nodes: Vec<usize>,
     /// Caller, callee, weight, calls, whether it is indirect.
     links: Vec<(usize, usize, u64, Calls, bool)>,
@@ -111,7 +111,7 @@ fn functions(profile: &Profile, inline: Option<&Flat>) -> Vec<FunctionRow> {
     if let Some(flat) = inline {
         for (id, location) in profile.locations.iter() {
             for (frame, &group) in location.frames().zip(&flat.groups.of_location[id]) {
-                rows[frame.function.index()] = function_of(flat, group);
+                rows[frame.function.index()] = function_of(profile, flat, group);
             }
         }
     }
@@ -129,11 +129,8 @@ fn functions(profile: &Profile, inline: Option<&Flat>) -> Vec<FunctionRow> {
     profile.functions.rows().iter().zip(rows).map(describe).collect()
 }
 
-fn function_of(flat: &Flat, id: GroupId) -> usize {
-    match flat.group(id) {
-        Group::Function(function) | Group::Cut(function) => function.index(),
-        _ => unreachable!("the page groups by function"),
-    }
+fn function_of(profile: &Profile, flat: &Flat, id: GroupId) -> usize {
+    function_in_estimate(profile, flat.group(id)).expect("the page groups by function").index()
 }
 
 impl Tree {
@@ -154,7 +151,7 @@ impl Tree {
 
 impl View {
     fn new(profile: &Profile, flat: &Flat, stacks: &Flat) -> Self {
-        let function = |id| function_of(flat, id);
+        let function = |id| function_of(profile, flat, id);
         let text = |calls: Option<u64>| calls.map(|calls| calls.to_string());
         let rows = flat.hottest(profile).into_iter().map(|id| {
             let row = flat.rows[id];
@@ -162,7 +159,8 @@ impl View {
             (function(id), row.own.weight, row.total.weight, text(row.calls), text(recursive))
         });
         let edges = flat.edges.iter().map(|edge| {
-            (edge.caller.map(function), function(edge.callee), edge.total.weight, text(edge.calls))
+            let weight = edge.is_timed.then_some(edge.total.weight);
+            (edge.caller.map(function), function(edge.callee), weight, text(edge.calls))
         });
         let graph = Graph::new(profile, flat, stacks, GRAPH_NODES);
         let links = graph.links.iter().filter(|link| link.caller != link.callee).map(|link| {

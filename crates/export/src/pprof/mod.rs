@@ -29,6 +29,9 @@ mod note {
     /// The value is a sample type.
     pub const NO_STACKS: &str = "no-stacks";
     pub const EXACT: &str = "exact";
+    /// The value is a module's path.
+    pub const STRIPPED: &str = "stripped";
+    pub const NO_SYMBOLS: &str = "no-symbols";
     /// The value is a function's name.
     pub const COUNTING: &str = "counting";
     pub const UNNAMED: &str = "unnamed";

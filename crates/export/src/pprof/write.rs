@@ -132,7 +132,7 @@ impl Encoder<'_> {
         labels
     }
 
-    /// The offset equals the start, so that readers arrive at the addresses that the linker gave.
+    /// The offset equals the start, so that readers arrive at the addresses that the profile has.
     fn mapping(&mut self, id: ModuleId, module: &Module) -> wire::Mapping {
         let has_lines = module.symbols == SymbolQuality::Lines;
         wire::Mapping {
@@ -193,7 +193,7 @@ fn type_name(profile: &Profile, id: MetricId) -> String {
 }
 
 fn comments(subject: &Subject) -> Vec<String> {
-    let Profile { run, metrics, functions, .. } = subject.profile;
+    let Profile { run, metrics, modules, functions, .. } = subject.profile;
     let mut notes = vec![
         (note::COMMAND, run.command.clone()),
         (note::LOST_SAMPLES, run.lost_samples.to_string()),
@@ -205,6 +205,11 @@ fn comments(subject: &Subject) -> Vec<String> {
         notes.extend((!metric.has_stacks).then(|| (note::NO_STACKS, name.clone())));
         notes.extend((metric.unit == Unit::Instructions).then_some((note::EXACT, name)));
     }
+    notes.extend(modules.rows().iter().filter_map(|module| match module.symbols {
+        SymbolQuality::Missing => Some((note::NO_SYMBOLS, module.path.display().to_string())),
+        SymbolQuality::Exports => Some((note::STRIPPED, module.path.display().to_string())),
+        _ => None,
+    }));
     notes.extend(functions.rows().iter().filter_map(|function| match function.kind {
         FunctionKind::Counting => Some((note::COUNTING, function.name.clone())),
         FunctionKind::Unnamed => Some((note::UNNAMED, function.name.clone())),

@@ -119,6 +119,12 @@ impl Importer {
         let samples = self.samples(program.code(), tally);
 
         let (builder, is_known) = (&mut self.builder, program.code().is_known());
+        // A module without a span of code would be taken to hold file offsets.
+        if !is_known {
+            let called = calls.iter().map(|calls| calls.callee);
+            let met = samples.iter().map(|(address, _)| *address).chain(called);
+            program.symbols.module.text = Module::span_of(met);
+        }
         let unused = program.symbols.debug.take_if(|_| self.detail != Detail::Lines);
         let mut namer = Namer::new(program.symbols, is_known, self.detail, builder);
         for (address, amount) in samples {
@@ -192,7 +198,7 @@ impl Importer {
         }
         if !code.is_known() {
             run.warn(format!(
-                "No binary was found for {name}, so addresses stand for functions. Name it with -x."
+                "{name} has no names: no binary was found, so addresses stand for functions; name it with -x."
             ));
         }
         calls

@@ -2,153 +2,90 @@
 //!
 //! They spell out the totals that [`Flat`] estimates from call counts, and are no more true.
 
-use petgraph::algo::kosaraju_scc;
-use petgraph::graph::DiGraph;
-use rustc_hash::FxHashMap;
+use std::collections::BinaryHeap;
 
-use super::{Edge, Flat, GroupId, Grouping};
+use super::{Flat, Group, Grouping};
 use crate::*;
 
-/// A call that stands for less than this share of the whole is not followed.
+/// The chains of calls may be too many to list. The heaviest go first, and past so many frames a
+/// call is followed only if it has this share of the whole.
+const ENOUGH_FRAMES: usize = 20_000;
 const SMALLEST_SHARE: f64 = 1.0 / 5000.0;
 
-/// Keeps the ids of all but the stacks and samples. `metric` still says that it has no stacks.
+/// The function that stands for `group` in what [`with_estimated_stacks`] makes of `profile`.
+pub fn function_in_estimate(profile: &Profile, group: Group) -> Option<FunctionId> {
+    match group {
+        Group::Cycle(number) => {
+            Some(FunctionId::from_index(profile.functions.len() + number as usize - 1))
+        }
+        Group::Cut(function) => Some(function),
+        _ => group.function(),
+    }
+}
+
+/// Keeps the ids of the code, and those of its groups by function. The calls are left out, and
+/// `metric` says that it has stacks.
 pub fn with_estimated_stacks(profile: &Profile, metric: MetricId) -> Profile {
     let flat = Flat::new(profile, metric, Grouping::Function);
-    let graph = Graph::new(&flat);
     let mut estimate = profile.clone();
-    (estimate.stacks, estimate.samples, estimate.timeline) = Default::default();
-    let name = "[small calls]".into();
-    let small = estimate.functions.push(Function { name, ..Function::default() });
-    let mut locate = |function| {
+    (estimate.stacks, estimate.samples, estimate.timeline, estimate.arcs) = Default::default();
+    estimate.metrics[metric].has_stacks = true;
+    let mut locate = |function: Option<FunctionId>, name: &str| {
+        let made_up = || Function { name: name.into(), ..Function::default() };
+        let function = function.unwrap_or_else(|| estimate.functions.push(made_up()));
         let frame = Frame { function, source: SourceLine::default() };
         estimate.locations.push(Location { address: ModuleAddress(0), frame, inlined: Vec::new() })
     };
-    let locations = flat.groups.groups.map(|group| locate(group.function().unwrap_or(small)));
-    let small = locate(small);
+    let locations = flat.groups.groups.map(|&group| match group {
+        Group::Cut(function) => locate(Some(function), ""),
+        _ => locate(group.function(), &group.name(profile)),
+    });
+    let small = locate(None, "[small calls]");
     let thread = estimate.threads.push(Thread::default());
 
-    let mut add = |callers, location, weight: f64| {
+    let mut callees = flat.rows.map(|_| Vec::new());
+    let mut is_called = flat.rows.map(|_| false);
+    let mut pending = BinaryHeap::new();
+    for edge in flat.edges.iter().filter(|edge| edge.total.weight > 0) {
+        is_called[edge.callee] = true;
+        match edge.caller {
+            Some(caller) => callees[caller].push(edge),
+            None => pending.push((edge.total.weight, None, edge.callee)),
+        }
+    }
+    let roots = flat.rows.iter().filter(|&(id, row)| !is_called[id] && row.total.weight > 0);
+    pending.extend(roots.map(|(id, row)| (row.total.weight, None, id)));
+
+    let mut add = |callers, location, weight: u64| {
         let stack = estimate.stacks.push(Stack { callers, location });
-        let samples = (weight * flat.all.samples as f64 / flat.all.weight as f64).round() as u64;
-        let amount = Amount { samples, weight: weight.round() as u64 };
-        if amount.weight > 0 {
+        let samples = (weight as f64 * flat.all.samples as f64 / flat.all.weight as f64).round();
+        if weight > 0 {
+            let amount = Amount { samples: samples as u64, weight };
             estimate.samples.push(Sample { metric, thread, stack, amount });
         }
         stack
     };
-    let smallest = flat.all.weight as f64 * SMALLEST_SHARE;
-    let mut pending: Vec<_> =
-        graph.entries().map(|(entry, weight)| (None, entry, weight)).collect();
-    while let Some((callers, entry, weight)) = pending.pop() {
-        if weight < smallest && callers.is_some() {
-            add(callers, small, weight);
-            continue;
+    let (smallest, mut frames) = ((flat.all.weight as f64 * SMALLEST_SHARE) as u64, 0);
+    while let Some((weight, callers, id)) = pending.pop() {
+        let row = &flat.rows[id];
+        let part =
+            |of_row: u64| (of_row as f64 * weight as f64 / row.total.weight as f64).round() as u64;
+        let stack = Some(add(callers, locations[id], part(row.own.weight)));
+        let mut in_small_calls = 0u64;
+        for edge in &callees[id] {
+            let weight = part(edge.total.weight);
+            if weight > smallest || (weight > 0 && frames < ENOUGH_FRAMES) {
+                pending.push((weight, stack, edge.callee));
+                frames += 1;
+            } else {
+                in_small_calls = in_small_calls.saturating_add(weight);
+            }
         }
-        let scale = weight / graph.cycle_weights[graph.cycle_of[entry]];
-        let mut stacks: Vec<StackId> = Vec::new();
-        for (parent, member) in graph.cycle_from(entry, smallest / scale) {
-            let callers = parent.map_or(callers, |parent| Some(stacks[parent]));
-            let Some(member) = member.function else {
-                stacks.push(add(callers, small, member.weight * scale));
-                continue;
-            };
-            let stack =
-                add(callers, locations[member], flat.rows[member].own.weight as f64 * scale);
-            stacks.push(stack);
-            let calls = graph.callees[member].iter().filter(|edge| edge.total.weight > 0);
-            pending.extend(
-                calls.map(|edge| (Some(stack), edge.callee, edge.total.weight as f64 * scale)),
-            );
+        if in_small_calls > 0 {
+            add(stack, small, in_small_calls);
         }
     }
     estimate
-}
-
-/// A member of a cycle, or the members that are too small to show.
-struct Part {
-    function: Option<GroupId>,
-    weight: f64,
-}
-
-/// The counted calls, with each function in a cycle of its own or with others.
-struct Graph<'a> {
-    flat: &'a Flat,
-    callees: Table<GroupId, Vec<&'a Edge>>,
-    cycle_of: Table<GroupId, usize>,
-    cycle_weights: Vec<f64>,
-}
-
-impl<'a> Graph<'a> {
-    fn new(flat: &'a Flat) -> Self {
-        let mut graph = DiGraph::<GroupId, ()>::new();
-        let nodes: Table<GroupId, _> = flat.rows.iter().map(|(id, _)| graph.add_node(id)).collect();
-        let mut callees = flat.rows.map(|_| Vec::new());
-        for edge in &flat.edges {
-            if let (Some(caller), Some(1..)) = (edge.caller, edge.calls) {
-                graph.add_edge(nodes[caller], nodes[edge.callee], ());
-                callees[caller].push(edge);
-            }
-        }
-        let mut cycle_of = flat.rows.map(|_| 0);
-        let mut cycle_weights = Vec::new();
-        for (cycle, members) in kosaraju_scc(&graph).iter().enumerate() {
-            let members = members.iter().map(|&node| graph[node]);
-            members.clone().for_each(|member| cycle_of[member] = cycle);
-            cycle_weights.push(members.map(|id| flat.rows[id].total.weight as f64).sum());
-        }
-        Self { flat, callees, cycle_of, cycle_weights }
-    }
-
-    /// The outermost functions, each with the weight that no caller took.
-    fn entries(&self) -> impl Iterator<Item = (GroupId, f64)> {
-        let mut left = self.cycle_weights.clone();
-        let mut entries: FxHashMap<usize, GroupId> = FxHashMap::default();
-        for edge in &self.flat.edges {
-            left[self.cycle_of[edge.callee]] -= edge.total.weight as f64;
-            if edge.caller.is_none() {
-                entries.entry(self.cycle_of[edge.callee]).or_insert(edge.callee);
-            }
-        }
-        let mut is_called = vec![false; left.len()];
-        for edge in self.flat.edges.iter().filter(|edge| edge.total.weight > 0) {
-            is_called[self.cycle_of[edge.callee]] = true;
-        }
-        for (id, &cycle) in self.cycle_of.iter().filter(|(_, cycle)| !is_called[**cycle]) {
-            entries.entry(cycle).or_insert(id);
-        }
-        let entries = entries.into_iter().map(move |(cycle, entry)| (entry, left[cycle]));
-        entries.filter(|&(_, weight)| weight >= 1.0)
-    }
-
-    /// The cycle as a tree of the shortest call chains from `entry`: each part with the position
-    /// of its caller. Branches that weigh less than `smallest` lose their names.
-    fn cycle_from(&self, entry: GroupId, smallest: f64) -> Vec<(Option<usize>, Part)> {
-        let mut members = vec![(None, entry)];
-        let mut seen: rustc_hash::FxHashSet<_> = [entry].into_iter().collect();
-        let mut next = 0;
-        while let Some(&(_, caller)) = members.get(next) {
-            let callees = self.callees[caller].iter().map(|edge| edge.callee);
-            let inside = callees.filter(|&id| self.cycle_of[id] == self.cycle_of[entry]);
-            members.extend(inside.filter(|&id| seen.insert(id)).map(|id| (Some(next), id)));
-            next += 1;
-        }
-        let mut weights: Vec<_> =
-            members.iter().map(|&(_, id)| self.flat.rows[id].total.weight as f64).collect();
-        for (index, &(parent, _)) in members.iter().enumerate().rev() {
-            parent.inspect(|&parent| weights[parent] += weights[index]);
-        }
-
-        let mut parts = vec![(None, Part { function: Some(entry), weight: weights[0] })];
-        let mut positions = vec![Some(0)];
-        for (&(parent, id), &weight) in members.iter().zip(&weights).skip(1) {
-            let parent = parent.and_then(|parent| positions[parent]).filter(|_| weight > 0.0);
-            let function = parent.and((weight >= smallest).then_some(id));
-            positions.push(function.map(|_| parts.len()));
-            parts.extend(parent.map(|parent| (Some(parent), Part { function, weight })));
-        }
-        parts
-    }
 }
 
 #[cfg(test)]
@@ -156,13 +93,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::analysis::Edge;
     use crate::testing::{MILLISECOND, profile, seeded};
 
     fn stacks(own: &[(&str, u64)], arcs: &[(&str, &str, u64)]) -> Vec<(String, u64)> {
         let profile = with_estimated_stacks(&profile(own, arcs), MetricId::from_index(0));
         let stack = |sample: &Sample| {
             let names = profile.walk(sample.stack).map(|at| profile.function_at(at).name.as_str());
-            (names.collect::<Vec<_>>().join("<"), sample.amount.weight)
+            (names.collect::<Vec<_>>().join(";"), sample.amount.weight)
         };
         let mut stacks: Vec<_> = profile.samples.rows().iter().map(stack).collect();
         stacks.sort();
@@ -170,10 +108,15 @@ mod tests {
     }
 
     #[test]
-    fn time_is_shared_out_by_calls_and_a_cycle_is_entered_once() {
+    fn time_is_shared_out_by_calls_and_a_cycle_is_a_frame() {
         let arcs =
             [("main", "a", 1), ("a", "b", 9), ("b", "a", 8), ("b", "f", 3), ("main", "f", 1)];
-        let expected = [("a<main", 1), ("b<a<main", 2), ("f<b<a<main", 30), ("f<main", 10)];
+        let expected = [
+            ("a;<cycle 1>;main", 1),
+            ("b;<cycle 1>;main", 2),
+            ("f;b;<cycle 1>;main", 30),
+            ("f;main", 10),
+        ];
         assert_eq!(
             stacks(&[("a", 1), ("b", 2), ("f", 40)], &arcs),
             expected.map(|(stack, samples)| (stack.into(), samples * MILLISECOND))
@@ -193,6 +136,32 @@ mod tests {
             let found: u64 = stacks(&own, &arcs).iter().map(|(_, weight)| weight).sum();
             let expected: u64 = own.iter().map(|(_, samples)| samples * MILLISECOND).sum();
             prop_assert!(found.abs_diff(expected) < 100, "{found} is not {expected}");
+        }
+
+        #[test]
+        fn a_function_has_one_total_and_no_share_exceeds_its_whole(
+            own in prop::collection::vec(("[a-h]", 1..90u64), 1..8),
+            arcs in prop::collection::vec(("[a-h]?", "[a-h]", 0..90u64), 0..20),
+        ) {
+            let own: Vec<_> = own.iter().map(|(name, n)| (name.as_str(), *n)).collect();
+            let arcs: Vec<_> = arcs.iter().map(|(a, b, n)| (a.as_str(), b.as_str(), *n)).collect();
+            let (profile, metric) = (profile(&own, &arcs), MetricId::from_index(0));
+            let flat = Flat::new(&profile, metric, Grouping::Function);
+            let inline = Flat::new(&profile, metric, Grouping::Inline);
+            let estimate = with_estimated_stacks(&profile, metric);
+            let drawn = Flat::new(&estimate, metric, Grouping::Function);
+            for (id, row) in flat.rows.iter() {
+                let total = row.total.weight;
+                prop_assert!(total <= flat.all.weight);
+                prop_assert_eq!(inline.rows[id].total, row.total);
+                prop_assert_eq!(drawn.group(id).function(), function_in_estimate(&profile, flat.group(id)));
+                prop_assert!(drawn.rows[id].total.weight.abs_diff(total) <= 100);
+                let sum = |test: &dyn Fn(&Edge) -> bool| -> u64 {
+                    flat.edges.iter().filter(|edge| test(edge)).map(|edge| edge.total.weight).sum()
+                };
+                prop_assert!(sum(&|edge| edge.callee == id) <= total + 10);
+                prop_assert!((row.own.weight + sum(&|edge| edge.caller == Some(id))).abs_diff(total) <= 10);
+            }
         }
     }
 }

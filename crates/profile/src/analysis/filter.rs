@@ -2,6 +2,7 @@
 
 use regex::Regex;
 
+use crate::reports::text::{count, counted, percent};
 use crate::*;
 
 #[derive(Clone, Debug, Default)]
@@ -18,7 +19,8 @@ impl Filter {
     }
 
     /// A function that stays keeps all its calls, since calls are not counted by stack.
-    pub fn apply(&self, mut profile: Profile) -> Profile {
+    /// The profile gains a warning that says how much of `metric` is left.
+    pub fn apply(&self, mut profile: Profile, metric: MetricId) -> Profile {
         if self.is_empty() {
             return profile;
         }
@@ -37,8 +39,7 @@ impl Filter {
         let new_ids = profile.samples.map(|sample| {
             (in_focus[sample.stack] && !in_ignored[sample.stack]).then(|| samples.push(*sample))
         });
-        let before: Amount = profile.samples.rows().iter().map(|sample| sample.amount).sum();
-        let after: Amount = samples.rows().iter().map(|sample| sample.amount).sum();
+        let before: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
         profile.samples = samples;
         profile
             .timeline
@@ -52,17 +53,30 @@ impl Filter {
         });
         profile.arcs = arcs;
 
-        let calls = if profile.arcs.is_empty() {
-            ""
-        } else {
-            " Call counts are still those of the whole run."
-        };
-        let kept =
-            format!("Filtered: {} of {} samples are shown.{calls}", after.samples, before.samples);
-        profile.run.warn(kept);
+        let warning = what_is_left(&profile, metric, before);
+        profile.run.warn(warning);
         profile.run.cpu_ns = None;
         profile
     }
+}
+
+fn what_is_left(profile: &Profile, metric: MetricId, before: Amount) -> String {
+    let after: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
+    let Metric { name, unit, has_stacks, .. } = &profile.metrics[metric];
+    let noun = if *unit == Unit::Instructions { "instruction" } else { "sample" };
+    let mut text = format!(
+        "Filtered: {} of {} are shown, {} of all {name}; shares are of that part.",
+        count(after.samples),
+        counted(before.samples, noun),
+        percent(after.weight, before.weight)
+    );
+    if !has_stacks {
+        text += " Without stacks, a sample is chosen by its own function, whatever called it.";
+    }
+    if !profile.arcs.is_empty() {
+        text += " Call counts are still those of the whole run.";
+    }
+    text
 }
 
 fn sampled_functions(profile: &Profile) -> Table<FunctionId, bool> {
@@ -87,7 +101,8 @@ mod tests {
         let stacks = [("main;parse;read", 1), ("main;parse+scan", 2), ("main;draw", 4)];
         let whole = profile(&stacks, &[("parse", "read", 5), ("main", "draw", 1)]);
         let regex = |pattern| Regex::new(pattern).unwrap();
-        let kept = Filter { focus: focus.map(regex), ignore: ignore.map(regex) }.apply(whole);
+        let kept = Filter { focus: focus.map(regex), ignore: ignore.map(regex) }
+            .apply(whole, MetricId::from_index(0));
         (kept.samples.rows().iter().map(|sample| sample.amount.samples).sum(), kept.arcs.len())
     }
 

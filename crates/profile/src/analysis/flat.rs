@@ -4,31 +4,9 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use super::rows::{Edge, Edges, Row, edge};
 use super::{CallTree, Group, GroupId, Grouping, Groups, Visit, estimate};
 use crate::*;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Row {
-    pub own: Amount,
-    /// Its own and its callees', with a recursive stack counted once.
-    pub total: Amount,
-    /// Whether `total` was shared out by call counts rather than measured in stacks.
-    pub total_is_estimate: bool,
-    /// Every entry, the recursive ones included. `None` where calls were not counted.
-    pub calls: Option<u64>,
-    pub recursive_calls: u64,
-}
-
-/// What passed from a caller to a callee.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Edge {
-    /// `None` for calls from outside the profiled code.
-    pub caller: Option<GroupId>,
-    pub callee: GroupId,
-    /// The callee's total while this caller called it.
-    pub total: Amount,
-    pub calls: Option<u64>,
-}
 
 pub struct Flat {
     pub metric: MetricId,
@@ -41,29 +19,23 @@ pub struct Flat {
     pub all: Amount,
 }
 
-type Edges = FxHashMap<(Option<GroupId>, GroupId), Edge>;
-
-fn edge(edges: &mut Edges, caller: Option<GroupId>, callee: GroupId) -> &mut Edge {
-    let empty = Edge { caller, callee, total: Amount::default(), calls: None };
-    edges.entry((caller, callee)).or_insert(empty)
-}
-
 impl Flat {
     pub fn new(profile: &Profile, metric: MetricId, grouping: Grouping) -> Self {
-        let groups = Groups::new(profile, grouping);
+        let mut groups = Groups::new(profile, grouping);
         let tree = CallTree::new(profile, metric, &groups);
         let mut rows = groups.groups.map(|_| Row::default());
         let mut edges = Edges::default();
         add_stacks(&tree, &mut rows, &mut edges);
         add_calls(profile, &groups, &mut rows, &mut edges);
 
-        let mut edges: Vec<Edge> = edges.into_values().collect();
-        edges.sort_unstable_by_key(|edge| (edge.caller, edge.callee));
         let by_code = !matches!(grouping, Grouping::Thread | Grouping::Process);
         if !profile.metrics[metric].has_stacks && by_code {
-            estimate::propagate(&mut rows, &mut edges);
+            estimate::propagate(profile, metric, &mut groups, &mut rows, &mut edges);
         }
-        edges.sort_by_key(|edge| Reverse((edge.total.weight, edge.calls)));
+        let mut edges: Vec<Edge> = edges.into_values().collect();
+        edges.sort_unstable_by_key(|edge| {
+            (Reverse((edge.total.weight, edge.calls)), edge.caller, edge.callee)
+        });
         let all = profile.samples_of(metric).map(|sample| sample.amount).sum();
         Self { metric, groups, tree, rows, edges, all }
     }
@@ -75,7 +47,7 @@ impl Flat {
     /// The rows that have time or calls, hottest first.
     pub fn hottest(&self, profile: &Profile) -> Vec<GroupId> {
         let shown = |id, row: &Row| {
-            *row != Row { total_is_estimate: row.total_is_estimate, ..Row::default() }
+            (row.total != Amount::default() || row.calls.is_some())
                 && !matches!(self.group(id), Group::Cut(_))
         };
         let mut ids: Vec<_> =
@@ -133,10 +105,9 @@ fn add_calls(
             row.recursive_calls = row.recursive_calls.saturating_add(arc.calls);
         }
     }
-    // Nothing counts the entries into inlined copies, so the sum for such a row is not known.
     if groups.grouping == Grouping::Inline {
         for &inlined in groups.of_location.rows().iter().flat_map(|frames| &frames[1..]) {
-            rows[inlined].calls = None;
+            rows[inlined].has_inlined_copies = true;
         }
     }
 }
@@ -168,10 +139,10 @@ mod tests {
     }
 
     #[test]
-    fn inlined_copies_share_a_row_whose_calls_are_unknown() {
+    fn inlined_copies_share_a_row_that_keeps_its_calls() {
         let profile = profile(&[("main+f", 3), ("main;f", 4)], &[("main", "f", 1)]);
         assert_eq!(row(&profile, Grouping::Function, "f"), (4, 4, Some(1)));
-        assert_eq!(row(&profile, Grouping::Inline, "f"), (7, 7, None));
+        assert_eq!(row(&profile, Grouping::Inline, "f"), (7, 7, Some(1)));
         assert_eq!(row(&profile, Grouping::Inline, "main"), (0, 7, None));
     }
 
@@ -188,7 +159,17 @@ mod tests {
         let arcs = [("main", "a", 1), ("a", "b", 9), ("b", "a", 8), ("b", "leaf", 2)];
         let profile = profile(&[("a", 1), ("b", 2), ("leaf", 4)], &arcs);
         assert_eq!(row(&profile, Grouping::Function, "b"), (2, 6, Some(9)));
+        assert_eq!(row(&profile, Grouping::Function, "<cycle 1>"), (0, 7, None));
         assert_eq!(row(&profile, Grouping::Function, "main"), (0, 7, None));
+    }
+
+    #[test]
+    fn an_estimate_passes_through_inlined_callers() {
+        let profile = profile(&[("work", 40), ("main+f", 2)], &[("main+f", "work", 3)]);
+        assert_eq!(row(&profile, Grouping::Inline, "f"), (2, 42, None));
+        for grouping in [Grouping::Function, Grouping::Inline, Grouping::Line] {
+            assert_eq!(row(&profile, grouping, "main").1, 42);
+        }
     }
 
     proptest! {

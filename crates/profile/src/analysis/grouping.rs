@@ -30,6 +30,8 @@ pub enum Group {
     Process(ThreadId),
     /// The missing outer frames of cut stacks.
     Cut(FunctionId),
+    /// In an estimate, code that calls itself in a circle. Numbered from 1, the heaviest first.
+    Cycle(u32),
 }
 
 impl Group {
@@ -60,6 +62,7 @@ impl Group {
             Self::Function(id) | Self::Line(id, _) | Self::Cut(id) => {
                 (&profile.functions[id].name).into()
             }
+            Self::Cycle(number) => format!("<cycle {number}>").into(),
             Self::Module(_) => self.module(profile).map_or("[unknown]".into(), Module::name),
             Self::Thread(thread) => (&profile.threads[thread].name).into(),
             Self::Process(thread) => (&profile.threads[thread].process_name).into(),
@@ -94,6 +97,9 @@ impl Groups {
                 Grouping::Thread | Grouping::Process => Vec::new(),
                 _ if function.kind == FunctionKind::CutMarker => vec![id(Group::Cut(outermost))],
                 Grouping::Function => vec![id(Group::Function(outermost))],
+                _ if function.kind == FunctionKind::Unsampled => {
+                    vec![id(Group::Function(outermost))]
+                }
                 Grouping::Module => vec![id(Group::Module(function.module))],
                 Grouping::Inline => location
                     .frames()
@@ -118,6 +124,22 @@ impl Groups {
         let of_thread = of_thread.collect();
         Self { grouping, groups, of_location, of_thread }
     }
+}
+
+/// The samples in the copies of `function` that were inlined into other functions.
+pub fn in_inlined_copies(profile: &Profile, metric: MetricId, function: &Function) -> Amount {
+    let is_copy = profile.functions.map(|other| {
+        function.kind != FunctionKind::Inlined
+            && other.kind == FunctionKind::Inlined
+            && (other.module, &other.name, other.declared)
+                == (function.module, &function.name, function.declared)
+    });
+    let in_copies = profile.samples_of(metric).filter(|sample| {
+        let location = &profile.locations[profile.stacks[sample.stack].location];
+        location.inlined.iter().any(|frame| is_copy[frame.function])
+            && profile.functions[location.frame.function] != *function
+    });
+    in_copies.map(|sample| sample.amount).sum()
 }
 
 /// Maps an inlined function to its out-of-line copy, where it has one, so that both share a row.

@@ -4,7 +4,7 @@ use crate::Function;
 use crate::reports::text::printable;
 
 #[derive(Debug, thiserror::Error)]
-#[error("no function is named `{}`{}", printable(.name), suggest(.nearest))]
+#[error("no function is named `{}` in this profile{}", printable(.name), suggest(.nearest))]
 pub struct NoSuchFunction {
     name: String,
     nearest: Vec<String>,

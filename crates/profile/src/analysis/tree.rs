@@ -50,9 +50,10 @@ impl CallTree {
             })
         };
 
+        let has_stacks = profile.metrics[metric].has_stacks;
         let mut of_stack: Table<StackId, Option<NodeId>> = Table::default();
         for stack in profile.stacks.rows() {
-            let callers = stack.callers.and_then(|callers| of_stack[callers]);
+            let callers = stack.callers.filter(|_| has_stacks).and_then(|it| of_stack[it]);
             let frames = groups.of_location[stack.location].iter();
             of_stack.push(frames.fold(callers, |parent, &group| Some(descend(parent, group))));
         }

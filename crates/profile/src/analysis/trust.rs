@@ -50,6 +50,11 @@ impl Trust {
             }),
         }
     }
+
+    /// What shares are of: the sampled weight, and that which could not be sampled.
+    pub fn whole(&self) -> Amount {
+        Amount { weight: self.sampled.weight.saturating_add(self.unsampled_ns), ..self.sampled }
+    }
 }
 
 /// The modules with samples at locations that pass `test`, and those samples; most first.

@@ -19,7 +19,8 @@ pub struct Module {
     /// Tells builds apart where there is no build id; 0 when unknown.
     pub file_size: u64,
     pub modified_unix_ns: u64,
-    /// The span of its executable segments; empty when unknown.
+    /// The span of its executable segments. Empty when unknown, which for a module that has a file
+    /// means that its addresses are offsets into that file.
     pub text: Range<ModuleAddress>,
     pub kind: ModuleKind,
     pub symbols: SymbolQuality,
@@ -29,6 +30,13 @@ impl Module {
     /// The file name without its folder.
     pub fn name(&self) -> Cow<'_, str> {
         self.path.file_name().unwrap_or(self.path.as_os_str()).to_string_lossy()
+    }
+
+    /// The `text` of a module of which only some link-time addresses are known.
+    pub fn span_of(addresses: impl Iterator<Item = u64> + Clone) -> Range<ModuleAddress> {
+        let ends = addresses.clone().min().zip(addresses.max());
+        let (start, end) = ends.map_or((0, 0), |(first, last)| (first, last.saturating_add(1)));
+        ModuleAddress(start)..ModuleAddress(end)
     }
 }
 

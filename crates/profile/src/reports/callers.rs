@@ -6,7 +6,9 @@ use super::Report;
 use super::names::shorten;
 use super::table::{BOLD, Column, TextTable, heat};
 use super::text::{count, counted, printable};
-use crate::analysis::{Edge, GroupId, NoSuchFunction, find_by_name};
+use crate::analysis::{
+    Edge, Group, GroupId, Grouping, NoSuchFunction, find_by_name, in_inlined_copies,
+};
 
 impl Report<'_> {
     /// The rows that a user means by `name`, hottest first.
@@ -15,6 +17,11 @@ impl Report<'_> {
             let function = &self.profile.functions[group.function()?];
             Some((id, function.name.as_str(), function.mangled.as_str()))
         });
+        let is_meant = |group: &Group| matches!(group, Group::Cycle(number) if name.trim_matches(['<', '>']) == format!("cycle {number}"));
+        if let Some((cycle, _)) = self.flat.groups.groups.iter().find(|(_, group)| is_meant(group))
+        {
+            return Ok(vec![cycle]);
+        }
         let mut found = find_by_name(name, candidates)?;
         found.sort_by_key(|&id| std::cmp::Reverse(self.flat.rows[id].total.weight));
         Ok(found)
@@ -22,7 +29,10 @@ impl Report<'_> {
 
     pub fn write_callers(&self, out: &mut dyn Write, id: GroupId) -> io::Result<()> {
         let row = &self.flat.rows[id];
-        let title = format!("{} in {}", self.label(id), self.module_name(id));
+        let title = match self.module_name(id) {
+            module if module.is_empty() => self.label(id),
+            module => format!("{} in {module}", self.label(id)),
+        };
         writeln!(
             out,
             "{BOLD}{}{BOLD:#}",
@@ -38,6 +48,24 @@ impl Report<'_> {
             write!(out, " ({} recursive)", count(row.recursive_calls))?;
         }
         writeln!(out)?;
+        if let Some(number) = row.cycle {
+            writeln!(
+                out,
+                "Its total leaves out the cycle's other members; --callers 'cycle {number}' shows them."
+            )?;
+        }
+        let by_function = self.flat.groups.grouping == Grouping::Function;
+        if let Some(function) = self.flat.group(id).function().filter(|_| by_function) {
+            let function = &self.profile.functions[function];
+            if let weight @ 1.. = in_inlined_copies(self.profile, self.flat.metric, function).weight
+            {
+                writeln!(
+                    out,
+                    "Its copies in other functions have {} more; --by inline adds them.",
+                    amount(weight)
+                )?;
+            }
+        }
 
         let edges = self.flat.edges.iter();
         let callers =
@@ -71,7 +99,7 @@ impl Report<'_> {
         for (edge, other) in edges {
             let mark = if row.total_is_estimate { "~" } else { "" };
             // Recursion lies inside the other calls, and nothing is known of an outside caller.
-            let has_time = other.is_some_and(|other| other != id);
+            let has_time = edge.is_timed && other.is_some_and(|other| other != id);
             let time =
                 |text: String| if has_time { format!("{mark}{text}") } else { String::new() };
             let cells = vec![

@@ -36,8 +36,9 @@ impl Report<'_> {
                 |text: String| if has_callees { format!("{mark}{text}") } else { String::new() };
             // Recursive calls lie inside the outer ones, whose time is the total.
             let outer_calls = row.calls.map_or(0, |calls| calls - row.recursive_calls);
+            let is_time_of_calls = !self.filtered && !row.has_inlined_copies;
             let has_per_call =
-                by_function && !self.filtered && outer_calls > 0 && row.total.weight > 0;
+                by_function && is_time_of_calls && outer_calls > 0 && row.total.weight > 0;
             let per_call =
                 || total(quantity(self.unit(), row.total.weight as f64 / outer_calls as f64));
             let cells = vec![
@@ -57,7 +58,7 @@ impl Report<'_> {
             0 => Ok(()),
             left => writeln!(
                 out,
-                "{DIM}… and {}; `arcprof report -n 0` lists all.{DIM:#}",
+                "{DIM}… and {}, which `arcprof report` lists with -n 0.{DIM:#}",
                 counted(left, "more row")
             ),
         }

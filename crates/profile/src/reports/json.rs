@@ -27,7 +27,7 @@ struct Document<'a> {
     functions: Vec<Row<'a>>,
     arcs: Vec<Call<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    tree: Option<Vec<TreeNode<'a>>>,
+    tree: Option<Vec<TreeNode>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     callers: Option<Vec<Call<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,6 +81,7 @@ struct Row<'a> {
     total_is_estimate: bool,
     calls: Option<u64>,
     recursive_calls: Option<u64>,
+    cycle: Option<u32>,
     /// The two parts of wall-clock time.
     #[serde(skip_serializing_if = "Option::is_none")]
     running: Option<Part>,
@@ -108,10 +109,10 @@ struct Call<'a> {
 
 /// Listed depth first, since nesting would overflow a reader's stack on deep recursion.
 #[derive(Serialize)]
-struct TreeNode<'a> {
+struct TreeNode {
     depth: u32,
-    name: Cow<'a, str>,
-    module: Option<Cow<'a, str>>,
+    name: String,
+    module: Option<String>,
     self_samples: u64,
     total_samples: u64,
     total_seconds: Option<f64>,
@@ -182,7 +183,7 @@ impl<'a> Report<'a> {
             summary: Summary::new(self.profile, self.flat.metric),
             functions: self.flat.hottest(self.profile).into_iter().map(row).collect(),
             arcs: edges(&|edge| edge.calls.is_some()),
-            tree: extras.tree.map(|percent| self.tree_nodes(percent)),
+            tree: extras.tree.map(|percent| self.with_stacks(|it| it.tree_nodes(percent))),
             callers: chosen.map(|ids| edges(&|edge| ids.contains(&edge.callee))),
             callees: chosen
                 .map(|ids| edges(&|edge| edge.caller.is_some_and(|id| ids.contains(&id)))),
@@ -234,6 +235,7 @@ impl<'a> Report<'a> {
             total_is_estimate: row.total_is_estimate,
             calls,
             recursive_calls: calls.map(|_| row.recursive_calls),
+            cycle: row.cycle,
             running: parts.map(|[running, _]| part(running)),
             waiting: parts.map(|[_, waiting]| part(waiting)),
         }
@@ -252,7 +254,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn tree_nodes(&self, least_percent: f64) -> Vec<TreeNode<'a>> {
+    fn tree_nodes(&self, least_percent: f64) -> Vec<TreeNode> {
         let mut nodes = Vec::new();
         let mut depth = 0;
         for visit in self.flat.tree.walk(self.least_weight(least_percent)) {
@@ -263,8 +265,8 @@ impl<'a> Report<'a> {
             let node = &self.flat.tree.nodes[id];
             nodes.push(TreeNode {
                 depth,
-                name: self.name(node.group),
-                module: self.module(node.group),
+                name: self.name(node.group).into(),
+                module: self.module(node.group).map(Cow::into_owned),
                 self_samples: node.own.samples,
                 total_samples: node.total.samples,
                 total_seconds: self.seconds(node.total),

@@ -16,7 +16,7 @@ pub use wall::Wall;
 
 use std::io::{self, Write};
 
-use crate::analysis::{Flat, Group, GroupId};
+use crate::analysis::{Flat, Group, GroupId, with_estimated_stacks};
 use crate::{Profile, Unit};
 
 /// A profile, one analysis of it, and the room for printing it. The text holds ANSI styles,
@@ -43,6 +43,21 @@ impl Report<'_> {
             wall.write_heading(out, self.profile, &flat)?;
             write(&Report { flat: &flat, ..*self }, out)
         })
+    }
+
+    /// Calls `read` with this report, or with that of its estimated stacks if it has none.
+    fn with_stacks<T>(&self, read: impl FnOnce(&Report) -> T) -> T {
+        let Flat { metric, groups, .. } = self.flat;
+        if !self.is_estimate() {
+            return read(self);
+        }
+        let estimate = with_estimated_stacks(self.profile, *metric);
+        let flat = Flat::new(&estimate, *metric, groups.grouping);
+        read(&Report { profile: &estimate, flat: &flat, ..*self })
+    }
+
+    fn is_estimate(&self) -> bool {
+        self.flat.rows.rows().first().is_some_and(|row| row.total_is_estimate)
     }
 
     fn unit(&self) -> Unit {
@@ -101,7 +116,12 @@ impl Report<'_> {
             {
                 format!("{name} [inlined]")
             }
-            _ => name.into(),
+            _ => {
+                let row = &self.flat.rows[id];
+                let copies = if row.has_inlined_copies { " [also inlined]" } else { "" };
+                let cycle = row.cycle.map(|number| format!(" <cycle {number}>"));
+                format!("{name}{copies}{}", cycle.unwrap_or_default())
+            }
         }
     }
 }

@@ -115,10 +115,10 @@ fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
         cut => format!(
             "Cut stacks: {} ({}), whose outer callers lack that time.",
             count(cut),
-            percent(cut, trust.sampled.samples)
+            percent(trust.cut.weight, trust.whole().weight)
         ),
     };
-    let is_warning = lost > 0 || trust.cut.samples > trust.sampled.samples / 100;
+    let is_warning = lost > 0 || trust.cut.weight > trust.whole().weight / 100;
     match metric.unit {
         Unit::Instructions => line(false, stacks),
         _ => line(is_warning, format!("Lost samples: {}. {stacks}", count(lost))),
@@ -127,8 +127,8 @@ fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
 
 fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     let mut text = match trust.calls {
-        0 if metric.unit == Unit::Instructions => "No calls were counted.".into(),
-        0 => "No calls were counted; that takes code built with -pg.".into(),
+        // The cause may be the build, the way of recording, the format or a filter.
+        0 => "There are no call counts.".into(),
         calls => {
             let modules =
                 trust.counted_modules.iter().map(|&module| profile.modules[module].name().into());
@@ -139,7 +139,7 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     if trust.counting.samples > 0 || (trust.calls > 0 && metric.has_stacks) {
         text += &format!(
             " Time in the runtime: {}.",
-            percent(trust.counting.weight, trust.sampled.weight)
+            percent(trust.counting.weight, trust.whole().weight)
         );
     }
     if profile.run.lost_calls > 0 {
@@ -150,14 +150,19 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
 
 fn unnamed(profile: &Profile, trust: &Trust) -> Option<Line> {
     let (most, _) = trust.unnamed.first()?;
-    let remedy = match profile.modules[*most].kind {
-        ModuleKind::Generated => "Have the JIT compiler write a perf map file.",
-        ModuleKind::Kernel => "Record as root, or name the kernel's vmlinux with -x.",
-        _ => "Keep or install the debug files.",
+    let remedy = match (profile.modules[*most].kind, profile.modules[*most].symbols) {
+        (_, SymbolQuality::Functions | SymbolQuality::Lines) => "No symbol covers that code.",
+        (ModuleKind::Generated, _) => "Have the JIT compiler write a perf map, and record again.",
+        (ModuleKind::Kernel, _) => {
+            "Record where /proc/kallsyms shows addresses, as it does to root."
+        }
+        (_, SymbolQuality::Missing) => "`arcprof report -x BINARY` takes names from a copy.",
+        _ if profile.modules[*most].build_id.is_empty() => "Profile a build that is not stripped.",
+        (_, SymbolQuality::Exports) => "Give --debug-dir a folder with the debug files.",
     };
     let all: Amount = trust.unnamed.iter().map(|(_, amount)| *amount).sum();
-    let modules = with_shares(profile, &trust.unnamed, trust.sampled);
-    let is_warning = all.weight > trust.sampled.weight / 100;
+    let modules = with_shares(profile, &trust.unnamed, trust.whole());
+    let is_warning = all.weight > trust.whole().weight / 100;
     Some(line(is_warning, format!("Samples without symbols: {modules}. {remedy}")))
 }
 
@@ -167,14 +172,14 @@ pub fn lack_of_lines(profile: &Profile, metric: MetricId) -> Option<String> {
         let module = profile.module_of(&profile.functions[location.frame.function]);
         location.innermost().source.file.is_none()
             && module.is_some_and(|module| {
-                module.symbols < SymbolQuality::Lines
+                matches!(module.symbols, SymbolQuality::Exports | SymbolQuality::Functions)
                     && matches!(module.kind, ModuleKind::Executable | ModuleKind::Library)
             })
     });
     let sampled: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
     (lacking.first()?.1.weight > sampled.weight / 100).then(|| {
         let modules = with_shares(profile, &lacking, sampled);
-        format!("Samples without lines: {modules}. To get them, {BUILD_WITH_LINES}.")
+        format!("Samples without lines: {modules}. To get them, {BUILD_WITH_LINES} and profile that build, or give --debug-dir a folder with the debug files.")
     })
 }
 

@@ -14,6 +14,16 @@ impl Report<'_> {
     }
 
     pub fn write_tree(&self, out: &mut dyn Write, least_percent: f64) -> io::Result<()> {
+        let mark = if self.is_estimate() { "~" } else { "" };
+        self.with_stacks(|report| report.write_branches(out, least_percent, mark))
+    }
+
+    fn write_branches(
+        &self,
+        out: &mut dyn Write,
+        least_percent: f64,
+        mark: &str,
+    ) -> io::Result<()> {
         let (tree, grouping) = (&self.flat.tree, self.flat.groups.grouping);
         let mut table = TextTable::new(vec![
             Column::number("Total"),
@@ -25,6 +35,7 @@ impl Report<'_> {
         // Past this depth the indentation starts again, behind the depth as a number.
         let deepest = self.width.map_or(100, |width| (width.saturating_sub(64)).max(8));
         let least = self.least_weight(least_percent);
+        let marked = |text: String| format!("{mark}{text}");
         let mut depth = 0;
         for visit in tree.walk(least) {
             let Visit::Enter(id) = visit else {
@@ -38,9 +49,13 @@ impl Report<'_> {
                 format!("[{}] ", depth - depth % deepest)
             };
             let cells = vec![
-                self.share(node.total.weight),
-                self.quantity(node.total.weight),
-                if node.own.samples > 0 { self.share(node.own.weight) } else { String::new() },
+                marked(self.share(node.total.weight)),
+                marked(self.quantity(node.total.weight)),
+                if node.own.weight > 0 {
+                    marked(self.share(node.own.weight))
+                } else {
+                    String::new()
+                },
                 if grouping == Grouping::Module {
                     String::new()
                 } else {

@@ -49,10 +49,10 @@ pub fn write(
         file.write(|out| Ok(out.write_all(&bytes)?))?;
         let (module, share) = (
             profile.modules[*id].path.display(),
-            percent(weights[*id].weight, trust.sampled.weight),
+            percent(weights[*id].weight, trust.whole().weight),
         );
         output::say(format_args!(
-            "wrote {}, for {module}, with {share} of the samples",
+            "wrote {}, for {module}, with {share} of the profile",
             path.display()
         ));
     }

@@ -140,8 +140,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     output::refuse_to_replace(&args.output, args.input.paths())?;
     let mut file = Output::claim(&args.output, args.format.kind())?;
     let (profile, metric) = args.input.load()?;
-    // Estimated stacks know nothing of inlining.
-    let inline = args.inline && profile.metrics[metric].has_stacks;
+    let is_estimate = !profile.metrics[metric].has_stacks
+        && matches!(args.format, Format::Flamegraph | Format::Dot);
+    if args.inline && is_estimate {
+        output::say("--inline is not used: estimated stacks have no inlined frames");
+    }
+    let inline = args.inline && !is_estimate;
     let subject = Subject { inline, by_thread: args.by_thread, profile: &profile, metric };
     let mut stream = |write: &dyn Fn(&Subject, &mut dyn Write) -> std::io::Result<()>| {
         file.write(|out| Ok(write(&subject, out)?))
@@ -176,6 +180,11 @@ fn say_caveats(format: Format, subject: &Subject) {
         output::say(
             "This profile has no stacks, so each sample is one frame and totals equal self time.",
         );
+        if !subject.profile.arcs.is_empty() {
+            output::say(
+                "The formats html, flamegraph, dot and callgrind estimate totals from the calls.",
+            );
+        }
     }
     if format == Format::Folded && subject.metric().unit.is_time() && !subject.counts_samples() {
         output::say("The samples stand for unequal times, so the numbers are nanoseconds.");

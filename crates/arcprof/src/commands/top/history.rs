@@ -117,7 +117,9 @@ impl History {
         }
         let factor = 0.5f64.powf(elapsed.div_duration_f64(self.half_life));
         for count in self.counts.values_mut() {
-            let factor = if count.recent_samples * factor < FAINTEST { 0.0 } else { factor };
+            // Time that was not sampled has no samples to go by.
+            let is_gone = count.recent_samples * factor < FAINTEST && count.whole.samples > 0;
+            let factor = if is_gone { 0.0 } else { factor };
             count.recent_samples *= factor;
             count.recent_weight *= factor;
         }
@@ -169,7 +171,10 @@ impl History {
             *carried += value - rounded;
             rounded as u64
         };
-        let alive = self.counts.iter().filter(|(_, count)| count.recent_samples > 0.0);
+        let alive = self
+            .counts
+            .iter()
+            .filter(|(_, count)| count.recent_samples > 0.0 || count.recent_weight >= 1.0);
         let faded = alive.map(|(&key, count)| {
             let samples = round(&mut samples, count.recent_samples);
             sample(key, Amount { samples, weight: round(&mut weight, count.recent_weight) })

@@ -185,6 +185,7 @@ impl Viewer<'_> {
             let annotator = Annotator::new(arcprof_annotate::Options {
                 search: search.clone(),
                 source_map: args.source_map.clone(),
+                is_live: true,
                 ..Default::default()
             });
             let file = args.output.as_deref().unwrap_or(Path::new(DEFAULT_FILE));

@@ -290,7 +290,7 @@ impl<'a> Screen<'a> {
         let (selected, room) = (self.selected_row(), self.body_height.saturating_sub(1).max(1));
         let Some(Shown { snapshot, flat, entries }) = &self.shown else { return Vec::new() };
         if entries.is_empty() {
-            let is_filtered = flat.all.samples > 0;
+            let is_filtered = flat.all.weight > 0;
             return vec![line(if is_filtered {
                 "No function matches the filter."
             } else {
@@ -324,6 +324,9 @@ impl<'a> Screen<'a> {
             Page::Callers(function) => pages::callers(&snapshot.profile, flat, function, width),
             Page::Output => match self.capture.map(Capture::lines).filter(|it| !it.is_empty()) {
                 Some(lines) => lines.iter().map(|text| line(text)).collect(),
+                None if self.capture.is_none() => {
+                    vec![line("Output is shown only for a command that `top` started.")]
+                }
                 None => vec![line("The program has written nothing to this terminal.")],
             },
             Page::Help => pages::help(&self.history.whole(), self.metric, width),

@@ -105,7 +105,7 @@ impl Listing {
         let holds = |text: &str| filter.is_empty() || text.to_lowercase().contains(&filter);
         let entry = |id| {
             let (group, row) = (flat.group(id), &flat.rows[id]);
-            let is_listed = (row.total.samples > 0 || row.calls.is_some())
+            let is_listed = (row.total != Amount::default() || row.calls.is_some())
                 && (holds(&group.name(profile))
                     || group.module(profile).is_some_and(|it| holds(&it.name())));
             Some(Entry { function: group.function().filter(|_| is_listed)?, group: id })

@@ -16,11 +16,14 @@ impl Source<'_> {
         builder: &mut ProfileBuilder,
     ) -> Result<FxHashMap<u64, LocationId>> {
         let mut mappings = FxHashMap::default();
-        for (position, mapping) in self.message.mappings.iter().enumerate() {
-            mappings.insert(
-                mapping.id,
-                (mapping, builder.module(self.module(mapping, position == 0)?)),
-            );
+        let mut in_mapping: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for location in &self.message.locations {
+            in_mapping.entry(location.mapping).or_default().push(location);
+        }
+        for mapping in &self.message.mappings {
+            let locations = in_mapping.remove(&mapping.id).unwrap_or_default();
+            let module = builder.module(self.module(mapping, &locations)?);
+            mappings.entry(mapping.id).or_insert((mapping, module));
         }
         let functions: FxHashMap<_, _> =
             self.message.functions.iter().map(|it| (it.id, it)).collect();
@@ -57,21 +60,36 @@ impl Source<'_> {
         Ok(locations)
     }
 
-    fn module(&self, mapping: &wire::Mapping, is_first: bool) -> Result<Module> {
+    fn module(&self, mapping: &wire::Mapping, locations: &[&wire::Location]) -> Result<Module> {
         let (path, build_id) = (self.text(mapping.path)?, self.text(mapping.build_id)?);
         let byte = |at| u8::from_str_radix(build_id.get(at..at + 2)?, 16).ok();
         let bytes: Option<Vec<u8>> = (0..build_id.len()).step_by(2).map(byte).collect();
+        let is_program = self.text(self.message.mappings[0].path)? == path;
+        let has_functions = locations.iter().any(|location| !location.lines.is_empty());
+        let text = match mapping {
+            // arcprof writes link-time addresses, where it has them.
+            _ if !self.notes.is_empty() => {
+                relative(mapping, mapping.start)..relative(mapping, mapping.limit)
+            }
+            // A tool that knew no mappings makes this one up, and leaves addresses as they were.
+            wire::Mapping { start: 0, offset: 0, limit: 0 | 0x7fff_ffff_ffff_ffff.., .. } => {
+                Module::span_of(locations.iter().map(|location| location.address))
+            }
+            _ => Default::default(),
+        };
         Ok(Module {
             path: if path.is_empty() { "[unknown]" } else { path }.into(),
             build_id: bytes.unwrap_or_else(|| build_id.into()),
-            text: relative(mapping, mapping.start)..relative(mapping, mapping.limit),
+            text,
             kind: match path {
                 _ if path.starts_with("[kernel") => ModuleKind::Kernel,
-                _ if is_first => ModuleKind::Executable,
+                _ if is_program => ModuleKind::Executable,
                 _ => ModuleKind::Library,
             },
-            symbols: match (mapping.has_lines, mapping.has_functions) {
+            symbols: match (mapping.has_lines, mapping.has_functions || has_functions) {
                 (true, _) => SymbolQuality::Lines,
+                _ if self.has_note(note::NO_SYMBOLS, path) => SymbolQuality::Missing,
+                _ if self.has_note(note::STRIPPED, path) => SymbolQuality::Exports,
                 (_, true) => SymbolQuality::Functions,
                 _ => SymbolQuality::Missing,
             },
@@ -96,6 +114,7 @@ impl Source<'_> {
         };
         let kind = match &*name {
             _ if is_inlined => FunctionKind::Inlined,
+            Function::UNSAMPLED => FunctionKind::Unsampled,
             CUT => FunctionKind::CutMarker,
             name if self.has_note(note::COUNTING, name) => FunctionKind::Counting,
             name if self.has_note(note::UNNAMED, name) => FunctionKind::Unnamed,
@@ -118,7 +137,7 @@ fn source_line(file: Option<FileId>, line: u64) -> SourceLine {
     SourceLine { file, line: line.try_into().unwrap_or(0) }
 }
 
-/// The same wherever the module was loaded.
+/// The offset into the file, which is the same wherever the module was loaded.
 fn relative(mapping: &wire::Mapping, address: u64) -> ModuleAddress {
     ModuleAddress(address.wrapping_sub(mapping.start).wrapping_add(mapping.offset))
 }

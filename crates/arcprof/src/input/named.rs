@@ -1,34 +1,47 @@
-//! arcprof's own files as input. They carry their names, which `-x` and `--debug-dir` can add to.
+//! Files that carry their names, which `-x` and `--debug-dir` can add to: arcprof's own, pprof
+//! and folded stacks.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use arcprof_profile::formats::native;
-use arcprof_profile::{Module, ModuleId, ModuleKind, Profile};
-use arcprof_symbols::{Binary, ModuleSymbols, Whereabouts, debuginfod, lacks_names, rename};
+use arcprof_export::INPUT_LIMIT;
+use arcprof_profile::{Module, ModuleId, ModuleKind, Profile, SymbolQuality};
+use arcprof_symbols::{
+    Binary, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets, lacks_names, link_offsets,
+    rename,
+};
 
 use super::{Sink, SymbolOptions, cannot_read};
 use crate::output;
 
-pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
-    if options.listing.is_some() {
-        output::say(
-            "--symbols is not used for a recording, which has its own names; use -x to add to them",
-        );
-    }
+/// The bytes of another tool's file.
+pub fn read_foreign(path: &Path) -> Result<Vec<u8>> {
+    ensure!(
+        path.metadata()?.len() <= INPUT_LIMIT,
+        "it is above the limit of 1 GiB; split it, and name the parts"
+    );
+    Ok(std::fs::read(path)?)
+}
+
+pub fn load(
+    paths: &[&Path],
+    read: fn(&Path) -> Result<Profile>,
+    options: &SymbolOptions,
+    sink: Sink,
+) -> Result<()> {
     let binaries = options.open_binaries()?;
     // A binary need belong to only one of the files.
     let mut strangers = binaries.clone();
     for (index, path) in paths.iter().enumerate() {
-        let read = || anyhow::Ok(native::read(&std::fs::read(path)?)?);
-        let profile = read().with_context(|| cannot_read(path))?;
+        let profile = read(path).with_context(|| cannot_read(path))?;
         strangers.retain(|binary| {
             !profile.modules.rows().iter().any(|module| binary.is_build_of(module))
         });
         // Among the right binaries, a library may simply have had no samples.
         let is_wrong = |it: &&Arc<Binary>| {
-            strangers.len() == binaries.len() || stands_for(it, &profile).is_some()
+            (strangers.len() == binaries.len() && !profile.modules.is_empty())
+                || stands_for(it, &profile).is_some()
         };
         if let Some(stranger) = strangers.iter().find(is_wrong).filter(|_| index + 1 == paths.len())
         {
@@ -56,19 +69,39 @@ fn with_better_names(
     let mut better: Vec<(ModuleId, ModuleSymbols)> = Vec::new();
     for binary in forced {
         let Some(id) = stands_for(binary, &profile) else { continue };
+        if !give_link_addresses(&mut profile, id, binary) {
+            continue;
+        }
         profile.run.warn(format!(
             "Binary mismatch: {} stands in for another build, so its names and lines may be wrong.",
             binary.path().display()
         ));
         better.push((id, ModuleSymbols::load(binary.clone(), &search)));
     }
+    let is_nameless_kernel = |module: &&Module| {
+        module.kind == ModuleKind::Kernel && module.symbols == SymbolQuality::Missing
+    };
+    for kernel in profile.modules.rows().iter().filter(is_nameless_kernel) {
+        if let Some(binary) = binaries.iter().find(|binary| binary.is_build_of(kernel)) {
+            output::say(format_args!(
+                "{} gives no names here: the profile does not say where the kernel was loaded",
+                binary.path().display()
+            ));
+        }
+    }
     let may_search = !options.debug_folders.is_empty() || debuginfod::is_enabled();
-    for (id, module) in profile.modules.iter().filter(|(_, module)| lacks_names(&profile, module)) {
+    for (id, module) in profile.modules.clone().iter() {
         let is_wanted = may_search || binaries.iter().any(|binary| binary.is_build_of(module));
-        if !is_wanted || better.iter().any(|(forced, _)| *forced == id) {
+        if !is_wanted
+            || !lacks_names(&profile, id)
+            || better.iter().any(|(forced, _)| *forced == id)
+        {
             continue;
         }
         let Whereabouts::Found(binary) = search.whereabouts(module, binaries) else { continue };
+        if !give_link_addresses(&mut profile, id, &binary) {
+            continue;
+        }
         // The richest of the user's files names the code, even if another holds that code.
         let given = binaries.iter().filter(|binary| binary.is_build_of(module));
         let loaded =
@@ -78,7 +111,7 @@ fn with_better_names(
                 |best, next| if next.module.symbols > best.module.symbols { next } else { best },
             );
         if let Some(mut symbols) = best.filter(|best| best.module.symbols >= module.symbols) {
-            let text = if module.text.is_empty() { binary.text() } else { module.text.clone() };
+            let text = if binary.has_code() { binary.text() } else { module.text.clone() };
             symbols.module = Module { symbols: symbols.module.symbols, text, ..module.clone() };
             better.push((id, symbols));
         }
@@ -88,11 +121,27 @@ fn with_better_names(
         if module.build_id.is_empty() && module.file_size == 0 {
             let name = module.name();
             profile.run.warn(format!(
-                "The recording cannot tell whether this {name} is the build that ran."
+                "The profile cannot tell whether this {name} is the build that ran."
             ));
         }
     }
     if better.is_empty() { profile } else { rename(&profile, better) }
+}
+
+/// False if the module has file offsets, and `binary` cannot place them.
+fn give_link_addresses(profile: &mut Profile, id: ModuleId, binary: &Binary) -> bool {
+    if !has_file_offsets(profile, id) {
+        return true;
+    }
+    if binary.has_code() {
+        link_offsets(profile, id, binary);
+    } else {
+        output::say(format_args!(
+            "{} is only a debug file, which cannot place the profile's file offsets; name the binary with -x too",
+            binary.path().display()
+        ));
+    }
+    binary.has_code()
 }
 
 /// The module that a binary of another build is meant as: the one of its name, or else the program.
