@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use arcprof_profile::formats::native;
 use arcprof_profile::{LocationId, Profile};
-use support::{Report, Sandbox, has_tools, workloads};
+use support::{Report, Sandbox, assert_near, has_tools, workloads};
 
 /// A module's name and an address in it.
 type Place = (String, u64);
@@ -120,7 +120,7 @@ fn engines_agree_on_compiled_control_flow() {
     let sandbox = Sandbox::new();
     for compiler in ["gcc -O0 -no-pie", "gcc -Os -fno-plt", "clang -O2 -fuse-ld=lld", "gcc -O2"] {
         sandbox.run(&format!("{compiler} $SRC/step/flow.c -o flow"));
-        let report = agree(&sandbox, "--aslr", "./flow");
+        let report = agree(&sandbox, "--aslr --module flow", "./flow");
         let calls =
             ["jump_table", "computed_goto", "is_even", "is_odd"].map(|name| report.calls(name));
         assert_eq!(calls, [40, 6, 11, 11].map(Some), "{compiler}");
@@ -137,17 +137,20 @@ fn engines_agree_on_compiled_control_flow() {
 #[test]
 fn stripped_code_without_unwind_tables_is_counted_all_the_same() {
     let sandbox = built("gcc -O2 -fno-asynchronous-unwind-tables $SRC/step/flow.c -o flow");
-    sandbox.run("arcprof step -- ./flow");
+    sandbox.run("arcprof step --module flow -- ./flow");
     let named = counts(&sandbox).instructions;
     sandbox.run("strip flow");
-    agree(&sandbox, "", "./flow");
+    agree(&sandbox, "--module flow", "./flow");
     assert_eq!(counts(&sandbox).instructions, named);
 }
 
 #[test]
 fn exceptions_pass_through_counted_code() {
     let sandbox = built("g++ -O2 $SRC/step/exceptions.cc -o exceptions");
-    assert_eq!(agree(&sandbox, "", "./exceptions").calls("Guard::~Guard()"), Some(13));
+    assert_eq!(
+        agree(&sandbox, "--module exceptions", "./exceptions").calls("Guard::~Guard()"),
+        Some(13)
+    );
     assert_eq!(
         agree(&sandbox, "--function rethrower", "./exceptions").calls("rethrower(int)"),
         Some(6)
@@ -157,7 +160,7 @@ fn exceptions_pass_through_counted_code() {
 #[test]
 fn threads_forks_and_new_images_are_counted() {
     let sandbox = built("gcc -O2 -pthread $SRC/step/family.c -o family");
-    assert_eq!(agree(&sandbox, "", "./family 20").calls("work"), Some(7 * 20));
+    assert_eq!(agree(&sandbox, "--module family", "./family 20").calls("work"), Some(7 * 20));
     sandbox.run("arcprof step --function work -- sh -c './family 1000000; true'");
     let report = sandbox.report("");
     assert_eq!((report.calls("work"), own(&report, "work")), (Some(7_000_000), 14_000_000));
@@ -191,7 +194,7 @@ fn a_function_too_short_for_a_jump_is_entered_without_traps() {
 fn handlers_see_faults_at_their_original_addresses() {
     let sandbox = built("gcc -O2 $SRC/step/faults.c -o faults");
     assert_eq!(sandbox.run("./faults").stdout, "6\n");
-    let report = agree(&sandbox, "", "./faults");
+    let report = agree(&sandbox, "--module faults", "./faults");
     // An instruction that faults counts only once it succeeds.
     let found = ["load", "call_through", "undefined", "breakpoint"].map(|name| own(&report, name));
     assert_eq!(found, [9, 9, 6, 6]);
@@ -209,7 +212,7 @@ fn a_crash_keeps_the_counts_up_to_it() {
 #[test]
 fn signals_at_any_moment_change_no_count() {
     let sandbox = built("gcc -O2 $SRC/step/storm.c -o storm");
-    for (engine, signals) in [("", 600), ("--single-step", 60)] {
+    for (engine, signals) in [("", 600), ("--single-step --module storm", 60)] {
         let printed = sandbox.run(&format!("arcprof step {engine} -- ./storm {signals}")).stdout;
         let (rounds, report) = (printed.trim().parse::<u64>().unwrap(), sandbox.report(""));
         for (name, instructions) in [("round_of", 8), ("leaf", 2), ("tail", 2)] {
@@ -227,7 +230,7 @@ fn signals_at_any_moment_change_no_count() {
 #[test]
 fn hand_written_code_with_data_in_it_keeps_working() {
     let sandbox = built("gcc $SRC/step/odd.S -o odd && ./odd");
-    let report = agree(&sandbox, "", "./odd");
+    let report = agree(&sandbox, "--module odd", "./odd");
     assert_eq!(
         ["table_inside", "skips_prefix", "counts_down"].map(|name| own(&report, name)),
         [13, 8, 24]
@@ -263,8 +266,7 @@ fn the_c_library_and_the_loader_can_be_the_scope() {
     assert_eq!(agree(&sandbox, "--module libc", "./flow").arc("main", "qsort"), Some(1));
     agree(&sandbox, "", "./static");
     sandbox.run("gcc -O2 -shared -fPIC $SRC/step/plugin.c -o lib.so; gcc $SRC/step/host.c -o host");
-    sandbox.run("arcprof step --module ld-linux-x86-64 --module lib.so -- ./host ./lib.so");
-    assert_eq!(sandbox.report("").calls("plugin_run"), Some(10));
+    assert_eq!(agree(&sandbox, "", "./host ./lib.so").calls("plugin_run"), Some(10));
 }
 
 /// The self cost of each instruction of `module`.
@@ -297,13 +299,14 @@ fn lua_functions_have_callgrinds_counts() {
     ));
     let peer =
         callgrind_counts(&std::fs::read_to_string(sandbox.path("peer")).unwrap(), "/liblu.so");
-    sandbox.run(&format!("arcprof step --module liblu.so -- {lua}"));
+    sandbox.run(&format!("arcprof step -- {lua}"));
     let (ours, profile) = (counts(&sandbox).instructions, read(&sandbox));
     for name in ["luaV_execute", "str_format", "luaD_precall", "math_abs", "llex", "luaD_throw"] {
         let function =
             profile.functions.rows().iter().find(|it| it.name == name && it.size > 0).unwrap();
         let addresses = function.start.0..function.start.0 + function.size;
-        let found = ours.iter().map(|((_, address), &count)| (*address, count));
+        let found = ours.iter().filter(|((module, _), _)| module == "liblu.so");
+        let found = found.map(|((_, address), &count)| (*address, count));
         let found: Vec<_> = found.filter(|(address, _)| addresses.contains(address)).collect();
         let expected: Vec<_> =
             peer.range(addresses).map(|(&address, &count)| (address, count)).collect();
@@ -311,6 +314,20 @@ fn lua_functions_have_callgrinds_counts() {
         assert_eq!(found, expected, "{name}");
     }
     assert_eq!(agree(&sandbox, "--function math_abs", &lua).calls("math_abs"), Some(200));
+}
+
+#[test]
+fn a_whole_run_has_callgrinds_total() {
+    let Some(workloads) = workloads().filter(|_| has_tools(&["valgrind"])) else { return };
+    let (sandbox, lua) =
+        (Sandbox::new(), format!("'{0}/plain/lua' '{0}/calls.lua' 1", workloads.display()));
+    let total = sandbox.json(&format!(
+        "valgrind --tool=callgrind --callgrind-out-file=peer {lua} > /dev/null
+         sed -n 's/^summary: //p' peer"
+    ));
+    sandbox.run(&format!("arcprof step -- {lua}"));
+    // Under valgrind, libc chooses other string functions. Without libc, a tenth would be missing.
+    assert_near(sandbox.report("").summary("samples") / total.as_f64().unwrap(), 1.0, 0.01);
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn with_flow() -> Sandbox {
 #[test]
 fn a_bad_scope_is_an_error_that_keeps_the_old_profile() {
     let sandbox = with_flow();
-    sandbox.write("arcprof.data", "old");
+    sandbox.run("arcprof step --function main ./flow; cp arcprof.data old");
     sandbox.fails("arcprof step --function jump_tabel ./flow", 1, &["`jump_tabel`", "jump_table"]);
     sandbox.fails("arcprof step --module libz.so ./flow", 1, &["`libz.so`", "libc.so.6"]);
     sandbox.fails("arcprof step --module libc --function is_odd ./flow", 1, &["`is_odd`"]);
@@ -33,7 +33,7 @@ fn a_bad_scope_is_an_error_that_keeps_the_old_profile() {
     sandbox.fails("arcprof step ./absent", 1, &["absent", "not found"]);
     assert_eq!(sandbox.fails("arcprof step --gmon no/gmon ./flow", 1, &["no/gmon"]).stdout, "");
     sandbox.fails("arcprof step --gmon ./arcprof.data ./flow", 1, &["two files"]);
-    assert_eq!(sandbox.run("cat arcprof.data").stdout, "old");
+    sandbox.run("cmp arcprof.data old");
 }
 
 #[test]
@@ -91,9 +91,17 @@ fn refused_ptrace_is_explained() {
 }
 
 #[test]
-fn programs_outside_the_default_scope_are_mentioned() {
-    let outcome = with_flow().run("arcprof step -- env ./flow");
-    assert!(outcome.stderr.contains("Only env was counted"), "{outcome:#?}");
+fn a_wrapper_brings_no_false_alarm() {
+    let sandbox = with_flow();
+    for scope in ["--module flow", "--function is_odd"] {
+        let said = sandbox.run(&format!("arcprof step {scope} -- env ./flow")).stderr;
+        assert!(!said.contains("never") && !said.contains("was loaded"), "{said}");
+        assert_eq!(sandbox.report("").calls("is_odd"), Some(11));
+    }
+    let range = "--range 0-ffffff";
+    sandbox.fails(&format!("arcprof step {range} env ./flow"), 0, &["counted in env", "--module"]);
+    sandbox.run(&format!("arcprof step {range} --module flow env ./flow"));
+    assert_eq!(sandbox.report("").calls("is_odd"), Some(11));
 }
 
 #[test]
@@ -135,7 +143,7 @@ fn long_runs_show_progress() {
 fn an_early_end_keeps_the_counts_so_far() {
     let sandbox = Sandbox::new();
     sandbox.run("gcc -O2 $SRC/step/endless.c -o endless");
-    for engine in ["", "--single-step"] {
+    for engine in ["", "--single-step --module endless"] {
         for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL] {
             let mut command = sandbox
                 .command(&format!("exec env --default-signal arcprof step {engine} ./endless"));
@@ -152,9 +160,11 @@ fn an_early_end_keeps_the_counts_so_far() {
             .unwrap();
             assert_eq!(child.wait().unwrap().code(), Some(128 + signal as i32));
             assert_eq!(sandbox.report("").calls("work"), Some(1000));
-            let is_marked =
-                sandbox.run("arcprof report; rm arcprof.data").stdout.contains("counts so far");
-            assert_eq!(is_marked, signal != Signal::SIGKILL);
+            let kind = if signal == Signal::SIGKILL { "signaled" } else { "interrupted" };
+            assert_eq!(sandbox.report("").0["summary"]["endings"][0]["kind"], kind);
+            assert!(
+                sandbox.run("arcprof report; rm arcprof.data").stdout.contains("counts so far")
+            );
         }
     }
 }

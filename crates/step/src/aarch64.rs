@@ -10,7 +10,15 @@ use crate::space::AddressSpace;
 
 pub const ARCHITECTURE: object::Architecture = object::Architecture::Aarch64;
 
-pub fn block_counter(_: Tracee, _: AddressSpace, _: &mut Context) -> Result<Box<dyn Counter>> {
+#[derive(Clone, Default)]
+pub struct Translations {}
+
+pub fn block_counter(
+    _: Tracee,
+    _: AddressSpace,
+    _: Translations,
+    _: &mut Context,
+) -> Result<Box<dyn Counter>> {
     unreachable!("`count` refuses the fast engine here")
 }
 

@@ -1,17 +1,19 @@
 //! Every file of code that the traced processes have mapped.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use arcprof_profile::Run;
 use arcprof_record::procfs::Region;
 use arcprof_record::ptrace::Tracee;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use rustc_hash::FxHashMap;
 
+use crate::gap::Gap;
 use crate::scope::{Scope, Selection, Selector};
 
 pub type FileIndex = usize;
@@ -29,6 +31,8 @@ pub struct Place {
 pub struct CodeFile {
     pub binary: Arc<Binary>,
     symbols: Option<ModuleSymbols>,
+    /// The thread that has the symbols meanwhile.
+    indexing: Option<JoinHandle<ModuleSymbols>>,
     pub selection: Option<Rc<Selection>>,
 }
 
@@ -40,7 +44,19 @@ impl CodeFile {
 
     pub fn take_symbols(&mut self) -> ModuleSymbols {
         let load = || ModuleSymbols::load(self.binary.clone(), &DebugSearch::default());
-        self.symbols.take().unwrap_or_else(load)
+        let indexed = || self.indexing.take()?.join().ok();
+        self.symbols.take().or_else(indexed).unwrap_or_else(load)
+    }
+
+    /// Decompresses and indexes the debug information while the program runs.
+    fn start_indexing(&mut self) {
+        let Some(symbols) = self.symbols.take_if(|symbols| symbols.debug.is_some()) else { return };
+        let start = self.binary.text().start;
+        let index = move || {
+            symbols.prepare([start]);
+            symbols
+        };
+        self.indexing = std::thread::Builder::new().spawn(index).ok();
     }
 }
 
@@ -50,12 +66,14 @@ pub struct Catalog {
     /// By path, inode and time of change; `None` for what is not a module.
     known: FxHashMap<(PathBuf, u64), (Option<SystemTime>, Option<FileIndex>)>,
     unreadable: Vec<PathBuf>,
+    partly_mapped: BTreeSet<FileIndex>,
 }
 
 impl Catalog {
     pub fn new(scope: Scope) -> Self {
         let selector = Selector::new(scope);
-        Self { files: Vec::new(), selector, known: FxHashMap::default(), unreadable: Vec::new() }
+        let (files, known, unreadable, partly_mapped) = Default::default();
+        Self { files, selector, known, unreadable, partly_mapped }
     }
 
     pub fn binary(&self, file: FileIndex) -> &Binary {
@@ -98,27 +116,30 @@ impl Catalog {
 
     fn add(&mut self, binary: Binary) -> Result<FileIndex> {
         let index = self.files.len();
-        let mut file = CodeFile { binary: Arc::new(binary), symbols: None, selection: None };
+        let mut file =
+            CodeFile { binary: Arc::new(binary), symbols: None, indexing: None, selection: None };
         file.selection = self.selector.select(&mut file, index == EXECUTABLE)?.map(Rc::new);
+        if self.selector.is_everything() {
+            file.start_indexing();
+        }
         self.files.push(file);
         Ok(index)
     }
 
     pub fn note_partial_mapping(&mut self, file: FileIndex) {
-        if self.files[file].selection.is_some() {
-            let name = self.binary(file).describe().name().into_owned();
-            let warning = format!(
-                "The program mapped a part of {name} itself; what ran there was not counted."
-            );
-            self.selector.warnings.push(warning);
-        }
+        self.partly_mapped.extend(self.files[file].selection.is_some().then_some(file));
     }
 
-    /// Says what may have been meant for the scope and was not counted.
-    pub fn warn(&self, run: &mut Run) {
-        self.selector.warnings.iter().for_each(|warning| run.warn(warning));
-        for path in self.unreadable.iter().filter(|path| self.selector.searches(path, false)) {
-            run.warn(format!("{} could not be read, so none of it was counted.", path.display()));
-        }
+    /// What may have been meant for the scope and was not counted.
+    pub fn gaps(&self) -> Vec<Gap> {
+        let Self { selector, unreadable, partly_mapped, .. } = self;
+        let mut gaps: Vec<_> = selector.missing().cloned().map(Gap::NeverLoaded).collect();
+        let ifuncs = selector.ifuncs.iter().cloned();
+        gaps.extend(ifuncs.map(|(function, module)| Gap::Ifunc { function, module }));
+        let unreadable = unreadable.iter().filter(|path| selector.searches(path, false));
+        gaps.extend(unreadable.cloned().map(Gap::Unreadable));
+        let name = |&file: &FileIndex| self.binary(file).describe().name().into_owned();
+        gaps.extend(partly_mapped.iter().map(name).map(Gap::PartlyMapped));
+        gaps
     }
 }

@@ -8,6 +8,7 @@ mod counter;
 #[cfg_attr(target_arch = "x86_64", path = "x86/mod.rs")]
 #[cfg_attr(not(target_arch = "x86_64"), path = "aarch64.rs")]
 mod cpu;
+mod gap;
 mod module_table;
 mod scope;
 mod session;
@@ -66,8 +67,8 @@ pub struct Outcome {
     /// An error if counting failed, or if a function or module was never loaded.
     pub status: Result<ExitStatus>,
     pub profile: Profile,
-    /// How many of the profile's modules, from the first on, hold some of the scope.
-    pub scope_modules: usize,
+    /// How many of the profile's modules, from the first on, had instructions counted.
+    pub counted_modules: usize,
     /// Empty unless everything was stepped.
     pub table: ModuleTable,
 }
@@ -108,20 +109,19 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
         Ok(_) if signals::received().is_some() => Ending::Interrupted,
         Ok(status) => Ending::from(*status),
     });
-    catalog.warn(&mut tally.run);
-    for name in catalog.selector.missing() {
-        tally.run.warn(format!("`{name}` was never loaded, so it was not counted."));
-    }
+    catalog.gaps().iter().for_each(|gap| gap.record(&mut tally.run));
     if let Some(signal) = signals::received() {
         tally
             .run
             .warn(format!("The run was interrupted by {signal}: these are the counts so far."));
+    } else if let Ok(killed @ Ending::Signaled(_)) = status.as_ref().map(|&it| Ending::from(it)) {
+        tally.run.warn(format!("The command {killed}: these are the counts so far."));
     }
     let status = status
         .and_then(|status| catalog.selector.complaint(&mut catalog.files).map_or(Ok(status), Err));
     let table = ModuleTable::new(&tally, &catalog);
-    let (profile, scope_modules) = tally.into_profile(&mut catalog);
-    Ok(Outcome { status, profile, scope_modules, table })
+    let (profile, counted_modules) = tally.into_profile(&mut catalog);
+    Ok(Outcome { status, profile, counted_modules, table })
 }
 
 fn hold(request: &Request) -> Result<HeldChild> {

@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use arcprof_profile::Thread;
+use arcprof_profile::{Ending, Thread};
 use arcprof_record::procfs::Status;
 use arcprof_record::ptrace::{Event, Pace, Tracee, wait, wait_or_signal};
 use arcprof_record::signals;
@@ -15,6 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::catalog::{Catalog, EXECUTABLE};
 use crate::counter::{Context, Counter, Stop};
+use crate::gap::Gap;
 use crate::single_step::Stepper;
 use crate::space::AddressSpace;
 use crate::tally::{ThreadIndex, ThreadTally};
@@ -29,6 +31,8 @@ struct Task {
     counting: Option<(SharedCounter, ThreadIndex)>,
     has_started: bool,
     syscall: i64,
+    /// Only the first thread of a process has it.
+    process_name: Option<String>,
 }
 
 pub struct Session<'a> {
@@ -40,13 +44,14 @@ pub struct Session<'a> {
     /// New threads that stopped before their parents told of them.
     unannounced: FxHashSet<Tracee>,
     has_checked_names: bool,
+    translations: cpu::Translations,
 }
 
 impl<'a> Session<'a> {
     pub fn new(first: Tracee, engine: Engine, context: Context<'a>) -> Self {
         let tasks = FxHashMap::from_iter([(first, Task { has_started: true, ..Task::default() })]);
-        let (status, unannounced, has_checked_names) = Default::default();
-        Self { context, engine, first, status, tasks, unannounced, has_checked_names }
+        let (status, unannounced, has_checked_names, translations) = Default::default();
+        Self { context, engine, first, status, tasks, unannounced, has_checked_names, translations }
     }
 
     /// Runs until every process has ended, and gives the status of the first.
@@ -59,7 +64,6 @@ impl<'a> Session<'a> {
         loop {
             if let Some((tracee, event)) = wait_or_signal(None)? {
                 unless_killed(tracee, self.handle(tracee, event))?;
-                self.check_names(tracee, warn);
             }
             let has_ticked = ticker.has_ticked();
             if let Some(status) = self.status
@@ -69,17 +73,17 @@ impl<'a> Session<'a> {
                 return Ok(status);
             }
             if has_ticked {
+                self.check_names(warn);
                 progress(self.progress());
             }
         }
     }
 
-    /// A wrong name is suspected as soon as the command has the libraries that it starts with.
-    fn check_names(&mut self, tracee: Tracee, warn: &dyn Fn(&str)) {
-        if !self.has_checked_names
-            && let Some(Task { counting: Some((counter, _)), .. }) = self.tasks.get(&tracee)
-            && !counter.borrow().space().is_loading()
-        {
+    /// Spares the user a long run with a wrong name. It waits for a tick, so that a wrapper such as
+    /// `env` has had time to start the real program.
+    fn check_names(&mut self, warn: &dyn Fn(&str)) {
+        let mut counters = self.tasks.values().filter_map(|task| task.counting.as_ref());
+        if !self.has_checked_names && !counters.any(|(it, _)| it.borrow().space().is_loading()) {
             self.has_checked_names = true;
             let Catalog { selector, files, .. } = &mut self.context.catalog;
             selector.suspicions(files).for_each(|suspicion| warn(&suspicion));
@@ -164,10 +168,16 @@ impl<'a> Session<'a> {
 
     fn bury(&mut self, tracee: Tracee, status: ExitStatus) -> Result<()> {
         self.stop_counting(tracee)?;
-        self.tasks.remove(&tracee);
+        let name = self.tasks.remove(&tracee).and_then(|task| task.process_name);
         if tracee == self.first && self.status.is_none() {
             signals::forget_child();
             self.status = Some(status);
+        } else if let Some(name) = name
+            && !status.success()
+            // Whether the writer in a pipeline gets it is a matter of timing.
+            && status.signal() != Some(libc::SIGPIPE)
+        {
+            self.context.tally.run.failed_children.insert((name, Ending::from(status)));
         }
         Ok(())
     }
@@ -215,20 +225,22 @@ impl<'a> Session<'a> {
         }
         let is_first = catalog.files.is_empty();
         if let Some(obstacle) = obstacle(tracee) {
-            let problem = format!("{} {obstacle}", tracee.status()?.field("Name"));
-            ensure!(!is_first, "{problem}, so it cannot be stepped; try `arcprof record`");
-            tally.run.warn(format!("The program {problem}, so none of it was counted."));
+            let name = tracee.status()?.field("Name").to_owned();
+            ensure!(!is_first, "{name} {obstacle}, so it cannot be stepped; try `arcprof record`");
+            Gap::Program { name, obstacle }.record(&mut tally.run);
             return Ok(());
         }
-        if catalog.open_program(tracee)? != EXECUTABLE && catalog.selector.is_implicit() {
+        if catalog.open_program(tracee)? != EXECUTABLE && catalog.selector.is_in_executable() {
             tally.run.warn(format!(
-                "Only {} was counted, not the other programs that it ran; name those with --module.",
+                "The range was counted in {}, not in the other programs that it ran; name one of those with --module.",
                 catalog.binary(EXECUTABLE).describe().name()
             ));
         }
         let space = AddressSpace::new(tracee, catalog)?;
         let counter = match self.engine {
-            Engine::Blocks => cpu::block_counter(tracee, space, &mut self.context)?,
+            Engine::Blocks => {
+                cpu::block_counter(tracee, space, self.translations.clone(), &mut self.context)?
+            }
             Engine::SingleStep { everything } => Box::new(Stepper::new(space, everything)),
         };
         self.start_counting(tracee, Rc::new(RefCell::new(counter)))
@@ -239,10 +251,12 @@ impl<'a> Session<'a> {
         let pid = tracee.status()?.pid().unwrap_or(tracee.0);
         let thread =
             Thread { pid, tid: tracee.0, name: name(tracee)?, process_name: name(Tracee(pid))? };
+        let process_name = (pid == tracee.0).then(|| thread.process_name.clone());
         let threads = &mut self.context.tally.threads;
         threads.push(ThreadTally { thread, ..ThreadTally::default() });
         counter.borrow_mut().add_thread(tracee, threads.len() - 1)?;
-        self.tasks.entry(tracee).or_default().counting = Some((counter, threads.len() - 1));
+        let task = self.tasks.entry(tracee).or_default();
+        (task.counting, task.process_name) = (Some((counter, threads.len() - 1)), process_name);
         Ok(())
     }
 

@@ -88,7 +88,14 @@ impl Stepper {
             let first = (module.map_or(0, |module| module.bias), 0);
             by_file.entry(module.map(|module| module.file)).or_insert(first).1 += 1;
         }
-        let Some(place) = self.in_scope(address) else { return Ok(()) };
+        let Some(place) = self.in_scope(address) else {
+            if context.catalog.selector.is_everything()
+                && let Some(gap) = self.space.gap_at(address)
+            {
+                gap.record(&mut context.tally.run);
+            }
+            return Ok(());
+        };
         context.tally.add_instruction(thread.index, place, 1);
         if let Some(trace) = &mut context.trace {
             let tid = context.tally.threads[thread.index].thread.tid;

@@ -10,6 +10,7 @@ use arcprof_symbols::Binary;
 use object::{Object, ObjectSymbol};
 
 use crate::catalog::{Catalog, FileIndex, Place};
+use crate::gap::Gap;
 use crate::scope::Selection;
 
 /// The offset of `r_state` in the loader's `r_debug`. It is 0 while no change is under way.
@@ -46,6 +47,7 @@ struct Hook {
 pub struct AddressSpace {
     pub memory: Memory,
     pub modules: Vec<Loaded>,
+    pub vdso: Range<u64>,
     hook: Option<Hook>,
     /// The thread that is loading libraries. Its system calls are watched, because the hook may
     /// come only after relocation, which runs some of a library's code.
@@ -62,12 +64,14 @@ impl AddressSpace {
             Some(Hook { function: find("_dl_debug_state")?, state })
         });
         let loading = (modules.len() > 1).then_some(tracee);
-        Ok(Self { memory, modules, hook, loading })
+        let vdso = Region::all_of(tracee.0).into_iter().find(|it| it.path.as_os_str() == "[vdso]");
+        let vdso = vdso.map(|region| region.addresses).unwrap_or_default();
+        Ok(Self { memory, modules, vdso, hook, loading })
     }
 
     pub fn fork(&self, child: Tracee) -> Result<Self> {
         let (memory, modules) = (open_memory(child)?, self.modules.clone());
-        Ok(Self { memory, modules, hook: self.hook, loading: None })
+        Ok(Self { memory, modules, vdso: self.vdso.clone(), hook: self.hook, loading: None })
     }
 
     pub fn hook(&self) -> Option<u64> {
@@ -97,6 +101,15 @@ impl AddressSpace {
 
     pub fn module_at(&self, address: u64) -> Option<&Loaded> {
         self.modules.iter().find(|module| module.text.contains(&address))
+    }
+
+    /// Why code at this address cannot be counted, if it is in no module.
+    pub fn gap_at(&self, address: u64) -> Option<Gap> {
+        match self.module_at(address) {
+            Some(_) => None,
+            None if self.vdso.contains(&address) => Some(Gap::Vdso),
+            None => Some(Gap::Generated),
+        }
     }
 
     /// The last byte of the instruction that ends at `after`.

@@ -3,6 +3,7 @@
 use arcprof_profile::*;
 use arcprof_symbols::table::{Symbol, SymbolKind};
 use arcprof_symbols::{Locator, ModuleSymbols};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::catalog::{Catalog, FileIndex, Place};
@@ -40,20 +41,20 @@ impl Tally {
         }
     }
 
-    /// Rows are added in order of address, so that equal counts give equal profiles. The modules of
-    /// the scope come first, and their number is given too.
+    /// Rows are added in order of address, so that equal counts give equal profiles. The modules with
+    /// counts come first, and their number is given too.
     pub fn into_profile(self, catalog: &mut Catalog) -> (Profile, usize) {
         let mut builder = ProfileBuilder::default();
         *builder.run() = self.run;
         let (name, unit) = ("instructions".into(), Unit::Instructions);
         let metric = builder.metric(Metric { name, unit, frequency: 0, has_stacks: false });
         let mut namer = Namer { builder, catalog, locators: FxHashMap::default() };
-        for file in 0..namer.catalog.files.len() {
-            if namer.catalog.selection(file).is_some() {
-                namer.symbols(file);
-            }
+        let mut addresses = vec![Vec::new(); namer.catalog.files.len()];
+        for place in self.threads.iter().flat_map(|tally| tally.instructions.keys()) {
+            addresses[place.file].push(ModuleAddress(place.address));
         }
-        let scope_modules = namer.builder.profile().modules.len();
+        namer.prepare(addresses);
+        let counted_modules = namer.builder.profile().modules.len();
         for tally in self.threads.into_iter().filter(|tally| !tally.instructions.is_empty()) {
             let thread = namer.builder.thread(tally.thread);
             for (place, count) in sorted(tally.instructions) {
@@ -68,7 +69,7 @@ impl Tally {
             let (site, callee) = (site.map(|site| namer.locate(site)), namer.locate(callee));
             namer.builder.add_arc(CallArc { site, callee, calls });
         }
-        (namer.builder.finish(), scope_modules)
+        (namer.builder.finish(), counted_modules)
     }
 }
 
@@ -85,6 +86,22 @@ struct Namer<'a> {
 }
 
 impl Namer<'_> {
+    /// Adds the files that have addresses, and parses their debug information side by side.
+    fn prepare(&mut self, addresses: Vec<Vec<ModuleAddress>>) {
+        let counted = addresses.into_iter().enumerate().filter(|(_, counted)| !counted.is_empty());
+        let mut files: Vec<_> = counted
+            .map(|(file, addresses)| (file, self.catalog.files[file].take_symbols(), addresses))
+            .collect();
+        files.par_iter_mut().for_each(|(_, symbols, addresses)| {
+            addresses.sort_unstable();
+            addresses.dedup();
+            symbols.prepare(addresses.iter().copied());
+        });
+        for (file, symbols, _) in files {
+            self.locators.insert(file, Locator::new(symbols, &mut self.builder));
+        }
+    }
+
     fn symbols(&mut self, file: FileIndex) -> &ModuleSymbols {
         let load = || Locator::new(self.catalog.files[file].take_symbols(), &mut self.builder);
         &self.locators.entry(file).or_insert_with(load).symbols
@@ -123,8 +140,9 @@ impl Namer<'_> {
         let is_counted =
             self.catalog.selection(site.file).is_some_and(|it| it.contains(site.address));
         let after = ModuleAddress(site.address + 1);
-        !is_counted
-            && self.symbols(site.file).table.find(after).is_some_and(|next| next.start == after)
+        let table = &self.symbols(site.file).table;
+        let is_padding = table.find(ModuleAddress(site.address)).is_none();
+        (!is_counted || is_padding) && table.find(after).is_some_and(|next| next.start == after)
     }
 
     fn jump_to(&mut self, callee: Place, file: FileIndex, from: &Symbol) -> Option<Place> {

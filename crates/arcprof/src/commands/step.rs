@@ -22,12 +22,13 @@ use crate::output::{self, Output};
 /// Seconds between lines of progress where there is no terminal.
 const QUIET_SECONDS: u32 = 5;
 
-/// Count every instruction that chosen code executes, exactly
+/// Count every instruction that a command executes, exactly
 ///
-/// The scope is the executable's own code, unless --function, --module or --range says otherwise.
-/// The rest of the program runs at full speed.
+/// The scope is every module of every process, unless --function, --module or --range narrows it.
+/// Code outside the scope runs at full speed.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  arcprof step --function parse -- ./prog input.txt\n  \
+#[command(after_help = "Examples:\n  arcprof step -o new.data -- ./benchmark\n  \
+    arcprof step --function parse -- ./prog input.txt\n  \
     arcprof annotate parse\n  arcprof step --module libdemo.so --gmon gmon.out -- ./prog")]
 pub struct Args {
     /// Where to write the profile
@@ -121,7 +122,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::say("the program never executed the code in the scope");
     }
     if let Some(destination) = gmon {
-        write_gmon(profile, outcome.scope_modules, destination)?;
+        write_gmon(profile, outcome.counted_modules, destination)?;
     }
     if args.table {
         let mut out = output::stdout();
@@ -200,9 +201,19 @@ fn save(destination: &mut Destination, bytes: &[u8]) -> Result<()> {
 }
 
 /// A gmon file holds one module, so the second and later ones get their names appended.
-fn write_gmon(profile: &Profile, scope_modules: usize, mut destination: Destination) -> Result<()> {
+fn write_gmon(
+    profile: &Profile,
+    counted_modules: usize,
+    mut destination: Destination,
+) -> Result<()> {
+    if counted_modules == 0 {
+        output::say(format_args!(
+            "did not write {}, since nothing was counted",
+            destination.path().display()
+        ));
+    }
     let first_path = destination.path().to_owned();
-    for (id, module) in profile.modules.iter().take(scope_modules) {
+    for (id, module) in profile.modules.iter().take(counted_modules) {
         if id.index() > 0 {
             destination =
                 output::claim(&first_path.with_added_extension(&*module.name()), kinds::gmon())?;

@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 use crate::catalog::CodeFile;
 pub use selection::*;
 
-/// With nothing set, it is all of the executable's own code.
+/// With nothing set, it is every module of every process.
 #[derive(Clone, Default)]
 pub struct Scope {
     /// Looked for in `modules`, or in every module if there are none.
@@ -41,23 +41,30 @@ pub struct Selector {
     scope: Scope,
     found_functions: FxHashSet<String>,
     found_modules: FxHashSet<String>,
-    pub warnings: Vec<String>,
+    /// Functions that were named and are ifuncs, each with its module.
+    pub ifuncs: Vec<(String, String)>,
 }
 
 impl Selector {
     pub fn new(scope: Scope) -> Self {
         let (found_functions, found_modules) = Default::default();
-        Self { scope, found_functions, found_modules, warnings: Vec::new() }
+        Self { scope, found_functions, found_modules, ifuncs: Vec::new() }
     }
 
-    /// Whether only the executable is meant, because the user named nothing.
-    pub fn is_implicit(&self) -> bool {
-        self.scope.functions.is_empty() && self.scope.modules.is_empty()
+    pub fn is_everything(&self) -> bool {
+        self.scope.functions.is_empty()
+            && self.scope.modules.is_empty()
+            && self.scope.range.is_none()
+    }
+
+    /// Whether it is a range with no module, which means the command's own executable.
+    pub fn is_in_executable(&self) -> bool {
+        self.scope.range.is_some() && self.scope.modules.is_empty()
     }
 
     pub fn searches(&self, path: &Path, is_executable: bool) -> bool {
         match &self.scope.modules[..] {
-            [] => is_executable || !self.scope.functions.is_empty(),
+            [] => is_executable || !self.is_in_executable(),
             modules => modules.iter().any(|name| names_module(name, path)),
         }
     }
@@ -82,10 +89,13 @@ impl Selector {
             None => Choice::Functions(functions),
         };
         let (selection, text) = (Selection::new(binary.clone(), symbols, &choice), binary.text());
+        if selection.ranges.is_empty() && self.scope.range.is_none() {
+            return Ok(None);
+        }
         ensure!(
             !selection.ranges.is_empty(),
             "the scope is empty: it holds none of the code of {}, which lies at {:#x}-{:#x}; \
-             give addresses as nm prints them",
+             give addresses as nm prints them, and name their file with --module",
             binary.path().display(),
             text.start.0,
             text.end.0
@@ -111,11 +121,7 @@ impl Selector {
                 starts.insert(symbol.start.0);
                 self.found_functions.insert(wanted.clone());
                 if symbol.kind == SymbolKind::Indirect {
-                    self.warnings.push(format!(
-                        "{wanted} in {} is an ifunc: only the code that chooses its implementation \
-                         was counted. Name the implementation, or the module.",
-                        symbols.module.name()
-                    ));
+                    self.ifuncs.push((wanted.clone(), symbols.module.name().into()));
                 }
             }
         }
@@ -133,7 +139,7 @@ impl Selector {
     pub fn suspicions(&self, files: &mut [CodeFile]) -> impl Iterator<Item = String> {
         self.missing().map(|wanted| {
             format!(
-                "{}\nThe program goes on, since a library or program that it loads later may have `{wanted}`.",
+                "so far, {}\nThe command goes on, since a library or program that it loads later may have `{wanted}`.",
                 self.absence(wanted, files)
             )
         })
@@ -157,7 +163,9 @@ impl Selector {
         if self.scope.modules.contains(wanted) && !self.found_modules.contains(wanted) {
             let names = files.iter().map(|file| file.binary.describe().name().into_owned());
             let names = names.collect::<Vec<_>>().join(", ");
-            return format!("no module named `{wanted}` was loaded; the program used: {names}");
+            return format!(
+                "no module named `{wanted}` has been loaded; the command has used: {names}"
+            );
         }
         let searched = files.iter_mut().filter(|file| self.searches(file.binary.path(), false));
         let candidates: Vec<_> = searched.flat_map(|file| functions(file.symbols())).collect();

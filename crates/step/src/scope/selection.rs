@@ -35,6 +35,7 @@ pub struct Piece {
     pub start: Evidence,
 }
 
+#[derive(Clone)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
 pub struct Selection {
     pub binary: Arc<Binary>,
@@ -42,6 +43,10 @@ pub struct Selection {
     pub ranges: Vec<Range<u64>>,
     /// All of the file's code, in order.
     pub pieces: Rc<[Piece]>,
+    /// Code that the program reads, and which must therefore stay as it is.
+    pub v8_builtins: Option<Range<u64>>,
+    /// Where the file's functions start.
+    entries: Rc<FxHashSet<u64>>,
 }
 
 impl Selection {
@@ -54,7 +59,11 @@ impl Selection {
             }
             Choice::Functions(_) => 0..0,
         });
-        Self { binary, ranges: joined(chosen.collect()), pieces: pieces.into() }
+        let ranges = joined(chosen.collect());
+        let entry = |piece: &Piece| piece.function.filter(|start| piece.addresses.contains(start));
+        let entries = Rc::new(pieces.iter().filter_map(entry).collect());
+        let v8_builtins = v8_builtins(symbols, &pieces);
+        Self { binary, ranges, pieces: pieces.into(), v8_builtins, entries }
     }
 
     /// The same, together with the pieces that lie so near before or after these addresses.
@@ -67,7 +76,26 @@ impl Selection {
             let near = self.pieces[first..].iter().map(|piece| piece.addresses.clone());
             ranges.extend(near.take_while(|piece| piece.start < address + after));
         }
-        Self { binary: self.binary.clone(), ranges: joined(ranges), pieces: self.pieces.clone() }
+        Self { ranges: joined(ranges), ..self.clone() }
+    }
+
+    /// The same, less these addresses.
+    #[cfg(target_arch = "x86_64")]
+    pub fn without(&self, holes: &[Range<u64>]) -> Self {
+        let mut ranges = self.ranges.clone();
+        for hole in holes {
+            let parts = |Range { start, end }: Range<u64>| {
+                [start..end.min(hole.start), start.max(hole.end)..end]
+            };
+            ranges = joined(ranges.into_iter().flat_map(parts).collect());
+        }
+        Self { ranges, ..self.clone() }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub fn covers(&self, addresses: &Range<u64>) -> bool {
+        let next = self.ranges.partition_point(|range| range.end < addresses.end);
+        self.ranges.get(next).is_some_and(|range| range.start <= addresses.start)
     }
 
     pub fn contains(&self, address: u64) -> bool {
@@ -90,7 +118,7 @@ impl Selection {
 
     /// Whether a counted function starts here.
     pub fn is_entry(&self, address: u64) -> bool {
-        self.function_at(address) == Some(address) && self.contains(address)
+        self.entries.contains(&address) && self.contains(address)
     }
 
     pub fn is_in_stub(&self, address: u64) -> bool {
@@ -98,7 +126,8 @@ impl Selection {
     }
 }
 
-fn joined(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+/// In order, with those that touch or overlap made one.
+pub fn joined(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges.retain(|range| !range.is_empty());
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|later, earlier| {
@@ -109,6 +138,24 @@ fn joined(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
         touches
     });
     ranges
+}
+
+/// V8 maps these pages a second time, and aborts unless both mappings are equal. In a stripped file
+/// they are the longest stretch without unwind entries.
+fn v8_builtins(symbols: &ModuleSymbols, pieces: &[Piece]) -> Option<Range<u64>> {
+    const PAGE: u64 = 4096;
+    let named =
+        |prefix| symbols.table.symbols().iter().filter(move |it| it.name.starts_with(prefix));
+    named("_ZN2v87Isolate").next()?;
+    let starts = named("Builtins_").map(|symbol| symbol.start.0);
+    let code = match starts.min().zip(named("Builtins_").map(|symbol| symbol.end().0).max()) {
+        Some((start, end)) => start..end,
+        None => {
+            let unknown = pieces.iter().filter(|piece| piece.function.is_none());
+            unknown.map(|piece| piece.addresses.clone()).max_by_key(|code| code.end - code.start)?
+        }
+    };
+    Some(code.start..code.end.next_multiple_of(PAGE))
 }
 
 /// The executable sections; a segment may hold constants too, so it is only the last resort.

@@ -35,6 +35,8 @@ pub struct CodeMap {
     pub selection: Rc<Selection>,
     pub span: Range<u64>,
     bytes: Vec<Byte>,
+    /// The contents of the span.
+    contents: Rc<[u8]>,
     /// Addresses in the span that an instruction reads or writes.
     accessed: BTreeSet<u64>,
 }
@@ -57,17 +59,20 @@ impl CodeMap {
         let span =
             pieces[0].addresses.start..pieces[pieces.len() - 1].addresses.end + LONGEST_INSTRUCTION;
         let bytes = vec![Byte::Outside; (span.end - span.start) as usize];
-        let mut map = Self { selection: selection.clone(), span, bytes, accessed: BTreeSet::new() };
-        pieces.iter().for_each(|piece| map.fill(piece.addresses.clone(), Byte::Unknown));
+        let contents = contents(&selection.binary, &span, pieces);
+        let (selection, accessed) = (selection.clone(), BTreeSet::new());
+        let mut map = Self { selection, span, bytes, contents, accessed };
 
-        let ordinary: Vec<bool> = pieces.iter().map(|piece| map.survey(piece)).collect();
+        // Whether a piece is accessed as data is known only when all have been read.
+        let surveys: Vec<_> = pieces.iter().map(|piece| map.survey(piece)).collect();
         let mut seeds = Vec::new();
-        for (piece, is_ordinary) in pieces.iter().zip(ordinary) {
-            if is_ordinary && !map.is_accessed(piece.addresses.clone()) {
-                let code: Vec<_> = instructions(&selection.binary, &piece.addresses).collect();
-                map.accept(&code, &mut seeds);
-            } else {
-                seeds.push((piece.addresses.start, piece.start));
+        for (piece, survey) in pieces.iter().zip(surveys) {
+            match survey.filter(|_| !map.is_accessed(piece.addresses.clone())) {
+                Some(found) => seeds.extend(found),
+                None => {
+                    map.fill(piece.addresses.clone(), Byte::Unknown);
+                    seeds.push((piece.addresses.start, piece.start));
+                }
             }
         }
         map.follow(seeds);
@@ -86,11 +91,14 @@ impl CodeMap {
 
     /// The bytes from `address` on that an instruction may take up.
     pub fn bytes_at(&self, address: u64) -> &[u8] {
-        let binary = &self.selection.binary;
-        let mut lengths = (1..=LONGEST_INSTRUCTION).rev();
-        lengths
-            .find_map(|length| binary.bytes_at(ModuleAddress(address), length))
-            .unwrap_or_default()
+        let index = address.wrapping_sub(self.span.start) as usize;
+        let rest = self.contents.get(index..).unwrap_or_default();
+        &rest[..rest.len().min(LONGEST_INSTRUCTION as usize)]
+    }
+
+    /// For a `Reader`, which must not hold on to the map while that changes.
+    pub fn contents(&self) -> Rc<[u8]> {
+        self.contents.clone()
     }
 
     pub fn instruction_at(&self, address: u64) -> Instruction {
@@ -98,21 +106,23 @@ impl CodeMap {
     }
 
     pub fn leaders(&self) -> Vec<u64> {
-        self.span.clone().filter(|&address| self.at(address) == Byte::Leader).collect()
+        let bytes = self.bytes.iter().zip(self.span.start..);
+        bytes.filter(|(byte, _)| **byte == Byte::Leader).map(|(_, address)| address).collect()
     }
 
     /// The stretches that are known to be code.
     pub fn code(&self) -> Vec<Range<u64>> {
-        self.stretches(|address| self.is_code(address))
+        self.stretches(|byte| !matches!(byte, Byte::Outside | Byte::Unknown))
     }
 
-    pub fn stretches(&self, test: impl Fn(u64) -> bool) -> Vec<Range<u64>> {
-        let mut stretches: Vec<Range<u64>> = Vec::new();
-        for address in self.span.clone().filter(|&address| test(address)) {
-            match stretches.last_mut() {
-                Some(last) if last.end == address => last.end += 1,
-                _ => stretches.push(address..address + 1),
-            }
+    pub fn stretches(&self, test: impl Fn(Byte) -> bool) -> Vec<Range<u64>> {
+        let (mut stretches, mut end) = (Vec::new(), 0);
+        let find = |from: usize, wanted: bool| {
+            Some(from + self.bytes[from..].iter().position(|&byte| test(byte) == wanted)?)
+        };
+        while let Some(start) = find(end, true) {
+            end = find(start, false).unwrap_or(self.bytes.len());
+            stretches.push(self.span.start + start as u64..self.span.start + end as u64);
         }
         stretches
     }
@@ -125,7 +135,7 @@ impl CodeMap {
             bytes.is_some_and(|bytes| bytes.iter().all(|&byte| byte == 0))
                 || instructions(binary, stretch).all(|instruction| is_filler(&instruction))
         };
-        let unknown = self.stretches(|address| self.at(address) == Byte::Unknown);
+        let unknown = self.stretches(|byte| byte == Byte::Unknown);
         unknown.iter().filter(|gap| !is_padding(gap)).map(|gap| gap.end - gap.start).sum()
     }
 
@@ -152,9 +162,12 @@ impl CodeMap {
 
     /// A short call forwards within a function is a way to get the address of what follows it.
     fn calls_over_data(&self, call: &Instruction) -> bool {
+        if !call.is_call_near() {
+            return false;
+        }
         let function = |address| self.selection.function_at(address);
         let is_short = |&target: &u64| (1..256).contains(&target.wrapping_sub(call.next_ip()));
-        let target = direct_target(call).filter(|_| call.is_call_near()).filter(is_short);
+        let target = direct_target(call).filter(is_short);
         target.and_then(function).is_some_and(|owner| Some(owner) == function(call.ip()))
     }
 
@@ -162,36 +175,60 @@ impl CodeMap {
         continues(instruction) && !self.calls_over_data(instruction)
     }
 
-    /// Whether a piece reads as ordinary code. Also notes the data that it accesses.
-    fn survey(&mut self, piece: &Piece) -> bool {
+    /// If a piece reads as ordinary code, marks it so and gives the places that it leads to. Also
+    /// notes the data that it accesses.
+    fn survey(&mut self, piece: &Piece) -> Option<Vec<(u64, Evidence)>> {
         let (binary, mut ends_well) = (self.selection.binary.clone(), true);
-        for instruction in instructions(&binary, &piece.addresses) {
-            if is_odd(&instruction, &binary) || self.calls_over_data(&instruction) {
-                return false;
+        let (mut seeds, mut is_leader, mut last) = (Vec::new(), true, Instruction::default());
+        let bytes = binary.bytes_at(
+            ModuleAddress(piece.addresses.start),
+            piece.addresses.end - piece.addresses.start,
+        )?;
+        let mut decoder = Decoder::with_ip(64, bytes, piece.addresses.start, 0);
+        self.fill(piece.addresses.clone(), Byte::Inside);
+        while decoder.can_decode() {
+            decoder.decode_out(&mut last);
+            if is_odd(&last, &binary) || self.calls_over_data(&last) {
+                return None;
             }
-            self.accessed
-                .extend(accessed_address(&instruction).filter(|at| self.span.contains(at)));
-            if !is_filler(&instruction) {
-                ends_well = !continues(&instruction) || may_not_return(&instruction);
+            if let Some(address) = accessed_address(&last).filter(|at| self.span.contains(at)) {
+                self.accessed.insert(address);
             }
+            if !is_filler(&last) {
+                ends_well = !continues(&last) || may_not_return(&last);
+            }
+            is_leader = self.mark_start(&last, is_leader, &mut seeds);
         }
-        ends_well
+        seeds.extend(self.vouches_for_next(&last).then(|| (last.next_ip(), Evidence::Likely)));
+        ends_well.then_some(seeds)
     }
 
     /// Marks consecutive instructions as code, and adds the places that they lead to to `seeds`.
     fn accept(&mut self, code: &[Instruction], seeds: &mut Vec<(u64, Evidence)>) {
         let mut is_leader = true;
         for instruction in code {
-            let address = instruction.ip();
-            self.fill(address..instruction.next_ip(), Byte::Inside);
-            self.fill(address..address + 1, if is_leader { Byte::Leader } else { Byte::Start });
-            is_leader = instruction.flow_control() != FlowControl::Next
-                || (is_leader && is_filler(instruction) && instruction.len() > 1);
-            seeds.extend(direct_target(instruction).map(|target| (target, Evidence::Certain)));
+            self.fill(instruction.ip()..instruction.next_ip(), Byte::Inside);
+            is_leader = self.mark_start(instruction, is_leader, seeds);
         }
         if let Some(last) = code.last().filter(|last| self.vouches_for_next(last)) {
             seeds.push((last.next_ip(), Evidence::Likely));
         }
+    }
+
+    /// Tells whether the next instruction begins a block.
+    fn mark_start(
+        &mut self,
+        instruction: &Instruction,
+        is_leader: bool,
+        seeds: &mut Vec<(u64, Evidence)>,
+    ) -> bool {
+        let index = (instruction.ip() - self.span.start) as usize;
+        self.bytes[index] = if is_leader { Byte::Leader } else { Byte::Start };
+        if let Some(target) = direct_target(instruction) {
+            seeds.push((target, Evidence::Certain));
+        }
+        instruction.flow_control() != FlowControl::Next
+            || (is_leader && is_filler(instruction) && instruction.len() > 1)
     }
 
     fn follow(&mut self, mut seeds: Vec<(u64, Evidence)>) -> Vec<Instruction> {
@@ -237,14 +274,19 @@ impl CodeMap {
     /// Pieces were read whole, to find where their instructions start; a range may cut them.
     fn keep_only_the_scope(&mut self, pieces: &[&Piece]) {
         let (mut is_kept, mut was_kept) = (false, false);
-        for address in pieces.iter().flat_map(|piece| piece.addresses.clone()) {
-            if self.at(address) != Byte::Inside {
-                (was_kept, is_kept) = (is_kept, self.selection.contains(address));
+        for piece in pieces {
+            if is_kept && self.selection.covers(&piece.addresses) {
+                continue;
             }
-            if !is_kept {
-                self.fill(address..address + 1, Byte::Outside);
-            } else if !was_kept && self.at(address) == Byte::Start {
-                self.fill(address..address + 1, Byte::Leader);
+            for address in piece.addresses.clone() {
+                if self.at(address) != Byte::Inside {
+                    (was_kept, is_kept) = (is_kept, self.selection.contains(address));
+                }
+                if !is_kept {
+                    self.fill(address..address + 1, Byte::Outside);
+                } else if !was_kept && self.at(address) == Byte::Start {
+                    self.fill(address..address + 1, Byte::Leader);
+                }
             }
         }
         for piece in pieces {
@@ -256,7 +298,43 @@ impl CodeMap {
     }
 }
 
-fn instructions<'a>(
+/// Each piece is read with what follows it, which an instruction or a jump may reach into.
+fn contents(binary: &Binary, span: &Range<u64>, pieces: &[&Piece]) -> Rc<[u8]> {
+    let mut contents = vec![0; (span.end - span.start) as usize];
+    for Range { start, end } in pieces.iter().map(|piece| piece.addresses.clone()) {
+        let read = |more| binary.bytes_at(ModuleAddress(start), end - start + more);
+        let bytes = (0..=LONGEST_INSTRUCTION).rev().find_map(read).unwrap_or_default();
+        contents[(start - span.start) as usize..][..bytes.len()].copy_from_slice(bytes);
+    }
+    contents.into()
+}
+
+/// Decodes at any address of a map. Making a decoder costs more than using one.
+pub struct Reader<'a> {
+    decoder: Decoder<'a>,
+    start: u64,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(contents: &'a [u8], start: u64) -> Self {
+        Self { decoder: Decoder::new(64, contents, 0), start }
+    }
+
+    pub fn instruction_at(&mut self, address: u64) -> Instruction {
+        if self.decoder.set_position(address.wrapping_sub(self.start) as usize).is_err() {
+            return Instruction::default();
+        }
+        self.decoder.set_ip(address);
+        self.decoder.decode()
+    }
+
+    /// Where the displacement lies in the instruction that was read last.
+    pub fn displacement_offset(&self, last: &Instruction) -> usize {
+        self.decoder.get_constant_offsets(last).displacement_offset()
+    }
+}
+
+pub fn instructions<'a>(
     binary: &'a Binary,
     at: &Range<u64>,
 ) -> impl Iterator<Item = Instruction> + use<'a> {
@@ -289,6 +367,7 @@ pub fn is_filler(instruction: &Instruction) -> bool {
 /// The fixed address that an instruction reads or writes, or indexes from.
 fn accessed_address(instruction: &Instruction) -> Option<u64> {
     let is_fixed = matches!(instruction.memory_base(), Register::RIP | Register::None)
+        && instruction.memory_displ_size() > 0
         && instruction.op_kinds().any(|kind| kind == OpKind::Memory)
         && !matches!(instruction.segment_prefix(), Register::FS | Register::GS)
         && !matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop);

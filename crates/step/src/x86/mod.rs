@@ -12,7 +12,7 @@ use arcprof_record::ptrace::Tracee;
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic};
 
 use crate::single_step::Kind;
-pub use blocks::block_counter;
+pub use blocks::{Translations, block_counter};
 pub use fence::Fence;
 
 pub const ARCHITECTURE: object::Architecture = object::Architecture::X86_64;

@@ -1,10 +1,12 @@
 //! The few instructions that translations are built from.
 
-use iced_x86::{Code, Decoder, Encoder, Instruction, OpKind, Register};
+use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
 
 pub const JUMP: u8 = 0xe9;
 pub const JUMP_SIZE: u64 = 5;
 pub const SHORT_JUMP: u8 = 0xeb;
+/// `lea rax, [rip + distance]`
+pub const LOAD_ADDRESS: [u8; 3] = [0x48, 0x8d, 0x05];
 
 /// A 32-bit distance that is yet to be filled in. It is the end of its instruction.
 #[derive(Clone, Copy)]
@@ -54,7 +56,7 @@ impl Assembler {
 
     /// `lea rax, [address]`
     pub fn set_rax(&mut self, address: u64) {
-        let blank = self.with_blank(&[0x48, 0x8d, 0x05]);
+        let blank = self.with_blank(&LOAD_ADDRESS);
         self.fill(blank, address);
     }
 
@@ -103,17 +105,11 @@ impl Assembler {
         self.raw(&u32::from(bytes).to_le_bytes());
     }
 
-    /// Copies an instruction that is not a relative branch, so that it reaches the same data.
-    pub fn copy(&mut self, instruction: &Instruction, original: &[u8], bias: u64) {
-        let start = self.bytes.len();
-        self.raw(&original[..instruction.len()]);
-        if instruction.is_ip_rel_memory_operand() {
-            let mut decoder = Decoder::new(64, original, 0);
-            let decoded = decoder.decode();
-            let field = start + decoder.get_constant_offsets(&decoded).displacement_offset();
-            let data = instruction.ip_rel_memory_address().wrapping_add(bias);
-            self.set_distance(field, self.bytes.len(), data);
-        }
+    /// Copies an instruction that is relative to `rip`, so that it reaches the same data.
+    pub fn copy_relative(&mut self, original: &[u8], displacement_offset: usize, data: u64) {
+        let field = self.bytes.len() + displacement_offset;
+        self.raw(original);
+        self.set_distance(field, self.bytes.len(), data);
     }
 
     /// Moves the operand of an indirect call or jump into `rax`.

@@ -4,23 +4,46 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::install::Installed;
-use super::slots::{CountedArc, LOST_CALLS, Pool};
+use super::routines::INSIDE_BLOCK_SITE;
+use super::slots::{CountedArc, EXIT_COUNT, EXITS, LOST_CALLS, Pool, counter_offset};
 use super::translation::{Point, Stage};
 use super::{BlockCounter, Thread};
 use crate::catalog::Place;
-use crate::space::Loaded;
+use crate::space::{AddressSpace, Loaded};
 use crate::tally::Tally;
 
 impl Thread {
     /// Notes that the thread leaves its block at `point`, so that the rest was counted in vain.
     pub(super) fn leave_block(&mut self, installed: &Installed, point: Point) {
         if matches!(point.stage, Stage::Counted | Stage::Borrowed) {
-            let translation = &installed.translation;
-            let (block, from) = (translation.block_of(point), translation.original(point));
-            let counter = translation.counters.start + block as u32;
-            let rest =
-                translation.instructions(&translation.blocks[block]).filter(|&at| at >= from);
-            rest.for_each(|address| *self.skipped.entry((counter, address)).or_default() += 1);
+            self.correct(installed, point, -1);
+        }
+    }
+
+    /// Notes that the rest of a block, from `point` on, ran more often than its counter says.
+    pub(super) fn correct(&mut self, installed: &Installed, point: Point, times: i64) {
+        let (counter, rest) = installed.translation.rest_of_block(point);
+        let corrections = self.corrections.entry(counter).or_default();
+        rest.for_each(|address| *corrections.entry(address).or_default() += times);
+    }
+
+    /// Comes before `collect_blocks`, since an arc may stand for entries into the middle of a block.
+    fn collect_arc(
+        &mut self,
+        arc: &CountedArc,
+        all: &[Installed],
+        space: &AddressSpace,
+        tally: &mut Tally,
+    ) {
+        for installed in all {
+            let Installed { module, translation, .. } = installed;
+            let Some((point, _)) = translation.point_before(arc.callee) else { continue };
+            if arc.site as i64 == INSIDE_BLOCK_SITE {
+                self.correct(installed, point, arc.calls as i64);
+            } else {
+                let callee = Place { file: module.file, address: translation.original(point) };
+                tally.add_calls(space.site_before(arc.site), callee, arc.calls);
+            }
         }
     }
 
@@ -31,16 +54,19 @@ impl Thread {
         tally: &mut Tally,
     ) -> Result<()> {
         let (translation, file) = (&installed.translation, installed.module.file);
-        let counts = block_counts(installed, self, pool)?;
-        for ((block, count), counter) in
-            translation.blocks.iter().zip(counts).zip(translation.counters.start..)
-        {
-            if count == 0 {
-                continue;
-            }
+        let mut counts = block_counts(installed, self, pool)?;
+        let first = translation.counters.start;
+        let corrected = self.corrections.keys().filter(|it| translation.counters.contains(it));
+        counts.extend(corrected.map(|counter| (counter - first, 0)));
+        counts.sort_by_key(|&(index, _)| index);
+        counts.dedup_by_key(|&mut (index, _)| index);
+        for (index, count) in counts {
+            let block = &translation.blocks[index as usize];
+            let corrections = self.corrections.remove(&(first + index));
             let mut times = 0;
             for address in translation.instructions(block) {
-                times = count.saturating_sub(self.skipped.remove(&(counter, address)).unwrap_or(0));
+                let correction = corrections.as_ref().and_then(|it| it.get(&address).copied());
+                times = count.saturating_add_signed(correction.unwrap_or(0));
                 if translation.scope.contains(address) {
                     tally.add_instruction(self.index, Place { file, address }, times);
                 }
@@ -57,22 +83,41 @@ impl Thread {
     }
 }
 
-/// For each counter and address, how often the block was counted and that instruction did not run.
-pub type Skipped = FxHashMap<(u32, u64), u64>;
+/// For each counter and address, how much more often that instruction ran than its block was counted.
+pub type Corrections = FxHashMap<u32, FxHashMap<u64, i64>>;
 
-fn block_counts(installed: &Installed, thread: &Thread, pool: &Pool) -> std::io::Result<Vec<u64>> {
-    let first = installed.translation.counters.start;
-    pool.counters(thread.slot, &(first..first + installed.translation.blocks.len() as u32))
+/// The index and count of each block that has run.
+fn block_counts(
+    installed: &Installed,
+    thread: &Thread,
+    pool: &Pool,
+) -> std::io::Result<Vec<(u32, u64)>> {
+    let translation = &installed.translation;
+    pool.used_words(
+        thread.slot,
+        counter_offset(translation.counters.start),
+        translation.blocks.len() as u32,
+    )
 }
 
 impl BlockCounter {
     /// Takes everything from a thread that will not run again.
     pub(super) fn collect_thread(&self, mut thread: Thread, tally: &mut Tally) -> Result<()> {
         let mut pool = self.pool.borrow_mut();
+        for arc in pool.arcs(thread.slot)? {
+            thread.collect_arc(&arc, &self.installed, &self.space, tally);
+        }
         for installed in &self.installed {
             thread.collect_blocks(installed, &pool, tally)?;
         }
-        pool.arcs(thread.slot)?.iter().for_each(|arc| self.collect_arc(arc, tally));
+        if self.counts_everything {
+            let exits = pool.used_words(thread.slot, EXITS, EXIT_COUNT)?.into_iter();
+            let was_module = |address| self.unloaded.iter().any(|text| text.contains(&address));
+            let exits = exits.map(|(_, address)| address).filter(|&address| !was_module(address));
+            exits
+                .filter_map(|address| self.space.gap_at(address))
+                .for_each(|gap| gap.record(&mut tally.run));
+        }
         tally.run.lost_calls += pool.word(thread.slot, LOST_CALLS)?;
         Ok(pool.give_back(thread.slot)?)
     }
@@ -81,12 +126,15 @@ impl BlockCounter {
     pub(super) fn collect_module(&mut self, module: &Loaded, tally: &mut Tally) -> Result<()> {
         let pool = self.pool.borrow();
         let installed = self.installed.iter().find(|installed| installed.module.is(module));
-        for thread in self.threads.values() {
+        if !self.unloaded.contains(&module.text) {
+            self.unloaded.push(module.text.clone());
+        }
+        for thread in self.threads.values_mut() {
             for arc in pool.arcs(thread.slot)? {
                 if module.text.contains(&arc.site.wrapping_sub(1))
                     || installed.is_some_and(|it| it.holds(arc.callee))
                 {
-                    self.collect_arc(&arc, tally);
+                    thread.collect_arc(&arc, &self.installed, &self.space, tally);
                     pool.clear_arc(thread.slot, &arc)?;
                 }
             }
@@ -99,20 +147,12 @@ impl BlockCounter {
         Ok(())
     }
 
-    fn collect_arc(&self, arc: &CountedArc, tally: &mut Tally) {
-        for Installed { module, translation, .. } in &self.installed {
-            if let Some((head, _)) = translation.point_before(arc.callee) {
-                let callee = Place { file: module.file, address: translation.original(head) };
-                tally.add_calls(self.space.site_before(arc.site), callee, arc.calls);
-            }
-        }
-    }
-
     pub(super) fn instructions_so_far(&self, thread: &Thread) -> u64 {
         let of_module = |installed: &Installed| -> u64 {
             let counts = block_counts(installed, thread, &self.pool.borrow()).unwrap_or_default();
-            let blocks = installed.translation.blocks.iter().zip(counts);
-            blocks.map(|(block, count)| count * u64::from(block.instructions)).sum()
+            let length =
+                |index: u32| u64::from(installed.translation.blocks[index as usize].instructions);
+            counts.into_iter().map(|(index, count)| count * length(index)).sum()
         };
         self.installed.iter().map(of_module).sum()
     }

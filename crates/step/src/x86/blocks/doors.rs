@@ -5,7 +5,6 @@
 //! middle still traps. That distance is the same for all, and leads to a shadow of the code, which
 //! holds jumps to the copy.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -14,8 +13,8 @@ use arcprof_profile::ModuleAddress;
 use super::assembler::{Assembler, JUMP, JUMP_SIZE, SHORT_JUMP};
 use super::translation::{Patch, Translation};
 use crate::cpu::TRAP;
-use crate::cpu::code_map::{Byte, CodeMap, continues, is_filler};
-use crate::scope::Selection;
+use crate::cpu::code_map::{Byte, CodeMap, Reader, continues, is_filler};
+use crate::scope::{Selection, joined};
 
 /// `int3` and the one-byte opcodes that 64-bit mode rejects, farthest reaching first.
 const TRAPPING_BYTES: [u8; 14] =
@@ -33,8 +32,8 @@ pub struct Doors<'a> {
     pub slow: Vec<u64>,
     /// For each byte of the span, whether it may be overwritten and has not been yet.
     free: Vec<bool>,
-    /// Where each long jump lies, and the address that it stands for.
-    jumps: BTreeMap<u64, u64>,
+    /// Where each long jump lies, and the address that it stands for; in order once all are placed.
+    jumps: Vec<(u64, u64)>,
     /// Entries with no room for a long jump, and the short distance to theirs.
     hops: Vec<(u64, u8)>,
     writable: Vec<Range<u64>>,
@@ -45,19 +44,15 @@ impl<'a> Doors<'a> {
     pub fn plan(map: &'a CodeMap, leaders: &[u64], has_shadow: bool) -> Self {
         let mut writable = map.code();
         writable.iter_mut().for_each(|code| code.end = end_of_padding(map, code));
+        // Padding may reach the next stretch, and a jump may then lie across both.
+        let writable = joined(writable);
         let mut free = vec![false; (map.span.end - map.span.start) as usize];
         for code in &writable {
             free[(code.start - map.span.start) as usize..(code.end - map.span.start) as usize]
                 .fill(true);
         }
-        let mut doors = Self {
-            map,
-            slow: Vec::new(),
-            free,
-            jumps: BTreeMap::new(),
-            hops: Vec::new(),
-            writable,
-        };
+        let mut doors =
+            Self { map, slow: Vec::new(), free, jumps: Vec::new(), hops: Vec::new(), writable };
         if has_shadow {
             doors.place_all(leaders);
         }
@@ -66,9 +61,10 @@ impl<'a> Doors<'a> {
 
     /// Calls and returns come first. Of the rest, landing pads and the like gain from a jump too.
     fn place_all(&mut self, leaders: &[u64]) {
-        let map = self.map;
+        let (map, contents) = (self.map, self.map.contents());
+        let mut reader = Reader::new(&contents, map.span.start);
         let (busy, quiet): (Vec<u64>, Vec<u64>) = leaders.iter().partition(|&&leader| {
-            let previous = previous_instruction(map, leader);
+            let previous = previous_start(map, leader).map(|start| reader.instruction_at(start));
             let starts_range = previous.is_none() && map.selection.function_at(leader).is_some();
             map.selection.is_entry(leader)
                 || starts_range
@@ -78,34 +74,36 @@ impl<'a> Doors<'a> {
         for (index, &entry) in busy.iter().enumerate() {
             let room = busy.get(index + 1).map_or(u64::MAX, |next| next - entry);
             if room >= JUMP_SIZE && self.claim(entry, JUMP_SIZE) {
-                self.jumps.insert(entry, entry);
+                self.jumps.push((entry, entry));
             } else if self.claim(entry, room.min(2)) {
                 cramped.push(entry);
             } else {
                 self.slow.push(entry);
             }
         }
-        cramped.into_iter().for_each(|entry| self.place_hop(entry, &busy));
+        let direct = self.jumps.clone();
+        cramped.into_iter().for_each(|entry| self.place_hop(entry, &busy, &direct));
         for entry in quiet {
             if self.claim(entry, JUMP_SIZE) {
-                self.jumps.insert(entry, entry);
+                self.jumps.push((entry, entry));
             }
         }
+        self.jumps.sort();
     }
 
     /// The long jump goes where no instruction starts, since it stands for another address.
-    fn place_hop(&mut self, entry: u64, busy: &[u64]) {
+    fn place_hop(&mut self, entry: u64, busy: &[u64], direct: &[(u64, u64)]) {
         let may_be_any = !matches!(self.map.at(entry + 1), Byte::Leader | Byte::Start);
         // An entry of one byte must take the next entry's opcode for its distance.
         let is_one_byte = busy.binary_search(&(entry + 1)).is_ok();
         let is_possible = |byte: &u8| match is_one_byte {
-            true => *byte == JUMP && self.jumps.get(&(entry + 1)) == Some(&(entry + 1)),
+            true => *byte == JUMP && direct.binary_search(&(entry + 1, entry + 1)).is_ok(),
             false => may_be_any || TRAPPING_BYTES.contains(byte),
         };
-        for distance in (0..=u8::MAX).filter(is_possible).collect::<Vec<_>>() {
+        for distance in (0..=u8::MAX).filter(is_possible) {
             let place = (entry + 2).wrapping_add_signed((distance as i8).into());
             if is_never_entered(self.map, place) && self.claim(place, JUMP_SIZE) {
-                self.jumps.insert(place, entry);
+                self.jumps.push((place, entry));
                 return self.hops.push((entry, distance));
             }
         }
@@ -120,18 +118,19 @@ impl<'a> Doors<'a> {
 
     /// The long jumps that stand for another address than their own, in order.
     pub fn stepping_stones(&self) -> Vec<u64> {
-        self.jumps.iter().filter(|(place, entry)| place != entry).map(|(&place, _)| place).collect()
+        self.jumps.iter().filter(|(place, entry)| place != entry).map(|&(place, _)| place).collect()
     }
 
     /// The shadow's contents, and then the overwritten original.
     pub fn patches(&self, translation: &Translation, distance: i64) -> Option<Vec<Patch>> {
         let door = [&[JUMP][..], &((distance - JUMP_SIZE as i64) as i32).to_le_bytes()].concat();
         let (mut patches, mut hops) = (Vec::new(), self.hops.iter().peekable());
+        let mut jumps = self.jumps.iter().peekable();
         for code in &self.writable {
             let start = code.start + translation.bias;
             let mut original = vec![TRAP; (code.end - code.start) as usize];
             let mut shadow = Assembler::new(start.wrapping_add_signed(distance));
-            for (&place, &entry) in self.jumps.range(code.clone()) {
+            while let Some(&(place, entry)) = jumps.next_if(|(place, _)| *place < code.end) {
                 let offset = (place - code.start) as usize;
                 original[offset..][..door.len()].copy_from_slice(&door);
                 shadow.bytes.resize(offset, TRAP);
@@ -177,14 +176,14 @@ fn is_never_entered(map: &CodeMap, address: u64) -> bool {
     map.at(address) == Byte::Inside && map.bytes_at(address - 1).first() != Some(&LOCK)
 }
 
-fn previous_instruction(map: &CodeMap, end: u64) -> Option<iced_x86::Instruction> {
+fn previous_start(map: &CodeMap, end: u64) -> Option<u64> {
     let start = (map.span.start..end).rev().find(|&address| map.at(address) != Byte::Inside)?;
-    map.is_code(start).then(|| map.instruction_at(start))
+    map.is_code(start).then_some(start)
 }
 
 /// The padding after a function is never executed, and gives room for a jump near its end.
 fn end_of_padding(map: &CodeMap, code: &Range<u64>) -> u64 {
-    if previous_instruction(map, code.end).is_none_or(|last| continues(&last)) {
+    if previous_start(map, code.end).is_none_or(|last| continues(&map.instruction_at(last))) {
         return code.end;
     }
     let selection = &map.selection;

@@ -5,8 +5,9 @@ use std::io;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use arcprof_record::procfs::{Memory, Region};
 use arcprof_record::ptrace::{Event, FAULTS, Pace, Tracee, signal_bit};
+
+use crate::space::AddressSpace;
 
 /// Runs `work` with other signals held back.
 pub fn undisturbed<T>(tracee: Tracee, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -25,14 +26,11 @@ pub struct Injector {
 }
 
 impl Injector {
-    pub fn new(tracee: Tracee, memory: &Memory) -> Result<Self> {
+    pub fn new(space: &AddressSpace) -> Result<Self> {
         const MISSING: &str = "the fast engine needs the kernel's vDSO; add --single-step";
-        let vdso = Region::all_of(tracee.0)
-            .into_iter()
-            .find(|mapping| mapping.path.as_os_str() == "[vdso]");
-        let Range { start, end } = vdso.context(MISSING)?.addresses;
+        let Range { start, end } = space.vdso;
         let mut bytes = vec![0; (end - start) as usize];
-        let bytes = memory.read(start, &mut bytes);
+        let bytes = space.memory.read(start, &mut bytes);
         let find = |wanted: &[u8]| {
             let offset = bytes.windows(wanted.len()).position(|found| found == wanted);
             offset.map(|offset| start + offset as u64).context(MISSING)

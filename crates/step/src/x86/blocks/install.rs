@@ -1,5 +1,7 @@
 //! Puts a module's translation into the program.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -12,9 +14,12 @@ use object::{Object, ObjectSegment};
 
 use super::doors::{Doors, roomy_map, shadow_distances};
 use super::inject::Injector;
+use super::routines::INSIDE_BLOCK;
+use super::rseq::restartable_code;
 use super::slots::MOST_COUNTERS;
 use super::translation::{Patch, Translation};
 use crate::cpu::code_map::{CodeMap, has_text_relocations};
+use crate::gap::Gap;
 use crate::scope::Selection;
 use crate::space::{AddressSpace, Loaded};
 
@@ -22,6 +27,7 @@ const PAGE: u64 = 4096;
 /// A little less than a 32-bit distance reaches.
 const REACH: u64 = (2 << 30) - (16 << 20);
 const ARENA_STRIDE: usize = 32 << 20;
+const MOST_KEPT_BYTES: usize = 128 << 20;
 
 #[derive(Clone)]
 pub struct Installed {
@@ -34,65 +40,156 @@ pub struct Installed {
     pub additions: Vec<Patch>,
 }
 
+/// The latest translations, each with all that it writes. The programs of a script have the same
+/// libraries, mostly at the same addresses.
+#[derive(Clone, Default)]
+pub struct Translations(Rc<RefCell<VecDeque<(Installed, Vec<Patch>)>>>);
+
+impl Translations {
+    fn keep(&self, installed: Installed, patches: Vec<Patch>) {
+        let mut kept = self.0.borrow_mut();
+        kept.push_front((installed, patches));
+        let mut total = 0;
+        let fitting = kept.iter().take_while(|(_, patches)| {
+            total += patches.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
+            total <= MOST_KEPT_BYTES
+        });
+        let fitting = fitting.count();
+        kept.truncate(fitting);
+    }
+
+    fn take(&self, test: impl Fn(&Installed) -> bool) -> Option<(Installed, Vec<Patch>)> {
+        let mut kept = self.0.borrow_mut();
+        let index = kept.iter().position(|(installed, _)| test(installed))?;
+        kept.remove(index)
+    }
+}
+
 pub struct Installer<'a> {
     pub tracee: Tracee,
     pub injector: Injector,
     pub space: &'a AddressSpace,
     pub others: &'a [Installed],
+    pub translations: &'a Translations,
 }
 
 impl Installer<'_> {
+    /// `None` if nothing of the selection can be copied.
     pub fn install(
         &self,
         module: &Loaded,
         selection: Rc<Selection>,
         run: &mut Run,
-    ) -> Result<Installed> {
+    ) -> Result<Option<Installed>> {
+        let (installed, patches) = match self.reuse(module)? {
+            Some(kept) => kept,
+            None => match self.translate(module, selection, run)? {
+                Some(new) => new,
+                None => return Ok(None),
+            },
+        };
+        write(&self.space.memory, &patches)?;
+        self.translations.keep(installed.clone(), patches);
+        Ok(Some(installed))
+    }
+
+    /// An earlier translation of the module, if its counters and addresses are free here too.
+    fn reuse(&self, module: &Loaded) -> Result<Option<(Installed, Vec<Patch>)>> {
+        let hook = self.space.hook().filter(|hook| module.text.contains(hook));
+        let fits = |old: &Installed| {
+            old.module.is(module)
+                && old.translation.hook == hook.map(|hook| module.place(hook).address)
+                && self.are_free(&old.translation.counters)
+        };
+        let Some((old, patches)) = self.translations.take(fits) else { return Ok(None) };
+        if !self.injector.map_code(self.tracee, &old.translation.arena)? {
+            return Ok(None);
+        }
+        if let Some(shadow) = &old.shadow
+            && !self.injector.map_code(self.tracee, shadow)?
+        {
+            self.injector.unmap(self.tracee, &old.translation.arena)?;
+            return Ok(None);
+        }
+        Ok(Some((old, patches)))
+    }
+
+    /// Maps room for a new translation, and gives what to write.
+    fn translate(
+        &self,
+        module: &Loaded,
+        mut selection: Rc<Selection>,
+        run: &mut Run,
+    ) -> Result<Option<(Installed, Vec<Patch>)>> {
         let name = selection.binary.describe().name().into_owned();
         ensure!(
             !has_text_relocations(&selection.binary),
             "{name} has text relocations, so its code cannot be copied; build it with -fPIC, or add --single-step"
         );
-        let map = roomy_map(&selection);
-        if let bytes @ 1.. = map.data_bytes() {
+        let restartable = (restartable_code(&selection), Gap::Restartable(name.clone()));
+        let builtins =
+            (Vec::from_iter(selection.v8_builtins.clone()), Gap::V8Builtins(name.clone()));
+        let may_widen = restartable.0.is_empty() && builtins.0.is_empty();
+        for (untouchable, gap) in [restartable, builtins] {
+            if untouchable.iter().any(|code| selection.overlaps(code)) {
+                gap.record(run);
+                selection = Rc::new(selection.without(&untouchable));
+            }
+        }
+        let map = match may_widen {
+            _ if selection.ranges.is_empty() => return Ok(None),
+            true => roomy_map(&selection),
+            false => CodeMap::new(selection.clone()),
+        };
+        let data_bytes = map.data_bytes();
+        if data_bytes > 0 {
             run.warn(format!(
                 "{} of the scope in {name} read as data. Any code among them is counted only once \
                  counted code has led to it; --single-step has no such limit.",
-                counted(bytes, "byte")
+                counted(data_bytes, "byte")
             ));
         }
         let leaders = map.leaders();
-        let (counters, size) = Translation::needs(&map, leaders.len());
+        let (counters, size) = Translation::needs(&map, leaders.len(), data_bytes);
         let counters = self.free_counters(counters)?;
         let shadow = self.map_shadow(&map, module.bias)?;
         let arena =
             self.map_arena(&map, module.bias, size, shadow.as_ref().map(|(pages, _)| pages))?;
 
-        let mut translation =
-            Translation::new(map, selection, module.bias, arena, counters, self.space.hook());
-        write(&self.space.memory, &translation.begin(&leaders)?)?;
+        let hook = self.space.hook().filter(|hook| module.text.contains(hook));
+        let mut translation = Translation::new(map, selection, module.bias, arena, counters, hook);
+        let mut patches = translation.begin(&leaders)?;
         let doors = Doors::plan(&translation.map, &leaders, shadow.is_some());
-        let patches =
-            doors.patches(&translation, shadow.as_ref().map_or(0, |&(_, distance)| distance));
-        write(&self.space.memory, &patches.context("the copy of the code is out of reach")?)?;
-        Ok(Installed {
+        let distance = shadow.as_ref().map_or(0, |&(_, distance)| distance);
+        patches.extend(
+            doors
+                .patches(&translation, distance)
+                .context("the copy of the code is out of reach; add --single-step")?,
+        );
+        let installed = Installed {
             module: module.clone(),
             shadow: shadow.map(|(pages, _)| pages),
             stepping_stones: doors.stepping_stones().into(),
             translation: Rc::new(translation),
             additions: Vec::new(),
-        })
+        };
+        Ok(Some((installed, patches)))
     }
 
+    fn are_free(&self, new: &Range<u32>) -> bool {
+        let mut taken = self.others.iter().map(|other| &other.translation.counters);
+        new.end <= MOST_COUNTERS && taken.all(|old| old.end <= new.start || new.end <= old.start)
+    }
+
+    /// The first module is the program. It takes the last counters, so that its size does not
+    /// move those of its libraries, whose translations can then be used again.
     fn free_counters(&self, count: u32) -> Result<Range<u32>> {
-        let taken = || self.others.iter().map(|other| &other.translation.counters);
-        let is_free = |new: &Range<u32>| {
-            new.end <= MOST_COUNTERS
-                && taken().all(|old| old.end <= new.start || new.end <= old.start)
-        };
-        let starts = [0].into_iter().chain(taken().map(|counters| counters.end));
-        starts.map(|start| start..start.saturating_add(count)).find(is_free).with_context(|| {
-            format!("the scope has more than {MOST_COUNTERS} basic blocks; choose a smaller one")
+        let first = if self.others.is_empty() { MOST_COUNTERS.saturating_sub(count) } else { 0 };
+        let ends = self.others.iter().map(|other| other.translation.counters.end);
+        let mut ranges =
+            [first].into_iter().chain(ends).map(|start| start..start.saturating_add(count));
+        ranges.find(|range| self.are_free(range)).with_context(|| {
+            format!("the scope has more than {MOST_COUNTERS} basic blocks; choose a smaller one with --module")
         })
     }
 
@@ -134,9 +231,15 @@ impl Installer<'_> {
             .min()
             .unwrap_or(0)
             .saturating_sub(size);
-        let starts = (lowest.div_ceil(PAGE).max(1 << 16) * PAGE..highest).step_by(ARENA_STRIDE);
+        let lowest = lowest.div_ceil(PAGE).max(1 << 16) * PAGE;
+        let taken =
+            || self.others.iter().flat_map(|it| it.shadow.iter().chain([&it.translation.arena]));
+        let mut starts: Vec<_> = (lowest..highest).step_by(ARENA_STRIDE).collect();
+        starts.extend(taken().map(|pages| pages.end).filter(|end| (lowest..highest).contains(end)));
+        starts.retain(|&start| taken().all(|old| old.end <= start || start + size <= old.start));
+        starts.sort_unstable();
         let (below, above): (Vec<_>, Vec<_>) =
-            starts.partition(|&start| start < map.span.start + bias);
+            starts.into_iter().partition(|&start| start < map.span.start + bias);
         for start in below.into_iter().chain(above.into_iter().rev()) {
             let arena = start..start + size.next_multiple_of(PAGE);
             if self.injector.map_code(self.tracee, &arena)? {
@@ -156,6 +259,13 @@ impl Installed {
         self.translation.arena.contains(&pc)
             || self.shadow.as_ref().is_some_and(|shadow| shadow.contains(&pc))
             || self.stepping_stones.binary_search(&self.module.place(pc).address).is_ok()
+    }
+
+    /// The copy of the instruction at this link-time address, if that is in the middle of a block.
+    pub fn inside_block(&self, address: u64, memory: &Memory) -> Result<Option<u64>> {
+        let entry = u32::from_le_bytes(memory.array(self.translation.table_address(address))?);
+        let copy = self.translation.arena.start + u64::from(entry & !INSIDE_BLOCK);
+        Ok((entry & INSIDE_BLOCK != 0).then_some(copy))
     }
 
     /// Makes sure that a block starts at this link-time address.

@@ -6,6 +6,7 @@ mod doors;
 mod inject;
 mod install;
 mod routines;
+mod rseq;
 mod signals;
 mod slots;
 mod translation;
@@ -23,11 +24,13 @@ use rustc_hash::FxHashMap;
 
 use super::TRAP;
 use crate::counter::{Context, Counter, Stop};
+use crate::gap::Gap;
 use crate::space::{AddressSpace, Loaded, scan};
 use crate::tally::{Tally, ThreadIndex};
 use inject::Injector;
+pub use install::Translations;
 use install::{Installed, Installer};
-use slots::{Pool, SLOT_SIZE, Slot};
+use slots::{OWN_ADDRESS, Pool, SLOT_SIZE, Slot};
 
 const NO_ROOM: &str =
     "cannot map counters into the program; check `ulimit -v`, or add --single-step";
@@ -37,7 +40,9 @@ struct Thread {
     slot: Slot,
     /// Where the program sees the slot.
     gs_base: u64,
-    skipped: collect::Skipped,
+    corrections: collect::Corrections,
+    /// The handlers that will return with the signals of our traps blocked, and must not meet one.
+    watched_handlers: u32,
     /// By program counter and stack pointer, the function entries at which a signal came after the
     /// call was counted; each with its block.
     interrupted: FxHashMap<(u64, u64), u64>,
@@ -50,6 +55,10 @@ struct BlockCounter {
     /// The mappings of the pool, each longer than the last. All stay for the threads that use them.
     views: Vec<Range<u64>>,
     installed: Vec<Installed>,
+    translations: Translations,
+    counts_everything: bool,
+    /// Where the code of modules has been that are gone.
+    unloaded: Vec<Range<u64>>,
     threads: FxHashMap<Tracee, Thread>,
 }
 
@@ -57,9 +66,10 @@ struct BlockCounter {
 pub fn block_counter(
     tracee: Tracee,
     space: AddressSpace,
+    translations: Translations,
     context: &mut Context,
 ) -> Result<Box<dyn Counter>> {
-    let injector = Injector::new(tracee, &space.memory)?;
+    let injector = Injector::new(&space)?;
     let (pool, view) = share_pool(tracee, injector)?;
     if let Some(hook) = space.hook() {
         space.memory.write(hook, &[TRAP])?;
@@ -71,6 +81,9 @@ pub fn block_counter(
         pool,
         views: vec![view],
         installed: Vec::new(),
+        translations,
+        counts_everything: context.catalog.selector.is_everything(),
+        unloaded: Vec::new(),
         threads: FxHashMap::default(),
     };
     modules.iter().try_for_each(|module| counter.install(tracee, module, &mut context.tally))?;
@@ -100,8 +113,17 @@ impl BlockCounter {
             injector: self.injector,
             space: &self.space,
             others: &self.installed,
+            translations: &self.translations,
         };
-        self.installed.push(installer.install(module, selection, &mut tally.run)?);
+        match installer.install(module, selection.clone(), &mut tally.run) {
+            Ok(installed) => self.installed.extend(installed),
+            // A module that the user did not name must not keep the program from running.
+            Err(cause) if self.counts_everything && !cause.is::<std::io::Error>() => {
+                let module = selection.binary.describe().name().into_owned();
+                Gap::NotCopied { module, cause: cause.to_string() }.record(&mut tally.run);
+            }
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 
@@ -161,16 +183,27 @@ impl Counter for BlockCounter {
         let newest =
             self.views.iter().rposition(|view| procfs::mapped_path(child.0, view).is_some());
         let views = self.views[..=newest.unwrap_or(0)].to_vec();
-        let (injector, pool, threads) = (self.injector, self.pool.clone(), FxHashMap::default());
-        Ok(Box::new(Self { space, injector, pool, views, installed, threads }))
+        Ok(Box::new(Self {
+            space,
+            injector: self.injector,
+            pool: self.pool.clone(),
+            views,
+            installed,
+            translations: self.translations.clone(),
+            counts_everything: self.counts_everything,
+            unloaded: self.unloaded.clone(),
+            threads: FxHashMap::default(),
+        }))
     }
 
     fn add_thread(&mut self, tracee: Tracee, index: ThreadIndex) -> Result<()> {
         let slot = self.pool.borrow_mut().take()?;
         let gs_base = self.map_slot(tracee, slot)?;
         tracee.set_registers(libc::user_regs_struct { gs_base, ..tracee.registers()? })?;
-        let (skipped, interrupted) = Default::default();
-        self.threads.insert(tracee, Thread { index, slot, gs_base, skipped, interrupted });
+        self.pool.borrow().set_word(slot, OWN_ADDRESS, gs_base)?;
+        let (corrections, watched_handlers, interrupted) = Default::default();
+        let thread = Thread { index, slot, gs_base, corrections, watched_handlers, interrupted };
+        self.threads.insert(tracee, thread);
         Ok(())
     }
 
@@ -186,7 +219,8 @@ impl Counter for BlockCounter {
             }
             _ => {}
         }
-        let awaits_return = !self.threads[&tracee].interrupted.is_empty();
+        let thread = &self.threads[&tracee];
+        let awaits_return = !thread.interrupted.is_empty() || thread.watched_handlers > 0;
         Ok(tracee.resume(
             if awaits_return { Pace::ToSyscall } else { self.space.pace(tracee) },
             signal,
@@ -200,7 +234,7 @@ impl Counter for BlockCounter {
             && registers.gs_base != 0
         {
             if registers.gs_base != thread.gs_base {
-                tally.run.warn("The program changed the GS register, so the counts are wrong: add --single-step.");
+                Gap::ChangedGs.record(&mut tally.run);
             }
             for installed in &self.installed {
                 if let Some((point, _)) = installed.translation.point_before(registers.rip) {

@@ -1,6 +1,6 @@
 //! The code that every translation shares. It is assembled with arcprof, and copied from here.
 //!
-//! Neither routine touches the stack, and both leave all registers and flags as they were. Each
+//! No routine touches the stack, and all leave the registers and flags as they were. Each
 //! expects the program's `rax` in `SAVED_RAX`.
 
 use super::slots::*;
@@ -9,10 +9,20 @@ use super::slots::*;
 /// and the address of a table that has, for each byte of it, the offset of its translation from the
 /// table, or 0.
 pub const DISPATCH: u64 = 32;
-pub const COUNT_CALL: u64 = 256;
+pub const COUNT_CALL: u64 = 384;
 /// A trap, for addresses that we must look at first.
-pub const MISS: u64 = 576;
-const SIZE: usize = 592;
+pub const MISS: u64 = 704;
+/// Stops the thread at the loader's hook. We restore its registers, and send it on to `TARGET`.
+pub const HOOK: u64 = 720;
+/// The `syscall` that changes its signal mask, and the trap that follows.
+pub const HOOK_SYSCALL: u64 = 832;
+pub const HOOK_TRAP: u64 = 834;
+const SIZE: usize = 848;
+
+/// Set in a table entry that leads past the counter of its block.
+pub const INSIDE_BLOCK: u32 = 1 << 31;
+/// The site of the arcs that count such entries.
+pub const INSIDE_BLOCK_SITE: i64 = -1;
 
 std::arch::global_asm!(
     ".pushsection .rodata.arcprof_step_routines, \"a\"",
@@ -33,11 +43,13 @@ std::arch::global_asm!(
     "seto al",
     "sub rcx, [rip + .Lstep_start]",
     "cmp rcx, [rip + .Lstep_length]",
-    "jae 2f",
+    "jae 3f",
     "shl rcx, 2",
     "add rcx, [rip + .Lstep_table]",
     "mov ecx, [rcx]",
-    "jrcxz 2f",
+    "test ecx, ecx",
+    "jz 2f",
+    "js 4f",
     "add rcx, [rip + .Lstep_table]",
     "mov gs:[{TARGET}], rcx",
     // Adding to the saved overflow flag overflows exactly if it was set.
@@ -46,9 +58,27 @@ std::arch::global_asm!(
     "mov rax, gs:[{SAVED_RAX}]",
     "mov rcx, gs:[{SAVED_RCX}]",
     "jmp qword ptr gs:[{TARGET}]",
+    // The address is outside this module. We look at the end whether it was in any other.
+    "3: mov gs:[{SAVED_RDX}], rdx",
+    "mov rdx, gs:[{WANTED}]",
+    "mov ecx, edx",
+    "shr ecx, 12",
+    "and ecx, {EXIT_COUNT} - 1",
+    "mov gs:[8 * rcx + {EXITS}], rdx",
+    "mov rdx, gs:[{SAVED_RDX}]",
+    "jmp 2b",
+    "4: btr ecx, 31",
+    "add rcx, [rip + .Lstep_table]",
+    "mov qword ptr gs:[{SITE}], {INSIDE_BLOCK_SITE}",
+    "add al, 0x7f",
+    "sahf",
+    "mov rax, rcx",
+    "mov rcx, gs:[{SAVED_RCX}]",
+    "jmp .Lstep_count_call",
 
     // Counts a call from `SITE` to the block in `rax`, and goes there.
     ".org arcprof_step_routines + {COUNT_CALL}, 0xcc",
+    ".Lstep_count_call:",
     "mov gs:[{TARGET}], rax",
     "mov gs:[{SAVED_RCX}], rcx",
     "mov gs:[{SAVED_RDX}], rdx",
@@ -97,11 +127,41 @@ std::arch::global_asm!(
 
     ".org arcprof_step_routines + {MISS}, 0xcc",
     "int3",
+
+    // A trap while SIGTRAP is blocked would remove the program's handler, so this unblocks it.
+    ".org arcprof_step_routines + {HOOK}, 0xcc",
+    "mov gs:[{HOOK_REGISTERS}], rcx",
+    "mov gs:[{HOOK_REGISTERS} + 8], rdx",
+    "mov gs:[{HOOK_REGISTERS} + 16], rsi",
+    "mov gs:[{HOOK_REGISTERS} + 24], rdi",
+    "mov gs:[{HOOK_REGISTERS} + 32], r10",
+    "mov gs:[{HOOK_REGISTERS} + 40], r11",
+    "mov eax, {SYS_RT_SIGPROCMASK}",
+    "mov edi, {SIG_SETMASK}",
+    "lea rsi, [rip + 2f]",
+    "mov rdx, gs:[{OWN_ADDRESS}]",
+    "lea rdx, [rdx + {SAVED_MASK}]",
+    "mov r10d, 8",
+    ".org arcprof_step_routines + {HOOK_SYSCALL}, 0x90",
+    "syscall",
+    "int3",
+    "2: .quad ~(1 << ({SIGTRAP} - 1))",
     ".org arcprof_step_routines + {SIZE}, 0xcc",
     ".popsection",
     DISPATCH = const DISPATCH,
     COUNT_CALL = const COUNT_CALL,
     MISS = const MISS,
+    HOOK = const HOOK,
+    HOOK_SYSCALL = const HOOK_SYSCALL,
+    HOOK_REGISTERS = const HOOK_REGISTERS,
+    OWN_ADDRESS = const OWN_ADDRESS,
+    SAVED_MASK = const SAVED_MASK,
+    SYS_RT_SIGPROCMASK = const libc::SYS_rt_sigprocmask,
+    SIG_SETMASK = const libc::SIG_SETMASK,
+    SIGTRAP = const libc::SIGTRAP,
+    EXITS = const EXITS,
+    EXIT_COUNT = const EXIT_COUNT,
+    INSIDE_BLOCK_SITE = const INSIDE_BLOCK_SITE,
     SIZE = const SIZE,
     SAVED_RAX = const SAVED_RAX,
     SAVED_RCX = const SAVED_RCX,

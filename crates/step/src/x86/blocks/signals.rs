@@ -3,14 +3,18 @@
 use std::ffi::c_int;
 
 use anyhow::{Result, ensure};
-use arcprof_record::ptrace::{Event, FAULTS, Pace, Position, Tracee};
+use arcprof_record::ptrace::{Event, FAULTS, Pace, Position, Tracee, signal_bit};
 
 use super::BlockCounter;
 use super::inject::undisturbed;
-use super::slots::{SAVED_RAX, WANTED};
+use super::install::Installed;
+use super::routines::{HOOK_SYSCALL, HOOK_TRAP};
+use super::slots::{HOOK_REGISTERS, SAVED_MASK, SAVED_RAX, TARGET, WANTED};
 use super::translation::{Point, Stage};
 use crate::counter::Context;
 use crate::cpu::jump;
+
+const TRAP_SIGNALS: u64 = signal_bit(libc::SIGTRAP) | signal_bit(libc::SIGILL);
 
 impl BlockCounter {
     /// Gives the signal that the thread should get, or 0.
@@ -37,6 +41,10 @@ impl BlockCounter {
             move_fault_address(&mut info, pc, tracee.position()?.pc);
         }
         tracee.set_signal_info(&info)?;
+        // In `sigsuspend` and its like, this is the mask that the handler's return restores.
+        if tracee.blocked_signals()? & TRAP_SIGNALS != 0 && tracee.has_handler(signal)? {
+            self.threads.get_mut(&tracee).expect("only known threads stop").watched_handlers += 1;
+        }
         Ok(signal)
     }
 
@@ -52,36 +60,72 @@ impl BlockCounter {
             libc::SIGILL => pc,
             _ => return Ok(false),
         };
-        for installed in &mut self.installed {
-            let mut address = installed.module.place(trap).address;
-            let is_miss = trap == installed.translation.miss();
-            if is_miss {
-                let wanted = self.pool.borrow().word(self.threads[&tracee].slot, WANTED)?;
-                address = installed.module.place(wanted).address;
-            } else if !installed.translation.map.is_code(address) {
-                continue;
-            }
+        if self.enter_copy(tracee, trap)? {
+            return Ok(true);
+        }
+        if let Some(installed) = self.installed.iter_mut().find(|it| it.translation.miss() == trap)
+        {
+            let wanted = self.pool.borrow().word(self.threads[&tracee].slot, WANTED)?;
+            let address = installed.module.place(wanted).address;
             installed.prepare(address, &self.space.memory)?;
-            let entry = match is_miss {
-                true => installed.translation.entry_from_jump(address),
-                false => installed.translation.entry_from_outside(address),
-            };
+            let entry = installed.translation.entry_from_jump(address);
             jump(tracee, entry.expect("`prepare` has made a block there"))?;
             return Ok(true);
         }
-        let is_copied_hook =
-            self.installed.iter().any(|it| it.translation.hook_traps.contains(&pc));
-        if signal != libc::SIGTRAP || !(is_copied_hook || self.space.hook() == Some(trap)) {
-            return Ok(false);
-        }
-        if !is_copied_hook {
+        if self.is_in_routines(trap, HOOK_TRAP) {
+            if tracee.registers()?.rax == 0 {
+                tracee.block_signals(
+                    self.pool.borrow().word(self.threads[&tracee].slot, SAVED_MASK)?,
+                )?;
+            }
+            self.leave_hook_routine(tracee)?;
+        } else if signal == libc::SIGTRAP && self.space.hook() == Some(trap) {
             // The hook is an empty function.
             let (rip, rsp) = (self.space.memory.word(sp)?, sp + 8);
             tracee.set_registers(libc::user_regs_struct { rip, rsp, ..tracee.registers()? })?;
+        } else {
+            return Ok(false);
         }
-        self.space.enter_hook(tracee);
-        self.follow_modules(tracee, context)?;
+        self.on_hook(tracee, context)?;
         Ok(true)
+    }
+
+    /// If `pc` is in code that has been copied, sends the thread to the copy.
+    fn enter_copy(&mut self, tracee: Tracee, pc: u64) -> Result<bool> {
+        let holds = |it: &&mut Installed| it.translation.map.is_code(it.module.place(pc).address);
+        let Some(installed) = self.installed.iter_mut().find(holds) else { return Ok(false) };
+        let address = installed.module.place(pc).address;
+        if let Some(copy) = installed.inside_block(address, &self.space.memory)?
+            && let Some((point, _)) = installed.translation.point_before(copy)
+        {
+            let thread = self.threads.get_mut(&tracee).expect("only known threads stop");
+            thread.correct(installed, point, 1);
+            jump(tracee, copy)?;
+        } else {
+            installed.prepare(address, &self.space.memory)?;
+            let entry = installed.translation.entry_from_outside(address);
+            jump(tracee, entry.expect("`prepare` has made a block there"))?;
+        }
+        Ok(true)
+    }
+
+    fn is_in_routines(&self, pc: u64, offset: u64) -> bool {
+        self.installed.iter().any(|installed| installed.translation.routines + offset == pc)
+    }
+
+    fn leave_hook_routine(&self, tracee: Tracee) -> Result<()> {
+        let (pool, slot) = (self.pool.borrow(), self.threads[&tracee].slot);
+        let mut registers = tracee.registers()?;
+        (registers.rip, registers.rax) = (pool.word(slot, TARGET)?, pool.word(slot, SAVED_RAX)?);
+        let libc::user_regs_struct { rcx, rdx, rsi, rdi, r10, r11, .. } = &mut registers;
+        let saved = pool.words(slot, HOOK_REGISTERS, 6)?;
+        [rcx, rdx, rsi, rdi, r10, r11].into_iter().zip(saved).for_each(|(to, from)| *to = from);
+        Ok(tracee.set_registers(registers)?)
+    }
+
+    fn on_hook(&mut self, tracee: Tracee, context: &mut Context) -> Result<()> {
+        self.space.enter_hook(tracee);
+        self.follow_modules(tracee, context)
     }
 
     /// The point that the thread is at, if the original program has a state that matches.
@@ -104,6 +148,11 @@ impl BlockCounter {
         undisturbed(tracee, || {
             let mut deferred = Vec::new();
             while !is_settled(self)? {
+                // The routine would save our mask in place of the program's.
+                if self.is_in_routines(tracee.position()?.pc, HOOK_SYSCALL) {
+                    self.leave_hook_routine(tracee)?;
+                    self.on_hook(tracee, context)?;
+                }
                 let event = tracee.advance(Pace::OneInstruction)?;
                 ensure!(matches!(event, Event::Signal(_)), "a step ended in {event:?}");
                 match (event, tracee.signal_info()?.si_code) {
@@ -155,7 +204,14 @@ impl BlockCounter {
     pub(super) fn on_signal_return(&mut self, tracee: Tracee) -> Result<()> {
         let Position { pc, sp } = tracee.position()?;
         let thread = self.threads.get_mut(&tracee).expect("only known threads stop");
-        Ok(thread.interrupted.remove(&(pc, sp)).map_or(Ok(()), |head| jump(tracee, head))?)
+        if thread.watched_handlers > 0 && tracee.blocked_signals()? & TRAP_SIGNALS != 0 {
+            thread.watched_handlers -= 1;
+        }
+        match thread.interrupted.remove(&(pc, sp)) {
+            Some(head) => jump(tracee, head)?,
+            None => _ = self.enter_copy(tracee, pc)?,
+        }
+        Ok(())
     }
 }
 

@@ -7,7 +7,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
+use nix::unistd::{Whence, lseek};
 
 /// Offsets in a slot. First come the places where the added code parks registers.
 pub const SAVED_RAX: u32 = 0;
@@ -22,14 +24,22 @@ pub const WANTED: u32 = 40;
 pub const SITE: u32 = 48;
 pub const ARC_BYTES_USED: u32 = 56;
 pub const LOST_CALLS: u32 = 64;
+/// Where the program sees the slot.
+pub const OWN_ADDRESS: u32 = 72;
+/// At the loader's hook: the signal mask, and `rcx`, `rdx`, `rsi`, `rdi`, `r10` and `r11`.
+pub const SAVED_MASK: u32 = 80;
+pub const HOOK_REGISTERS: u32 = 88;
 /// A hash table of chains of arcs: the next one's offset, the site, the callee's block and a count.
 pub const ARC_CHAINS: u32 = 4 << 10;
 pub const ARC_HASH_BITS: u32 = 13;
 pub const ARCS: u32 = 64 << 10;
 pub const ARC_SIZE: u32 = 32;
-const COUNTERS: u32 = 8 << 20;
-pub const ARC_BYTES: u32 = COUNTERS - ARCS;
-pub const SLOT_SIZE: u64 = 32 << 20;
+/// By the low bits of its page, the last address that a transfer out of a module has led to.
+pub const EXITS: u32 = 8 << 20;
+pub const EXIT_COUNT: u32 = 1 << 16;
+const COUNTERS: u32 = EXITS + 8 * EXIT_COUNT;
+pub const ARC_BYTES: u32 = EXITS - ARCS;
+pub const SLOT_SIZE: u64 = 128 << 20;
 pub const MOST_COUNTERS: u32 = (SLOT_SIZE as u32 - COUNTERS) / 8;
 
 pub fn counter_offset(counter: u32) -> u32 {
@@ -79,7 +89,7 @@ impl Pool {
         Ok(fallocate(&self.file, mode, offset as i64, length as i64)?)
     }
 
-    fn words(&self, slot: Slot, offset: u32, count: u32) -> io::Result<Vec<u64>> {
+    pub fn words(&self, slot: Slot, offset: u32, count: u32) -> io::Result<Vec<u64>> {
         let mut bytes = vec![0; count as usize * 8];
         self.file.read_exact_at(&mut bytes, slot.0 + u64::from(offset))?;
         Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
@@ -89,8 +99,31 @@ impl Pool {
         Ok(self.words(slot, offset, 1)?[0])
     }
 
-    pub fn counters(&self, slot: Slot, counters: &Range<u32>) -> io::Result<Vec<u64>> {
-        self.words(slot, counter_offset(counters.start), counters.end - counters.start)
+    pub fn set_word(&self, slot: Slot, offset: u32, word: u64) -> io::Result<()> {
+        self.file.write_all_at(&word.to_le_bytes(), slot.0 + u64::from(offset))
+    }
+
+    /// The index and value of each word that is not 0. A short thread touches few pages.
+    pub fn used_words(&self, slot: Slot, offset: u32, count: u32) -> io::Result<Vec<(u32, u64)>> {
+        let start = slot.0 + u64::from(offset);
+        let next = |index: u32, whence| match lseek(
+            &self.file,
+            start as i64 + 8 * i64::from(index),
+            whence,
+        ) {
+            Err(Errno::ENXIO) => Ok(count),
+            found => found.map(|at| ((at as u64 - start) / 8).min(count.into()) as u32),
+        };
+        let (mut used, mut end) = (Vec::new(), 0);
+        loop {
+            let first = next(end, Whence::SeekData)?;
+            if first == count {
+                return Ok(used);
+            }
+            end = next(first, Whence::SeekHole)?;
+            let words = self.words(slot, offset + 8 * first, end - first)?;
+            used.extend((first..).zip(words).filter(|&(_, word)| word != 0));
+        }
     }
 
     pub fn clear_counters(&self, slot: Slot, counters: &Range<u32>) -> io::Result<()> {
@@ -111,6 +144,6 @@ impl Pool {
     }
 
     pub fn clear_arc(&self, slot: Slot, arc: &CountedArc) -> io::Result<()> {
-        self.file.write_all_at(&[0; 8], slot.0 + u64::from(arc.offset) + 24)
+        self.set_word(slot, arc.offset + 24, 0)
     }
 }

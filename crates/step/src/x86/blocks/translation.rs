@@ -9,7 +9,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::routines::{MISS, routines};
+use super::routines::{INSIDE_BLOCK, MISS, routines};
 use super::translator::{ENTRY_FROM_JUMP, ENTRY_FROM_OUTSIDE, Translator};
 use crate::cpu::TRAP;
 use crate::cpu::code_map::{Byte, CodeMap};
@@ -60,13 +60,11 @@ pub struct Translation {
     pub bias: u64,
     /// The table of translations, then the routines, then the blocks.
     pub arena: Range<u64>,
-    pub(super) routines: u64,
+    pub routines: u64,
     pub(super) end: u64,
     /// One for each block.
     pub counters: Range<u32>,
     pub(super) hook: Option<u64>,
-    /// The ends of the traps that stand for the loader's hook.
-    pub hook_traps: Vec<u64>,
     pub blocks: Vec<Block>,
     pub(super) points: Vec<Point>,
     pub(super) heads: FxHashMap<u64, u64>,
@@ -74,10 +72,10 @@ pub struct Translation {
 
 impl Translation {
     /// The blocks and bytes to reserve, with room for the blocks that only running reveals.
-    pub fn needs(map: &CodeMap, leaders: usize) -> (u32, u64) {
+    pub fn needs(map: &CodeMap, leaders: usize, data_bytes: u64) -> (u32, u64) {
         let bytes: u64 = map.selection.ranges.iter().map(|range| range.end - range.start).sum();
-        let spare = bytes.min(1 << 17);
-        let code = 4096 + bytes + leaders as u64 * 200 + spare * 600;
+        let spare = (data_bytes + 4096).min(bytes).min(1 << 17);
+        let code = 4096 + bytes + leaders as u64 * 128 + spare * 600;
         ((leaders as u64 + spare) as u32, table_size(map) + code)
     }
 
@@ -99,7 +97,6 @@ impl Translation {
             end: routines,
             counters,
             hook: hook.map(|hook| hook.wrapping_sub(bias)),
-            hook_traps: Vec::new(),
             blocks: Vec::new(),
             points: Vec::new(),
             heads: FxHashMap::default(),
@@ -112,9 +109,8 @@ impl Translation {
         let routines = routines(span.start + self.bias..span.end + self.bias, self.arena.start);
         self.end += routines.len() as u64;
         let mut patches = vec![(self.routines, routines), self.translate(leaders)?];
-        for stretch in self.map.stretches(|address| self.map.at(address) != Byte::Outside) {
-            patches.push(self.table(stretch));
-        }
+        let stretches = self.map.stretches(|byte| byte != Byte::Outside);
+        patches.extend(self.whole_table(&stretches));
         Ok(patches)
     }
 
@@ -127,14 +123,15 @@ impl Translation {
         starts.sort_unstable();
         starts.dedup();
         let mut patches = vec![self.translate(&starts)?];
-        patches.extend(starts.iter().map(|&start| self.table(start..start + 1)));
+        patches.extend(starts.iter().map(|&start| self.table_entry(start)));
         patches.extend(found.iter().map(|code| (code.ip() + self.bias, vec![TRAP; code.len()])));
         Ok(patches)
     }
 
     fn translate(&mut self, starts: &[u64]) -> Result<Patch> {
         let start = self.end;
-        let code = Translator::new(self, starts).run();
+        let contents = self.map.contents();
+        let code = Translator::new(self, &contents, starts).run();
         self.end += code.bytes.len() as u64;
         let name = self.map.selection.binary.path().display();
         ensure!(!code.is_out_of_reach, "{name} is too large to copy; add --single-step");
@@ -145,16 +142,44 @@ impl Translation {
         Ok((start, code.bytes))
     }
 
-    fn table(&self, addresses: Range<u64>) -> Patch {
-        let start = self.arena.start + (addresses.start - self.map.span.start) * 4;
-        let entry = |address| {
-            let target = match self.map.at(address) {
-                Byte::Outside => None,
-                _ => self.entry(address, ENTRY_FROM_JUMP).or(Some(self.miss())),
-            };
-            target.map_or(0, |target| (target - self.arena.start) as u32).to_le_bytes()
+    /// Where the dispatcher looks `address` up.
+    pub fn table_address(&self, address: u64) -> u64 {
+        self.arena.start + (address - self.map.span.start) * 4
+    }
+
+    fn table_entry(&self, start: u64) -> Patch {
+        let target = self.entry_from_jump(start).unwrap_or(self.miss());
+        (self.table_address(start), ((target - self.arena.start) as u32).to_le_bytes().into())
+    }
+
+    /// Every instruction has an entry, so that a jump into a block needs no trap.
+    fn whole_table(&self, stretches: &[Range<u64>]) -> Vec<Patch> {
+        let miss = ((self.miss() - self.arena.start) as u32).to_le_bytes();
+        // The first points are in the order of the original.
+        let mut points = self
+            .points
+            .iter()
+            .filter(|it| matches!(it.stage, Stage::Head | Stage::Counted))
+            .peekable();
+        let table = |stretch: &Range<u64>| {
+            let mut entries = vec![miss; (stretch.end - stretch.start) as usize];
+            while let Some(&point) = points.next_if(|&&it| self.original(it) < stretch.end) {
+                let original = self.original(point);
+                let entry = match point.stage {
+                    Stage::Head if self.scope.is_entry(original) => {
+                        point.at - ENTRY_FROM_JUMP as u32
+                    }
+                    Stage::Head => point.at,
+                    _ => point.at | INSIDE_BLOCK,
+                };
+                let index = original.wrapping_sub(stretch.start) as usize;
+                if let Some(slot) = entries.get_mut(index).filter(|slot| **slot == miss) {
+                    *slot = entry.to_le_bytes();
+                }
+            }
+            (self.table_address(stretch.start), entries.into_flattened())
         };
-        (start, addresses.flat_map(entry).collect())
+        stretches.iter().map(table).collect()
     }
 
     pub fn miss(&self) -> u64 {
@@ -191,9 +216,16 @@ impl Translation {
         self.map.span.start + u64::from(point.original)
     }
 
-    pub fn block_of(&self, point: Point) -> usize {
+    fn block_of(&self, point: Point) -> usize {
         self.blocks.partition_point(|block| self.points[block.points.start as usize].at <= point.at)
             - 1
+    }
+
+    /// The counter of the block that `point` is in, and its instructions from there on.
+    pub fn rest_of_block(&self, point: Point) -> (u32, impl Iterator<Item = u64>) {
+        let (block, from) = (self.block_of(point), self.original(point));
+        let rest = self.instructions(&self.blocks[block]).filter(move |&at| at >= from);
+        (self.counters.start + block as u32, rest)
     }
 
     pub fn instructions(&self, block: &Block) -> impl Iterator<Item = u64> {

@@ -2,12 +2,11 @@
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, RflagsBits};
 
-use super::assembler::{Assembler, Blank, JUMP, JUMP_SIZE};
-use super::routines::{COUNT_CALL, DISPATCH};
-use super::slots::{SAVED_RAX, SITE, counter_offset};
+use super::assembler::{Assembler, Blank, JUMP, JUMP_SIZE, LOAD_ADDRESS};
+use super::routines::{COUNT_CALL, DISPATCH, HOOK};
+use super::slots::{SAVED_RAX, SITE, TARGET, counter_offset};
 use super::translation::{Block, Point, Stage, Translation};
-use crate::cpu::TRAP;
-use crate::cpu::code_map::{Byte, continues, direct_target};
+use crate::cpu::code_map::{Byte, Reader, continues, direct_target};
 
 /// How far before a function's first block lie the two ways in that count a call.
 pub const ENTRY_FROM_OUTSIDE: u64 = 34;
@@ -22,14 +21,21 @@ pub struct Translator<'a> {
     translation: &'a mut Translation,
     /// In order.
     starts: &'a [u64],
+    /// There are no blocks yet, and each leader gets one.
+    is_first: bool,
+    reader: Reader<'a>,
     code: Assembler,
     /// Each with the original address that it leads to, and how far before that block's head.
     links: Vec<(Blank, u64, u64)>,
 }
 
 impl<'a> Translator<'a> {
-    pub fn new(translation: &'a mut Translation, starts: &'a [u64]) -> Self {
-        Self { code: Assembler::new(translation.end), translation, starts, links: Vec::new() }
+    pub fn new(translation: &'a mut Translation, contents: &'a [u8], starts: &'a [u64]) -> Self {
+        let is_first = translation.blocks.is_empty();
+        let reader = Reader::new(contents, translation.map.span.start);
+        translation.heads.reserve(starts.len());
+        let code = Assembler::new(translation.end);
+        Self { translation, starts, is_first, reader, code, links: Vec::new() }
     }
 
     pub fn run(mut self) -> Assembler {
@@ -46,6 +52,9 @@ impl<'a> Translator<'a> {
     }
 
     fn has_block(&self, address: u64) -> bool {
+        if self.is_first {
+            return self.translation.map.at(address) == Byte::Leader;
+        }
         self.starts.binary_search(&address).is_ok() || self.translation.heads.contains_key(&address)
     }
 
@@ -74,7 +83,7 @@ impl<'a> Translator<'a> {
         self.count(start);
         let (mut address, mut instructions, mut counted) = (start, 0, 0);
         let (last, is_cut) = loop {
-            let instruction = self.translation.map.instruction_at(address);
+            let instruction = self.reader.instruction_at(address);
             self.mark(address, Stage::Counted);
             self.instruction(&instruction);
             counted += u32::from(self.translation.scope.contains(address));
@@ -116,8 +125,11 @@ impl<'a> Translator<'a> {
     fn count(&mut self, start: u64) {
         self.mark(start, Stage::Head);
         if self.translation.hook == Some(start) {
-            self.code.raw(&[TRAP]);
-            self.translation.hook_traps.push(self.code.here());
+            self.code.store_rax(SAVED_RAX);
+            let rest = self.code.with_blank(&LOAD_ADDRESS);
+            self.code.store_rax(TARGET);
+            self.code.jump(self.translation.routines + HOOK);
+            self.code.fill(rest, self.code.here());
         }
         let counter = self.translation.counters.start + self.translation.blocks.len() as u32;
         let counter = counter_offset(counter);
@@ -133,10 +145,13 @@ impl<'a> Translator<'a> {
     }
 
     /// Whether the code sets all the flags that `inc` changes before anything can read them.
-    fn overwrites_flags(&self, mut address: u64) -> bool {
+    fn overwrites_flags(&mut self, mut address: u64) -> bool {
         use Mnemonic::*;
         for _ in 0..FLAGS_HORIZON {
-            let instruction = self.translation.map.instruction_at(address);
+            if !self.translation.map.is_code(address) {
+                return false;
+            }
+            let instruction = self.reader.instruction_at(address);
             if instruction.rflags_read() & !(RflagsBits::CF | RflagsBits::DF) != 0 {
                 return false;
             }
@@ -170,7 +185,16 @@ impl<'a> Translator<'a> {
             }
             _ => {
                 let Translation { map, bias, .. } = &*self.translation;
-                self.code.copy(instruction, map.bytes_at(instruction.ip()), *bias);
+                let original = &map.bytes_at(instruction.ip())[..instruction.len()];
+                if !instruction.is_ip_rel_memory_operand() {
+                    return self.code.raw(original);
+                }
+                let data = instruction.ip_rel_memory_address().wrapping_add(*bias);
+                self.code.copy_relative(
+                    original,
+                    self.reader.displacement_offset(instruction),
+                    data,
+                );
             }
         }
     }
