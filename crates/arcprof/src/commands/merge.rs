@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use arcprof_profile::analysis::Merger;
+use arcprof_profile::analysis::{Filter, Merger};
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::counted;
+use arcprof_profile::{Run, Scope, Unit};
 use arcprof_record::destination::Kind;
 
 use crate::input::{self, Input};
@@ -34,7 +35,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let merger = if args.keep_threads { Merger::default } else { Merger::with_threads_by_name };
     output::refuse_to_replace(&args.output, symbols.paths())?;
     let mut merged = Output::claim(&args.output, Kind::profile())?;
-    let (profile, metric) = selection.apply(input::merge_files(files, symbols, merger)?)?;
+    let (mut profile, metric) = selection.apply(input::merge_files(files, symbols, merger)?)?;
+    note_filter(&mut profile.run, &selection.filter());
     let bytes = native::write(&profile);
     let bytes = bytes.with_context(|| format!("cannot write {}", args.output.display()))?;
     merged.write(|out| Ok(out.write_all(&bytes)?))?;
@@ -43,8 +45,26 @@ pub fn run(args: Args) -> Result<ExitCode> {
     output::say(format_args!(
         "merged {} with {} into {}",
         counted(files.len() as u64, "file"),
-        counted(samples, "sample"),
+        counted(
+            samples,
+            if profile.metrics[metric].unit == Unit::Instructions {
+                "instruction"
+            } else {
+                "sample"
+            }
+        ),
         args.output.display()
     ));
     Ok(ExitCode::SUCCESS)
+}
+
+/// What a filter drops is gone from the file, so it narrows the scope.
+fn note_filter(run: &mut Run, filter: &Filter) {
+    let patterns = [("--focus", &filter.focus), ("--ignore", &filter.ignore)];
+    let options = patterns.map(|(option, pattern)| Some(format!("{option} {}", pattern.as_ref()?)));
+    let narrow = |mut scope: Scope| {
+        scope.filters.extend(options.iter().flatten().cloned());
+        scope
+    };
+    run.scopes = std::mem::take(&mut run.scopes).into_iter().map(narrow).collect();
 }

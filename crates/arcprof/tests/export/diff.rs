@@ -1,6 +1,7 @@
 //! `arcprof diff`
 
-use arcprof_profile::Unit;
+use arcprof_profile::formats::native;
+use arcprof_profile::{Ending, Profile, Scope, Unit};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -95,4 +96,67 @@ fn functions_are_matched_across_a_rebuild() {
         json!([work["old_calls"], work["new_calls"], work["total_is_estimate"]]),
         json!([40, 15, true])
     );
+}
+
+/// Saves 1,000 samples of a whole command that succeeded, after `change`.
+fn save_run(sandbox: &Sandbox, name: &str, change: impl FnOnce(&mut Profile)) {
+    let mut profile = KNOWN.profile();
+    profile.run.set_ending(Ending::Exited(0));
+    profile.run.scopes.insert(Scope::default());
+    change(&mut profile);
+    sandbox.write(name, native::write(&profile).unwrap());
+}
+
+#[test]
+fn a_gate_refuses_flawed_evidence_on_either_side() {
+    let sandbox = Sandbox::new();
+    save_run(&sandbox, "good", |_| {});
+    sandbox.run("arcprof diff good good --fail-above 0");
+    type Flaw = (&'static str, fn(&mut Profile));
+    let flaws: [Flaw; 10] = [
+        ("unfinished", |it| it.run.set_ending(Ending::Unfinished)),
+        ("interrupted", |it| it.run.set_ending(Ending::Interrupted)),
+        ("attached process", |it| it.run.set_ending(Ending::ProcessGone)),
+        ("--duration", |it| it.run.set_ending(Ending::DurationOver)),
+        ("SIGSEGV", |it| it.run.set_ending(Ending::Exited(139))),
+        ("2 runs", |it| it.run.endings = [(Ending::Exited(0), 2)].into()),
+        ("lost 11 samples", |it| it.run.lost_samples = 11),
+        ("of CPU time", |it| it.run.cpu_ns = Some(2_000_000_000)),
+        ("empty", |it| (it.samples, it.timeline) = Default::default()),
+        ("--delay 2", |it| {
+            it.run.scopes = [Scope { delay_ns: 2_000_000_000, ..Scope::default() }].into()
+        }),
+    ];
+    for (reason, flaw) in flaws {
+        save_run(&sandbox, "bad", flaw);
+        for files in ["good bad", "bad good"] {
+            let gate = format!("arcprof diff {files} --json --fail-above 500 --beyond-noise");
+            let printed = sandbox.fails(&gate, 1, &["cannot be compared", reason]).stdout;
+            let document: Value = serde_json::from_str(&printed).unwrap();
+            assert_eq!(
+                (&document["failed"], document["obstacles"].as_array().unwrap().len()),
+                (&json!(true), 1)
+            );
+        }
+    }
+}
+
+#[test]
+fn profiles_that_tell_neither_scope_nor_ending_still_compare() {
+    let sandbox = Sandbox::new();
+    sandbox.run("cp $SRC/../fixtures/native-1.data first; arcprof diff first first --fail-above 0");
+    save_run(&sandbox, "new", |_| {});
+    KNOWN.save(&sandbox, "old");
+    sandbox.fails("arcprof diff old new --fail-above 0", 0, &["old does not tell its scope"]);
+}
+
+#[test]
+fn a_gate_can_allow_for_noise() {
+    // Three standard errors are about 14%.
+    let sandbox = before_and_after();
+    sandbox.fails("arcprof diff old new --fail-above 10", 1, &["--beyond-noise"]);
+    sandbox.fails("arcprof diff old new --fail-above 10 --beyond-noise", 0, &["limit is +24.7%"]);
+    let beyond = sandbox.fails("arcprof diff old new --fail-above 5 --beyond-noise", 1, &["5%"]);
+    assert!(!beyond.stderr.contains("noise"));
+    sandbox.fails("arcprof diff old new --beyond-noise", 2, &["--fail-above"]);
 }

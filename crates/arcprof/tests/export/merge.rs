@@ -47,13 +47,13 @@ fn threads_are_joined_by_name_unless_they_are_kept() {
 #[test]
 fn the_first_bad_file_is_named_and_the_output_is_kept() {
     let sandbox = fleet();
-    sandbox.write("sum", "precious");
+    sandbox.run("cp p10 sum");
     for name in ["p33", "p66"] {
         Recipe { unit: Unit::Instructions, ..KNOWN }.save(&sandbox, name);
     }
     sandbox.fails("arcprof merge -o sum p*", 1, &["cannot add p33", "exact instructions", "p10"]);
     sandbox.fails("truncate -s -3 p20; arcprof merge -o sum p*", 1, &["p20", "cut short"]);
-    assert_eq!(sandbox.run("cat sum").stdout, "precious");
+    sandbox.run("cmp p10 sum");
     sandbox.fails("arcprof merge -o no/sum p*", 1, &["no/sum", "folder"]);
 }
 

@@ -49,7 +49,7 @@ pub fn write_differential(diff: &Diff, title: &str, out: &mut dyn Write) -> io::
         Some(node) => {
             let name =
                 trie.nodes()[node].1.map_or("[small calls]".into(), |at| diff.name(diff.pairs[at]));
-            look(diff.unit(), name, Change::new(diff.unit(), old[node], new[node]))
+            look(diff.unit(), name, diff.change(old[node], new[node]))
         }
     };
     let parents = trie.nodes().iter().map(|node| node.0).collect();

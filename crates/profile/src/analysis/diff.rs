@@ -1,5 +1,8 @@
 //! Pairs the functions of two profiles, and tells real changes from sampling noise.
 
+mod evidence;
+mod limit;
+
 use std::cmp::Reverse;
 use std::sync::LazyLock;
 
@@ -18,9 +21,36 @@ pub struct Side<'a> {
     pub profile: &'a Profile,
     pub flat: Flat,
     counted_modules: Vec<ModuleId>,
+    /// The mean weight of a sample.
+    period: f64,
+    /// Of the weight of all the samples.
+    variance: f64,
 }
 
-impl Side<'_> {
+impl<'a> Side<'a> {
+    fn new(profile: &'a Profile, metric: MetricId) -> Self {
+        let Trust { sampled, counted_modules, .. } = Trust::new(profile, metric);
+        let period = match (sampled.samples, profile.metrics[metric].frequency) {
+            (0, 0) => 0.0,
+            (0, frequency) => 1e9 / f64::from(frequency),
+            (samples, _) => sampled.weight as f64 / samples as f64,
+        };
+        let flat = Flat::new(profile, metric, Grouping::Function);
+        let mut side = Self { profile, flat, counted_modules, period, variance: 0.0 };
+        side.variance = profile.samples_of(metric).map(|row| side.variance_of(row.amount)).sum();
+        side
+    }
+
+    /// Sample counts are taken as Poisson. Time that has no samples is given the noise that it
+    /// would have had, and exact counts have none.
+    fn variance_of(&self, Amount { samples, weight }: Amount) -> f64 {
+        match (self.profile.metrics[self.flat.metric].unit, samples) {
+            (Unit::Instructions, _) => 0.0,
+            (_, 0) => weight as f64 * self.period,
+            _ => (weight as f64).powi(2) / samples as f64,
+        }
+    }
+
     /// `module` is of the other profile, where the program may have another name.
     fn counts_calls_in(&self, module: &Module) -> bool {
         self.counted_modules.iter().map(|&id| &self.profile.modules[id]).any(|ours| {
@@ -48,16 +78,8 @@ pub struct Change {
 }
 
 impl Change {
-    /// Sample counts are taken as Poisson; exact counts have no noise.
-    pub fn new(unit: Unit, old: Amount, new: Amount) -> Self {
-        let variance =
-            |amount: Amount| (amount.weight as f64).powi(2) / amount.samples.max(1) as f64;
-        let error = (variance(old) + variance(new)).sqrt();
-        Self {
-            old,
-            new,
-            noise: if unit == Unit::Instructions { 0.0 } else { STANDARD_ERRORS * error },
-        }
+    fn new([old, new]: [Amount; 2], variances: [f64; 2]) -> Self {
+        Self { old, new, noise: STANDARD_ERRORS * (variances[0] + variances[1]).sqrt() }
     }
 
     pub fn growth(&self) -> i128 {
@@ -81,11 +103,7 @@ impl<'a> Diff<'a> {
     pub fn new(profiles: [(&'a Profile, MetricId); 2]) -> Result<Self, UnlikeUnits> {
         let [old, new] = profiles.map(|(profile, metric)| &profile.metrics[metric]);
         Units::check_metric(old, new)?;
-        let sides = profiles.map(|(profile, metric)| Side {
-            profile,
-            flat: Flat::new(profile, metric, Grouping::Function),
-            counted_modules: Trust::new(profile, metric).counted_modules,
-        });
+        let sides = profiles.map(|(profile, metric)| Side::new(profile, metric));
         let mut pairs = pair_up(&sides);
         let mut diff = Self { sides, pairs: Vec::new() };
         pairs.sort_by_cached_key(|&pair| {
@@ -103,7 +121,12 @@ impl<'a> Diff<'a> {
 
     /// The change in all the samples.
     pub fn overall(&self) -> Change {
-        Change::new(self.unit(), self.sides[0].flat.all, self.sides[1].flat.all)
+        let sides = self.sides.each_ref();
+        Change::new(sides.map(|side| side.flat.all), sides.map(|side| side.variance))
+    }
+
+    pub fn change(&self, old: Amount, new: Amount) -> Change {
+        Change::new([old, new], [self.sides[0].variance_of(old), self.sides[1].variance_of(new)])
     }
 
     pub fn rows(&self, pair: Pair) -> [Row; 2] {
@@ -112,12 +135,12 @@ impl<'a> Diff<'a> {
 
     pub fn own(&self, pair: Pair) -> Change {
         let [old, new] = self.rows(pair);
-        Change::new(self.unit(), old.own, new.own)
+        self.change(old.own, new.own)
     }
 
     pub fn total(&self, pair: Pair) -> Change {
         let [old, new] = self.rows(pair);
-        Change::new(self.unit(), old.total, new.total)
+        self.change(old.total, new.total)
     }
 
     /// A function that a profile lacks was called 0 times, if its module's calls were counted there.
@@ -305,8 +328,12 @@ mod tests {
 
     #[test]
     fn exact_counts_have_no_noise() {
-        let [old, new] = [1000, 1001].map(|count| Amount { samples: count, weight: count });
-        assert!(!Change::new(Unit::Instructions, old, new).is_noise());
-        assert!(Change::new(Unit::Events, old, new).is_noise());
+        let is_noise = |unit| {
+            let [mut old, mut new] = [1000, 1001].map(|count| profile(&[("f", count)], &[]));
+            let metric = MetricId::from_index(0);
+            (old.metrics[metric].unit, new.metrics[metric].unit) = (unit, unit);
+            changes(&old, &new)[0].3
+        };
+        assert_eq!([Unit::Instructions, Unit::Events].map(is_noise), [false, true]);
     }
 }

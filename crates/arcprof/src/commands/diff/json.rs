@@ -14,6 +14,7 @@ struct Document<'a> {
     new: Summary<'a>,
     total: Compared,
     failed: bool,
+    obstacles: &'a [String],
     functions: Vec<Function<'a>>,
 }
 
@@ -60,7 +61,13 @@ impl Compared {
     }
 }
 
-pub fn write(out: &mut dyn Write, diff: &Diff, pairs: &[Pair], failed: bool) -> io::Result<()> {
+pub fn write(
+    out: &mut dyn Write,
+    diff: &Diff,
+    pairs: &[Pair],
+    obstacles: &[String],
+    failed: bool,
+) -> io::Result<()> {
     let function = |&pair: &Pair| {
         let ((side, id), [old_calls, new_calls]) = (diff.latest(pair), diff.calls(pair));
         Function {
@@ -78,6 +85,9 @@ pub fn write(out: &mut dyn Write, diff: &Diff, pairs: &[Pair], failed: bool) -> 
     let [old, new] = diff.sides.each_ref().map(|side| Summary::new(side.profile, side.flat.metric));
     let (total, functions) =
         (Compared::new(diff.unit(), diff.overall()), pairs.iter().map(function).collect());
-    serde_json::to_writer(&mut *out, &Document { version: 1, old, new, total, failed, functions })?;
+    serde_json::to_writer(
+        &mut *out,
+        &Document { version: 1, old, new, total, failed, obstacles, functions },
+    )?;
     writeln!(out)
 }

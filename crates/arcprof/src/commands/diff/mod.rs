@@ -1,5 +1,6 @@
 //! `arcprof diff`
 
+mod gate;
 mod json;
 mod text;
 
@@ -19,6 +20,7 @@ use crate::{kinds, output};
 #[command(
     after_help = "Examples:\n  arcprof diff before.data after.data --flamegraph change.svg\n  \
     arcprof diff main.data branch.data --fail-above 5\n  \
+    arcprof diff main.data branch.data --fail-above 5 --beyond-noise\n  \
     arcprof diff old/gmon.out new/gmon.out --old-binary old/prog --new-binary new/prog"
 )]
 pub struct Args {
@@ -28,9 +30,8 @@ pub struct Args {
     /// The profile from after it
     new: PathBuf,
 
-    /// Exit with 1 if the total grew by more than this
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
-    fail_above: Option<f64>,
+    #[command(flatten)]
+    gate: gate::Gate,
 
     /// Print every function as JSON
     #[arg(long)]
@@ -59,13 +60,6 @@ pub struct Args {
     new_binary: Vec<PathBuf>,
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
-    number
-        .filter(|number| (0.0..f64::INFINITY).contains(number))
-        .ok_or("give a number from 0 up, such as 5")
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
     let load = |path: &PathBuf, binaries: &[PathBuf]| {
         let binaries = [binaries, &args.symbols.binaries].concat();
@@ -76,7 +70,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let names = [&args.old, &args.new].map(|path| path.display().to_string());
     let diff = Diff::new([(&old.0, old.1), (&new.0, new.1)]).map_err(|unlike| {
         anyhow!(
-            "cannot compare {}: {unlike} as {} does; record both in the same units",
+            "cannot compare {}: {unlike} as {} does; record both with the same command and event",
             names[1],
             names[0]
         )
@@ -89,20 +83,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let draw = |out: &mut dyn Write| Ok(flamegraph::write_differential(&diff, &title, out)?);
         despite_closed_pipe(output::Output::claim(path, kinds::flame_graph())?.write(draw))?;
     }
-    let overall = diff.overall();
-    let exceeded = args.fail_above.filter(|&limit| overall.percent() > limit);
-    despite_closed_pipe(print(&args, &diff, &names, exceeded.is_some()))?;
-    let Some(limit) = exceeded else { return Ok(ExitCode::SUCCESS) };
-    let caveat = if overall.is_noise() {
-        "; that is within sampling noise, so profile longer runs"
-    } else {
-        ""
-    };
-    output::say(format_args!(
-        "the total grew by more than {limit}% ({}){caveat}",
-        text::relative(&overall)
-    ));
-    Ok(ExitCode::FAILURE)
+    let obstacles = diff.obstacles(&names, args.selection.filter().focus.as_ref());
+    let verdict = args.gate.judge(&diff, &names, &obstacles);
+    despite_closed_pipe(print(&args, &diff, &names, &obstacles, verdict.has_failed))?;
+    verdict.messages.iter().for_each(output::say);
+    Ok(if verdict.has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 /// A reader that leaves early must not turn a regression into a success.
@@ -110,7 +95,13 @@ fn despite_closed_pipe(written: Result<()>) -> Result<()> {
     written.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })
 }
 
-fn print(args: &Args, diff: &Diff, names: &[String; 2], failed: bool) -> Result<()> {
+fn print(
+    args: &Args,
+    diff: &Diff,
+    names: &[String; 2],
+    obstacles: &[String],
+    failed: bool,
+) -> Result<()> {
     let is_shown = |&pair: &Pair| {
         let (side, id) = diff.latest(pair);
         let is_measured =
@@ -119,12 +110,14 @@ fn print(args: &Args, diff: &Diff, names: &[String; 2], failed: bool) -> Result<
     };
     let pairs: Vec<Pair> = diff.pairs.iter().copied().filter(is_shown).collect();
     if args.json {
-        return output::write_file("-".as_ref(), |out| Ok(json::write(out, diff, &pairs, failed)?));
+        return output::write_file("-".as_ref(), |out| {
+            Ok(json::write(out, diff, &pairs, obstacles, failed)?)
+        });
     }
     let width = output::width(std::io::stdout());
     let limit = output::row_limit(args.limit);
     let mut out = output::stdout();
-    text::write_summary(&mut out, diff, names)?;
+    text::write_summary(&mut out, diff, names, obstacles)?;
     text::write_table(&mut out, diff, &pairs, limit.unwrap_or(usize::MAX), width)?;
     Ok(out.flush()?)
 }

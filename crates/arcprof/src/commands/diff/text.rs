@@ -9,10 +9,14 @@ use arcprof_profile::reports::text::{count, counted, printable, quantity};
 use arcprof_profile::reports::{Severity, summary_lines};
 
 pub fn relative(change: &Change) -> String {
-    if change.percent().is_finite() {
-        format!("{:+.1}%", change.percent())
-    } else {
-        "from nothing".into()
+    match change.percent() {
+        percent if !percent.is_finite() => "from nothing".into(),
+        // A small change in an exact count must not read as none.
+        percent if percent != 0.0 && percent.abs() < 1.0 => {
+            let decimals = (1.0 - percent.abs().log10().floor()) as usize;
+            format!("{percent:+.decimals$}%")
+        }
+        percent => format!("{percent:+.1}%"),
     }
 }
 
@@ -21,7 +25,12 @@ fn absolute(unit: Unit, change: &Change) -> String {
     format!("{sign}{}", quantity(unit, change.growth().abs() as f64))
 }
 
-pub fn write_summary(out: &mut dyn Write, diff: &Diff, names: &[String; 2]) -> io::Result<()> {
+pub fn write_summary(
+    out: &mut dyn Write,
+    diff: &Diff,
+    names: &[String; 2],
+    obstacles: &[String],
+) -> io::Result<()> {
     for ((side, name), age) in diff.sides.iter().zip(names).zip(["Old", "New"]) {
         writeln!(out, "{BOLD}{age}: {}{BOLD:#}", printable(name))?;
         for (position, line) in summary_lines(side.profile, side.flat.metric).iter().enumerate() {
@@ -31,6 +40,9 @@ pub fn write_summary(out: &mut dyn Write, diff: &Diff, names: &[String; 2]) -> i
                 Severity::Fact => {}
             }
         }
+    }
+    for obstacle in obstacles {
+        writeln!(out, "! Not comparable: {}.", printable(obstacle))?;
     }
     let (unit, overall) = (diff.unit(), diff.overall());
     let [old, new] = [overall.old, overall.new].map(|amount| quantity(unit, amount.weight as f64));

@@ -77,6 +77,12 @@ impl Merger {
             metrics.store(&mut profile);
         }
         self.warnings.extend(several_builds(&profile));
+        if profile.run.scopes.len() > 1 {
+            self.warnings.insert(
+                "The files have different scopes, so some code or time is in only some of them."
+                    .into(),
+            );
+        }
         profile.run.warnings = self.warnings.into_iter().collect();
         profile.run.cpu_ns_by_run.sort_unstable();
         sorted::sorted(profile)
