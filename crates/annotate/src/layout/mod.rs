@@ -135,7 +135,8 @@ impl<'a> Page<'a> {
     fn title(&mut self) {
         let Annotation { function, module, own, total, all, unit, .. } = self.annotation;
         let mark = if self.annotation.is_inlined { " [inlined]" } else { "" };
-        self.push(RowKind::Title, &format!("{function}{mark} in {module}"));
+        let place = if module.is_empty() { String::new() } else { format!(" in {module}") };
+        self.push(RowKind::Title, &format!("{function}{mark}{place}"));
         let describe = |it: &Amount| {
             format!("{} ({})", quantity(*unit, it.weight as f64), percent(it.weight, all.weight))
         };

@@ -1,6 +1,6 @@
 //! File offsets are never taken for link-time addresses, nor the other way round.
 
-use crate::support::{Sandbox, has_tools};
+use crate::support::{Sandbox, available, has_tools};
 
 const FAR: &str = "-Wl,--section-start=.far=0x900000";
 
@@ -65,6 +65,26 @@ fn a_gmon_file_merged_without_its_binary_is_named_later() {
     assert!(sandbox.run("arcprof report all.data").stdout.contains("name it with -x"));
     assert_eq!(sandbox.report("all.data -x prog").calls("sometimes"), Some(1000));
     assert!(!sandbox.run("arcprof report all.data -x prog").stdout.contains("name it with -x"));
+}
+
+#[test]
+fn perf_data_merged_without_its_binary_is_named_later() {
+    let can_record = Sandbox::new().try_run("perf record -N -e cpu-clock true").code == 0;
+    if !available(can_record, "perf, and perf events") || !has_tools(&["ld.lld"]) {
+        return;
+    }
+    for flags in ["-no-pie", "-fuse-ld=lld"] {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!(
+            "gcc -O1 -g -Wl,--build-id {flags} $SRC/views/inlined.c -o prog
+            perf record -N -e cpu-clock -o perf.data ./prog
+            mv prog moved; arcprof merge -o all.data perf.data"
+        ));
+        assert!(sandbox.run("arcprof report all.data").stdout.contains("give it with -x"));
+        let [before, after] = ["perf.data", "all.data"]
+            .map(|file| sandbox.report(&format!("{file} -x moved")).own("host"));
+        assert!(before > 0.0 && before == after, "{flags}: {before}, then {after}");
+    }
 }
 
 #[test]

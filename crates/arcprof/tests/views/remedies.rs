@@ -55,6 +55,13 @@ fn a_gmon_file_says_what_it_cannot_do_and_what_can() {
     assert!(says(&sandbox, &export("folded"), "dot and callgrind estimate totals"));
     assert!(says(&sandbox, &export("dot"), "total ~"));
     assert!(says(&sandbox, &export("dot"), "--inline is not used"));
+
+    sandbox.run("nm prog > names");
+    let by_line = "report gmon.out --by line";
+    assert!(says(&sandbox, &format!("{by_line} --symbols names"), "from the binary with -x"));
+    for options in ["-x prog", "-x prog --symbols names"] {
+        assert!(says(&sandbox, &format!("{by_line} {options}"), "inlined.c:"), "{options}");
+    }
 }
 
 #[test]

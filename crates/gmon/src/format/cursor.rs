@@ -18,7 +18,7 @@ impl Damage {
     }
 
     pub(super) fn foreign(length: usize) -> Self {
-        let cause = format!("its {length} bytes begin with no gmon header of any dialect");
+        let cause = format!("its first {length} bytes hold no gmon header of any dialect");
         Self { offset: 0, cause, remedy: "name a file that a program built with -pg wrote" }
     }
 }

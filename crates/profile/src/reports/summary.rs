@@ -177,9 +177,18 @@ pub fn lack_of_lines(profile: &Profile, metric: MetricId) -> Option<String> {
             })
     });
     let sampled: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
-    (lacking.first()?.1.weight > sampled.weight / 100).then(|| {
-        let modules = with_shares(profile, &lacking, sampled);
-        format!("Samples without lines: {modules}. To get them, {BUILD_WITH_LINES} and profile that build, or give --debug-dir a folder with the debug files.")
+    let &(most, amount) = lacking.first()?;
+    (amount.weight > sampled.weight / 100).then(|| {
+        let (module, modules) = (&profile.modules[most], with_shares(profile, &lacking, sampled));
+        // As when the names are from a listing.
+        let was_never_read = module.build_id.is_empty() && module.file_size == 0;
+        let remedy = match was_never_read {
+            true => "take them from the binary with -x".into(),
+            false => format!(
+                "{BUILD_WITH_LINES} and profile that build, or give --debug-dir a folder with the debug files"
+            ),
+        };
+        format!("Samples without lines: {modules}. To get them, {remedy}.")
     })
 }
 
