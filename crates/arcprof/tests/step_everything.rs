@@ -49,6 +49,10 @@ fn a_thread_that_blocks_signals_keeps_its_mask_and_the_handlers() {
     let callers =
         report.0["arcs"].as_array().unwrap().iter().filter(|arc| arc["callee"] == "count");
     assert!(callers.into_iter().all(|arc| arc["caller"].is_null()), "the kernel calls a handler");
+    assert_eq!(
+        sandbox.run("arcprof step --function count ./prog").stdout,
+        sandbox.run("./prog").stdout
+    );
 }
 
 #[test]

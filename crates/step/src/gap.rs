@@ -63,7 +63,7 @@ impl Gap {
                 "V8's builtins in {module} were not counted, since V8 checks that they are unchanged."
             ),
             Self::ChangedGs => {
-                "The program changed the GS register, so the counts are wrong: add --single-step."
+                "The program changed the GS register, so the counts are wrong and it may have misbehaved: add --single-step."
                     .into()
             }
             Self::Generated => {

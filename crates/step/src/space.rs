@@ -78,6 +78,12 @@ impl AddressSpace {
         self.hook.map(|hook| hook.function)
     }
 
+    /// The hook's link-time address, if it is in this module.
+    #[cfg(target_arch = "x86_64")]
+    pub fn hook_in(&self, module: &Loaded) -> Option<u64> {
+        self.hook().filter(|hook| module.text.contains(hook)).map(|hook| module.place(hook).address)
+    }
+
     /// Notes that a thread has reached the hook. The modules should be scanned again.
     pub fn enter_hook(&mut self, tracee: Tracee) {
         let state = self.hook.and_then(|hook| self.memory.word(hook.state?).ok());

@@ -95,10 +95,9 @@ impl Installer<'_> {
 
     /// An earlier translation of the module, if its counters and addresses are free here too.
     fn reuse(&self, module: &Loaded) -> Result<Option<(Installed, Vec<Patch>)>> {
-        let hook = self.space.hook().filter(|hook| module.text.contains(hook));
         let fits = |old: &Installed| {
             old.module.is(module)
-                && old.translation.hook == hook.map(|hook| module.place(hook).address)
+                && old.translation.hook == self.space.hook_in(module)
                 && self.are_free(&old.translation.counters)
         };
         let Some((old, patches)) = self.translations.take(fits) else { return Ok(None) };
@@ -136,10 +135,12 @@ impl Installer<'_> {
                 selection = Rc::new(selection.without(&untouchable));
             }
         }
+        let hook = self.space.hook_in(module);
+        let copied = Rc::new(selection.widened(hook.as_slice(), (0, 1)));
         let map = match may_widen {
-            _ if selection.ranges.is_empty() => return Ok(None),
-            true => roomy_map(&selection),
-            false => CodeMap::new(selection.clone()),
+            _ if copied.ranges.is_empty() => return Ok(None),
+            true => roomy_map(&copied),
+            false => CodeMap::new(copied),
         };
         let data_bytes = map.data_bytes();
         if data_bytes > 0 {
@@ -156,7 +157,6 @@ impl Installer<'_> {
         let arena =
             self.map_arena(&map, module.bias, size, shadow.as_ref().map(|(pages, _)| pages))?;
 
-        let hook = self.space.hook().filter(|hook| module.text.contains(hook));
         let mut translation = Translation::new(map, selection, module.bias, arena, counters, hook);
         let mut patches = translation.begin(&leaders)?;
         let doors = Doors::plan(&translation.map, &leaders, shadow.is_some());

@@ -25,6 +25,7 @@ use rustc_hash::FxHashMap;
 use super::TRAP;
 use crate::counter::{Context, Counter, Stop};
 use crate::gap::Gap;
+use crate::scope::{Choice, Selection};
 use crate::space::{AddressSpace, Loaded, scan};
 use crate::tally::{Tally, ThreadIndex};
 use inject::Injector;
@@ -86,7 +87,7 @@ pub fn block_counter(
         unloaded: Vec::new(),
         threads: FxHashMap::default(),
     };
-    modules.iter().try_for_each(|module| counter.install(tracee, module, &mut context.tally))?;
+    modules.iter().try_for_each(|module| counter.install(tracee, module, context))?;
     Ok(Box::new(counter))
 }
 
@@ -106,8 +107,17 @@ fn share_pool(tracee: Tracee, injector: Injector) -> Result<(Pool, Range<u64>)> 
 }
 
 impl BlockCounter {
-    fn install(&mut self, tracee: Tracee, module: &Loaded, tally: &mut Tally) -> Result<()> {
-        let Some(selection) = module.selection.clone() else { return Ok(()) };
+    fn install(&mut self, tracee: Tracee, module: &Loaded, context: &mut Context) -> Result<()> {
+        let Context { catalog, tally, .. } = context;
+        let selection = match module.selection.clone() {
+            Some(selection) => selection,
+            // The hook is copied in any case, since only its copy can stop without harm.
+            None if self.space.hook_in(module).is_some() => {
+                let file = &mut catalog.files[module.file];
+                Rc::new(Selection::new(file.binary.clone(), file.symbols(), &Choice::Range(0..0)))
+            }
+            None => return Ok(()),
+        };
         let installer = Installer {
             tracee,
             injector: self.injector,
@@ -118,6 +128,7 @@ impl BlockCounter {
         match installer.install(module, selection.clone(), &mut tally.run) {
             Ok(installed) => self.installed.extend(installed),
             // A module that the user did not name must not keep the program from running.
+            Err(cause) if module.selection.is_none() && !cause.is::<std::io::Error>() => {}
             Err(cause) if self.counts_everything && !cause.is::<std::io::Error>() => {
                 let module = selection.binary.describe().name().into_owned();
                 Gap::NotCopied { module, cause: cause.to_string() }.record(&mut tally.run);
@@ -145,7 +156,7 @@ impl BlockCounter {
             self.uninstall(tracee, gone, &mut context.tally)?;
         }
         for new in now.iter().filter(|new| !before.iter().any(|old| old.is(new))) {
-            self.install(tracee, new, &mut context.tally)?;
+            self.install(tracee, new, context)?;
         }
         self.space.modules = now;
         Ok(())

@@ -96,7 +96,7 @@ impl Translation {
             routines,
             end: routines,
             counters,
-            hook: hook.map(|hook| hook.wrapping_sub(bias)),
+            hook,
             blocks: Vec::new(),
             points: Vec::new(),
             heads: FxHashMap::default(),
