@@ -11,6 +11,7 @@ mod batch;
 pub mod calls;
 mod collector;
 pub mod destination;
+pub mod downloads;
 mod images;
 mod journal;
 pub mod launch;

@@ -1,9 +1,11 @@
 //! Keeps arcprof alive through Ctrl-C and the like, so that it can finish the profile.
 
+mod relay;
+
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
 
 use nix::errno::Errno;
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -12,6 +14,7 @@ use nix::unistd::Pid;
 
 static CHILD: AtomicI32 = AtomicI32::new(0);
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
+static REQUESTS: AtomicU32 = AtomicU32::new(0);
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
 /// Rust ignores SIGPIPE before `main`, so what we inherited is noted earlier still.
@@ -43,9 +46,11 @@ pub(crate) fn restore_inherited() {
 
 /// From now on a request to end does not kill us: it is noted, and passed on to `child`. Blocking
 /// calls fail with `EINTR` when one arrives. Call this after the child is forked, since a child
-/// would inherit the change to signals that were ignored.
+/// would inherit the change to signals that were ignored. No other signal that can be caught kills
+/// us either.
 pub fn catch_endings(child: Option<Pid>) {
     CHILD.store(child.map_or(0, Pid::as_raw), Relaxed);
+    relay::start(child);
     let action = SigAction::new(
         SigHandler::SigAction(note_and_forward),
         SaFlags::SA_SIGINFO,
@@ -70,6 +75,7 @@ pub fn catch_endings(child: Option<Pid>) {
 /// Stops passing signals on. Call it when the child is reaped, since its id may be used again.
 pub fn forget_child() {
     CHILD.store(0, Relaxed);
+    relay::stop();
 }
 
 /// The last request to end, if there was one.
@@ -77,8 +83,14 @@ pub fn received() -> Option<Signal> {
     Signal::try_from(RECEIVED.load(Relaxed)).ok()
 }
 
+/// How many requests to end there have been.
+pub(crate) fn requests() -> u32 {
+    REQUESTS.load(Relaxed)
+}
+
 extern "C" fn note_and_forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     RECEIVED.store(signal, Relaxed);
+    REQUESTS.fetch_add(1, Relaxed);
     let (child, errno) = (CHILD.load(Relaxed), Errno::last_raw());
     // SAFETY: the kernel passes a valid `siginfo_t`, and `kill` is async-signal-safe.
     unsafe {

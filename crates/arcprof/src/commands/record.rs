@@ -7,13 +7,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use arcprof_profile::analysis::{Flat, Grouping};
+use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::printable;
 use arcprof_profile::reports::{Report, Wall, write_summary};
 use arcprof_profile::{Id, MetricId, Profile};
+use arcprof_record::destination::Destination;
 use arcprof_record::launch::{command_line, exit_code};
-use arcprof_record::{Written, record};
+use arcprof_record::{Written, downloads, record};
 
-use crate::input::DEFAULT_FILE;
+use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::output;
 use crate::sampling::Sampling;
 
@@ -48,11 +50,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let destination = output::claim_profile(&args.output, args.sampling.command())?;
     let claimed = destination.path().to_owned();
-    let recording = record(&args.sampling.options()?, destination, &say)?;
+    let options = args.sampling.options()?;
+    downloads::begin();
+    let recording = record(&options, destination, &say)?;
     let code = recording.status.map_or(0, exit_code);
-    let Some(Written { mut profile, destination }) = recording.written else {
+    let Some(Written { mut profile, mut destination }) = recording.written else {
         return Ok(code.max(1).into());
     };
+    if let Some(rename) = await_downloads(&options.debug_search) {
+        match rewrite(&mut destination, &rename) {
+            Ok(()) => profile = rename(profile),
+            Err(error) => output::say(format_args!(
+                "The profile lacks the names that were downloaded, which reports will add: {error:#}"
+            )),
+        }
+    }
     if !args.quiet {
         profile.run.warnings.retain(|warning| !said.borrow().contains(warning));
         Wall::add_to(&mut profile);
@@ -61,6 +73,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         _ = print_top(&profile, if is_elsewhere { destination.path() } else { &args.output });
     }
     Ok(code.into())
+}
+
+fn rewrite(destination: &mut Destination, change: impl Fn(Profile) -> Profile) -> Result<()> {
+    if !destination.path().is_file() {
+        return Ok(());
+    }
+    let bytes = native::write(&change(native::read(&std::fs::read(destination.path())?)?))?;
+    output::replace(destination, |out| Ok(out.write_all(&bytes)?))
 }
 
 /// On standard error, since standard output is the program's.

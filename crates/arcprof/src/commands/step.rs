@@ -11,11 +11,13 @@ use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::{counted, printable};
 use arcprof_profile::{Id, MetricId, Profile};
 use arcprof_record::destination::{Destination, failed_to_start};
+use arcprof_record::downloads;
 use arcprof_record::launch::exit_code;
 use arcprof_step::{Engine, Outcome, Progress, Request, Scope};
+use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols, demangle};
 use indicatif::ProgressBar;
 
-use crate::input::DEFAULT_FILE;
+use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::kinds;
 use crate::output::{self, Output};
 
@@ -93,6 +95,8 @@ fn parse_range(text: &str) -> Result<Range<u64>, String> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (mut destination, gmon, trace) = claim_outputs(&args)?;
+    downloads::begin();
+    await_functions(&args);
     let outcome = count(&args, trace)?;
     let profile = &outcome.profile;
     let instructions = profile.samples.rows().iter().map(|sample| sample.amount.samples).sum();
@@ -111,6 +115,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     save(&mut destination, &native::write(profile)?)?;
+    if let Some(rename) = await_downloads(&DebugSearch::default()) {
+        save(&mut destination, &native::write(&rename(profile.clone()))?)?;
+    }
     profile.run.warnings.iter().for_each(output::say);
     output::say(format_args!(
         "counted {} and {}; wrote {}",
@@ -161,6 +168,26 @@ fn claim_outputs(args: &Args) -> Result<(Destination, Option<Destination>, Optio
             .map(|path| Output::claim(path, kinds::instruction_trace()))
             .transpose()?,
     ))
+}
+
+/// A function that only a server's debug file names must be known before the program starts.
+fn await_functions(args: &Args) {
+    let mut missing: Vec<_> = args.function.iter().collect();
+    if missing.is_empty() {
+        return;
+    }
+    let suffices = |binary: Binary| {
+        let module = ModuleSymbols::load(binary.into(), &DebugSearch::default());
+        for symbol in module.table.symbols() {
+            let readable = demangle(&symbol.name);
+            let bare = readable.split('(').next().unwrap_or_default();
+            missing.retain(|&name| ![&*symbol.name, &readable, bare].contains(&name.as_str()));
+        }
+        missing.is_empty()
+    };
+    downloads::wait_unless(downloads::files_of_command(&args.command), suffices, &|note| {
+        output::say(note)
+    });
 }
 
 fn count(args: &Args, trace: Option<Output>) -> Result<Outcome> {

@@ -22,6 +22,7 @@ use rayon::prelude::*;
 use regex::Regex;
 
 pub use format::Format;
+pub use named::await_downloads;
 use named::read_foreign;
 pub use options::SymbolOptions;
 pub use piped::Piped;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use arcprof_export::INPUT_LIMIT;
 use arcprof_profile::{Module, ModuleId, ModuleKind, Profile, SymbolQuality};
 use arcprof_symbols::{
-    Binary, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets, lacks_names, link_offsets,
+    Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets, lacks_names, link_offsets,
     rename,
 };
 
@@ -57,6 +57,14 @@ pub fn load(
         sink(path, with_better_names(profile, options, &binaries, forced))?;
     }
     Ok(())
+}
+
+/// Waits for the debug files that were asked for while the program ran, and returns what gives a
+/// profile their names. `None` if none came.
+pub fn await_downloads(search: &DebugSearch) -> Option<impl Fn(Profile) -> Profile + use<>> {
+    let options = SymbolOptions { debug_folders: search.folders.clone(), ..Default::default() };
+    let rename = move |profile| with_better_names(profile, &options, &[], &[]);
+    arcprof_record::downloads::finish(&|note| output::say(note)).then_some(rename)
 }
 
 fn with_better_names(

@@ -1,6 +1,6 @@
 //! A module's call-frame information, read as it is needed.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use object::{Architecture, Object, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 
 use super::rule::Rule;
-use crate::{Binary, DebugSearch};
+use crate::{Binary, DebugSearch, debuginfod};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -35,6 +35,8 @@ pub struct UnwindTable {
     /// Built only where the linker left no index.
     eh_frame_index: OnceCell<Index>,
     debug_frame: OnceCell<(Vec<u8>, Index)>,
+    /// How many downloads had arrived when `.debug_frame` was last sought in vain.
+    sought_at: Cell<Option<usize>>,
     rules: RefCell<FxHashMap<ModuleAddress, Option<Arc<Rule>>>>,
     layout: OnceCell<Layout>,
     /// In order. Read only once code without call-frame information is met.
@@ -59,8 +61,8 @@ struct Layout {
 
 impl UnwindTable {
     pub fn new(binary: Arc<Binary>, search: DebugSearch) -> Self {
-        let (eh_frame_index, debug_frame, rules, layout, functions) = Default::default();
-        Self { binary, search, eh_frame_index, debug_frame, rules, layout, functions }
+        let (eh_frame_index, debug_frame, sought_at, rules, layout, functions) = Default::default();
+        Self { binary, search, eh_frame_index, debug_frame, sought_at, rules, layout, functions }
     }
 
     pub(super) fn binary(&self) -> &Binary {
@@ -107,12 +109,19 @@ impl UnwindTable {
         let read = || match self.eh_frame_entry(address.0) {
             Some(entry) => self.read_rule(&self.eh_frame(), Section::EhFrame, &entry, address.0),
             None => {
-                let (section, index) = self.debug_frame();
+                let (section, index) = self.debug_frame()?;
                 let entry = self.indexed_entry(&section, index, address.0)?;
                 self.read_rule(&section, Section::DebugFrame, &entry, address.0)
             }
         };
-        self.rules.borrow_mut().entry(address).or_insert_with(|| read().map(Arc::new)).clone()
+        let mut rules = self.rules.borrow_mut();
+        let rule = rules.entry(address).or_insert_with(|| read().map(Arc::new)).clone();
+        let has_come = |since| debuginfod::has_arrived(self.binary.build_id(), since);
+        if rule.is_none() && self.sought_at.get().is_some_and(has_come) {
+            self.sought_at.set(None);
+            rules.retain(|_, rule| rule.is_some());
+        }
+        rule
     }
 
     pub(super) fn expression(
@@ -122,7 +131,7 @@ impl UnwindTable {
     ) -> Option<Expression<Slice<'_>>> {
         match section {
             Section::EhFrame => expression.get(&self.eh_frame()).ok(),
-            Section::DebugFrame => expression.get(&self.debug_frame().0).ok(),
+            Section::DebugFrame => expression.get(&self.debug_frame()?.0).ok(),
         }
     }
 
@@ -160,24 +169,27 @@ impl UnwindTable {
         section
     }
 
-    fn debug_frame(&self) -> (DebugFrame<Slice<'_>>, &Index) {
-        let parse = |bytes| {
-            let mut section = DebugFrame::new(bytes, LittleEndian);
-            section.set_address_size(self.layout().address_size);
-            section.set_vendor(self.vendor());
-            section
-        };
-        let (bytes, index) = self.debug_frame.get_or_init(|| {
+    fn debug_frame(&self) -> Option<(DebugFrame<Slice<'_>>, &Index)> {
+        if self.debug_frame.get().is_none() && self.sought_at.get().is_none() {
+            let arrivals = debuginfod::arrivals();
             let read = |binary: &Binary| Some(binary.section(".debug_frame")?.1.into_owned());
-            let bytes = read(&self.binary)
-                .or_else(|| read(&self.search.find(&self.binary)?))
-                .unwrap_or_default();
-            let mut section = DebugFrame::new(&bytes, LittleEndian);
-            section.set_address_size(self.layout().address_size);
-            let index = self.index(&section);
-            (bytes, index)
-        });
-        (parse(bytes), index)
+            match read(&self.binary).or_else(|| read(&self.search.find(&self.binary)?)) {
+                Some(bytes) => {
+                    let index = self.index(&self.parse_debug_frame(&bytes));
+                    self.debug_frame.get_or_init(|| (bytes, index));
+                }
+                None => self.sought_at.set(Some(arrivals)),
+            }
+        }
+        let (bytes, index) = self.debug_frame.get()?;
+        Some((self.parse_debug_frame(bytes), index))
+    }
+
+    fn parse_debug_frame<'a>(&self, bytes: &'a [u8]) -> DebugFrame<Slice<'a>> {
+        let mut section = DebugFrame::new(bytes, LittleEndian);
+        section.set_address_size(self.layout().address_size);
+        section.set_vendor(self.vendor());
+        section
     }
 
     fn eh_frame_entry(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {

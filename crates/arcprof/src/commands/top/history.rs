@@ -183,8 +183,8 @@ impl History {
     }
 
     /// Returns a sentence for the user.
-    pub fn save(&mut self, path: &Path) -> Result<String> {
-        let profile = self.whole();
+    pub fn save(&mut self, path: &Path, rename: impl Fn(Profile) -> Profile) -> Result<String> {
+        let profile = rename(self.whole());
         anyhow::ensure!(!profile.metrics.is_empty(), "nothing has been sampled yet");
         let samples = self.counts.values().map(|count| count.whole.samples).sum();
         let destination = match &mut self.destination {

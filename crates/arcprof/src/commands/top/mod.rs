@@ -21,11 +21,11 @@ use anyhow::Result;
 use arcprof_annotate::{Annotator, PathMapping};
 use arcprof_record::destination::Destination;
 use arcprof_record::launch::exit_code;
-use arcprof_record::{Batch, Options, Session, Target, procfs};
+use arcprof_record::{Batch, Options, Session, Target, downloads, procfs};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::input::DEFAULT_FILE;
+use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::output;
 use crate::sampling::Sampling;
 use capture::Capture;
@@ -109,6 +109,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // A file that cannot be written is an error before the program starts.
     let claim = |path| output::claim_profile(path, args.sampling.command());
     let destination = args.output.as_deref().map(claim).transpose()?;
+    downloads::begin();
     let is_live = !args.batch && terminal::is_usable();
     let (capture, mut session) = if is_live && matches!(options.target, Target::Command(_)) {
         let (capture, session) = Capture::around(|| Session::start(&options, &|_| ()))?;
@@ -201,7 +202,11 @@ impl Viewer<'_> {
             {
                 history.take(message);
             }
-            output::say(history.save(file)?);
+            let saved = history.save(file, |profile| profile)?;
+            if let Some(rename) = await_downloads(search) {
+                history.save(file, rename)?;
+            }
+            output::say(saved);
         }
         closed
     }

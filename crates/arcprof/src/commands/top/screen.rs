@@ -193,8 +193,11 @@ impl<'a> Screen<'a> {
             }
             Action::Unfold => self.layout.whole ^= true,
             Action::Save => {
-                self.notice =
-                    Some(self.history.save(self.file).unwrap_or_else(|error| format!("{error:#}")));
+                self.notice = Some(
+                    self.history
+                        .save(self.file, |profile| profile)
+                        .unwrap_or_else(|error| format!("{error:#}")),
+                );
             }
             Action::Redraw | Action::Suspend | Action::Quit => {}
         }

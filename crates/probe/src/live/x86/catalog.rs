@@ -182,6 +182,14 @@ impl<'a> Catalog<'a> {
         self.images.iter().filter(|image| !image.is_system).map(|image| &image.module)
     }
 
+    /// The modules in which debug information might have given other sites or values.
+    pub fn searched_without_debug_information(&self) -> impl Iterator<Item = &Module> {
+        let has_sites = |index| self.sites.iter().any(|site| site.image == index);
+        let images = self.images.iter().enumerate();
+        let searched = images.filter(move |(index, image)| !image.is_system || has_sites(*index));
+        searched.map(|(_, image)| &image.module).filter(|module| module.symbols.debug.is_none())
+    }
+
     /// How uprobes at the image's sites would change what the program does.
     pub fn harm_of_uprobes(&self, image: usize) -> Option<&'static str> {
         const PUSHF: &[u8] = &[0x9c];
