@@ -245,7 +245,7 @@ fn another_event_is_counted_in_its_own_unit() {
 #[test]
 fn faults_are_explained_before_the_program_starts() {
     let sandbox = Sandbox::new();
-    sandbox.write("arcprof.data", "old");
+    sandbox.run("cp $SRC/../fixtures/native-1.data arcprof.data");
     sandbox.fails("arcprof record -- no-such-command", 1, &["no-such-command", "not found"]);
     sandbox.fails("touch script; arcprof record -- ./script", 1, &["./script", "chmod"]);
     sandbox.fails(
@@ -253,7 +253,11 @@ fn faults_are_explained_before_the_program_starts() {
         1,
         &["interpreter"],
     );
-    sandbox.fails("arcprof record -o nowhere/out -- touch ran", 1, &["nowhere/out", "-o"]);
+    sandbox.fails(
+        "arcprof record -o nowhere/out -- touch ran",
+        1,
+        &["nowhere/out", "another file"],
+    );
     sandbox.fails("arcprof record -o /dev/full -- touch ran", 1, &["/dev/full", "No space"]);
     sandbox.fails("arcprof record", 2, &["Usage"]);
     sandbox.run("gcc $SRC/record/refuse_perf.c -o refuse-perf");
@@ -264,7 +268,7 @@ fn faults_are_explained_before_the_program_starts() {
     );
     assert!(sandbox.run("./refuse-perf arcprof doctor").stdout.contains("perf events are refused"));
     assert_eq!((sandbox.files("ran").len(), sandbox.files(".arcprof").len()), (0, 0));
-    assert_eq!(std::fs::read(sandbox.path("arcprof.data")).unwrap(), b"old");
+    sandbox.run("cmp $SRC/../fixtures/native-1.data arcprof.data");
 }
 
 #[test]

@@ -14,7 +14,9 @@ pub enum Arch {
 pub mod x86 {
     pub const AX: u16 = 0;
     pub const DX: u16 = 1;
+    pub const BP: u16 = 6;
     pub const SP: u16 = 7;
+    pub const R14: u16 = 14;
     pub const IP: u16 = 16;
     pub const XMM0: u16 = 17;
     pub const ST0: u16 = 33;

@@ -8,7 +8,7 @@ use object::{Object, ObjectSection};
 use crate::arch::Arch;
 use crate::module::Module;
 
-fn x86<'a>(module: &'a Module, symbol: &Symbol) -> impl Iterator<Item = Instruction> + 'a {
+pub fn x86<'a>(module: &'a Module, symbol: &Symbol) -> impl Iterator<Item = Instruction> + 'a {
     Decoder::with_ip(64, module.code_of(symbol), symbol.start.0, DecoderOptions::NONE).into_iter()
 }
 
@@ -38,11 +38,15 @@ pub fn jumps_to(module: &Module, symbol: &Symbol, address: u64) -> bool {
     module.arch == Arch::X86_64 && x86(module, symbol).any(jumps_there)
 }
 
-#[cfg(target_arch = "x86_64")]
-pub fn calls_itself(module: &Module, entry: u64) -> bool {
-    module
-        .symbol_at(entry)
-        .is_some_and(|symbol| x86(module, symbol).any(|it| it.near_branch_target() == entry))
+/// Whether a Go function starts by testing for room on its stack. It starts again after growing it.
+pub fn tests_stack_first(module: &Module, entry: u64) -> bool {
+    let first = module.symbol_at(entry).into_iter().flat_map(|symbol| x86(module, symbol).take(4));
+    let reads_guard = |it: Instruction| {
+        it.mnemonic() == iced_x86::Mnemonic::Cmp
+            && it.memory_base() == iced_x86::Register::R14
+            && it.memory_displacement64() == 16
+    };
+    module.is_go && { first }.any(reads_guard)
 }
 
 /// The functions among which an ifunc's resolver chooses: those whose addresses it takes.

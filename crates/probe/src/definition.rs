@@ -7,12 +7,12 @@ use object::ObjectSymbol;
 use rustc_hash::FxHashSet;
 
 use crate::module::Module;
-use crate::names;
 use crate::resolve::{Capture, Site};
 use crate::spec::Spec;
 use crate::value::expr::{Expr, Reason};
 use crate::value::shape::Shape;
 use crate::value::types::Format;
+use crate::{exits, names};
 
 /// The kernel's limits.
 pub const MOST_ARGUMENTS: usize = 128;
@@ -193,21 +193,45 @@ pub fn definitions(
             Domain::Kernel => "probe".into(),
         });
         for site in &resolution.sites {
-            let (kind, suffix) = if spec.is_return() { ('r', "__return") } else { ('p', "") };
+            let suffix = if spec.is_return() { "__return" } else { "" };
             let event = spec.event.clone().unwrap_or_else(|| names::short(&site.function)) + suffix;
-            let event = unique(&event, LONGEST_EVENT_NAME, &mut events);
-            let address = site.returning.as_ref().map_or(site.address, |returning| returning.entry);
             let group = unique(&group, LONGEST_EVENT_NAME, &mut FxHashSet::default());
-            let head = format!("{kind}:{group}/{event} {}", place(module, domain, address)?);
-            lines.push(with_arguments(
-                head,
-                Fetcher { module, domain, address, at_return: spec.is_return() },
-                site,
-                warn,
-            ));
+            let (kind, addresses) = probe_points(module, domain, site, warn)?;
+            for address in addresses {
+                let event = unique(&event, LONGEST_EVENT_NAME, &mut events);
+                let head = format!("{kind}:{group}/{event} {}", place(module, domain, address)?);
+                let fetcher = Fetcher { module, domain, address, at_return: kind == 'r' };
+                lines.push(with_arguments(head, fetcher, site, warn));
+            }
         }
     }
     Ok(lines)
+}
+
+/// The kind of probe for a site, and where it goes.
+fn probe_points(
+    module: &Module,
+    domain: Domain,
+    site: &Site,
+    warn: &dyn Fn(&str),
+) -> Result<(char, Vec<u64>)> {
+    let Some(returning) = &site.returning else { return Ok(('p', vec![site.address])) };
+    if module.is_go {
+        let exits = exits::returns(module, returning.entry).with_context(|| {
+            format!(
+                "the kernel's return probe would crash Go, and the returns of {} cannot be found; probe its last line",
+                site.function
+            )
+        })?;
+        return Ok(('p', exits));
+    }
+    if domain == Domain::User {
+        warn(
+            "the kernel's return probes replace the return address, which breaks exceptions, backtraces \
+             and coroutines; without -D, arcprof leaves it alone",
+        );
+    }
+    Ok(('r', vec![returning.entry]))
 }
 
 fn place(module: &Module, domain: Domain, address: u64) -> Result<String> {
@@ -218,7 +242,7 @@ fn place(module: &Module, domain: Domain, address: u64) -> Result<String> {
         });
         let text = text.with_context(|| {
             format!(
-                "the kernel's syntax cannot hold the path {}; give the file a plainer name with ln",
+                "the kernel's syntax cannot hold the path {}; give the file a plainer name with ln, without -s",
                 path.display()
             )
         })?;
@@ -258,7 +282,7 @@ fn with_arguments(mut line: String, fetcher: Fetcher, site: &Site, warn: &dyn Fn
             .next()
             .filter(|it| it.starts_with(|c: char| !c.is_ascii_digit()))
             .unwrap_or(name);
-        match *at_return == fetcher.at_return {
+        match *at_return == site.returning.is_some() {
             true => fetcher.flatten(last, shape, *is_plain_pointer, &mut fetches),
             false => {
                 fetches.push((last.into(), Err("it is gone when the function returns".into())))
@@ -275,6 +299,13 @@ fn with_arguments(mut line: String, fetcher: Fetcher, site: &Site, warn: &dyn Fn
                     && fetch.len() <= LONGEST_FETCH
                     && line.len() + name.len() + fetch.len() < LONGEST_LINE =>
             {
+                if fetcher.domain == Domain::User && fetch.ends_with(":string") {
+                    warn(&format!(
+                        "`{name}` at {} is a string: if those of one hit pass about 4 KB, they overflow \
+                         a buffer in the kernel, which can crash the machine; without -D, arcprof reads them safely",
+                        site.label
+                    ));
+                }
                 line += &format!(" {name}={fetch}");
                 continue;
             }

@@ -11,6 +11,7 @@ mod arch;
 mod code;
 mod definition;
 mod dwarf;
+mod exits;
 pub mod listing;
 pub mod live;
 mod module;

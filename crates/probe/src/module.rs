@@ -19,10 +19,14 @@ use crate::arch::{Arch, x86};
 use crate::code;
 use crate::value::expr::Expr;
 
+const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".gopclntab", ".note.go.buildid"];
+
 pub struct Module {
     pub(crate) binary: Arc<Binary>,
     pub(crate) symbols: ModuleSymbols,
     pub(crate) arch: Arch,
+    /// Whether it has Go code. Stripping and linking into a C program keep these sections.
+    pub(crate) is_go: bool,
     text: Range<ModuleAddress>,
     cfi: UnwindTable,
     /// On ppc64le, how far into each function the calls from its own module enter.
@@ -50,7 +54,8 @@ impl Module {
             UnwindTable::new(binary.clone(), search.clone()),
         );
         let (local_entries, jump_targets, branches) = Default::default();
-        Ok(Self { binary, symbols, arch, text, cfi, local_entries, jump_targets, branches })
+        let is_go = GO_SECTIONS.iter().any(|section| binary.has_section(section));
+        Ok(Self { binary, symbols, arch, is_go, text, cfi, local_entries, jump_targets, branches })
     }
 
     pub(crate) fn name(&self) -> String {

@@ -88,17 +88,18 @@ fn a_full_disk_leaves_the_old_file_whole() {
     let commands = writers().map(|command| (command + " disk/old", "old"));
     for (command, file) in commands.chain(others.map(|(command, file)| (command.into(), file))) {
         let folder = if command.starts_with("gprof") { "disk" } else { "." };
-        // The old file takes the one page that there is.
+        // A first run makes the old file, and the rest of the disk is then filled.
         sandbox.write(
             "script",
             format!(
-                "mount -t tmpfs -o size=1 none disk; echo kept > disk/{file}
-                (cd {folder}; BROWSER=true arcprof {command} > /dev/null)
-                echo $?; ls -A disk; cat disk/{file}"
+                "mount -t tmpfs -o size=1m none disk
+                run() {{ (cd {folder}; BROWSER=true arcprof {command} > /dev/null); }}
+                run 2> /dev/null; cp disk/{file} first; cat /dev/zero > disk/rest 2> /dev/null
+                run; echo $?; ls -A disk; test -s first && cmp first disk/{file}"
             ),
         );
         let Outcome { stdout, stderr, .. } = sandbox.run("unshare -rm bash script");
-        assert_eq!(stdout, format!("1\n{file}\nkept\n"), "{command}: {stderr}");
+        assert_eq!(stdout, format!("1\n{file}\nrest\n"), "{command}: {stderr}");
         assert!(
             ["cannot write", file, "No space left"].iter().all(|word| stderr.contains(word)),
             "{command}: {stderr}"
@@ -109,12 +110,12 @@ fn a_full_disk_leaves_the_old_file_whole() {
 #[test]
 fn a_size_limit_is_an_error_that_leaves_nothing_behind() {
     let sandbox = with_gmon("");
-    sandbox.write("old", "kept");
-    let export = "ulimit -f 1; arcprof export --format html -o old gmon.out -x prog";
-    sandbox.fails(export, 1, &["cannot write old", "ulimit -f"]);
-    let record = "ulimit -f 0; arcprof record --no-calls -o old -- true";
+    let export = "arcprof export --format html -o old gmon.out -x prog";
+    sandbox.run(&format!("{export}; cp old first; cp $SRC/../fixtures/native-1.data old.data"));
+    sandbox.fails(&format!("ulimit -f 1; {export}"), 1, &["cannot write old", "ulimit -f"]);
+    let record = "ulimit -f 0; arcprof record --no-calls -o old.data -- true";
     sandbox.fails(record, 1, &["cannot write", "old", "ulimit -f"]);
-    assert_eq!(sandbox.run("cat old").stdout, "kept");
+    sandbox.run("cmp old first; cmp old.data $SRC/../fixtures/native-1.data");
     assert!(sandbox.files(".arcprof").is_empty());
 }
 

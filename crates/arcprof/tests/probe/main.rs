@@ -4,6 +4,8 @@ mod definitions;
 #[cfg(target_arch = "x86_64")]
 mod processes;
 #[cfg(target_arch = "x86_64")]
+mod safety;
+#[cfg(target_arch = "x86_64")]
 mod sqlite;
 #[path = "../support/mod.rs"]
 mod support;

@@ -238,7 +238,8 @@ fn without_privilege_ptrace_is_used() {
 #[test]
 fn a_mistake_stops_the_program_before_it_runs_and_keeps_the_old_output() {
     let sandbox = Sandbox::new();
-    sandbox.write("hits", "old");
+    let old = "0.000001  1/1  main+0x0\n";
+    sandbox.write("hits", old);
     sandbox.run(r#"echo 'int main(int count) { puts("ran"); }' | gcc -w -g -xc - -o prog"#);
     for (spec, word) in [("mian", "main"), ("main cuont", "count")] {
         assert_eq!(
@@ -247,7 +248,7 @@ fn a_mistake_stops_the_program_before_it_runs_and_keeps_the_old_output() {
         );
     }
     sandbox.fails("arcprof probe mian -x prog -- ./prog", 1, &["prog: no function", "main"]);
-    assert_eq!(sandbox.run("cat hits").stdout, "old");
+    assert_eq!(sandbox.run("cat hits").stdout, old);
     assert_eq!(
         family()
             .run("arcprof probe work -- ./prog child | true")

@@ -160,6 +160,28 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
     fn result(&self, warnings: &mut Vec<String>) -> Object {
         let module = self.finder.module;
         let (of, is_standard) = match (self.finder.dwarf, &self.point.instance) {
+            (Some(dwarf), Some(it)) if it.die.language() == Some(gimli::DW_LANG_Go) => {
+                let is_result = |it: &Die| it.flag(gimli::DW_AT_variable_parameter);
+                let results: Vec<_> = variables::parameters(it.die)
+                    .iter()
+                    .map(|it| it.die)
+                    .filter(is_result)
+                    .collect();
+                let producer = it.die.unit_root().text(gimli::DW_AT_producer).unwrap_or_default();
+                let reason = match results[..] {
+                    [] => "the function returns nothing",
+                    _ if !producer.contains("regabi") => {
+                        "this version of Go returns it on the stack"
+                    }
+                    [only] => {
+                        let of = dwarf.type_of(only);
+                        return Object::new(abi::result(module.arch, &of, false), of)
+                            .read_at_return(true);
+                    }
+                    _ => "Go returns several values, in registers; ask for %ax, %bx and %cx",
+                };
+                return Object::new(Place::missing(reason), Type::word()).read_at_return(true);
+            }
             (Some(dwarf), Some(it)) if !is_assembly(it.die) => {
                 (dwarf.type_of(it.die), self.has_standard_convention(it.die))
             }

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use arcprof_profile::ModuleAddress;
 use arcprof_record::procfs::Region;
 use arcprof_record::ptrace::Tracee;
 use arcprof_symbols::{Binary, demangle};
@@ -26,9 +25,6 @@ const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 /// A program that calls one of these may run code that it has not mapped yet.
 const LOADERS: [&str; 7] =
     ["dlopen", "dlmopen", "exec", "fexecve", "posix_spawn", "system", "popen"];
-/// These read return addresses, or switch stacks.
-const STACK_WALKERS: [&str; 5] =
-    ["_Unwind_", "__cxa_throw", "backtrace", "swapcontext", "makecontext"];
 
 pub struct Image {
     pub module: Module,
@@ -188,25 +184,6 @@ impl<'a> Catalog<'a> {
         let images = self.images.iter().enumerate();
         let searched = images.filter(move |(index, image)| !image.is_system || has_sites(*index));
         searched.map(|(_, image)| &image.module).filter(|module| module.symbols.debug.is_none())
-    }
-
-    /// How uprobes at the image's sites would change what the program does.
-    pub fn harm_of_uprobes(&self, image: usize) -> Option<&'static str> {
-        const PUSHF: &[u8] = &[0x9c];
-        let Image { module, traps, .. } = &self.images[image];
-        let walks_stacks =
-            |it: &Module| it.binary.has_section(".gcc_except_table") || uses(it, &STACK_WALKERS);
-        let has_returns =
-            self.sites.iter().any(|it| it.image == image && it.site.returning.is_some());
-        if has_returns && self.own_modules().any(walks_stacks) {
-            return Some("a uprobe on a return would break exceptions and backtraces");
-        }
-        let pushes_flags =
-            |trap: &Trap| module.binary.bytes_at(ModuleAddress(trap.address), 1) == Some(PUSHF);
-        self.traps[traps.clone()]
-            .iter()
-            .any(pushes_flags)
-            .then_some("a uprobe on pushf would leave the trap flag set")
     }
 
     pub fn is_complete(&self) -> bool {

@@ -3,40 +3,18 @@
 use arcprof_record::ptrace::Tracee;
 use rustc_hash::FxHashMap;
 
+pub use super::calls::Moment;
+use super::calls::{Call, CallerState, Calls, Frame};
 use super::catalog::{Catalog, LiveSite};
 use super::output::{Durations, Printer};
 use crate::arch::x86;
+use crate::code;
 use crate::resolve::Capture;
 use crate::value::Value;
 use crate::value::expr::{Context, Expr, Machine, Reason};
 
-#[derive(Clone, Copy)]
-pub struct Moment {
-    pub pid: Tracee,
-    pub tid: Tracee,
-    /// On the monotonic clock.
-    pub time_ns: u64,
-}
-
-/// A call whose return is awaited.
-#[derive(Clone)]
-struct Call {
-    site: usize,
-    bias: u64,
-    began_ns: u64,
-    /// Known only under ptrace.
-    returns_to: Option<u64>,
-    /// `None` for those that are read at the return.
-    values: Vec<Option<Value>>,
-}
-
-/// Both maps are by frame address, so that what `longjmp` abandons is overwritten, not matched.
-#[derive(Clone, Default)]
-struct Thread {
-    /// By image and function too.
-    notes: FxHashMap<(usize, u64, u64), Vec<Result<u64, Reason>>>,
-    calls: FxHashMap<u64, Vec<Call>>,
-}
+/// What was noted at a function's entry, by image, function and frame address.
+type Notes = FxHashMap<(usize, u64, u64), Vec<Result<u64, Reason>>>;
 
 #[derive(Default)]
 pub struct Tally {
@@ -51,7 +29,9 @@ pub struct Hits<'a> {
     /// By site.
     pub tallies: Vec<Tally>,
     pub lost: u64,
-    threads: FxHashMap<Tracee, Thread>,
+    notes: FxHashMap<Tracee, Notes>,
+    calls: Calls,
+    has_goroutines: bool,
     values: Vec<Value>,
 }
 
@@ -61,20 +41,24 @@ impl<'a> Hits<'a> {
             printer,
             tallies: Vec::new(),
             lost: 0,
-            threads: FxHashMap::default(),
+            notes: FxHashMap::default(),
+            calls: Calls::default(),
+            has_goroutines: false,
             values: Vec::new(),
         }
     }
 
     /// A child goes on with the calls that its parent was in.
     pub fn forked(&mut self, parent: Tracee, child: Tracee) {
-        let copy = self.threads.get(&parent).cloned();
-        self.threads.extend(copy.map(|copy| (child, copy)));
+        let copy = self.notes.get(&parent).cloned();
+        self.notes.extend(copy.map(|copy| (child, copy)));
+        self.calls.forked(parent, child);
     }
 
     /// For a thread that has ended, or some of whose hits were lost.
     pub fn forget(&mut self, tid: Tracee) {
-        self.threads.remove(&tid);
+        self.notes.remove(&tid);
+        self.calls.forget(tid);
     }
 
     /// A thread is at a trap. `watch` is given the frame of each call whose return is wanted, and
@@ -88,15 +72,15 @@ impl<'a> Hits<'a> {
         watch: &mut dyn FnMut(u64) -> Option<u64>,
     ) {
         self.tallies.resize_with(catalog.sites.len(), Tally::default);
-        let (trap, thread) = (&catalog.traps[trap], self.threads.entry(moment.tid).or_default());
+        let (trap, notes) = (&catalog.traps[trap], self.notes.entry(moment.tid).or_default());
         let plain = Context { machine, bias, entries: &|_, _, _| Err(NOT_SEEN.into()) };
         if let Some(Ok(stack)) = (!trap.notes.is_empty()).then(|| machine.register(x86::SP)) {
             let values = trap.notes.iter().map(|note| note.evaluate(&plain)).collect();
-            thread.notes.insert((trap.image, trap.address, (stack as u64).wrapping_add(8)), values);
+            notes.insert((trap.image, trap.address, (stack as u64).wrapping_add(8)), values);
         }
         let entries = |function, frame, wanted: &Expr| {
             let index = catalog.notes(trap.image, function).iter().position(|note| note == wanted);
-            let noted = thread.notes.get(&(trap.image, function, frame)).zip(index);
+            let noted = notes.get(&(trap.image, function, frame)).zip(index);
             noted.map_or(Err(NOT_SEEN.into()), |(values, index)| values[index].clone())
         };
         let context = Context { entries: &entries, ..plain };
@@ -113,29 +97,38 @@ impl<'a> Hits<'a> {
                 self.lost += 1;
                 continue;
             };
-            let calls = thread.calls.entry(frame).or_default();
-            if calls.iter().any(|call| call.site == index)
-                && catalog.images[*image].module.is_jumped_to(site.address)
-            {
+            let module = &catalog.images[*image].module;
+            let moving = module.is_go.then(|| Frame::of_goroutine(frame, machine)).flatten();
+            self.has_goroutines |= moving.is_some();
+            let key = moving.unwrap_or(Frame::Address(frame));
+            let is_repeat =
+                self.calls.is_awaited(moment.pid, key, index) && module.is_jumped_to(site.address);
+            // A loop has changed the arguments; a goroutine that starts again has not.
+            if is_repeat && !code::tests_stack_first(module, returning.entry) {
                 continue;
             }
-            let returns_to = watch(frame);
-            calls.retain(|call| {
-                call.site != index
-                    && (call.returns_to == returns_to || call.returns_to.and(returns_to).is_none())
-            });
             let values = site
                 .arguments
                 .iter()
                 .map(|it| (!it.at_return).then(|| read(it, &context)))
                 .collect();
-            calls.push(Call { site: index, bias, began_ns: moment.time_ns, returns_to, values });
-            self.tallies[index].calls += 1;
+            let caller = CallerState::read(frame, site.address == returning.entry, machine);
+            let call = Call {
+                site: index,
+                bias,
+                began: moment,
+                returns_to: watch(frame),
+                caller,
+                values,
+                is_in_doubt: false,
+            };
+            self.calls.begin(key, call);
+            self.tallies[index].calls += u64::from(!is_repeat);
         }
     }
 
-    /// A thread has returned, from the function of `site` if that is known. Tail calls let several
-    /// functions return at once. Tells whether any call was awaited.
+    /// A thread is at a `ret` of the function of `site`, or else has just returned. Tail calls let
+    /// several functions return at once. Tells whether any call was awaited.
     pub fn returned(
         &mut self,
         catalog: &Catalog,
@@ -144,17 +137,24 @@ impl<'a> Hits<'a> {
         machine: &dyn Machine,
     ) -> bool {
         let register = |number| machine.register(number).ok().map(|value| value as u64);
-        let (Some(thread), Some(frame)) = (self.threads.get_mut(&moment.tid), register(x86::SP))
-        else {
-            return false;
-        };
-        let Some(calls) = thread.calls.get_mut(&frame) else { return false };
-        let is_over = |call: &mut Call| {
+        let Some(stack) = register(x86::SP) else { return false };
+        let frame = stack.wrapping_add(if site.is_some() { 8 } else { 0 });
+        let fits = |call: &Call| {
             site.map_or_else(|| call.returns_to == register(x86::IP), |site| call.site == site)
         };
-        let over: Vec<_> = calls.extract_if(.., is_over).collect();
+        let moving = self.has_goroutines.then(|| Frame::of_goroutine(frame, machine)).flatten();
+        let caller = || CallerState::read(frame, true, machine);
+        let keys = moving.into_iter().chain([Frame::Address(frame)]);
+        let over: Vec<_> =
+            keys.flat_map(|key| self.calls.end((moment.pid, key), fits, caller)).collect();
         let was_awaited = !over.is_empty();
-        for call in over.into_iter().rev() {
+        for mut call in over {
+            if call.is_in_doubt {
+                call.values
+                    .iter_mut()
+                    .flatten()
+                    .for_each(|it| *it = Value::Unavailable(SHARED_FRAME.into()));
+            }
             let context =
                 Context { machine, bias: call.bias, entries: &|_, _, _| Err(NOT_SEEN.into()) };
             let arguments = catalog.sites[call.site].site.arguments.iter().zip(call.values);
@@ -164,7 +164,7 @@ impl<'a> Hits<'a> {
                     .map(|(argument, early)| early.unwrap_or_else(|| read(argument, &context))),
             );
             let (duration, tally) =
-                (moment.time_ns.saturating_sub(call.began_ns), &mut self.tallies[call.site]);
+                (moment.time_ns.saturating_sub(call.began.time_ns), &mut self.tallies[call.site]);
             tally.hits += 1;
             tally.durations.add(duration);
             self.printer.hit(catalog, call.site, moment, &self.values, Some(duration));
@@ -173,6 +173,7 @@ impl<'a> Hits<'a> {
     }
 }
 
+const SHARED_FRAME: &str = "several calls had this frame, and it is not known which one returned";
 const NOT_SEEN: &str = "it is known only from the function's entry, which was not seen";
 
 fn read(argument: &Capture, context: &Context) -> Value {

@@ -3,6 +3,7 @@
 //! The target is always under ptrace, which tells of each thread, child and library before it runs.
 //! A module's sites then become either uprobes bound to those threads, or breakpoints.
 
+mod calls;
 mod catalog;
 mod detach;
 mod guard;

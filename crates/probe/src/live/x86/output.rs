@@ -239,13 +239,7 @@ pub fn write_summary(catalog: &Catalog, hits: &Hits, out: &mut dyn Write) -> io:
     )?;
     let unfinished: u64 = rows.iter().map(|row| row.1.calls.saturating_sub(row.1.hits)).sum();
     if unfinished > 0 {
-        let is_limited = catalog.images.iter().any(|image| image.backend == Some(Backend::Uprobe));
-        let limit = if is_limited {
-            " Uprobes miss returns nested over 64 deep; --backend ptrace does not."
-        } else {
-            ""
-        };
-        writeln!(out, "No return was seen for {}.{limit}", counted(unfinished, "call"))?;
+        writeln!(out, "No return was seen for {}.", counted(unfinished, "call"))?;
     }
     if rows.iter().any(|row| row.1.durations.extremes.is_some()) {
         writeln!(

@@ -20,7 +20,7 @@ use super::catalog::Catalog;
 use super::hits::Hits;
 use super::output::Printer;
 use super::space::{Loaded, Space};
-use super::uprobe::Uprobes;
+use super::uprobe::{self, Uprobes};
 use crate::live::{Backend, Options, Target};
 
 /// glibc's and musl's loaders call this for debuggers.
@@ -153,7 +153,7 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn sleep(&mut self) {
-        super::uprobe::wait_for_either(self.uprobes.as_mut(), self.child_signals.as_fd());
+        uprobe::wait_for_either(self.uprobes.as_mut(), self.child_signals.as_fd());
         _ = self.child_signals.read_signal();
     }
 
@@ -229,14 +229,16 @@ impl<'a> Tracer<'a> {
     fn try_uprobes(&mut self, image: usize, threads: &[Tracee]) -> Result<bool> {
         let is_forced = self.options.backend == Some(Backend::Uprobe);
         let chosen = self.catalog.images[image].backend;
-        let harm = chosen.is_none().then(|| self.catalog.harm_of_uprobes(image)).flatten();
+        let is_open = chosen.is_none() && self.uprobes.is_some();
+        let planned = is_open.then(|| uprobe::plan_image(&self.catalog, image)).transpose();
+        let harm = planned.as_ref().err().copied();
         if let Some(harm) = harm.filter(|_| is_forced) {
             let name = self.catalog.images[image].module.name();
             (self.warn)(&format!("{name} is probed with ptrace: {harm}"));
         }
         let attempt = |uprobes: &mut Uprobes| {
-            if chosen.is_none() {
-                uprobes.define(&self.catalog, image, &|obstacle| {
+            if let Ok(Some(probes)) = planned {
+                uprobes.define(&self.catalog, image, probes, &|obstacle| {
                     ensure!(is_forced, "{obstacle}");
                     (self.warn)(&format!("{obstacle}; --backend ptrace has no such limit"));
                     Ok(())

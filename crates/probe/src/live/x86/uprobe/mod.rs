@@ -1,6 +1,7 @@
 //! Uprobes, each bound to the target's threads one by one, so that nothing else is touched.
 
 mod plan;
+mod probes;
 mod records;
 mod tracefs;
 
@@ -18,11 +19,8 @@ use rustc_hash::FxHashMap;
 
 use super::catalog::Catalog;
 use super::hits::Hits;
-use crate::arch::x86;
-use crate::code;
-use crate::definition::{Domain, Fetcher};
-use crate::value::expr::Expr;
-use plan::Plan;
+use probes::Probe;
+pub use probes::plan_image;
 use records::Batch;
 use tracefs::Tracefs;
 
@@ -31,18 +29,6 @@ const POLL_MILLISECONDS: u8 = 50;
 const RING_BYTES: usize = 4 << 20;
 const SMALLEST_RING: usize = 128 << 10;
 const RING_BUDGET: usize = 256 << 20;
-
-#[derive(Clone, Copy)]
-enum Purpose {
-    Trap(usize),
-    Return { site: usize },
-}
-
-struct Probe {
-    purpose: Purpose,
-    address: u64,
-    plan: Plan,
-}
 
 /// The events of one thread, which write to the ring of the first.
 struct Binding {
@@ -62,7 +48,6 @@ pub struct Uprobes {
     probes: Vec<Probe>,
     /// The ids of each image's events.
     events: FxHashMap<usize, Vec<u64>>,
-    return_events: Vec<u64>,
     /// Read from the rings, and not yet printed.
     backlog: VecDeque<Batch>,
     /// Returns whose calls were not seen.
@@ -72,8 +57,8 @@ pub struct Uprobes {
 impl Uprobes {
     pub fn open() -> Result<Self> {
         let tracefs = Tracefs::open()?;
-        let (threads, probes, events, return_events, backlog) = Default::default();
-        Ok(Self { threads, tracefs, probes, events, return_events, backlog, orphans: 0 })
+        let (threads, probes, events, backlog) = Default::default();
+        Ok(Self { threads, tracefs, probes, events, backlog, orphans: 0 })
     }
 
     /// Defines the probes of an image, unless `accept` refuses something that they cannot do.
@@ -81,16 +66,10 @@ impl Uprobes {
         &mut self,
         catalog: &Catalog,
         index: usize,
+        probes: Vec<Probe>,
         accept: &dyn Fn(&str) -> Result<()>,
     ) -> Result<()> {
         let image = &catalog.images[index];
-        let probes: Vec<_> =
-            image.traps.clone().flat_map(|trap| probes_of(catalog, trap)).collect();
-        let mut returns =
-            probes.iter().filter(|probe| matches!(probe.purpose, Purpose::Return { .. }));
-        if returns.any(|probe| code::calls_itself(&image.module, probe.address)) {
-            accept("uprobes miss the returns of calls that are nested over 64 deep")?;
-        }
         if let Some((probe, reason)) =
             probes.iter().find_map(|probe| Some((probe, probe.plan.obstacle.as_ref()?)))
         {
@@ -101,16 +80,13 @@ impl Uprobes {
         }
         let mut names = BTreeSet::new();
         for probe in probes {
-            let kind = if matches!(probe.purpose, Purpose::Return { .. }) { 'r' } else { 'p' };
-            let (words, strings) = probe.plan.size();
-            let name = format!("{kind}{index}_{words}_{strings}");
+            let name = format!("p{index}_{}", probe.plan.size());
             let offset = image
                 .module
                 .binary
                 .offset_of(ModuleAddress(probe.address))
                 .context("a site is not in the file")?;
             self.tracefs.add(
-                kind,
                 &name,
                 (&image.file, offset.0),
                 &probe.plan.arguments(self.probes.len()),
@@ -121,7 +97,6 @@ impl Uprobes {
         for name in names {
             let id = self.tracefs.id(&name)?;
             self.events.entry(index).or_default().push(id);
-            self.return_events.extend(name.starts_with('r').then_some(id));
         }
         Ok(())
     }
@@ -203,7 +178,7 @@ impl Uprobes {
         for tid in self.threads.keys().copied().collect::<Vec<_>>() {
             self.unbind(tid, catalog, hits);
         }
-        // Without a loss they are repeats: the kernel reports a return for each pass of the entry.
+        // Without a loss, they are of calls that began before we attached.
         hits.lost += if hits.lost > 0 { self.orphans } else { 0 };
     }
 }
@@ -213,40 +188,6 @@ fn stop_counting(event: &PerfEvent) -> u64 {
     _ = event.set_enabled(false);
     let [count] = event.counts();
     count
-}
-
-/// The probe at a trap, and one for the return of each site there that awaits it.
-fn probes_of(catalog: &Catalog, index: usize) -> Vec<Probe> {
-    let trap = &catalog.traps[index];
-    let fetcher = |address| Fetcher {
-        module: &catalog.images[trap.image].module,
-        domain: Domain::User,
-        address,
-        at_return: false,
-    };
-    let (mut plan, mut probes, stack) = (Plan::default(), Vec::new(), Expr::Register(x86::SP));
-    for note in trap.notes.iter().flat_map(|note| [&stack, note]) {
-        plan.add_word(fetcher(trap.address), note);
-    }
-    for &index in &trap.sites {
-        let site = &catalog.sites[index].site;
-        let shapes = |at_return| {
-            site.arguments.iter().filter(move |it| it.at_return == at_return && !it.is_unset)
-        };
-        shapes(false).for_each(|argument| plan.add_shape(fetcher(trap.address), &argument.shape));
-        let Some(returning) = &site.returning else { continue };
-        plan.add_word(fetcher(trap.address), &returning.frame);
-        let mut plan = Plan::default();
-        plan.add_word(fetcher(returning.entry), &stack);
-        shapes(true).for_each(|argument| plan.add_shape(fetcher(returning.entry), &argument.shape));
-        probes.push(Probe {
-            purpose: Purpose::Return { site: index },
-            address: returning.entry,
-            plan,
-        });
-    }
-    probes.push(Probe { purpose: Purpose::Trap(index), address: trap.address, plan });
-    probes
 }
 
 /// Sleeps until a ring fills or `other` can be read, or for a moment at most.

@@ -7,8 +7,9 @@ use perf_event_open_sys::bindings::*;
 
 use super::super::catalog::Catalog;
 use super::super::hits::{Hits, Moment};
+use super::Uprobes;
 use super::plan::Recorded;
-use super::{Purpose, Uprobes};
+use super::probes::Purpose;
 
 pub const SAMPLE_FIELDS: u64 = (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW) as u64;
 /// Where a sample has its process, its time, and the uprobe's own record.
@@ -103,12 +104,10 @@ impl Uprobes {
     ) -> Option<()> {
         let moment = Moment { pid: Tracee(word(sample, PID_AT)? as u32), tid, time_ns };
         let raw = sample.get(RAW_AT..)?;
-        // After eight common bytes comes the probe's address, and for a return also the caller's.
-        let is_return = self.return_events.contains(&(word(raw, 0)? & 0xffff));
-        let number_at = if is_return { 24 } else { 16 };
-        let probe = self.probes.get(word(raw, number_at)? as usize)?;
+        // After eight common bytes come the probe's address and its number.
+        let probe = self.probes.get(word(raw, 16)? as usize)?;
         let bias = word(raw, 8)?.wrapping_sub(probe.address);
-        let recorded = Recorded::new(&probe.plan, bias, raw, &raw[number_at + 8..])?;
+        let recorded = Recorded::new(&probe.plan, bias, &raw[24..])?;
         match probe.purpose {
             Purpose::Trap(trap) => {
                 hits.trapped(catalog, (trap, bias), moment, &recorded, &mut |_| None)

@@ -72,14 +72,13 @@ impl Tracefs {
     /// Adds a probe to `event`, whose other probes must have arguments of the same names and types.
     pub fn add(
         &mut self,
-        kind: char,
         event: &str,
         (file, offset): (&File, u64),
         arguments: &str,
     ) -> Result<()> {
         // The descriptor names the very file, whatever its path holds.
         let line = format!(
-            "{kind}:{}/{event} /proc/self/fd/{}:{offset:#x} {arguments}",
+            "p:{}/{event} /proc/self/fd/{}:{offset:#x} {arguments}",
             self.group,
             file.as_raw_fd()
         );

@@ -1,0 +1,26 @@
+/* Counts the real-time signals that it gets, and SIGUSR1, until its input ends. With an argument,
+   it first sends every signal that it can survive to its parent, and one to its whole group. */
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static volatile sig_atomic_t counts[NSIG];
+
+static void count(int number) {
+    counts[number]++;
+    if (number == SIGUSR1) write(1, "usr1\n", 5);
+}
+
+int main(int argc, char **argv) {
+    int to_parent[] = {SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGPWR,
+                       SIGXCPU, SIGABRT, SIGTRAP, SIGSYS, SIGRTMIN, SIGRTMAX};
+    signal(SIGUSR1, count);
+    signal(SIGRTMIN, count);
+    if (argc > 1) {
+        for (unsigned i = 0; i < sizeof to_parent / sizeof *to_parent; i++) kill(getppid(), to_parent[i]);
+        kill(0, SIGRTMIN);
+    }
+    write(1, "ready\n", 6);
+    while (getchar() != EOF) {}
+    printf("%d %d\n", counts[SIGUSR1], counts[SIGRTMIN]);
+}
