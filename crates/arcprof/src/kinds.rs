@@ -2,6 +2,8 @@
 
 use arcprof_record::destination::Kind;
 
+use crate::input::Format;
+
 fn of_text(name: &'static str, recognises: impl Fn(&str) -> bool + Send + Sync + 'static) -> Kind {
     Kind::new(name, move |_, head| recognises(&String::from_utf8_lossy(head)))
 }
@@ -59,8 +61,12 @@ pub fn folded() -> Kind {
     of_text("a file of folded stacks", move |text| text.lines().all(is_stack))
 }
 
+/// Only GNU's dialect has a magic number, and many files begin like the others.
 pub fn gmon() -> Kind {
-    Kind::new("a gmon file", |_, head| arcprof_gmon::recognises(head))
+    Kind::new("a gmon file", |path, _| {
+        Format::of(path).is_ok_and(|format| format == Format::Gmon)
+            && arcprof_gmon::read_file(path).is_ok()
+    })
 }
 
 /// Each line has a margin, which is blank or holds counts.

@@ -52,11 +52,6 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     buffered(io::stdout().lock(), STANDARD_OUTPUT, write)
 }
 
-/// Claims `path` and writes it at once, as a file of no known kind; `-` is standard output.
-pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    Output::claim(path, Kind::new("empty", |_, _| false))?.write(write)
-}
-
 pub fn claim(path: &Path, kind: Kind) -> Result<Destination> {
     Destination::claim(path, kind, |note| say(note))
 }
@@ -80,7 +75,7 @@ pub fn replace(
     write: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     destination.start_over()?;
-    buffered(destination.file(), destination.path().display(), write)?;
+    buffered(destination.file(), destination.name().display(), write)?;
     destination.finish()
 }
 

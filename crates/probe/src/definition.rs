@@ -125,7 +125,7 @@ impl Fetcher<'_> {
         match whole {
             _ if shift == 0 && is_whole_type => Ok(format!("{fetch}:{letter}{width}")),
             _ if letter == 's' => {
-                Err("the kernel reads a part of a word only as unsigned; cast it with :u".into())
+                Err("the kernel reads a part of a word only as unsigned; name it alone with :u to get its bits".into())
             }
             Expr::Load { size, .. } => {
                 Ok(format!("{fetch}:b{width}@{shift}/{}", size.next_power_of_two() * 8))

@@ -48,7 +48,11 @@ impl Module {
         let (arch, text, binary) = (Arch::of(&binary)?, binary.text(), Arc::new(binary));
         let is_linked = binary.with_object(|object| object.format() == object::BinaryFormat::Elf)
             && !text.is_empty();
-        ensure!(is_linked, "{} is not a linked ELF program or library", binary.path().display());
+        ensure!(
+            is_linked,
+            "{} has no linked ELF code; name the program or library itself, and the folder of its debug file with --debug-dir",
+            binary.path().display()
+        );
         let (symbols, cfi) = (
             ModuleSymbols::load(binary.clone(), search),
             UnwindTable::new(binary.clone(), search.clone()),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use arcprof_profile::*;
 use arcprof_symbols::table::perf_map;
-use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols};
+use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols, debuginfod};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -23,12 +23,14 @@ pub struct Assembler {
     tail_calls: TailCalls,
     /// The images that have samples and no names, by the reason.
     nameless: BTreeMap<String, BTreeSet<ImageId>>,
+    /// How many downloads `use_downloads` has seen.
+    arrivals: usize,
 }
 
 impl Assembler {
     pub fn new(search: DebugSearch) -> Self {
         let (builder, images, locators, stacks, tail_calls, nameless) = Default::default();
-        Self { builder, search, images, locators, stacks, tail_calls, nameless }
+        Self { builder, search, images, locators, stacks, tail_calls, nameless, arrivals: 0 }
     }
 
     /// Batches must be added in the order in which they were taken.
@@ -74,6 +76,44 @@ impl Assembler {
             .collect::<BTreeSet<_>>()
             .into_iter()
             .for_each(|warning| builder.run().warn(warning));
+    }
+
+    /// Names again the code whose debug files have been downloaded since it was first seen. The old
+    /// rows stay, and measurements that are kept elsewhere must be moved to the new ones.
+    pub fn use_downloads(&mut self) -> Option<Renamed> {
+        let since = std::mem::replace(&mut self.arrivals, debuginfod::arrivals());
+        (since < self.arrivals).then_some(())?;
+        let mut renewed = FxHashMap::default();
+        for (&id, locator) in &mut self.locators {
+            let image = &self.images[id as usize];
+            // A warning may be about a file that several modules share.
+            if debuginfod::has_arrived(&image.module.build_id, since)
+                || !locator.symbols.warnings().is_empty()
+            {
+                renewed.insert(self.builder.module(locator.symbols.module.clone()), id);
+                *locator = Locator::new(load(image, &self.search, &[]), &mut self.builder);
+            }
+        }
+        let profile = self.builder.profile();
+        let places: Vec<_> = (profile.locations.iter())
+            .map(|(id, location)| {
+                let image = profile.function_at(id).module.and_then(|module| renewed.get(&module));
+                (id, image.map(|&image| Place { image, address: location.address }))
+            })
+            .collect();
+        let old_stacks = profile.stacks.rows().to_vec();
+        let locations: Table<LocationId, LocationId> = places
+            .into_iter()
+            .map(|(id, place)| place.map_or(id, |place| self.locate(place)))
+            .collect();
+        let mut stacks: Table<StackId, StackId> = Table::default();
+        for stack in old_stacks {
+            stacks.push(
+                self.builder.stack(stack.callers.map(|id| stacks[id]), locations[stack.location]),
+            );
+        }
+        self.stacks.iter_mut().for_each(|(_, stack)| *stack = stacks[*stack]);
+        Some(Renamed { locations, stacks })
     }
 
     /// Starts a new profile with the same code under the same ids, but with no threads and only
@@ -170,6 +210,12 @@ impl Assembler {
         let (site, callee) = (site.map(|site| self.locate(site)), self.locate(arc.callee));
         self.builder.add_arc(CallArc { site, callee, calls });
     }
+}
+
+/// What each location and stack has become.
+pub struct Renamed {
+    pub locations: Table<LocationId, LocationId>,
+    pub stacks: Table<StackId, StackId>,
 }
 
 pub struct ShedStacks {

@@ -76,7 +76,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     annotation.warnings.iter().for_each(output::say);
 
     if args.json {
-        output::write_file("-".as_ref(), |out| Ok(annotation.write_json(out)?))?;
+        output::print(|out| Ok(annotation.write_json(out)?))?;
         return Ok(ExitCode::SUCCESS);
     }
     let view = match (args.source, args.asm) {

@@ -19,6 +19,6 @@ pub fn run(args: Args, mut command: clap::Command) -> Result<ExitCode> {
     // The generator panics if it cannot write, as to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "arcprof", &mut script);
-    output::write_file("-".as_ref(), |out| Ok(out.write_all(&script)?))?;
+    output::print(|out| Ok(out.write_all(&script)?))?;
     Ok(ExitCode::SUCCESS)
 }

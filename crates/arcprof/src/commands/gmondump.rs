@@ -36,7 +36,7 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
             return Ok(ExitCode::from(u8::from(error.use_stderr())));
         }
     };
-    output::write_file("-".as_ref(), |out| {
+    output::print(|out| {
         for path in &args.files {
             match arcprof_gmon::read_file(path) {
                 Ok(file) => arcprof_gprof::dump(out, path, &file, args.verbose)?,

@@ -25,7 +25,7 @@ const STANDARD_STREAM: &str = "-";
 pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let request = Request::parse(arguments, std::env::var_os("GPROF_PATH"))
         .map_err(|error| anyhow!("{error:#}; see `arcprof gprof --help`"))?;
-    output::write_file(STANDARD_STREAM.as_ref(), |out| match request {
+    output::print(|out| match request {
         Request::Help => Ok(out.write_all(HELP.as_bytes())?),
         Request::Version => Ok(writeln!(out, "arcprof gprof {}", env!("CARGO_PKG_VERSION"))?),
         Request::Run(options) => {

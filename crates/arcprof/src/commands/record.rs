@@ -49,7 +49,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         said.borrow_mut().push(note.to_owned());
     };
     let destination = output::claim_profile(&args.output, args.sampling.command())?;
-    let claimed = destination.path().to_owned();
     let options = args.sampling.options()?;
     downloads::begin();
     let recording = record(&options, destination, &say)?;
@@ -69,8 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         profile.run.warnings.retain(|warning| !said.borrow().contains(warning));
         Wall::add_to(&mut profile);
         // The program's status matters more than a closed standard error.
-        let is_elsewhere = destination.path() != claimed;
-        _ = print_top(&profile, if is_elsewhere { destination.path() } else { &args.output });
+        _ = print_top(&profile, destination.name());
     }
     Ok(code.into())
 }

@@ -102,9 +102,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     if args.json {
         let tree = args.tree.then(|| args.min_percent.unwrap_or(0.0));
-        output::write_file("-".as_ref(), |out| {
-            Ok(report.write_json(out, &json::Extras { tree, callers_of })?)
-        })?;
+        output::print(|out| Ok(report.write_json(out, &json::Extras { tree, callers_of })?))?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut out = output::stdout();

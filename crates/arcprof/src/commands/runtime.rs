@@ -21,6 +21,6 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let line = [args.file.path()?.as_os_str().as_bytes(), b"\n"].concat();
-    output::write_file("-".as_ref(), |out| Ok(out.write_all(&line)?))?;
+    output::print(|out| Ok(out.write_all(&line)?))?;
     Ok(ExitCode::SUCCESS)
 }

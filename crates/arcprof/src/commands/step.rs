@@ -123,7 +123,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "counted {} and {}; wrote {}",
         counted(instructions, "instruction"),
         counted(profile.arcs.iter().map(|arc| arc.calls).sum(), "call"),
-        args.output.display()
+        destination.name().display()
     ));
     if instructions == 0 {
         output::say("the program never executed the code in the scope");

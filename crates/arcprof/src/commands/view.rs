@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     write_page(&subject, &args.input, args.no_source, &mut page)?;
     // The browser may stay open, and the lock should not.
     drop(page);
-    output::write_file("-".as_ref(), |out| Ok(writeln!(out, "{}", path.display())?))?;
+    output::print(|out| Ok(writeln!(out, "{}", path.display())?))?;
     if !open(&path) {
         output::say("no browser could be started; open that file in one, or name one in $BROWSER");
     }

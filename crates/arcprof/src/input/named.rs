@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use arcprof_export::INPUT_LIMIT;
 use arcprof_profile::{Module, ModuleId, ModuleKind, Profile, SymbolQuality};
 use arcprof_symbols::{
-    Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets, lacks_names, link_offsets,
-    rename,
+    Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets, lacks_names,
+    link_offsets, rename,
 };
 
 use super::{Sink, SymbolOptions, cannot_read};

@@ -52,11 +52,10 @@ fn a_command_replaces_its_own_output_and_no_other_file() {
             .run(&format!("rm -f out*; touch out; {run}; {run}; test -s out; cp out kinds/{kind}"));
     }
     for (kind, writer) in writers() {
-        let own = if kind == "functions" {
-            "kinds/functions | kinds/probe"
-        } else {
-            &format!("kinds/{kind}")
-        };
+        // A list of functions is known only to a command that has read the program.
+        let is_answer = writer.starts_with("probe -x");
+        let own =
+            if is_answer { "kinds/functions | kinds/probe" } else { &format!("kinds/{kind}") };
         sandbox.run(&format!(
             "for file in kinds/*; do
                 case $file in {own}) continue; esac

@@ -39,13 +39,29 @@ fn a_slow_server_holds_nothing_up_and_still_gives_its_names() {
         return;
     }
     for runner in crate::RUNNERS.iter().filter(|it| !it.starts_with("probe")) {
-        let (sandbox, server) = with_server("-fno-asynchronous-unwind-tables", true);
+        // A sampler then looks for unwind information in the debug file too.
+        let flags = if runner.starts_with("step") { "" } else { "-fno-asynchronous-unwind-tables" };
+        let (sandbox, server) = with_server(flags, true);
         let outcome = sandbox.run(&format!("{server} arcprof {runner} -- ./prog"));
         assert!(!outcome.stderr.contains("cannot use"), "{runner}: {outcome:?}");
         let report = sandbox.report("out");
         assert!(report.own("hidden") > 0.5, "{runner}: {}", report.0);
         assert_eq!(sandbox.files("out"), ["out"]);
     }
+}
+
+#[test]
+fn top_shows_names_when_they_come() {
+    if !has_tools(&["curl"]) {
+        return;
+    }
+    let (sandbox, server) = with_server("", true);
+    // The shell lives on until a table has the name, or for two minutes.
+    sandbox.run(&format!(
+        "{server} arcprof top --batch --interval 0.2 -o out -- sh -c \
+            './prog; for i in $(seq 600); do grep -q \" hidde[n]\" tables && exit; sleep 0.2; done; exit 1' > tables"
+    ));
+    assert!(sandbox.report("out").find("hidden").is_some());
 }
 
 #[test]

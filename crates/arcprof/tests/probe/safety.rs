@@ -64,7 +64,7 @@ fn go_returns_are_paired_with_their_calls_though_the_stacks_move() {
     sandbox.write("export.go", "package main\nimport \"C\"\n//export Run\nfunc Run() { run() }\n");
     sandbox.write("host.c", "void Run(void); int main(void) { Run(); }");
     sandbox.run(
-        "export GOCACHE=$ROOT/target/tmp/go GOPATH=$PWD/go; cp $SRC/probe/growing.go .
+        "export CC=gcc CGO_ENABLED=1 GOCACHE=$ROOT/target/tmp/go GOPATH=$PWD/go; cp $SRC/probe/growing.go .
         go build -o plain growing.go; go build -ldflags=-w -o bare growing.go
         go build -buildmode=c-shared -o libgrowing.so growing.go export.go
         gcc host.c -L. -lgrowing -Wl,-rpath,$PWD -o host",

@@ -153,5 +153,5 @@ fn nearest_lines(lines: &BTreeSet<u64>, wanted: u64) -> String {
         .into_iter()
         .chain(lines.range(wanted..).find(|it| **it > wanted));
     let near: Vec<_> = near.map(u64::to_string).collect();
-    format!("; try line {}, or list the lines with -L", near.join(" or "))
+    format!("; try line {}, or list the lines with `-x FILE -L`", near.join(" or "))
 }

@@ -221,13 +221,18 @@ pub fn not_found(spec: &Spec, modules: &[&Module]) -> anyhow::Error {
                 modules.iter().flat_map(|module| module.with_finder(|finder| finder.names(false)));
             let all: Vec<_> = all.flat_map(|name| [names::short(&name), name]).collect();
             let hint = if has_lines {
-                ""
+                String::new()
             } else {
-                "\nWithout debug information, inlined and stripped functions cannot be found."
+                format!(
+                    "\nWithout debug information, inlined and stripped functions cannot be found; \
+                     name its folder with --debug-dir, or {BUILD_WITH_LINES}."
+                )
             };
             match find_by_name(function, all.iter().map(|name| ((), &**name, ""))) {
                 Err(nearest) => anyhow!("{nearest}{hint}"),
-                Ok(_) => anyhow!("no function is named `{function}`; -F lists them{hint}"),
+                Ok(_) => {
+                    anyhow!("no function is named `{function}`; `-x FILE -F` lists them{hint}")
+                }
             }
         }
     }

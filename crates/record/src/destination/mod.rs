@@ -75,6 +75,8 @@ fn first_lines(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Claim it before the work starts, so that a wrong path fails early.
 pub struct Destination {
+    /// As the user gave it.
+    name: PathBuf,
     path: PathBuf,
     file: File,
     kind: Kind,
@@ -113,7 +115,14 @@ impl Destination {
                 false => Some(File::options().write(true).open(&path)?),
             };
             if let Some(file) = in_place {
-                return Ok(Self { path, file, kind, state: State::InPlace, say });
+                return Ok(Self {
+                    name: given.into(),
+                    path,
+                    file,
+                    kind,
+                    state: State::InPlace,
+                    say,
+                });
             }
         }
         let folder =
@@ -122,7 +131,14 @@ impl Destination {
         let file = temporary::create(&temporary::path_for(&path))?.context(IN_USE)?;
         // A profile that was kept private stays so. Some file systems have no such thing.
         _ = path.metadata().and_then(|old| file.set_permissions(old.permissions()));
-        let claimed = Self { path, file, kind, state: State::Temporary { supersedes: None }, say };
+        let claimed = Self {
+            name: given.into(),
+            path,
+            file,
+            kind,
+            state: State::Temporary { supersedes: None },
+            say,
+        };
         claimed.check()?;
         Ok(claimed)
     }
@@ -147,6 +163,11 @@ impl Destination {
         Ok(Some(old))
     }
 
+    /// For messages.
+    pub fn name(&self) -> &Path {
+        &self.name
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -163,7 +184,7 @@ impl Destination {
 
     /// Tells the user that the output of a command that failed to start was dropped.
     pub fn left_as_it_was(&self) -> anyhow::Error {
-        anyhow!("the command did not start, so {} still holds the earlier run", self.path.display())
+        anyhow!("the command did not start, so {} still holds the earlier run", self.name.display())
     }
 
     /// Gives the file its name. It stays open, so that a recording can go on growing.
@@ -215,6 +236,7 @@ impl Destination {
                     !path.is_symlink() && !path.exists() && !temporary::path_for(path).exists()
                 };
                 self.path = { numbered }.find(is_vacant).expect("the numbers do not end");
+                self.name = self.path.clone();
                 if is_at(&self.file, &former) {
                     std::fs::remove_file(former)?;
                 }

@@ -110,9 +110,7 @@ fn print(
     };
     let pairs: Vec<Pair> = diff.pairs.iter().copied().filter(is_shown).collect();
     if args.json {
-        return output::write_file("-".as_ref(), |out| {
-            Ok(json::write(out, diff, &pairs, obstacles, failed)?)
-        });
+        return output::print(|out| Ok(json::write(out, diff, &pairs, obstacles, failed)?));
     }
     let width = output::width(std::io::stdout());
     let limit = output::row_limit(args.limit);

@@ -87,6 +87,7 @@ impl History {
     fn add(&mut self, batch: Batch) {
         let before = self.assembler.builder.profile().run.wall_ns;
         self.fade(Duration::from_nanos(batch.run.wall_ns.saturating_sub(before)));
+        self.use_downloads();
         self.assembler.add(batch);
         let profile = self.assembler.builder.profile();
         for &Sample { metric, thread, stack, amount } in profile.samples.rows() {
@@ -104,6 +105,25 @@ impl History {
             self.thin_out();
             // What cannot be thinned, such as one count for each instruction, must not cause it again.
             self.row_limit = MOST_ROWS.max(self.rows() + ROWS_KEPT);
+        }
+    }
+
+    fn use_downloads(&mut self) {
+        let Some(renamed) = self.assembler.use_downloads() else { return };
+        let profile = self.assembler.builder.profile();
+        for ((metric, (_, leaf), stack, thread), count) in std::mem::take(&mut self.counts) {
+            let leaf = renamed.locations[leaf];
+            let key = (
+                metric,
+                (profile.locations[leaf].frame.function, leaf),
+                renamed.stacks[stack],
+                thread,
+            );
+            *self.counts.entry(key).or_default() += count;
+        }
+        for ((site, callee), calls) in std::mem::take(&mut self.calls) {
+            let arc = (site.map(|site| renamed.locations[site]), renamed.locations[callee]);
+            *self.calls.entry(arc).or_default() += calls;
         }
     }
 
@@ -197,7 +217,7 @@ impl History {
             return Ok(destination.left_as_it_was().to_string());
         }
         output::replace(destination, |out| Ok(out.write_all(&native::write(&profile)?)?))?;
-        Ok(format!("Saved {} to {}.", counted(samples, "sample"), path.display()))
+        Ok(format!("Saved {} to {}.", counted(samples, "sample"), destination.name().display()))
     }
 }
 

@@ -4,7 +4,7 @@
 #include "spin.h"
 
 int main(void);
-static volatile int sink;
+static volatile int sink, initials;
 
 KEEP int sees_caller(void) {
     char *caller = __builtin_return_address(0);
@@ -23,7 +23,7 @@ KEEP int branches(int n) {
 
 KEEP int tail(int n) { return branches(n + 1); }
 
-KEEP void texts(const char *a, const char *b, const char *c) { sink += *a + *b + *c; }
+KEEP void texts(const char *a, const char *b, const char *c) { initials = *a + *b + *c; }
 
 int main(void) {
     static char text[3][3001];
