@@ -57,16 +57,17 @@ fn coroutines_may_share_a_stack() {
 
 #[test]
 fn go_returns_are_paired_with_their_calls_though_the_stacks_move() {
-    if !has_tools(&["go"]) {
+    // The first may be a newer one, which has no cgo.
+    if !has_tools(&["go", "/usr/bin/go"]) {
         return;
     }
     let sandbox = Sandbox::new();
     sandbox.write("export.go", "package main\nimport \"C\"\n//export Run\nfunc Run() { run() }\n");
     sandbox.write("host.c", "void Run(void); int main(void) { Run(); }");
     sandbox.run(
-        "export CC=gcc CGO_ENABLED=1 GOCACHE=$ROOT/target/tmp/go GOPATH=$PWD/go; cp $SRC/probe/growing.go .
+        "export GOCACHE=$ROOT/target/tmp/go GOPATH=$PWD/go; cp $SRC/probe/growing.go .
         go build -o plain growing.go; go build -ldflags=-w -o bare growing.go
-        go build -buildmode=c-shared -o libgrowing.so growing.go export.go
+        /usr/bin/go build -buildmode=c-shared -o libgrowing.so growing.go export.go
         gcc host.c -L. -lgrowing -Wl,-rpath,$PWD -o host",
     );
     let expected: Vec<_> = (0..=50).flat_map(|depth| vec![json!([depth, depth * 3]); 4]).collect();

@@ -191,8 +191,19 @@ impl<'a> Parser<'a> {
     }
 
     fn place(&mut self, spec: &mut Spec) -> Parsed<()> {
+        const SOURCE_ENDINGS: [&str; 8] = ["c", "h", "cc", "cpp", "cxx", "hpp", "rs", "go"];
         let name = self.name()?;
-        let field = if is_file(&name) { &mut spec.file } else { &mut spec.function };
+        // Go's functions have dots too, so it takes a line or a usual ending to mean a file.
+        let end = self.at;
+        let has_lines = self.eat(":") || self.takes_range;
+        self.at = end;
+        let is_source =
+            name.rsplit_once('.').is_some_and(|(_, ending)| SOURCE_ENDINGS.contains(&ending));
+        let field = if is_file(&name) && (has_lines || is_source) {
+            &mut spec.file
+        } else {
+            &mut spec.function
+        };
         *field = Some(name);
         loop {
             let start = self.at;
