@@ -80,7 +80,7 @@ fn a_full_disk_leaves_the_old_file_whole() {
         ("record -o disk/old -- true", "old"),
         ("top --batch -o disk/old -- ./prog", "old"),
         ("step -o disk/old -- true", "old"),
-        ("step -o steps --gmon disk/old -- true", "old"),
+        ("step -o steps --module prog --gmon disk/old -- ./prog", "old"),
         ("probe work -o disk/old -- ./prog", "old"),
         ("gprof -s ../prog ../gmon.out", "gmon.sum"),
         ("gprof -A -y ../prog ../gmon.out", "calls.c-ann"),
