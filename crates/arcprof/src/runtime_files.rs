@@ -26,7 +26,7 @@ impl RuntimeFile {
     fn name_and_contents(self) -> (&'static str, &'static [u8]) {
         match self {
             Self::Object => {
-                ("arcprof.o", include_bytes!(concat!(env!("OUT_DIR"), "/object/arcprof_runtime.o")))
+                ("arcprof.o", include_bytes!(concat!(env!("OUT_DIR"), "/object/arcprof.o")))
             }
             Self::Shared => (
                 RUNTIME_NAME,

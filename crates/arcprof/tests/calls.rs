@@ -135,26 +135,12 @@ fn calls_before_the_constructors_and_in_the_destructors_count() {
 }
 
 #[test]
-fn a_static_program_is_sampled_and_says_that_calls_are_missing() {
+fn no_calls_leaves_the_counting_to_glibc() {
     let sandbox = Sandbox::new();
-    let run = sandbox
-        .run("gcc -O2 -pg -static $SRC/record/caller_cost.c -o prog; arcprof record -- ./prog");
-    assert!(run.stderr.contains("statically linked"), "{run:?}");
-    let report = sandbox.report("");
-    assert!(report.total("one_dear") > 0.9);
-    assert_eq!((report.calls("work"), sandbox.files("gmon").len()), (None, 0));
-
-    sandbox.run("gcc -O2 -pg -static $SRC/record/caller_cost.c $(arcprof runtime object) -o prog; arcprof record -- ./prog");
-    assert_eq!((sandbox.report("").calls("work"), sandbox.files("gmon").len()), (Some(100), 0));
-}
-
-#[test]
-fn a_child_that_drops_the_runtime_is_reported() {
-    let sandbox = Sandbox::new();
-    sandbox.run("gcc -O2 -pg $SRC/record/endings.c -o prog; arcprof record -- ./prog exec env -u LD_PRELOAD ./prog end");
-    assert!(sandbox.run("arcprof report").stdout.contains("Calls are missing in prog"));
-    sandbox.run("arcprof record --no-calls -- ./prog end");
+    sandbox
+        .run("gcc -O2 -pg $SRC/record/endings.c -o prog; arcprof record --no-calls -- ./prog end");
     assert_eq!(sandbox.report("").calls("before"), None);
+    assert_eq!(sandbox.report("gmon.out -x prog").calls("before"), Some(1));
 }
 
 #[test]
@@ -194,4 +180,80 @@ fn the_bundled_example_has_its_known_calls() {
     let report = sandbox.report("");
     assert_eq!(report.arc("nearest_word", "edit_distance"), Some(2_000_000));
     assert!(report.own("edit_distance") > 0.7);
+}
+
+#[test]
+fn plugins_that_bind_to_their_own_libc_are_counted() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "for name in a b; do gcc -O2 -pg -fPIC -shared -DWORK=work_$name $SRC/record/plugin.c -o $name.so; done
+         gcc $SRC/runtime/isolated_host.c -o host",
+    );
+    for way in ["deepbind", "dlmopen"] {
+        let run =
+            sandbox.run(&format!("arcprof record -- ./host {way} ./a.so 3 ./b.so 15 ./a.so 2"));
+        let report = sandbox.report("");
+        assert_eq!((report.calls("work_a"), report.calls("work_b")), (Some(5), Some(15)), "{way}");
+        assert!(!run.stderr.contains("missing"), "{run:?}");
+    }
+}
+
+#[test]
+fn forked_children_lose_no_call_when_their_parents_file_is_full() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -pg $SRC/runtime/forker.c -o prog; arcprof record -- ./prog");
+    let report = sandbox.report("");
+    assert_eq!(
+        (report.arc("main", "in_child"), report.arc("main", "at_last")),
+        (Some(400), Some(1))
+    );
+}
+
+#[test]
+fn a_file_size_limit_is_told_in_the_profile_and_not_by_the_program() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.run(
+        "gcc -O2 -pg $SRC/record/endings.c -o prog; arcprof record -q -- sh -c 'ulimit -f 1; ./prog end 2>&1'",
+    );
+    assert_eq!(run.stdout, "");
+    assert!(sandbox.run("arcprof report").stdout.contains("ulimit"));
+}
+
+#[test]
+fn a_pause_leaves_out_samples_and_calls_with_either_sampler() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 $SRC/record/endings.c -o next");
+    let builds = ["", "$(arcprof runtime object)", "", "-static $(arcprof runtime object)"];
+    let ways = [
+        "-- ./prog ./next end",
+        "--no-perf -- ./prog ./next end",
+        "--no-perf -- ./prog",
+        "-- ./prog",
+    ];
+    let shifted = is_root().then_some(("", "-- unshare --time --monotonic 5000 --fork ./prog"));
+    for (link, way) in builds.into_iter().zip(ways).chain(shifted) {
+        sandbox.run(&format!(
+            "gcc -O2 -pg $SRC/runtime/paused.c {link} -o prog; arcprof record {way}"
+        ));
+        let report = sandbox.report("");
+        assert_eq!((report.arc("run", "inside"), report.arc("run", "outside")), (Some(2), None));
+        assert!(report.own("outside") < 0.03 && report.own("inside") > 0.3, "{link} {way}");
+        assert_eq!(report.own("before") > 0.2, way.contains("next"), "{link} {way}");
+    }
+}
+
+#[test]
+fn a_library_that_pauses_itself_leaves_its_host_sampled() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "host.c",
+        "#include \"spin.h\"\nvoid run(void); int main(void) { run(); SPIN(120000000); }",
+    );
+    sandbox.run(&format!(
+        "gcc -O2 -pg -fPIC -shared -DLIBRARY $SRC/runtime/paused.c $(arcprof runtime object) -o libw.so
+         gcc -O2 host.c {RPATH} -o prog; arcprof record -- ./prog"
+    ));
+    let report = sandbox.report("");
+    assert_eq!((report.arc("run", "inside"), report.arc("run", "outside")), (Some(2), None));
+    assert!(report.own("outside") < 0.03 && report.own("inside") > 0.3 && report.own("main") > 0.3);
 }

@@ -21,7 +21,12 @@ fn the_packages_profile_the_example_for_an_ordinary_user() {
 fn the_crate_carries_the_runtimes_source() {
     let list = r#"cd "$ROOT"; cargo package --list --allow-dirty --package arcprof"#;
     let files = Sandbox::new().run(list).stdout;
-    for file in ["runtime-src/hook/x86_64.rs", "runtime-include/arcprof.h", "LICENSE-MIT"] {
+    for file in [
+        "runtime-src/hook/x86_64.rs",
+        "abi-src/live.rs",
+        "runtime-include/arcprof.h",
+        "LICENSE-MIT",
+    ] {
         assert!(files.lines().any(|line| line == file), "{file} is not among {files}");
     }
 }

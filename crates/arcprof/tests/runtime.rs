@@ -206,23 +206,15 @@ fn a_child_has_its_own_profile_without_the_parents_data() {
 
 #[test]
 fn sampling_is_fair_to_threads_and_leaves_the_host_alone() {
-    for variant in ["", "-DOWN_SIGURG"] {
-        let sandbox = Sandbox::new();
-        sandbox.run(&format!(
-            "gcc -O2 -pg -c {variant} $SRC/runtime/fair.c; gcc -pthread fair.o {OBJECT} -o prog"
-        ));
-        // On a busy machine a thread may miss many ticks in a row. The report owns to that.
-        let mut runs = (0..5).map(|_| {
-            sandbox.run("./prog");
-            sandbox.report("gmon.out")
-        });
-        let report = runs
-            .find(|run| run.summary("cpu_seconds") - run.summary("sampled_seconds") < 0.15)
-            .expect("a run that was sampled throughout");
-        for worker in 0..8 {
-            let seconds = report.row(&format!("worker_{worker}"))["self_seconds"].as_f64().unwrap();
-            assert_near(seconds, 0.5, 0.075);
-        }
+    let sandbox = Sandbox::new();
+    let run = sandbox.run(&format!(
+        "gcc -O2 -pg -c $SRC/runtime/fair.c; gcc -pthread fair.o {OBJECT} -o prog; ./prog"
+    ));
+    let report = sandbox.report("gmon.out");
+    assert_eq!(run.stdout.lines().count(), 8);
+    for (worker, measured) in run.stdout.lines().enumerate() {
+        let seconds = report.row(&format!("worker_{worker}"))["self_seconds"].as_f64().unwrap();
+        assert_near(seconds, measured.parse().unwrap(), 0.05);
     }
 }
 
@@ -336,12 +328,12 @@ fn short_lived_threads_do_not_grow_memory() {
 }
 
 #[test]
-fn closed_descriptors_and_reset_signals_do_no_harm_and_the_gap_is_told() {
+fn closed_descriptors_and_reset_signals_do_no_harm() {
     let sandbox = with_program("runtime/hostile.c");
     sandbox.run("./prog");
     let report = sandbox.report("gmon.out");
     assert_eq!(report.calls("work"), Some(1));
-    assert!(report.summary("cpu_seconds") > 2.0 * report.summary("sampled_seconds"));
+    assert!(report.own("work") > 0.9 && report.summary("samples") > 10.0);
 }
 
 #[test]
@@ -379,7 +371,7 @@ fn a_setuid_process_ignores_the_variables() {
         return;
     }
     let sandbox = with_program("record/endings.c");
-    sandbox.run(&format!("chmod u+s prog; mkdir chosen; {AS_NOBODY} env GMON_OUT_PREFIX=chosen/x ARCPROF_LIVE_DIR=chosen ./prog end; rmdir chosen"));
+    sandbox.run(&format!("chmod u+s prog; mkdir chosen; {AS_NOBODY} env GMON_OUT_PREFIX=chosen/x LD_PRELOAD= ARCPROF_RECORDING=0:chosen ./prog end; rmdir chosen"));
     assert_eq!(sandbox.files("gmon"), ["gmon.out"]);
 }
 
@@ -417,4 +409,41 @@ fn the_doctor_names_each_fault_and_no_other() {
         );
     }
     sandbox.fails("arcprof doctor absent", 1, &["absent"]);
+}
+
+#[test]
+fn each_remedy_of_the_doctor_mends_its_fault() {
+    let sandbox = Sandbox::new();
+    for (faulty, remedy, added) in [
+        ("-g", "compile it with -pg", "-pg"),
+        (
+            "-g -static",
+            "compile it with -pg, and add $(arcprof runtime object)",
+            &format!("-pg {OBJECT}"),
+        ),
+        ("-g -pg -static", "add $(arcprof runtime object)", OBJECT),
+        (
+            "-pg -fno-asynchronous-unwind-tables",
+            "-fasynchronous-unwind-tables",
+            "-fasynchronous-unwind-tables",
+        ),
+        ("-pg -Wl,--build-id=none", "-Wl,--build-id", "-Wl,--build-id"),
+    ] {
+        let advice = |flags: &str| {
+            let build = format!("gcc -O2 $SRC/runtime/counted.c {faulty} {flags} -o prog");
+            sandbox.run(&format!("{build}; arcprof doctor prog")).stdout
+        };
+        assert!(advice("").contains(remedy) && !advice(added).contains(remedy), "{faulty}");
+        sandbox.run("arcprof record -- ./prog");
+        assert_eq!(sandbox.report("").calls("counted"), Some(7), "{faulty}");
+    }
+    // The object cannot be linked into these, so the doctor must not suggest it.
+    let advice =
+        sandbox.run("gcc -m32 -pg $SRC/runtime/counted.c -o prog; arcprof doctor prog").stdout;
+    assert!(
+        advice.contains("report gmon.out -x") && !advice.contains("runtime object"),
+        "{advice}"
+    );
+    sandbox.run("./prog");
+    assert_eq!(sandbox.report("gmon.out -x prog").calls("counted"), Some(7));
 }

@@ -38,7 +38,7 @@ pub struct Collector {
     processes: FxHashMap<u32, Process>,
     /// Where a source lists none, the whole kernel is `Images::KERNEL`.
     kernel_parts: AddressSpace,
-    stacks: FxHashMap<RawStack, u32>,
+    pub(crate) stacks: FxHashMap<RawStack, u32>,
     pub(crate) batch: Batch,
     images_sent: usize,
     pointers: Vec<CodePointer>,

@@ -1,7 +1,6 @@
 //! Starts a command, but holds it before its `exec` so that it can be watched from the start.
 
-use std::collections::BTreeMap;
-use std::ffi::{CString, OsString, c_char};
+use std::ffi::{CString, OsStr, OsString, c_char};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -11,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, anyhow, bail};
+use arcprof_abi::text::Strings;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{ForkResult, Pid, fork, getegid, geteuid};
 
@@ -74,16 +74,13 @@ pub struct HeldChild {
 }
 
 impl HeldChild {
-    /// `variables` are added to our own environment.
+    /// `variables` are appended to our own environment, which is passed on exactly as it is.
     pub fn new(command: &[OsString], variables: &[(OsString, OsString)]) -> Result<Self> {
         let program = find_program(Path::new(command.first().context("no command was given")?))?;
-        let environment: BTreeMap<_, _> =
-            std::env::vars_os().chain(variables.iter().cloned()).collect();
-        let environment =
-            environment.into_iter().map(|(name, value)| [name, value].join("=".as_ref()));
-        let (arguments, environment) =
-            (c_strings(command.iter().cloned())?, c_strings(environment)?);
-        let (argv, envp) = (pointers(&arguments), pointers(&environment));
+        let own = own_environment().iter().map(|entry| OsStr::from_bytes(entry.to_bytes()).into());
+        let added = variables.iter().map(|(name, value)| [&**name, value].join("=".as_ref()));
+        let argv = StringList::new(command.iter().cloned())?;
+        let envp = StringList::new(own.chain(added))?;
         let path = CString::new(program.clone().into_os_string().into_vec())?;
         let ((mut waiting, gate), (failure, mut reporting)) = (io::pipe()?, io::pipe()?);
 
@@ -98,7 +95,7 @@ impl HeldChild {
                 libc::close(gate.as_raw_fd());
                 if waiting.read_exact(&mut [0]).is_ok() {
                     crate::signals::restore_inherited();
-                    libc::execvpe(path.as_ptr(), argv.as_ptr(), envp.as_ptr());
+                    libc::execvpe(path.as_ptr(), argv.pointers.as_ptr(), envp.pointers.as_ptr());
                     _ = reporting.write_all(&nix::errno::Errno::last_raw().to_ne_bytes());
                 }
                 libc::_exit(127)
@@ -143,10 +140,28 @@ impl Drop for HeldChild {
     }
 }
 
-fn c_strings(strings: impl Iterator<Item = OsString>) -> Result<Vec<CString>> {
-    Ok(strings.map(|string| CString::new(string.into_vec())).collect::<Result<_, _>>()?)
+/// Unlike `std::env::vars_os`, it keeps entries that have no `=`.
+pub(crate) fn own_environment() -> Strings {
+    // SAFETY: arcprof never changes its environment.
+    unsafe { Strings::new(libc::environ.cast_const().cast()) }
 }
 
-fn pointers(strings: &[CString]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+/// Strings as `execve` takes them.
+pub(crate) struct StringList {
+    _strings: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+impl StringList {
+    pub fn new(strings: impl Iterator<Item = OsString>) -> Result<Self> {
+        let strings: Vec<_> =
+            strings.map(|string| CString::new(string.into_vec())).collect::<Result<_, _>>()?;
+        let pointers = strings.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect();
+        Ok(Self { _strings: strings, pointers })
+    }
+
+    pub fn with_strings<T>(&self, work: impl FnOnce(Strings) -> T) -> T {
+        // SAFETY: the pointers end in null, and they and their strings outlive `work`.
+        work(unsafe { Strings::new(self.pointers.as_ptr()) })
+    }
 }

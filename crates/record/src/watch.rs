@@ -25,6 +25,7 @@ pub(crate) struct Watch {
 impl Watch {
     /// A command does not run until `release`. Notes for the user become the collector's warnings.
     pub fn prepare(options: &Options, collector: &mut Collector) -> Result<Self> {
+        crate::calls::remove_abandoned_folders();
         let (program, counter, held, attaches_after_exec) = Default::default();
         let sampler = Box::new(Bystander);
         let mut watch = Self { sampler, program, counter, held, attaches_after_exec };
@@ -46,6 +47,7 @@ impl Watch {
 
     /// Opens the window, and returns what the sampler has seen before it.
     pub fn begin(&mut self) -> Totals {
+        self.counter.iter_mut().for_each(|counter| counter.set_origin(crate::now_ns()));
         self.sampler.begin();
         self.sampler.totals()
     }
@@ -75,7 +77,8 @@ impl Watch {
     ) -> Result<()> {
         let path = find_program(Path::new(command.first().context("no command was given")?))?;
         let runtime = options.runtime.as_ref();
-        self.counter = runtime.map(|runtime| CallCounter::new(runtime, &path)).transpose()?;
+        self.counter =
+            runtime.map(|runtime| CallCounter::new(runtime, &path, command)).transpose()?;
         let variables = self.counter.as_ref().map(CallCounter::variables).unwrap_or_default();
         let pid = self.held.insert(HeldChild::new(command, &variables)?).pid().as_raw() as u32;
         self.program = Program::new(pid, true);

@@ -1,13 +1,12 @@
 //! The C interface: glibc's from `<sys/gmon.h>`, and ours from `arcprof.h`.
 //!
-//! Under `arcprof record` none of it has any effect, since the recorder covers the whole run.
+//! Under `arcprof record` only pausing and resuming have an effect: the recorder has the files.
 
 use core::ffi::c_int;
-use core::sync::atomic::Ordering::Relaxed;
 
 use crate::instance::{self, THIS};
 use crate::process::State;
-use crate::{IS_SHARED, loader};
+use crate::{IS_SHARED, loader, pause};
 
 // With default visibility, glibc's functions would silently win in a library.
 #[cfg(artifact = "object")]
@@ -17,14 +16,14 @@ core::arch::global_asm!(
 );
 
 fn standalone<T>(work: impl FnOnce(&mut State) -> T) -> Option<T> {
-    instance::start()?.with(|state| (!state.config.is_recorded).then(|| work(state)))?
+    instance::start().filter(|process| !process.is_recorded)?.with(work)
 }
 
 fn start_range(low: usize, high: usize, afresh: bool) {
     if let Some(object) = loader::intersecting(low..high) {
         standalone(|state| {
             state.watch_range(&object, low..high, &THIS, afresh);
-            instance::set_paused(false);
+            THIS.set_paused(false);
         });
     }
 }
@@ -43,14 +42,14 @@ pub extern "C" fn __monstartup(low: usize, high: usize) {
 /// `_mcleanup`, given its return address.
 pub extern "C" fn clean_up(caller: usize) {
     standalone(|state| {
-        let served = || state.modules.watched().filter(|module| module.is_served_by(&THIS));
+        let served = || state.process.modules.watched().filter(|module| module.is_served_by(&THIS));
         let (calling, served) = (served().find(|module| module.holds(caller)), served());
-        let is_in_library = !IS_SHARED && !THIS.is_in_executable.load(Relaxed);
+        let is_in_library = THIS.may_be_unmapped();
         match calling {
             Some(module) if IS_SHARED => state.stop(module),
             // Probably `exit`, after which destructors still run; the files are written again then.
             None if !is_in_library => served
-                .filter(|module| module.range.get().is_some())
+                .filter(|module| module.range().is_some())
                 .for_each(|module| _ = state.write(module)),
             _ => served.for_each(|module| state.stop(module)),
         }
@@ -60,7 +59,7 @@ pub extern "C" fn clean_up(caller: usize) {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn moncontrol(is_on: c_int) {
-    standalone(|_| instance::set_paused(is_on == 0));
+    instance::start().inspect(|process| pause::set(process, is_on == 0));
 }
 
 #[unsafe(no_mangle)]
@@ -80,29 +79,8 @@ pub extern "C" fn arcprof_resume() {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn arcprof_snapshot() -> c_int {
-    let failures =
-        standalone(|state| state.modules.watched().filter(|module| !state.write(module)).count());
+    let failures = standalone(|state| {
+        state.process.modules.watched().filter(|module| !state.write(module)).count()
+    });
     if failures == Some(0) { 0 } else { -1 }
-}
-
-/// Notices the modules that go, before another library takes their addresses.
-///
-/// # Safety
-/// As for libc's `dlclose`.
-#[cfg_attr(artifact = "shared", unsafe(no_mangle))]
-#[cfg_attr(
-    not(artifact = "shared"),
-    expect(dead_code, reason = "only a preloaded library can replace it")
-)]
-pub unsafe extern "C" fn dlclose(handle: *mut core::ffi::c_void) -> c_int {
-    type Close = unsafe extern "C" fn(*mut core::ffi::c_void) -> c_int;
-    unsafe extern "C" {
-        fn dlsym(handle: isize, name: *const core::ffi::c_char) -> Option<Close>;
-    }
-    const NEXT_DEFINITION: isize = -1;
-    // SAFETY: the next `dlclose` has this type, and the handle is the caller's promise.
-    let result =
-        unsafe { dlsym(NEXT_DEFINITION, c"dlclose".as_ptr()).map_or(-1, |close| close(handle)) };
-    THIS.process.get().map(crate::watching::sweep);
-    result
 }

@@ -1,11 +1,11 @@
 //! Where this process's files go, decided once, before the host can change folder or environment.
 
-use core::ffi::CStr;
+use arcprof_abi::text::{self, Strings};
 
 use crate::files;
 use crate::modules::Module;
 use crate::sys;
-use crate::text::{self, Text};
+use crate::text::Text;
 
 pub const SAMPLES_PER_SECOND: u32 = 1000;
 
@@ -23,8 +23,9 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn read(&mut self) {
-        let (folder, prefix) = (variable(b"ARCPROF_LIVE_DIR="), variable(b"GMON_OUT_PREFIX="));
+    /// `folder` is that of the recording, if there is one.
+    pub fn read(&mut self, folder: Option<&[u8]>, environment: Strings) {
+        let prefix = environment.values(b"GMON_OUT_PREFIX=").find(|value| !value.is_empty());
         (self.is_recorded, self.has_prefix) = (folder.is_some(), prefix.is_some());
         match (folder, prefix) {
             (Some(folder), _) => self.stem.set(folder).push(b"/gmon.out"),
@@ -33,7 +34,6 @@ impl Config {
                 self.stem.set_to_working_folder().push(b"/").push(prefix.unwrap_or(b"gmon.out"))
             }
         };
-        self.take_identity();
     }
 
     pub fn take_identity(&mut self) {
@@ -81,20 +81,5 @@ impl Config {
                 .push(module.file_name())
                 .push_ordinal(module.ordinal),
         };
-    }
-}
-
-/// The value of a variable that is set and not empty. A setuid process has none.
-fn variable(name_and_sign: &[u8]) -> Option<&'static [u8]> {
-    const AT_SECURE: u64 = 23;
-    // SAFETY: `environ` is null, or a list of C strings that ends in null. Callers copy the value at once.
-    unsafe {
-        let entries = Some(sys::environ)
-            .filter(|entries| !entries.is_null() && sys::getauxval(AT_SECURE) == 0)?;
-        let mut entries =
-            (0..).map(|index| *entries.add(index)).take_while(|entry| !entry.is_null());
-        entries
-            .find_map(|entry| CStr::from_ptr(entry).to_bytes().strip_prefix(name_and_sign))
-            .filter(|value| !value.is_empty())
     }
 }

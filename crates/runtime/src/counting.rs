@@ -1,55 +1,58 @@
 //! The slow path: the first call along an arc, in each thread, and every sample.
+//!
+//! It takes no lock and makes no system call, unless a module is unknown, the reserved memory is
+//! used up, or a thread needs its timer.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use arcprof_abi::live::{RETIRED, SAMPLE_SITE};
 
 use crate::instance::THIS;
-use crate::layout::{RETIRED, SAMPLE_SITE};
+use crate::live::LEAST_ROOM;
 use crate::modules::{Module, Status};
 use crate::process::{Process, State};
 use crate::sys::Result;
 use crate::threads::{Key, Thread};
 use crate::{IS_SHARED, loader};
 
-/// Both addresses are return addresses: of the profiled function, and of its call to `mcount`.
-pub fn count_calls(process: &Process, site: usize, target: usize, calls: u64) {
-    let unknown = process.with(|state| {
-        let is_unknown = |address: usize| state.modules.at(address.wrapping_sub(1)).is_none();
-        let unknown = [(site, state.sees_unloading), (target, IS_SHARED)]
-            .map(|(address, wanted)| (wanted && is_unknown(address)).then_some(address));
-        if unknown == [None; 2] {
-            state.add_calls(site, target, calls);
+impl Process {
+    /// Both addresses are return addresses: of the profiled function, and of its call to `mcount`.
+    pub fn count_calls(&self, site: usize, target: usize, calls: u64) {
+        if self.is_called_by_runtime() {
+            return;
         }
-        unknown
-    });
-    if let Some(unknown @ ([Some(_), _] | [_, Some(_)])) = unknown {
-        // Both modules have frames on this stack, so they stay loaded meanwhile.
-        let objects = unknown.map(|address| loader::containing(address?.wrapping_sub(1)));
-        process.with(|state| {
-            objects.iter().flatten().for_each(|object| _ = state.load(object));
-            state.add_calls(site, target, calls);
-        });
-    }
-}
-
-impl State {
-    fn add_calls(&mut self, site: usize, target: usize, calls: u64) {
-        let [caller, callee] =
-            [site, target].map(|address| self.modules.at(address.wrapping_sub(1)));
-        if let Some(module) = callee.filter(|module| module.status.get() == Status::Idle) {
-            self.watch(module, &THIS);
+        let module_at = |address: usize| self.modules.at(address.wrapping_sub(1));
+        let (mut caller, mut callee) = (module_at(site), module_at(target));
+        let seeks_caller = caller.is_none()
+            && self.shared_runtime.get().is_some()
+            && !self.knows_all_modules.load(Relaxed);
+        let is_idle = |module: &&Module| module.status() == Status::Idle;
+        if seeks_caller || callee.map_or(IS_SHARED, |module| is_idle(&module)) {
+            // Both modules have frames on this stack, so they stay loaded meanwhile.
+            let objects = [(site, seeks_caller), (target, callee.is_none() && IS_SHARED)].map(
+                |(address, wanted)| wanted.then(|| loader::containing(address.wrapping_sub(1)))?,
+            );
+            let is_known = self.with_signals_blocked(|state| {
+                let mut loads = objects.iter().flatten().map(|object| state.load(object));
+                let is_known = loads.all(|loaded| loaded.is_ok());
+                module_at(target).filter(is_idle).inspect(|module| state.watch(module, &THIS));
+                is_known
+            });
+            if is_known != Some(true) {
+                return self.lose_calls(calls);
+            }
+            (caller, callee) = (module_at(site), module_at(target));
         }
         // An unwanted call gets a record too, so that the next one stays on the fast path.
-        let callee = callee.filter(|module| module.status.get() == Status::Watched);
-        let added = self
-            .current_thread()
-            .and_then(|thread| self.add(thread, (site, caller), (target, callee), calls));
-        if added.is_err() {
-            self.lost_calls += calls;
-            self.publish_totals();
+        let callee = callee.filter(|module| module.status() == Status::Watched);
+        let number = |module: Option<&Module>| module.map_or(0, |module| module.number);
+        let key = Key { site, target, site_module: number(caller), target_module: number(callee) };
+        if self.thread().and_then(|thread| self.add(thread, key, calls)).is_none() {
+            self.lose_calls(calls);
         }
     }
 
-    pub fn add_samples(&mut self, address: usize, samples: u64) {
+    pub fn add_samples(&self, address: usize, samples: u64) {
         let is_wanted = |module: &&Module| {
             module.holds(address)
                 && module.sampled_range().contains(&address.wrapping_sub(module.bias))
@@ -59,57 +62,58 @@ impl State {
         if let (Some(module), Some(thread)) =
             (self.modules.watched().find(is_wanted), self.directory.current())
         {
-            _ = self.add(thread, (SAMPLE_SITE, None), (address, Some(module)), samples);
+            let target_module = module.number;
+            let key = Key { site: SAMPLE_SITE, target: address, site_module: 0, target_module };
+            self.add(thread, key, samples);
         }
     }
 
-    fn add(
-        &mut self,
-        thread: &Thread,
-        site: (usize, Option<&Module>),
-        target: (usize, Option<&Module>),
-        count: u64,
-    ) -> Result<()> {
-        if target.1.is_some() || self.live.header().is_none() {
-            self.live.open(&self.config)?;
-        }
-        let key = Key {
-            site: site.0,
-            target: target.0,
-            site_module: self.number_in_file(site.1)?,
-            target_module: self.number_in_file(target.1)?,
-        };
-        thread.record(key, &mut self.live, &mut self.arena)?.count.fetch_add(count, Relaxed);
-        Ok(())
+    /// The calling thread's table.
+    pub fn thread(&self) -> Option<&'static Thread> {
+        self.directory.current().or_else(|| match self.is_recorded {
+            true => self.enrol_thread().ok(),
+            false => self.with(State::current_thread)?.ok(),
+        })
     }
 
-    fn number_in_file(&mut self, module: Option<&Module>) -> Result<u32> {
-        let Some(module) = module else { return Ok(0) };
-        if !module.is_in_live_file.get() {
-            self.live.describe(module)?;
-            module.is_in_live_file.set(true);
-        }
-        Ok(module.number)
+    fn add(&self, thread: &Thread, key: Key, count: u64) -> Option<()> {
+        self.with_room(&|| thread.record(key, self))?.count.fetch_add(count, Release);
+        Some(())
     }
 
+    /// Extends the live file until `take` has found room in it.
+    pub fn with_room<T>(&self, take: &dyn Fn() -> Option<T>) -> Option<T> {
+        // Other threads may use up the new room first, though hardly many times.
+        for _ in 0..8 {
+            if let Some(taken) = take() {
+                return Some(taken);
+            }
+            self.with_signals_blocked(|state| state.reserve(LEAST_ROOM))?.ok()?;
+        }
+        None
+    }
+}
+
+impl State {
     /// The calling thread's table. The thread is sampled from here on.
     pub fn current_thread(&mut self) -> Result<&'static Thread> {
-        let thread = match self.directory.current() {
+        let thread = match self.process.directory.current() {
             Some(thread) => thread,
             None => {
-                let thread = self.threads.enrol(self.directory, &mut self.arena)?;
+                let thread = self.process.enrol_thread()?;
                 crate::sampler::delete_timer(thread);
+                thread.tid.store(crate::sys::tid(), Relaxed);
                 thread
             }
         };
-        self.sampler.include_current(thread, self.blocked_before);
+        self.sampler.include(self.process, thread);
         Ok(thread)
     }
 
     /// Sends the next call from or into `module`'s addresses down the slow path, since they have
     /// changed their meaning.
     pub fn retire_records(&self, module: &Module) {
-        for record in self.threads.records() {
+        for record in self.process.directory.records() {
             let Key { site, target, .. } = Key::of(record);
             if module.holds(site.wrapping_sub(1)) || module.holds(target.wrapping_sub(1)) {
                 record.target.fetch_or(RETIRED, Relaxed);

@@ -1,15 +1,16 @@
 //! Writes one module's counts as a GNU gmon file, with link-time addresses.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use arcprof_abi::live::SAMPLE_SITE;
+use arcprof_abi::text;
 
 use crate::config::SAMPLES_PER_SECOND;
-use crate::files::{self, File};
-use crate::layout::SAMPLE_SITE;
+use crate::files;
 use crate::memory::with_scratch;
 use crate::modules::Module;
 use crate::process::State;
-use crate::sys::Result;
-use crate::text;
+use crate::sys::{File, Result};
 use crate::threads::Key;
 
 const BYTES_PER_BUCKET: usize = 2;
@@ -29,9 +30,9 @@ pub fn write(state: &mut State, module: &Module) -> Result<()> {
     state.config.temporary_path(&mut state.scratch[1]);
     let [path, temporary] = &state.scratch;
     files::remove(temporary);
-    let file = File::create(temporary, 0o644)?;
-    // Other threads go on counting, and may bring records from 0 to 1, but add none under our lock.
-    let written = with_scratch(state.threads.records().count(), |buckets| {
+    let file = files::create(temporary, 0o644)?;
+    // Other threads go on counting meanwhile; a sample for which there is no room came too late.
+    let written = with_scratch(state.process.directory.records().count(), |buckets| {
         with_scratch(1 << 16, |buffer| {
             write_records(
                 state,
@@ -48,9 +49,9 @@ pub fn write(state: &mut State, module: &Module) -> Result<()> {
 /// Visits (site, target, count) over all the times that the module was loaded. The site is 0 for
 /// a caller outside it, and `SAMPLE_SITE` for samples.
 fn each_count(state: &State, module: &Module, visit: &mut dyn FnMut(usize, usize, u64)) {
-    for load in state.modules.all().filter(|load| load.shares_file_with(module)) {
-        for record in state.threads.records() {
-            let (key, count) = (Key::of(record), record.count.load(Relaxed));
+    for load in state.process.modules.all().filter(|load| load.shares_file_with(module)) {
+        for record in state.process.directory.records() {
+            let (count, key) = (record.count.load(Acquire), Key::of(record));
             let site = match key.site {
                 SAMPLE_SITE => SAMPLE_SITE,
                 site if key.site_module == load.number => site.wrapping_sub(load.bias),
@@ -94,20 +95,20 @@ fn write_records(
             calls -= part;
         }
     });
-    let sampler = &state.sampler;
+    let process = state.process;
     let notes = [
         state.config.token,
-        sampler.cpu_ns,
-        sampler.all_samples,
-        state.lost_calls,
-        sampler.runtime_samples,
+        state.sampler.cpu_ns,
+        process.all_samples.load(Relaxed),
+        process.lost_calls.load(Relaxed),
+        process.runtime_samples.load(Relaxed),
     ];
     notes
         .into_iter()
         .zip(1..)
         .for_each(|(value, key)| write_arc(out, NOTES + key, value as usize, 0));
     out.flush();
-    out.result.and_then(|()| out.file.set_length(out.offset))
+    out.result.and_then(|()| files::set_length(&out.file, out.offset))
 }
 
 /// Takes from the buckets what fits in 16 bits. Returns whether another record is needed.
@@ -170,6 +171,7 @@ struct Output<'a> {
 }
 
 impl Output<'_> {
+    #[inline(never)]
     fn put(&mut self, bytes: &[u8]) -> &mut Self {
         for &byte in bytes {
             if self.used == self.buffer.len() {
@@ -195,7 +197,7 @@ impl Output<'_> {
 
     fn flush(&mut self) {
         let bytes = self.buffer.get(..self.used).unwrap_or_default();
-        self.result = self.result.and_then(|()| self.file.write_at(bytes, self.offset));
+        self.result = self.result.and_then(|()| files::write_at(&self.file, bytes, self.offset));
         self.offset += core::mem::take(&mut self.used);
     }
 }

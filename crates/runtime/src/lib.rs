@@ -4,8 +4,9 @@
 //! shared library, for preloading. Each linked or loaded copy is an *instance*. All the instances
 //! in a process share one [`process::Process`], so there is one table and one timer for a thread.
 //!
-//! The code may run in a signal handler, inside `malloc` or before libc is ready. So it has its own
-//! memory, makes system calls directly (which also leaves `errno` alone), and keeps no descriptor open.
+//! The code may run in a signal handler, inside `malloc`, before libc is ready or in a process that
+//! has given up its system calls. So it has its own memory, which it reserves while modules are
+//! loaded, takes no lock to count, makes system calls directly, and keeps no descriptor open.
 #![no_std]
 #![doc(hidden)]
 
@@ -13,27 +14,32 @@ mod api;
 mod config;
 mod counting;
 mod discovery;
+mod environment;
 mod files;
 mod gmon;
 mod hook;
 mod instance;
-mod layout;
+mod libc;
 mod live;
 mod loader;
 mod memory;
 mod modules;
+mod pause;
 mod process;
 mod sampler;
+#[cfg(not(artifact = "object"))]
+mod shared;
+mod signal;
 mod sys;
 mod text;
 mod threads;
 mod watching;
 
-const IS_SHARED: bool = cfg!(artifact = "shared");
+const IS_SHARED: bool = cfg!(not(artifact = "object"));
 
 #[cfg(any(artifact = "object", artifact = "shared"))]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: `abort` has no preconditions.
-    unsafe { sys::abort() }
+    // A test checks that nothing leads here.
+    loop {}
 }

@@ -4,33 +4,21 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
 use core::{ptr, slice};
 
-use crate::layout::LONGEST_BUILD_ID;
-use crate::sys;
+use arcprof_abi::elf::{NOTE_OWNER, PT_LOAD, PT_NOTE, Segment, find_note};
+use arcprof_abi::live::LONGEST_BUILD_ID;
 
-const LOADED_SEGMENT: u32 = 1;
-const NOTE_SEGMENT: u32 = 4;
+use crate::libc;
+
 const EXECUTABLE: u32 = 1;
-
-#[repr(C)]
-struct Segment {
-    kind: u32,
-    flags: u32,
-    offset: usize,
-    address: usize,
-    physical_address: usize,
-    file_size: usize,
-    size: usize,
-    alignment: usize,
-}
 
 /// The start of `struct dl_phdr_info`. A copy is valid while the module stays loaded.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct LoadedObject {
     pub bias: usize,
-    name: *const c_char,
-    segments: *const Segment,
-    segment_count: u16,
+    pub name: *const c_char,
+    pub segments: *const Segment,
+    pub segment_count: u16,
 }
 
 /// Visits the modules until `visit` returns true. Never call it with our lock held: it takes the
@@ -45,7 +33,7 @@ pub fn each<F: FnMut(&LoadedObject) -> bool>(mut visit: F) {
         (unsafe { &mut *visit.cast::<F>() })(object).into()
     }
     // SAFETY: the closure outlives the call.
-    unsafe { sys::dl_iterate_phdr(forward::<F>, (&raw mut visit).cast()) };
+    unsafe { libc::dl_iterate_phdr(forward::<F>, (&raw mut visit).cast()) };
 }
 
 /// The module whose text has the most in common with `range`.
@@ -75,8 +63,8 @@ impl LoadedObject {
     }
 
     pub fn is_executable(&self) -> bool {
-        const AT_PHDR: u64 = 3;
-        self.name().is_empty() || self.segments.addr() as u64 == sys::getauxval(AT_PHDR)
+        const AT_PHDR: usize = 3;
+        self.name().is_empty() || self.segments.addr() == libc::auxiliary(AT_PHDR)
     }
 
     fn segments(&self, kind: u32) -> impl Iterator<Item = &Segment> {
@@ -87,14 +75,14 @@ impl LoadedObject {
 
     /// The link-time span of its executable segments.
     pub fn text(&self) -> Range<usize> {
-        let code = self.segments(LOADED_SEGMENT).filter(|segment| segment.flags & EXECUTABLE != 0);
+        let code = self.segments(PT_LOAD).filter(|segment| segment.flags & EXECUTABLE != 0);
         let ranges = code.map(|segment| segment.address..segment.address + segment.size);
         ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
 
     /// The link-time address of its first byte.
     pub fn start(&self) -> usize {
-        self.segments(LOADED_SEGMENT).next().map_or(0, |segment| segment.address)
+        self.segments(PT_LOAD).next().map_or(0, |segment| segment.address)
     }
 
     pub fn build_id(&self) -> &[u8] {
@@ -102,15 +90,22 @@ impl LoadedObject {
         self.note(b"GNU\0", BUILD_ID).filter(|id| id.len() <= LONGEST_BUILD_ID).unwrap_or_default()
     }
 
-    pub fn note(&self, owner: &[u8], kind: u32) -> Option<&[u8]> {
+    /// The address that one of the runtime's own notes leads to.
+    pub fn own_note(&self, kind: u32) -> Option<usize> {
+        let note = self.note(NOTE_OWNER, kind)?;
+        let distance = i32::from_ne_bytes(*note.first_chunk()?);
+        Some(note.as_ptr().addr().wrapping_add_signed(distance as isize))
+    }
+
+    fn note(&self, owner: &[u8], kind: u32) -> Option<&[u8]> {
         let is_mapped = |notes: &&Segment| {
             let holds = |loaded: &Segment| {
                 loaded.address <= notes.address
                     && notes.address + notes.size <= loaded.address + loaded.size
             };
-            self.segments(LOADED_SEGMENT).any(holds)
+            self.segments(PT_LOAD).any(holds)
         };
-        self.segments(NOTE_SEGMENT).filter(is_mapped).find_map(|segment| {
+        self.segments(PT_NOTE).filter(is_mapped).find_map(|segment| {
             let start = ptr::with_exposed_provenance(self.bias.wrapping_add(segment.address));
             // SAFETY: the segment lies inside a loaded one.
             find_note(
@@ -120,25 +115,5 @@ impl LoadedObject {
                 kind,
             )
         })
-    }
-}
-
-fn find_note<'a>(
-    mut notes: &'a [u8],
-    alignment: usize,
-    owner: &[u8],
-    kind: u32,
-) -> Option<&'a [u8]> {
-    let aligned = |offset: usize| offset.next_multiple_of(if alignment == 8 { 8 } else { 4 });
-    loop {
-        let word = |index: usize| {
-            Some(u32::from_ne_bytes(*notes.get(index * 4..)?.first_chunk()?) as usize)
-        };
-        let name_end = 12 + word(0)?;
-        let content = aligned(name_end)..aligned(name_end) + word(1)?;
-        if word(2)? == kind as usize && notes.get(12..name_end)? == owner {
-            return notes.get(content);
-        }
-        notes = notes.get(aligned(content.end)..)?;
     }
 }

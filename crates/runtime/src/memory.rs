@@ -1,7 +1,12 @@
 //! Memory that comes straight from the kernel.
 
-use core::ptr;
-use core::sync::atomic::{AtomicPtr, Ordering};
+use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+use core::{ptr, slice};
+
+use arcprof_abi::link::Link;
+use arcprof_abi::text;
 
 use crate::sys::{self, Errno, Result};
 
@@ -19,8 +24,11 @@ unsafe impl Zeroed for u8 {}
 unsafe impl Zeroed for (usize, u64) {}
 // SAFETY: null is an empty link.
 unsafe impl<T> Zeroed for Link<T> {}
+// SAFETY: any bytes will do, and nothing that the runtime keeps is aligned more strictly.
+unsafe impl<T> Zeroed for MaybeUninit<T> {}
 
 /// New zeroed pages.
+#[inline(never)]
 pub fn map(size: usize) -> Result<*mut u8> {
     const READ_WRITE: usize = 3;
     const PRIVATE_ANONYMOUS: usize = 0x22;
@@ -29,9 +37,11 @@ pub fn map(size: usize) -> Result<*mut u8> {
         .map(ptr::with_exposed_provenance_mut)
 }
 
-/// Copies what fits. Unlike `copy_from_slice`, it links no panic into the host.
-pub fn copy(from: &[u8], to: &mut [u8]) {
-    to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
+/// # Safety
+/// The pages must be ours, and no longer in use.
+pub unsafe fn unmap(start: *mut u8, size: usize) {
+    // SAFETY: the caller's promise.
+    _ = unsafe { sys::call(sys::MUNMAP, [sys::at(start), size]) };
 }
 
 /// Lends `count` zeroed values to `work`.
@@ -43,73 +53,73 @@ pub fn with_scratch<T: Zeroed, R>(
     let start = map(size)?;
     // SAFETY: the pages are new, zeroed and large enough, and the slice cannot outlive `work`.
     unsafe {
-        let result = work(core::slice::from_raw_parts_mut(start.cast(), count));
-        _ = sys::call(sys::MUNMAP, [sys::at(start), size]);
+        let result = work(slice::from_raw_parts_mut(start.cast(), count));
+        unmap(start, size);
         result
     }
 }
 
 /// Never frees, because another thread may be reading any of it without a lock.
-pub struct Arena {
-    next: *mut u8,
-    left: usize,
+pub struct Arena(Link<Chunk>);
+
+/// The head of a mapping that is given out piece by piece.
+struct Chunk {
+    start: *mut u8,
+    size: usize,
+    used: AtomicUsize,
+}
+
+/// Takes `size` bytes of the `limit` that `used` counts, and returns their offset.
+pub fn take(used: &AtomicUsize, size: usize, limit: usize) -> Option<usize> {
+    let more = |used: usize| used.checked_add(size).filter(|&end| end <= limit);
+    used.fetch_update(Relaxed, Relaxed, more).ok()
 }
 
 impl Arena {
-    pub fn slice<T: Zeroed>(&mut self, count: usize) -> Result<&'static mut [T]> {
-        let size = (count * size_of::<T>()).max(1).next_multiple_of(CACHE_LINE);
-        if size > self.left {
-            let mapped = size.next_multiple_of(GRANULE);
-            (self.next, self.left) = (map(mapped)?, mapped);
+    /// After this, `size` bytes can be had without a system call. They cost nothing until then.
+    pub fn reserve(&self, size: usize) -> Result<()> {
+        if self.0.get().is_some_and(|chunk| chunk.size - chunk.used.load(Relaxed) >= size) {
+            return Ok(());
         }
-        let start = self.next;
-        (self.next, self.left) = (start.wrapping_add(size), self.left - size);
-        // SAFETY: the range is zeroed, aligned, mapped for ever and given out only once.
-        Ok(unsafe { core::slice::from_raw_parts_mut(start.cast(), count) })
+        let size = (2 * size).next_multiple_of(GRANULE);
+        let start = map(size)?;
+        // SAFETY: the pages are new, aligned and mapped for ever.
+        self.0.set(Some(unsafe {
+            start.cast::<Chunk>().write(Chunk { start, size, used: CACHE_LINE.into() });
+            &*start.cast()
+        }));
+        Ok(())
     }
 
-    pub fn one<T: Zeroed>(&mut self) -> Result<&'static mut T> {
+    /// Takes no lock, and makes a system call only once the reserve is used up.
+    pub fn slice<T: Zeroed>(&self, count: usize) -> Result<&'static mut [T]> {
+        let start = self.allocate((count * size_of::<T>()).max(1).next_multiple_of(CACHE_LINE))?;
+        // SAFETY: the range is zeroed, aligned, mapped for ever and given out only once.
+        Ok(unsafe { slice::from_raw_parts_mut(start.cast(), count) })
+    }
+
+    fn allocate(&self, size: usize) -> Result<*mut u8> {
+        loop {
+            if let Some(chunk) = self.0.get()
+                && let Some(offset) = take(&chunk.used, size, chunk.size)
+            {
+                return Ok(chunk.start.wrapping_add(offset));
+            }
+            self.reserve(size)?;
+        }
+    }
+
+    pub fn one<T: Zeroed>(&self) -> Result<&'static mut T> {
         self.slice(1)?.first_mut().ok_or(Errno::NO_MEMORY)
     }
 
-    pub fn copy(&mut self, bytes: &[u8]) -> Result<&'static [u8]> {
+    pub fn keep<T>(&self, value: T) -> Result<&'static T> {
+        Ok(self.one::<MaybeUninit<T>>()?.write(value))
+    }
+
+    pub fn copy(&self, bytes: &[u8]) -> Result<&'static [u8]> {
         let room = self.slice(bytes.len())?;
-        copy(bytes, room);
+        text::copy(bytes, room);
         Ok(room)
-    }
-
-    /// Leaves the current pages, which another thread may have been dividing at a fork.
-    pub fn abandon(&mut self) {
-        self.left = 0;
-    }
-}
-
-/// A pointer that may be followed without the lock.
-#[repr(transparent)]
-pub struct Link<T>(AtomicPtr<T>);
-
-impl<T: 'static> Link<T> {
-    pub const fn empty() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()))
-    }
-
-    pub fn get(&self) -> Option<&'static T> {
-        // SAFETY: it is null, or came from a `&'static T` in `set`.
-        unsafe { self.0.load(Ordering::Acquire).as_ref() }
-    }
-
-    pub fn set(&self, target: Option<&'static T>) {
-        self.0.store(
-            target.map_or(ptr::null_mut(), |target| ptr::from_ref(target).cast_mut()),
-            Ordering::Release,
-        );
-    }
-
-    /// The list that starts here and goes on through `next`.
-    pub fn chain<N: Fn(&T) -> &Self>(
-        &self,
-        next: N,
-    ) -> impl Iterator<Item = &'static T> + use<T, N> {
-        core::iter::successors(self.get(), move |item| next(item).get())
     }
 }

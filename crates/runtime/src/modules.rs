@@ -3,13 +3,18 @@
 use core::cell::Cell;
 use core::ops::Range;
 use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
-use crate::files::File;
+use arcprof_abi::link::Link;
+use arcprof_abi::live::Header;
+use arcprof_abi::text::{self, file_name};
+
 use crate::instance::Instance;
 use crate::loader::LoadedObject;
-use crate::memory::{Arena, Link, Zeroed};
-use crate::sys::Result;
-use crate::text::{self, Text};
+use crate::memory::Arena;
+use crate::sys::{File, Result};
+use crate::text::Text;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Status {
@@ -34,24 +39,51 @@ pub struct Module {
     /// Tells apart the different modules that have one file name.
     pub ordinal: u32,
     name_hash: u64,
-    pub is_loaded: Cell<bool>,
-    pub status: Cell<Status>,
-    /// What `monstartup` was given.
-    pub range: Cell<Option<(usize, usize)>>,
+    is_loaded: AtomicBool,
+    status: AtomicU8,
+    /// What `monstartup` was given, or zeros.
+    range: [AtomicUsize; 2],
     /// Who pauses and finishes it.
-    pub served_by: Cell<Option<&'static Instance>>,
+    pub served_by: Link<Instance>,
     /// The instance that is linked into it.
-    pub instance: Cell<Option<&'static Instance>>,
-    pub is_in_live_file: Cell<bool>,
+    pub instance: Link<Instance>,
+    /// The live file that describes it. This and the rest are only used under the lock.
+    pub described_in: Link<Header>,
     pub was_written: Cell<bool>,
     /// The last search for unloaded modules that found it.
     pub last_seen: Cell<u64>,
 }
 
-// SAFETY: it is never read before `Modules::load` has written it.
-unsafe impl Zeroed for core::mem::MaybeUninit<Module> {}
-
 impl Module {
+    pub fn is_loaded(&self) -> bool {
+        self.is_loaded.load(Acquire)
+    }
+
+    pub fn set_loaded(&self, is_loaded: bool) {
+        self.is_loaded.store(is_loaded, Release);
+    }
+
+    pub fn status(&self) -> Status {
+        match self.status.load(Acquire) {
+            0 => Status::Idle,
+            1 => Status::Watched,
+            _ => Status::Stopped,
+        }
+    }
+
+    pub fn set_status(&self, status: Status) {
+        self.status.store(status as u8, Release);
+    }
+
+    pub fn range(&self) -> Option<Range<usize>> {
+        Some(self.range[0].load(Relaxed)..self.range[1].load(Relaxed)).filter(|it| it.end != 0)
+    }
+
+    pub fn set_range(&self, range: Range<usize>) {
+        self.range[0].store(range.start, Relaxed);
+        self.range[1].store(range.end, Relaxed);
+    }
+
     pub fn holds(&self, address: usize) -> bool {
         self.text.contains(&address.wrapping_sub(self.bias))
     }
@@ -62,7 +94,7 @@ impl Module {
 
     /// The link-time addresses that its histogram covers.
     pub fn sampled_range(&self) -> Range<usize> {
-        self.range.get().map_or(self.text.clone(), |(start, end)| start..end)
+        self.range().unwrap_or(self.text.clone())
     }
 
     pub fn is(&self, object: &LoadedObject) -> bool {
@@ -84,15 +116,9 @@ impl Module {
     }
 }
 
-fn file_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
-}
-
-/// Newest first.
+/// Newest first. Reading takes no lock.
 pub struct Modules {
     first: Link<Module>,
-    /// How many searches for unloaded modules have begun.
-    pub sweeps: u64,
 }
 
 impl Modules {
@@ -101,22 +127,28 @@ impl Modules {
     }
 
     pub fn loaded(&self) -> impl Iterator<Item = &'static Module> + use<> {
-        self.all().filter(|module| module.is_loaded.get())
+        self.all().filter(|module| module.is_loaded())
     }
 
     pub fn watched(&self) -> impl Iterator<Item = &'static Module> + use<> {
-        self.all().filter(|module| module.status.get() == Status::Watched)
+        self.all().filter(|module| module.status() == Status::Watched)
     }
 
+    #[inline(never)]
     pub fn at(&self, address: usize) -> Option<&'static Module> {
         self.loaded().find(|module| module.holds(address))
     }
 
+    pub fn last_number(&self) -> u32 {
+        self.first.get().map_or(0, |newest| newest.number)
+    }
+
     /// The entry for `object`, which is made unless it was loaded at this address before.
     pub fn entry(
-        &mut self,
+        &self,
         object: &LoadedObject,
-        arena: &mut Arena,
+        header: Option<&Header>,
+        arena: &Arena,
         scratch: &mut Text,
     ) -> Result<&'static Module> {
         if let Some(known) = self.all().find(|module| module.is(object)) {
@@ -129,7 +161,8 @@ impl Modules {
         let next_ordinal = namesakes().map(|other| other.ordinal).max().unwrap_or(0) + 1;
         let module = Module {
             next: Link::empty(),
-            number: self.first.get().map_or(1, |newest| newest.number + 1),
+            number: 1 + header
+                .map_or(self.last_number(), |it| it.last_module.fetch_add(1, Relaxed)),
             bias: object.bias,
             text,
             build_id: arena.copy(object.build_id())?,
@@ -138,17 +171,16 @@ impl Modules {
             ordinal: twin.map_or(next_ordinal, |twin| twin.ordinal),
             name_hash: text::hash(object.name()),
             is_loaded: false.into(),
-            status: Status::Idle.into(),
-            range: None.into(),
-            served_by: None.into(),
-            instance: None.into(),
-            is_in_live_file: false.into(),
+            status: (Status::Idle as u8).into(),
+            range: Default::default(),
+            served_by: Link::empty(),
+            instance: Link::empty(),
+            described_in: Link::empty(),
             was_written: false.into(),
             last_seen: 0.into(),
         };
-        let module = arena.one::<core::mem::MaybeUninit<Module>>()?.write(module);
-        module.next.set(self.first.get());
-        self.first.set(Some(module));
+        let module = arena.keep(module)?;
+        self.first.push(module, &module.next);
         Ok(module)
     }
 }
@@ -156,13 +188,14 @@ impl Modules {
 /// The loader's name may be relative to a folder that the host has left; the kernel's is not.
 fn absolute_path<'a>(object: &'a LoadedObject, line: &'a mut Text) -> &'a [u8] {
     let address = object.text().start.wrapping_add(object.bias);
-    let covers = |line: &[u8]| {
+    let mut covers = |line: &[u8]| {
         let mut bounds = line.splitn(2, |&byte| byte == b'-').map(|bound| text::number(bound, 16));
         (bounds.next().unwrap_or(0)..bounds.next().unwrap_or(0)).contains(&address)
     };
     let name = object.name();
     if name.starts_with(b"/")
-        || !File::for_reading(c"/proc/self/maps").is_ok_and(|maps| maps.find_line(line, covers))
+        || !File::for_reading(c"/proc/self/maps")
+            .is_ok_and(|maps| line.set_to_line(&maps, &mut covers))
     {
         return name;
     }

@@ -1,6 +1,10 @@
 //! Paths and messages, built without an allocator.
 
-use crate::sys::{self, Errno, Result};
+use core::ffi::CStr;
+
+use arcprof_abi::text;
+
+use crate::sys::{self, Errno, File, Result};
 
 const CAPACITY: usize = 4096;
 
@@ -11,6 +15,9 @@ pub struct Text {
 }
 
 impl Text {
+    pub const EMPTY: Self = Self { length: 0, bytes: [0; CAPACITY] };
+
+    #[inline(never)]
     pub fn set(&mut self, bytes: &[u8]) -> &mut Self {
         self.length = 0;
         self.push(bytes)
@@ -21,10 +28,11 @@ impl Text {
         let with_nul =
             unsafe { sys::call(sys::GETCWD, [sys::at(self.bytes.as_mut_ptr()), CAPACITY]) };
         self.length = with_nul.unwrap_or(0).saturating_sub(1);
-        if self.bytes().starts_with(b"/") { self } else { self.set(b".") }
+        if self.bytes().starts_with(b"/") { self.push(b"") } else { self.set(b".") }
     }
 
     /// What does not fit is dropped, and `as_path` then fails.
+    #[inline(never)]
     pub fn push(&mut self, bytes: &[u8]) -> &mut Self {
         for &byte in bytes {
             if let Some(slot) = self.bytes.get_mut(self.length) {
@@ -39,10 +47,8 @@ impl Text {
     }
 
     pub fn push_number(&mut self, number: u64) -> &mut Self {
-        if number >= 10 {
-            self.push_number(number / 10);
-        }
-        self.push(&[b'0' + (number % 10) as u8])
+        text::write_number(number, &mut |digit| _ = self.push(digit));
+        self
     }
 
     /// `.2` for the second of several files that would have one name, and nothing for the first.
@@ -54,29 +60,17 @@ impl Text {
         self.bytes.get(..self.length).unwrap_or_default()
     }
 
-    /// The text as a system call's argument, ended by a NUL.
-    pub fn as_path(&self) -> Result<usize> {
-        if self.length < CAPACITY {
-            Ok(sys::at(self.bytes.as_ptr()))
-        } else {
-            Err(Errno::NAME_TOO_LONG)
-        }
+    /// Becomes the first line of `file` that passes `test`. Returns whether there is one.
+    pub fn set_to_line(&mut self, file: &File, test: &mut dyn FnMut(&[u8]) -> bool) -> bool {
+        let length = file.find_line(&mut self.bytes, test).map(<[u8]>::len);
+        self.length = length.unwrap_or(0);
+        self.push(b"");
+        length.is_some()
     }
-}
 
-/// Reads the digits at the start of `text`.
-pub fn number(text: &[u8], radix: u32) -> usize {
-    let digits =
-        text.iter().map_while(|&byte| char::from(byte).to_digit(16).filter(|&digit| digit < radix));
-    digits
-        .fold(0, |sum: usize, digit| sum.wrapping_mul(radix as usize).wrapping_add(digit as usize))
-}
-
-/// FNV-1a.
-pub const fn hash(mut bytes: &[u8]) -> u64 {
-    let mut hash: u64 = 0xcbf2_9ce4_8422_2325;
-    while let [byte, rest @ ..] = bytes {
-        (hash, bytes) = ((hash ^ *byte as u64).wrapping_mul(0x100_0000_01b3), rest);
+    pub fn as_path(&self) -> Result<&CStr> {
+        let with_nul = self.bytes.get(..=self.length).ok_or(Errno::NAME_TOO_LONG)?;
+        // SAFETY: `push` has ended it with a NUL, and no path or name that it is given holds another.
+        Ok(unsafe { CStr::from_bytes_with_nul_unchecked(with_nul) })
     }
-    hash
 }

@@ -1,29 +1,21 @@
 //! The file in which the runtime keeps its counts while a process runs.
 //!
-//! `docs/formats.md` has the layout, and `crates/runtime/src/layout.rs` writes it. The process may
+//! `docs/formats.md` has the layout, and `arcprof_abi::live` defines it. The process may
 //! be running or may have died at any instruction, so an entry without its kind is not yet there.
 
 use std::ffi::OsStr;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use arcprof_abi::live::*;
 use rustc_hash::FxHashMap;
 
 use super::Coverage;
 use crate::{Amount, Metric, ModuleAddress, Run, Unit};
 
-const MAGIC: &[u8; 8] = b"ARCPLIVE";
-const VERSION: u32 = 1;
-const HEADER_SIZE: usize = 128;
-const ALIGNMENT: usize = 64;
-const MODULE_ENTRY: u32 = 1;
-const RECORDS_ENTRY: u32 = 2;
-const RECORD_SIZE: usize = 40;
-/// In place of a call site, this marks a record of samples.
-const SAMPLE_SITE: u64 = 1;
-/// Set in a record's address while its module is unloaded.
-const RETIRED: u64 = 1 << 63;
+const HEADER_SIZE: usize = size_of::<Header>();
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,6 +32,7 @@ pub struct LiveFile {
     pub pid: u32,
     /// Samples a second; 0 when the runtime only counted calls.
     frequency: u32,
+    /// 0 if it is not known.
     cpu_ns: u64,
     /// In any module or none.
     all_samples: u64,
@@ -50,16 +43,30 @@ pub struct LiveFile {
     pub modules: Vec<LiveModule>,
     pub arcs: Vec<LiveArc>,
     pub samples: Vec<(LivePlace, u64)>,
+    pub pauses: Vec<LivePause>,
+    pub namespaces: Namespaces,
 }
 
 #[derive(Debug)]
 pub struct LiveModule {
+    pub number: u32,
     pub path: PathBuf,
     pub build_id: Vec<u8>,
     pub text: Range<ModuleAddress>,
     /// Whether it has samples or counted functions, rather than only callers.
     pub is_profiled: bool,
+    /// Whether any record names it.
+    pub is_used: bool,
     bias: u64,
+}
+
+#[derive(Debug)]
+pub struct LivePause {
+    pub pid: u32,
+    /// An index into the file's modules, unless the whole process is paused.
+    pub module: Option<usize>,
+    pub start_ns: u64,
+    pub end_ns: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,12 +85,12 @@ pub struct LiveArc {
 }
 
 pub fn recognises(bytes: &[u8]) -> bool {
-    bytes.starts_with(MAGIC)
+    bytes.starts_with(&MAGIC)
 }
 
 /// What the gmon files of the same process image carry too.
 pub fn process_token(header: &[u8]) -> Option<u64> {
-    u64_at(header, 24)
+    u64_at(header, offset_of!(Header, process_token))
 }
 
 fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
@@ -95,7 +102,7 @@ fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
 }
 
 pub fn read(bytes: &[u8]) -> Result<LiveFile, Error> {
-    match u32_at(bytes, 8) {
+    match u32_at(bytes, offset_of!(Header, version)) {
         Some(VERSION) if recognises(bytes) => {}
         Some(newer @ 2..) if recognises(bytes) => return Err(Error::Newer(newer)),
         _ => return Err(Error::Damaged(0)),
@@ -111,73 +118,107 @@ pub fn read(bytes: &[u8]) -> Result<LiveFile, Error> {
         let entry = bytes[offset..].get(..size as usize).filter(|entry| entry.len() >= ALIGNMENT);
         match (kind, entry.ok_or(Error::Damaged(offset))?) {
             (MODULE_ENTRY, entry) => {
-                let (number, module) = module(entry).ok_or(Error::Damaged(offset))?;
-                numbers.insert(number, file.modules.len());
+                let module = module(entry).ok_or(Error::Damaged(offset))?;
+                numbers.insert(module.number, file.modules.len());
                 file.modules.push(module);
             }
-            (RECORDS_ENTRY, entry) => blocks.push(&entry[8..]),
+            (RECORDS_ENTRY, entry) => blocks.push(&entry[offset_of!(Block, records)..]),
             _ => return Err(Error::Damaged(offset)),
         }
         offset += size as usize;
     }
-    for record in blocks.into_iter().flat_map(|block| block.chunks_exact(RECORD_SIZE)) {
+    for record in blocks.into_iter().flat_map(|block| block.chunks_exact(size_of::<Record>())) {
         file.add_record(record, &numbers);
     }
     Ok(file)
 }
 
+/// Reads a field of one of the layout's structures.
+macro_rules! field {
+    ($read:ident, $bytes:expr, $type:ty, $($name:ident).+) => {
+        $read($bytes, offset_of!($type, $($name).+))?
+    };
+}
+
 /// `None` if the file is shorter than its header says.
 fn header(bytes: &[u8]) -> Option<LiveFile> {
-    (u64_at(bytes, 72)?.max(HEADER_SIZE as u64) <= bytes.len() as u64).then_some(())?;
+    let length = field!(u64_at, bytes, Header, file_length);
+    (length.max(HEADER_SIZE as u64) <= bytes.len() as u64).then_some(())?;
     Some(LiveFile {
-        has_spilled: u32_at(bytes, 12)? != 0,
-        pid: u32_at(bytes, 16)?,
-        frequency: u32_at(bytes, 20)?,
-        cpu_ns: u64_at(bytes, 32)?,
-        all_samples: u64_at(bytes, 40)?,
-        lost_calls: u64_at(bytes, 48)?,
-        lost_children: u64_at(bytes, 56)?,
-        runtime_samples: u64_at(bytes, 64)?,
+        has_spilled: field!(u32_at, bytes, Header, has_spilled) != 0,
+        pid: field!(u32_at, bytes, Header, pid),
+        frequency: field!(u32_at, bytes, Header, frequency),
+        cpu_ns: field!(u64_at, bytes, Header, cpu_ns),
+        all_samples: field!(u64_at, bytes, Header, all_samples),
+        lost_calls: field!(u64_at, bytes, Header, lost_calls),
+        lost_children: field!(u64_at, bytes, Header, lost_children),
+        runtime_samples: field!(u64_at, bytes, Header, runtime_samples),
+        namespaces: Namespaces {
+            pid_inode: field!(u64_at, bytes, Header, namespaces.pid_inode),
+            clock_offset_ns: field!(u64_at, bytes, Header, namespaces.clock_offset_ns) as i64,
+        },
         ..LiveFile::default()
     })
 }
 
-fn module(entry: &[u8]) -> Option<(u32, LiveModule)> {
-    let part =
-        |offset: usize, length_at| entry.get(offset..)?.get(..u32_at(entry, length_at)? as usize);
-    let module = LiveModule {
-        bias: u64_at(entry, 16)?,
-        text: ModuleAddress(u64_at(entry, 24)?)..ModuleAddress(u64_at(entry, 32)?),
-        build_id: part(48, 40)?.to_vec(),
-        path: OsStr::from_bytes(part(112, 44)?).into(),
+fn module(entry: &[u8]) -> Option<LiveModule> {
+    let part = |offset: usize, length: u32| entry.get(offset..)?.get(..length as usize);
+    let build_id_length = field!(u32_at, entry, ModuleEntry, build_id_length);
+    let path = part(size_of::<ModuleEntry>(), field!(u32_at, entry, ModuleEntry, path_length))?;
+    Some(LiveModule {
+        number: field!(u32_at, entry, ModuleEntry, number),
+        bias: field!(u64_at, entry, ModuleEntry, bias),
+        text: ModuleAddress(field!(u64_at, entry, ModuleEntry, text_start))
+            ..ModuleAddress(field!(u64_at, entry, ModuleEntry, text_end)),
+        build_id: part(offset_of!(ModuleEntry, build_id), build_id_length)?.to_vec(),
+        path: OsStr::from_bytes(path).into(),
         is_profiled: false,
-    };
-    Some((u32_at(entry, 8)?, module))
+        is_used: false,
+    })
 }
 
 impl LiveFile {
-    /// Passes over a record that is unused, or that counts calls which nobody asked for.
+    /// Passes over a record that is unused, that counts calls which nobody asked for, or whose
+    /// modules are not described yet.
     fn add_record(&mut self, record: &[u8], numbers: &FxHashMap<u32, usize>) -> Option<()> {
+        let site = field!(u64_at, record, Record, site);
+        if site == PAUSE_SITE as u64 && field!(u32_at, record, Pause, zero) == 0 {
+            return self.add_pause(record, numbers);
+        }
+        let count = Some(field!(u64_at, record, Record, count)).filter(|&count| count > 0)?;
         let place = |address: u64, number| {
             let module = *numbers.get(&number)?;
-            Some(LivePlace {
-                module,
-                address: ModuleAddress(
-                    (address & !RETIRED).wrapping_sub(self.modules[module].bias),
-                ),
-            })
+            let address = (address & !(RETIRED as u64)).wrapping_sub(self.modules[module].bias);
+            Some(LivePlace { module, address: ModuleAddress(address) })
         };
-        let (site, count) = (u64_at(record, 0)?, u64_at(record, 16).filter(|&count| count > 0)?);
-        let target = place(u64_at(record, 8)?, u32_at(record, 36)?)?;
-        match site {
-            SAMPLE_SITE => self.samples.push((target, count)),
-            _ => self.arcs.push(LiveArc {
-                site: place(site, u32_at(record, 32)?),
-                callee: target,
-                calls: count,
-            }),
+        let target = field!(u64_at, record, Record, target);
+        let target = place(target, field!(u32_at, record, Record, target_module))?;
+        let caller = match field!(u32_at, record, Record, site_module) {
+            0 => None,
+            number => Some(place(site, number)?),
+        };
+        if site == SAMPLE_SITE as u64 {
+            self.samples.push((target, count));
+        } else {
+            self.arcs.push(LiveArc { site: caller, callee: target, calls: count });
         }
         self.modules[target.module].is_profiled = true;
+        caller.into_iter().chain([target]).for_each(|it| self.modules[it.module].is_used = true);
+        Some(())
+    }
+
+    fn add_pause(&mut self, pause: &[u8], numbers: &FxHashMap<u32, usize>) -> Option<()> {
+        let module = match field!(u32_at, pause, Pause, module) {
+            0 => None,
+            number => Some(*numbers.get(&number)?),
+        };
+        self.pauses.push(LivePause {
+            pid: field!(u64_at, pause, Pause, pid) as u32,
+            module,
+            start_ns: Some(field!(u64_at, pause, Pause, start_ns)).filter(|&time| time != 0)?,
+            end_ns: Some(field!(u64_at, pause, Pause, end_ns)).filter(|&time| time != 0),
+        });
+        module.inspect(|&module| self.modules[module].is_used = true);
         Some(())
     }
 
@@ -198,7 +239,13 @@ impl LiveFile {
     }
 
     pub fn describe_run(&self, run: &mut Run) {
-        (run.cpu_ns, run.lost_calls) = (Some(self.cpu_ns), self.lost_calls);
+        (run.cpu_ns, run.lost_calls) =
+            (Some(self.cpu_ns).filter(|&time| time > 0), self.lost_calls);
+        if run.cpu_ns.is_none() {
+            run.warn(
+                "A live file does not tell the CPU time of threads that ran no profiled code.",
+            );
+        }
         let here =
             self.samples.iter().fold(0, |sum: u64, (_, samples)| sum.saturating_add(*samples));
         let time = |samples| self.amount(samples).weight;

@@ -1,15 +1,19 @@
 //! Finds out beforehand what a recording of a binary, on this machine, will lack.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
+use arcprof_abi::program::Obstacle;
 use arcprof_profile::reports::BUILD_WITH_LINES;
 use arcprof_profile::{ModuleAddress, ModuleKind, SymbolQuality};
+use arcprof_symbols::table::SymbolKind;
+use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, COUNTING_HOOKS, DebugSearch, ModuleSymbols};
 use perf_event_open_sys::bindings::*;
 
-use super::{Obstacle, obstacle_to_preloading};
+use super::gaps::{LINK_OBJECT, has_linked_runtime, has_static_gmon, obstacle_in};
+use super::preload::inspect;
 use crate::perf::PerfEvent;
-
-const LINK_OBJECT: &str = "add $(arcprof runtime object) to its link command";
 
 pub struct Finding {
     pub fact: String,
@@ -34,22 +38,17 @@ pub fn of_binary(binary: Binary, search: &DebugSearch) -> Result<Vec<Finding>> {
         "{} is not a linked ELF program or library; name one of those",
         binary.path().display()
     );
-    let binary = std::sync::Arc::new(binary);
+    let binary = Arc::new(binary);
     let symbols = ModuleSymbols::load(binary.clone(), search);
     let mut findings = calls(&binary, &symbols);
     findings.extend(names(symbols.module.symbols));
-    findings.push(
-        match binary.has_section(".eh_frame_hdr")
-            || binary.has_section(".eh_frame")
-            || binary.has_section(".debug_frame")
-        {
-            true => Finding::fine("It has unwind tables, so stacks need no frame pointers."),
-            false => Finding::problem(
-                "It has no unwind tables, so stacks will be cut at its functions.",
-                "build with -fasynchronous-unwind-tables",
-            ),
-        },
-    );
+    findings.push(match has_unwind_tables(&binary, &symbols, search) {
+        true => Finding::fine("It has unwind tables, so stacks need no frame pointers."),
+        false => Finding::problem(
+            "Most of its code has no unwind tables, so stacks may be cut there.",
+            "build with -fasynchronous-unwind-tables",
+        ),
+    });
     if binary.build_id().is_empty() {
         let fact =
             "It has no build id, so a profile of another build is harder to tell from its own.";
@@ -58,15 +57,52 @@ pub fn of_binary(binary: Binary, search: &DebugSearch) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
+/// The start files bring an `.eh_frame` even to a program that was built without one.
+fn has_unwind_tables(binary: &Arc<Binary>, symbols: &ModuleSymbols, search: &DebugSearch) -> bool {
+    // What the start files bring would outnumber a small program's own functions.
+    let is_from_start_files = |name: &str| {
+        (name.starts_with('_') && !name.starts_with("_Z") && !name.starts_with("_R"))
+            || name.ends_with("register_tm_clones")
+            || matches!(name, "frame_dummy" | "atexit" | "call_weak_fn")
+    };
+    let table = UnwindTable::new(binary.clone(), search.clone());
+    let functions =
+        symbols.table.symbols().iter().filter(|symbol| {
+            symbol.kind == SymbolKind::Function && !is_from_start_files(&symbol.name)
+        });
+    let (with, without): (Vec<_>, Vec<_>) =
+        functions.partition(|it| table.function_extent(it.start).is_some());
+    binary.has_section(".debug_frame")
+        || (binary.has_section(".eh_frame") && with.len() >= without.len())
+}
+
+const READ_GMON_OUT: &str =
+    "run it on its own, and read its counts with `arcprof report gmon.out -x PROGRAM`";
+
 fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
+    let obstacle = inspect(binary.path()).obstacle;
+    let is_executable = symbols.module.kind == ModuleKind::Executable
+        || binary.entry() != ModuleAddress(0) && !binary.path().to_string_lossy().contains(".so");
     let no_code = || {
-        let remedy = match binary.comment().contains("rustc") {
-            true => "Rust has no -pg, so count calls with `arcprof step`",
-            false => "compile it with -pg",
+        let language = match () {
+            () if binary.comment().contains("rustc") => Some("Rust"),
+            () if binary.has_section(".go.buildinfo") => Some("Go"),
+            () => None,
+        };
+        let remedy = match (language, obstacle) {
+            (Some(language), _) => {
+                format!("{language} has no -pg, so count calls with `arcprof step`")
+            }
+            (_, Some(Obstacle::OtherLibc)) => "count calls with `arcprof step`".into(),
+            (_, Some(Obstacle::OtherArchitecture)) => format!("build it with -pg, {READ_GMON_OUT}"),
+            (_, Some(Obstacle::Static)) if is_executable && !has_linked_runtime(binary) => {
+                format!("compile it with -pg, and {LINK_OBJECT}")
+            }
+            _ => "compile it with -pg".into(),
         };
         Finding::problem("It has no -pg code: time will be sampled, but no calls counted.", remedy)
     };
-    if binary.has_section(".note.arcprof") {
+    if has_linked_runtime(binary) {
         let code = match calls_own_hook(binary, symbols) {
             Some(true) => Finding::fine("It has -pg code, whose calls will be counted exactly."),
             Some(false) => no_code(),
@@ -75,42 +111,36 @@ fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
                 "check the unstripped file",
             ),
         };
-        return vec![
-            code,
-            Finding::fine(
-                "arcprof's runtime is linked in, so it profiles itself wherever it runs.",
-            ),
-        ];
+        let linked = "arcprof's runtime is linked in, so it profiles itself wherever it runs.";
+        return vec![code, Finding::fine(linked)];
     }
-    let is_executable = symbols.module.kind == ModuleKind::Executable
-        || binary.entry() != ModuleAddress(0) && !binary.path().to_string_lossy().contains(".so");
-    let obstacle = obstacle_to_preloading(binary.path())
-        .filter(|obstacle| is_executable || *obstacle == Obstacle::OtherPlatform);
-    let has_code = binary.imports_counting_hook() || calls_own_hook(binary, symbols) == Some(true);
-    let mut findings = vec![match (has_code, obstacle) {
-        (false, _) => no_code(),
-        (true, None) => {
-            Finding::fine("It has -pg code, whose calls `arcprof record` will count exactly.")
-        }
-        (true, Some(_)) => Finding::fine("It has -pg code."),
+    if !binary.imports_counting_hook() && !has_static_gmon(binary) {
+        return vec![no_code()];
+    }
+    let is_foreign = obstacle == Some(Obstacle::OtherArchitecture);
+    let obstacle = obstacle_in(binary).filter(|_| is_executable || is_foreign);
+    let mut findings = vec![match obstacle {
+        None => Finding::fine("It has -pg code, whose calls `arcprof record` will count exactly."),
+        Some((cause, remedy)) => Finding::problem(
+            format!("It has -pg code, but `arcprof record` cannot count its calls: {cause}."),
+            remedy.unwrap_or(if is_executable {
+                READ_GMON_OUT
+            } else {
+                "link its code into the program"
+            }),
+        ),
     }];
-    findings.extend(obstacle.map(|obstacle| {
-        let explanation = obstacle.to_string();
-        let (cause, remedy) = explanation.split_once("; ").unwrap_or_default();
-        Finding::problem(format!("`arcprof record` cannot count its calls: {cause}."), remedy)
-    }));
-    if has_code {
-        let loss = if is_executable {
-            "loses calls under threads and sees no library"
-        } else {
-            "records nothing for a library"
+    // The object is only for this architecture and glibc.
+    if obstacle.is_none_or(|(_, remedy)| remedy.is_some()) {
+        let loss = match is_executable {
+            true => "loses calls under threads and sees no library",
+            false => "records nothing for a library",
+        };
+        let preload = match obstacle {
+            None => ", or run with LD_PRELOAD=$(arcprof runtime shared)",
+            Some(_) => "",
         };
         let fact = format!("Run on its own, it is bound to glibc's mcount, which {loss}.");
-        let preload = if obstacle.is_none() {
-            ", or run with LD_PRELOAD=$(arcprof runtime shared)"
-        } else {
-            ""
-        };
         findings.push(Finding::problem(fact, format!("{LINK_OBJECT}{preload}")));
     }
     findings
@@ -161,9 +191,18 @@ pub fn of_machine() -> Vec<Finding> {
     };
     if let Err(error) = open(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, true) {
         let fact = format!(
-            "perf events are refused: {error}. The runtime's own sampling does not need them."
+            "perf events are refused: {error}. `arcprof record` will sample with ptrace, which is slower and sees no kernel frames."
         );
-        let remedy = "run `sudo sysctl kernel.perf_event_paranoid=2`, or give a container the capability CAP_PERFMON";
+        let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
+        let remedy = match level.map(|level| level.trim().parse::<i32>()) {
+            Ok(Ok(3..)) if !nix::unistd::geteuid().is_root() => {
+                "run `sudo sysctl kernel.perf_event_paranoid=2`; a container must also allow perf_event_open"
+            }
+            Ok(_) => {
+                "allow perf_event_open in the container or sandbox, as Docker's `--cap-add PERFMON` does"
+            }
+            Err(_) => "use a kernel that has perf events",
+        };
         return vec![Finding::problem(fact, remedy)];
     }
     let kernel = match open(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, false) {

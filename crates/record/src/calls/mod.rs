@@ -1,22 +1,27 @@
 //! Counting calls: preloads the runtime, and reads the counts that it keeps in live files.
 
 pub mod diagnosis;
+mod folder;
+mod gaps;
+mod pauses;
 mod preload;
 mod reading;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use arcprof_profile::Run;
-use arcprof_profile::formats::live;
+use arcprof_profile::formats::live::{self, LiveFile};
+use arcprof_symbols::Binary;
 use rustc_hash::FxHashMap;
-use tempfile::TempDir;
 
-pub use preload::{Obstacle, obstacle_to_preloading};
+use folder::LiveFolder;
+pub(crate) use folder::remove_abandoned_folders;
+use pauses::Pauses;
 pub use reading::{Candidates, profile_of_live_file};
 
 use crate::Collector;
@@ -35,103 +40,112 @@ struct Seen {
 }
 
 pub(crate) struct CallCounter {
-    /// `None` if the command cannot load it.
-    runtime: Option<PathBuf>,
+    folder: LiveFolder,
+    variables: Vec<(OsString, OsString)>,
     obstacle: Option<String>,
-    /// Holds `folder`, and is removed with it.
-    _scratch: TempDir,
-    folder: PathBuf,
     files: FxHashMap<PathBuf, Seen>,
-    counted: BTreeSet<ImageId>,
+    /// The builds that any live file has described.
+    attended: BTreeSet<reading::Build>,
+    pauses: Pauses,
 }
 
 impl CallCounter {
-    pub fn new(runtime: &Path, program: &Path) -> Result<Self> {
+    /// `program` is the file that `command` names.
+    pub fn new(runtime: &Path, program: &Path, command: &[OsString]) -> Result<Self> {
         let advice = || {
             format!(
                 "cannot make a folder in {}; set TMPDIR, or use --no-calls",
                 std::env::temp_dir().display()
             )
         };
-        let (_scratch, folder) = make_folder().with_context(advice)?;
-        let obstacle = obstacle_to_preloading(program);
-        let runtime = (obstacle != Some(Obstacle::OtherPlatform)).then(|| runtime.to_owned());
-        let obstacle = obstacle
-            .map(|obstacle| format!("Calls are not counted in {}: {obstacle}.", program.display()));
-        Ok(Self {
-            runtime,
-            obstacle,
-            _scratch,
-            folder,
-            files: Default::default(),
-            counted: Default::default(),
-        })
+        let folder = LiveFolder::create().with_context(advice)?;
+        let variables = preload::variables(runtime, &folder.path, program, command);
+        let binary = program.canonicalize().ok().filter(|_| variables.is_empty());
+        let obstacle = binary.and_then(|path| gaps::of_program(&Binary::open(&path).ok()?));
+        let (files, attended) = Default::default();
+        Ok(Self { folder, variables, obstacle, files, attended, pauses: Pauses::new() })
     }
 
-    /// What the command needs in its environment.
+    /// What the command needs at the end of its environment.
     pub fn variables(&self) -> Vec<(OsString, OsString)> {
-        preload::variables(self.runtime.as_deref(), &self.folder)
+        self.variables.clone()
     }
 
-    /// Why the command's own calls cannot be counted, as a sentence.
+    /// Why the command's own `-pg` code cannot be counted, as a sentence.
     pub fn obstacle(&self) -> Option<&str> {
         self.obstacle.as_deref()
     }
 
-    /// Adds the calls made since the last time to the collector's batch.
+    /// The moment on the monotonic clock from which the samples are timed.
+    pub fn set_origin(&mut self, origin_ns: u64) {
+        self.pauses.set_origin(origin_ns);
+    }
+
+    /// Adds the calls made since the last time to the collector's batch, and takes the samples
+    /// of paused processes out of it.
     pub fn collect(&mut self, collector: &mut Collector) {
         let paths =
-            self.folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            self.folder.path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         let mut new: FxHashMap<RawArc, u64> = FxHashMap::default();
         for path in paths.filter(|path| path.extension() == Some("live".as_ref())) {
             // The runtime's mapping holds a lock, so this comes first to be sure of the last counts.
-            let has_ended = File::open(&path).is_ok_and(|file| file.try_lock_shared().is_ok());
-            // A file that does not parse is still being created.
-            let Some(file) = std::fs::read(&path).ok().and_then(|bytes| live::read(&bytes).ok())
-            else {
-                continue;
-            };
+            let has_ended = File::open(&path)
+                .is_ok_and(|file| has_header(&file) && file.try_lock_shared().is_ok());
+            // A file that does not parse is still being created, or could not be.
+            let Some(file) = read(&path) else { continue };
+            self.attended.extend(file.modules.iter().map(reading::Build::of));
             let seen = self.files.entry(path.clone()).or_default();
             seen.modules.update(&file, &mut collector.images);
             for (arc, calls) in seen.modules.arcs(&file) {
                 let before = seen.calls.entry(arc).or_default();
                 if calls > *before {
                     *new.entry(arc).or_default() += calls - std::mem::replace(before, calls);
-                    self.counted.insert(arc.callee.image);
                 }
             }
             collector.run.lost_calls += file
                 .lost_calls
                 .saturating_sub(std::mem::replace(&mut seen.lost_calls, file.lost_calls));
             file.warn_of_gaps(&mut collector.run);
+            self.pauses.add(&file, &seen.modules, has_ended);
             if has_ended && std::fs::remove_file(&path).is_ok() {
                 self.files.remove(&path);
             }
         }
+        self.pauses.apply(collector);
         collector.batch.arcs.extend(new);
         collector.batch.arcs.sort_unstable();
     }
 
     pub fn warn_of_uncounted(&self, collector: &Collector, run: &mut Run) {
-        for image in collector.uncounted_images(&self.counted) {
+        self.pauses.explain(run);
+        let images = collector.images.entries.iter().map(|entry| &entry.image.module).zip(0..);
+        let attended = images.filter(|(it, _)| self.attended.iter().any(|build| build.is(it)));
+        let mut attended: BTreeSet<ImageId> = attended.map(|(_, id)| id).collect();
+
+        let left = self.folder.path.read_dir().into_iter().flatten().flatten();
+        let is_abandoned =
+            |path: &Path| File::open(path).is_ok_and(|it| it.try_lock_shared().is_ok());
+        let mut unread =
+            left.map(|entry| entry.path()).filter(|path| !self.files.contains_key(path));
+        if unread.any(|path| is_abandoned(&path) && read(&path).is_none()) {
+            let place = std::env::temp_dir();
             run.warn(format!(
-                "Calls are missing in {}: it has -pg code, but ran without the runtime, as it does when LD_PRELOAD is cleared or ignored.",
-                collector.images.get(image).image.module.name()
+                "Calls are missing: a process could not write the runtime's file. Check `ulimit -f`, and the free space in {}, or set TMPDIR.",
+                place.display()
             ));
+            // That is the cause, for whatever else has no counts.
+            attended.extend(0..collector.images.entries.len() as ImageId);
         }
+        gaps::explain(collector, &attended, run);
     }
 }
 
-/// Anyone may write in the inner folder, since a program may change its user, but only those
-/// who are told its name can find it.
-fn make_folder() -> std::io::Result<(TempDir, PathBuf)> {
-    let scratch = tempfile::Builder::new()
-        .prefix("arcprof-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir()?;
-    let folder =
-        tempfile::Builder::new().prefix("calls-").rand_bytes(20).tempdir_in(&scratch)?.keep();
-    std::fs::set_permissions(&folder, Permissions::from_mode(0o733))?;
-    std::fs::set_permissions(&scratch, Permissions::from_mode(0o711))?;
-    Ok((scratch, folder))
+/// The runtime writes the header only once it holds the lock.
+fn has_header(file: &File) -> bool {
+    let mut head = [0; 8];
+    file.read_exact_at(&mut head, 0).is_ok() && live::recognises(&head)
+}
+
+fn read(path: &Path) -> Option<LiveFile> {
+    live::read(&std::fs::read(path).ok()?).ok()
 }

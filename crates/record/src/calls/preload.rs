@@ -1,68 +1,53 @@
-//! Whether and how the runtime gets into a program.
+//! Gets the runtime into the command. From there on the runtime passes itself on, by the same rules.
 
-use std::ffi::{OsStr, OsString};
-use std::fmt;
+use std::ffi::{CString, OsStr, OsString};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use arcprof_symbols::Binary;
-use object::{Architecture, Object, ObjectSymbol};
+use arcprof_abi::preload::Recording;
+use arcprof_abi::program::{Obstacle, Program};
+use arcprof_abi::{seccomp, sys, text::Strings};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Obstacle {
-    Static,
-    SetUid,
-    /// It is built for another architecture or C library.
-    OtherPlatform,
+use crate::launch::{StringList, own_environment};
+
+fn c_path(path: &Path) -> CString {
+    CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
 }
 
-impl fmt::Display for Obstacle {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Static => "it is statically linked, so the runtime cannot be preloaded; link $(arcprof runtime object) into it",
-            Self::SetUid => "it is setuid or setgid, so the runtime cannot be preloaded; record it as its owner",
-            Self::OtherPlatform => "the runtime is built for another architecture or C library; use an arcprof that is built for it",
-        })
-    }
+pub(super) fn inspect(program: &Path) -> Program {
+    Program::inspect(sys::AT_FDCWD, &c_path(program), Strings::EMPTY)
 }
 
-/// Why `program` will run without a runtime, if it will.
-pub fn obstacle_to_preloading(program: &Path) -> Option<Obstacle> {
-    if crate::launch::gains_privileges(program) {
-        return Some(Obstacle::SetUid);
+/// What is to be appended to the environment of `command`, whose file is `program`.
+pub(super) fn variables(
+    runtime: &Path,
+    folder: &Path,
+    program: &Path,
+    command: &[OsString],
+) -> Vec<(OsString, OsString)> {
+    let Ok(arguments) = StringList::new(command.iter().cloned()) else { return Vec::new() };
+    let mut inspected =
+        arguments.with_strings(|it| Program::inspect(sys::AT_FDCWD, &c_path(program), it));
+    if inspected.obstacle == Some(Obstacle::OtherFormat) && is_text(program) {
+        // This is what runs a script without a `#!` line.
+        inspected = inspect("/bin/sh".as_ref());
     }
-    let binary = Binary::open(program).ok()?;
-    let ours =
-        if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
-    let uses_musl =
-        binary.section(".interp").is_some_and(|(_, path)| path.starts_with(b"/lib/ld-musl"));
-    if binary.architecture() != ours || uses_musl {
-        return Some(Obstacle::OtherPlatform);
+    let (runtime, folder) = (&c_path(runtime), &c_path(folder));
+    let recording = Recording { runtime, folder, harmless_filters: seccomp::filters_in_force() };
+    let mut bytes = Vec::new();
+    if let Ok(Some(variables)) = recording.variables_for(&inspected, own_environment()) {
+        variables.write(&mut |part| bytes.extend(part));
     }
-    // The dynamic loader has no interpreter either.
-    let is_loader = binary.with_object(|object| {
-        object.dynamic_symbols().any(|symbol| symbol.name() == Ok("_r_debug"))
-    });
-    (!binary.has_interpreter() && !is_loader && !binary.has_section(".note.arcprof"))
-        .then_some(Obstacle::Static)
-}
-
-pub(super) fn variables(runtime: Option<&Path>, folder: &Path) -> Vec<(OsString, OsString)> {
-    let joined = |name: &str, ours: &OsStr| {
-        let theirs = std::env::var_os(name).filter(|value| !value.is_empty());
-        (
-            name.into(),
-            theirs.into_iter().chain([ours.to_owned()]).collect::<Vec<_>>().join(":".as_ref()),
-        )
+    let pair = |entry: &[u8]| {
+        let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
     };
-    let mut variables = vec![
-        ("ARCPROF_LIVE_DIR".into(), folder.into()),
-        // Where glibc's own runtime stays in charge, its gmon.out is thrown away.
-        ("GMON_OUT_PREFIX".into(), folder.join("gmon.out").into()),
-    ];
-    if let Some(runtime) = runtime {
-        variables.push(joined("LD_PRELOAD", runtime.as_ref()));
-        // AddressSanitizer refuses to start behind a preloaded library.
-        variables.push(joined("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()));
-    }
-    variables
+    bytes.split(|&byte| byte == 0).filter_map(pair).collect()
+}
+
+fn is_text(path: &Path) -> bool {
+    let mut head = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(80).read_to_end(&mut head));
+    read.is_ok() && !head.contains(&0)
 }

@@ -12,8 +12,26 @@ use crate::batch::{Place, RawArc, RawFrame, RawSample, RawStack};
 use crate::images::{ImageId, Images, Names};
 use crate::{Assembler, Collector, ThisMachine};
 
+/// What tells one build from another.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Build {
+    id: Vec<u8>,
+    text: [ModuleAddress; 2],
+}
+
+impl Build {
+    pub fn of(module: &LiveModule) -> Self {
+        Self { id: module.build_id.clone(), text: [module.text.start, module.text.end] }
+    }
+
+    pub fn is(&self, known: &Module) -> bool {
+        known.build_id == self.id
+            && (!self.id.is_empty() || [known.text.start, known.text.end] == self.text)
+    }
+}
+
 fn is_build_of(module: &LiveModule, known: &Module) -> bool {
-    known.build_id == module.build_id && (!module.build_id.is_empty() || known.text == module.text)
+    Build::of(module).is(known)
 }
 
 /// The newest image of the module's build, preferably at its path; or else the file that is there now.
@@ -42,21 +60,25 @@ fn image_of(module: &LiveModule, images: &mut Images) -> ImageId {
     }
 }
 
-/// The image of each of a live file's modules. It is chosen once, so that an arc has the same key
-/// each time the file is read.
+/// The image of each module that a live file's records name, by its number. It is chosen once, so
+/// that an arc has the same key each time the file is read.
 #[derive(Default)]
-pub(super) struct ModuleImages(Vec<ImageId>);
+pub(super) struct ModuleImages(FxHashMap<u32, ImageId>);
 
 impl ModuleImages {
-    /// A file only ever gains modules, at its end.
     pub fn update(&mut self, file: &LiveFile, images: &mut Images) {
-        let new = file.modules.iter().skip(self.0.len());
-        self.0.extend(new.map(|module| image_of(module, images)));
+        for module in file.modules.iter().filter(|module| module.is_used) {
+            self.0.entry(module.number).or_insert_with(|| image_of(module, images));
+        }
     }
 
-    fn place(&self, place: LivePlace, back: u64) -> Place {
+    pub fn image(&self, file: &LiveFile, module: usize) -> ImageId {
+        self.0[&file.modules[module].number]
+    }
+
+    fn place(&self, file: &LiveFile, place: LivePlace, back: u64) -> Place {
         Place {
-            image: self.0[place.module],
+            image: self.image(file, place.module),
             address: ModuleAddress(place.address.0.wrapping_sub(back)),
         }
     }
@@ -65,8 +87,9 @@ impl ModuleImages {
     pub fn arcs(&self, file: &LiveFile) -> FxHashMap<RawArc, u64> {
         let mut arcs: FxHashMap<_, u64> = FxHashMap::default();
         for arc in &file.arcs {
-            let site = arc.site.map(|site| self.place(site, 1));
-            let calls = arcs.entry(RawArc { site, callee: self.place(arc.callee, 1) }).or_default();
+            let site = arc.site.map(|site| self.place(file, site, 1));
+            let calls =
+                arcs.entry(RawArc { site, callee: self.place(file, arc.callee, 1) }).or_default();
             *calls = calls.saturating_add(arc.calls);
         }
         arcs
@@ -130,6 +153,7 @@ pub fn profile_of_live_file(
     let mut collector = Collector::new(vec![file.metric()], Box::new(ThisMachine), search.clone());
     file.modules
         .iter()
+        .filter(|module| module.is_used)
         .try_for_each(|module| candidates.choose_for(module, file, &mut collector))?;
     file.describe_run(&mut collector.run);
     let mut modules = ModuleImages::default();
@@ -139,9 +163,10 @@ pub fn profile_of_live_file(
     batch.arcs.sort_unstable();
     batch.threads.push(Thread { pid: file.pid, ..Thread::default() });
     for (&(at, samples), stack) in file.samples.iter().zip(0..) {
-        batch
-            .stacks
-            .push(RawStack { callers: None, frame: RawFrame::Interrupted(modules.place(at, 0)) });
+        batch.stacks.push(RawStack {
+            callers: None,
+            frame: RawFrame::Interrupted(modules.place(file, at, 0)),
+        });
         batch.samples.push(RawSample {
             metric: 0,
             thread: 0,

@@ -16,6 +16,15 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
+/// The names of the hooks, here and in libc.
+#[cfg(not(artifact = "object"))]
+pub const HOOKS: [(&[u8], extern "C" fn()); 1] = [(b"_mcount", _mcount)];
+
+/// The kernel has its own place for a signal handler to return to.
+pub fn signal_return() -> Option<usize> {
+    None
+}
+
 #[cfg(artifact = "object")]
 core::arch::global_asm!(".hidden _mcount");
 

@@ -8,7 +8,7 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
 
-pub use arch::{PC_IN_CONTEXT, thread_pointer};
+pub use arch::*;
 
 /// `naked_asm!` with the offsets and constants that a fast path needs.
 macro_rules! fast_path_asm {
@@ -23,10 +23,10 @@ macro_rules! fast_path_asm {
             buckets = const core::mem::offset_of!(crate::threads::Thread, buckets),
             mask = const core::mem::offset_of!(crate::threads::Thread, mask),
             owner = const core::mem::offset_of!(crate::threads::Thread, owner),
-            site = const core::mem::offset_of!(crate::layout::Record, site),
-            target = const core::mem::offset_of!(crate::layout::Record, target),
-            count = const core::mem::offset_of!(crate::layout::Record, count),
-            next = const core::mem::offset_of!(crate::layout::Record, next),
+            site = const core::mem::offset_of!(arcprof_abi::live::Record, site),
+            target = const core::mem::offset_of!(arcprof_abi::live::Record, target),
+            count = const core::mem::offset_of!(arcprof_abi::live::Record, count),
+            next = const core::mem::offset_of!(arcprof_abi::live::Record, next),
             $($operands)*
         )
     };

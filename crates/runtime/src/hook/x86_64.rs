@@ -17,6 +17,21 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
+/// The names of the hooks, here and in libc.
+#[cfg(not(artifact = "object"))]
+pub const HOOKS: [(&[u8], extern "C" fn()); 3] =
+    [(b"mcount", mcount), (b"_mcount", _mcount), (b"__fentry__", __fentry__)];
+
+/// Where a signal handler returns to. Unwinders know it by these very bytes, if they find no
+/// call-frame information for the byte before.
+pub fn signal_return() -> Option<usize> {
+    #[unsafe(naked)]
+    extern "C" fn after_nop() {
+        naked_asm!("nop", ".byte 0x48, 0xc7, 0xc0, 15, 0, 0, 0", "syscall")
+    }
+    Some(after_nop as *const () as usize + 1)
+}
+
 #[cfg(artifact = "object")]
 core::arch::global_asm!(".hidden mcount, _mcount, __fentry__, {}, {}", sym after_push, sym slow_path);
 
@@ -113,6 +128,18 @@ extern "C" fn after_push() {
 extern "C" fn _mcleanup() {
     naked_asm!(".cfi_startproc", "endbr64", "mov rdi, [rsp]", "jmp {}", ".cfi_endproc", sym crate::api::clean_up)
 }
+
+// Without this mark the linker would drop it from the module that the runtime is linked into.
+// build.rs has the compiler start each function that may be called indirectly with `endbr64`.
+core::arch::global_asm!(
+    ".pushsection .note.gnu.property, \"a\", @note",
+    ".balign 8",
+    ".long 4, 16, 5",
+    ".asciz \"GNU\"",
+    // Indirect branch tracking and shadow stacks.
+    ".long 0xc0000002, 4, 3, 0",
+    ".popsection",
+);
 
 /// 0 until `cpuid`, which is slow in a virtual machine, has been asked; then 1, or 3 with `xsave`.
 static VECTOR_SUPPORT: AtomicU8 = AtomicU8::new(0);

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static void (*volatile run)(int, long);
 static volatile int round, arrived;
@@ -25,5 +27,9 @@ int main(int argc, char **argv) {
         while (arrived < 2 * round) sched_yield();
         dlclose(library);
     }
-    return 0;
+    /* A fork handler that was left behind would crash the child. */
+    int status = 1;
+    if (fork() == 0) _exit(0);
+    wait(&status);
+    return status != 0;
 }

@@ -1,0 +1,109 @@
+//! Says which `-pg` code went uncounted, why, and where its counts are instead.
+
+use std::collections::BTreeSet;
+
+use arcprof_abi::program::Obstacle;
+use arcprof_profile::{ModuleKind, Run};
+use arcprof_symbols::Binary;
+use object::{Object, ObjectSymbol};
+
+use super::preload;
+use crate::Collector;
+use crate::images::{ImageId, Names};
+use crate::launch::command_line;
+
+pub(super) const LINK_OBJECT: &str = "add $(arcprof runtime object) to its link command";
+
+/// What keeps the runtime out of a program wherever it is started, and the remedy, if there is one.
+pub(super) fn obstacle_in(binary: &Binary) -> Option<(&'static str, Option<&'static str>)> {
+    match preload::inspect(binary.path()).obstacle? {
+        Obstacle::Static => Some(("it is statically linked", Some(LINK_OBJECT))),
+        Obstacle::GainsPrivileges => Some((
+            "it runs with privileges of its own",
+            Some(
+                "record it as the user and group that it runs as, or as root if it has capabilities",
+            ),
+        )),
+        Obstacle::OtherArchitecture => Some(("it is built for another architecture", None)),
+        Obstacle::OtherLibc => Some(("it is built for another C library than glibc", None)),
+        _ => None,
+    }
+}
+
+pub(super) fn has_linked_runtime(binary: &Binary) -> bool {
+    binary.has_section(".note.arcprof")
+}
+
+/// Whether it has glibc's own `-pg` runtime linked in. This text is there even after stripping.
+pub(super) fn has_static_gmon(binary: &Binary) -> bool {
+    const MARK: &[u8] = b"GMON_OUT_PREFIX\0";
+    let has_mark = |bytes: &[u8]| bytes.windows(MARK.len()).any(|part| part == MARK);
+    let imports_nothing = || {
+        binary.with_object(|it| {
+            it.dynamic_symbols().all(|symbol| symbol.name() == Ok("") || symbol.is_weak())
+        })
+    };
+    !binary.has_interpreter()
+        && imports_nothing()
+        && binary.section(".rodata").is_some_and(|(_, bytes)| has_mark(&bytes))
+}
+
+/// Whether, without our runtime, it starts glibc's.
+fn writes_gmon_out(binary: &Binary) -> bool {
+    let starts = |name| matches!(name, Ok("__monstartup" | "monstartup"));
+    binary.with_object(|it| it.dynamic_symbols().any(|it| it.is_undefined() && starts(it.name())))
+        || has_static_gmon(binary)
+}
+
+fn missing(binary: &Binary, cause: &str, remedy: Option<&str>) -> String {
+    let mut text = format!("Calls are missing in {}: {cause}.", binary.describe().name());
+    if writes_gmon_out(binary) {
+        let program = command_line(&[binary.path().into()]);
+        text += &format!(
+            " If it exits normally, glibc writes its own counts to gmon.out in its working folder: `arcprof report gmon.out -x {program}` reads them."
+        );
+    }
+    text + &remedy.map(|remedy| format!(" To record them, {remedy}.")).unwrap_or_default()
+}
+
+/// For a program with `-pg` code that can never have the preloaded runtime.
+pub(super) fn of_program(binary: &Binary) -> Option<String> {
+    let has_code = binary.imports_counting_hook() || has_static_gmon(binary);
+    (has_code && !has_linked_runtime(binary)).then_some(())?;
+    obstacle_in(binary).map(|(cause, remedy)| missing(binary, cause, remedy))
+}
+
+/// `attended` are the images that the runtime has described in a live file.
+pub(super) fn explain(collector: &Collector, attended: &BTreeSet<ImageId>, run: &mut Run) {
+    const NOT_PASSED_ON: &str = "the runtime is not passed on through static, Go or non-glibc programs, into another root, or past a seccomp filter that may forbid its system calls";
+    let all = (0..collector.images.entries.len() as ImageId).collect();
+    let (without_runtime, unattended) =
+        (collector.uncounted_images(&all), collector.uncounted_images(attended));
+    for id in all {
+        let image = &collector.images.get(id).image;
+        let Names::Binary(binary) = &image.names else { continue };
+        let is_program = image.module.kind == ModuleKind::Executable
+            || !binary.has_interpreter() && has_static_gmon(binary);
+        let warning = if has_linked_runtime(binary) {
+            (image.module.kind != ModuleKind::Runtime && !attended.contains(&id)).then(|| {
+                format!(
+                    "Calls are missing in {}: its linked runtime did not join this recording, and writes gmon.out files of its own instead.",
+                    image.module.name()
+                )
+            })
+        } else if let Some(warning) = is_program.then(|| of_program(binary)).flatten() {
+            Some(warning)
+        } else if without_runtime.contains(&id) {
+            let cause = format!("it was loaded without the runtime; {NOT_PASSED_ON}");
+            Some(missing(binary, &cause, Some("name its program as the command")))
+        } else {
+            unattended.contains(&id).then(|| {
+                format!(
+                    "Calls are missing in {}: the runtime could not create its file, or could not follow a `dlmopen` or `RTLD_DEEPBIND`, as under a debugger or, for `dlmopen`, before glibc 2.35.",
+                    image.module.name()
+                )
+            })
+        };
+        warning.into_iter().for_each(|warning| run.warn(warning));
+    }
+}
