@@ -11,8 +11,8 @@ def run(folder: Path) -> None:
     lua: Command = [WORKLOADS / "plain/lua", WORKLOADS / "calls.lua"]
 
     workloads: dict[str, Command] = {
-        "calls.lua 20": [*lua, "20"],
-        "sqlite 100000": [WORKLOADS / "plain/sqlite", "100000"],
+        "calls.lua 60": [*lua, "60"],
+        "sqlite 300000": [WORKLOADS / "plain/sqlite", "300000"],
     }
     for name, command in workloads.items():
         alone, callgrind, ours = side_by_side(command, [*valgrind, *command], [*step, "--", *command], rounds=3)

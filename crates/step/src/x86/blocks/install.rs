@@ -40,10 +40,13 @@ pub struct Installed {
     pub additions: Vec<Patch>,
 }
 
-/// The latest translations, each with all that it writes. The programs of a script have the same
+/// A translation, and all that must be written to install it.
+type Prepared = (Installed, Vec<Patch>);
+
+/// The latest translations. The programs of a script have the same
 /// libraries, mostly at the same addresses.
 #[derive(Clone, Default)]
-pub struct Translations(Rc<RefCell<VecDeque<(Installed, Vec<Patch>)>>>);
+pub struct Translations(Rc<RefCell<VecDeque<Prepared>>>);
 
 impl Translations {
     fn keep(&self, installed: Installed, patches: Vec<Patch>) {
@@ -58,7 +61,7 @@ impl Translations {
         kept.truncate(fitting);
     }
 
-    fn take(&self, test: impl Fn(&Installed) -> bool) -> Option<(Installed, Vec<Patch>)> {
+    fn take(&self, test: impl Fn(&Installed) -> bool) -> Option<Prepared> {
         let mut kept = self.0.borrow_mut();
         let index = kept.iter().position(|(installed, _)| test(installed))?;
         kept.remove(index)
@@ -94,7 +97,7 @@ impl Installer<'_> {
     }
 
     /// An earlier translation of the module, if its counters and addresses are free here too.
-    fn reuse(&self, module: &Loaded) -> Result<Option<(Installed, Vec<Patch>)>> {
+    fn reuse(&self, module: &Loaded) -> Result<Option<Prepared>> {
         let fits = |old: &Installed| {
             old.module.is(module)
                 && old.translation.hook == self.space.hook_in(module)
@@ -119,7 +122,7 @@ impl Installer<'_> {
         module: &Loaded,
         mut selection: Rc<Selection>,
         run: &mut Run,
-    ) -> Result<Option<(Installed, Vec<Patch>)>> {
+    ) -> Result<Option<Prepared>> {
         let name = selection.binary.describe().name().into_owned();
         ensure!(
             !has_text_relocations(&selection.binary),
