@@ -194,6 +194,7 @@ fn absolute_path<'a>(object: &'a LoadedObject, line: &'a mut Text) -> &'a [u8] {
     };
     let name = object.name();
     if name.starts_with(b"/")
+        || name == b"linux-vdso.so.1"
         || !File::for_reading(c"/proc/self/maps")
             .is_ok_and(|maps| line.set_to_line(&maps, &mut covers))
     {

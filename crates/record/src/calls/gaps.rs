@@ -99,7 +99,7 @@ pub(super) fn explain(collector: &Collector, attended: &BTreeSet<ImageId>, run: 
         } else {
             unattended.contains(&id).then(|| {
                 format!(
-                    "Calls are missing in {}: the runtime could not create its file, or could not follow a `dlmopen` or `RTLD_DEEPBIND`, as under a debugger or, for `dlmopen`, before glibc 2.35.",
+                    "Calls are missing in {}: the runtime could not create its file, or could not follow a `dlmopen`, as under a debugger or before glibc 2.35, or an `RTLD_DEEPBIND`, where code may not be changed.",
                     image.module.name()
                 )
             })

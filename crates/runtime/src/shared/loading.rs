@@ -22,6 +22,7 @@ static MODULE_COUNTS: [AtomicUsize; 16] = [const { AtomicUsize::new(0) }; _];
 static HAS_PROFILED_CODE: AtomicBool = AtomicBool::new(false);
 /// It cannot be, if a debugger has a breakpoint there or code may not be changed.
 static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+static ARE_HOOKS_REDIRECTED: AtomicBool = AtomicBool::new(false);
 static NEXT_DLCLOSE: Next = Next::new();
 
 pub fn install(process: &Process) {
@@ -30,11 +31,18 @@ pub fn install(process: &Process) {
     let is_hooked = hook.is_some_and(|hook| code::redirect(hook, on_change as *const () as usize));
     IS_HOOKED.store(is_hooked, Relaxed);
     survey(process);
+    if !is_hooked {
+        link_map::libc().map(redirect_hooks);
+    }
 }
 
 extern "C" fn on_change() {
     if link_map::namespaces().all(|namespace| namespace.is_consistent()) {
         THIS.process.get().map(survey);
+        // Most processes never get here, and are spared the change.
+        if HAS_PROFILED_CODE.load(Relaxed) && !ARE_HOOKS_REDIRECTED.swap(true, Relaxed) {
+            link_map::libc().map(redirect_hooks);
+        }
     }
 }
 
@@ -83,7 +91,7 @@ fn survey(process: &Process) {
     }
     let mut knows_all = IS_HOOKED.load(Relaxed);
     each(&known, &mut |map, object| {
-        if map.is_libc() {
+        if map.is_libc() && !link_map::libc().is_some_and(|main| core::ptr::eq(main, map)) {
             redirect_hooks(map);
         }
         let module = process.with(|state| {
