@@ -212,6 +212,20 @@ fn no_seccomp_mode_kills_a_counted_program_or_loses_its_calls() {
 }
 
 #[test]
+fn a_plugin_is_ready_to_count_before_its_first_call() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "gcc -O2 -pg -fPIC -shared -DWORK=work $SRC/record/plugin.c -o plugin.so
+         gcc $SRC/runtime/strict_host.c -o host
+         arcprof record -- ./host
+         LD_PRELOAD=$(arcprof runtime shared) ./host",
+    );
+    assert_eq!(["", "*.live"].map(|file| sandbox.report(file).calls("work")), [Some(5); 2]);
+    sandbox.run("rm *.live; LD_PRELOAD=$(arcprof runtime shared):./plugin.so /bin/true");
+    assert!(sandbox.files("gmon").is_empty());
+}
+
+#[test]
 fn only_a_harmless_filter_lets_the_runtime_through_an_exec() {
     let sandbox = Sandbox::new();
     sandbox.write("exit.s", ".globl _start\n_start: mov $231, %eax; xor %edi, %edi; syscall\n");
@@ -220,8 +234,8 @@ fn only_a_harmless_filter_lets_the_runtime_through_an_exec() {
     ));
     same_as_alone(&sandbox, "./sandboxed tight ./exit");
     assert_counted(&sandbox, "./sandboxed harmless /usr/bin/env ./prog");
-    assert_left_to_glibc(&sandbox, "./sandboxed lockless ./prog", "seccomp");
-    assert_left_to_glibc(&sandbox, "./sandboxed lockless-unseen ./prog", "seccomp");
+    assert_left_to_glibc(&sandbox, "./sandboxed lockless ./prog", "sandbox that may forbid");
+    assert_left_to_glibc(&sandbox, "./sandboxed lockless-unseen ./prog", "sandbox that may forbid");
 }
 
 #[test]

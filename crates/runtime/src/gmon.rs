@@ -23,7 +23,9 @@ const NOTES: usize = usize::MAX - 0xff;
 pub fn write(state: &mut State, module: &Module) -> Result<()> {
     let mut counts = 0;
     each_count(state, module, &mut |_, _, _| counts += 1);
-    if counts == 0 && state.is_forked {
+    // The shared runtime watches all -pg code, also that which is never called.
+    let has_asked = module.instance.get().is_some() || module.range().is_some();
+    if counts == 0 && (state.is_forked || !has_asked) {
         return Ok(());
     }
     state.config.gmon_path(&mut state.scratch[0], module);

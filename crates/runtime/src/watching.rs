@@ -35,8 +35,8 @@ impl State {
             self.profiled_text = self.profiled_text.saturating_sub(module.text.len());
         }
         module.set_loaded(false);
-        module.instance.set(None);
         self.stop(module);
+        module.instance.set(None);
         module.set_status(Status::Idle);
         module.served_by.set(None);
         self.retire_records(module);

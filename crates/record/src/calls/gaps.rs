@@ -75,7 +75,7 @@ pub(super) fn of_program(binary: &Binary) -> Option<String> {
 
 /// `attended` are the images that the runtime has described in a live file.
 pub(super) fn explain(collector: &Collector, attended: &BTreeSet<ImageId>, run: &mut Run) {
-    const NOT_PASSED_ON: &str = "the runtime is not passed on through static, Go or non-glibc programs, into another root, or past a seccomp filter that may forbid its system calls";
+    const NOT_PASSED_ON: &str = "the runtime is not passed on through static, Go or non-glibc programs, into another root, or out of a sandbox that may forbid its system calls or changes to code";
     let all = (0..collector.images.entries.len() as ImageId).collect();
     let (without_runtime, unattended) =
         (collector.uncounted_images(&all), collector.uncounted_images(attended));

@@ -96,8 +96,7 @@ fn survey(process: &Process) {
         }
         let module = process.with(|state| {
             let module = state.load(object).ok()?;
-            // On its own, the runtime writes a file only for a module that is called.
-            if process.is_recorded && module.status() == Status::Idle && has_counted_code(map) {
+            if module.status() == Status::Idle && has_counted_code(map) {
                 state.watch(module, &THIS);
             }
             Some(module)
