@@ -184,14 +184,19 @@ fn a_live_file_is_read_elsewhere_and_refuses_another_build() {
 
 #[test]
 fn a_child_has_its_own_profile_without_the_parents_data() {
-    let sandbox = with_program("record/endings.c");
-    sandbox.run("./prog fork");
+    let sandbox = with_program("runtime/timed_fork.c");
+    let measured = sandbox.run("./prog").stdout;
     let (parent, child) = (sandbox.report("gmon.out"), sandbox.report("gmon.out.*"));
     assert!(parent.find("in_child").is_none() && child.find("before").is_none());
     assert_eq!((parent.calls("before"), child.calls("in_child")), (Some(1), Some(1)));
-    assert_near(child.summary("sampled_seconds") / parent.summary("sampled_seconds"), 2.0, 0.8);
+    for (report, line) in [(child, 0), (parent, 1)] {
+        let seconds: f64 = measured.lines().nth(line).unwrap().parse().unwrap();
+        assert_near(report.summary("cpu_seconds"), seconds, 0.02);
+        assert_near(report.summary("sampled_seconds") / seconds, 1.0, 0.4);
+    }
 
-    sandbox.run("rm gmon.out*; ./prog system './prog end'");
+    let sandbox = with_program("record/endings.c");
+    sandbox.run("./prog system './prog end'");
     assert_eq!(
         (sandbox.files("gmon").len(), sandbox.report("gmon.out*").calls("before")),
         (2, Some(2))
