@@ -107,7 +107,7 @@ impl Annotator {
             has_stacks: profile.metrics[metric].has_stacks,
             own: tally.own,
             total: tally.total,
-            all: profile.samples_of(metric).map(|sample| sample.amount).sum(),
+            all: profile.total_of(metric),
             calls: tally.calls,
             lines: tally.lines,
             instructions: tally.instructions,

@@ -77,12 +77,7 @@ fn elf(code: &[u8], symbols: &[RawSymbol]) -> Vec<u8> {
 /// One sample at each address in and around the code, each called from the address before it.
 fn sample_everywhere(binary: Arc<Binary>) -> (Profile, MetricId) {
     let mut builder = ProfileBuilder::default();
-    let metric = builder.metric(Metric {
-        name: "any".into(),
-        unit: Unit::Events,
-        frequency: 0,
-        has_stacks: true,
-    });
+    let metric = builder.metric(Metric::new("any", Unit::Events));
     let thread = builder.thread(Thread::default());
     let mut locator =
         Locator::new(ModuleSymbols::load(binary, &DebugSearch::default()), &mut builder);
@@ -94,6 +89,7 @@ fn sample_everywhere(binary: Arc<Binary>) -> (Profile, MetricId) {
             metric,
             thread,
             stack,
+            labels: None,
             amount: Amount { samples: 1, weight: address },
         });
     }

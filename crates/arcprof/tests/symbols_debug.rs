@@ -156,14 +156,15 @@ fn a_module_that_could_not_be_read_is_named_from_its_file_offsets() {
         ..Function::default()
     };
     let location = builder.bare_location(unknown, offset);
-    let metric = builder.metric(Metric {
-        name: "any".into(),
-        unit: Unit::Events,
-        frequency: 0,
-        has_stacks: true,
-    });
+    let metric = builder.metric(Metric::new("any", Unit::Events));
     let (thread, stack) = (builder.thread(Thread::default()), builder.stack(None, location));
-    builder.add_sample(Sample { metric, thread, stack, amount: Amount { samples: 1, weight: 1 } });
+    builder.add_sample(Sample {
+        metric,
+        thread,
+        stack,
+        labels: None,
+        amount: Amount { samples: 1, weight: 1 },
+    });
     sandbox.write("arcprof.data", formats::native::write(&builder.finish()).unwrap());
 
     assert_eq!(sandbox.report("--debug-dir .").own("[unknown]"), 1.0);

@@ -159,6 +159,7 @@ impl Events {
             _ if self.samples_first => "Samples Nanoseconds",
             Unit::CpuNanoseconds | Unit::WaitNanoseconds => "Nanoseconds Samples",
             Unit::Events => "Events Samples",
+            Unit::Bytes => "Bytes Samples",
             Unit::Instructions => "Instructions",
         }
     }

@@ -62,8 +62,7 @@ pub fn recognises(head: &[u8]) -> bool {
 pub fn read(bytes: &[u8]) -> Result<Profile> {
     let text = String::from_utf8_lossy(bytes);
     let mut builder = ProfileBuilder::default();
-    let (name, unit) = ("samples".into(), Unit::Events);
-    let metric = builder.metric(Metric { name, unit, frequency: 0, has_stacks: true });
+    let metric = builder.metric(Metric::new("samples", Unit::Events));
     let thread = builder.thread(Thread::default());
     let mut locations = FxHashMap::default();
     let (mut total, mut has_two_counts) = (0u64, true);
@@ -87,7 +86,9 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
             stack = Some(builder.stack(stack, location));
         }
         let amount = Amount { samples: count, weight: count };
-        stack.inspect(|&stack| _ = builder.add_sample(Sample { metric, thread, stack, amount }));
+        stack.inspect(|&stack| {
+            _ = builder.add_sample(Sample { metric, thread, stack, labels: None, amount })
+        });
     }
     if has_two_counts && total > 0 {
         builder.run().warn(

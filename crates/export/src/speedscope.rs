@@ -75,7 +75,7 @@ fn thread(
     Sampled {
         r#type: "sampled",
         name: subject.thread_name(thread) + timeline::caveat(ticks),
-        unit: if subject.metric().unit.is_time() { "nanoseconds" } else { "none" },
+        unit: subject.metric().unit.standard_name().unwrap_or("none"),
         start_value: 0,
         end_value: weights.iter().fold(0, |sum, &weight| sum.saturating_add(weight)),
         samples,

@@ -54,7 +54,7 @@ impl<'a> Subject<'a> {
     }
 
     pub(crate) fn all(&self) -> Amount {
-        self.profile.samples_of(self.metric).map(|sample| sample.amount).sum()
+        self.profile.total_of(self.metric)
     }
 
     /// For a profile without stacks, a copy with estimated ones.

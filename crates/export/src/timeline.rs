@@ -14,41 +14,30 @@ pub struct Tick {
 /// The threads that have samples, the busiest first. Their amounts add up to the profile's.
 pub fn by_thread(subject: &Subject) -> Vec<(ThreadId, Vec<Tick>)> {
     let profile = subject.profile;
-    let mut moments = profile.samples.map(|_| 0u64);
-    profile.timeline.iter().for_each(|moment| moments[moment.sample] += 1);
-    let mut samples = profile.samples.iter().filter(|(_, sample)| sample.metric == subject.metric);
+    let parts = profile.parts_of(subject.metric);
+    let is_shown = |sample: &Sample| parts.contains(&sample.metric);
+    let mut left = profile.samples.clone();
+    for moment in &profile.timeline {
+        left[moment.sample].amount.take_one(moment.weight);
+    }
+    let has_times = !profile.timeline.is_empty()
+        && left.rows().iter().all(|sample| !is_shown(sample) || sample.amount.samples == 0);
+    let (timeline, timeless) =
+        if has_times { (&profile.timeline[..], &left) } else { (&[][..], &profile.samples) };
 
-    let mut threads: Vec<_> = profile.threads.iter().map(|(id, _)| (id, Vec::new())).collect();
-    let mut push = |sample: &Sample, microseconds, amount| {
-        threads[sample.thread.index()].1.push(Tick { microseconds, stack: sample.stack, amount });
-    };
-    if !profile.timeline.is_empty()
-        && samples.all(|(id, sample)| moments[id] > 0 || sample.amount.samples == 0)
+    let mut threads: Vec<_> = profile.threads.ids().map(|id| (id, Vec::<Tick>::new())).collect();
+    for &Moment { microseconds, sample, weight } in timeline {
+        let Sample { thread, stack, .. } = profile.samples[sample];
+        let amount = Amount { samples: 1, weight };
+        let tick = Tick { microseconds: Some(microseconds), stack, amount };
+        threads[thread.index()].1.extend(is_shown(&profile.samples[sample]).then_some(tick));
+    }
+    // Time that was not sampled has no moment, and goes after its thread's last sample.
+    for sample in timeless.rows().iter().filter(|it| is_shown(it) && it.amount != Amount::default())
     {
-        let is_timeless = moments.map(|&moments| moments == 0);
-        let mut last = profile.threads.map(|_| 0);
-        let mut left = profile.samples.map(|sample| sample.amount);
-        for &Moment { microseconds, sample: id } in &profile.timeline {
-            let (left, parts) = (&mut left[id], moments[id]);
-            let amount = Amount { samples: left.samples / parts, weight: left.weight / parts };
-            *left = Amount {
-                samples: left.samples - amount.samples,
-                weight: left.weight - amount.weight,
-            };
-            moments[id] -= 1;
-            if profile.samples[id].metric == subject.metric {
-                push(&profile.samples[id], Some(microseconds), amount);
-                last[profile.samples[id].thread] = microseconds;
-            }
-        }
-        // Time that was not sampled has no moment, and goes after its thread's last sample.
-        for (id, sample) in profile.samples.iter() {
-            if is_timeless[id] && sample.metric == subject.metric {
-                push(sample, Some(last[sample.thread]), sample.amount);
-            }
-        }
-    } else {
-        profile.samples_of(subject.metric).for_each(|sample| push(sample, None, sample.amount));
+        let ticks = &mut threads[sample.thread.index()].1;
+        let microseconds = ticks.last().map_or(has_times.then_some(0), |last| last.microseconds);
+        ticks.push(Tick { microseconds, stack: sample.stack, amount: sample.amount });
     }
     threads.retain(|(_, ticks)| !ticks.is_empty());
     let weight = |ticks: &[Tick]| ticks.iter().map(|tick| tick.amount).sum::<Amount>().weight;

@@ -55,6 +55,7 @@ impl Scale {
             Unit::CpuNanoseconds | Unit::WaitNanoseconds => Histogram::SECONDS,
             Unit::Instructions => Histogram::INSTRUCTIONS,
             Unit::Events => "samples",
+            Unit::Bytes => "bytes",
         }
     }
 

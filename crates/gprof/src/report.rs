@@ -55,6 +55,7 @@ impl Scale {
                 (rate, "seconds", 1e9 / rate)
             }
             Unit::Instructions => (1.0, "instructions", 1.0),
+            Unit::Bytes => (1.0, "bytes", 1.0),
             Unit::Events => {
                 (subject.sampling.map_or(1, |it| it.rate).into(), metric.name.as_str(), 1.0)
             }

@@ -154,11 +154,12 @@ impl Event {
             period if self.is_clock() => SECOND.checked_div(period).unwrap_or(0),
             _ => 0,
         };
+        let name = self.name.clone().unwrap_or_else(|| self.generic_name() + &self.modifiers());
+        let unit = if self.is_clock() { Unit::CpuNanoseconds } else { Unit::Events };
         Metric {
-            name: self.name.clone().unwrap_or_else(|| self.generic_name() + &self.modifiers()),
-            unit: if self.is_clock() { Unit::CpuNanoseconds } else { Unit::Events },
             frequency: frequency.try_into().unwrap_or(0),
             has_stacks,
+            ..Metric::new(name, unit)
         }
     }
 

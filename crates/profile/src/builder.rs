@@ -12,8 +12,10 @@ pub struct ProfileBuilder {
     locations: Distinct,
     stacks: Distinct,
     threads: Distinct,
+    labels: Distinct,
     samples: Distinct,
     arcs: Distinct,
+    timed_calls: Distinct,
 }
 
 impl ProfileBuilder {
@@ -76,9 +78,13 @@ impl ProfileBuilder {
         self.threads.intern(&mut self.profile.threads, thread)
     }
 
+    pub fn labels(&mut self, labels: Labels) -> Option<LabelsId> {
+        (!labels.is_empty()).then(|| self.labels.intern(&mut self.profile.labels, labels))
+    }
+
     pub fn add_sample(&mut self, sample: Sample) -> SampleId {
         let samples = &mut self.profile.samples;
-        let key = |sample: &Sample| (sample.metric, sample.thread, sample.stack);
+        let key = |sample: &Sample| (sample.metric, sample.thread, sample.stack, sample.labels);
         let known =
             self.samples.find_or_add(key(&sample), |row| key(&samples.rows()[row]) == key(&sample));
         let Some(id) = known.map(SampleId::from_index) else { return samples.push(sample) };
@@ -92,19 +98,33 @@ impl ProfileBuilder {
 
     pub fn add_arc(&mut self, arc: CallArc) {
         let arcs = &mut self.profile.arcs;
-        let key = |arc: &CallArc| (arc.site, arc.callee);
+        let key = |arc: &CallArc| (arc.site, arc.callee, arc.labels);
         match self.arcs.find_or_add(key(&arc), |row| key(&arcs[row]) == key(&arc)) {
             Some(row) => arcs[row].calls = arcs[row].calls.saturating_add(arc.calls),
             None => arcs.push(arc),
         }
     }
 
+    pub fn add_timed_calls(&mut self, calls: TimedCalls) {
+        let rows = &mut self.profile.timed_calls;
+        let key = |it: &TimedCalls| (it.probe.clone(), it.thread, it.site, it.labels);
+        match self.timed_calls.find_or_add(key(&calls), |row| key(&rows[row]) == key(&calls)) {
+            Some(row) => rows[row].durations.merge(&calls.durations),
+            None => rows.push(calls),
+        }
+    }
+
     /// Forgets the samples, times and calls once they are stored; every other id stays valid.
     pub fn clear_measurements(&mut self) {
-        (self.samples, self.arcs) = Default::default();
-        self.profile.samples = Table::default();
-        self.profile.timeline.clear();
-        self.profile.arcs.clear();
+        let Profile { samples, timeline, arcs, timed_calls, .. } = &mut self.profile;
+        (*samples, *timeline, *arcs, *timed_calls) = Default::default();
+        (self.samples, self.arcs, self.timed_calls) = Default::default();
+    }
+
+    /// These measurements, with the other tables of the profile whose ids they use.
+    pub fn finish_with(self, tables: Profile) -> Profile {
+        let Profile { samples, timeline, arcs, timed_calls, .. } = self.finish();
+        Profile { samples, timeline, arcs, timed_calls, ..tables }
     }
 
     pub fn finish(mut self) -> Profile {

@@ -8,9 +8,11 @@ pub mod analysis;
 mod builder;
 pub mod formats;
 mod model;
+mod remap;
 pub mod reports;
 #[cfg(test)]
 mod testing;
 
 pub use builder::ProfileBuilder;
 pub use model::*;
+pub use remap::Remap;

@@ -9,8 +9,11 @@ pub const MILLISECOND: u64 = 1_000_000;
 pub fn profile(stacks: &[(&str, u64)], arcs: &[(&str, &str, u64)]) -> Profile {
     let mut builder = ProfileBuilder::default();
     let has_stacks = stacks.iter().any(|(stack, _)| stack.contains(';'));
-    let unit = Unit::CpuNanoseconds;
-    let metric = builder.metric(Metric { name: "cpu".into(), unit, frequency: 1000, has_stacks });
+    let metric = builder.metric(Metric {
+        frequency: 1000,
+        has_stacks,
+        ..Metric::new("cpu", Unit::CpuNanoseconds)
+    });
     let thread = builder.thread(Thread { pid: 7, tid: 7, ..Thread::default() });
     for &(names, samples) in stacks {
         let stack = names.split(';').fold(None, |callers, name| {
@@ -18,12 +21,12 @@ pub fn profile(stacks: &[(&str, u64)], arcs: &[(&str, &str, u64)]) -> Profile {
             Some(builder.stack(callers, location))
         });
         let amount = Amount { samples, weight: samples * MILLISECOND };
-        builder.add_sample(Sample { metric, thread, stack: stack.unwrap(), amount });
+        builder.add_sample(Sample { metric, thread, stack: stack.unwrap(), labels: None, amount });
     }
     for &(caller, callee, calls) in arcs {
         let site = (!caller.is_empty()).then(|| location(&mut builder, caller));
         let callee = location(&mut builder, callee);
-        builder.add_arc(CallArc { site, callee, calls });
+        builder.add_arc(CallArc { site, callee, labels: None, calls });
     }
     builder.finish()
 }

@@ -59,10 +59,15 @@ impl Assembler {
                 metric: metrics[raw.metric as usize],
                 thread: threads[raw.thread as usize],
                 stack: self.stacks[raw.stack as usize].1,
+                labels: None,
                 amount: raw.amount,
             });
             if let Some(time_ns) = raw.time_ns {
-                builder.add_moment(Moment { microseconds: time_ns / 1000, sample });
+                builder.add_moment(Moment {
+                    microseconds: time_ns / 1000,
+                    sample,
+                    weight: raw.amount.weight,
+                });
             }
         }
         *builder.run() = batch.run;
@@ -79,10 +84,12 @@ impl Assembler {
     }
 
     /// Names again the code whose debug files have been downloaded since it was first seen. The old
-    /// rows stay, and measurements that are kept elsewhere must be moved to the new ones.
-    pub fn use_downloads(&mut self) -> Option<Renamed> {
+    /// rows stay, and `move_rows` moves what is kept elsewhere to the new ones.
+    pub fn use_downloads(&mut self, move_rows: impl FnOnce(&mut Remap)) {
         let since = std::mem::replace(&mut self.arrivals, debuginfod::arrivals());
-        (since < self.arrivals).then_some(())?;
+        if since == self.arrivals {
+            return;
+        }
         let mut renewed = FxHashMap::default();
         for (&id, locator) in &mut self.locators {
             let image = &self.images[id as usize];
@@ -90,46 +97,34 @@ impl Assembler {
             if debuginfod::has_arrived(&image.module.build_id, since)
                 || !locator.symbols.warnings().is_empty()
             {
-                renewed.insert(self.builder.module(locator.symbols.module.clone()), id);
+                renewed.insert(locator.module(), id);
                 *locator = Locator::new(load(image, &self.search, &[]), &mut self.builder);
             }
         }
-        let profile = self.builder.profile();
-        let places: Vec<_> = (profile.locations.iter())
-            .map(|(id, location)| {
-                let image = profile.function_at(id).module.and_then(|module| renewed.get(&module));
-                (id, image.map(|&image| Place { image, address: location.address }))
-            })
-            .collect();
-        let old_stacks = profile.stacks.rows().to_vec();
-        let locations: Table<LocationId, LocationId> = places
-            .into_iter()
-            .map(|(id, place)| place.map_or(id, |place| self.locate(place)))
-            .collect();
-        let mut stacks: Table<StackId, StackId> = Table::default();
-        for stack in old_stacks {
-            stacks.push(
-                self.builder.stack(stack.callers.map(|id| stacks[id]), locations[stack.location]),
-            );
-        }
-        self.stacks.iter_mut().for_each(|(_, stack)| *stack = stacks[*stack]);
-        Some(Renamed { locations, stacks })
+        let old = self.builder.profile().clone();
+        let locations = old.locations.map(|Location { address, frame, .. }| {
+            let image = *renewed.get(&old.functions[frame.function].module?)?;
+            Some(self.locate(Place { image, address: *address }))
+        });
+        let mut remap = Remap::new(&old, &mut self.builder);
+        remap.locations = locations;
+        self.stacks.iter_mut().for_each(|(_, stack)| *stack = remap.stack(*stack));
+        move_rows(&mut remap);
     }
 
     /// Starts a new profile with the same code under the same ids, but with no threads and only
-    /// the stacks that later batches may refer to. Others can be fetched from the result.
-    pub fn shed_stacks(&mut self) -> ShedStacks {
+    /// the stacks that later batches may refer to. `keep` copies any others.
+    pub fn shed_stacks(&mut self, keep: impl FnOnce(&mut Remap)) {
         let old = std::mem::take(&mut self.builder).finish();
-        let builder = &mut self.builder;
-        *builder.run() = old.run.clone();
-        old.metrics.rows().iter().for_each(|row| _ = builder.metric(row.clone()));
-        old.modules.rows().iter().for_each(|row| _ = builder.module(row.clone()));
-        old.files.rows().iter().for_each(|row| _ = builder.file(row));
-        old.functions.rows().iter().for_each(|row| _ = builder.function(row.clone()));
-        old.locations.rows().iter().for_each(|row| _ = builder.location(row.clone()));
-        let mut shed = ShedStacks { copies: old.stacks.map(|_| None), old };
-        self.stacks.iter_mut().for_each(|(_, stack)| *stack = shed.copy(*stack, builder));
-        shed
+        *self.builder.run() = old.run.clone();
+        let mut remap = Remap::new(&old, &mut self.builder);
+        old.metrics.ids().for_each(|id| _ = remap.metric(id));
+        old.modules.ids().for_each(|id| _ = remap.module(id));
+        old.files.ids().for_each(|id| _ = remap.file(id));
+        old.functions.ids().for_each(|id| _ = remap.function(id));
+        old.locations.ids().for_each(|id| _ = remap.location(id));
+        self.stacks.iter_mut().for_each(|(_, stack)| *stack = remap.stack(*stack));
+        keep(&mut remap);
     }
 
     /// Loads and parses, for all images at once, what naming these places will need.
@@ -208,32 +203,7 @@ impl Assembler {
     fn add_arc(&mut self, arc: RawArc, calls: u64) {
         let site = arc.site.map(|site| self.tail_calls.true_site(&self.locators, site, arc.callee));
         let (site, callee) = (site.map(|site| self.locate(site)), self.locate(arc.callee));
-        self.builder.add_arc(CallArc { site, callee, calls });
-    }
-}
-
-/// What each location and stack has become.
-pub struct Renamed {
-    pub locations: Table<LocationId, LocationId>,
-    pub stacks: Table<StackId, StackId>,
-}
-
-pub struct ShedStacks {
-    pub old: Profile,
-    copies: Table<StackId, Option<StackId>>,
-}
-
-impl ShedStacks {
-    /// Gives a stack of the old profile an id in the new one.
-    pub fn copy(&mut self, stack: StackId, to: &mut ProfileBuilder) -> StackId {
-        let stacks = &self.old.stacks;
-        let outwards = std::iter::successors(Some(stack), |&stack| stacks[stack].callers);
-        let new: Vec<_> = outwards.take_while(|&stack| self.copies[stack].is_none()).collect();
-        for id in new.into_iter().rev() {
-            let callers = stacks[id].callers.and_then(|callers| self.copies[callers]);
-            self.copies[id] = Some(to.stack(callers, stacks[id].location));
-        }
-        self.copies[stack].expect("it was copied last")
+        self.builder.add_arc(CallArc { site, callee, labels: None, calls });
     }
 }
 

@@ -75,8 +75,7 @@ impl Journal {
         builder: ProfileBuilder,
         status: Option<ExitStatus>,
     ) -> Result<Written> {
-        let Profile { samples, arcs, .. } = self.totals.finish();
-        let profile = Profile { samples, arcs, ..builder.finish() };
+        let profile = self.totals.finish_with(builder.finish());
         if self.destination.displaces_output()
             && status.is_some_and(|status| failed_to_start(status, &profile, self.samples))
         {

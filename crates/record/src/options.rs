@@ -72,12 +72,8 @@ impl Options {
     /// One for each event, then the one for waiting.
     pub(crate) fn metrics(&self) -> Vec<Metric> {
         let frequency = self.frequency;
-        let waiting = (self.method == Method::WallClock).then(|| Metric {
-            name: "wait".into(),
-            unit: Unit::WaitNanoseconds,
-            frequency,
-            has_stacks: true,
-        });
+        let waiting = (self.method == Method::WallClock)
+            .then(|| Metric { frequency, ..Metric::new("wait", Unit::WaitNanoseconds) });
         self.events.iter().map(|kind| kind.metric(frequency)).chain(waiting).collect()
     }
 }

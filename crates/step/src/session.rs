@@ -249,8 +249,13 @@ impl<'a> Session<'a> {
     fn start_counting(&mut self, tracee: Tracee, counter: SharedCounter) -> Result<()> {
         let name = |tracee: Tracee| tracee.status().map(|status| status.field("Name").to_owned());
         let pid = tracee.status()?.pid().unwrap_or(tracee.0);
-        let thread =
-            Thread { pid, tid: tracee.0, name: name(tracee)?, process_name: name(Tracee(pid))? };
+        let thread = Thread {
+            pid,
+            tid: tracee.0,
+            name: name(tracee)?,
+            process_name: name(Tracee(pid))?,
+            ..Thread::default()
+        };
         let process_name = (pid == tracee.0).then(|| thread.process_name.clone());
         let threads = &mut self.context.tally.threads;
         threads.push(ThreadTally { thread, ..ThreadTally::default() });

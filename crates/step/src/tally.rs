@@ -46,8 +46,10 @@ impl Tally {
     pub fn into_profile(self, catalog: &mut Catalog) -> (Profile, usize) {
         let mut builder = ProfileBuilder::default();
         *builder.run() = self.run;
-        let (name, unit) = ("instructions".into(), Unit::Instructions);
-        let metric = builder.metric(Metric { name, unit, frequency: 0, has_stacks: false });
+        let metric = builder.metric(Metric {
+            has_stacks: false,
+            ..Metric::new("instructions", Unit::Instructions)
+        });
         let mut namer = Namer { builder, catalog, locators: FxHashMap::default() };
         let mut addresses = vec![Vec::new(); namer.catalog.files.len()];
         for place in self.threads.iter().flat_map(|tally| tally.instructions.keys()) {
@@ -61,13 +63,13 @@ impl Tally {
                 let location = namer.locate(place);
                 let stack = namer.builder.stack(None, location);
                 let amount = Amount { samples: count, weight: count };
-                namer.builder.add_sample(Sample { metric, thread, stack, amount });
+                namer.builder.add_sample(Sample { metric, thread, stack, labels: None, amount });
             }
         }
         for ((site, callee), calls) in sorted(self.calls) {
             let site = site.and_then(|site| namer.true_site(site, callee));
             let (site, callee) = (site.map(|site| namer.locate(site)), namer.locate(callee));
-            namer.builder.add_arc(CallArc { site, callee, calls });
+            namer.builder.add_arc(CallArc { site, callee, labels: None, calls });
         }
         (namer.builder.finish(), counted_modules)
     }

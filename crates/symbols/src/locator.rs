@@ -44,6 +44,10 @@ impl Locator {
         }
     }
 
+    pub fn module(&self) -> ModuleId {
+        self.module
+    }
+
     pub fn locate(&mut self, builder: &mut ProfileBuilder, address: ModuleAddress) -> LocationId {
         if let Some(&known) = self.locations.get(&address) {
             return known;

@@ -35,24 +35,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let merger = if args.keep_threads { Merger::default } else { Merger::with_threads_by_name };
     output::refuse_to_replace(&args.output, symbols.paths())?;
     let mut merged = Output::claim(&args.output, Kind::profile())?;
-    let (mut profile, metric) = selection.apply(input::merge_files(files, symbols, merger)?)?;
+    let (mut profile, metric) =
+        selection.apply(input::merge_files(files, symbols, merger)?, None)?;
     note_filter(&mut profile.run, &selection.filter());
     let bytes = native::write(&profile);
     let bytes = bytes.with_context(|| format!("cannot write {}", args.output.display()))?;
     merged.write(|out| Ok(out.write_all(&bytes)?))?;
-    let samples =
-        profile.samples_of(metric).fold(0, |sum: u64, row| sum.saturating_add(row.amount.samples));
+    let is_steps = profile.metrics[metric].unit == Unit::Instructions;
     output::say(format_args!(
         "merged {} with {} into {}",
         counted(files.len() as u64, "file"),
-        counted(
-            samples,
-            if profile.metrics[metric].unit == Unit::Instructions {
-                "instruction"
-            } else {
-                "sample"
-            }
-        ),
+        counted(profile.total_of(metric).samples, if is_steps { "instruction" } else { "sample" }),
         args.output.display()
     ));
     Ok(ExitCode::SUCCESS)

@@ -9,7 +9,7 @@ use anyhow::Result;
 use arcprof_profile::analysis::{Flat, Grouping};
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::printable;
-use arcprof_profile::reports::{Report, Wall, write_summary};
+use arcprof_profile::reports::{Report, write_summary};
 use arcprof_profile::{Id, MetricId, Profile};
 use arcprof_record::destination::Destination;
 use arcprof_record::launch::{command_line, exit_code};
@@ -66,9 +66,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     if !args.quiet {
         profile.run.warnings.retain(|warning| !said.borrow().contains(warning));
-        Wall::add_to(&mut profile);
+        let metric = profile.add_wall().unwrap_or(MetricId::from_index(0));
         // The program's status matters more than a closed standard error.
-        _ = print_top(&profile, destination.name());
+        _ = print_top(&profile, metric, destination.name());
     }
     Ok(code.into())
 }
@@ -82,9 +82,9 @@ fn rewrite(destination: &mut Destination, change: impl Fn(Profile) -> Profile) -
 }
 
 /// On standard error, since standard output is the program's.
-fn print_top(profile: &Profile, path: &Path) -> std::io::Result<()> {
+fn print_top(profile: &Profile, metric: MetricId, path: &Path) -> std::io::Result<()> {
     let (mut out, width) = (output::stderr(), output::width(std::io::stderr()));
-    let flat = Flat::new(profile, MetricId::from_index(0), Grouping::Function);
+    let flat = Flat::new(profile, metric, Grouping::Function);
     writeln!(out)?;
     write_summary(&mut out, profile, flat.metric, width)?;
     let report = Report { profile, flat: &flat, width, filtered: false };

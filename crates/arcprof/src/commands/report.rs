@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::analysis::{Flat, Grouping};
-use arcprof_profile::reports::{Report, Wall, json, lack_of_lines, write_summary};
+use arcprof_profile::reports::{Report, json, lack_of_lines, write_summary};
 
 use crate::input::{Input, load_files};
 use crate::output;
@@ -74,8 +74,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
     }
     let mut profile = load_files(&args.input.files, &args.input.symbols)?;
-    Wall::add_to(&mut profile);
-    let (mut profile, metric) = args.input.selection.apply(profile)?;
+    let wall = profile.add_wall();
+    let (mut profile, metric) = args.input.selection.apply(profile, wall)?;
     if matches!(grouping, Grouping::Inline | Grouping::Line) {
         let lack = lack_of_lines(&profile, metric);
         profile.run.warnings.extend(lack);

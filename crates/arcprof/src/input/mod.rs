@@ -67,7 +67,7 @@ pub struct Selection {
 impl Input {
     /// The filtered sum of the files, and the metric to show.
     pub fn load(&self) -> Result<(Profile, MetricId)> {
-        self.selection.apply(load_files(&self.files, &self.symbols)?)
+        self.selection.load(&self.files, &self.symbols)
     }
 
     /// Every file that the user named.
@@ -86,12 +86,26 @@ impl Selection {
         Filter { focus: self.focus.clone(), ignore: self.ignore.clone() }
     }
 
-    pub fn apply(&self, profile: Profile) -> Result<(Profile, MetricId)> {
-        let wanted = |name: &String| self.event.as_ref().is_none_or(|event| event == name);
-        let Some((metric, _)) = profile.metrics.iter().find(|(_, metric)| wanted(&metric.name))
-        else {
-            let names: Vec<_> =
-                profile.metrics.rows().iter().map(|metric| metric.name.as_str()).collect();
+    /// The filtered sum of the files, and the metric to show, which may be wall-clock time.
+    pub fn load(&self, files: &[PathBuf], symbols: &SymbolOptions) -> Result<(Profile, MetricId)> {
+        let mut profile = load_files(files, symbols)?;
+        profile.add_wall();
+        self.apply(profile, None)
+    }
+
+    /// Without `--event`, the metric is `preferred` or else the first.
+    pub fn apply(
+        &self,
+        profile: Profile,
+        preferred: Option<MetricId>,
+    ) -> Result<(Profile, MetricId)> {
+        let metrics = &profile.metrics;
+        let metric = match &self.event {
+            Some(event) => metrics.ids().find(|&id| metrics[id].name == *event),
+            None => preferred.or(metrics.ids().next()),
+        };
+        let Some(metric) = metric else {
+            let names: Vec<_> = metrics.rows().iter().map(|metric| metric.name.as_str()).collect();
             bail!("the profile has no such event; choose among: {}", names.join(", "));
         };
         Ok((self.filter().apply(profile, metric), metric))

@@ -60,12 +60,7 @@ impl Recipe<'_> {
         } else {
             ("instructions", 0, 1)
         };
-        let metric = builder.metric(Metric {
-            name: name.into(),
-            unit: self.unit,
-            frequency,
-            has_stacks: true,
-        });
+        let metric = builder.metric(Metric { frequency, ..Metric::new(name, self.unit) });
         let mut clocks = [0, 0];
         for &(number, frames, samples) in self.stacks {
             let (pid, name) = (self.pid, ["first", "second"][number as usize].into());
@@ -74,23 +69,33 @@ impl Recipe<'_> {
                 tid: pid + number,
                 name,
                 process_name: "prog".into(),
+                ..Thread::default()
             });
             let stack = frames.split('|').fold(None, |callers, frames| {
                 let location = location(&mut builder, frames);
                 Some(builder.stack(callers, location))
             });
             let amount = Amount { samples, weight: samples * period };
-            let sample =
-                builder.add_sample(Sample { metric, thread, stack: stack.unwrap(), amount });
+            let sample = builder.add_sample(Sample {
+                metric,
+                thread,
+                stack: stack.unwrap(),
+                labels: None,
+                amount,
+            });
             for _ in 0..samples {
                 clocks[number as usize] += 1000;
-                builder.add_moment(Moment { microseconds: clocks[number as usize], sample });
+                builder.add_moment(Moment {
+                    microseconds: clocks[number as usize],
+                    sample,
+                    weight: period,
+                });
             }
         }
         for &(caller, callee, calls) in self.arcs {
             let site = (!caller.is_empty()).then(|| location(&mut builder, caller));
             let callee = location(&mut builder, callee);
-            builder.add_arc(CallArc { site, callee, calls });
+            builder.add_arc(CallArc { site, callee, labels: None, calls });
         }
         builder.finish()
     }

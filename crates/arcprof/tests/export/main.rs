@@ -5,6 +5,7 @@ mod diff;
 mod fixture;
 mod inputs;
 mod merge;
+mod model;
 mod page;
 #[path = "../support/mod.rs"]
 mod support;

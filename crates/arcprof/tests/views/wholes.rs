@@ -13,7 +13,7 @@ fn saved(rows: &[(&str, Unit, &str, u64, u64)]) -> Sandbox {
     let mut builder = ProfileBuilder::default();
     let thread = builder.thread(Thread { pid: 1, tid: 1, ..Thread::default() });
     for &(event, unit, name, samples, weight) in rows {
-        let metric = Metric { name: event.into(), unit, frequency: 1000, has_stacks: true };
+        let metric = Metric { frequency: 1000, ..Metric::new(event, unit) };
         let metric = builder.metric(metric);
         let function = Function { name: name.into(), ..Function::default() };
         let location = match name {
@@ -21,8 +21,10 @@ fn saved(rows: &[(&str, Unit, &str, u64, u64)]) -> Sandbox {
             _ => builder.bare_location(function, ModuleAddress(0)),
         };
         let (stack, amount) = (builder.stack(None, location), Amount { samples, weight });
-        let sample = builder.add_sample(Sample { metric, thread, stack, amount });
-        (0..samples).for_each(|at| builder.add_moment(Moment { microseconds: at * 1000, sample }));
+        let sample = builder.add_sample(Sample { metric, thread, stack, labels: None, amount });
+        (0..samples).for_each(|at| {
+            builder.add_moment(Moment { microseconds: at * 1000, sample, weight: weight / samples })
+        });
     }
     let sandbox = Sandbox::new();
     sandbox.write("arcprof.data", native::write(&builder.finish()).unwrap());

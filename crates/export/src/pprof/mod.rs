@@ -23,12 +23,14 @@ pub const RESERVED_LABELS: [&str; 4] = [PID, TID, THREAD, PROCESS];
 mod note {
     pub const PREFIX: &str = "#arcprof:";
     pub const COMMAND: &str = "command";
+    pub const HOST: &str = "host";
     pub const WARNING: &str = "warning";
     pub const LOST_SAMPLES: &str = "lost-samples";
     pub const LOST_CALLS: &str = "lost-calls";
     /// The value is a sample type.
     pub const NO_STACKS: &str = "no-stacks";
     pub const EXACT: &str = "exact";
+    pub const PEAK: &str = "peak";
     /// The value is a module's path.
     pub const STRIPPED: &str = "stripped";
     pub const NO_SYMBOLS: &str = "no-symbols";

@@ -27,6 +27,8 @@ pub struct Profile {
     pub functions: Vec<Function>,
     #[prost(bytes = "vec", repeated, tag = "6")]
     pub strings: Vec<Vec<u8>>,
+    #[prost(uint64, tag = "9")]
+    pub started_unix_ns: u64,
     #[prost(uint64, tag = "10")]
     pub duration_ns: u64,
     #[prost(message, optional, tag = "11")]
@@ -63,8 +65,10 @@ pub struct Label {
     pub key: u64,
     #[prost(uint64, tag = "2")]
     pub text: u64,
-    #[prost(uint64, tag = "3")]
-    pub number: u64,
+    #[prost(int64, tag = "3")]
+    pub number: i64,
+    #[prost(uint64, tag = "4")]
+    pub unit: u64,
 }
 
 #[derive(Message)]

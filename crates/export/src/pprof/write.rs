@@ -40,16 +40,17 @@ impl Encoder<'_> {
     }
 
     fn profile(mut self, labels: &[(String, String)]) -> wire::Profile {
-        let (profile, metric) = (self.subject.profile, self.subject.metric());
+        let profile = self.subject.profile;
+        // Wall-clock time is written as its parts.
+        let [shown, _] = profile.parts_of(self.subject.metric);
+        let (metric, all) = (&profile.metrics[shown], profile.total_of(shown));
         let sample_types = self.sample_types();
-        let shown = sample_types[2 * self.subject.metric.index() + 1];
-        let labels: Vec<_> = labels.iter().map(|(key, text)| self.label(key, text)).collect();
+        let shown = sample_types[2 * shown.index() + 1];
         // pprof takes the first mapping for the program.
         let mut modules: Vec<_> = profile.modules.iter().collect();
         modules.sort_by_key(|(_, module)| module.kind != ModuleKind::Executable);
-        let all = self.subject.all();
         wire::Profile {
-            samples: self.samples(sample_types.len(), &labels),
+            samples: self.samples(sample_types.len(), labels),
             mappings: modules.into_iter().map(|(id, module)| self.mapping(id, module)).collect(),
             locations: profile
                 .locations
@@ -57,6 +58,7 @@ impl Encoder<'_> {
                 .map(|(id, row)| location(profile, id, row))
                 .collect(),
             functions: profile.functions.iter().map(|(id, row)| self.function(id, row)).collect(),
+            started_unix_ns: profile.run.started_unix_ns.unwrap_or(0),
             duration_ns: profile.run.wall_ns,
             period_type: Some(shown),
             period: match metric.frequency {
@@ -74,14 +76,12 @@ impl Encoder<'_> {
     fn sample_types(&mut self) -> Vec<wire::ValueType> {
         let profile = self.subject.profile;
         let mut types = Vec::new();
-        for (id, metric) in profile.metrics.iter() {
+        for (id, metric) in profile.metrics.iter().filter(|(_, metric)| metric.parts.is_none()) {
             let name = type_name(profile, id);
             let samples =
                 if types.is_empty() { SAMPLES.into() } else { format!("{name}_{SAMPLES}") };
             types.push(self.value_type(&samples, "count"));
-            types.push(
-                self.value_type(&name, if metric.unit.is_time() { "nanoseconds" } else { "count" }),
-            );
+            types.push(self.value_type(&name, metric.unit.standard_name().unwrap_or("count")));
         }
         if !profile.arcs.is_empty() {
             types.push(self.value_type(CALLS, "count"));
@@ -89,7 +89,7 @@ impl Encoder<'_> {
         types
     }
 
-    fn samples(&mut self, columns: usize, labels: &[wire::Label]) -> Vec<wire::Sample> {
+    fn samples(&mut self, columns: usize, given: &[(String, String)]) -> Vec<wire::Sample> {
         let profile = self.subject.profile;
         let values = |first: usize, given: &[u64]| {
             let mut values = vec![0; columns];
@@ -98,38 +98,48 @@ impl Encoder<'_> {
             }
             values
         };
-        let threads = profile.threads.map(|thread| [&self.thread_labels(thread), labels].concat());
+        let threads = profile.threads.map(|thread| self.thread_labels(thread));
+        let (own, common) =
+            (profile.labels.map(|it| self.labels(it, given)), self.labels(&Labels::new(), given));
+        let labels = |id: Option<LabelsId>| id.map_or(&common, |id| &own[id]).as_slice();
         let sampled = profile.samples.rows().iter().map(|sample| wire::Sample {
             locations: profile.walk(sample.stack).map(number).collect(),
             values: values(
                 2 * sample.metric.index(),
                 &[sample.amount.samples, sample.amount.weight],
             ),
-            labels: threads[sample.thread].clone(),
+            labels: [&threads[sample.thread], labels(sample.labels)].concat(),
         });
         let counted = profile.arcs.iter().map(|arc| wire::Sample {
             locations: std::iter::once(arc.callee).chain(arc.site).map(number).collect(),
             values: values(columns - 1, &[arc.calls]),
-            labels: labels.to_vec(),
+            labels: labels(arc.labels).to_vec(),
         });
         sampled.chain(counted).collect()
     }
 
-    fn label(&mut self, key: &str, text: &str) -> wire::Label {
-        wire::Label { key: self.text(key), text: self.text(text), number: 0 }
+    /// What the user has given replaces a label of the same key.
+    fn labels(&mut self, own: &Labels, given: &[(String, String)]) -> Vec<wire::Label> {
+        let own = own.iter().filter(|(key, _)| given.iter().all(|(other, _)| other != key));
+        let given = given.iter().map(|(key, text)| (key.clone(), LabelValue::Text(text.clone())));
+        own.cloned().chain(given).map(|(key, value)| self.label(&key, &value)).collect()
+    }
+
+    fn label(&mut self, key: &str, value: &LabelValue) -> wire::Label {
+        let (text, number, unit) = match value {
+            LabelValue::Text(text) => (self.text(text), 0, 0),
+            LabelValue::Number(number, unit) => (0, *number, self.text(unit)),
+        };
+        wire::Label { key: self.text(key), text, number, unit }
     }
 
     fn thread_labels(&mut self, thread: &Thread) -> Vec<wire::Label> {
-        let mut labels = Vec::new();
-        for (key, text) in [(THREAD, &thread.name), (PROCESS, &thread.process_name)] {
-            labels.extend((!text.is_empty()).then(|| self.label(key, text)));
-        }
-        for (key, number) in [(PID, thread.pid), (TID, thread.tid)] {
-            labels.extend(
-                (number > 0).then(|| wire::Label { number: number.into(), ..self.label(key, "") }),
-            );
-        }
-        labels
+        let text = |text: &String| (!text.is_empty()).then(|| LabelValue::Text(text.clone()));
+        let id = |id: u32| (id > 0).then(|| LabelValue::Number(id.into(), String::new()));
+        let values =
+            [id(thread.pid), id(thread.tid), text(&thread.name), text(&thread.process_name)];
+        let labels = RESERVED_LABELS.into_iter().zip(values);
+        labels.filter_map(|(key, value)| Some(self.label(key, &value?))).collect()
     }
 
     /// The offset equals the start, so that readers arrive at the addresses that the profile has.
@@ -196,6 +206,7 @@ fn comments(subject: &Subject) -> Vec<String> {
     let Profile { run, metrics, modules, functions, .. } = subject.profile;
     let mut notes = vec![
         (note::COMMAND, run.command.clone()),
+        (note::HOST, run.host.clone()),
         (note::LOST_SAMPLES, run.lost_samples.to_string()),
         (note::LOST_CALLS, run.lost_calls.to_string()),
     ];
@@ -203,7 +214,8 @@ fn comments(subject: &Subject) -> Vec<String> {
     for (id, metric) in metrics.iter() {
         let name = type_name(subject.profile, id);
         notes.extend((!metric.has_stacks).then(|| (note::NO_STACKS, name.clone())));
-        notes.extend((metric.unit == Unit::Instructions).then_some((note::EXACT, name)));
+        notes.extend((metric.merging == Merging::Peak).then(|| (note::PEAK, name.clone())));
+        notes.extend(metric.is_exact.then_some((note::EXACT, name)));
     }
     notes.extend(modules.rows().iter().filter_map(|module| match module.symbols {
         SymbolQuality::Missing => Some((note::NO_SYMBOLS, module.path.display().to_string())),

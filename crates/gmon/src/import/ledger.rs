@@ -97,7 +97,7 @@ impl Ledger {
             }
             Some(event) => (event, Unit::Events, 0),
         };
-        Metric { name: name.into(), unit, frequency, has_stacks: false }
+        Metric { frequency, has_stacks: false, ..Metric::new(name, unit) }
     }
 
     pub fn describe(&self, run: &mut Run, sampled: Amount) {

@@ -59,7 +59,7 @@ pub fn import(files: Files, mut programs: Programs, detail: Detail) -> Result<Im
     let programs = programs.all.into_iter().zip(tallies).map(import).collect();
 
     let mut profile = importer.builder.finish();
-    let sampled: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
+    let sampled = profile.total_of(metric);
     if importer.shared_samples > sampled.samples / 50 {
         profile.run.warn(format!(
             "{} of the samples fell in buckets that span several functions, so their split is an estimate.",
@@ -130,13 +130,19 @@ impl Importer {
         for (address, amount) in samples {
             let location = namer.locate(builder, address);
             let stack = builder.stack(None, location);
-            builder.add_sample(Sample { metric: self.metric, thread: self.thread, stack, amount });
+            builder.add_sample(Sample {
+                metric: self.metric,
+                thread: self.thread,
+                stack,
+                labels: None,
+                amount,
+            });
         }
         namer.locate_entries(builder, calls.iter().map(|calls| calls.callee));
         for Calls { site, callee, calls } in calls {
             let site = site.map(|site| namer.locate(builder, site));
             let callee = namer.locate_entry(builder, callee);
-            builder.add_arc(CallArc { site, callee, calls });
+            builder.add_arc(CallArc { site, callee, labels: None, calls });
         }
 
         let mut symbols = namer.into_symbols();

@@ -44,8 +44,8 @@ impl<'a> Side<'a> {
     /// Sample counts are taken as Poisson. Time that has no samples is given the noise that it
     /// would have had, and exact counts have none.
     fn variance_of(&self, Amount { samples, weight }: Amount) -> f64 {
-        match (self.profile.metrics[self.flat.metric].unit, samples) {
-            (Unit::Instructions, _) => 0.0,
+        match (self.profile.metrics[self.flat.metric].is_exact, samples) {
+            (true, _) => 0.0,
             (_, 0) => weight as f64 * self.period,
             _ => (weight as f64).powi(2) / samples as f64,
         }
@@ -113,6 +113,11 @@ impl<'a> Diff<'a> {
         });
         diff.pairs = pairs;
         Ok(diff)
+    }
+
+    /// Whether neither side has sampling error.
+    pub fn is_exact(&self) -> bool {
+        self.sides.iter().all(|side| side.profile.metrics[side.flat.metric].is_exact)
     }
 
     pub fn unit(&self) -> Unit {
@@ -328,12 +333,12 @@ mod tests {
 
     #[test]
     fn exact_counts_have_no_noise() {
-        let is_noise = |unit| {
+        let is_noise = |is_exact| {
             let [mut old, mut new] = [1000, 1001].map(|count| profile(&[("f", count)], &[]));
             let metric = MetricId::from_index(0);
-            (old.metrics[metric].unit, new.metrics[metric].unit) = (unit, unit);
+            (old.metrics[metric].is_exact, new.metrics[metric].is_exact) = (is_exact, is_exact);
             changes(&old, &new)[0].3
         };
-        assert_eq!([Unit::Instructions, Unit::Events].map(is_noise), [false, true]);
+        assert_eq!([true, false].map(is_noise), [false, true]);
     }
 }

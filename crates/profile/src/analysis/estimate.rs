@@ -169,7 +169,7 @@ pub(super) fn propagate(
     }
 
     // A function's inlined copy may lead to a call of itself, whose time must not count twice.
-    let all: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
+    let all = profile.total_of(metric);
     for (id, share) in in_callees.iter() {
         let row = &mut rows[id];
         row.total += share.rounded();

@@ -61,7 +61,7 @@ pub fn with_estimated_stacks(profile: &Profile, metric: MetricId) -> Profile {
         let samples = (weight as f64 * flat.all.samples as f64 / flat.all.weight as f64).round();
         if weight > 0 {
             let amount = Amount { samples: samples as u64, weight };
-            estimate.samples.push(Sample { metric, thread, stack, amount });
+            estimate.samples.push(Sample { metric, thread, stack, labels: None, amount });
         }
         stack
     };

@@ -39,7 +39,7 @@ impl Filter {
         let new_ids = profile.samples.map(|sample| {
             (in_focus[sample.stack] && !in_ignored[sample.stack]).then(|| samples.push(*sample))
         });
-        let before: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
+        let before = profile.total_of(metric);
         profile.samples = samples;
         profile
             .timeline
@@ -61,7 +61,7 @@ impl Filter {
 }
 
 fn what_is_left(profile: &Profile, metric: MetricId, before: Amount) -> String {
-    let after: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
+    let after = profile.total_of(metric);
     let Metric { name, unit, has_stacks, .. } = &profile.metrics[metric];
     let noun = if *unit == Unit::Instructions { "instruction" } else { "sample" };
     let mut text = format!(

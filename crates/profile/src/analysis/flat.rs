@@ -36,7 +36,7 @@ impl Flat {
         edges.sort_unstable_by_key(|edge| {
             (Reverse((edge.total.weight, edge.calls)), edge.caller, edge.callee)
         });
-        let all = profile.samples_of(metric).map(|sample| sample.amount).sum();
+        let all = profile.total_of(metric);
         Self { metric, groups, tree, rows, edges, all }
     }
 

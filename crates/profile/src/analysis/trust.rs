@@ -36,7 +36,7 @@ impl Trust {
         counted_modules.sort_unstable();
         counted_modules.dedup();
 
-        let all: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
+        let all = profile.total_of(metric);
         let unsampled: Amount = sum(of_kind(FunctionKind::Unsampled));
         Self {
             sampled: Amount { weight: all.weight.saturating_sub(unsampled.weight), ..all },

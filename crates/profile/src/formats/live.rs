@@ -224,10 +224,9 @@ impl LiveFile {
 
     pub fn metric(&self) -> Metric {
         Metric {
-            name: "cpu-clock".into(),
-            unit: Unit::CpuNanoseconds,
             frequency: self.frequency,
             has_stacks: false,
+            ..Metric::new("cpu-clock", Unit::CpuNanoseconds)
         }
     }
 

@@ -1,9 +1,11 @@
 //! What was measured: samples, their stacks and threads, and counted calls.
 
+use std::collections::BTreeSet;
 use std::iter::Sum;
 use std::ops::AddAssign;
+use std::sync::Arc;
 
-use super::{LocationId, MetricId, SampleId, StackId, ThreadId};
+use super::{Durations, LabelsId, LocationId, MetricId, SampleId, StackId, ThreadId};
 
 /// One kind of sample, such as `cpu-clock`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +16,28 @@ pub struct Metric {
     pub frequency: u32,
     /// Without stacks a sample is a single frame, and total time can only be estimated.
     pub has_stacks: bool,
+    /// Everything was counted, so the weights have no sampling error.
+    pub is_exact: bool,
+    pub merging: Merging,
+    /// Wall-clock time has no samples but those of its two parts, running and waiting. It is
+    /// never stored.
+    pub parts: Option<[MetricId; 2]>,
+}
+
+impl Metric {
+    /// With stacks and no rate. It adds up, and is exact only if it counts instructions.
+    pub fn new(name: impl Into<String>, unit: Unit) -> Self {
+        let (name, is_exact, merging) = (name.into(), unit == Unit::Instructions, Merging::Sum);
+        Self { name, unit, frequency: 0, has_stacks: true, is_exact, merging, parts: None }
+    }
+}
+
+/// What a metric's samples become when profiles are merged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Merging {
+    Sum,
+    /// They describe one instant, so the profile with the largest total gives them all.
+    Peak,
 }
 
 /// What a sample's weight counts.
@@ -24,11 +48,27 @@ pub enum Unit {
     WaitNanoseconds,
     /// Occurrences of the metric's event.
     Events,
-    /// Counted exactly: a sample is one instruction.
+    /// A sample is one instruction.
     Instructions,
+    Bytes,
 }
 
 impl Unit {
+    /// In the singular.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::CpuNanoseconds | Self::WaitNanoseconds => "second",
+            Self::Events => "event",
+            Self::Instructions => "instruction",
+            Self::Bytes => "byte",
+        }
+    }
+
+    /// What other formats call the unit of a weight; `None` for a plain count.
+    pub fn standard_name(self) -> Option<&'static str> {
+        if self.is_time() { Some("nanoseconds") } else { (self == Self::Bytes).then_some("bytes") }
+    }
+
     pub fn is_time(self) -> bool {
         matches!(self, Self::CpuNanoseconds | Self::WaitNanoseconds)
     }
@@ -39,6 +79,15 @@ impl Unit {
 pub struct Amount {
     pub samples: u64,
     pub weight: u64,
+}
+
+impl Amount {
+    /// Takes out one sample of this weight, as far as there is any left.
+    pub fn take_one(&mut self, weight: u64) -> Self {
+        let taken = Self { samples: self.samples.min(1), weight: self.weight.min(weight) };
+        *self = Self { samples: self.samples - taken.samples, weight: self.weight - taken.weight };
+        taken
+    }
 }
 
 impl AddAssign for Amount {
@@ -70,14 +119,27 @@ pub struct Thread {
     pub tid: u32,
     pub name: String,
     pub process_name: String,
+    /// Of its process; empty when unknown.
+    pub command_line: Arc<str>,
 }
 
-/// All the samples of one metric that found one thread in one stack.
+/// What tells samples or calls apart, beside their thread and stack. A key may have several values.
+pub type Labels = BTreeSet<(String, LabelValue)>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LabelValue {
+    Text(String),
+    /// With its unit, which may be empty.
+    Number(i64, String),
+}
+
+/// All the samples of one metric that found one thread in one stack, with the same labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
     pub metric: MetricId,
     pub thread: ThreadId,
     pub stack: StackId,
+    pub labels: Option<LabelsId>,
     pub amount: Amount,
 }
 
@@ -86,6 +148,7 @@ pub struct Sample {
 pub struct Moment {
     pub microseconds: u64,
     pub sample: SampleId,
+    pub weight: u64,
 }
 
 /// The exact number of calls from one call site to one function.
@@ -94,5 +157,16 @@ pub struct CallArc {
     /// `None` for calls from outside the profiled code.
     pub site: Option<LocationId>,
     pub callee: LocationId,
+    pub labels: Option<LabelsId>,
     pub calls: u64,
+}
+
+/// The calls that one probe timed, from one call site in one thread, with the same labels.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TimedCalls {
+    pub probe: String,
+    pub thread: ThreadId,
+    pub site: Option<LocationId>,
+    pub labels: Option<LabelsId>,
+    pub durations: Durations,
 }

@@ -2,12 +2,14 @@
 
 mod code;
 mod distinct;
+mod durations;
 mod measure;
 mod run;
 mod table;
 
 pub use code::*;
 pub use distinct::Distinct;
+pub use durations::Durations;
 pub use measure::*;
 pub use run::*;
 pub use table::*;
@@ -24,10 +26,12 @@ pub struct Profile {
     pub locations: Table<LocationId, Location>,
     pub stacks: Table<StackId, Stack>,
     pub threads: Table<ThreadId, Thread>,
+    pub labels: Table<LabelsId, Labels>,
     pub samples: Table<SampleId, Sample>,
     /// In order of time; empty when the source has no times.
     pub timeline: Vec<Moment>,
     pub arcs: Vec<CallArc>,
+    pub timed_calls: Vec<TimedCalls>,
 }
 
 impl Profile {
@@ -47,7 +51,27 @@ impl Profile {
     }
 
     pub fn samples_of(&self, metric: MetricId) -> impl Iterator<Item = &Sample> {
-        self.samples.rows().iter().filter(move |sample| sample.metric == metric)
+        let parts = self.parts_of(metric);
+        self.samples.rows().iter().filter(move |sample| parts.contains(&sample.metric))
+    }
+
+    /// The metrics whose samples are those of `metric`.
+    pub fn parts_of(&self, metric: MetricId) -> [MetricId; 2] {
+        self.metrics[metric].parts.unwrap_or([metric; 2])
+    }
+
+    pub fn total_of(&self, metric: MetricId) -> Amount {
+        self.samples_of(metric).map(|sample| sample.amount).sum()
+    }
+
+    /// Adds wall-clock time as the last metric, if there are running and waiting time.
+    pub fn add_wall(&mut self) -> Option<MetricId> {
+        // Another tool's wall-clock time holds the running time already.
+        let metrics = || self.metrics.iter().filter(|(_, metric)| !metric.name.contains("wall"));
+        let with_unit = |unit| Some(metrics().find(|(_, metric)| metric.unit == unit)?.0);
+        let parts = [with_unit(Unit::CpuNanoseconds)?, with_unit(Unit::WaitNanoseconds)?];
+        let waiting = self.metrics[parts[1]].clone();
+        Some(self.metrics.push(Metric { name: "wall".into(), parts: Some(parts), ..waiting }))
     }
 
     /// For each stack, whether any of its locations passes `test`.

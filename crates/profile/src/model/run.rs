@@ -8,6 +8,10 @@ use std::process::ExitStatus;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Run {
     pub command: String,
+    /// Empty when unknown, or when the merged recordings differ in it.
+    pub host: String,
+    /// When the earliest recording began.
+    pub started_unix_ns: Option<u64>,
     /// The CPU time that the program really used, to compare with the sampled time.
     pub cpu_ns: Option<u64>,
     pub wall_ns: u64,

@@ -27,7 +27,7 @@ macro_rules! ids {
 }
 pub(crate) use ids;
 
-ids!(MetricId, ModuleId, FileId, FunctionId, LocationId, StackId, ThreadId, SampleId);
+ids!(MetricId, ModuleId, FileId, FunctionId, LocationId, StackId, ThreadId, LabelsId, SampleId);
 
 /// An append-only list indexed by `I`.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +56,10 @@ impl<I: Id, T> Table<I, T> {
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (I, &T)> {
         self.rows.iter().enumerate().map(|(index, row)| (I::from_index(index), row))
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = I> + use<I, T> {
+        (0..self.len()).map(I::from_index)
     }
 
     /// A table with one value for each row of this one.

@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use super::Report;
 use super::json_run::RunFacts;
-use super::wall::{Wall, is_sum};
 use crate::analysis::{Edge, Flat, Group, GroupId, Grouping, Trust, Visit};
 use crate::*;
 
@@ -37,8 +36,11 @@ struct Document<'a> {
 #[derive(Serialize)]
 pub struct Summary<'a> {
     command: Option<&'a str>,
+    host: Option<&'a str>,
+    started_unix_seconds: Option<f64>,
     event: &'a str,
-    unit: &'static str,
+    unit: String,
+    is_exact: bool,
     samples: u64,
     sampled_seconds: Option<f64>,
     cpu_seconds: Option<f64>,
@@ -57,7 +59,7 @@ pub struct Summary<'a> {
 #[derive(Serialize)]
 struct Event<'a> {
     name: &'a str,
-    unit: &'static str,
+    unit: String,
     samples: u64,
     value: u64,
 }
@@ -72,6 +74,8 @@ struct Row<'a> {
     pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command_line: Option<&'a str>,
     self_samples: u64,
     total_samples: u64,
     self_seconds: Option<f64>,
@@ -118,12 +122,8 @@ struct TreeNode {
     total_seconds: Option<f64>,
 }
 
-fn unit_name(unit: Unit) -> &'static str {
-    match unit {
-        Unit::CpuNanoseconds | Unit::WaitNanoseconds => "seconds",
-        Unit::Events => "events",
-        Unit::Instructions => "instructions",
-    }
+fn unit_name(unit: Unit) -> String {
+    format!("{}s", unit.noun())
 }
 
 fn seconds(nanoseconds: u64) -> f64 {
@@ -134,12 +134,14 @@ impl<'a> Summary<'a> {
     pub fn new(profile: &'a Profile, id: MetricId) -> Self {
         let (trust, run, metric) = (Trust::new(profile, id), &profile.run, &profile.metrics[id]);
         let event = |(id, metric): (MetricId, &'a Metric)| {
-            let Amount { samples, weight } =
-                profile.samples_of(id).map(|sample| sample.amount).sum();
+            let Amount { samples, weight } = profile.total_of(id);
             Event { name: &metric.name, unit: unit_name(metric.unit), samples, value: weight }
         };
         Self {
             command: Some(run.command.as_str()).filter(|command| !command.is_empty()),
+            host: Some(run.host.as_str()).filter(|host| !host.is_empty()),
+            started_unix_seconds: run.started_unix_ns.map(seconds),
+            is_exact: metric.is_exact,
             event: &metric.name,
             unit: unit_name(metric.unit),
             samples: trust.sampled.samples,
@@ -158,7 +160,7 @@ impl<'a> Summary<'a> {
             events: profile
                 .metrics
                 .iter()
-                .filter(|(_, metric)| !is_sum(metric))
+                .filter(|(_, metric)| metric.parts.is_none())
                 .map(event)
                 .collect(),
             warnings: &run.warnings,
@@ -173,10 +175,7 @@ impl<'a> Report<'a> {
             self.flat.edges.iter().filter(|edge| wanted(edge)).map(|edge| self.call(edge)).collect()
         };
         let chosen = extras.callers_of.as_ref();
-        let parts = Wall::of(self.profile, self.flat.metric).map(|wall| {
-            [wall.running, wall.waiting]
-                .map(|part| Flat::new(self.profile, part, self.flat.groups.grouping))
-        });
+        let parts = self.wall_parts();
         let row = |id| self.row(id, parts.as_ref());
         let document = Document {
             version: 1,
@@ -207,12 +206,9 @@ impl<'a> Report<'a> {
     fn row(&self, id: GroupId, parts: Option<&[Flat; 2]>) -> Row<'a> {
         let (group, row) = (self.flat.group(id), &self.flat.rows[id]);
         let source = group.source(self.profile);
-        let (pid, tid) = match group {
-            Group::Thread(id) => {
-                (Some(self.profile.threads[id].pid), Some(self.profile.threads[id].tid))
-            }
-            Group::Process(id) => (Some(self.profile.threads[id].pid), None),
-            _ => (None, None),
+        let thread = match group {
+            Group::Thread(id) | Group::Process(id) => Some(&self.profile.threads[id]),
+            _ => None,
         };
         let calls = row.calls.filter(|_| self.flat.groups.grouping != Grouping::Line);
         let part = |flat: &Flat| Part {
@@ -224,8 +220,9 @@ impl<'a> Report<'a> {
             module: self.module(id),
             file: source.file.map(|file| self.profile.files[file].as_str()),
             line: (source.line > 0).then_some(source.line),
-            pid,
-            tid,
+            pid: thread.map(|it| it.pid),
+            tid: thread.map(|it| it.tid).filter(|_| matches!(group, Group::Thread(_))),
+            command_line: thread.map(|it| &*it.command_line).filter(|line| !line.is_empty()),
             self_samples: row.own.samples,
             total_samples: row.total.samples,
             self_seconds: self.seconds(row.own),

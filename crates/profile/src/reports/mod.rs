@@ -9,13 +9,12 @@ mod summary;
 pub mod table;
 pub mod text;
 mod tree;
-mod wall;
 
 pub use summary::{BUILD_WITH_LINES, Line, Severity, lack_of_lines, summary_lines, write_summary};
-pub use wall::Wall;
 
 use std::io::{self, Write};
 
+use self::table::BOLD;
 use crate::analysis::{Flat, Group, GroupId, with_estimated_stacks};
 use crate::{Profile, Unit};
 
@@ -37,12 +36,21 @@ impl Report<'_> {
         out: &mut dyn Write,
         write: impl Fn(&Report, &mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
-        let Some(wall) = Wall::of(self.profile, self.flat.metric) else { return write(self, out) };
-        [wall.running, wall.waiting].into_iter().try_for_each(|part| {
-            let flat = Flat::new(self.profile, part, self.flat.groups.grouping);
-            wall.write_heading(out, self.profile, &flat)?;
-            write(&Report { flat: &flat, ..*self }, out)
-        })
+        let Some(parts) = self.wall_parts() else { return write(self, out) };
+        parts.into_iter().zip([("", "Running"), ("\n", "Waiting")]).try_for_each(
+            |(flat, (gap, title))| {
+                let time = text::duration(flat.all.weight);
+                let event = text::printable(&self.profile.metrics[flat.metric].name);
+                writeln!(out, "{gap}{BOLD}{title}: {time}{BOLD:#} (--event {event})")?;
+                write(&Report { flat: &flat, ..*self }, out)
+            },
+        )
+    }
+
+    /// Running and waiting, if this is wall-clock time.
+    fn wall_parts(&self) -> Option<[Flat; 2]> {
+        let parts = self.profile.metrics[self.flat.metric].parts?;
+        Some(parts.map(|part| Flat::new(self.profile, part, self.flat.groups.grouping)))
     }
 
     /// Calls `read` with this report, or with that of its estimated stacks if it has none.
@@ -73,7 +81,11 @@ impl Report<'_> {
     }
 
     fn quantity_heading(&self) -> &'static str {
-        if self.unit().is_time() { "Time" } else { "Count" }
+        match self.unit() {
+            Unit::CpuNanoseconds | Unit::WaitNanoseconds => "Time",
+            Unit::Events | Unit::Instructions => "Count",
+            Unit::Bytes => "Bytes",
+        }
     }
 
     fn module_name(&self, id: GroupId) -> String {

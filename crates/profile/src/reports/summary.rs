@@ -8,7 +8,6 @@ use unicode_width::UnicodeWidthStr;
 use super::names::shorten;
 use super::table::BOLD;
 use super::text::{count, counted, duration, percent, printable, quantity};
-use super::wall::{Wall, is_sum};
 use crate::analysis::{Trust, samples_by_module};
 use crate::*;
 
@@ -37,16 +36,16 @@ fn line(is_warning: bool, text: String) -> Line {
 
 pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     let trust = Trust::new(profile, metric);
-    let shown =
-        Wall::of(profile, metric).map_or(vec![metric], |wall| vec![wall.running, wall.waiting]);
+    let shown = profile.metrics[metric].parts.map_or(vec![metric], Vec::from);
     let cover = |&id: &MetricId| match id == metric {
         true => coverage(profile, &profile.metrics[id], &trust),
         false => coverage(profile, &profile.metrics[id], &Trust::new(profile, id)),
     };
     let mut lines: Vec<_> = shown.iter().map(cover).collect();
-    let others = profile.metrics.iter().filter(|(id, other)| !shown.contains(id) && !is_sum(other));
+    let others =
+        profile.metrics.iter().filter(|(id, other)| !shown.contains(id) && other.parts.is_none());
     let others = others.map(|(id, other)| {
-        let amount: Amount = profile.samples_of(id).map(|sample| sample.amount).sum();
+        let amount = profile.total_of(id);
         format!("{} ({})", other.name, quantity(other.unit, amount.weight as f64))
     });
     let others: Vec<_> = others.collect();
@@ -56,7 +55,7 @@ pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     lines.push(losses(profile, &profile.metrics[metric], &trust));
     lines.push(calls(profile, &profile.metrics[metric], &trust));
     lines.extend(unnamed(profile, &trust));
-    if trust.sampled.samples < FEW_SAMPLES && profile.metrics[metric].unit != Unit::Instructions {
+    if trust.sampled.samples < FEW_SAMPLES && !profile.metrics[metric].is_exact {
         lines.push(line(
             true,
             "There are too few samples for reliable shares: profile a longer run.".into(),
@@ -95,9 +94,16 @@ fn coverage(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
         (Unit::WaitNanoseconds, _) => {
             line(false, format!("Sampled {} of waiting time: {how}.", duration(weight)))
         }
-        (Unit::Events, _) => line(false, format!("Sampled {}: {how}.", counted(weight, "event"))),
-        (Unit::Instructions, _) => {
-            line(false, format!("Counted {} exactly.", counted(weight, "instruction")))
+        (Unit::Events | Unit::Instructions | Unit::Bytes, _) => {
+            let all = counted(weight, metric.unit.noun());
+            line(
+                false,
+                if metric.is_exact {
+                    format!("Counted {all} exactly.")
+                } else {
+                    format!("Sampled {all}: {how}.")
+                },
+            )
         }
     }
 }
@@ -119,9 +125,9 @@ fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
         ),
     };
     let is_warning = lost > 0 || trust.cut.weight > trust.whole().weight / 100;
-    match metric.unit {
-        Unit::Instructions => line(false, stacks),
-        _ => line(is_warning, format!("Lost samples: {}. {stacks}", count(lost))),
+    match metric.is_exact {
+        true => line(false, stacks),
+        false => line(is_warning, format!("Lost samples: {}. {stacks}", count(lost))),
     }
 }
 
@@ -176,7 +182,7 @@ pub fn lack_of_lines(profile: &Profile, metric: MetricId) -> Option<String> {
                     && matches!(module.kind, ModuleKind::Executable | ModuleKind::Library)
             })
     });
-    let sampled: Amount = profile.samples_of(metric).map(|sample| sample.amount).sum();
+    let sampled = profile.total_of(metric);
     let &(most, amount) = lacking.first()?;
     (amount.weight > sampled.weight / 100).then(|| {
         let (module, modules) = (&profile.modules[most], with_shares(profile, &lacking, sampled));

@@ -79,6 +79,6 @@ impl EventKind {
     pub fn metric(&self, frequency: u32) -> Metric {
         let (unit, frequency) =
             if self.is_clock() { (Unit::CpuNanoseconds, frequency) } else { (Unit::Events, 0) };
-        Metric { name: self.name.clone(), unit, frequency, has_stacks: true }
+        Metric { frequency, ..Metric::new(&self.name, unit) }
     }
 }

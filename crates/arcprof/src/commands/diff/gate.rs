@@ -1,6 +1,5 @@
 //! The verdict of `--fail-above`.
 
-use arcprof_profile::Unit;
 use arcprof_profile::analysis::Diff;
 
 use super::text::relative;
@@ -46,7 +45,7 @@ impl Gate {
                 message += "; noise could explain the excess, and --beyond-noise allows for that";
             }
             messages.push(message);
-        } else if self.beyond_noise && diff.unit() != Unit::Instructions {
+        } else if self.beyond_noise && !diff.is_exact() {
             let noise = if diff.knows_spread() {
                 "sampling noise and the spread of the runs"
             } else {

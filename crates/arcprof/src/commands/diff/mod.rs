@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 use arcprof_export::flamegraph;
 use arcprof_profile::analysis::{Diff, Group, Pair};
 
-use crate::input::{self, Selection, SymbolOptions};
+use crate::input::{Selection, SymbolOptions};
 use crate::{kinds, output};
 
 /// Compare two profiles, also of different builds
@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let load = |path: &PathBuf, binaries: &[PathBuf]| {
         let binaries = [binaries, &args.symbols.binaries].concat();
         let symbols = SymbolOptions { binaries, ..args.symbols.clone() };
-        args.selection.apply(input::load_files(std::slice::from_ref(path), &symbols)?)
+        args.selection.load(std::slice::from_ref(path), &symbols)
     };
     let (old, new) = (load(&args.old, &args.old_binary)?, load(&args.new, &args.new_binary)?);
     let names = [&args.old, &args.new].map(|path| path.display().to_string());

@@ -46,8 +46,8 @@ pub fn write_summary(
     }
     let (unit, overall) = (diff.unit(), diff.overall());
     let [old, new] = [overall.old, overall.new].map(|amount| quantity(unit, amount.weight as f64));
-    let noise = match (unit, overall.is_noise()) {
-        (Unit::Instructions, _) => "exactly".into(),
+    let noise = match (diff.is_exact(), overall.is_noise()) {
+        (true, _) => "exactly".into(),
         (_, true) => format!("within sampling noise of ±{}", quantity(unit, overall.noise.round())),
         (_, false) => {
             format!("more than the sampling error of ±{}", quantity(unit, overall.noise.round()))

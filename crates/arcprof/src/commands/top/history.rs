@@ -90,7 +90,7 @@ impl History {
         self.use_downloads();
         self.assembler.add(batch);
         let profile = self.assembler.builder.profile();
-        for &Sample { metric, thread, stack, amount } in profile.samples.rows() {
+        for &Sample { metric, thread, stack, amount, .. } in profile.samples.rows() {
             let (recent_samples, recent_weight) = (amount.samples as f64, amount.weight as f64);
             let leaf = profile.stacks[stack].location;
             let key = (metric, (profile.locations[leaf].frame.function, leaf), stack, thread);
@@ -109,22 +109,18 @@ impl History {
     }
 
     fn use_downloads(&mut self) {
-        let Some(renamed) = self.assembler.use_downloads() else { return };
-        let profile = self.assembler.builder.profile();
-        for ((metric, (_, leaf), stack, thread), count) in std::mem::take(&mut self.counts) {
-            let leaf = renamed.locations[leaf];
-            let key = (
-                metric,
-                (profile.locations[leaf].frame.function, leaf),
-                renamed.stacks[stack],
-                thread,
-            );
-            *self.counts.entry(key).or_default() += count;
-        }
-        for ((site, callee), calls) in std::mem::take(&mut self.calls) {
-            let arc = (site.map(|site| renamed.locations[site]), renamed.locations[callee]);
-            *self.calls.entry(arc).or_default() += calls;
-        }
+        self.assembler.use_downloads(|remap| {
+            for ((metric, (_, leaf), stack, thread), count) in std::mem::take(&mut self.counts) {
+                let leaf = remap.location(leaf);
+                let function = remap.to.profile().locations[leaf].frame.function;
+                let key = (metric, (function, leaf), remap.stack(stack), thread);
+                *self.counts.entry(key).or_default() += count;
+            }
+            for ((site, callee), calls) in std::mem::take(&mut self.calls) {
+                let arc = (site.map(|site| remap.location(site)), remap.location(callee));
+                *self.calls.entry(arc).or_default() += calls;
+            }
+        });
     }
 
     fn rows(&self) -> usize {
@@ -147,24 +143,24 @@ impl History {
 
     /// The lightest stacks lose their callers and threads. Each instruction keeps its samples.
     fn thin_out(&mut self) {
-        let mut shed = self.assembler.shed_stacks();
         let mut counts: Vec<_> = std::mem::take(&mut self.counts).into_iter().collect();
         let importance = |count: &Count| count.whole.samples as f64 + count.recent_samples;
         counts.sort_by(|(_, a), (_, b)| importance(b).total_cmp(&importance(a)));
-        let limit = self.rows() + ROWS_KEPT;
-        for ((metric, leaf, stack, thread), count) in counts {
-            let has_room = self.rows() < limit;
-            let builder = &mut self.assembler.builder;
-            let (stack, thread) = if has_room {
-                (shed.copy(stack, builder), shed.old.threads[thread].clone())
-            } else {
-                let marker = builder.cut_marker();
-                let root = builder.stack(None, marker);
-                self.was_thinned = true;
-                (builder.stack(Some(root), leaf.1), Thread::default())
-            };
-            *self.counts.entry((metric, leaf, stack, builder.thread(thread))).or_default() += count;
-        }
+        self.assembler.shed_stacks(|remap| {
+            let limit = remap.to.profile().stacks.len() + ROWS_KEPT;
+            for ((metric, leaf, stack, thread), count) in counts {
+                let (stack, thread) = if remap.to.profile().stacks.len() + self.counts.len() < limit
+                {
+                    (remap.stack(stack), remap.thread(thread))
+                } else {
+                    let marker = remap.to.cut_marker();
+                    let root = remap.to.stack(None, marker);
+                    self.was_thinned = true;
+                    (remap.to.stack(Some(root), leaf.1), remap.to.thread(Thread::default()))
+                };
+                *self.counts.entry((metric, leaf, stack, thread)).or_default() += count;
+            }
+        });
     }
 
     /// Everything since the start.
@@ -172,7 +168,7 @@ impl History {
         let mut profile = self.assembler.builder.profile().clone();
         profile.samples =
             self.counts.iter().map(|(&key, count)| sample(key, count.whole)).collect();
-        let arc = |(&(site, callee), &calls)| CallArc { site, callee, calls };
+        let arc = |(&(site, callee), &calls)| CallArc { site, callee, labels: None, calls };
         profile.arcs = self.calls.iter().map(arc).collect();
         if self.was_thinned {
             profile.run.warn(
@@ -222,7 +218,7 @@ impl History {
 }
 
 fn sample((metric, _, stack, thread): Key, amount: Amount) -> Sample {
-    Sample { metric, thread, stack, amount }
+    Sample { metric, thread, stack, labels: None, amount }
 }
 
 #[cfg(test)]
@@ -235,8 +231,7 @@ mod tests {
     use super::*;
 
     fn collector() -> Collector {
-        let metric =
-            Metric { name: "ticks".into(), unit: Unit::Events, frequency: 0, has_stacks: true };
+        let metric = Metric::new("ticks", Unit::Events);
         let mut collector =
             Collector::new(vec![metric], Box::new(ThisMachine), DebugSearch::default());
         collector.listed_in_kernel(0..u64::MAX, Module::default(), Ok(Arc::new(|_| Vec::new())));

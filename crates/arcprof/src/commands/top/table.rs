@@ -72,7 +72,7 @@ impl Snapshot {
     /// What the numbers below it are of.
     pub fn heading(&self, metric: MetricId) -> String {
         let Profile { run, metrics, .. } = &self.profile;
-        let amount: Amount = self.profile.samples_of(metric).map(|sample| sample.amount).sum();
+        let amount = self.profile.total_of(metric);
         let (time, event) = (duration(run.wall_ns), &metrics[metric].name);
         if !self.is_recent {
             return format!("At {time}: all {} of {event}", counted(amount.samples, "sample"));

@@ -101,10 +101,12 @@ impl Source<'_> {
             (name, scale) = (period_name, period_ns);
         }
         let period_ns = period_ns.filter(|_| name == period_name && scale.is_some());
+        let is_exact = self.has_note(note::EXACT, name);
         let unit = match scale {
             Some(_) if name.contains("cpu") || name.contains("clock") => Unit::CpuNanoseconds,
             Some(_) => Unit::WaitNanoseconds,
-            None if self.has_note(note::EXACT, name) => Unit::Instructions,
+            None if self.text(sample_type.unit)? == "bytes" => Unit::Bytes,
+            None if is_exact && name == "instructions" => Unit::Instructions,
             None => Unit::Events,
         };
         let metric = builder.metric(Metric {
@@ -116,6 +118,9 @@ impl Source<'_> {
             unit,
             frequency: period_ns.map_or(0, |period| (1e9 / period as f64).round() as u32),
             has_stacks: !self.has_note(note::NO_STACKS, name),
+            is_exact,
+            merging: if self.has_note(note::PEAK, name) { Merging::Peak } else { Merging::Sum },
+            parts: None,
         });
         let samples = match (counts, period_ns) {
             (Some(column), _) => Samples::Column(column),

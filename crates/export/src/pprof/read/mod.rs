@@ -112,10 +112,14 @@ impl<'a> Source<'a> {
             self.notes.iter().filter(move |(key, _)| key == wanted).map(|(_, value)| value)
         };
         let sum = |key| values(key).flat_map(|value| value.parse()).fold(0, u64::saturating_add);
-        let commands: Vec<_> = values(note::COMMAND).collect();
+        let only = |key| match values(key).collect::<Vec<_>>()[..] {
+            [only] => only.clone(),
+            _ => String::new(),
+        };
         Run {
-            command: if let [only] = commands[..] { only.clone() } else { String::new() },
-            cpu_ns: None,
+            command: only(note::COMMAND),
+            host: only(note::HOST),
+            started_unix_ns: Some(self.message.started_unix_ns).filter(|&time| time > 0),
             wall_ns: self.message.duration_ns,
             lost_samples: sum(note::LOST_SAMPLES),
             lost_calls: sum(note::LOST_CALLS),
@@ -140,8 +144,15 @@ impl<'a> Source<'a> {
                 );
             }
             let frames = frames(&mut builder, sample, &locations)?;
+            let (thread, labels) = self.labels(sample)?;
+            let labels = builder.labels(labels);
             if let Some(calls @ 1..) = columns.calls.map(|column| sample.values[column] as u64) {
-                builder.add_arc(CallArc { site: frames.get(1).copied(), callee: frames[0], calls });
+                builder.add_arc(CallArc {
+                    site: frames.get(1).copied(),
+                    callee: frames[0],
+                    labels,
+                    calls,
+                });
             }
             let amounts = columns.metrics.iter().map(|it| (it.metric, it.amount(&sample.values)));
             let mut amounts = amounts.filter(|(_, amount)| *amount != Amount::default()).peekable();
@@ -149,27 +160,32 @@ impl<'a> Source<'a> {
                 continue;
             }
             let stack = frames.iter().rfold(None, |callers, &at| Some(builder.stack(callers, at)));
-            let (stack, thread) =
-                (stack.expect("there is a frame"), builder.thread(self.thread(sample)?));
+            let (stack, thread) = (stack.expect("there is a frame"), builder.thread(thread));
             for (metric, amount) in amounts {
-                builder.add_sample(Sample { metric, thread, stack, amount });
+                builder.add_sample(Sample { metric, thread, stack, labels, amount });
             }
         }
         Ok(builder.finish())
     }
 
-    fn thread(&self, sample: &wire::Sample) -> Result<Thread> {
-        let mut thread = Thread::default();
+    /// The thread that some of a sample's labels describe, and the others.
+    fn labels(&self, sample: &wire::Sample) -> Result<(Thread, Labels)> {
+        let (mut thread, mut labels) = (Thread::default(), Labels::new());
         for label in &sample.labels {
-            match self.text(label.key)? {
-                PID => thread.pid = label.number as u32,
-                TID => thread.tid = label.number as u32,
-                THREAD => thread.name = self.text(label.text)?.into(),
-                PROCESS => thread.process_name = self.text(label.text)?.into(),
-                _ => {}
+            let key = self.text(label.key)?;
+            match (key, self.text(label.text)?, u32::try_from(label.number)) {
+                (PID, "", Ok(pid @ 1..)) => thread.pid = pid,
+                (TID, "", Ok(tid @ 1..)) => thread.tid = tid,
+                (_, "", _) => {
+                    let unit = self.text(label.unit)?.into();
+                    labels.insert((key.into(), LabelValue::Number(label.number, unit)));
+                }
+                (THREAD, name, _) => thread.name = name.into(),
+                (PROCESS, name, _) => thread.process_name = name.into(),
+                (_, text, _) => _ = labels.insert((key.into(), LabelValue::Text(text.into()))),
             }
         }
-        Ok(thread)
+        Ok((thread, labels))
     }
 }
 

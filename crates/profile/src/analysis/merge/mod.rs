@@ -6,8 +6,9 @@ mod units;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use units::MetricSum;
 pub use units::{Units, UnlikeUnits};
@@ -24,6 +25,8 @@ pub struct Merger {
     modules: Table<ModuleId, Module>,
     declarations: FxHashMap<FunctionId, SourceLine>,
     metrics: Option<MetricSum>,
+    /// The samples of the highest so far, for each metric that is a peak.
+    peaks: FxHashMap<MetricId, ((u64, u64), Vec<Sample>)>,
     warnings: BTreeSet<String>,
     threads_by_name: bool,
 }
@@ -39,27 +42,52 @@ impl Merger {
         let is_first = self.metrics.is_none();
         let metrics = self.metrics.get_or_insert_with(|| MetricSum::new(profile)).add(profile)?;
         self.add_run(&profile.run, is_first);
-        let locations = self.add_code(profile);
 
-        let builder = &mut self.builder;
-        let mut stacks: Table<StackId, StackId> = Table::default();
-        for stack in profile.stacks.rows() {
-            let callers = stack.callers.map(|id| stacks[id]);
-            stacks.push(builder.stack(callers, locations[stack.location]));
+        let mut builder = std::mem::take(&mut self.builder);
+        let mut remap = Remap::new(profile, &mut builder);
+        remap.metrics = metrics.map(|&id| Some(id));
+        remap.modules = profile.modules.map(|module| Some(self.add_module(remap.to, module)));
+        for id in profile.functions.ids() {
+            let function = remap.function_row(id);
+            remap.functions[id] = Some(self.add_function(remap.to, function));
         }
-        let threads = profile.threads.map(|thread| match self.threads_by_name {
-            true => builder.thread(Thread { pid: 0, tid: 0, ..thread.clone() }),
-            false => builder.thread(thread.clone()),
-        });
-        for &Sample { metric, thread, stack, amount } in profile.samples.rows() {
-            let (metric, thread, stack) = (metrics[metric], threads[thread], stacks[stack]);
-            builder.add_sample(Sample { metric, thread, stack, amount });
+        if self.threads_by_name {
+            remap.threads = profile.threads.map(|Thread { name, process_name, .. }| {
+                let (name, process_name) = (name.clone(), process_name.clone());
+                Some(remap.to.thread(Thread { name, process_name, ..Thread::default() }))
+            });
         }
-        for &CallArc { site, callee, calls } in &profile.arcs {
-            let site = site.map(|id| locations[id]);
-            builder.add_arc(CallArc { site, callee: locations[callee], calls });
+        remap.copy_all_but_samples();
+        for (id, metric) in profile.metrics.iter() {
+            if metric.merging == Merging::Peak {
+                self.add_peak(&mut remap, id);
+                continue;
+            }
+            for sample in profile.samples_of(id) {
+                let sample = remap.sample(sample);
+                remap.to.add_sample(sample);
+            }
         }
+        self.builder = builder;
         Ok(())
+    }
+
+    fn add_peak(&mut self, remap: &mut Remap, metric: MetricId) {
+        let from = remap.from;
+        // Decides between equal peaks whatever their order, and however their rows were joined.
+        let digest = from.samples_of(metric).fold(0, |sum: u64, sample| {
+            let frame = |at| (&from.function_at(at).name, from.locations[at].address);
+            let frames: Vec<_> = from.walk(sample.stack).map(frame).collect();
+            let thread = remap.thread(sample.thread);
+            let labels = sample.labels.map(|id| &from.labels[id]);
+            let key = (frames, &remap.to.profile().threads[thread], labels);
+            sum.wrapping_add(FxBuildHasher.hash_one(key).wrapping_mul(sample.amount.weight))
+        });
+        let rank = (from.total_of(metric).weight, digest);
+        let highest = self.peaks.entry(remap.metric(metric)).or_default();
+        if rank > highest.0 {
+            *highest = (rank, from.samples_of(metric).map(|it| remap.sample(it)).collect());
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -67,6 +95,8 @@ impl Merger {
     }
 
     pub fn finish(mut self) -> Profile {
+        let peaks = self.peaks.into_values().flat_map(|(_, samples)| samples);
+        peaks.for_each(|sample| _ = self.builder.add_sample(sample));
         let mut profile = self.builder.finish();
         for (function, declared) in self.declarations {
             profile.functions[function].declared = declared;
@@ -85,38 +115,16 @@ impl Merger {
         }
         profile.run.warnings = self.warnings.into_iter().collect();
         profile.run.cpu_ns_by_run.sort_unstable();
-        sorted::sorted(profile)
+        sorted::sorted(&profile)
     }
 
-    fn add_code(&mut self, profile: &Profile) -> Table<LocationId, LocationId> {
-        let modules = profile.modules.map(|module| self.add_module(module));
-        let files = profile.files.map(|path| self.builder.file(path));
-        let source =
-            |source: SourceLine| SourceLine { file: source.file.map(|id| files[id]), ..source };
-        let functions = profile.functions.map(|function| {
-            let module = function.module.map(|id| modules[id]);
-            self.add_function(Function {
-                module,
-                declared: source(function.declared),
-                ..function.clone()
-            })
-        });
-        let frame = |frame: &Frame| Frame {
-            function: functions[frame.function],
-            source: source(frame.source),
-        };
-        profile.locations.map(|location| {
-            let (address, inlined) = (location.address, location.inlined.iter().map(frame));
-            let frame = frame(&location.frame);
-            self.builder.location(Location { address, frame, inlined: inlined.collect() })
-        })
-    }
-
-    /// One build is one module, wherever and whenever each host installed it.
-    fn add_module(&mut self, module: &Module) -> ModuleId {
-        let id = self.builder.module(match module.build_id.as_slice() {
+    /// One build is one module, wherever and whenever each host installed it. A copy without
+    /// `text` may have file offsets for addresses, and so stays apart.
+    fn add_module(&mut self, builder: &mut ProfileBuilder, module: &Module) -> ModuleId {
+        let text = ModuleAddress(0)..ModuleAddress((!module.text.is_empty()).into());
+        let id = builder.module(match module.build_id.as_slice() {
             [] => Module { symbols: SymbolQuality::default(), ..module.clone() },
-            build_id => Module { build_id: build_id.to_vec(), ..Module::default() },
+            build_id => Module { build_id: build_id.to_vec(), text, ..Module::default() },
         });
         let rank = |module: &Module| (Reverse(module.symbols), sorted::module_key(module));
         if id.index() == self.modules.len() {
@@ -128,13 +136,13 @@ impl Merger {
     }
 
     /// A function with an address is the same one on a host that lacks its debug information.
-    fn add_function(&mut self, mut function: Function) -> FunctionId {
+    fn add_function(&mut self, builder: &mut ProfileBuilder, mut function: Function) -> FunctionId {
         if function.start == ModuleAddress::default() {
-            return self.builder.function(function);
+            return builder.function(function);
         }
         let declared = std::mem::take(&mut function.declared);
-        let id = self.builder.function(function);
-        let files = &self.builder.profile().files;
+        let id = builder.function(function);
+        let files = &builder.profile().files;
         let rank = |source: SourceLine| (source.file.map(|file| &files[file]), source.line);
         let best = self.declarations.entry(id).or_insert(declared);
         if *best != declared && rank(declared) > rank(*best) {
@@ -147,10 +155,15 @@ impl Merger {
         self.warnings.extend(other.warnings.iter().cloned());
         let run = self.builder.run();
         if is_first {
-            (run.command, run.cpu_ns) = (other.command.clone(), Some(0));
-        } else if run.command != other.command {
-            run.command.clear();
+            (run.command, run.host, run.cpu_ns) =
+                (other.command.clone(), other.host.clone(), Some(0));
         }
+        for (ours, theirs) in [(&mut run.command, &other.command), (&mut run.host, &other.host)] {
+            if ours != theirs {
+                ours.clear();
+            }
+        }
+        run.started_unix_ns = run.started_unix_ns.into_iter().chain(other.started_unix_ns).min();
         if other.endings.is_empty() {
             run.endings.insert(Ending::Unknown, 1);
         }
@@ -175,8 +188,8 @@ impl Merger {
 
 fn several_builds(profile: &Profile) -> Vec<String> {
     let built = profile.modules.rows().iter().filter(|module| !module.build_id.is_empty());
-    let mut names: Vec<_> = built.map(Module::name).collect();
-    names.sort_unstable();
+    let builds: BTreeSet<_> = built.map(|module| (module.name(), &module.build_id)).collect();
+    let names: Vec<_> = builds.into_iter().map(|(name, _)| name).collect();
     let warning = |name| {
         format!("The files hold different builds of {name}, whose functions are listed apart.")
     };

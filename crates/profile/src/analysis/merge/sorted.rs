@@ -3,51 +3,39 @@
 use crate::*;
 
 /// The profile must have no timeline.
-pub(super) fn sorted(mut profile: Profile) -> Profile {
-    let modules = sort(&mut profile.modules, |_| {}, module_key);
-    let files = sort(&mut profile.files, |_| {}, String::clone);
-    let renumber_source = |source: &mut SourceLine| source.file = source.file.map(|id| files[id]);
-    let functions = sort(
-        &mut profile.functions,
-        |function| {
-            function.module = function.module.map(|id| modules[id]);
-            renumber_source(&mut function.declared);
-        },
-        |function| {
-            let Function { module, name, mangled, start, size, declared, kind } = function.clone();
-            (module, start, name, mangled, size, declared.file, declared.line, kind as u8)
-        },
-    );
-    let locations = sort(
-        &mut profile.locations,
-        |location| {
-            for frame in std::iter::once(&mut location.frame).chain(&mut location.inlined) {
-                frame.function = functions[frame.function];
-                renumber_source(&mut frame.source);
-            }
-        },
-        |location| {
-            let key = |frame: &Frame| (frame.function, frame.source.file, frame.source.line);
-            let frames: Vec<_> = location.frames().map(key).collect();
-            (location.frame.function, location.address, frames)
-        },
-    );
-    let stacks = sort_stacks(&mut profile.stacks, &locations);
-    let threads = sort(
-        &mut profile.threads,
-        |_| {},
-        |thread| (thread.pid, thread.tid, thread.process_name.clone(), thread.name.clone()),
-    );
-    sort(
-        &mut profile.samples,
-        |sample| (sample.thread, sample.stack) = (threads[sample.thread], stacks[sample.stack]),
-        |sample| (sample.metric, sample.thread, sample.stack),
-    );
-    for arc in &mut profile.arcs {
-        (arc.site, arc.callee) = (arc.site.map(|id| locations[id]), locations[arc.callee]);
-    }
-    profile.arcs.sort_unstable_by_key(|arc| (arc.site, arc.callee));
-    profile
+pub(super) fn sorted(profile: &Profile) -> Profile {
+    let mut builder = ProfileBuilder::default();
+    *builder.run() = profile.run.clone();
+    let remap = &mut Remap::new(profile, &mut builder);
+    in_order(&profile.modules, |_, row| module_key(row)).for_each(|id| _ = remap.module(id));
+    in_order(&profile.files, |_, row| row).for_each(|id| _ = remap.file(id));
+    in_order(&profile.labels, |_, row| row).for_each(|id| _ = remap.labels(Some(id)));
+    in_order(&profile.threads, |_, it| {
+        (it.pid, it.tid, &it.process_name, &it.name, &it.command_line)
+    })
+    .for_each(|id| _ = remap.thread(id));
+    let functions = in_order(&profile.functions, |id, _| {
+        let Function { module, name, mangled, start, size, declared, kind } =
+            remap.function_row(id);
+        (module, start, name, mangled, size, declared.file, declared.line, kind as u8)
+    });
+    functions.for_each(|id| _ = remap.function(id));
+    let locations = in_order(&profile.locations, |_, location| {
+        let frames = location.frames().map(|frame| remap.frame(frame));
+        let frames: Vec<_> =
+            frames.map(|it| (it.function, it.source.file, it.source.line)).collect();
+        (frames[0].0, location.address, frames)
+    });
+    locations.for_each(|id| _ = remap.location(id));
+    copy_stacks(remap);
+    remap.copy_all_but_samples();
+
+    let mut samples: Vec<_> = profile.samples.rows().iter().map(|it| remap.sample(it)).collect();
+    samples.sort_unstable_by_key(|it| (it.metric, it.thread, it.stack, it.labels));
+    let mut sorted = Profile { samples: samples.into_iter().collect(), ..builder.finish() };
+    sorted.arcs.sort_unstable_by_key(|arc| (arc.site, arc.callee, arc.labels));
+    sorted.timed_calls.sort_by_cached_key(|it| (it.probe.clone(), it.thread, it.site, it.labels));
+    sorted
 }
 
 /// Programs come first.
@@ -59,41 +47,28 @@ pub(super) fn module_key(module: &Module) -> impl Ord + use<> {
     (is_library, path, build_id, details)
 }
 
-/// Renumbers what each row refers to, sorts the rows, and returns the new id of each.
-fn sort<I: Id, T: Clone, K: Ord>(
-    table: &mut Table<I, T>,
-    renumber: impl Fn(&mut T),
-    key: impl Fn(&T) -> K,
-) -> Table<I, I> {
-    let mut rows: Vec<(I, T)> = table.iter().map(|(id, row)| (id, row.clone())).collect();
-    rows.iter_mut().for_each(|(_, row)| renumber(row));
-    rows.sort_by_cached_key(|(_, row)| key(row));
-    let mut new_ids = table.map(|_| I::from_index(0));
-    *table = Table::default();
-    for (old, row) in rows {
-        new_ids[old] = table.push(row);
-    }
-    new_ids
+fn in_order<'a, I: Id, T, K: Ord>(
+    table: &'a Table<I, T>,
+    mut key: impl FnMut(I, &'a T) -> K,
+) -> std::vec::IntoIter<I> {
+    let mut ids: Vec<I> = table.ids().collect();
+    ids.sort_by_cached_key(|&id| key(id, &table[id]));
+    ids.into_iter()
 }
 
 /// Depth first, which also keeps each stack near its callers and so compresses well.
-fn sort_stacks(
-    stacks: &mut Table<StackId, Stack>,
-    locations: &Table<LocationId, LocationId>,
-) -> Table<StackId, StackId> {
+fn copy_stacks(remap: &mut Remap) {
+    let stacks = remap.from.stacks.iter();
     let mut by_callers: Vec<_> =
-        stacks.iter().map(|(id, stack)| (stack.callers, locations[stack.location], id)).collect();
+        stacks.map(|(id, stack)| (stack.callers, remap.location(stack.location), id)).collect();
     by_callers.sort_unstable();
     let callees_of = |callers: Option<StackId>| {
         let rest = &by_callers[by_callers.partition_point(|entry| entry.0 < callers)..];
-        rest.iter().take_while(move |entry| entry.0 == callers)
+        rest.iter().take_while(move |entry| entry.0 == callers).map(|entry| entry.2)
     };
-    let mut new_ids = stacks.map(|_| StackId::from_index(0));
-    *stacks = Table::default();
     let mut pending: Vec<_> = callees_of(None).collect();
-    while let Some(&(callers, location, old)) = pending.pop() {
-        new_ids[old] = stacks.push(Stack { callers: callers.map(|id| new_ids[id]), location });
-        pending.extend(callees_of(Some(old)));
+    while let Some(id) = pending.pop() {
+        remap.stack(id);
+        pending.extend(callees_of(Some(id)));
     }
-    new_ids
 }

@@ -35,7 +35,7 @@ fn samples_and_calls_add_up() {
 fn unlike_units_are_refused_in_either_order() {
     let time = profile(&[("main;a", 1)], &[]);
     let mut steps = time.clone();
-    steps.metrics[first()].unit = Unit::Instructions;
+    steps.metrics[first()] = Metric::new("instructions", Unit::Instructions);
     let mut both = time.clone();
     both.metrics.push(steps.metrics[first()].clone());
     for (a, b) in [(&time, &steps), (&steps, &time), (&time, &both), (&both, &time)] {
@@ -82,6 +82,52 @@ fn different_builds_are_named() {
     assert!(merged(&builds).run.warnings[0].contains("different builds of prog"));
 }
 
+#[test]
+fn file_offsets_stay_apart_from_link_addresses_of_the_same_build() {
+    let offsets = from_host(profile(&[("a", 1)], &[]), "/a", 1, 1);
+    let mut linked = offsets.clone();
+    linked.modules[first()].text = ModuleAddress(0x40_0000)..ModuleAddress(0x50_0000);
+    let sum = merged([&offsets, &linked]);
+    assert_eq!(sum.modules.map(|module| module.text.is_empty()).rows(), [true, false]);
+    assert_eq!((sum.samples.len(), sum.run.warnings.len()), (2, 0));
+}
+
+#[test]
+fn a_peak_is_that_of_the_highest_profile() {
+    let peak = |stacks| {
+        let mut profile = profile(stacks, &[]);
+        profile.metrics[first()].merging = Merging::Peak;
+        profile
+    };
+    let sum = merged([&peak(&[("main;a", 3), ("main;b", 4)]), &peak(&[("main;a", 6)])]);
+    assert_eq!(sum.samples.map(|sample| sample.amount.samples).rows(), [4, 3]);
+}
+
+#[test]
+fn labels_keep_rows_apart_and_durations_add_up() {
+    let labelled = |kind, time| {
+        let mut profile = profile(&[("a", 1)], &[]);
+        let labels = Some(
+            profile.labels.push([("kind".into(), LabelValue::Number(kind, String::new()))].into()),
+        );
+        profile.samples[first()].labels = labels;
+        let (probe, mut durations) = ("a".into(), Durations::default());
+        durations.add(time);
+        profile.timed_calls.push(TimedCalls {
+            probe,
+            thread: first(),
+            site: None,
+            labels,
+            durations,
+        });
+        profile
+    };
+    let sum = merged(&[labelled(2, 10), labelled(1, 200), labelled(2, 3000)]);
+    assert_eq!(sum.samples.map(|sample| sample.amount.samples).rows(), [1, 2]);
+    let times = sum.timed_calls.iter().map(|it| (it.labels, it.durations.total_ns));
+    assert!(times.eq(sum.labels.ids().map(Some).zip([200, 3010])));
+}
+
 fn any_profile() -> impl Strategy<Value = Profile> {
     let stacks = prop::collection::vec(("[a-c](;[a-c](\\+[a-c])?){1,3}", 1..9u64), 1..5);
     let arcs = prop::collection::vec(("[a-c]?", "[a-c]", 1..9u64), 0..4);
@@ -93,7 +139,13 @@ fn any_profile() -> impl Strategy<Value = Profile> {
         profile.metrics[first()].frequency = rate;
         profile.metrics[first()].name = word.clone();
         profile.run = Run { command: word.clone(), warnings: vec![word], ..Run::default() };
+        let peak = profile
+            .metrics
+            .push(Metric { merging: Merging::Peak, ..Metric::new("peak", Unit::Bytes) });
+        let labels = Some(profile.labels.push([(folder, LabelValue::Text("x".into()))].into()));
+        profile.samples.push(Sample { metric: peak, labels, ..profile.samples[first()] });
         if build > 0 {
+            (profile.run.host, profile.run.started_unix_ns) = (pid.to_string(), Some(rate.into()));
             profile.run.set_ending(Ending::Exited(pid as u8));
             profile.run.scopes.insert(Scope { delay_ns: pid.into(), ..Scope::default() });
             profile.run.cpu_ns = Some(rate.into());

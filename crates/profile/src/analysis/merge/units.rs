@@ -43,6 +43,8 @@ impl Units {
 
     fn measured_by(metric: &Metric) -> String {
         match metric.unit {
+            _ if metric.merging == Merging::Peak => format!("the peak of {}", metric.name),
+            Unit::Bytes => format!("the bytes of {}", metric.name),
             Unit::CpuNanoseconds => "CPU time".into(),
             Unit::WaitNanoseconds => "waiting time".into(),
             Unit::Instructions => "exact instructions".into(),
@@ -87,6 +89,7 @@ impl MetricSum {
             if is_sampled && !*sum_is_sampled {
                 (*sum, *sum_is_sampled) = (metric.clone(), true);
             } else if is_sampled == *sum_is_sampled {
+                sum.is_exact &= metric.is_exact;
                 sum.name = metric.name.as_str().min(&sum.name).to_owned();
                 if sum.frequency != metric.frequency {
                     sum.frequency = 0;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
 
 use super::wire;
 use crate::*;
@@ -19,16 +20,19 @@ pub struct Decoder {
 impl Decoder {
     pub fn add(&mut self, chunk: wire::Chunk) -> Result<()> {
         self.tables.run = run(chunk.run)?;
-        for wire::Metric { name, unit, frequency, has_stacks } in chunk.metrics {
-            self.tables.metrics.push(Metric {
-                name,
-                unit: value(wire::UNITS, unit)?,
-                frequency,
-                has_stacks,
-            });
+        for wire::Metric { name, unit, frequency, has_stacks, is_exact, merging } in chunk.metrics {
+            let usual = Metric::new(name, value(wire::UNITS, unit)?);
+            let (is_exact, merging) =
+                (is_exact.unwrap_or(usual.is_exact), value(wire::MERGINGS, merging)?);
+            self.tables.metrics.push(Metric { frequency, has_stacks, is_exact, merging, ..usual });
         }
-        for wire::Thread { pid, tid, name, process_name } in chunk.threads {
-            self.tables.threads.push(Thread { pid, tid, name, process_name });
+        let lines: Vec<Arc<str>> = chunk.command_lines.into_iter().map(Arc::from).collect();
+        for wire::Thread { pid, tid, name, process_name, command_line } in chunk.threads {
+            let command_line = command_line.map_or(Ok(Arc::default()), |at| value(&lines, at))?;
+            self.tables.threads.push(Thread { pid, tid, name, process_name, command_line });
+        }
+        for wire::Labels { labels } in chunk.labels {
+            self.tables.labels.push(labels.into_iter().map(label).collect());
         }
         for path in chunk.files {
             self.tables.files.push(path);
@@ -38,12 +42,12 @@ impl Decoder {
         self.add_locations(&chunk.locations)?;
         self.add_stacks(&chunk.stacks)?;
         self.add_samples(&chunk.samples, &chunk.timeline)?;
+        chunk.timed_calls.into_iter().try_for_each(|calls| self.add_timed_calls(calls))?;
         self.add_arcs(&chunk.arcs)
     }
 
     pub fn finish(self) -> Profile {
-        let Profile { samples, timeline, arcs, .. } = self.measurements.finish();
-        Profile { samples, timeline, arcs, ..self.tables }
+        self.measurements.finish_with(self.tables)
     }
 
     fn add_module(&mut self, module: wire::Module) -> Result<()> {
@@ -110,18 +114,25 @@ impl Decoder {
     }
 
     fn add_samples(&mut self, columns: &wire::Samples, timeline: &wire::Timeline) -> Result<()> {
-        let mut ids = Vec::new();
+        let mut rows = Vec::new();
         for (&samples, row) in columns.counts.iter().zip(0..) {
-            ids.push(self.measurements.add_sample(Sample {
+            let amount = Amount { samples, weight: value(&columns.weights, row)? };
+            let id = self.measurements.add_sample(Sample {
                 metric: reference(&self.tables.metrics, value(&columns.metrics, row)?)?,
                 thread: reference(&self.tables.threads, value(&columns.threads, row)?)?,
                 stack: reference(&self.tables.stacks, value(&columns.stacks, row)?)?,
-                amount: Amount { samples, weight: value(&columns.weights, row)? },
-            }));
+                labels: optional(&self.tables.labels, value(&columns.labels, row).unwrap_or(0))?,
+                amount,
+            });
+            rows.push((id, amount));
         }
+        let mut weights = sums(&timeline.weight_steps);
         for (microseconds, row) in sums(&timeline.microsecond_steps).zip(0..) {
-            let sample = value(&ids, value(&timeline.samples, row)?)?;
-            self.measurements.add_moment(Moment { microseconds, sample });
+            let row = rows.get_mut(value(&timeline.samples, row)? as usize);
+            let (sample, left) = row.ok_or("a moment without its sample")?;
+            let weight = weights.next().unwrap_or_else(|| left.weight / left.samples.max(1));
+            let weight = left.take_one(weight).weight;
+            self.measurements.add_moment(Moment { microseconds, sample: *sample, weight });
         }
         Ok(())
     }
@@ -130,9 +141,29 @@ impl Decoder {
         for (&calls, row) in columns.calls.iter().zip(0..) {
             let site = optional(&self.tables.locations, value(&columns.sites, row)?)?;
             let callee = reference(&self.tables.locations, value(&columns.callees, row)?)?;
-            self.measurements.add_arc(CallArc { site, callee, calls });
+            let labels = optional(&self.tables.labels, value(&columns.labels, row).unwrap_or(0))?;
+            self.measurements.add_arc(CallArc { site, callee, labels, calls });
         }
         Ok(())
+    }
+
+    fn add_timed_calls(&mut self, calls: wire::TimedCalls) -> Result<()> {
+        let wire::TimedCalls { probe, thread, site, labels, buckets, total_ns, longest_ns } = calls;
+        self.measurements.add_timed_calls(TimedCalls {
+            probe,
+            thread: reference(&self.tables.threads, thread)?,
+            site: optional(&self.tables.locations, site)?,
+            labels: optional(&self.tables.labels, labels)?,
+            durations: Durations { buckets, total_ns, longest_ns },
+        });
+        Ok(())
+    }
+}
+
+fn label(wire::Label { key, text, number }: wire::Label) -> (String, LabelValue) {
+    match number {
+        Some(number) => (key, LabelValue::Number(number, text)),
+        None => (key, LabelValue::Text(text)),
     }
 }
 
@@ -141,6 +172,8 @@ fn run(run: wire::Run) -> Result<Run> {
     let named = |row: wire::Ending| ending(&row).map(|ending| (row.name, ending));
     Ok(Run {
         command: run.command,
+        host: run.host,
+        started_unix_ns: run.started_unix_ns,
         cpu_ns: run.cpu_ns,
         wall_ns: run.wall_ns,
         lost_samples: run.lost_samples,
@@ -186,8 +219,8 @@ fn sums(steps: &[i64]) -> impl Iterator<Item = u64> {
     })
 }
 
-fn value<T: Copy>(values: &[T], index: u32) -> Result<T> {
-    values.get(index as usize).copied().ok_or("a value is missing or unknown")
+fn value<T: Clone>(values: &[T], index: u32) -> Result<T> {
+    values.get(index as usize).cloned().ok_or("a value is missing or unknown")
 }
 
 fn reference<I: Id, T>(table: &Table<I, T>, index: u32) -> Result<I> {

@@ -19,6 +19,7 @@ pub struct Encoder {
     locations: usize,
     stacks: usize,
     threads: usize,
+    labels: usize,
 }
 
 impl Encoder {
@@ -26,6 +27,7 @@ impl Encoder {
     /// times and calls: clear those between chunks.
     pub fn chunk(&mut self, profile: &Profile) -> std::io::Result<Vec<u8>> {
         let first_stack = self.stacks;
+        let (threads, command_lines) = threads(unwritten(&profile.threads, &mut self.threads));
         let chunk = wire::Chunk {
             run: run(&profile.run),
             metrics: column(unwritten(&profile.metrics, &mut self.metrics), metric),
@@ -34,23 +36,28 @@ impl Encoder {
             functions: column(unwritten(&profile.functions, &mut self.functions), function),
             locations: locations(unwritten(&profile.locations, &mut self.locations)),
             stacks: stacks(unwritten(&profile.stacks, &mut self.stacks), first_stack),
-            threads: column(unwritten(&profile.threads, &mut self.threads), thread),
+            threads,
+            command_lines,
+            labels: column(unwritten(&profile.labels, &mut self.labels), labels),
+            timed_calls: column(&profile.timed_calls, timed_calls),
             samples: samples(profile.samples.rows()),
             timeline: wire::Timeline {
                 microsecond_steps: steps(profile.timeline.iter().map(|moment| moment.microseconds)),
                 samples: column(&profile.timeline, |moment| reference(moment.sample)),
+                weight_steps: steps(profile.timeline.iter().map(|moment| moment.weight)),
             },
             arcs: wire::Arcs {
                 sites: column(&profile.arcs, |arc| optional(arc.site)),
                 callees: column(&profile.arcs, |arc| reference(arc.callee)),
                 calls: column(&profile.arcs, |arc| arc.calls),
+                labels: label_column(&profile.arcs, |arc| arc.labels),
             },
         };
         let message = chunk.encode_to_vec();
         let too_large = |cause: &dyn std::fmt::Display| {
             std::io::Error::other(format!("{cause}; keep the profile in several files"))
         };
-        if message.len() as u64 > super::CHUNK_LIMIT {
+        if message.len() as u64 > wire::CHUNK_LIMIT {
             return Err(too_large(&"it is above the limit of 512 MiB before compression"));
         }
         let mut compressor = zstd::bulk::Compressor::new(6)?;
@@ -68,6 +75,11 @@ fn unwritten<'a, I: Id, T>(table: &'a Table<I, T>, written: &mut usize) -> &'a [
 
 fn column<T, U>(rows: &[T], value: impl FnMut(&T) -> U) -> Vec<U> {
     rows.iter().map(value).collect()
+}
+
+fn label_column<T>(rows: &[T], labels: fn(&T) -> Option<LabelsId>) -> Vec<u32> {
+    let has_any = rows.iter().any(|row| labels(row).is_some());
+    column(if has_any { rows } else { &[] }, |row| optional(labels(row)))
 }
 
 fn steps(values: impl Iterator<Item = u64>) -> Vec<i64> {
@@ -93,6 +105,8 @@ fn run(run: &Run) -> wire::Run {
         |(name, kind): &(String, Ending)| wire::Ending { name: name.clone(), ..ending(*kind) };
     wire::Run {
         command: run.command.clone(),
+        host: run.host.clone(),
+        started_unix_ns: run.started_unix_ns,
         cpu_ns: run.cpu_ns,
         wall_ns: run.wall_ns,
         lost_samples: run.lost_samples,
@@ -133,8 +147,9 @@ fn scope(scope: &Scope) -> wire::Scope {
 }
 
 fn metric(metric: &Metric) -> wire::Metric {
-    let Metric { name, unit, frequency, has_stacks } = metric.clone();
-    wire::Metric { name, unit: code(wire::UNITS, unit), frequency, has_stacks }
+    let Metric { name, unit, frequency, has_stacks, is_exact, merging, .. } = metric.clone();
+    let (unit, merging) = (code(wire::UNITS, unit), code(wire::MERGINGS, merging));
+    wire::Metric { name, unit, frequency, has_stacks, is_exact: Some(is_exact), merging }
 }
 
 fn module(module: &Module) -> wire::Module {
@@ -183,9 +198,30 @@ fn stacks(rows: &[Stack], first: usize) -> wire::Stacks {
     }
 }
 
-fn thread(thread: &Thread) -> wire::Thread {
-    let Thread { pid, tid, name, process_name } = thread.clone();
-    wire::Thread { pid, tid, name, process_name }
+/// With their command lines, which may be long and are the same for many.
+fn threads(rows: &[Thread]) -> (Vec<wire::Thread>, Vec<String>) {
+    let (mut lines, mut distinct) = (Table::<ThreadId, &str>::default(), Distinct::default());
+    let threads = rows.iter().map(|Thread { pid, tid, name, process_name, command_line }| {
+        let command_line = Some(reference(distinct.intern(&mut lines, &**command_line)));
+        let (name, process_name) = (name.clone(), process_name.clone());
+        wire::Thread { pid: *pid, tid: *tid, name, process_name, command_line }
+    });
+    (threads.collect(), column(lines.rows(), |&line| line.into()))
+}
+
+fn labels(labels: &Labels) -> wire::Labels {
+    let label = |(key, value)| match value {
+        LabelValue::Text(text) => wire::Label { key, text, number: None },
+        LabelValue::Number(number, text) => wire::Label { key, text, number: Some(number) },
+    };
+    wire::Labels { labels: labels.iter().cloned().map(label).collect() }
+}
+
+fn timed_calls(calls: &TimedCalls) -> wire::TimedCalls {
+    let TimedCalls { probe, thread, site, labels, durations } = calls.clone();
+    let Durations { buckets, total_ns, longest_ns } = durations;
+    let (thread, site, labels) = (reference(thread), optional(site), optional(labels));
+    wire::TimedCalls { probe, thread, site, labels, buckets, total_ns, longest_ns }
 }
 
 fn samples(rows: &[Sample]) -> wire::Samples {
@@ -195,5 +231,6 @@ fn samples(rows: &[Sample]) -> wire::Samples {
         stacks: column(rows, |sample| reference(sample.stack)),
         counts: column(rows, |sample| sample.amount.samples),
         weights: column(rows, |sample| sample.amount.weight),
+        labels: label_column(rows, |sample| sample.labels),
     }
 }

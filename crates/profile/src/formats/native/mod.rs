@@ -21,9 +21,6 @@ const MAGIC: &[u8; 8] = b"ARCPROF\0";
 const VERSION: u32 = 2;
 pub const HEADER_SIZE: usize = 24;
 
-/// No chunk may expand beyond this. A chunk of a very large recording is some tens of megabytes.
-const CHUNK_LIMIT: u64 = 1 << 29;
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("it has format version {0}, and this arcprof reads up to {VERSION}; upgrade arcprof")]
@@ -93,7 +90,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
 fn read_chunk(bytes: &[u8], budget: &Budget) -> io::Result<(wire::Chunk, usize)> {
     let size = zstd::zstd_safe::get_frame_content_size(bytes);
     let size = size.ok().flatten().ok_or(io::Error::other("no chunk begins here"))?;
-    if size > CHUNK_LIMIT {
+    if size > wire::CHUNK_LIMIT {
         return Err(io::Error::other("a chunk above the limit of 512 MiB"));
     }
     if size > budget.longest_message() {
@@ -139,9 +136,27 @@ mod tests {
         });
         profile.run.unmeasured.insert("`g`".into());
         profile.run.cpu_ns_by_run = vec![2, 3];
-        let moment =
-            |(microseconds, sample)| Moment { microseconds, sample: SampleId::from_index(sample) };
-        profile.timeline = [(10, 1), (1010, 0), (2011, 0)].map(moment).to_vec();
+        (profile.run.host, profile.run.started_unix_ns) = ("db-1".into(), Some(17));
+        let moment = |(microseconds, sample, weight)| Moment {
+            microseconds,
+            sample: SampleId::from_index(sample),
+            weight,
+        };
+        profile.timeline = [(10, 1, 700), (1010, 0, 90), (2011, 0, 5000)].map(moment).to_vec();
+        profile.metrics.push(Metric {
+            is_exact: true,
+            merging: Merging::Peak,
+            ..Metric::new("peak", Unit::Bytes)
+        });
+        let thread =
+            profile.threads.push(Thread { command_line: "prog -é".into(), ..Thread::default() });
+        let labels = [LabelValue::Text("web".into()), LabelValue::Number(-3, "bytes".into())];
+        let labels = Some(profile.labels.push(labels.map(|value| ("key".into(), value)).into()));
+        (profile.samples[SampleId::from_index(1)].labels, profile.arcs[0].labels) =
+            (labels, labels);
+        let (probe, site, mut durations) = ("f".into(), profile.arcs[0].site, Durations::default());
+        [5, 70_000].into_iter().for_each(|time| durations.add(time));
+        profile.timed_calls.push(TimedCalls { probe, thread, site, labels, durations });
         profile
     }
 

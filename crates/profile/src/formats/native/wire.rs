@@ -6,10 +6,14 @@
 use prost::Message;
 
 use crate::formats::budget::Field;
-use crate::{FunctionKind, ModuleKind, Subject, SymbolQuality, Unit};
+use crate::{FunctionKind, Merging, ModuleKind, Subject, SymbolQuality, Unit};
+
+/// No chunk may expand beyond this. A chunk of a very large recording is some tens of megabytes.
+pub const CHUNK_LIMIT: u64 = 1 << 29;
 
 pub const UNITS: &[Unit] =
-    &[Unit::CpuNanoseconds, Unit::WaitNanoseconds, Unit::Events, Unit::Instructions];
+    &[Unit::CpuNanoseconds, Unit::WaitNanoseconds, Unit::Events, Unit::Instructions, Unit::Bytes];
+pub const MERGINGS: &[Merging] = &[Merging::Sum, Merging::Peak];
 pub const MODULE_KINDS: &[ModuleKind] = &[
     ModuleKind::Library,
     ModuleKind::Executable,
@@ -36,13 +40,15 @@ pub const FUNCTION_KINDS: &[FunctionKind] = &[
 
 /// What a [`Chunk`]'s fields hold. A row has few numbers, so they are weighed like its text.
 pub const CHUNK: Field = Field::Message(|tag| match tag {
-    4 => Field::Text,
+    4 | 14 => Field::Text,
     1 => Field::Message(|tag| match tag {
         7..=9 => Field::Message(|_| Field::Text),
         11 => Field::Numbers,
         _ => Field::Text,
     }),
     2 | 3 | 5 | 8 => Field::Message(|_| Field::Text),
+    12 => Field::Message(|_| Field::Message(|_| Field::Text)),
+    13 => Field::Message(|_| Field::Numbers),
     _ => Field::Numbers,
 });
 
@@ -71,6 +77,13 @@ pub struct Chunk {
     pub timeline: Timeline,
     #[prost(message, required, tag = "11")]
     pub arcs: Arcs,
+    #[prost(message, repeated, tag = "12")]
+    pub labels: Vec<Labels>,
+    #[prost(message, repeated, tag = "13")]
+    pub timed_calls: Vec<TimedCalls>,
+    /// For the threads of this chunk only.
+    #[prost(string, repeated, tag = "14")]
+    pub command_lines: Vec<String>,
 }
 
 #[derive(Message)]
@@ -97,6 +110,10 @@ pub struct Run {
     pub unmeasured: Vec<String>,
     #[prost(uint64, repeated, tag = "11")]
     pub cpu_ns_by_run: Vec<u64>,
+    #[prost(string, tag = "12")]
+    pub host: String,
+    #[prost(uint64, optional, tag = "13")]
+    pub started_unix_ns: Option<u64>,
 }
 
 #[derive(Message)]
@@ -145,6 +162,11 @@ pub struct Metric {
     pub frequency: u32,
     #[prost(bool, tag = "4")]
     pub has_stacks: bool,
+    /// Where it is absent, only instructions are exact.
+    #[prost(bool, optional, tag = "5")]
+    pub is_exact: Option<bool>,
+    #[prost(uint32, tag = "6")]
+    pub merging: u32,
 }
 
 #[derive(Message)]
@@ -222,6 +244,25 @@ pub struct Thread {
     pub name: String,
     #[prost(string, tag = "4")]
     pub process_name: String,
+    #[prost(uint32, optional, tag = "5")]
+    pub command_line: Option<u32>,
+}
+
+#[derive(Message)]
+pub struct Labels {
+    #[prost(message, repeated, tag = "1")]
+    pub labels: Vec<Label>,
+}
+
+#[derive(Message)]
+pub struct Label {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    /// The value, or the unit of `number`.
+    #[prost(string, tag = "2")]
+    pub text: String,
+    #[prost(sint64, optional, tag = "3")]
+    pub number: Option<i64>,
 }
 
 #[derive(Message)]
@@ -236,6 +277,9 @@ pub struct Samples {
     pub counts: Vec<u64>,
     #[prost(uint64, repeated, tag = "5")]
     pub weights: Vec<u64>,
+    /// Empty if no row has any.
+    #[prost(uint32, repeated, tag = "6")]
+    pub labels: Vec<u32>,
 }
 
 #[derive(Message)]
@@ -245,6 +289,9 @@ pub struct Timeline {
     /// Rows of the samples in the same chunk.
     #[prost(uint32, repeated, tag = "2")]
     pub samples: Vec<u32>,
+    /// Where they are absent, a row's moments share its weight evenly.
+    #[prost(sint64, repeated, tag = "3")]
+    pub weight_steps: Vec<i64>,
 }
 
 #[derive(Message)]
@@ -255,4 +302,25 @@ pub struct Arcs {
     pub callees: Vec<u32>,
     #[prost(uint64, repeated, tag = "3")]
     pub calls: Vec<u64>,
+    /// Empty if no row has any.
+    #[prost(uint32, repeated, tag = "4")]
+    pub labels: Vec<u32>,
+}
+
+#[derive(Message)]
+pub struct TimedCalls {
+    #[prost(string, tag = "1")]
+    pub probe: String,
+    #[prost(uint32, tag = "2")]
+    pub thread: u32,
+    #[prost(uint32, tag = "3")]
+    pub site: u32,
+    #[prost(uint32, tag = "4")]
+    pub labels: u32,
+    #[prost(btree_map = "uint64, uint64", tag = "5")]
+    pub buckets: std::collections::BTreeMap<u64, u64>,
+    #[prost(uint64, tag = "6")]
+    pub total_ns: u64,
+    #[prost(uint64, tag = "7")]
+    pub longest_ns: u64,
 }

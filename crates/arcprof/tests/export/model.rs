@@ -1,0 +1,97 @@
+//! What the model holds beside stacks, on its way through files and commands.
+
+use arcprof_profile::formats::native;
+use arcprof_profile::*;
+use serde_json::json;
+
+use crate::fixture::*;
+use crate::support::{Sandbox, has_tools};
+
+#[test]
+fn the_bytes_and_labels_of_a_go_heap_profile_survive() {
+    if !has_tools(&["go"]) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "unset XDG_CACHE_HOME; go run $SRC/export/heap.go > theirs.gz
+        arcprof merge -o kept.data theirs.gz; arcprof export --format pprof kept.data -o ours.gz",
+    );
+    let [theirs, ours] = ["theirs.gz", "ours.gz"].map(|file| {
+        let options = "-symbolize=none -sample_index=alloc_space -unit=B -tags";
+        let text = sandbox.run(&format!("env -u XDG_CACHE_HOME go tool pprof {options} {file}"));
+        let mut lines: Vec<_> = text.stdout.lines().map(String::from).collect();
+        lines.sort();
+        lines
+    });
+    assert!(theirs.len() > 10 && theirs.concat().contains("bytes: Total"), "{theirs:#?}");
+    assert_eq!(ours, theirs);
+    assert_eq!(sandbox.report("ours.gz --event alloc_space").0["summary"]["unit"], "bytes");
+}
+
+#[test]
+fn pprof_keeps_labels_peaks_and_the_facts_of_the_run() {
+    let (sandbox, mut profile) = (Sandbox::new(), KNOWN.profile());
+    let peak =
+        Metric { is_exact: true, merging: Merging::Peak, ..Metric::new("peak", Unit::Bytes) };
+    profile.metrics[MetricId::from_index(0)] = peak.clone();
+    let text = |key: &str, text: &str| (key.to_owned(), LabelValue::Text(text.into()));
+    let size = ("size".to_owned(), LabelValue::Number(-5, "bytes".into()));
+    let labels =
+        Some(profile.labels.push([size.clone(), text("pid", "é"), text("site", "a")].into()));
+    (profile.samples[SampleId::from_index(0)].labels, profile.arcs[0].labels) = (labels, labels);
+    (profile.run.host, profile.run.started_unix_ns) = ("db-1".into(), Some(1 << 60));
+    sandbox.write("arcprof.data", native::write(&profile).unwrap());
+    sandbox.run("arcprof export --format pprof --label site=b -o p.gz; arcprof merge -o back p.gz");
+
+    let back = native::read(&std::fs::read(sandbox.path("back")).unwrap()).unwrap();
+    assert_eq!((back.metrics.rows(), back.run.host.as_str()), (&[peak][..], "db-1"));
+    assert_eq!(back.run.started_unix_ns, Some(1 << 60));
+    let expected: Labels = [size, text("pid", "é"), text("site", "b")].into();
+    let has_them = |labels: Option<LabelsId>| back.labels[labels.unwrap()] == expected;
+    let samples = back.samples.rows().iter().filter(|it| has_them(it.labels));
+    assert!(samples.map(|it| it.amount).eq([profile.samples.rows()[0].amount]));
+    let arcs = back.arcs.iter().filter(|it| has_them(it.labels));
+    assert!(arcs.map(|it| it.calls).eq([profile.arcs[0].calls]));
+}
+
+/// `work` runs for 1 ms, `rest` waits for 30 ms, and `work` runs for 5 ms more.
+fn running_and_waiting() -> Sandbox {
+    let mut builder = ProfileBuilder::default();
+    let thread = builder.thread(Thread::default());
+    let (work, rest) =
+        (("cpu", Unit::CpuNanoseconds, "work"), ("wait", Unit::WaitNanoseconds, "rest"));
+    for (microseconds, (event, unit, name), time) in [(1, work, 1), (2, rest, 30), (3, work, 5)] {
+        let (metric, weight) = (builder.metric(Metric::new(event, unit)), time * 1_000_000);
+        let function = Function { name: name.into(), ..Function::default() };
+        let location = builder.bare_location(function, ModuleAddress(0));
+        let (stack, amount) = (builder.stack(None, location), Amount { samples: 1, weight });
+        let sample = builder.add_sample(Sample { metric, thread, stack, labels: None, amount });
+        builder.add_moment(Moment { microseconds, sample, weight });
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("arcprof.data", native::write(&builder.finish()).unwrap());
+    sandbox
+}
+
+#[test]
+fn wall_time_is_an_event_of_every_view_and_each_moment_has_its_weight() {
+    let sandbox = running_and_waiting();
+    let export = |format| format!("arcprof export --event wall --format {format} -o out; cat out");
+    let timeline = &sandbox.json(&export("speedscope"))["profiles"][0];
+    assert_eq!(timeline["weights"], json!([1_000_000, 30_000_000, 5_000_000]));
+    sandbox.run("rm out");
+    assert_eq!(sandbox.run(&export("folded")).stdout, "rest 30000000\nwork 6000000\n");
+    assert!(
+        sandbox
+            .run("arcprof diff --event wall arcprof.data arcprof.data")
+            .stdout
+            .contains("36.0 ms")
+    );
+
+    sandbox
+        .run("arcprof export --event wall --format pprof -o p.gz; arcprof merge -o sum p.gz p.gz");
+    let sum = sandbox.report("sum");
+    assert_eq!(sum.0["summary"]["events"].as_array().unwrap().len(), 2);
+    assert_eq!(sum.summary("sampled_seconds"), 0.072);
+}
