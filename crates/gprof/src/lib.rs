@@ -13,9 +13,11 @@ mod options;
 mod print;
 mod report;
 mod rows;
+mod subject;
 mod symspec;
 
 pub use dump::dump;
 pub use options::{FileFormat, HELP, Options, Request, Section};
 pub use print::write_file_info;
-pub use report::{Report, Subject};
+pub use report::Report;
+pub use subject::Subject;

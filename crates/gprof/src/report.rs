@@ -1,79 +1,18 @@
 //! Decides which sections to print, and what to say about them.
 
 use std::cell::OnceCell;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use arcprof_gmon::Sampling;
-use arcprof_gmon::format::{Block, Dialect};
-use arcprof_gmon::program::Program;
+use arcprof_gmon::format::Dialect;
 use arcprof_profile::analysis::Trust;
 use arcprof_profile::reports::text::{count, counted, percent};
-use arcprof_profile::{
-    Amount, Function, MetricId, Module, ModuleId, ModuleKind, Profile, SymbolQuality, Unit,
-};
+use arcprof_profile::{Function, Module, ModuleKind, SymbolQuality};
 
 use crate::graph::Graph;
-use crate::print::{Citations, Printer};
 use crate::rows::Rows;
+use crate::subject::{Scale, Subject};
 use crate::{Options, Section};
-
-/// What a report is about.
-pub struct Subject<'a> {
-    pub profile: &'a Profile,
-    pub metric: MetricId,
-    /// The image, which adds its unused functions, its lines and its machine code.
-    pub program: Option<&'a Program>,
-    /// The image's module, unless nothing was measured in it.
-    pub module: Option<ModuleId>,
-    pub blocks: &'a [Block],
-    /// `None` for a recording.
-    pub dialect: Option<Dialect>,
-    /// `None` for a recording, and for gmon files without a histogram.
-    pub sampling: Option<Sampling>,
-}
-
-/// How amounts are shown.
-pub struct Scale {
-    /// Samples for each `unit`.
-    pub rate: f64,
-    pub unit: String,
-    pub bytes_per_bucket: u64,
-    /// The weight of one sample.
-    period: f64,
-}
-
-impl Scale {
-    fn of(subject: &Subject) -> Self {
-        let metric = &subject.profile.metrics[subject.metric];
-        let (rate, unit, period) = match metric.unit {
-            // ssp claims 100 Hz, and its users read their counts that way.
-            _ if subject.dialect == Some(Dialect::Ssp) => (100.0, "seconds", 1.0),
-            Unit::CpuNanoseconds | Unit::WaitNanoseconds => {
-                let rate = if metric.frequency > 0 { metric.frequency.into() } else { 1000.0 };
-                (rate, "seconds", 1e9 / rate)
-            }
-            Unit::Instructions => (1.0, "instructions", 1.0),
-            Unit::Bytes => (1.0, "bytes", 1.0),
-            Unit::Events => {
-                (subject.sampling.map_or(1, |it| it.rate).into(), metric.name.as_str(), 1.0)
-            }
-        };
-        let bytes_per_bucket = subject.sampling.map_or(1, |it| it.bytes_per_bucket.round() as u64);
-        Self { rate, unit: unit.into(), bytes_per_bucket, period }
-    }
-
-    /// Equal counts must tie, although their weights were rounded to nanoseconds.
-    pub fn samples(&self, amount: Amount) -> f64 {
-        let (by_weight, samples) = (amount.weight as f64 / self.period, amount.samples as f64);
-        if (by_weight - samples).abs() * self.period <= samples / 2.0 && self.period > 1.0 {
-            samples
-        } else {
-            by_weight
-        }
-    }
-}
 
 pub struct Report<'a> {
     pub(crate) subject: Subject<'a>,
@@ -83,6 +22,21 @@ pub struct Report<'a> {
     pub(crate) graph: Graph,
     pub(crate) sections: Vec<Section>,
     pub(crate) citations: OnceCell<Citations>,
+}
+
+/// Each row is spelled once, since most are cited many times.
+pub struct Citations {
+    pub text: String,
+    /// Where each row's part of the text starts, and then where the last ends.
+    pub starts: Vec<usize>,
+}
+
+impl Citations {
+    /// Empty for a row that is hidden or that nothing cites.
+    #[inline]
+    pub fn of(&self, row: usize) -> &str {
+        &self.text[self.starts[row]..self.starts[row + 1]]
+    }
 }
 
 /// Writes one of `-y`'s files.
@@ -99,11 +53,6 @@ impl<'a> Report<'a> {
         );
         let graph = Graph::new(&subject, &scale, &rows, options);
         Ok(Self { subject, options, scale, rows, graph, sections, citations: OnceCell::new() })
-    }
-
-    /// Returns the warnings that came up.
-    pub fn write(&self, out: &mut dyn Write, save: Save) -> Result<Vec<String>> {
-        Printer::new(self, out).write_all(save)
     }
 
     pub(crate) fn has(&self, section: Section) -> bool {

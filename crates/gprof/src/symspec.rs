@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::rows::{Row, Rows};
+use crate::rows::row::{Row, Rows};
 
 /// A part that is not given matches anything.
 #[derive(Debug, Default, PartialEq)]

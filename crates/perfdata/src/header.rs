@@ -11,7 +11,6 @@ use rustc_hash::FxHashMap;
 
 use crate::event::{Event, Events};
 use crate::fields::Fields;
-use crate::kernel;
 use crate::records::{self, Data, Mode, Record, damaged, kind};
 
 const LITTLE_ENDIAN: &[u8] = b"PERFILE2";
@@ -31,6 +30,13 @@ mod feature {
     pub const EVENT_NAMES: u64 = 12;
     pub const FOLDER: u64 = 24;
     pub const USED: [u64; 6] = [BUILD_IDS, HOST_NAME, RELEASE, ARCHITECTURE, COMMAND, EVENT_NAMES];
+}
+
+/// perf's name for the kernel. In a mapping, the name of a symbol follows it.
+pub const KERNEL_NAME: &str = "[kernel.kallsyms]";
+
+pub fn is_vmlinux(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"vmlinux"))
 }
 
 pub fn recognises(head: &[u8]) -> bool {
@@ -236,9 +242,7 @@ impl Header {
             return Some(());
         }
         // Where perf found a vmlinux, it lists the kernel under that path.
-        if record.mode() == Mode::Kernel
-            && (path == Path::new(kernel::NAME) || kernel::is_vmlinux(path))
-        {
+        if record.mode() == Mode::Kernel && (path == Path::new(KERNEL_NAME) || is_vmlinux(path)) {
             self.kernel_build_id = id.clone();
         }
         let known = self.build_ids.entry(path.into()).or_insert_with(|| Some(id.clone()));

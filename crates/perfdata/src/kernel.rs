@@ -11,10 +11,8 @@ use object::{Object, ObjectSymbol};
 
 use crate::fields::Fields;
 use crate::files::{Doubt, Files, has_build_id};
+use crate::header::{KERNEL_NAME, is_vmlinux};
 use crate::listing::Listing;
-
-/// perf's name for the kernel. In a mapping, the name of a symbol follows it.
-pub const NAME: &str = "[kernel.kallsyms]";
 
 const ANOTHER_KERNEL: &str = "it may be of another kernel than the running one; give its vmlinux with -x or its kallsyms with --symbols";
 
@@ -41,7 +39,7 @@ impl<'a> Kernel<'a> {
         let path = mapped.path.to_string_lossy();
         let build_id =
             if let FileIdentity::BuildId(id) = &mapped.identity { Some(id) } else { None };
-        if let Some(symbol) = path.strip_prefix(NAME) {
+        if let Some(symbol) = path.strip_prefix(KERNEL_NAME) {
             if !std::mem::replace(&mut self.is_mapped, true) {
                 let build_id = build_id.unwrap_or(&self.files.header.kernel_build_id);
                 self.add_core(mapped, build_id, Anchor(symbol.into(), mapped.offset.0), collector);
@@ -97,7 +95,8 @@ impl<'a> Kernel<'a> {
         {
             return collector.loaded_in_kernel(onwards, bias, vmlinux);
         }
-        let module = Module { path: NAME.into(), build_id: build_id.into(), ..Module::default() };
+        let module =
+            Module { path: KERNEL_NAME.into(), build_id: build_id.into(), ..Module::default() };
         let is_open = self.listing.is_some() || mapped.addresses.is_empty();
         let addresses = if is_open { onwards } else { mapped.addresses.clone() };
         collector.listed_in_kernel(addresses, module, self.symbols(Listing::of_core));
@@ -153,10 +152,6 @@ impl Anchor {
         let address = vmlinux.with_object(|object| Some(object.symbol_by_name(&self.0)?.address()));
         self.shift_from(address?)
     }
-}
-
-pub fn is_vmlinux(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"vmlinux"))
 }
 
 /// `[snd_hda]` for `/lib/modules/…/snd-hda.ko.xz`, as kallsyms has it.

@@ -307,3 +307,8 @@ pub(crate) fn is_code(section: &object::Section) -> bool {
         _ => section.kind() == object::SectionKind::Text,
     }
 }
+
+/// A build id as people and servers write it.
+pub fn hexadecimal(build_id: &[u8]) -> String {
+    build_id.iter().map(|byte| format!("{byte:02x}")).collect()
+}

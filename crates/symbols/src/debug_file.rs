@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use gimli::Reader;
 use object::Object;
 
-use crate::binary::largest_expansion;
+use crate::binary::{hexadecimal, largest_expansion};
 use crate::{Binary, debuginfod};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
@@ -200,11 +200,6 @@ pub fn perf_cache(build_id: &[u8], name: &str) -> Option<PathBuf> {
 fn entry_by_id(build_id: &[u8]) -> Option<String> {
     let (first, rest) = build_id.split_first()?;
     Some(format!(".build-id/{first:02x}/{}", hexadecimal(rest)))
-}
-
-/// A build id as people and servers write it.
-pub fn hexadecimal(build_id: &[u8]) -> String {
-    build_id.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn opened(paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = Binary> {

@@ -19,8 +19,8 @@ pub mod table;
 pub mod unwind;
 
 pub use address::{CodePointer, FileOffset, RuntimeAddress};
-pub use binary::{Binary, COUNTING_HOOKS};
-pub use debug_file::{DebugSearch, hexadecimal, perf_cache};
+pub use binary::{Binary, COUNTING_HOOKS, hexadecimal};
+pub use debug_file::{DebugSearch, perf_cache};
 pub use demangle::demangle;
 pub use identity::Whereabouts;
 pub use locator::Locator;

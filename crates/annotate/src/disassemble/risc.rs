@@ -3,7 +3,7 @@
 use capstone::{Arch, Capstone, Endian, ExtraMode, Insn, Mode, NO_EXTRA_MODE};
 use object::Architecture;
 
-use super::{Decoded, Role};
+use super::decoded::{Decoded, Role};
 
 pub fn decode(
     architecture: Architecture,

@@ -5,7 +5,7 @@ use iced_x86::{
     OpKind, Register,
 };
 
-use super::{Decoded, Role, Syntax};
+use super::decoded::{Decoded, Role, Syntax};
 
 pub fn decode(bits: u32, code: &[u8], start: u64, syntax: Syntax) -> Vec<Decoded> {
     let mut formatter = formatter(syntax);

@@ -6,8 +6,7 @@ use arcprof_profile::analysis::{Change, Diff, function_in_estimate};
 use arcprof_profile::reports::text::quantity;
 use arcprof_profile::*;
 
-use super::drawing::{Drawing, Look};
-use super::{ESTIMATED, GREY};
+use super::drawing::{Drawing, ESTIMATED, GREY, Look};
 use crate::Subject;
 use crate::trie::Trie;
 

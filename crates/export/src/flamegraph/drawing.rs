@@ -4,6 +4,9 @@ use std::io::{self, Write};
 
 use crate::markup::escape;
 
+pub const GREY: &str = "#d5d8dd";
+pub const ESTIMATED: &str = "Warning: These stacks are estimated from call counts, as if every call of a function cost the same.";
+
 const ROW: usize = 18;
 /// Frames narrower than this share of the whole are left out.
 const NARROWEST: f64 = 1e-4;

@@ -10,7 +10,7 @@ use arcprof_profile::*;
 use rustc_hash::FxBuildHasher;
 
 pub use differential::write_differential;
-use drawing::{Drawing, Look};
+use drawing::{Drawing, ESTIMATED, GREY, Look};
 
 use crate::Subject;
 use crate::trie::Label;
@@ -43,9 +43,6 @@ pub fn write(subject: &Subject, out: &mut dyn Write) -> io::Result<()> {
     let widths = totals.iter().map(|total| total.weight).collect();
     Drawing { title: subject.title(), notes, parents, widths, look: &look }.write(out)
 }
-
-const GREY: &str = "#d5d8dd";
-const ESTIMATED: &str = "Warning: These stacks are estimated from call counts, as if every call of a function cost the same.";
 
 /// A hue for each kind of module, varied by name so that neighbours differ.
 fn function_look(profile: &Profile, function: &Function) -> (String, String) {

@@ -9,7 +9,8 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::*;
+use super::names::*;
+use super::wire;
 use crate::Subject;
 use crate::numbering::Numbering;
 

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::cursor::Cursor;
-use super::histogram::hits;
-use super::*;
+use super::cursor::{Cursor, Damage};
+use super::file::GmonFile;
+use super::histogram::{Histogram, hits};
+use super::records::*;
 
 pub const VERSION: u32 = 0x51879;
 /// Old BSD files do not state their rate.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::Shape;
+use super::records::Shape;
 
 /// Why bytes are not a whole gmon file.
 #[derive(Debug)]

@@ -1,8 +1,10 @@
 //! GNU's tagged records, and the file that glibc's `LD_PROFILE` writes under the same magic number.
 
-use super::cursor::Cursor;
-use super::histogram::hits;
-use super::*;
+use super::cursor::{Cursor, Damage};
+use super::file::GmonFile;
+use super::histogram::{Histogram, hits};
+use super::notes::STAMP;
+use super::records::*;
 
 pub const MAGIC: &[u8] = b"gmon";
 pub const HEADER_SIZE: usize = 20;
@@ -182,4 +184,10 @@ fn ld_profile(mut cursor: Cursor) -> Result<GmonFile, Damage> {
     file.notes.lost_calls = count.saturating_sub(room) as u64;
     file.histograms.push(histogram);
     Ok(file)
+}
+
+/// The build hash in a file's header, if arcprof wrote it.
+pub(crate) fn stamped_hash(head: &[u8]) -> Option<u64> {
+    let spare = head.strip_prefix(MAGIC)?.get(4..)?;
+    Some(u64::from_le_bytes(*spare.strip_prefix(STAMP)?.first_chunk()?))
 }

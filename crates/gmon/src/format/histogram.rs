@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::Shape;
+use super::records::Shape;
 
 /// A bucket that is not empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,9 @@
 //! Mac OS X's file: a magic number, then blocks that each have a type and a size.
 
-use super::cursor::Cursor;
-use super::*;
+use super::bsd;
+use super::cursor::{Cursor, Damage};
+use super::file::GmonFile;
+use super::records::*;
 
 const MAGIC_32: u32 = 0xbeef_babe;
 const MAGIC_64: u32 = 0xbeef_babf;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{GmonFile, RawArc};
+use super::records::RawArc;
 
 /// Leads the header's spare bytes; the build hash follows.
 pub(super) const STAMP: &[u8] = b"arcp";
@@ -85,29 +85,8 @@ impl Processes {
     }
 }
 
-/// The module and the process that a file written by arcprof came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Origin {
-    /// 0 if the module has no build id.
-    pub build_hash: u64,
-    /// The same in all the files of one process image; 0 if the file names none.
-    pub process_token: u64,
-}
-
-/// `None` unless `bytes` are a whole gmon file that arcprof wrote.
-pub fn origin(bytes: &[u8]) -> Option<Origin> {
-    let build_hash = stamped_hash(bytes)?;
-    Some(Origin { build_hash, process_token: GmonFile::read(bytes).ok()?.notes.process_token })
-}
-
 /// The 64-bit FNV-1a hash of a build id, or 0 for none.
 pub fn build_hash(build_id: &[u8]) -> u64 {
     let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     if build_id.is_empty() { 0 } else { build_id.iter().fold(0xcbf2_9ce4_8422_2325, step) }
-}
-
-/// The build hash in a file's header, if arcprof wrote it.
-pub(crate) fn stamped_hash(head: &[u8]) -> Option<u64> {
-    let spare = head.strip_prefix(super::gnu::MAGIC)?.get(4..)?;
-    Some(u64::from_le_bytes(*spare.strip_prefix(STAMP)?.first_chunk()?))
 }

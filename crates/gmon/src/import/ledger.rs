@@ -7,11 +7,17 @@ use anyhow::{Result, bail};
 use arcprof_profile::formats::Coverage;
 use arcprof_profile::{Amount, Metric, Run, Unit};
 
-use super::Sampling;
 use crate::format::{Dialect, GmonFile, Histogram, Processes};
 use crate::matching::Placement;
 use crate::program::Code;
 use crate::tally::weight;
+
+/// The highest rate and the widest bucket among the files.
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    pub rate: u32,
+    pub bytes_per_bucket: f64,
+}
 
 #[derive(Default)]
 pub struct Ledger {

@@ -13,19 +13,9 @@ use crate::program::{Code, Program};
 use crate::tally::{ArcKey, Place, Tally};
 use crate::{Files, Programs};
 use ledger::Ledger;
+pub use ledger::Sampling;
+pub use namer::Detail;
 use namer::Namer;
-
-/// How finely locations tell places apart. Each step finer takes much more time.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
-    /// One location for each function.
-    Functions,
-    /// One for each address.
-    Addresses,
-    /// With source lines and inlined functions. Only here are arcs in order of address, so that the
-    /// order of the files leaves no trace; otherwise they keep it, since gprof breaks ties by it.
-    Lines,
-}
 
 /// A profile, and what gprof shows beyond it.
 pub struct Import {
@@ -35,13 +25,6 @@ pub struct Import {
     pub dialect: Dialect,
     /// `None` if no file has a histogram.
     pub sampling: Option<Sampling>,
-}
-
-/// The highest rate and the widest bucket among the files.
-#[derive(Clone, Copy)]
-pub struct Sampling {
-    pub rate: u32,
-    pub bytes_per_bucket: f64,
 }
 
 pub fn import(files: Files, mut programs: Programs, detail: Detail) -> Result<Import> {

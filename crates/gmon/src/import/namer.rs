@@ -3,7 +3,17 @@
 use arcprof_profile::*;
 use arcprof_symbols::{Locator, ModuleSymbols};
 
-use super::Detail;
+/// How finely locations tell places apart. Each step finer takes much more time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// One location for each function.
+    Functions,
+    /// One for each address.
+    Addresses,
+    /// With source lines and inlined functions. Only here are arcs in order of address, so that the
+    /// order of the files leaves no trace; otherwise they keep it, since gprof breaks ties by it.
+    Lines,
+}
 
 pub struct Namer {
     locator: Locator,

@@ -6,7 +6,7 @@ use arcprof_symbols::table::{Binding, Symbol, SymbolKind, read_with};
 use arcprof_symbols::{Binary, DebugSearch};
 use object::{Architecture, BinaryFormat, Object, ObjectSection, ObjectSymbol, SectionKind};
 
-use super::Facts;
+use super::code::Facts;
 
 /// `None` for an ordinary ELF file.
 pub fn symbols(binary: &Binary, search: &DebugSearch, facts: &mut Facts) -> Option<Vec<Symbol>> {

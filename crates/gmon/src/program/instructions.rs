@@ -5,7 +5,8 @@ use std::ops::Range;
 use arcprof_profile::ModuleAddress;
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
-use super::{Code, InstructionSet};
+use super::calls::InstructionSet;
+use super::code::Code;
 
 /// Remembers the last symbol's code, since buckets come in order of address.
 pub(crate) struct Instructions<'a> {

@@ -7,7 +7,7 @@ use arcprof_profile::{ModuleAddress, SymbolQuality};
 use arcprof_symbols::table::{Binding, Symbol, SymbolKind};
 use rustc_hash::FxHashSet;
 
-use super::Code;
+use super::code::Code;
 use super::formats::{drop_underscore, without_weak_mark};
 
 /// How far the last function may reach when nothing marks the end of the code.

@@ -1,7 +1,5 @@
 //! The edges at each row, in the order in which they first came.
 
-use super::Edge;
-
 #[derive(Default)]
 pub struct Adjacency {
     starts: Vec<u32>,
@@ -11,7 +9,7 @@ pub struct Adjacency {
 
 impl Adjacency {
     /// `ends` gives the row under which an edge is listed, and the far one.
-    pub fn new(rows: usize, edges: &[Edge], ends: impl Fn(&Edge) -> (usize, usize)) -> Self {
+    pub fn new<E>(rows: usize, edges: &[E], ends: impl Fn(&E) -> (usize, usize)) -> Self {
         let mut starts = vec![0u32; rows + 1];
         edges.iter().for_each(|edge| starts[ends(edge).0] += 1);
         for row in 1..=rows {

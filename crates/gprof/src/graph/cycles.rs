@@ -3,7 +3,7 @@
 //! gprof's cycle numbers and ties follow from the order of its search: roots by address, and the
 //! newest arc first. A library's search would have another order.
 
-use super::Graph;
+use super::nodes::Graph;
 
 /// The strongly connected components, callees first, each in the order in which it was reached.
 pub struct Components {

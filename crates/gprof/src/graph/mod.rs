@@ -2,143 +2,24 @@
 
 mod adjacency;
 mod cycles;
+mod edges;
+mod nodes;
 mod propagate;
 mod stacks;
 
 use std::cmp::Reverse;
 
-use arcprof_gmon::program::{Call, Program};
-use arcprof_profile::{Amount, Distinct, ModuleAddress, Profile};
+use arcprof_profile::{Amount, Distinct};
 
 use crate::Options;
-use crate::report::{Scale, Subject};
 use crate::rows::Rows;
+use crate::subject::{Scale, Subject};
 use adjacency::Adjacency;
+use edges::Edges;
+pub use nodes::{Edge, Graph, Node};
 
 /// How many rows are fetched from memory together.
 pub const BATCH: usize = 64;
-
-/// A row or, after the rows, a cycle as a whole. Times are in samples.
-#[derive(Clone, Default)]
-pub struct Node {
-    pub own: f64,
-    pub children: f64,
-    /// From others, and for a cycle from outside it.
-    pub calls: u64,
-    /// From itself, and for a cycle among its members.
-    pub inner_calls: u64,
-    /// How much of its time `-n` and `-N` leave in the graph, from 0 to 1.
-    weight: f64,
-    pub weighted_own: f64,
-    pub weighted_children: f64,
-    pub is_printed: bool,
-    /// Its number in the report, from 1.
-    pub index: usize,
-}
-
-impl Node {
-    pub fn total(&self) -> f64 {
-        self.weighted_own + self.weighted_children
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Edge {
-    pub caller: usize,
-    pub callee: usize,
-    pub calls: u64,
-    /// The caller's part of the callee's own time, and of its descendants'.
-    pub own: f64,
-    pub children: f64,
-}
-
-#[derive(Default)]
-pub struct Graph {
-    pub nodes: Vec<Node>,
-    /// For each node, its cycle's node or else itself. Apart from the nodes, so that it fits the cache.
-    wholes: Vec<u32>,
-    pub edges: Vec<Edge>,
-    pub callers: Adjacency,
-    pub callees: Adjacency,
-    /// The members of each cycle, in the order in which they were reached.
-    pub cycles: Vec<Vec<usize>>,
-    /// The nodes in the order of the report.
-    pub order: Vec<usize>,
-    /// Whether stacks gave the time along the arcs, which call counts otherwise estimate.
-    pub is_measured: bool,
-}
-
-/// Collects the edges that the options leave.
-struct Edges<'a> {
-    all: Vec<Edge>,
-    known: Distinct,
-    rows: &'a Rows,
-    options: &'a Options,
-}
-
-impl Edges<'_> {
-    fn add(&mut self, caller: usize, callee: usize, calls: u64) -> Option<usize> {
-        let rows = self.rows;
-        self.options
-            .arcs
-            .admits(false, |spec| spec.matches(rows, &rows.all[caller], &rows.all[callee]))
-            .then_some(())?;
-        let ends = |index: usize| (self.all[index].caller, self.all[index].callee);
-        let known =
-            self.known.find_or_add((caller, callee), |index| ends(index) == (caller, callee));
-        let index = known.unwrap_or_else(|| {
-            self.all.push(Edge { caller, callee, ..Edge::default() });
-            self.all.len() - 1
-        });
-        self.all[index].calls = self.all[index].calls.saturating_add(calls);
-        Some(index)
-    }
-
-    fn add_counted(&mut self, profile: &Profile) {
-        let rows = self.rows;
-        self.known.reserve(profile.arcs.len());
-        self.all.reserve(profile.arcs.len());
-        let entered = profile.locations.map(|location| rows.of_function[location.frame.function]);
-        // In batches, so that the cache misses of these look-ups overlap.
-        let mut ends = Vec::new();
-        for arcs in profile.arcs.chunks(256) {
-            ends.extend(arcs.iter().filter_map(|arc| {
-                let caller = arc.site.map(|site| rows.of_location[site]).or(rows.outside)?;
-                Some((caller, entered[arc.callee], arc.calls))
-            }));
-            ends.drain(..).for_each(|(caller, callee, calls)| _ = self.add(caller, callee, calls));
-        }
-    }
-
-    /// Adds the direct calls in the machine code, made or not.
-    fn add_static(&mut self, program: &Program) {
-        let (code, rows) = (program.code(), self.rows);
-        let row_of =
-            |address| rows.own_row_at(address).filter(|&row| rows.all[row].address == address);
-        let Some(binary) = program.symbols.binary.as_ref().filter(|_| code.can_read_calls()) else {
-            return;
-        };
-        for (part, function) in
-            code.table.parts_of(code.module.text.start.0..code.module.text.end.0)
-        {
-            // A damaged symbol may claim far more code than the file has.
-            if binary.bytes_at(ModuleAddress(part.start), part.end - part.start).is_none() {
-                continue;
-            }
-            for address in part {
-                let Some(Call::Direct(target)) = code.call_returning_to(address + 1) else {
-                    continue;
-                };
-                let callee = code.entered_by(target).and_then(|function| row_of(function.start.0));
-                let caller = match self.options.by_line {
-                    true => rows.own_row_at(address),
-                    false => row_of(function.start.0),
-                };
-                caller.zip(callee).and_then(|(caller, callee)| self.add(caller, callee, 0));
-            }
-        }
-    }
-}
 
 impl Graph {
     pub fn new(subject: &Subject, scale: &Scale, rows: &Rows, options: &Options) -> Self {
@@ -169,30 +50,6 @@ impl Graph {
         graph.propagate(&components, rows, options);
         graph.number(rows);
         graph
-    }
-
-    pub fn rows(&self) -> usize {
-        self.nodes.len() - self.cycles.len()
-    }
-
-    /// From 1.
-    pub fn cycle_number(&self, node: usize) -> usize {
-        node - self.rows() + 1
-    }
-
-    /// The node's cycle, or else the node.
-    pub fn whole(&self, node: usize) -> usize {
-        self.wholes[node] as usize
-    }
-
-    /// The node of the cycle that it is a member of.
-    pub fn cycle_of(&self, node: usize) -> Option<usize> {
-        Some(self.whole(node)).filter(|&whole| whole != node)
-    }
-
-    /// Whether the edge stays in one function or cycle, so that it carries no time.
-    pub fn is_inner(&self, edge: &Edge) -> bool {
-        self.whole(edge.caller) == self.whole(edge.callee)
     }
 
     fn add_cycles(&mut self, components: &cycles::Components) {

@@ -2,9 +2,10 @@
 
 use arcprof_profile::{StackId, Table};
 
-use super::{Edges, Graph};
-use crate::report::{Scale, Subject};
+use super::edges::Edges;
+use super::nodes::Graph;
 use crate::rows::Rows;
+use crate::subject::{Scale, Subject};
 
 /// For each sampled stack, the edge into its innermost frame.
 pub type StackEdges = Table<StackId, Option<usize>>;

@@ -4,21 +4,7 @@ use std::fmt::{self, Write};
 
 use super::Printer;
 use crate::graph::Node;
-
-/// Each row is spelled once, since most are cited many times.
-pub struct Citations {
-    text: String,
-    /// Where each row's part of the text starts, and then where the last ends.
-    starts: Vec<usize>,
-}
-
-impl Citations {
-    /// Empty for a row that is hidden or that nothing cites.
-    #[inline]
-    pub fn of(&self, row: usize) -> &str {
-        &self.text[self.starts[row]..self.starts[row + 1]]
-    }
-}
+use crate::report::Citations;
 
 /// A node's index, in round brackets if its entry is not printed.
 pub struct Reference<'a>(pub &'a Node);

@@ -20,10 +20,16 @@ use crate::graph::{BATCH, Graph, Node};
 use crate::report::{Report, Save};
 use crate::rows::{Row, Rows};
 use crate::{Options, Section};
-pub use citations::Citations;
 use page::Page;
 
-pub struct Printer<'a> {
+impl Report<'_> {
+    /// Returns the warnings that came up.
+    pub fn write(&self, out: &mut dyn Write, save: Save) -> Result<Vec<String>> {
+        Printer::new(self, out).write_all(save)
+    }
+}
+
+struct Printer<'a> {
     report: &'a Report<'a>,
     options: &'a Options,
     rows: &'a Rows,

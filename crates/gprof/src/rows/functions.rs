@@ -7,7 +7,7 @@ use arcprof_gmon::program::Program;
 use arcprof_profile::{Function, FunctionKind};
 use arcprof_symbols::table::{Binding, Symbol, SymbolKind};
 
-use super::Row;
+use super::row::{Row, measured_row};
 use crate::{Options, Section};
 
 /// Whether gprof knows a local symbol of this name: no suffixes but `.N`, `.clone.N` and `.constprop.N`.
@@ -22,11 +22,6 @@ fn preference(symbol: &Symbol) -> impl Ord + use<> {
     let underscores = symbol.name.bytes().take(2).take_while(|&byte| byte == b'_').count();
     let is_local = symbol.binding == Binding::Local;
     (symbol.start, is_local, is_local && !is_plain(&symbol.name), symbol.kind, underscores)
-}
-
-pub fn measured_row(function: &Function) -> Row {
-    let name = if function.mangled.is_empty() { &function.name } else { &function.mangled };
-    Row { name: name.clone(), address: function.start.0, is_entry: true, ..Row::default() }
 }
 
 /// In order of address, as `measured` is.

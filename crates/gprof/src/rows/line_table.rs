@@ -5,7 +5,7 @@ use arcprof_symbols::dwarf::{DebugInfo, Reader};
 use gimli::UnitRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Paths;
+use super::row::Paths;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Place {

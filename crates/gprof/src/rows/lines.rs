@@ -7,7 +7,7 @@ use arcprof_profile::{LocationId, ModuleAddress, Profile, Table};
 use rustc_hash::FxHashMap;
 
 use super::line_table::LineTable;
-use super::{Row, Rows};
+use super::row::{Row, Rows};
 
 /// Adds a row wherever the line changes within a function.
 pub fn add_stretches(rows: &mut Vec<Row>, table: &LineTable, program: &Program) {

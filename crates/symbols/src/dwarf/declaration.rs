@@ -3,7 +3,7 @@
 use gimli::{UnitOffset, UnitRef};
 
 use super::scopes::number;
-use super::{Reader, Units, file_path};
+use super::{lines::file_path, store::Reader, units::Units};
 
 /// A copy points to its abstract function, and that to a declaration; more links are a loop.
 pub const MOST_LINKS: usize = 8;

@@ -5,8 +5,8 @@ use std::path::{Component, PathBuf};
 
 use gimli::{Range, UnitRef};
 
-use super::Reader;
 use super::spans::Spans;
+use super::store::Reader;
 
 #[derive(Default)]
 pub struct Lines {

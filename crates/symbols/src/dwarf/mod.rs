@@ -14,18 +14,17 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arcprof_profile::ModuleAddress;
-use gimli::{AttributeValue, EndianSlice, RunTimeEndian};
+use gimli::AttributeValue;
 
 pub use declaration::{Declaration, MOST_LINKS};
 pub use lines::file_path;
+pub use store::Reader;
 pub(crate) use store::incomplete_lines;
 pub use units::Units;
 
 use crate::{Binary, DebugSearch};
 use store::{Detail, Store};
 use units::Index;
-
-pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
 #[derive(Default)]
 struct Indexes<'data> {

@@ -4,9 +4,9 @@ use std::cell::OnceCell;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, Range, UnitOffset, UnitRef};
 
-use super::Reader;
 use super::lines::Place;
 use super::spans::Spans;
+use super::store::Reader;
 
 #[derive(Default)]
 pub struct Scopes {

@@ -12,8 +12,9 @@ use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
 use object::{Object, ObjectSection};
 use typed_arena::Arena;
 
-use super::Reader;
 use crate::{Binary, DebugSearch};
+
+pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// How much of the DWARF is wanted. Each section that is left out need not be decompressed.
 #[derive(Clone, Copy, PartialEq, Eq)]

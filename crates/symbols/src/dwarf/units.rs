@@ -8,10 +8,10 @@ use gimli::{
 };
 use rustc_hash::FxHashSet;
 
-use super::Reader;
 use super::lines::Lines;
 use super::scopes::Scopes;
 use super::spans::Spans;
+use super::store::Reader;
 use super::store::{Detail, Store};
 
 pub(super) struct Index<'data> {

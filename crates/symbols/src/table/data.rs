@@ -5,7 +5,7 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use rustc_hash::FxHashMap;
 
 use super::slots::{SlotTarget, slot_targets};
-use super::{Symbol, SymbolTable};
+use super::{lookup::SymbolTable, symbol::Symbol};
 use crate::Binary;
 
 pub struct DataNames {

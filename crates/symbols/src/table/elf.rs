@@ -3,7 +3,8 @@
 use arcprof_profile::ModuleAddress;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
 
-use super::{Binding, Symbol, SymbolKind, plt};
+use super::plt;
+use super::symbol::{Binding, Symbol, SymbolKind};
 use crate::binary::{Binary, is_code};
 
 const DESCRIPTOR_SIZE: u64 = 24;

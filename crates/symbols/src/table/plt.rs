@@ -5,7 +5,7 @@ use object::{Architecture, Object, ObjectSection};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::slots::{SlotTarget, slot_targets};
-use super::{Binding, Symbol, SymbolKind};
+use super::symbol::{Binding, Symbol, SymbolKind};
 use crate::Binary;
 
 /// Code that may start a stub.

@@ -1,6 +1,6 @@
 //! In many kernels a function of the vDSO is one jump to a body that has no symbol.
 
-use super::{BODY_SUFFIX, Symbol};
+use super::symbol::{BODY_SUFFIX, Symbol};
 use crate::unwind::UnwindTable;
 use crate::{Binary, branches};
 

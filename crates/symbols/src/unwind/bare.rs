@@ -3,7 +3,8 @@
 
 use arcprof_profile::ModuleAddress;
 
-use super::{Abi, Code, CodeMap, Registers, StackMemory, UnwindTable};
+use super::code::{Code, CodeMap};
+use super::{abi::Abi, registers::Registers, stack::StackMemory, table::UnwindTable};
 use crate::{RuntimeAddress, branches};
 
 /// How far a leaf may reach from the address that was called.

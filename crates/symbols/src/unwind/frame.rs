@@ -3,7 +3,7 @@
 use arcprof_profile::ModuleAddress;
 use gimli::{CfaRule, Operation, Register, RegisterRule};
 
-use super::UnwindTable;
+use super::table::UnwindTable;
 
 /// Where a function keeps its caller's value of a register.
 pub enum Saved {

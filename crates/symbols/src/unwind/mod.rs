@@ -2,39 +2,28 @@
 //!
 //! Nothing is guessed: where a caller cannot be established, the stack ends and is marked as cut.
 
+mod abi;
 mod bare;
+mod code;
 mod frame;
 mod registers;
 mod rule;
 mod stack;
+mod step;
 mod table;
 
-use arcprof_profile::ModuleAddress;
-use gimli::{CfaRule, RegisterRule};
-
+pub use abi::Abi;
+pub use code::{Code, CodeMap};
 pub use frame::Saved;
-pub use registers::{Abi, Registers};
+pub use registers::Registers;
 pub use stack::{StackCopy, StackMemory};
 pub use table::UnwindTable;
 
 use crate::{CodePointer, RuntimeAddress};
-use rule::{Rule, Step};
+use step::Step;
 
 /// A deeper stack is cut.
 const MOST_FRAMES: usize = 1 << 16;
-
-/// What lies at an address in the sampled process.
-pub enum Code<'a> {
-    Module(&'a UnwindTable, ModuleAddress),
-    /// A JIT compiler's output, which by convention keeps frame pointers.
-    Generated,
-    /// Mapped from a file that could not be read.
-    Opaque,
-}
-
-pub trait CodeMap {
-    fn code_at(&self, address: RuntimeAddress) -> Option<Code<'_>>;
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -126,15 +115,4 @@ fn follow_frame_chain(
         }
     }
     Ending::Cut
-}
-
-impl Rule {
-    /// Whether the frame pointer addresses the caller's frame pointer and the return address.
-    fn uses_frame_record(&self, abi: &Abi) -> bool {
-        let CfaRule::RegisterAndOffset { register, offset } = self.cfa else { return false };
-        register == abi.fp
-            && self.register(abi.fp) == Some(&RegisterRule::Offset(-offset))
-            && self.register(self.return_address)
-                == Some(&RegisterRule::Offset(abi.word as i64 - offset))
-    }
 }

@@ -1,6 +1,6 @@
 //! A thread's stack, or the part of it that a sample holds.
 
-use super::Abi;
+use super::abi::Abi;
 
 pub trait StackMemory {
     /// The `length` bytes at `address`, in the low end of a little-endian word.

@@ -12,19 +12,13 @@ use gimli::{
 use object::{Architecture, Object, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 
-use super::rule::Rule;
+use super::rule::{Rule, Section};
 use crate::{Binary, DebugSearch, debuginfod};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// The start-up code of the dynamic loader has no unwind information, and is shorter than this.
 const ENTRY_CODE_SIZE: u64 = 0x50;
-
-#[derive(Clone, Copy)]
-pub enum Section {
-    EhFrame,
-    DebugFrame,
-}
 
 /// The start address of each function's entry and its offset in the section, in order.
 type Index = Vec<(u64, usize)>;

@@ -13,7 +13,8 @@ use flate2::read::MultiGzDecoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::*;
+use super::names::*;
+use super::wire;
 use crate::INPUT_LIMIT;
 
 const GZIP: &[u8] = b"\x1f\x8b\x08";
