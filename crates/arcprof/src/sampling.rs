@@ -11,9 +11,9 @@ use arcprof_symbols::DebugSearch;
 
 #[derive(clap::Args)]
 pub struct Sampling {
-    /// Samples a second for each running thread
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999, value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    frequency: u32,
+    /// Samples a second for each running thread [default: 999, or what the kernel allows]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    frequency: Option<u32>,
 
     /// What to sample, such as cycles or page-faults; repeat for several [default: cpu-clock]
     #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',')]
@@ -58,7 +58,7 @@ const NEED_PERF: [&str; 3] = ["events", "cgroup", "all"];
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct Subject {
-    /// Sample a process that is running, with all the threads and children that it starts
+    /// Sample a process that is running, with all its threads and descendants
     #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pid: Option<u32>,
 

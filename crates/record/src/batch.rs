@@ -68,3 +68,18 @@ pub struct Batch {
     pub(crate) samples: Vec<RawSample>,
     pub(crate) arcs: Vec<(RawArc, u64)>,
 }
+
+impl Batch {
+    /// Most of a great many short threads have no sample.
+    pub(crate) fn drop_unsampled_threads(&mut self) {
+        let mut all = std::mem::take(&mut self.threads);
+        let mut new_indices = vec![None; all.len()];
+        for RawSample { thread, .. } in &mut self.samples {
+            let old = *thread as usize;
+            *thread = *new_indices[old].get_or_insert_with(|| {
+                self.threads.push(std::mem::take(&mut all[old]));
+                self.threads.len() as u32 - 1
+            });
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arcprof_profile::{Amount, Metric, Module, ModuleAddress, ModuleKind, Run};
+use arcprof_profile::{Amount, Metric, Module, ModuleAddress, ModuleKind, Run, Thread};
 use arcprof_symbols::unwind::{Ending, Registers, StackCopy, StackMemory, unwind};
 use arcprof_symbols::{Binary, CodePointer, DebugSearch, RuntimeAddress};
 use rustc_hash::FxHashMap;
@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use crate::batch::{Batch, Place, RawFrame, RawSample, RawStack};
 use crate::images::{Excerpts, Finder, ImageId, Images, MappedFile, Names};
 use crate::processes::{AddressSpace, Mapping, Process, ProcessCode, Task, ThreadState};
+use crate::unsampled::Unsampled;
 
 /// Past this many stacks the collector starts afresh, so that a long run does not fill memory.
 const STACKS_REMEMBERED: usize = 1 << 15;
@@ -33,7 +34,7 @@ pub struct StackSample<'a> {
 /// Events must arrive in the order in which they happened.
 pub struct Collector {
     pub run: Run,
-    metrics: Vec<Metric>,
+    pub(crate) metrics: Vec<Metric>,
     pub(crate) images: Images,
     processes: FxHashMap<u32, Process>,
     /// Where a source lists none, the whole kernel is `Images::KERNEL`.
@@ -42,6 +43,11 @@ pub struct Collector {
     pub(crate) batch: Batch,
     images_sent: usize,
     pointers: Vec<CodePointer>,
+    /// Whether it has ever had several.
+    has_several_processes: bool,
+    has_several_threads: bool,
+    /// Only if the sampler tells of each thread's CPU time.
+    pub(crate) unsampled: Option<Unsampled>,
     /// The `-pg` images that were mapped in a process without the runtime.
     uncounted: BTreeSet<ImageId>,
     /// The images in the stacks of the batches that were taken.
@@ -61,6 +67,9 @@ impl Collector {
             batch,
             images_sent: 0,
             pointers,
+            has_several_processes: false,
+            has_several_threads: false,
+            unsampled: None,
             uncounted,
             sampled: BTreeSet::new(),
         }
@@ -169,6 +178,11 @@ impl Collector {
         }
     }
 
+    pub(crate) fn has_exited(&self, task: Task) -> bool {
+        let thread = self.processes.get(&task.pid).and_then(|it| it.threads.get(&task.tid));
+        thread.is_some_and(|thread| thread.has_exited)
+    }
+
     /// The processes that have a thread left.
     pub fn running(&self) -> impl Iterator<Item = u32> {
         let is_running =
@@ -201,6 +215,17 @@ impl Collector {
 
     /// Adds a sample whose user frames are known already, innermost first; `sample.user` is not read.
     pub fn sampled_frames(&mut self, sample: &StackSample, user: &[CodePointer], ending: Ending) {
+        let sample = self.place(sample, user, ending);
+        self.add_sample(sample);
+    }
+
+    /// The same in two steps, of which this is the first. Both must fall in one batch.
+    pub(crate) fn place(
+        &mut self,
+        sample: &StackSample,
+        user: &[CodePointer],
+        ending: Ending,
+    ) -> RawSample {
         let is_one_kernel = self.kernel_parts.images().next().is_none();
         let Self { processes, kernel_parts, stacks, batch, .. } = self;
         let process = processes.entry(sample.task.pid).or_default();
@@ -220,43 +245,98 @@ impl Collector {
             let core = Place { image: Images::KERNEL, address: ModuleAddress(pointer.inside().0) };
             frame(pointer, kernel_parts.place(pointer.inside()).or(is_one_kernel.then_some(core)))
         });
-        let mut push = |callers, frame| {
-            let next = stacks.len() as u32;
-            *stacks.entry(RawStack { callers, frame }).or_insert_with_key(|&stack| {
-                batch.stacks.push(stack);
-                next
-            })
-        };
+        let mut push = |callers, frame| intern(stacks, batch, RawStack { callers, frame });
         let root = (ending == Ending::Cut).then(|| push(None, RawFrame::Cut));
         let stack = user.chain(kernel).fold(root, |callers, frame| Some(push(callers, frame)));
         let stack =
             stack.filter(|_| stack != root).unwrap_or_else(|| push(root, RawFrame::Unmapped));
 
-        let known = process.threads.get(&sample.task.tid).and_then(|thread| thread.in_batch);
-        let thread = known.unwrap_or_else(|| {
-            batch.threads.push(process.describe(sample.task));
-            let index = batch.threads.len() as u32 - 1;
-            *process.threads.entry(sample.task.tid).or_default().in_batch.insert(index)
-        });
-        let StackSample { metric, weight, time_ns, .. } = *sample;
-        batch.samples.push(RawSample {
+        let StackSample { metric, task, weight, time_ns, .. } = *sample;
+        RawSample {
             metric: metric as u32,
-            thread,
+            thread: self.thread_in_batch(task),
             stack,
             amount: Amount { samples: 1, weight },
             time_ns: Some(time_ns),
-        });
+        }
+    }
+
+    /// CPU time of a thread that has no stack to show for it.
+    pub(crate) fn place_unsampled(&mut self, task: Task, metric: u32, weight: u64) -> RawSample {
+        let thread = self.thread_in_batch(task);
+        unsampled_time(&mut self.stacks, &mut self.batch, metric, thread, weight)
+    }
+
+    pub(crate) fn add_sample(&mut self, sample: RawSample) {
+        if let Some(unsampled) = self.unsampled.as_mut().filter(|it| it.metric == sample.metric) {
+            unsampled.sampled(sample.thread, sample.amount.weight);
+        }
+        self.batch.samples.push(sample);
+    }
+
+    fn thread_in_batch(&mut self, task: Task) -> u32 {
+        let process = self.processes.entry(task.pid).or_default();
+        let known = process.threads.get(&task.tid).and_then(|thread| thread.in_batch);
+        known.unwrap_or_else(|| {
+            self.batch.threads.push(process.describe(task));
+            let index = self.batch.threads.len() as u32 - 1;
+            *process.threads.entry(task.tid).or_default().in_batch.insert(index)
+        })
+    }
+
+    /// The thread has run for this much more, whether or not it was sampled.
+    pub(crate) fn used(&mut self, task: Task, ns: u64) {
+        if ns > 0 && self.unsampled.is_some() {
+            let thread = self.thread_in_batch(task);
+            self.unsampled.as_mut().map(|unsampled| unsampled.used(thread, ns));
+        }
+    }
+
+    /// Adds to the batch what its samples lack of `cpu_ns`, the recording's CPU time so far. In the
+    /// last batch, time that is not known to be any thread's goes to `rest`.
+    pub(crate) fn add_unsampled(&mut self, cpu_ns: u64, rest: Option<Thread>) {
+        let Self { unsampled: Some(unsampled), stacks, batch, .. } = self else { return };
+        if let Some(thread) = rest {
+            unsampled.used(batch.threads.len() as u32, cpu_ns.saturating_sub(unsampled.used_ns()));
+            batch.threads.push(thread);
+        }
+        for (thread, weight) in unsampled.settle(&batch.threads, cpu_ns) {
+            let sample = unsampled_time(stacks, batch, unsampled.metric, thread, weight);
+            batch.samples.push(sample);
+        }
+    }
+
+    /// Whose the CPU time is that the kernel tells of for no thread: it stops doing so before a
+    /// thread has freed its memory, and when one gains privileges.
+    pub(crate) fn owner_of_the_rest(&mut self) -> Thread {
+        let is_one_process = self.processes.len() == 1 && !self.has_several_processes;
+        match self.processes.iter_mut().next().filter(|_| is_one_process) {
+            Some((&pid, process)) if !self.has_several_threads && process.threads.len() <= 1 => {
+                process.describe(Task { pid, tid: pid })
+            }
+            Some((&pid, process)) => {
+                let (name, process_name) = ("[exiting threads]".into(), process.name.clone());
+                Thread { pid, tid: 0, name, process_name }
+            }
+            None => {
+                let name = String::from("[exiting or privileged processes]");
+                Thread { process_name: name.clone(), name, ..Thread::default() }
+            }
+        }
     }
 
     pub fn take_batch(&mut self) -> Batch {
         let mut ended = Vec::new();
+        self.has_several_processes |= self.processes.len() > 1;
         for (&pid, process) in &mut self.processes {
+            self.has_several_threads |= process.threads.len() > 1;
             let had_threads = !process.threads.is_empty();
             process.threads.retain(|_, thread| !thread.has_exited);
             process.threads.values_mut().for_each(|thread| thread.in_batch = None);
             ended.extend((had_threads && process.threads.is_empty()).then_some(pid));
         }
         ended.into_iter().for_each(|pid| self.replace(pid, None));
+        self.batch.drop_unsampled_threads();
 
         let unsent = std::mem::replace(&mut self.images_sent, self.images.entries.len());
         let images =
@@ -296,6 +376,25 @@ impl Collector {
 
 fn images_in(batch: &Batch) -> impl Iterator<Item = ImageId> {
     batch.stacks.iter().filter_map(|stack| Some(stack.frame.place()?.image))
+}
+
+fn intern(stacks: &mut FxHashMap<RawStack, u32>, batch: &mut Batch, stack: RawStack) -> u32 {
+    let next = stacks.len() as u32;
+    *stacks.entry(stack).or_insert_with(|| {
+        batch.stacks.push(stack);
+        next
+    })
+}
+
+fn unsampled_time(
+    stacks: &mut FxHashMap<RawStack, u32>,
+    batch: &mut Batch,
+    metric: u32,
+    thread: u32,
+    weight: u64,
+) -> RawSample {
+    let stack = intern(stacks, batch, RawStack { callers: None, frame: RawFrame::Unsampled });
+    RawSample { metric, thread, stack, amount: Amount { samples: 0, weight }, time_ns: None }
 }
 
 /// A debug file has lost its file offsets, so a mapping is placed by its length: the result is the

@@ -2,6 +2,7 @@
 //!
 //! Each is opened as soon as it is mapped, so a later rebuild or deletion changes nothing.
 
+use std::fs::Metadata;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -209,17 +210,20 @@ impl Images {
         id
     }
 
-    /// An inode stays the same when its file is overwritten in place.
-    fn is_stale(&self, known: ImageId, mapped: &MappedFile) -> bool {
+    /// Whether the file has been written over since it was read, which leaves its inode the same.
+    pub fn is_stale(&self, known: ImageId, mapped: &MappedFile) -> bool {
         let (FileIdentity::Inode { number, .. }, Names::Binary(binary)) =
             (&mapped.identity, &self.get(known).image.names)
         else {
             return false;
         };
-        let (Some(opened), Ok(now)) = (binary.metadata(), mapped.path.metadata()) else {
-            return false;
-        };
-        now.ino() == *number && now.modified().ok() != opened.modified().ok()
+        // A copy may be given the old time of modification, but not of change.
+        let version = |file: &Metadata| (file.len(), file.ctime(), file.ctime_nsec());
+        let is_it = |file: &Metadata| file.ino() == *number;
+        let in_place = mapped.path.metadata().ok().filter(is_it);
+        let now =
+            in_place.or_else(|| mapped.sources().iter().flat_map(|it| it.metadata()).find(is_it));
+        binary.metadata().zip(now).is_some_and(|(opened, now)| version(opened) != version(&now))
     }
 
     fn generated(&mut self, pid: u32) -> ImageId {

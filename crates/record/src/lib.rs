@@ -9,6 +9,7 @@
 mod assembler;
 mod batch;
 pub mod calls;
+mod clock;
 mod collector;
 pub mod destination;
 pub mod downloads;
@@ -27,15 +28,17 @@ mod session;
 pub mod signals;
 mod tail_calls;
 mod trace;
+mod unsampled;
 mod watch;
 
 pub use assembler::Assembler;
 pub use batch::Batch;
+pub use clock::now_ns;
 pub use collector::{Collector, StackSample};
 pub use images::{FileIdentity, Finder, Found, MappedFile, ThisMachine};
 pub use journal::Written;
 pub use options::{Method, Options, Target};
 pub use processes::Task;
 pub use recorder::{Recording, record};
-pub use sampler::{now_ns, raise_descriptor_limit};
+pub use sampler::raise_descriptor_limit;
 pub use session::Session;

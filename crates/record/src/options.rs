@@ -13,7 +13,7 @@ use crate::procfs;
 
 pub enum Target {
     Command(Vec<OsString>),
-    /// A process that runs already.
+    /// A process that runs already, with its descendants.
     Process(u32),
     Cgroup(PathBuf),
     Machine,
@@ -34,7 +34,8 @@ pub struct Options {
     pub method: Method,
     /// Only `Method::Perf` samples anything but `cpu-clock`.
     pub events: Vec<EventKind>,
-    pub frequency: u32,
+    /// Samples a second, if the user has chosen.
+    pub frequency: Option<u32>,
     /// Samples and calls count from `delay` after the start, and for `duration`.
     pub delay: Duration,
     pub duration: Option<Duration>,
@@ -57,6 +58,13 @@ impl Target {
 }
 
 impl Options {
+    /// Not round, so that samples do not fall in step with a program's timers.
+    const DEFAULT_FREQUENCY: u32 = 999;
+
+    pub(crate) fn frequency(&self) -> u32 {
+        self.frequency.unwrap_or(Self::DEFAULT_FREQUENCY)
+    }
+
     pub(crate) fn scope(&self) -> Scope {
         let subject = match self.target {
             Target::Command(_) => Subject::Command,
@@ -71,7 +79,7 @@ impl Options {
 
     /// One for each event, then the one for waiting.
     pub(crate) fn metrics(&self) -> Vec<Metric> {
-        let frequency = self.frequency;
+        let frequency = self.frequency();
         let waiting = (self.method == Method::WallClock)
             .then(|| Metric { frequency, ..Metric::new("wait", Unit::WaitNanoseconds) });
         self.events.iter().map(|kind| kind.metric(frequency)).chain(waiting).collect()

@@ -25,7 +25,6 @@ pub(crate) struct Exit {
     pub status: ExitStatus,
     /// Of the process, and of the children which it has waited for.
     pub cpu_ns: u64,
-    pub kernel_ns: u64,
 }
 
 impl Program {
@@ -65,8 +64,7 @@ impl Program {
             let [user_ns, kernel_ns] = [usage.ru_utime, usage.ru_stime]
                 .map(|time| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000);
             (self.has_ended, self.descriptor) = (true, None);
-            self.exit =
-                self.is_child.then_some(Exit { status, cpu_ns: user_ns + kernel_ns, kernel_ns });
+            self.exit = self.is_child.then_some(Exit { status, cpu_ns: user_ns + kernel_ns });
         }
         Some((tracee, event))
     }

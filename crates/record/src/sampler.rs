@@ -1,18 +1,19 @@
 //! What the samplers have in common, and the choice between them.
 
+use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use arcprof_profile::Run;
+use arcprof_profile::reports::text::counted;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::time::ClockId;
 
-use crate::perf::{PerfSampler, Scope, check_frequency};
+use crate::perf::{PerfSampler, Scope, allowed_frequency};
 use crate::program::Program;
 use crate::trace::Tracer;
-use crate::{Collector, Method, Options};
+use crate::{Collector, Method, Options, procfs};
 
 /// A sampler follows its processes from when it is made, and takes samples from `begin` to `end`.
 pub(crate) trait Sampler {
@@ -34,21 +35,21 @@ pub(crate) trait Sampler {
     /// Tells the collector of every mapping, if it does not do so as they are made.
     fn catch_up(&mut self, _: &mut Collector) {}
 
-    fn warn_of_gaps(&self, _: &mut Run) {}
+    /// Hands over what it holds back, before a batch is taken.
+    fn flush(&mut self, _: &mut Collector, _is_last: bool) {}
+
+    /// `unsampled_ns` is the CPU time that no sample stands for.
+    fn warn_of_gaps(&self, _: &mut Run, _unsampled_ns: u64) {}
 
     fn holds_threads(&self) -> bool {
-        false
-    }
-
-    fn omits_kernel_time(&self) -> bool {
         false
     }
 }
 
 /// For a program that may not be sampled.
-pub(crate) struct Bystander;
+pub(crate) struct NoSampler;
 
-impl Sampler for Bystander {}
+impl Sampler for NoSampler {}
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Totals {
@@ -63,10 +64,11 @@ pub(crate) fn choose(
     options: &Options,
     collector: &mut Collector,
 ) -> Result<(Box<dyn Sampler>, Option<String>)> {
-    prepare_this_thread();
+    raise_descriptor_limit();
+    ask_for_prompt_service();
     let refusal = if matches!(options.method, Method::Best | Method::Perf) {
-        check_frequency(options.frequency)?;
-        match PerfSampler::open(scope, options, collector) {
+        let frequency = allowed_frequency(options)?;
+        match PerfSampler::open(scope, options, frequency, collector) {
             Ok(sampler) => return Ok((Box::new(sampler), None)),
             Err(refusal) if options.method == Method::Perf => return Err(refusal),
             Err(refusal) => Some(refusal),
@@ -91,6 +93,36 @@ pub(crate) fn choose(
     Ok((Box::new(tracer), note))
 }
 
+/// Calls `attach` for each descendant of a running process, and warns of those for which it fails.
+/// What an attached process starts is followed by the kernel.
+pub(crate) fn attach_descendants(
+    pid: u32,
+    collector: &mut Collector,
+    mut attach: impl FnMut(u32, &mut Collector) -> Result<()>,
+) {
+    /// Processes that are not attached yet may start others meanwhile.
+    const MOST_LISTINGS: usize = 3;
+    let mut seen = BTreeSet::from([std::process::id()]);
+    let mut refusals = Vec::new();
+    for _ in 0..MOST_LISTINGS {
+        let new: Vec<_> =
+            procfs::descendants(pid).into_iter().filter(|&it| seen.insert(it)).collect();
+        if new.is_empty() {
+            break;
+        }
+        for child in new {
+            let refusal = attach(child, collector).err().filter(|_| !procfs::has_ended(child));
+            refusals.extend(refusal.map(|refusal| (child, refusal)));
+        }
+    }
+    if let Some((child, refusal)) = refusals.first() {
+        let all = counted(refusals.len() as u64, "descendant");
+        collector
+            .run
+            .warn(format!("The profile lacks {all} of process {pid}, such as {child}: {refusal}."));
+    }
+}
+
 /// Following a thread takes descriptors. Call it after the program is forked.
 pub fn raise_descriptor_limit() {
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
@@ -98,11 +130,11 @@ pub fn raise_descriptor_limit() {
     }
 }
 
-/// Call it after the program is forked, so that it inherits nothing of this.
-fn prepare_this_thread() {
-    raise_descriptor_limit();
-    // A sampler must get the CPU promptly, however many threads are busy. Anyone may ask for
-    // short time slices, which are served first; a higher priority takes privilege.
+/// A sampler must get the CPU promptly, however many threads are busy. Anyone may ask for short time
+/// slices, which are served first; a higher priority takes privilege. Call it after the program is
+/// forked, so that it inherits nothing of this.
+pub(crate) fn ask_for_prompt_service() {
+    _ = nix::sys::prctl::set_timerslack(1);
     // SAFETY: all zeros is a valid `sched_attr`, which is as large as the calls are told.
     unsafe {
         let (mut attributes, size) =
@@ -129,9 +161,4 @@ pub(crate) fn sleep_until_readable<'a>(
     let mut polled: Vec<_> =
         descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
     _ = ppoll(&mut polled, Some(longest.into()), None);
-}
-
-/// On the monotonic clock, which perf events are told to use too.
-pub fn now_ns() -> u64 {
-    ClockId::CLOCK_MONOTONIC.now().map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }

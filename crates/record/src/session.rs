@@ -5,7 +5,6 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use arcprof_profile::reports::text::duration;
 use arcprof_profile::{Ending, Run};
 use nix::sys::signal::Signal;
 
@@ -98,23 +97,32 @@ impl Session {
     }
 
     pub fn take_batch(&mut self) -> Batch {
-        if let Window::Open { since, before } = self.window {
-            let (totals, wall) = (self.watch.sampler.totals(), since.elapsed());
-            self.collect_calls();
-            let sampled = totals.cpu_ns.map(|now| now.saturating_sub(before.cpu_ns.unwrap_or(0)));
-            // The first misses a program that the kernel stopped sampling; the second, orphans.
-            let reaped = self.watch.program.exit.filter(|_| self.delay.is_zero());
-            let run = &mut self.collector.run;
-            run.cpu_ns = sampled.max(reaped.map(|exit| exit.cpu_ns));
-            run.lost_samples = totals.lost.saturating_sub(before.lost);
-            run.wall_ns = wall.as_nanos() as u64;
-        }
+        self.complete_batch(false);
         self.collector.take_batch()
+    }
+
+    fn complete_batch(&mut self, is_last: bool) {
+        let Window::Open { since, before } = self.window else { return };
+        self.watch.sampler.flush(&mut self.collector, is_last);
+        let totals = self.watch.sampler.totals();
+        let sampled = totals.cpu_ns.map(|now| now.saturating_sub(before.cpu_ns.unwrap_or(0)));
+        // The first misses a program that the kernel stopped sampling; the second, orphans.
+        let reaped = self.watch.program.exit.filter(|_| self.delay.is_zero());
+        let cpu_ns = sampled.max(reaped.map(|exit| exit.cpu_ns));
+        let run = &mut self.collector.run;
+        run.cpu_ns = cpu_ns;
+        run.lost_samples = totals.lost.saturating_sub(before.lost);
+        run.wall_ns = since.elapsed().as_nanos() as u64;
+
+        let rest = is_last.then(|| self.collector.owner_of_the_rest());
+        self.collector.add_unsampled(cpu_ns.unwrap_or(0), rest);
+        self.collect_calls();
     }
 
     /// The batch that ends the recording, with the warnings that only the whole run can give.
     pub fn take_last_batch(&mut self) -> Batch {
-        let mut batch = self.take_batch();
+        self.complete_batch(true);
+        let mut batch = self.collector.take_batch();
         batch.run.set_ending(self.ending());
         self.watch.sampler.end(&mut self.watch.program);
         if matches!(std::mem::replace(&mut self.window, Window::Closed), Window::Ahead) {
@@ -157,7 +165,7 @@ impl Session {
 
     fn warn_of_gaps(&self, run: &mut Run) {
         let Watch { sampler, program, counter, .. } = &self.watch;
-        sampler.warn_of_gaps(run);
+        sampler.warn_of_gaps(run, self.collector.unsampled.as_ref().map_or(0, |it| it.found_ns));
         if let Some(counter) = counter {
             counter.warn_of_uncounted(&self.collector, run);
         } else if !program.is_child
@@ -175,10 +183,6 @@ impl Session {
             run.warn(format!(
                 "The program was ended by {name}; the profile is complete up to then."
             ));
-        }
-        if sampler.omits_kernel_time() && exit.kernel_ns > exit.cpu_ns / 20 + 10_000_000 {
-            let time = duration(exit.kernel_ns);
-            run.warn(format!("The {time} spent in the kernel could not be sampled; that takes root or CAP_PERFMON."));
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::calls::CallCounter;
 use crate::launch::{HeldChild, find_program, gains_privileges};
 use crate::perf::Scope;
 use crate::program::Program;
-use crate::sampler::{self, Bystander, Sampler, Totals};
+use crate::sampler::{self, NoSampler, Sampler, Totals};
 use crate::{Collector, Method, Options, Target, procfs, signals};
 
 pub(crate) struct Watch {
@@ -27,7 +27,7 @@ impl Watch {
     pub fn prepare(options: &Options, collector: &mut Collector) -> Result<Self> {
         crate::calls::remove_abandoned_folders();
         let (program, counter, held, attaches_after_exec) = Default::default();
-        let sampler = Box::new(Bystander);
+        let sampler = Box::new(NoSampler);
         let mut watch = Self { sampler, program, counter, held, attaches_after_exec };
         match &options.target {
             Target::Command(command) => watch.hold(command, options, collector)?,

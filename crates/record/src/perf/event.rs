@@ -51,6 +51,13 @@ impl PerfEvent {
         Ok(())
     }
 
+    /// Also for the threads that inherit it from now on, but not for those that have.
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // SAFETY: the descriptor is a perf event's, and the call reads the number that it points to.
+        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), PERIOD as _, &raw const period) })?;
+        Ok(())
+    }
+
     /// Its count, then what its `read_format` asks for, then zeros.
     pub fn counts<const N: usize>(&self) -> [u64; N] {
         let mut words = [[0; 8]; N];

@@ -72,6 +72,15 @@ impl EventKind {
         self.is_software([PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK])
     }
 
+    /// Whether its samples are meant to stand for all of a thread's CPU time.
+    pub(super) fn is_whole_clock(&self) -> bool {
+        self.is_clock() && !self.user_only
+    }
+
+    pub(super) fn needs_counter(&self) -> bool {
+        self.source != PERF_TYPE_SOFTWARE
+    }
+
     pub(super) fn happens_only_in_kernel(&self) -> bool {
         self.is_software([PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_MIGRATIONS])
     }

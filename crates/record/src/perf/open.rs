@@ -5,11 +5,11 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
 
 use super::{EventKind, PerfEvent, Ring, records, registers};
-use crate::procfs::kernel_setting;
+use crate::Options;
+use crate::procfs::{kernel_setting, online_cpus};
 
 /// The most stack that the kernel copies with a sample.
 pub(super) const LARGEST_COPY: usize = 65_528;
@@ -60,57 +60,81 @@ pub(super) struct OpenEvent {
     pub source: Source,
 }
 
-/// The buffer that the events of one CPU share.
-pub(super) struct Cpu {
-    number: i32,
+/// A buffer that events on one CPU share.
+pub(super) struct Buffer {
+    pub cpu: i32,
     /// An event of our own that counts nothing, so that the buffer outlives every sampled thread.
     pub owner: PerfEvent,
     pub ring: Ring,
 }
 
 pub(super) struct Events {
-    pub cpus: Vec<Cpu>,
+    /// One for each CPU.
+    pub buffers: Vec<Buffer>,
+    /// The samples of young threads come in bursts, which must not crowd out other records. Mapped
+    /// on first use, and empty if that much memory may not be locked.
+    pub buffers_for_young: Option<Vec<Buffer>>,
     /// For each scope, every kind on every CPU.
     pub scopes: Vec<Vec<OpenEvent>>,
-    kinds: Vec<EventKind>,
-    frequency: u32,
+    pub kinds: Vec<EventKind>,
+    pub frequency: u32,
     ring_size: usize,
     /// Given up if the kernel refuses, like `modern`.
     pub kernel: bool,
     /// Build ids in mappings need Linux 5.12, and a count of lost samples 6.0.
-    modern: bool,
+    pub modern: bool,
 }
 
-pub(crate) fn check_frequency(frequency: u32) -> Result<()> {
-    let highest = kernel_setting("perf_event_max_sample_rate").unwrap_or(i64::MAX);
+/// The kernel lowers this by itself when samples take too long.
+pub(super) fn highest_rate() -> u64 {
+    kernel_setting("perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate as u64)
+}
+
+pub(crate) fn allowed_frequency(options: &Options) -> Result<u32> {
+    let (wanted, highest) = (options.frequency(), highest_rate());
+    if u64::from(wanted) <= highest {
+        return Ok(wanted);
+    }
     ensure!(
-        i64::from(frequency) <= highest,
-        "the kernel allows at most {highest} samples a second; lower -F"
+        options.frequency.is_none(),
+        "the kernel allows at most {highest} samples a second; lower -F, or raise kernel.perf_event_max_sample_rate"
     );
-    Ok(())
+    // The limit is enforced for each of the kernel's ticks, which a rate near it would often exceed.
+    Ok((highest as u32 / 2).max(1))
+}
+
+impl Buffer {
+    fn map_all(owners: Vec<(i32, PerfEvent)>, size: usize) -> io::Result<Vec<Self>> {
+        let map = |(cpu, owner): (i32, PerfEvent)| {
+            Ring::map(owner.as_fd(), size).map(|ring| Self { cpu, owner, ring })
+        };
+        owners.into_iter().map(map).collect()
+    }
 }
 
 impl Events {
     /// Maps the buffers for events like those of `scope`; `add` opens the events.
     pub fn new(kinds: &[EventKind], frequency: u32, scope: Scope) -> Result<Self> {
-        // SAFETY: `sysconf` has no preconditions.
-        let cpu_count = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1) as usize;
+        let cpus = online_cpus();
         // Each sample reserves room for a whole copy. An eighth of a second outlasts a busy scheduler.
         let wanted = LARGEST_COPY * kinds.len() * frequency.max(999) as usize / 8;
-        let share = RING_BUDGET / cpu_count.next_power_of_two().max(4);
+        let share = RING_BUDGET / cpus.len().next_power_of_two().max(4);
         let mut ring_size = wanted.next_power_of_two().min(share).max(SMALLEST_RING);
         loop {
-            let owners = (0..cpu_count as i32).map(|cpu| Ok((cpu, open_owner(cpu, ring_size)?)));
-            let owners: io::Result<Vec<_>> = owners.filter(|owner| !is_offline(owner)).collect();
+            let owners = open_owners(cpus.iter().copied(), ring_size);
             let owners = owners.map_err(|error| explain(&kinds[0], scope, &error))?;
-            ensure!(!owners.is_empty(), explain(&kinds[0], scope, &Errno::ENOSYS.into()));
-            let cpus = owners.into_iter().map(|(number, owner)| {
-                Ring::map(owner.as_fd(), ring_size).map(|ring| Cpu { number, owner, ring })
-            });
-            match cpus.collect() {
-                Ok(cpus) => {
-                    let (scopes, kinds, kernel, modern) = (Vec::new(), kinds.to_vec(), true, true);
-                    return Ok(Self { cpus, scopes, kinds, frequency, ring_size, kernel, modern });
+            match Buffer::map_all(owners, ring_size) {
+                Ok(buffers) => {
+                    return Ok(Self {
+                        buffers,
+                        buffers_for_young: None,
+                        scopes: Vec::new(),
+                        kinds: kinds.to_vec(),
+                        frequency,
+                        ring_size,
+                        kernel: true,
+                        modern: true,
+                    });
                 }
                 Err(_) if ring_size > SMALLEST_RING => ring_size /= 2,
                 Err(error) => {
@@ -120,16 +144,49 @@ impl Events {
         }
     }
 
+    pub fn cpu_count(&self) -> usize {
+        self.buffers.len()
+    }
+
+    pub fn period_ns(&self) -> u64 {
+        1_000_000_000 / u64::from(self.frequency)
+    }
+
+    /// Events of one kind that the threads started by `tid` inherit, and an event that keeps the
+    /// kernel from exchanging a thread's events with its creator's when one follows the other on a CPU.
+    pub fn open_for_young(
+        &mut self,
+        tid: u32,
+        metric: usize,
+        period_ns: u64,
+    ) -> io::Result<(Vec<PerfEvent>, PerfEvent)> {
+        let swap_guard = open_swap_guard(tid)?;
+        let mut attributes = self.attributes(&self.kinds[metric], Scope::Thread(tid), false);
+        attributes.set_freq(0);
+        attributes.__bindgen_anon_1.sample_period = period_ns;
+        let own = self.buffers_for_young.get_or_insert_with(|| {
+            let owners = open_owners(self.buffers.iter().map(|it| it.cpu), self.ring_size);
+            owners.and_then(|owners| Buffer::map_all(owners, self.ring_size)).unwrap_or_default()
+        });
+        let open = |buffer: &Buffer| {
+            let event = PerfEvent::open(attributes, tid as i32, buffer.cpu, 0)?;
+            event.share_ring_of(&buffer.owner)?;
+            event.set_enabled(true).map(|()| event)
+        };
+        let buffers = if own.is_empty() { &self.buffers } else { own };
+        Ok((buffers.iter().map(open).collect::<io::Result<_>>()?, swap_guard))
+    }
+
     /// Returns the new events; none for a thread that has ended.
     pub fn add(&mut self, scope: Scope) -> Result<&[OpenEvent]> {
         loop {
             let index = self.scopes.len();
-            let wanted = self.cpus.iter().flat_map(|cpu| {
+            let wanted = self.buffers.iter().flat_map(|buffer| {
                 (0..self.kinds.len())
-                    .map(move |metric| (cpu, Source { metric, cpu: cpu.number, scope: index }))
+                    .map(move |metric| (buffer, Source { metric, cpu: buffer.cpu, scope: index }))
             });
-            let opened = wanted.map(|(cpu, source)| {
-                self.open(cpu, scope, source).map_err(|error| (source.metric, error))
+            let opened = wanted.map(|(buffer, source)| {
+                self.open(buffer, scope, source).map_err(|error| (source.metric, error))
             });
             let (metric, error) = match opened.collect() {
                 Ok(events) => {
@@ -140,18 +197,20 @@ impl Events {
             };
             match error.raw_os_error() {
                 Some(libc::ESRCH) => return Ok(&[]),
-                Some(libc::EACCES | libc::EPERM) if self.kernel => self.kernel = false,
-                Some(libc::EINVAL) if self.modern => self.modern = false,
+                Some(libc::EACCES | libc::EPERM) if self.kernel && index == 0 => {
+                    self.kernel = false
+                }
+                Some(libc::EINVAL) if self.modern && index == 0 => self.modern = false,
                 _ => return Err(explain(&self.kinds[metric], scope, &error)),
             }
         }
     }
 
-    fn open(&self, cpu: &Cpu, scope: Scope, source: Source) -> io::Result<OpenEvent> {
+    fn open(&self, buffer: &Buffer, scope: Scope, source: Source) -> io::Result<OpenEvent> {
         let attributes = self.attributes(&self.kinds[source.metric], scope, source.metric == 0);
         let (pid, flags) = scope.arguments();
-        let event = PerfEvent::open(attributes, pid, cpu.number, flags)?;
-        event.share_ring_of(&cpu.owner)?;
+        let event = PerfEvent::open(attributes, pid, buffer.cpu, flags)?;
+        event.share_ring_of(&buffer.owner)?;
         if !matches!(scope, Scope::FromExec(_)) {
             event.set_enabled(true)?;
         }
@@ -193,6 +252,8 @@ impl Events {
             attributes.set_comm(1);
             attributes.set_comm_exec(1);
             attributes.set_task(1);
+            let has_clock = self.kinds.iter().any(EventKind::is_whole_clock);
+            attributes.set_context_switch((has_clock && !scope.is_per_cpu()).into());
         }
         attributes
     }
@@ -205,17 +266,31 @@ fn common_attributes() -> perf_event_attr {
     attributes
 }
 
-fn open_owner(cpu: i32, ring_size: usize) -> io::Result<PerfEvent> {
+fn dummy_attributes() -> perf_event_attr {
     let (type_, config) = (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());
     let mut attributes = perf_event_attr { type_, config, ..common_attributes() };
-    attributes.__bindgen_anon_2.wakeup_watermark = (ring_size / 4) as u32;
-    attributes.set_watermark(1);
     attributes.set_exclude_kernel(1);
-    PerfEvent::open(attributes, 0, cpu, 0)
+    attributes
 }
 
-fn is_offline<T>(opened: &io::Result<T>) -> bool {
-    opened.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENODEV))
+fn open_owners(
+    cpus: impl Iterator<Item = i32>,
+    ring_size: usize,
+) -> io::Result<Vec<(i32, PerfEvent)>> {
+    let mut attributes = dummy_attributes();
+    attributes.__bindgen_anon_2.wakeup_watermark = (ring_size / 4) as u32;
+    attributes.set_watermark(1);
+    cpus.map(|cpu| Ok((cpu, PerfEvent::open(attributes, 0, cpu, 0)?))).collect()
+}
+
+/// From Linux 6.12, an inherited event that samples its count prevents the exchange among all
+/// descendants. Before, one that is not inherited prevents it for this thread and its children.
+fn open_swap_guard(tid: u32) -> io::Result<PerfEvent> {
+    let sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
+    let mut inherited = perf_event_attr { sample_type, ..dummy_attributes() };
+    inherited.set_inherit(1);
+    let open = |attributes| PerfEvent::open(attributes, tid as i32, -1, 0);
+    open(inherited).or_else(|_| open(dummy_attributes()))
 }
 
 fn explain(kind: &EventKind, scope: Scope, error: &io::Error) -> anyhow::Error {

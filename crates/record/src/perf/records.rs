@@ -9,10 +9,12 @@ use arcprof_symbols::{CodePointer, FileOffset};
 use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::on_cpu::OnCpu;
 use super::open::Source;
 use super::overflow::{Overflows, WatchedCopy};
 use super::overlap::Overlap;
 use super::roots::{Overflow, Roots};
+use super::young::YoungThreads;
 use super::{Ring, existing, registers};
 use crate::{Collector, FileIdentity, MappedFile, StackSample, Task};
 
@@ -25,11 +27,16 @@ pub(super) const SAMPLE_FIELDS: u64 = (PERF_SAMPLE_IDENTIFIER
     | PERF_SAMPLE_REGS_USER
     | PERF_SAMPLE_STACK_USER) as u64;
 
+/// Where a record of this kind and size has the thread that was running, and after it the time.
+fn task_offset(kind: u32, size: usize) -> usize {
+    // Other records end with these two and the event's id.
+    if kind == PERF_RECORD_SAMPLE { 24 } else { size.saturating_sub(24) }
+}
+
 /// When the oldest record in `ring` was made.
 pub(super) fn next_time(ring: &Ring) -> Option<u64> {
     let (kind, size) = ring.peek()?;
-    // Other records end with the task, the time and the event's id.
-    ring.peek_word(if kind == PERF_RECORD_SAMPLE { 32 } else { size.saturating_sub(16) })
+    ring.peek_word(task_offset(kind, size) + 8)
 }
 
 #[derive(Default)]
@@ -38,11 +45,21 @@ pub(super) struct Reader {
     pub sources: FxHashMap<u64, Source>,
     /// When the window opened. Samples before it are dropped.
     pub origin_ns: Option<u64>,
+    /// The samples that have come from `sources`.
+    pub received: u64,
+    /// The records that did not fit in a buffer.
     pub lost: u64,
+    /// The samples that the hardware dropped, or that made no sense.
+    pub unreadable: u64,
+    pub young: Option<YoungThreads>,
+    /// Only with records of context switches.
+    pub on_cpu: Option<OnCpu>,
     pub overlap: Overlap,
     pub overflows: Overflows,
     /// The processes whose mappings are known. Any other ran before we watched it.
     known: FxHashSet<u32>,
+    /// The processes that have called `exec`, and have not been seen in their new program.
+    executing: FxHashSet<u32>,
     /// Reused for each sample.
     chain: Vec<u64>,
     frames: Vec<CodePointer>,
@@ -92,14 +109,51 @@ impl Reader {
         }
     }
 
-    pub fn read(&mut self, record: &[u8], collector: &mut Collector) -> Option<()> {
+    /// Books the time for which `task` has run on that CPU since it was last seen there.
+    fn ran(&mut self, cpu: i32, task: Task, time: u64, collector: &mut Collector) {
+        let on_cpu = self.on_cpu.as_mut().filter(|_| !collector.has_exited(task));
+        let Some(ns) = on_cpu.and_then(|on_cpu| on_cpu.seen(cpu, task, time)) else { return };
+        self.young.as_mut().map(|young| young.ran(task.tid, cpu, ns));
+        let in_window = self.origin_ns.map_or(0, |origin| time.saturating_sub(origin));
+        collector.used(task, ns.min(in_window));
+    }
+
+    /// No more records are to come from before `time`.
+    pub fn reach(&mut self, time: u64, collector: &mut Collector) {
+        for (cpu, task) in self.on_cpu.as_ref().map(OnCpu::running).unwrap_or_default() {
+            self.ran(cpu, task, time, collector);
+        }
+    }
+
+    fn vacate(&mut self, cpu: i32) {
+        self.on_cpu.as_mut().map(|on_cpu| on_cpu.vacate(cpu));
+    }
+
+    /// Of a buffer for young threads only the samples matter: what it loses shows as time not sampled.
+    pub fn read(
+        &mut self,
+        record: &[u8],
+        cpu: i32,
+        is_for_young: bool,
+        collector: &mut Collector,
+    ) -> Option<()> {
         let mut fields = Fields(record);
         let kind = fields.u32()?;
         let misc = u32::from(u16::from_ne_bytes(*fields.bytes(4)?.first_chunk()?));
+        (kind == PERF_RECORD_SAMPLE || !is_for_young).then_some(())?;
+        let mut running = Fields(record.get(task_offset(kind, record.len())..)?);
+        let (running, time) = (running.task()?, running.u64()?);
+        let is_switch_out = kind == PERF_RECORD_SWITCH && misc & PERF_RECORD_MISC_SWITCH_OUT != 0;
+        if kind == PERF_RECORD_LOST || (kind == PERF_RECORD_SWITCH && !is_switch_out) {
+            self.vacate(cpu);
+        }
+        self.ran(cpu, running, time, collector);
+        if is_switch_out || kind == PERF_RECORD_EXIT {
+            self.vacate(cpu);
+        }
         match kind {
-            PERF_RECORD_SAMPLE if self.origin_ns.is_none() => {}
             PERF_RECORD_SAMPLE => {
-                self.lost += u64::from(self.sample(fields, misc, collector).is_none())
+                self.unreadable += u64::from(self.sample(fields, misc, cpu, collector).is_none())
             }
             PERF_RECORD_MMAP2 => collector.mapped(&mapping(fields, misc)?),
             PERF_RECORD_COMM => {
@@ -108,6 +162,7 @@ impl Reader {
                     collector.named(task, &name);
                 } else {
                     self.known.insert(task.pid);
+                    self.executing.insert(task.pid);
                     self.roots.forget(task.pid);
                     collector.executed(task, &name);
                 }
@@ -118,11 +173,14 @@ impl Reader {
                 if kind == PERF_RECORD_FORK {
                     self.meet(parent_pid, collector);
                     self.known.insert(pid);
+                    self.young.as_mut().map(|young| young.started(parent_tid, tid, time));
                     collector.started(Task { pid: parent_pid, tid: parent_tid }, Task { pid, tid });
                 } else {
                     self.known.remove(&tid);
+                    self.executing.remove(&tid);
                     self.overlap.forget(tid);
                     self.roots.forget(tid);
+                    self.young.as_mut().map(|young| young.ended(tid));
                     collector.exited(Task { pid, tid });
                 }
             }
@@ -131,8 +189,8 @@ impl Reader {
                 self.known.clear();
                 self.lost += fields.words(2)?.last()?;
             }
-            PERF_RECORD_LOST_SAMPLES => self.lost += fields.u64()?,
-            PERF_RECORD_THROTTLE => {
+            PERF_RECORD_LOST_SAMPLES => self.unreadable += fields.u64()?,
+            PERF_RECORD_THROTTLE if self.sources.contains_key(&fields.words(2)?.last()?) => {
                 collector.run.warn("The kernel slowed the sampling down at times; lower -F.")
             }
             _ => {}
@@ -140,12 +198,32 @@ impl Reader {
         Some(())
     }
 
-    fn sample(&mut self, mut fields: Fields, misc: u32, collector: &mut Collector) -> Option<()> {
-        let source = *self.sources.get(&fields.u64()?)?;
-        let (ip, task, time, weight) =
-            (fields.u64()?, fields.task()?, fields.u64()?, fields.u64()?);
+    /// The metric and weight of a sample, or `None` if it does not count.
+    fn weigh(&mut self, id: u64, tid: u32, cpu: i32, period: u64) -> Option<(usize, u64)> {
+        let Some(&source) = self.sources.get(&id) else {
+            let young = self.young.as_mut()?;
+            return Some((young.metric, young.weigh(tid, cpu, period)?));
+        };
+        self.received += 1;
+        let is_young =
+            |young: &YoungThreads| young.metric == source.metric && young.youth(tid, cpu).is_some();
+        let is_left_out =
+            self.overlap.is_repeat(tid, source) || self.young.as_ref().is_some_and(is_young);
+        (!is_left_out).then_some((source.metric, period))
+    }
+
+    fn sample(
+        &mut self,
+        mut fields: Fields,
+        misc: u32,
+        cpu: i32,
+        collector: &mut Collector,
+    ) -> Option<()> {
+        let (id, ip, task, time, period) =
+            (fields.u64()?, fields.u64()?, fields.task()?, fields.u64()?, fields.u64()?);
         let time_ns = self.origin_ns.and_then(|origin| time.checked_sub(origin));
-        let Some(time_ns) = time_ns.filter(|_| !self.overlap.is_repeat(task.tid, source)) else {
+        let Some(((metric, weight), time_ns)) = self.weigh(id, task.tid, cpu, period).zip(time_ns)
+        else {
             return Some(());
         };
         self.meet(task.pid, collector);
@@ -188,12 +266,21 @@ impl Reader {
                 let overflow = Overflow { task, time_ns, registers: &registers, copy };
                 ending = self.roots.complete(&overflow, &mut self.frames, collector);
             }
+            // Until `exec` returns, the registers are those of the old program, whose frames are no more.
+            if !kernel.is_empty()
+                && self.executing.contains(&task.pid)
+                && (bytes.is_empty() || !collector.is_mapped(task.pid, registers.pc))
+            {
+                self.frames.clear();
+                ending = Ending::Whole;
+            } else {
+                self.executing.remove(&task.pid);
+            }
             self.overflows.cut += u64::from(ending == Ending::Cut && watched.was_outgrown.get());
             self.overflows.copy_size = self.overflows.copy_size.max(reserved);
         }
         self.overflows.samples += 1;
-        let sample =
-            StackSample { metric: source.metric, task, time_ns, weight, kernel, user: None };
+        let sample = StackSample { metric, task, time_ns, weight, kernel, user: None };
         collector.sampled_frames(&sample, &self.frames, ending);
         Some(())
     }

@@ -6,12 +6,17 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use arcprof_profile::Run;
+use arcprof_profile::{Function, Run};
 
-use super::open::{Cpu, Events, Scope};
+use super::EventKind;
+use super::multiplexing::Coverage;
+use super::open::{Buffer, Events, Scope, highest_rate};
 use super::records::{Reader, next_time};
+use super::young::YoungThreads;
+use crate::clock::now_ns;
 use crate::program::Program;
-use crate::sampler::{Sampler, Totals, now_ns, sleep_until_readable};
+use crate::sampler::{Sampler, Totals, attach_descendants, sleep_until_readable};
+use crate::unsampled::Unsampled;
 use crate::{Collector, Options, procfs};
 
 /// A process that keeps starting threads is listed this often; by then they inherit the events.
@@ -21,6 +26,11 @@ pub(crate) struct PerfSampler {
     events: Events,
     reader: Reader,
     clock: Clock,
+    /// When the events of young threads next need attention.
+    due_ns: Option<u64>,
+    /// For each kind of event: when the window opened, and at the last batch.
+    first_coverage: Vec<Coverage>,
+    last_coverage: Vec<Coverage>,
 }
 
 /// What the time for which an event was enabled says about CPU time.
@@ -34,18 +44,45 @@ enum Clock {
 }
 
 impl PerfSampler {
-    /// With `Scope::Thread`, samples every thread of that process.
-    pub fn open(scope: Scope, options: &Options, collector: &mut Collector) -> Result<Self> {
-        let events = Events::new(&options.events, options.frequency, scope)?;
+    /// With `Scope::Thread`, samples every thread of that process and of its descendants.
+    pub fn open(
+        scope: Scope,
+        options: &Options,
+        frequency: u32,
+        collector: &mut Collector,
+    ) -> Result<Self> {
+        let events = Events::new(&options.events, frequency, scope)?;
         let clock = match scope {
             Scope::FromExec(_) | Scope::Thread(_) => Clock::Shared,
             Scope::Cgroup(_) => Clock::PerCpu,
             Scope::Machine => Clock::Unknown,
         };
-        let mut sampler = Self { events, reader: Reader::default(), clock };
+        let (reader, due_ns, first_coverage, last_coverage) = Default::default();
+        let mut sampler = Self { events, reader, clock, due_ns, first_coverage, last_coverage };
         match scope {
-            Scope::Thread(pid) => sampler.attach(pid, collector)?,
+            Scope::Thread(pid) => {
+                sampler.attach(pid, collector)?;
+                attach_descendants(pid, collector, |child, collector| {
+                    sampler.reader.overlap.is_possible = true;
+                    sampler.attach(child, collector)
+                });
+            }
             _ => sampler.add(scope)?,
+        }
+
+        let clock = options.events.iter().position(EventKind::is_whole_clock);
+        if let Some(metric) = clock.filter(|_| !scope.is_per_cpu()) {
+            let period_ns = sampler.events.period_ns();
+            collector.unsampled = Some(Unsampled::new(metric as u32, period_ns));
+            sampler.reader.young = YoungThreads::new(metric, period_ns, highest_rate());
+            sampler.reader.on_cpu = Some(Default::default());
+        }
+        if frequency != options.frequency() {
+            collector.metrics = options.events.iter().map(|kind| kind.metric(frequency)).collect();
+            collector.run.warn(format!(
+                "Sampling {frequency} times a second, because kernel.perf_event_max_sample_rate is only {}.",
+                highest_rate()
+            ));
         }
         Ok(sampler)
     }
@@ -63,7 +100,7 @@ impl PerfSampler {
             if new.is_empty() {
                 break;
             }
-            self.reader.overlap.is_possible = listing > 0;
+            self.reader.overlap.is_possible |= listing > 0;
             new.into_iter().try_for_each(|tid| self.add(Scope::Thread(tid)))?;
         }
         ensure!(!self.events.scopes.is_empty(), "process {pid} has ended");
@@ -73,73 +110,125 @@ impl PerfSampler {
 
     /// Newer records than the start of this call stay: what caused them may not be visible yet.
     fn drain(&mut self, collector: &mut Collector) {
-        let (cpus, horizon) = (&mut self.events.cpus, now_ns());
-        let next = |index: usize, cpu: &Cpu| {
-            next_time(&cpu.ring).filter(|&time| time <= horizon).map(|time| Reverse((time, index)))
+        let (horizon, first_for_young) = (now_ns(), self.events.buffers.len());
+        let Events { buffers, buffers_for_young, .. } = &mut self.events;
+        let mut buffers: Vec<_> =
+            buffers.iter_mut().chain(buffers_for_young.iter_mut().flatten()).collect();
+        let next = |index: usize, buffer: &Buffer| {
+            let time = next_time(&buffer.ring).filter(|&time| time <= horizon)?;
+            Some(Reverse((time, index)))
         };
         let mut oldest: BinaryHeap<_> =
-            cpus.iter().enumerate().filter_map(|(index, cpu)| next(index, cpu)).collect();
+            buffers.iter().enumerate().filter_map(|(index, it)| next(index, it)).collect();
         while let Some(Reverse((_, index))) = oldest.pop() {
-            let cpu = &mut cpus[index];
-            cpu.ring.pop(|record| self.reader.read(record, collector));
-            oldest.extend(next(index, cpu));
+            let Buffer { cpu, ring, .. } = &mut *buffers[index];
+            ring.pop(|record| self.reader.read(record, *cpu, index >= first_for_young, collector));
+            oldest.extend(next(index, buffers[index]));
         }
+        self.reader.reach(horizon, collector);
+    }
+
+    /// For each kind of event, since it was opened; and the records that the kernel has dropped.
+    fn coverage(&self) -> (Vec<Coverage>, u64) {
+        let (mut all, mut lost) = (vec![Coverage::default(); self.events.kinds.len()], 0);
+        let scopes = self.events.scopes.iter().enumerate();
+        for (_, events) in scopes.filter(|(at, _)| !self.reader.overlap.redundant.contains(at)) {
+            let mut own = vec![Coverage::default(); all.len()];
+            for event in events {
+                let [_, enabled, running, lost_here] = event.event.counts();
+                let Coverage { wanted_ns, counted_ns } = &mut own[event.source.metric];
+                lost += lost_here;
+                *counted_ns += running;
+                *wanted_ns = match self.clock {
+                    // The time enabled falls short when a child ends far from that event's CPU.
+                    Clock::Shared => enabled.max(*wanted_ns).max(*counted_ns),
+                    Clock::PerCpu | Clock::Unknown => enabled + *wanted_ns,
+                };
+            }
+            for (all, own) in all.iter_mut().zip(own) {
+                all.wanted_ns += own.wanted_ns;
+                all.counted_ns += own.counted_ns;
+            }
+        }
+        (all, lost)
+    }
+
+    /// The kinds of event that may have to take turns, by index.
+    fn hardware_kinds(&self) -> impl Iterator<Item = (usize, &EventKind)> {
+        self.events.kinds.iter().enumerate().filter(|(_, kind)| kind.needs_counter())
     }
 }
 
 impl Sampler for PerfSampler {
     fn begin(&mut self) {
         self.reader.origin_ns = Some(now_ns());
+        self.first_coverage = self.coverage().0;
+        self.last_coverage = self.first_coverage.clone();
     }
 
     fn pump(&mut self, collector: &mut Collector, program: &mut Program, longest: Duration) {
-        let buffers = self.events.cpus.iter().map(|cpu| cpu.owner.as_fd());
-        sleep_until_readable(buffers.chain(program.ending()), longest);
+        let Events { buffers, buffers_for_young, .. } = &self.events;
+        let buffers = buffers.iter().chain(buffers_for_young.iter().flatten());
+        let left = self.due_ns.map(|due| Duration::from_nanos(due.saturating_sub(now_ns())));
+        sleep_until_readable(
+            buffers.map(|buffer| buffer.owner.as_fd()).chain(program.ending()),
+            left.map_or(longest, |left| left.min(longest)),
+        );
         program.check();
         self.drain(collector);
+        self.due_ns = self.reader.young.as_mut().and_then(|young| young.adjust(&mut self.events));
+    }
+
+    fn flush(&mut self, collector: &mut Collector, _: bool) {
+        if self.hardware_kinds().next().is_none() {
+            return;
+        }
+        let now = self.coverage().0;
+        for (metric, _) in self.hardware_kinds() {
+            let samples = collector.batch.samples.iter_mut();
+            let coverage = now[metric].since(self.last_coverage[metric]);
+            coverage.scale(samples.filter(|sample| sample.metric == metric as u32));
+        }
+        self.last_coverage = now;
     }
 
     fn end(&mut self, _: &mut Program) {
+        (self.reader.young, self.reader.on_cpu) = (None, None);
         self.events.scopes.clear();
-        self.events.cpus.clear();
+        self.events.buffers.clear();
+        self.events.buffers_for_young = None;
     }
 
     fn totals(&self) -> Totals {
-        let (mut cpu_ns, mut lost) = (0, 0);
-        for (index, events) in self.events.scopes.iter().enumerate() {
-            let (mut longest, mut all_enabled, mut all_running) = (0, 0, 0);
-            for event in events {
-                // Only newer kernels count the samples lost.
-                let [_, enabled, running, lost_here] = event.event.counts();
-                lost += lost_here;
-                if event.source.metric == 0 {
-                    longest = enabled.max(longest);
-                    all_enabled += enabled;
-                    all_running += running;
-                }
-            }
-            let used = match self.clock {
-                // Each can fall short: the first when a child ends far from that event's CPU, the
-                // second when events take turns on a hardware counter.
-                Clock::Shared => longest.max(all_running),
-                Clock::PerCpu | Clock::Unknown => all_enabled,
-            };
-            cpu_ns += if self.reader.overlap.redundant.contains(&index) { 0 } else { used };
+        let (coverage, counted_lost) = self.coverage();
+        let cpu_ns = coverage.iter().map(|it| it.wanted_ns).max().unwrap_or(0);
+        // A loss is written to the buffer only when a later record fits; newer kernels count them.
+        let mut lost = if self.events.modern { counted_lost } else { self.reader.lost };
+        if self.events.kinds.iter().all(EventKind::is_clock) {
+            // The kernel counts other records too, and context switches can be very many.
+            let due = cpu_ns / self.events.period_ns() * coverage.len() as u64;
+            lost = lost.min(due.saturating_sub(self.reader.received));
         }
         Totals {
             cpu_ns: (!matches!(self.clock, Clock::Unknown)).then_some(cpu_ns),
-            // A loss is written to the buffer only when a later record fits.
-            lost: lost.max(self.reader.lost),
+            lost: lost + self.reader.unreadable,
         }
     }
 
-    fn warn_of_gaps(&self, run: &mut Run) {
+    fn warn_of_gaps(&self, run: &mut Run, unsampled_ns: u64) {
         let overflows = &self.reader.overflows;
         let more_room = if overflows.is_copy_small() { ", raise `ulimit -l`" } else { "" };
         overflows.warn(run, &format!("record a command or process with --no-perf{more_room}"));
-    }
-
-    fn omits_kernel_time(&self) -> bool {
-        !self.events.kernel
+        for (metric, kind) in self.hardware_kinds() {
+            let coverage = self.last_coverage[metric].since(self.first_coverage[metric]);
+            coverage.warning(&kind.name).map(|warning| run.warn(warning));
+        }
+        if !self.events.kernel && unsampled_ns > run.cpu_ns.unwrap_or(0) / 20 {
+            run.warn(format!(
+                "Time in the kernel is in {}, since sampling it takes root or CAP_PERFMON. \
+                 With --no-perf it counts for the code that entered the kernel.",
+                Function::UNSAMPLED
+            ));
+        }
     }
 }

@@ -21,6 +21,21 @@ pub fn kernel_setting(name: &str) -> Option<i64> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
+/// The numbers of the CPUs that are online.
+pub fn online_cpus() -> Vec<i32> {
+    let listed = || {
+        let list = std::fs::read_to_string("/sys/devices/system/cpu/online").ok()?;
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            Some(first.parse().ok()?..=last.parse().ok()?)
+        };
+        list.trim().split(',').map(range).collect::<Option<Vec<_>>>()
+    };
+    // SAFETY: `sysconf` has no preconditions.
+    let all = || vec![0..=unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1) as i32 - 1];
+    listed().unwrap_or_else(all).into_iter().flatten().collect()
+}
+
 fn ids_in(folder: String) -> impl Iterator<Item = u32> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())

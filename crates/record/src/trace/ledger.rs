@@ -1,4 +1,4 @@
-//! How much of a thread's time its next sample stands for.
+//! A thread's running and waiting time, and how much of each is accounted for.
 
 use super::activity::Times;
 
@@ -6,8 +6,8 @@ use super::activity::Times;
 pub struct Ledger {
     first: Times,
     pub latest: Times,
-    /// The CPU time up to which samples were taken.
-    sampled_ns: u64,
+    /// The CPU time that `take_running` has given out, as the scheduler counts it.
+    taken_ns: u64,
     began_ns: u64,
     looked_ns: u64,
     /// The waiting time that samples stand for.
@@ -16,20 +16,18 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(now_ns: u64, times: Times) -> Self {
-        let (first, latest, sampled_ns) = (times, times, times.running_ns);
-        Self { first, latest, sampled_ns, began_ns: now_ns, looked_ns: now_ns, waited_ns: 0 }
+        let (first, latest, taken_ns) = (times, times, times.running_ns);
+        Self { first, latest, taken_ns, began_ns: now_ns, looked_ns: now_ns, waited_ns: 0 }
     }
 
     pub fn cpu_ns(&self) -> u64 {
         self.latest.running_ns.saturating_sub(self.first.running_ns)
     }
 
-    /// The CPU time since the last sample, unless it is below `least_ns` and left for the next.
-    pub fn take_running(&mut self, least_ns: u64) -> Option<u64> {
-        let weight =
-            self.latest.running_ns.checked_sub(self.sampled_ns).filter(|&ns| ns >= least_ns)?;
-        self.sampled_ns = self.latest.running_ns;
-        Some(weight)
+    /// The CPU time since the last call.
+    pub fn take_running(&mut self) -> u64 {
+        let now_ns = self.latest.running_ns.max(self.taken_ns);
+        now_ns - std::mem::replace(&mut self.taken_ns, now_ns)
     }
 
     /// Notes a look at the thread. If it was blocked, returns the time since the last look, but no
@@ -61,14 +59,5 @@ mod tests {
         assert_eq!(ledger.take_waiting(1150, true), 50);
         assert_eq!(ledger.take_waiting(1160, false), 0);
         assert_eq!(ledger.take_waiting(1165, true), 5);
-    }
-
-    #[test]
-    fn too_little_running_time_is_left_for_the_next_sample() {
-        let mut ledger = Ledger::new(0, times(500, 0));
-        ledger.latest = times(503, 0);
-        assert_eq!(ledger.take_running(5), None);
-        ledger.latest = times(510, 0);
-        assert_eq!((ledger.take_running(5), ledger.take_running(5)), (Some(10), None));
     }
 }

@@ -5,12 +5,12 @@ use std::cell::{Cell, RefCell};
 use arcprof_symbols::unwind::{Code, CodeMap, Ending, Registers, StackCopy, StackMemory, unwind};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
 
+use crate::clock::now_ns;
 use crate::processes::{AddressSpace, ProcessCode};
 use crate::procfs::{Memory, Region, mapped_path};
-use crate::sampler::now_ns;
 use crate::{Collector, Task};
 
-/// Only this finds a file that was mapped anew under its old name and at its old address.
+/// Only this finds generated code that was unmapped, or replaced by a file.
 const LONGEST_TRUST_NS: u64 = 100_000_000;
 const WINDOW: usize = 8192;
 
@@ -40,9 +40,11 @@ impl Process {
 
     pub fn unwind(&mut self, task: Task, registers: Registers, collector: &mut Collector) -> Stack {
         let (stack, met_unmapped) = self.walk(registers.clone(), collector);
-        let is_stale = met_unmapped
-            || now_ns() - self.read_ns > LONGEST_TRUST_NS
-            || !self.still_maps(task, &stack.frames);
+        let has_changed = !met_unmapped && !self.still_maps(task, &stack.frames, collector);
+        if has_changed {
+            self.regions.clear();
+        }
+        let is_stale = met_unmapped || has_changed || now_ns() - self.read_ns > LONGEST_TRUST_NS;
         if is_stale && self.read_mappings(task, collector) {
             return self.walk(registers, collector).0;
         }
@@ -66,8 +68,8 @@ impl Process {
         (Stack { frames, ending }, code.met_unmapped.get())
     }
 
-    /// Whether the files in which the frames lie are where they were: `dlopen` reuses addresses.
-    fn still_maps(&self, task: Task, frames: &[CodePointer]) -> bool {
+    /// Whether the files in which the frames lie are where and as they were: `dlopen` reuses addresses.
+    fn still_maps(&self, task: Task, frames: &[CodePointer], collector: &Collector) -> bool {
         let index_of = |frame: &CodePointer| {
             self.regions.partition_point(|region| region.addresses.end <= frame.inside().0)
         };
@@ -75,8 +77,11 @@ impl Process {
         touched.sort_unstable();
         touched.dedup();
         let regions = touched.into_iter().filter_map(|index| self.regions.get(index));
-        regions.filter(|region| region.inode != 0).all(|Region { addresses, path, .. }| {
-            mapped_path(task.tid, addresses).as_ref() == Some(path)
+        regions.filter(|region| region.inode != 0).all(|region| {
+            let place = self.space.place(RuntimeAddress(region.addresses.start));
+            let is_stale = |image| collector.images.is_stale(image, &region.in_process(task.pid));
+            mapped_path(task.tid, &region.addresses).as_ref() == Some(&region.path)
+                && !place.is_some_and(|place| is_stale(place.image))
         })
     }
 

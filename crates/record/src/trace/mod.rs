@@ -1,15 +1,18 @@
 //! Sampling with ptrace, which takes no privilege and also finds where threads wait.
 //!
 //! At each tick, /proc tells which threads run. Only those are stopped, for as long as it takes to
-//! unwind them, and each sample weighs the CPU time that its thread has used since the last one.
+//! unwind them.
 
 mod activity;
 mod ledger;
 mod memory;
+mod nudge;
 mod sampling;
 mod stops;
 #[cfg_attr(not(target_arch = "x86_64"), path = "syscalls_elsewhere.rs")]
 mod syscalls;
+mod ticks;
+mod weights;
 
 use std::time::Duration;
 
@@ -17,14 +20,19 @@ use anyhow::Result;
 use arcprof_profile::Run;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::clock::now_ns;
 use crate::procfs::Status;
 use crate::program::Program;
 use crate::ptrace::{Follow, seize_process};
-use crate::sampler::{Sampler, Totals, now_ns, sleep_until_readable};
+use crate::sampler::{Sampler, Totals, attach_descendants, sleep_until_readable};
 use crate::signals::ChildAlarm;
-use crate::{Collector, Method, Options, Task};
+use crate::unsampled::Unsampled;
+use crate::{Collector, Method, Options, Target, Task};
 use memory::Process;
-use sampling::{Context, Thread};
+use nudge::Nudger;
+use sampling::{Context, RUNNING, Thread};
+use ticks::Ticks;
+use weights::Weights;
 
 /// How long threads that were asked to stop get to do so, when sampling ends.
 const LONGEST_SETTLING_NS: u64 = 500_000_000;
@@ -37,38 +45,49 @@ const FEW_TICKS: u64 = 100;
 pub(crate) struct Tracer {
     threads: FxHashMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
+    /// The threads that have made their last stop.
+    exiting: FxHashSet<u32>,
     alarm: ChildAlarm,
-    period_ns: u64,
+    ticks: Ticks,
+    nudger: Option<Nudger>,
+    weights: Weights,
     samples_waits: bool,
     /// When sampling began, while it lasts.
     origin_ns: Option<u64>,
-    next_tick_ns: u64,
-    ticks: u64,
     /// The CPU time of the threads that are gone.
     retired_ns: u64,
 }
 
 impl Tracer {
-    /// Follows every thread of the process, and all that they start, without stopping any.
+    /// Follows every thread of the process and of its descendants, and all that they start,
+    /// without stopping any.
     pub fn attach(pid: u32, options: &Options, collector: &mut Collector) -> Result<Self> {
+        let period_ns = 1_000_000_000 / u64::from(options.frequency());
         let mut tracer = Self {
             threads: Default::default(),
             processes: Default::default(),
+            exiting: Default::default(),
             alarm: ChildAlarm::new()?,
-            period_ns: 1_000_000_000 / u64::from(options.frequency),
+            ticks: Ticks::new(period_ns),
+            nudger: Nudger::start(),
+            weights: Weights::default(),
             samples_waits: options.method == Method::WallClock,
             origin_ns: None,
-            next_tick_ns: 0,
-            ticks: 0,
             retired_ns: 0,
         };
         seize_process(pid, FOLLOW, |tracee| tracer.adopt(tracee.0, collector))?;
+        if let Target::Process(_) = options.target {
+            attach_descendants(pid, collector, |child, collector| {
+                seize_process(child, FOLLOW, |tracee| tracer.adopt(tracee.0, collector))
+            });
+        }
+        collector.unsampled = Some(Unsampled::new(RUNNING as u32, period_ns));
         Ok(tracer)
     }
 
     /// Starts to keep track of a thread that is traced already.
     fn adopt(&mut self, tid: u32, collector: &mut Collector) {
-        let Some(status) = Status::of(tid) else { return };
+        let Some(status) = Status::of(tid).filter(|status| !status.is_dead()) else { return };
         let task = Task { pid: status.pid().unwrap_or(tid), tid };
         let process = self.processes.entry(task.pid).or_insert_with(|| {
             let leader = Task { tid: task.pid, ..task };
@@ -85,8 +104,46 @@ impl Tracer {
         self.threads.insert(tid, thread);
     }
 
-    fn retire(&mut self, tid: u32) -> Option<Task> {
+    /// A thread, and what sampling it takes while the window is open.
+    fn thread<'a>(
+        &'a mut self,
+        tid: u32,
+        collector: Option<&'a mut Collector>,
+    ) -> Option<(&'a mut Thread, Option<Context<'a>>)> {
+        let thread = self.threads.get_mut(&tid)?;
+        let process = self.processes.get_mut(&thread.task.pid);
+        let context =
+            process.zip(collector).zip(self.origin_ns).map(|((process, collector), origin_ns)| {
+                Context {
+                    process,
+                    collector,
+                    weights: &mut self.weights,
+                    origin_ns,
+                    ticks: &mut self.ticks,
+                    waits: self.samples_waits,
+                }
+            });
+        Some((thread, context))
+    }
+
+    fn each_thread(
+        &mut self,
+        collector: &mut Collector,
+        visit: impl Fn(&mut Thread, &mut Context),
+    ) {
+        for tid in Vec::from_iter(self.threads.keys().copied()) {
+            if let Some((thread, Some(mut context))) = self.thread(tid, Some(collector)) {
+                visit(thread, &mut context);
+            }
+        }
+    }
+
+    fn retire(&mut self, tid: u32, collector: Option<&mut Collector>) -> Option<Task> {
+        if let (thread, Some(mut context)) = self.thread(tid, collector)? {
+            thread.charge(&mut context);
+        }
         let thread = self.threads.remove(&tid)?;
+        self.exiting.remove(&tid);
         self.retired_ns += thread.cpu_ns();
         let process = self.processes.get_mut(&thread.task.pid)?;
         process.thread_count -= 1;
@@ -96,37 +153,31 @@ impl Tracer {
         Some(thread.task)
     }
 
-    fn tick(&mut self, origin_ns: u64, collector: &mut Collector) {
-        let started = now_ns();
-        self.ticks += 1;
-        for thread in self.threads.values_mut() {
-            if let Some(process) = self.processes.get_mut(&thread.task.pid) {
-                let (period_ns, waits) = (self.period_ns, self.samples_waits);
-                thread.look(
-                    &mut Context { process, collector, origin_ns, period_ns, waits },
-                    started,
-                );
-            }
-        }
-        // With very many threads the ticks come less often, so as not to take a whole CPU.
-        let earliest = 2 * now_ns() - started;
-        self.next_tick_ns += self.period_ns;
-        if self.next_tick_ns < earliest {
-            self.next_tick_ns = earliest.max(started + self.period_ns);
+    fn tick(&mut self, time_ns: u64, collector: &mut Collector) {
+        let tick = self.ticks.begin(time_ns);
+        self.each_thread(collector, |thread, context| thread.look(context, tick));
+        self.ticks.plan_next();
+        let left = Duration::from_nanos(self.ticks.next_ns.saturating_sub(now_ns()));
+        match &mut self.nudger {
+            Some(nudger) if self.ticks.is_bursty() => nudger.expect_after(left),
+            Some(nudger) => nudger.rest(),
+            None => {}
         }
     }
 
-    /// Sleeps until a thread stops or `deadline_ns` comes, and deals with the threads that stopped.
-    fn serve(
-        &mut self,
-        mut collector: Option<&mut Collector>,
-        program: &mut Program,
-        deadline_ns: u64,
-    ) {
+    fn sleep_until(&self, deadline_ns: u64) {
         let left = Duration::from_nanos(deadline_ns.saturating_sub(now_ns()));
         sleep_until_readable([self.alarm.descriptor()].into_iter(), left);
+    }
+
+    /// Deals with the threads that have stopped.
+    fn serve(&mut self, mut collector: Option<&mut Collector>, program: &mut Program) {
         if !self.alarm.take() {
             return;
+        }
+        // Their times are gone once they are reaped.
+        for tid in &self.exiting {
+            self.threads.get_mut(tid).map(Thread::update_times);
         }
         // All are taken first, or threads that stop again at once would starve the others.
         let events: Vec<_> = std::iter::from_fn(|| program.next_event(None)).collect();
@@ -140,17 +191,20 @@ impl Sampler for Tracer {
     fn begin(&mut self) {
         self.threads.values_mut().for_each(Thread::begin);
         self.origin_ns = Some(now_ns());
-        self.next_tick_ns = now_ns() + self.period_ns;
+        self.ticks = Ticks::new(self.ticks.period_ns);
     }
 
     fn pump(&mut self, collector: &mut Collector, program: &mut Program, longest: Duration) {
         let deadline = now_ns() + longest.as_nanos() as u64;
         loop {
-            let tick = self.origin_ns.map_or(deadline, |_| self.next_tick_ns);
-            self.serve(Some(collector), program, tick.min(deadline));
-            if let Some(origin) = self.origin_ns.filter(|_| now_ns() >= tick) {
-                self.tick(origin, collector);
+            let due_ns = self.origin_ns.map_or(u64::MAX, |_| self.ticks.next_ns);
+            self.sleep_until(due_ns.min(deadline));
+            // The threads are looked at first, while they are as they were when we woke.
+            let woke_ns = now_ns();
+            if woke_ns >= due_ns {
+                self.tick(woke_ns, collector);
             }
+            self.serve(Some(collector), program);
             if now_ns() >= deadline || (program.has_ended && self.origin_ns.is_some()) {
                 return;
             }
@@ -161,10 +215,12 @@ impl Sampler for Tracer {
     /// kernel lets all go when our thread ends; detaching them sooner would wake those that wait.
     fn end(&mut self, program: &mut Program) {
         self.origin_ns = None;
+        self.nudger = None;
         self.threads.values_mut().for_each(Thread::leave_alone);
         let deadline = now_ns() + LONGEST_SETTLING_NS;
         while now_ns() < deadline && self.threads.values().any(Thread::is_unsettled) {
-            self.serve(None, program, deadline);
+            self.sleep_until(deadline);
+            self.serve(None, program);
         }
     }
 
@@ -184,13 +240,23 @@ impl Sampler for Tracer {
         }
     }
 
-    fn warn_of_gaps(&self, run: &mut Run) {
-        let due = run.wall_ns / self.period_ns;
-        if due > FEW_TICKS && self.ticks < due / 2 {
+    fn flush(&mut self, collector: &mut Collector, is_last: bool) {
+        if is_last {
+            self.each_thread(collector, |thread, context| {
+                thread.update_times();
+                thread.charge(context);
+            });
+        }
+        self.weights.flush(collector);
+    }
+
+    fn warn_of_gaps(&self, run: &mut Run, _: u64) {
+        let due = run.wall_ns / self.ticks.period_ns;
+        if due > FEW_TICKS && self.ticks.count < due / 2 {
             run.warn(format!(
                 "The sampler kept only {}% of its rate, for want of a free CPU or because threads are many. \
                  Time in short bursts and waits may be given to the wrong place.",
-                self.ticks * 100 / due
+                self.ticks.count * 100 / due
             ));
         }
     }

@@ -6,17 +6,23 @@ use arcprof_symbols::unwind::{Ending, Registers};
 use super::activity::{Activity, Times};
 use super::ledger::Ledger;
 use super::memory::{Process, Stack};
-use super::syscalls::{self, Mender};
+use super::syscalls::Mender;
+use super::ticks::{Tick, Ticks};
+use super::weights::{Owner, Weights};
+use crate::batch::RawSample;
+use crate::clock::now_ns;
 use crate::perf::registers::{NATIVE, from_ptrace};
 use crate::procfs::Status;
 use crate::ptrace::{Position, Tracee};
-use crate::sampler::now_ns;
 use crate::{Collector, StackSample, Task};
 
-const RUNNING: usize = 0;
+pub const RUNNING: usize = 0;
 const WAITING: usize = 1;
 /// A thread is left to run this long for each frame of its last sample: ten times what one costs.
 const RESPITE_PER_FRAME_NS: u64 = 1000;
+
+/// Until a thread has run for this many periods, its samples are weighed with others of its name.
+const YOUTH_PERIODS: u64 = 8;
 
 /// From the start of our turn on a CPU to the start of the tick.
 const SWITCH_NS: u64 = 10_000;
@@ -24,8 +30,9 @@ const SWITCH_NS: u64 = 10_000;
 pub struct Context<'a> {
     pub process: &'a mut Process,
     pub collector: &'a mut Collector,
+    pub weights: &'a mut Weights,
     pub origin_ns: u64,
-    pub period_ns: u64,
+    pub ticks: &'a mut Ticks,
     /// Whether waiting threads are sampled too.
     pub waits: bool,
 }
@@ -35,6 +42,7 @@ pub struct Thread {
     pub mender: Mender,
     /// Stopped by job control rather than by us.
     pub is_suspended: bool,
+    pub is_exiting: bool,
     name: String,
     activity: Activity,
     ledger: Ledger,
@@ -43,6 +51,8 @@ pub struct Thread {
     /// Its turns on a CPU when it was last known to be off it.
     idle_turns: Option<u64>,
     preemptions: Option<u64>,
+    /// How often it will have blocked at the next look, if only our stops make it.
+    expected_blocks: Option<u64>,
     asked: Option<Purpose>,
     wait: Option<Wait>,
     not_before_ns: u64,
@@ -58,7 +68,7 @@ enum Purpose {
 /// A tick that found a thread running or ready to run.
 #[derive(Clone, Copy)]
 struct Sighting {
-    tick_ns: u64,
+    tick: Tick,
     times: Times,
     /// Since the look before.
     was_preempted: bool,
@@ -69,7 +79,16 @@ impl Sighting {
     fn was_on_cpu(self, later: Times) -> bool {
         let queued_ns = later.queued_ns.saturating_sub(self.times.queued_ns);
         later.turns == self.times.turns
-            || (self.was_preempted && queued_ns <= now_ns() - self.tick_ns + SWITCH_NS)
+            || (self.was_preempted && queued_ns <= now_ns() - self.tick.time_ns + SWITCH_NS)
+    }
+
+    /// What the sample stands for, if the thread has used `cpu_ns` since it was last off the CPU.
+    /// Beyond one tick, that was spent where it could not stop: in a long system call.
+    fn weight(self, later: Times, cpu_ns: u64, period_ns: u64) -> Option<u64> {
+        let overdue_ns =
+            Some(cpu_ns.saturating_sub(self.tick.since_last_ns)).filter(|&ns| ns > period_ns / 4);
+        let seen_ns = self.was_on_cpu(later).then_some(self.tick.weight_ns);
+        overdue_ns.into_iter().chain(seen_ns).reduce(|first, second| first + second)
     }
 }
 
@@ -90,23 +109,28 @@ fn times_blocked(status: &Status) -> Option<u64> {
     status.number("voluntary_ctxt_switches")
 }
 
+fn times_preempted(status: &Status) -> Option<u64> {
+    status.number("nonvoluntary_ctxt_switches")
+}
+
 impl Thread {
     pub fn new(task: Task, status: &Status) -> Self {
         let activity = Activity::new(task);
         let ledger = Ledger::new(now_ns(), activity.times().unwrap_or_default());
-        let (mender, earlier_ns, idle_turns, preemptions, asked, wait, not_before_ns) =
-            Default::default();
+        let (mender, earlier_ns, idle_turns, asked, wait, not_before_ns) = Default::default();
         let name = status.field("Name").to_owned();
         Self {
             task,
             mender,
             is_suspended: false,
+            is_exiting: false,
             name,
             activity,
             ledger,
             earlier_ns,
             idle_turns,
-            preemptions,
+            preemptions: times_preempted(status),
+            expected_blocks: None,
             asked,
             wait,
             not_before_ns,
@@ -146,9 +170,36 @@ impl Thread {
         self.ledger.latest = self.activity.times().unwrap_or(self.ledger.latest);
     }
 
+    fn owner(&self, period_ns: u64) -> Owner {
+        match self.ledger.cpu_ns() < YOUTH_PERIODS * period_ns {
+            true => Owner::Young(self.name.clone()),
+            false => Owner::Thread(self.task.tid),
+        }
+    }
+
+    /// Books and returns the CPU time since the last call, which samples are to stand for.
+    pub fn charge(&mut self, context: &mut Context) -> u64 {
+        let cpu_ns = self.ledger.take_running();
+        context.collector.used(self.task, cpu_ns);
+        if !self.is_exiting {
+            context.weights.used(self.owner(context.ticks.period_ns), cpu_ns);
+        }
+        cpu_ns
+    }
+
+    /// Its last stop. What it does from here on cannot be sampled.
+    pub fn exiting(&mut self, context: Option<&mut Context>) {
+        self.update_times();
+        if let Some(context) = context {
+            self.charge(context);
+            context.weights.ended(self.task.tid, &self.name);
+        }
+        self.is_exiting = true;
+    }
+
     /// Asks the thread to stop if it runs, and samples it at once if it waits.
-    pub fn look(&mut self, context: &mut Context, tick_ns: u64) {
-        if self.asked.is_some() && !context.waits {
+    pub fn look(&mut self, context: &mut Context, tick: Tick) {
+        if self.is_exiting || (self.asked.is_some() && !context.waits) {
             return;
         }
         self.update_times();
@@ -158,53 +209,76 @@ impl Thread {
         else {
             return;
         };
+        let state = status.field("State").chars().next();
+        let is_running = state == Some('R');
+        // It runs on until it is asked, so nothing else comes first.
+        let is_due =
+            is_running && has_run && self.asked.is_none() && now_ns() >= self.not_before_ns;
+        let is_asked = is_due && self.tracee().interrupt().is_ok();
+        let before = std::mem::replace(&mut self.preemptions, times_preempted(&status));
+        if is_asked {
+            let (times, was_preempted) = (self.ledger.latest, before != self.preemptions);
+            self.asked = Some(Purpose::Running(Sighting { tick, times, was_preempted }));
+        }
+
         if self.name != status.field("Name") {
             self.name = status.field("Name").to_owned();
             context.collector.named(self.task, &self.name);
         }
-        let before =
-            std::mem::replace(&mut self.preemptions, status.number("nonvoluntary_ctxt_switches"));
-        let is_running = status.field("State").starts_with('R');
-        let is_our_stop = status.field("State").starts_with('t') && !self.is_suspended;
+        let blocks = times_blocked(&status);
+        if std::mem::replace(&mut self.expected_blocks, blocks).is_some_and(|it| Some(it) < blocks)
+        {
+            context.ticks.note_burst();
+        }
+        let is_our_stop = state == Some('t') && !self.is_suspended;
         let is_blocked = !is_running && !is_our_stop && !status.is_dead();
         let waited_ns = self.ledger.take_waiting(now_ns(), is_blocked);
         if !is_running {
             self.idle_turns = turns;
+            if self.asked.is_none() {
+                self.charge(context);
+            }
             if context.waits && waited_ns > 0 {
                 self.sample_waiting(&status, waited_ns, context);
             }
-        } else if has_run && self.asked.is_none() && now_ns() >= self.not_before_ns {
-            let (times, was_preempted) = (self.ledger.latest, before != self.preemptions);
-            self.ask(Purpose::Running(Sighting { tick_ns, times, was_preempted }));
         }
     }
 
-    fn ask(&mut self, purpose: Purpose) {
-        self.asked = self.tracee().interrupt().is_ok().then_some(purpose);
+    /// It has replaced its program. A tick that found it doing so has lost its stack, but must not
+    /// leave that time to the other samples.
+    pub fn executed(&mut self, context: &mut Context) {
+        self.update_times();
+        let cpu_ns = self.charge(context);
+        if let Some(Purpose::Running(sighting)) = self.asked.take()
+            && let Some(weight) =
+                sighting.weight(self.ledger.latest, cpu_ns, context.ticks.period_ns)
+        {
+            let sample = context.collector.place_unsampled(self.task, RUNNING as u32, weight);
+            context.weights.add(self.owner(context.ticks.period_ns), sample, context.collector);
+        }
     }
 
     /// Any stop answers a request to stop. Returns the sample to `emit` once the thread runs again.
     pub fn stopped(&mut self, context: Option<&mut Context>) -> Option<(Stack, u64)> {
+        self.expected_blocks = self.expected_blocks.map(|blocks| blocks + 1);
         let (purpose, context) = (self.asked.take()?, context?);
         let registers = from_ptrace(self.tracee().registers().ok()?);
         self.update_times();
         self.idle_turns = self.ledger.latest.turns;
+        let cpu_ns = self.charge(context);
         let Purpose::Running(sighting) = purpose else {
             self.complete_wait(registers, context);
             return None;
         };
-        // Threads queue for a CPU in calls that woke them or others, and did not spend their time there.
-        if !sighting.was_on_cpu(self.ledger.latest) && syscalls::is_in_call(self.tracee()) {
-            return None;
-        }
-        let weight = self.ledger.take_running(context.period_ns / 4)?;
+        let weight = sighting.weight(self.ledger.latest, cpu_ns, context.ticks.period_ns)?;
         let stack = context.process.unwind(self.task, registers, context.collector);
         self.not_before_ns = now_ns() + stack.frames.len() as u64 * RESPITE_PER_FRAME_NS;
         Some((stack, weight))
     }
 
     pub fn emit_running(&self, stack: &Stack, weight: u64, context: &mut Context) {
-        emit(self.task, RUNNING, stack, weight, context);
+        let sample = place(self.task, RUNNING, stack, weight, context);
+        context.weights.add(self.owner(context.ticks.period_ns), sample, context.collector);
     }
 
     fn sample_waiting(&mut self, status: &Status, waited_ns: u64, context: &mut Context) {
@@ -242,7 +316,7 @@ impl Thread {
             && self.asked.is_none()
             && status.field("State").starts_with('S')
         {
-            self.ask(Purpose::Waiting);
+            self.asked = self.tracee().interrupt().is_ok().then_some(Purpose::Waiting);
         }
         Some(Wait { position, stack, number, owed_ns: 0, is_resumed: false })
     }
@@ -262,13 +336,21 @@ impl Thread {
 
     fn pay(&mut self, context: &mut Context) {
         if let Some(wait) = self.wait.as_mut().filter(|wait| wait.owed_ns > 0) {
-            emit(self.task, WAITING, &wait.stack, std::mem::take(&mut wait.owed_ns), context);
+            let weight = std::mem::take(&mut wait.owed_ns);
+            let sample = place(self.task, WAITING, &wait.stack, weight, context);
+            context.collector.add_sample(sample);
         }
     }
 }
 
-fn emit(task: Task, metric: usize, stack: &Stack, weight: u64, context: &mut Context) {
+fn place(
+    task: Task,
+    metric: usize,
+    stack: &Stack,
+    weight: u64,
+    context: &mut Context,
+) -> RawSample {
     let time_ns = now_ns() - context.origin_ns;
     let sample = StackSample { metric, task, time_ns, weight, kernel: &[], user: None };
-    context.collector.sampled_frames(&sample, &stack.frames, stack.ending);
+    context.collector.place(&sample, &stack.frames, stack.ending)
 }

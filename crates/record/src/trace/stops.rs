@@ -1,7 +1,6 @@
 //! Answers each stop of a traced thread so that the program goes on as it would untraced.
 
 use super::Tracer;
-use super::sampling::Context;
 use crate::Collector;
 use crate::ptrace::{Event, Pace, Tracee};
 
@@ -15,7 +14,9 @@ impl Tracer {
     ) {
         let tid = tracee.0;
         if let Event::Ended(_) = event {
-            if let (Some(task), Some(collector)) = (self.retire(tid), collector) {
+            if let (Some(task), Some(collector)) =
+                (self.retire(tid, collector.as_deref_mut()), collector)
+            {
                 collector.exited(task);
             }
             return;
@@ -24,27 +25,31 @@ impl Tracer {
             if event == Event::Executed {
                 self.executed(tid, collector);
             }
-            if !self.threads.contains_key(&tid) {
-                self.adopt(tid, collector);
+            // A new process is known before its parent runs on, and perhaps ends the recording.
+            let child = if event == Event::Spawned { tracee.other().ok() } else { None };
+            for Tracee(new) in child.into_iter().chain([tracee]) {
+                if !self.threads.contains_key(&new) {
+                    self.adopt(new, collector);
+                    self.ticks.note_burst();
+                }
             }
         }
-        let Some(thread) = self.threads.get_mut(&tid) else { return resume(tracee, event, false) };
-        let process = self.processes.get_mut(&thread.task.pid);
-        let (period_ns, waits) = (self.period_ns, self.samples_waits);
-        let mut context =
-            process.zip(collector).zip(self.origin_ns).map(|((process, collector), origin_ns)| {
-                Context { process, collector, origin_ns, period_ns, waits }
-            });
-
+        if event == Event::Exiting {
+            self.exiting.insert(tid);
+        }
+        let may_continue = self.origin_ns.is_some();
+        let Some((thread, mut context)) = self.thread(tid, collector) else {
+            return resume(tracee, event, false);
+        };
         thread.is_suspended = event == Event::Suspended;
         let sample = thread.stopped(context.as_mut());
         if event == Event::Exiting {
-            thread.update_times();
+            thread.exiting(context.as_mut());
             if let Some(context) = &mut context {
                 context.process.before_exit(thread.task, context.collector);
             }
         }
-        thread.mender.mend(tracee, event, self.origin_ns.is_some());
+        thread.mender.mend(tracee, event, may_continue);
         resume(tracee, event, thread.mender.is_busy());
         if let (Some((stack, weight)), Some(context)) = (sample, &mut context) {
             thread.emit_running(&stack, weight, context);
@@ -53,13 +58,15 @@ impl Tracer {
 
     /// Forgets the old program. Its other threads have ended, and this one has the process's id now.
     fn executed(&mut self, pid: u32, collector: &mut Collector) {
-        if let Some(thread) =
-            self.threads.get_mut(&pid).filter(|_| Tracee(pid).other().ok() == Some(Tracee(pid)))
+        if Tracee(pid).other().ok() == Some(Tracee(pid))
+            && let Some((thread, Some(mut context))) = self.thread(pid, Some(collector))
         {
-            thread.update_times();
+            thread.executed(&mut context);
         }
         let old = self.threads.values().map(|thread| thread.task).filter(|task| task.pid == pid);
-        old.collect::<Vec<_>>().into_iter().for_each(|task| _ = self.retire(task.tid));
+        old.collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|task| _ = self.retire(task.tid, Some(collector)));
         if let Some(warning) = Tracee(pid).withheld_privileges() {
             collector.run.warn(warning);
         }

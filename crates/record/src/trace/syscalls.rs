@@ -30,10 +30,6 @@ struct Transfer {
     has_entered: bool,
 }
 
-pub fn is_in_call(tracee: Tracee) -> bool {
-    tracee.registers().is_ok_and(|registers| registers.orig_rax as i64 >= 0)
-}
-
 impl Mender {
     /// Whether the thread must stop at its system calls.
     pub fn is_busy(&self) -> bool {

@@ -6,11 +6,6 @@ use crate::ptrace::{Event, Tracee};
 #[derive(Default)]
 pub struct Mender(());
 
-/// The register that would tell is not among those that ptrace gives by default.
-pub fn is_in_call(_: Tracee) -> bool {
-    false
-}
-
 impl Mender {
     pub fn is_busy(&self) -> bool {
         false

@@ -52,6 +52,21 @@ pub fn caller_of_interrupted(
     }
 }
 
+/// Whether this is an x86-64 thread that `clone` has just made. The C library has no call-frame
+/// information there, since creator and thread share the instruction.
+pub fn is_new_thread(
+    (table, address): (&UnwindTable, ModuleAddress),
+    registers: &Registers,
+) -> bool {
+    const RESULT: gimli::Register = gimli::Register(0);
+    /// `mov $number, %eax` and `syscall`, for `clone` and `clone3`.
+    const CALLS: [&[u8]; 2] = [b"\xb8\x38\0\0\0\x0f\x05", b"\xb8\xb3\x01\0\0\x0f\x05"];
+    let before = table.binary().bytes_at(ModuleAddress(address.0.wrapping_sub(7)), 7);
+    *registers.abi == Abi::X86_64
+        && registers.get(RESULT) == Some(0)
+        && before.is_some_and(|code| CALLS.contains(&code))
+}
+
 /// Whether the instruction before the caller's return address calls the code at `pc`.
 fn calls_near(caller: &Registers, pc: RuntimeAddress, map: &impl CodeMap) -> Option<()> {
     let Code::Module(table, after) = map.code_at(caller.pc)? else { return None };

@@ -56,6 +56,9 @@ pub fn unwind(
                     }
                 }
                 None if table.is_entry_code(address) => Step::Outermost,
+                None if interrupted && bare::is_new_thread((table, address), &registers) => {
+                    Step::Outermost
+                }
                 None if interrupted => {
                     bare::caller_of_interrupted((table, address), &registers, stack, map).into()
                 }

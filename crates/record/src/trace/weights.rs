@@ -1,0 +1,77 @@
+//! Gives the ptrace sampler's samples their weights.
+//!
+//! A tick that finds a thread on a CPU stands for the time between ticks, whatever the thread did
+//! before. (Its CPU time since its last sample would favour the code that runs late in a burst.)
+//! Some ticks are missed, so groups of samples are then scaled to the CPU time that was really used.
+
+use rustc_hash::FxHashMap;
+
+use crate::Collector;
+use crate::batch::RawSample;
+
+/// Enough to even out chance, and few enough to follow changes in the program and in the load.
+const GROUP_SIZE: usize = 32;
+/// A smaller group is left as it is.
+const SMALLEST_SCALED: usize = 8;
+/// If more ticks than that were missed, the rest cannot be trusted to speak for them.
+const LARGEST_SCALE: f64 = 2.0;
+
+/// Whose samples are scaled together.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Owner {
+    Thread(u32),
+    /// The threads of this name that have run too little to have a group of their own.
+    Young(String),
+}
+
+#[derive(Default)]
+struct Group {
+    cpu_ns: u64,
+    samples: Vec<RawSample>,
+}
+
+#[derive(Default)]
+pub struct Weights(FxHashMap<Owner, Group>);
+
+impl Weights {
+    pub fn used(&mut self, owner: Owner, ns: u64) {
+        self.0.entry(owner).or_default().cpu_ns += ns;
+    }
+
+    pub fn add(&mut self, owner: Owner, sample: RawSample, collector: &mut Collector) {
+        let group = self.0.entry(owner).or_default();
+        group.samples.push(sample);
+        if group.samples.len() >= GROUP_SIZE {
+            std::mem::take(group).scaled().for_each(|sample| collector.add_sample(sample));
+        }
+    }
+
+    /// What is left of a thread's last group joins those of its name.
+    pub fn ended(&mut self, tid: u32, name: &str) {
+        if let Some(last) = self.0.remove(&Owner::Thread(tid)) {
+            let group = self.0.entry(Owner::Young(name.into())).or_default();
+            group.cpu_ns += last.cpu_ns;
+            group.samples.extend(last.samples);
+        }
+    }
+
+    /// Hands over all samples, as must be done before each batch is taken.
+    pub fn flush(&mut self, collector: &mut Collector) {
+        let samples = self.0.drain().flat_map(|(_, group)| group.scaled());
+        samples.for_each(|sample| collector.add_sample(sample));
+    }
+}
+
+impl Group {
+    fn scaled(self) -> impl Iterator<Item = RawSample> {
+        let weight: u64 = self.samples.iter().map(|sample| sample.amount.weight).sum();
+        let scale = match self.samples.len() {
+            ..SMALLEST_SCALED => 1.0,
+            _ => LARGEST_SCALE.min(self.cpu_ns as f64 / weight as f64),
+        };
+        self.samples.into_iter().map(move |mut sample| {
+            sample.amount.weight = (sample.amount.weight as f64 * scale) as u64;
+            sample
+        })
+    }
+}
