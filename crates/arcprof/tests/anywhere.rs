@@ -5,8 +5,10 @@ mod support;
 mod anywhere {
     mod attach;
     mod endurance;
+    mod machines;
     mod privileges;
     pub mod rig;
+    mod shares;
     mod stacks;
     mod tracing;
     mod wall;

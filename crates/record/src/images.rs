@@ -72,7 +72,8 @@ impl Finder for ThisMachine {
         let path = mapped.plain_path();
         let mut opened =
             mapped.sources().into_iter().filter_map(|source| Binary::open_as(&source, path).ok());
-        match opened.find(|binary| mapped.identity.matches(binary)) {
+        let found = opened.find(|binary| mapped.identity.matches(binary));
+        match found.and_then(|it| if may_be_plugin(&it) { it.into_copy().ok() } else { Some(it) }) {
             Some(binary) => Found::Binary(binary.into()),
             None if path.as_os_str().as_bytes().starts_with(b"/memfd:") => Found::Generated,
             None => Found::Missing(
@@ -84,6 +85,17 @@ impl Finder for ThisMachine {
     fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync> {
         Arc::new(|| kallsyms::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
     }
+}
+
+/// Whether a new build may be copied over the file while its process runs. The kernel forbids that
+/// for an executable, and package managers replace files whole.
+fn may_be_plugin(binary: &Binary) -> bool {
+    /// Sampling waits for the copy.
+    const LARGEST: usize = 32 << 20;
+    let is_packaged = ["/usr/lib", "/usr/lib64", "/lib", "/lib64", "/nix"]
+        .iter()
+        .any(|it| binary.path().starts_with(it));
+    !is_packaged && binary.bytes().len() <= LARGEST && binary.describe().kind == ModuleKind::Library
 }
 
 impl FileIdentity {

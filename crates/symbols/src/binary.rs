@@ -49,6 +49,8 @@ pub struct Binary {
     root: Option<PathBuf>,
     parsed: Parsed,
     metadata: Option<Metadata>,
+    /// Its bytes are the file's own, not a copy.
+    is_mapped: bool,
     segments: Vec<Segment>,
     build_id: Vec<u8>,
 }
@@ -79,7 +81,21 @@ impl Binary {
         let relative =
             path.strip_prefix("/").ok().filter(|it| source != path && source.ends_with(it));
         let root = relative.and_then(|it| source.ancestors().nth(it.components().count()));
-        Ok(Self { root: root.map(Path::to_owned), ..Self::parse(path, contents, Some(metadata))? })
+        let is_mapped = metadata.len() > COPY_LIMIT;
+        Ok(Self {
+            root: root.map(Path::to_owned),
+            is_mapped,
+            ..Self::parse(path, contents, Some(metadata))?
+        })
+    }
+
+    /// The same in memory of its own, where it stays whole if the file is written over.
+    pub fn into_copy(self) -> Result<Self> {
+        if !self.is_mapped {
+            return Ok(self);
+        }
+        let copy = Self::parse(&self.path, Box::new(self.bytes().to_vec()), self.metadata.clone())?;
+        Ok(Self { root: self.root, ..copy })
     }
 
     /// A binary that has no file, such as the vDSO.
@@ -105,8 +121,15 @@ impl Binary {
             });
             (segments.collect(), object.build_id().ok().flatten().unwrap_or_default().to_vec())
         });
-        let binary =
-            Self { path: path.to_owned(), root: None, parsed, metadata, segments, build_id };
+        let binary = Self {
+            path: path.to_owned(),
+            root: None,
+            parsed,
+            metadata,
+            is_mapped: false,
+            segments,
+            build_id,
+        };
         let is_cut = |it: &Segment| it.is_code && it.end_offset() > binary.bytes().len() as u64;
         if binary.segments.iter().any(is_cut) && binary.has_code() {
             return Err(not_whole(&"its code runs past the end of the file"));
@@ -155,7 +178,7 @@ impl Binary {
     pub fn was_overwritten(&self) -> bool {
         let (Some(opened), Ok(now)) = (&self.metadata, self.path.metadata()) else { return false };
         let same_file = (opened.dev(), opened.ino()) == (now.dev(), now.ino());
-        opened.len() > COPY_LIMIT
+        self.is_mapped
             && same_file
             && (opened.len(), opened.modified().ok()) != (now.len(), now.modified().ok())
     }

@@ -7,9 +7,16 @@ use nix::sys::signal::Signal;
 use super::rig::*;
 use crate::support::*;
 
-fn attach(sandbox: &Sandbox, sampler: &str, process: &Background) -> Background {
-    let script = format!("exec arcprof record {sampler} -p {} 2>&1", process.0.id());
-    Background::until(sandbox, &as_user(&script), "Recording")
+#[test]
+fn the_existing_workers_of_a_server_are_sampled() {
+    let sandbox = built("family", "");
+    sandbox.write("server", "(./family wait; exit $?); exit $?");
+    for sampler in samplers().into_iter().filter(|_| may_trace_others()) {
+        let mut process = Background::until(&sandbox, &as_user("exec bash server"), "ready");
+        let mut recorder = attach(&sandbox, sampler, &process);
+        assert_eq!((process.finish(), recorder.finish()), (Some(7), Some(0)));
+        assert_whole_family(&sandbox.report(""));
+    }
 }
 
 #[test]

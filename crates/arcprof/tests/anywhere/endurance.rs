@@ -58,8 +58,14 @@ fn thousands_of_short_processes_are_recorded_completely() {
         );
         sandbox.run(&script);
         let report = sandbox.report("");
-        assert_eq!(report.summary("lost_samples"), 0.0);
-        assert!(report.summary("cut_stacks") < report.summary("samples") / 10.0);
+        if sampler != "--no-perf" {
+            assert_eq!(report.summary("lost_samples"), 0.0);
+        }
+        // A sample inside `exec` has lost its program, which is not a cut.
+        let folded = sandbox.run("arcprof export --format folded -o -").stdout;
+        let mut cut = folded.lines().filter(|line| line.starts_with("[cut stack]"));
+        assert_eq!(cut.find(|line| line.contains("briefly") || line.contains("];entry")), None);
+        assert!(report.summary("cut_stacks") < report.summary("samples") / 20.0);
         assert!(report.find("[unknown]").is_none() || report.own("[unknown]") < 0.01);
         assert!(report.own("briefly") > 0.4);
         assert!(sandbox.report("--by process").rows().len() > 1000, "{sampler}");

@@ -27,7 +27,7 @@ pub fn as_user(script: &str) -> String {
     )
 }
 
-fn setting(name: &str) -> Option<i32> {
+pub fn setting(name: &str) -> Option<i32> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
@@ -107,4 +107,34 @@ pub fn assert_whole_family(report: &Report) {
     assert_seconds(report, "in_old_thread", 0.2);
     assert_near(report.summary("cpu_seconds"), 0.62, 0.1);
     assert!(report.summary("cut_stacks") <= report.summary("samples") / 30.0);
+}
+
+/// `measured` has a line for each function: its name, and the CPU seconds that the program itself
+/// measured in it. The profile's shares of the whole must be within five points of those.
+#[track_caller]
+pub fn assert_true_shares(report: &Report, measured: &str, context: &str) {
+    let whole: f64 = report.rows().iter().map(|row| row["self_seconds"].as_f64().unwrap()).sum();
+    assert_near(whole / report.summary("cpu_seconds"), 1.0, 0.04);
+    assert!(measured.lines().count() >= 2, "{measured}");
+    for (name, seconds) in measured.lines().map(|line| line.split_once(' ').unwrap()) {
+        let rows = report.rows().iter().filter(|row| row["name"] == name);
+        let found = rows.map(|row| row["total_seconds"].as_f64().unwrap()).sum::<f64>() / whole;
+        let truth = seconds.parse::<f64>().unwrap() / report.summary("cpu_seconds");
+        assert!((found - truth).abs() < 0.05, "{context}: {name} has {found:.3} for {truth:.3}");
+    }
+}
+
+/// The program `twins` with its two libraries.
+pub fn with_twins(flags: &str) -> Sandbox {
+    let sandbox = built("twins", "");
+    sandbox.run(&format!(
+        "for name in first other; do gcc -O2 -shared -fPIC {flags} -DNAME=$name $SRC/anywhere/twins.c -o $name.so; done"
+    ));
+    sandbox
+}
+
+/// Starts to record the process as an ordinary user.
+pub fn attach(sandbox: &Sandbox, sampler: &str, process: &Background) -> Background {
+    let script = format!("exec arcprof record {sampler} -p {} 2>&1", process.0.id());
+    Background::until(sandbox, &as_user(&script), "Recording")
 }

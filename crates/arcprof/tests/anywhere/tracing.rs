@@ -56,14 +56,21 @@ fn a_crash_keeps_its_status_and_its_profile() {
 
 #[test]
 fn libraries_that_share_an_address_keep_their_own_time() {
-    let sandbox = built("twins", "");
-    sandbox.run(
-        "for name in first other; do gcc -O2 -shared -fPIC -DNAME=$name $SRC/anywhere/twins.c -o $name.so; done
-        arcprof record --no-perf -- ./twins",
-    );
-    let report = sandbox.report("");
-    assert_seconds(&report, "first", 0.1);
-    assert_seconds(&report, "other", 0.3);
+    let sandbox = with_twins("");
+    let measured = sandbox.run("arcprof record --no-perf -- ./twins 40").stdout;
+    assert_true_shares(&sandbox.report(""), &measured, "");
+}
+
+#[test]
+fn a_daemon_that_outlives_the_command_is_always_noticed() {
+    let sandbox = Sandbox::new();
+    for _ in 0..15 {
+        sandbox.fails(
+            "arcprof record --no-perf -- sh -c 'sleep 5 &' >log 2>&1; cat log >&2",
+            0,
+            &["still running"],
+        );
+    }
 }
 
 #[test]

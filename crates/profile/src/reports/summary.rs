@@ -55,12 +55,7 @@ pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     lines.push(losses(profile, &profile.metrics[metric], &trust));
     lines.push(calls(profile, &profile.metrics[metric], &trust));
     lines.extend(unnamed(profile, &trust));
-    if trust.sampled.samples < FEW_SAMPLES && !profile.metrics[metric].is_exact {
-        lines.push(line(
-            true,
-            "There are too few samples for reliable shares: profile a longer run.".into(),
-        ));
-    }
+    lines.extend(few_samples(profile, metric, &trust).map(|text| line(true, text)));
     let warnings = &profile.run.warnings;
     lines.extend(warnings.iter().take(MOST_WARNINGS).map(|warning| line(true, warning.clone())));
     if let Some(more @ 1..) = warnings.len().checked_sub(MOST_WARNINGS) {
@@ -70,6 +65,32 @@ pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     lines
 }
 
+/// A longer run is the remedy only if the samples are few because the run was short.
+fn few_samples(profile: &Profile, id: MetricId, trust: &Trust) -> Option<String> {
+    /// With less time than this, chance explains any lack of samples.
+    const MOMENT_NS: u64 = 20_000_000;
+    let (Run { cpu_ns, wall_ns, .. }, unit) = (&profile.run, profile.metrics[id].unit);
+    if trust.sampled.samples >= FEW_SAMPLES || profile.metrics[id].is_exact {
+        return None;
+    }
+    let advice = match cpu_ns.filter(|_| unit == Unit::CpuNanoseconds) {
+        Some(cpu) if cpu > MOMENT_NS && trust.sampled.weight < cpu / 2 => {
+            ", since most of the CPU time was not sampled".into()
+        }
+        Some(cpu) if *wall_ns > 10 * cpu.max(MOMENT_NS) && Wall::of(profile, id).is_none() => {
+            format!(
+                ": the program used only {} of CPU time in {}. Give it work, or see where it waits with --wall",
+                duration(cpu),
+                duration(*wall_ns)
+            )
+        }
+        // There are no shares to doubt, and a filter may be the cause.
+        None if trust.sampled.samples == 0 && *wall_ns > 0 => return None,
+        _ => ": profile a longer run".into(),
+    };
+    Some(format!("There are too few samples for reliable shares{advice}."))
+}
+
 fn coverage(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     let Amount { samples, weight } = trust.sampled;
     let rate =
@@ -77,13 +98,25 @@ fn coverage(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     let how = format!("{} of {}{rate}", counted(samples, "sample"), metric.name);
     match (metric.unit, profile.run.cpu_ns) {
         (Unit::CpuNanoseconds, Some(cpu)) => {
-            let text = format!(
+            let mut text = format!(
                 "Sampled {} of {} CPU time ({}): {how}.",
                 duration(weight),
                 duration(cpu),
                 percent(weight, cpu)
             );
-            line(weight.abs_diff(cpu) > cpu / 10, text)
+            let is_warning = weight.abs_diff(cpu) > cpu / 10;
+            if is_warning && trust.unsampled_ns > 0 {
+                text += &format!(
+                    " `arcprof report --by thread --focus 'not sampled'` shows who used the {} in {}.",
+                    duration(trust.unsampled_ns),
+                    Function::UNSAMPLED
+                );
+            }
+            line(is_warning, text)
+        }
+        (Unit::CpuNanoseconds, None) if trust.unsampled_ns > 0 => {
+            let whole = duration(trust.whole().weight);
+            line(false, format!("Sampled {} of {whole} CPU time: {how}.", duration(weight)))
         }
         (Unit::CpuNanoseconds, None) if samples == 0 => {
             line(false, format!("No time was sampled: {how}."))
