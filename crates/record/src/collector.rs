@@ -296,8 +296,8 @@ impl Collector {
     /// last batch, time that is not known to be any thread's goes to `rest`.
     pub(crate) fn add_unsampled(&mut self, cpu_ns: u64, rest: Option<Thread>) {
         let Self { unsampled: Some(unsampled), stacks, batch, .. } = self else { return };
-        if let Some(thread) = rest {
-            unsampled.used(batch.threads.len() as u32, cpu_ns.saturating_sub(unsampled.used_ns()));
+        if let Some((thread, ns)) = rest.zip(unsampled.unowned_ns(cpu_ns)) {
+            unsampled.used(batch.threads.len() as u32, ns);
             batch.threads.push(thread);
         }
         for (thread, weight) in unsampled.settle(&batch.threads, cpu_ns) {

@@ -176,6 +176,7 @@ impl Session {
         let Some(exit) = program.exit else { return };
         if self.collector.running().any(|pid| Some(pid) != program.pid) {
             run.warn("Other processes were still running when the command ended; the rest of their work is missing.");
+            run.unmeasured.insert("the processes that outlived the command".into());
         }
         if let Some(signal) = exit.status.signal() {
             let name = Signal::try_from(signal)

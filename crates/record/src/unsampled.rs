@@ -11,6 +11,8 @@ use arcprof_profile::Thread;
 
 /// Up to this part of a batch's CPU time may be missing without a row of its own.
 const NEGLIGIBLE_PART: u64 = 100;
+/// Less than this in a whole recording is put down to chance.
+const FEWEST_PERIODS: u64 = 3;
 
 pub(crate) struct Unsampled {
     /// The index of the metric that samples all CPU time.
@@ -32,9 +34,10 @@ impl Unsampled {
         Self { metric, period_ns, shortfalls, used_ns, used_before_batch_ns, settled_ns, found_ns }
     }
 
-    /// The CPU time that is known to be some thread's.
-    pub fn used_ns(&self) -> u64 {
-        self.used_ns
+    /// What is not known to be any thread's of the recording's `cpu_ns`, unless that is negligible.
+    pub fn unowned_ns(&self, cpu_ns: u64) -> Option<u64> {
+        let least_ns = (FEWEST_PERIODS * self.period_ns).max(cpu_ns / NEGLIGIBLE_PART);
+        cpu_ns.checked_sub(self.used_ns).filter(|&ns| ns >= least_ns)
     }
 
     pub fn used(&mut self, thread: u32, ns: u64) {
@@ -66,7 +69,7 @@ impl Unsampled {
             self.settled_ns += missing;
             return Vec::new();
         }
-        if self.found_ns == 0 && missing < 3 * self.period_ns {
+        if self.found_ns == 0 && missing < FEWEST_PERIODS * self.period_ns {
             return Vec::new();
         }
         let found = distribute(missing, threads, &shortfalls);

@@ -40,7 +40,7 @@ impl Pauses {
 
     pub fn add(&mut self, file: &LiveFile, modules: &ModuleImages, has_ended: bool) {
         let theirs = file.namespaces;
-        let shift = self.ours.clock_offset_ns.wrapping_sub(theirs.clock_offset_ns);
+        let shift = theirs.clock_offset_ns.wrapping_neg();
         let since_origin =
             |time: u64| time.saturating_add_signed(shift).saturating_sub(self.origin_ns);
         let latest = if has_ended { now_ns().saturating_sub(self.origin_ns) } else { u64::MAX };

@@ -171,10 +171,8 @@ impl Thread {
     }
 
     fn owner(&self, period_ns: u64) -> Owner {
-        match self.ledger.cpu_ns() < YOUTH_PERIODS * period_ns {
-            true => Owner::Young(self.name.clone()),
-            false => Owner::Thread(self.task.tid),
-        }
+        let is_grown = self.ledger.cpu_ns() >= YOUTH_PERIODS * period_ns;
+        Owner { name: self.name.clone(), tid: is_grown.then_some(self.task.tid) }
     }
 
     /// Books and returns the CPU time since the last call, which samples are to stand for.
@@ -192,7 +190,6 @@ impl Thread {
         self.update_times();
         if let Some(context) = context {
             self.charge(context);
-            context.weights.ended(self.task.tid, &self.name);
         }
         self.is_exiting = true;
     }

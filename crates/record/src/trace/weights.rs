@@ -11,17 +11,17 @@ use crate::batch::RawSample;
 
 /// Enough to even out chance, and few enough to follow changes in the program and in the load.
 const GROUP_SIZE: usize = 32;
-/// A smaller group is left as it is.
+/// A smaller group joins others of its name, or is left as it is.
 const SMALLEST_SCALED: usize = 8;
 /// If more ticks than that were missed, the rest cannot be trusted to speak for them.
 const LARGEST_SCALE: f64 = 2.0;
 
 /// Whose samples are scaled together.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Owner {
-    Thread(u32),
-    /// The threads of this name that have run too little to have a group of their own.
-    Young(String),
+pub struct Owner {
+    pub name: String,
+    /// `None` for the threads of this name that have run too little to have a group of their own.
+    pub tid: Option<u32>,
 }
 
 #[derive(Default)]
@@ -46,17 +46,16 @@ impl Weights {
         }
     }
 
-    /// What is left of a thread's last group joins those of its name.
-    pub fn ended(&mut self, tid: u32, name: &str) {
-        if let Some(last) = self.0.remove(&Owner::Thread(tid)) {
-            let group = self.0.entry(Owner::Young(name.into())).or_default();
-            group.cpu_ns += last.cpu_ns;
-            group.samples.extend(last.samples);
-        }
-    }
-
     /// Hands over all samples, as must be done before each batch is taken.
     pub fn flush(&mut self, collector: &mut Collector) {
+        let is_small = |owner: &Owner, group: &mut Group| {
+            owner.tid.is_some() && group.samples.len() < SMALLEST_SCALED
+        };
+        for (owner, small) in Vec::from_iter(self.0.extract_if(is_small)) {
+            let group = self.0.entry(Owner { tid: None, ..owner }).or_default();
+            group.cpu_ns += small.cpu_ns;
+            group.samples.extend(small.samples);
+        }
         let samples = self.0.drain().flat_map(|(_, group)| group.scaled());
         samples.for_each(|sample| collector.add_sample(sample));
     }
