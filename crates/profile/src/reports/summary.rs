@@ -73,11 +73,12 @@ fn few_samples(profile: &Profile, id: MetricId, trust: &Trust) -> Option<String>
     if trust.sampled.samples >= FEW_SAMPLES || profile.metrics[id].is_exact {
         return None;
     }
+    let has_waiting = profile.metrics.rows().iter().any(|it| it.unit == Unit::WaitNanoseconds);
     let advice = match cpu_ns.filter(|_| unit == Unit::CpuNanoseconds) {
         Some(cpu) if cpu > MOMENT_NS && trust.sampled.weight < cpu / 2 => {
             ", since most of the CPU time was not sampled".into()
         }
-        Some(cpu) if *wall_ns > 10 * cpu.max(MOMENT_NS) && Wall::of(profile, id).is_none() => {
+        Some(cpu) if *wall_ns > 10 * cpu.max(MOMENT_NS) && !has_waiting => {
             format!(
                 ": the program used only {} of CPU time in {}. Give it work, or see where it waits with --wall",
                 duration(cpu),
