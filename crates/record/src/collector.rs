@@ -316,7 +316,7 @@ impl Collector {
             }
             Some((&pid, process)) => {
                 let (name, process_name) = ("[exiting threads]".into(), process.name.clone());
-                Thread { pid, tid: 0, name, process_name }
+                Thread { pid, name, process_name, ..Thread::default() }
             }
             None => {
                 let name = String::from("[exiting or privileged processes]");
