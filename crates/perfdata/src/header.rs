@@ -29,7 +29,8 @@ mod feature {
     pub const COMMAND: u64 = 11;
     pub const EVENT_NAMES: u64 = 12;
     pub const FOLDER: u64 = 24;
-    pub const USED: [u64; 6] = [BUILD_IDS, HOST_NAME, RELEASE, ARCHITECTURE, COMMAND, EVENT_NAMES];
+    pub const CLOCK: u64 = 29;
+    pub const USED: [u64; 7] = [CLOCK, BUILD_IDS, HOST_NAME, RELEASE, ARCHITECTURE, COMMAND, EVENT_NAMES];
 }
 
 /// perf's name for the kernel. In a mapping, the name of a symbol follows it.
@@ -54,6 +55,8 @@ pub struct Header {
     pub release: String,
     pub architecture: String,
     pub command: Vec<String>,
+    /// What turns a record's time into Unix time. Only `perf record -k` stores it.
+    pub clock_offset_ns: Option<u64>,
     /// `None` where several builds ran under one path.
     build_ids: FxHashMap<PathBuf, Option<Vec<u8>>>,
     pub kernel_build_id: Vec<u8>,
@@ -202,6 +205,10 @@ impl Header {
             feature::HOST_NAME => self.host_name = fields.counted_text()?,
             feature::RELEASE => self.release = fields.counted_text()?,
             feature::ARCHITECTURE => self.architecture = fields.counted_text()?,
+            feature::CLOCK => {
+                let (_version_and_clock, unix_ns) = (fields.u64()?, fields.u64()?);
+                self.clock_offset_ns = Some(unix_ns.wrapping_sub(fields.u64()?));
+            }
             feature::COMMAND => {
                 self.command =
                     (0..fields.u32()?).map(|_| fields.counted_text()).collect::<Option<_>>()?;

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::{Id, MetricId, Profile, Table};
+use arcprof_profile::reports::text::file_name;
 use arcprof_record::launch::command_line;
 use arcprof_record::{Assembler, Collector, FileIdentity, MappedFile, StackSample, Task};
 use arcprof_symbols::FileOffset;
@@ -39,6 +40,7 @@ pub struct Replay<'a> {
     samples: u64,
     first_time: Option<u64>,
     marks_exec: bool,
+    has_seen_exec: bool,
 }
 
 impl<'a> Replay<'a> {
@@ -57,6 +59,7 @@ impl<'a> Replay<'a> {
             totals: FxHashMap::default(),
             samples: 0,
             first_time: None,
+            has_seen_exec: false,
             marks_exec: header.events.list.iter().any(|event| event.is(Flag::MarksExec)),
         }
     }
@@ -146,6 +149,10 @@ impl<'a> Replay<'a> {
         let (task, name) = (body.task()?, body.text());
         if record.misc & IS_EXEC != 0 {
             self.collector.executed(task, &name);
+            if !std::mem::replace(&mut self.has_seen_exec, true) {
+                let words = workload(&self.header.command, &name);
+                self.collector.set_command_line(task.pid, &command_line(&words));
+            }
         } else if !self.marks_exec && task.pid == task.tid {
             self.collector.may_have_executed(task, &name);
         } else {
@@ -174,7 +181,8 @@ impl<'a> Replay<'a> {
 
     pub fn finish(mut self) -> Result<Profile> {
         let (header, run) = (self.header, &mut self.collector.run);
-        run.command = command(&header.command);
+        (run.command, run.host) = (command(&header.command), header.host_name.clone());
+        run.started_unix_ns = self.first_time.zip(header.clock_offset_ns).map(|(time, offset)| time.wrapping_add(offset));
         self.tally.report(&header.events, run);
         if self.frames.followed_frame_pointers {
             run.warn("The stacks follow frame pointers, so code without them hides its callers; `perf record --call-graph dwarf` finds them all.");
@@ -207,6 +215,16 @@ fn command(words: &[String]) -> String {
     let words =
         program.map(OsString::from).into_iter().chain(words.iter().skip(1).map(OsString::from));
     command_line(&words.collect::<Vec<_>>())
+}
+
+/// The only command line that perf keeps is its own, which ends with that of the program it ran.
+/// The result is empty unless just one word can be the program that the kernel calls `name`.
+fn workload(words: &[String], name: &str) -> Vec<OsString> {
+    const LONGEST_NAME: usize = 15;
+    let is_program = |word: &str| file_name(word).bytes().take(LONGEST_NAME).eq(name.bytes());
+    let starts: Vec<_> = (1..words.len()).filter(|&at| is_program(&words[at])).collect();
+    let [start] = starts[..] else { return Vec::new() };
+    words[start..].iter().map(OsString::from).collect()
 }
 
 /// perf adds events that only carry mappings, and a report shows the first event by default.

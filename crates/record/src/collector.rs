@@ -130,6 +130,7 @@ impl Collector {
 
     /// `parent` has started a thread or a process.
     pub fn started(&mut self, parent: Task, child: Task) {
+        self.seek_command_line(parent.pid);
         let process = self.processes.entry(parent.pid).or_default();
         let thread =
             ThreadState { name: Some(process.describe(parent).name), ..ThreadState::default() };
@@ -138,7 +139,7 @@ impl Collector {
         } else {
             let threads = [(child.tid, thread)].into_iter().collect();
             let copy =
-                Process { space: process.space.clone(), name: process.name.clone(), threads };
+                Process { space: process.space.clone(), name: process.name.clone(), command_line: process.command_line.clone(), command_line_attempts: 0, threads };
             self.replace(child.pid, Some(copy));
         }
     }
@@ -166,6 +167,26 @@ impl Collector {
         // A thread usually names itself just after its first samples.
         if let Some(index) = thread.in_batch {
             self.batch.threads[index as usize].name = name.to_owned();
+        }
+    }
+
+    pub fn set_command_line(&mut self, pid: u32, line: &str) {
+        let process = self.processes.entry(pid).or_default();
+        process.command_line = line.into();
+        for index in process.threads.values().filter_map(|thread| thread.in_batch) {
+            self.batch.threads[index as usize].command_line = process.command_line.clone();
+        }
+    }
+
+    /// A process has none in the middle of an exec, and a kernel thread never has one.
+    fn seek_command_line(&mut self, pid: u32) {
+        const MOST_ATTEMPTS: u8 = 8;
+        let process = self.processes.entry(pid).or_default();
+        if process.command_line.is_empty() && process.command_line_attempts < MOST_ATTEMPTS {
+            process.command_line_attempts += 1;
+            let name = process.threads.get(&pid).and_then(|main| main.name.as_ref());
+            let line = self.images.finder.command_line(pid, name.unwrap_or(&process.name));
+            line.inspect(|line| self.set_command_line(pid, line));
         }
     }
 
@@ -275,6 +296,7 @@ impl Collector {
     }
 
     fn thread_in_batch(&mut self, task: Task) -> u32 {
+        self.seek_command_line(task.pid);
         let process = self.processes.entry(task.pid).or_default();
         let known = process.threads.get(&task.tid).and_then(|thread| thread.in_batch);
         known.unwrap_or_else(|| {

@@ -50,6 +50,11 @@ pub trait Finder {
     /// Reads the kernel's symbols, later and only if there are samples in it.
     fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>;
 
+    /// `None` unless the process still runs, with a main thread of this name.
+    fn command_line(&self, _pid: u32, _name: &str) -> Option<String> {
+        None
+    }
+
     /// Where a JIT compiler in this process lists its code.
     fn perf_map(&self, pid: u32) -> Option<PathBuf> {
         Some(format!("/tmp/perf-{pid}.map").into())
@@ -60,6 +65,14 @@ pub trait Finder {
 pub struct ThisMachine;
 
 impl Finder for ThisMachine {
+    fn command_line(&self, pid: u32, name: &str) -> Option<String> {
+        // In this order, since an exec changes the name before the arguments.
+        let arguments = crate::procfs::arguments(pid);
+        let now = std::fs::read(format!("/proc/{pid}/comm")).ok()?;
+        let is_same = String::from_utf8_lossy(&now).strip_suffix('\n') == Some(name);
+        (is_same && !arguments.is_empty()).then(|| crate::launch::command_line(&arguments))
+    }
+
     fn find(&mut self, mapped: &MappedFile) -> Found {
         if mapped.path == Path::new("[vdso]") {
             // A 32-bit process has another vDSO than ours.
@@ -165,7 +178,7 @@ pub(crate) struct Entry {
 }
 
 pub(crate) struct Images {
-    finder: Box<dyn Finder>,
+    pub finder: Box<dyn Finder>,
     search: DebugSearch,
     pub entries: Vec<Entry>,
     files: FxHashMap<(PathBuf, FileIdentity), ImageId>,

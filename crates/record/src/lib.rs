@@ -41,4 +41,4 @@ pub use options::{Method, Options, Target};
 pub use processes::Task;
 pub use recorder::{Recording, record};
 pub use sampler::raise_descriptor_limit;
-pub use session::Session;
+pub use session::{Session, note_start};

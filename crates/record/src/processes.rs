@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use arcprof_profile::{ModuleAddress, ModuleKind, Thread};
 use arcprof_symbols::RuntimeAddress;
@@ -86,6 +87,9 @@ pub(crate) struct Process {
     /// Shared with its parent until either maps something.
     pub space: Rc<AddressSpace>,
     pub name: String,
+    /// Empty until it is known.
+    pub command_line: Arc<str>,
+    pub command_line_attempts: u8,
     pub threads: FxHashMap<u32, ThreadState>,
 }
 
@@ -101,7 +105,7 @@ impl Process {
     pub fn describe(&mut self, Task { pid, tid }: Task) -> Thread {
         let name =
             self.threads.entry(tid).or_default().name.clone().unwrap_or_else(|| self.name.clone());
-        Thread { pid, tid, name, process_name: self.name.clone(), ..Thread::default() }
+        Thread { pid, tid, name, process_name: self.name.clone(), command_line: self.command_line.clone() }
     }
 }
 

@@ -93,7 +93,8 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
 
     let scope = request.scope.recorded();
     let catalog = Catalog::new(request.scope);
-    let context = Context { catalog, tally: Default::default(), trace: request.trace };
+    let mut context = Context { catalog, tally: Default::default(), trace: request.trace };
+    arcprof_record::note_start(&mut context.tally.run);
     let mut session = Session::new(first, request.engine, context);
     let status = session.run(progress, request.warn);
     if status.is_err() {

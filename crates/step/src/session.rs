@@ -8,6 +8,8 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::{Ending, Thread};
+use arcprof_record::launch::command_line;
+use arcprof_record::procfs;
 use arcprof_record::procfs::Status;
 use arcprof_record::ptrace::{Event, Pace, Tracee, wait, wait_or_signal};
 use arcprof_record::signals;
@@ -254,7 +256,7 @@ impl<'a> Session<'a> {
             tid: tracee.0,
             name: name(tracee)?,
             process_name: name(Tracee(pid))?,
-            ..Thread::default()
+            command_line: command_line(&procfs::arguments(pid)).into(),
         };
         let process_name = (pid == tracee.0).then(|| thread.process_name.clone());
         let threads = &mut self.context.tally.threads;
