@@ -9,7 +9,7 @@ use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::Request;
 use arcprof_profile::analysis::{Diff, Flat, Grouping, Merger};
 use arcprof_profile::formats::{check_limits, native};
-use arcprof_profile::reports::{Report, Wall, json, write_summary};
+use arcprof_profile::reports::{Report, json, write_summary};
 use arcprof_profile::{Id, MetricId, Profile};
 use arcprof_symbols::DebugSearch;
 use tempfile::NamedTempFile;
@@ -76,6 +76,7 @@ pub fn report(mut profile: Profile) {
     }
     let stored = native::read(&native::write(&profile).unwrap()).unwrap();
     assert_eq!((&stored.samples, &stored.arcs), (&profile.samples, &profile.arcs));
+    assert_eq!((&stored.labels, &stored.timed_calls), (&profile.labels, &profile.timed_calls));
     let mut merger = Merger::with_threads_by_name();
     merger.add(&profile).unwrap();
     let merged = merger.finish();
@@ -89,7 +90,7 @@ pub fn report(mut profile: Profile) {
         ..Subject::new(&profile, metric)
     });
 
-    Wall::add_to(&mut profile);
+    let metric = profile.add_wall().unwrap_or(metric);
     write_summary(out, &profile, metric, Some(80)).unwrap();
     for grouping in [Grouping::Inline, Grouping::Line, Grouping::Module, Grouping::Thread] {
         let flat = Flat::new(&profile, metric, grouping);

@@ -195,7 +195,7 @@ impl Annotator {
                 Err(reason) => without(&reason),
             }
         }
-        warnings.extend(code.symbols.warnings());
+        warnings.extend(code.symbols.warnings().iter().map(ToString::to_string));
         warnings.dedup();
         listed
     }

@@ -236,7 +236,7 @@ fn hand_written_code_with_data_in_it_keeps_working() {
         [13, 8, 24]
     );
     assert_eq!(report.arc("falls_through", "fallen_into"), Some(2));
-    assert!(read(&sandbox).run.warnings[0].contains("read as data"));
+    assert!(read(&sandbox).run.caveats[0].to_string().contains("read as data"));
 }
 
 #[test]

@@ -91,9 +91,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         });
     }
     if has_two_counts && total > 0 {
-        builder.run().warn(
-            "Every line ends in two numbers, as in a differential file; only the last was taken as its count.",
-        );
+        builder.run().warn(Caveat::TwoCounts);
     }
     Ok(builder.finish())
 }

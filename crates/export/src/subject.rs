@@ -2,7 +2,7 @@
 
 use arcprof_profile::analysis::{Grouping, with_estimated_stacks};
 use arcprof_profile::reports::text::{percent, quantity};
-use arcprof_profile::reports::{Line, Severity, summary_lines};
+use arcprof_profile::reports::{Line, summary_lines};
 use arcprof_profile::*;
 
 /// Stands for the caller of a counted call that came from code that we know nothing of.
@@ -89,9 +89,9 @@ impl<'a> Subject<'a> {
 
     /// The summary for a format that cannot set warnings apart by style.
     pub(crate) fn summary_text(&self) -> Vec<String> {
-        let text = |line: Line| match line.severity {
-            Severity::Fact => line.text,
-            Severity::Warning => format!("Warning: {}", line.text),
+        let text = |line: Line| match line.is_warning() {
+            false => line.text,
+            true => format!("Warning: {}", line.text),
         };
         self.summary().into_iter().map(text).collect()
     }

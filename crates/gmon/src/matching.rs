@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use arcprof_profile::ModuleKind;
+use arcprof_profile::{Caveat, ModuleKind};
 use arcprof_symbols::{Binary, DebugSearch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -186,7 +186,7 @@ pub(crate) struct Matcher<'a> {
 pub(crate) struct Placement {
     pub program: usize,
     pub shift: Shift,
-    pub warning: Option<String>,
+    pub warning: Option<Caveat>,
 }
 
 impl Matcher<'_> {
@@ -216,12 +216,9 @@ impl Matcher<'_> {
             let rival = fits.find(|(other, _)| {
                 likelihood(other) == likelihood(&program) && !clue.is_build(code)
             });
-            let warning = rival.map(|(other, _)| {
-                format!(
-                    "A file fits both {} and {}; the first was taken.",
-                    name(program),
-                    name(other)
-                )
+            let warning = rival.map(|(other, _)| Caveat::AmbiguousProgram {
+                taken: name(program).to_string(),
+                other: name(other).to_string(),
             });
             return Ok(Placement { program, shift, warning });
         }
@@ -236,10 +233,7 @@ impl Matcher<'_> {
             path.display(),
             objections.collect::<Vec<_>>().join("; nor to ")
         );
-        let warning = format!(
-            "Forced past a mismatch: the profile does not belong to {}, so names may be wrong.",
-            name(likeliest)
-        );
+        let warning = Caveat::WrongBuild { path: name(likeliest).to_string() };
         let shift = find_bias(file, code).unwrap_or(Shift::none(file));
         Ok(Placement { program: likeliest, shift, warning: Some(warning) })
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use arcprof_profile::Caveat;
 
 use crate::fit::Shift;
 use crate::format::{Block, GmonFile, Histogram, Histograms, Processes, RawArc};
@@ -18,7 +19,7 @@ struct Sum {
     arcs: Counts<(u64, u64)>,
     blocks: Counts<u64>,
     processes: Processes,
-    warnings: BTreeSet<String>,
+    warnings: BTreeSet<Caveat>,
 }
 
 impl Sum {
@@ -62,7 +63,7 @@ impl Sum {
 }
 
 /// The sum at link-time addresses, and any warnings.
-pub fn sum(files: Files, mut programs: Programs) -> Result<(GmonFile, BTreeSet<String>)> {
+pub fn sum(files: Files, mut programs: Programs) -> Result<(GmonFile, BTreeSet<Caveat>)> {
     programs.discover(files.paths, files.search);
     let matcher = programs.matcher();
     let add = |sum: &mut Sum, path: &std::path::Path, file: GmonFile| {

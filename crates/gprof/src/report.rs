@@ -61,7 +61,8 @@ impl<'a> Report<'a> {
 
     /// What limits trust in the report, and why it lacks what it lacks, as sentences.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.subject.profile.run.warnings.clone();
+        let mut warnings: Vec<_> =
+            self.subject.profile.run.caveats.iter().map(ToString::to_string).collect();
         warnings.extend(self.losses().chain(self.folded()));
         warnings.extend(
             self.gaps().into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
-use arcprof_profile::{ModuleKind, Profile};
+use arcprof_profile::{Caveat, ModuleKind, Profile};
 use arcprof_record::{FileIdentity, Finder, Found, MappedFile, ThisMachine};
 use arcprof_symbols::table::Symbol;
 use arcprof_symbols::{Binary, DebugSearch};
@@ -104,22 +104,16 @@ impl Files {
             if !profile.modules.rows().iter().any(|module| module.path == path) {
                 continue;
             }
-            let path = path.display();
+            let path = path.display().to_string();
             ensure!(
                 self.sources.force || matches!(doubt, Doubt::Unchecked | Doubt::Undated),
                 "mismatch: {path} is not the build that perf recorded; \
                  give that one with -x, record again, or go on with --force"
             );
             match doubt {
-                Doubt::WrongBuild => profile.run.warn(format!(
-                    "{path} is not the recorded build (a mismatch), so its names may be wrong."
-                )),
-                Doubt::Unchecked => profile.run.warn(format!(
-                    "No build id was recorded for {path}; its names are right only if it is the build that ran."
-                )),
-                Doubt::Undated => profile.run.warn(
-                    "A pipe does not say when it was recorded, so names are right only if no file was overwritten since; record with --buildid-mmap.",
-                ),
+                Doubt::WrongBuild => profile.run.warn(Caveat::WrongBuild { path }),
+                Doubt::Unchecked => profile.run.warn(Caveat::UncheckedBuild { path }),
+                Doubt::Undated => profile.run.warn(Caveat::UndatedPipe),
                 Doubt::Rebuilt => {}
             }
         }

@@ -30,7 +30,8 @@ mod feature {
     pub const EVENT_NAMES: u64 = 12;
     pub const FOLDER: u64 = 24;
     pub const CLOCK: u64 = 29;
-    pub const USED: [u64; 7] = [CLOCK, BUILD_IDS, HOST_NAME, RELEASE, ARCHITECTURE, COMMAND, EVENT_NAMES];
+    pub const USED: [u64; 7] =
+        [CLOCK, BUILD_IDS, HOST_NAME, RELEASE, ARCHITECTURE, COMMAND, EVENT_NAMES];
 }
 
 /// perf's name for the kernel. In a mapping, the name of a symbol follows it.

@@ -23,7 +23,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::Result;
-use arcprof_profile::Profile;
+use arcprof_profile::{Caveat, Profile};
 
 pub use files::Sources;
 pub use header::recognises;
@@ -48,16 +48,12 @@ pub fn read(path: &Path, sources: &Rc<Sources>) -> Result<Profile> {
     let mut profile = replay.finish()?;
     files.judge(&mut profile)?;
     if header.is_unfinished {
-        profile.run.warn("perf did not finish this file, so its last samples are missing.");
+        profile.run.warn(Caveat::PerfUnfinished);
     } else if unread > 0 {
-        profile.run.warn(format!(
-            "The last {unread} bytes are not a whole record; the file may be cut short."
-        ));
+        profile.run.warn(Caveat::PartialRecord { bytes: unread });
     }
     if !was_in_order {
-        profile
-            .run
-            .warn("The file is too far out of order to be sorted, so some samples may lack names.");
+        profile.run.warn(Caveat::OutOfOrder);
     }
     Ok(profile)
 }

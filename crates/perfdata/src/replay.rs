@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use arcprof_profile::{Id, MetricId, Profile, Table};
 use arcprof_profile::reports::text::file_name;
+use arcprof_profile::{Caveat, Id, MetricId, Profile, Table};
 use arcprof_record::launch::command_line;
 use arcprof_record::{Assembler, Collector, FileIdentity, MappedFile, StackSample, Task};
 use arcprof_symbols::FileOffset;
@@ -182,10 +182,13 @@ impl<'a> Replay<'a> {
     pub fn finish(mut self) -> Result<Profile> {
         let (header, run) = (self.header, &mut self.collector.run);
         (run.command, run.host) = (command(&header.command), header.host_name.clone());
-        run.started_unix_ns = self.first_time.zip(header.clock_offset_ns).map(|(time, offset)| time.wrapping_add(offset));
+        run.started_unix_ns = self
+            .first_time
+            .zip(header.clock_offset_ns)
+            .map(|(time, offset)| time.wrapping_add(offset));
         self.tally.report(&header.events, run);
         if self.frames.followed_frame_pointers {
-            run.warn("The stacks follow frame pointers, so code without them hides its callers; `perf record --call-graph dwarf` finds them all.");
+            run.warn(Caveat::FramePointers);
         }
         let remedy = match self.frames.overflows.is_copy_small() {
             true => "use `arcprof record` or `perf record --call-graph dwarf,65528`",
@@ -193,7 +196,7 @@ impl<'a> Replay<'a> {
         };
         self.frames.overflows.warn(run, remedy);
         if self.frames.met_unknown_registers {
-            run.warn("Copied stacks are unwound only for x86, x86-64 and aarch64; record others with `perf record -g`.");
+            run.warn(Caveat::UnknownRegisters);
         }
         self.assembler.add(self.collector.take_batch());
         let mut profile = std::mem::take(&mut self.assembler.builder).finish();

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use arcprof_profile::Run;
-use arcprof_profile::reports::text::counted;
+use arcprof_profile::{Caveat, Run};
 
 use crate::event::Events;
 use crate::records::{Record, kind};
@@ -50,31 +49,14 @@ impl Tally {
             self.overflowed.saturating_add(self.lost_samples)
         };
         let kinds: Vec<_> = self.unknown_kinds.keys().take(8).map(u32::to_string).collect();
-        let unknown = format!(" of unknown kind ({}).", kinds.join(", "));
+        let (records, kinds) = (self.unknown_kinds.values().sum(), kinds.join(", "));
         let notes = [
-            ("The kernel slowed the sampling down ", self.throttles, "time", "; lower perf's -F."),
-            ("Skipped ", self.unknown_kinds.values().sum(), "record", &unknown),
-            (
-                "Skipped ",
-                self.traces,
-                "block",
-                " of hardware trace; `perf inject --itrace` makes samples of them.",
-            ),
-            (
-                "Skipped ",
-                self.samples_of_no_event,
-                "sample",
-                " of events that the file does not describe.",
-            ),
-            (
-                "Listed as [unknown]: ",
-                self.foreign_samples,
-                "sample",
-                " in a guest or a hypervisor.",
-            ),
+            (self.throttles, Caveat::PerfThrottled { times: self.throttles }),
+            (records, Caveat::UnknownRecords { records, kinds }),
+            (self.traces, Caveat::HardwareTrace { blocks: self.traces }),
+            (self.samples_of_no_event, Caveat::UnknownEvents { samples: self.samples_of_no_event }),
+            (self.foreign_samples, Caveat::GuestSamples { samples: self.foreign_samples }),
         ];
-        for (before, count, noun, after) in notes.into_iter().filter(|note| note.1 > 0) {
-            run.warn(format!("{before}{}{after}", counted(count, noun)));
-        }
+        notes.into_iter().filter(|(count, _)| *count > 0).for_each(|(_, caveat)| run.warn(caveat));
     }
 }

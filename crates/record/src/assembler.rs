@@ -72,8 +72,9 @@ impl Assembler {
         }
         *builder.run() = batch.run;
         for (reason, ids) in &self.nameless {
-            let modules: Vec<_> = ids.iter().map(|&id| &self.images[id as usize].module).collect();
-            builder.run().warn(lack_of_names(&modules, reason));
+            let paths =
+                ids.iter().map(|&id| self.images[id as usize].module.path.display().to_string());
+            builder.run().warn(Caveat::NoNames { paths: paths.collect(), reason: reason.clone() });
         }
         let about_debug_files =
             self.locators.values().flat_map(|locator| locator.symbols.warnings());
@@ -205,20 +206,6 @@ impl Assembler {
         let (site, callee) = (site.map(|site| self.locate(site)), self.locate(arc.callee));
         self.builder.add_arc(CallArc { site, callee, labels: None, calls });
     }
-}
-
-fn lack_of_names(modules: &[&Module], reason: &str) -> String {
-    const LISTED: usize = 4;
-    if let [only] = modules {
-        return format!("{} has no names: {reason}.", only.path.display());
-    }
-    let names: Vec<_> = modules.iter().take(LISTED).map(|module| module.name()).collect();
-    let rest = if modules.len() > LISTED { ", …" } else { "" };
-    format!(
-        "Each of {} modules ({}{rest}) has no names: {reason}.",
-        modules.len(),
-        names.join(", ")
-    )
 }
 
 fn load(image: &Image, search: &DebugSearch, addresses: &[ModuleAddress]) -> ModuleSymbols {

@@ -138,8 +138,13 @@ impl Collector {
             process.threads.insert(child.tid, thread);
         } else {
             let threads = [(child.tid, thread)].into_iter().collect();
-            let copy =
-                Process { space: process.space.clone(), name: process.name.clone(), command_line: process.command_line.clone(), command_line_attempts: 0, threads };
+            let copy = Process {
+                space: process.space.clone(),
+                name: process.name.clone(),
+                command_line: process.command_line.clone(),
+                command_line_attempts: 0,
+                threads,
+            };
             self.replace(child.pid, Some(copy));
         }
     }

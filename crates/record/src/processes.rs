@@ -105,7 +105,13 @@ impl Process {
     pub fn describe(&mut self, Task { pid, tid }: Task) -> Thread {
         let name =
             self.threads.entry(tid).or_default().name.clone().unwrap_or_else(|| self.name.clone());
-        Thread { pid, tid, name, process_name: self.name.clone(), command_line: self.command_line.clone() }
+        Thread {
+            pid,
+            tid,
+            name,
+            process_name: self.name.clone(),
+            command_line: self.command_line.clone(),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use arcprof_profile::Caveat;
 
 use crate::destination::Destination;
 use crate::journal::{Journal, Written};
@@ -19,6 +20,8 @@ pub struct Recording {
     pub written: Option<Written>,
     /// Of the command, if one was run.
     pub status: Option<ExitStatus>,
+    /// The caveats that the user was told at the start.
+    pub said: Vec<Caveat>,
 }
 
 enum Message {
@@ -61,7 +64,7 @@ pub fn record(options: &Options, output: Destination, say: &dyn Fn(&str)) -> Res
     while session.has_running_command() {
         session.linger(Duration::from_millis(100));
     }
-    Ok(Recording { written, status: session.status() })
+    Ok(Recording { written, status: session.status(), said: std::mem::take(&mut session.said) })
 }
 
 fn write_batches(

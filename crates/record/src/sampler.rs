@@ -5,8 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use arcprof_profile::Run;
-use arcprof_profile::reports::text::counted;
+use arcprof_profile::{Caveat, Run};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -63,7 +62,7 @@ pub(crate) fn choose(
     scope: Scope,
     options: &Options,
     collector: &mut Collector,
-) -> Result<(Box<dyn Sampler>, Option<String>)> {
+) -> Result<(Box<dyn Sampler>, Option<Caveat>)> {
     raise_descriptor_limit();
     ask_for_prompt_service();
     let refusal = if matches!(options.method, Method::Best | Method::Perf) {
@@ -83,13 +82,8 @@ pub(crate) fn choose(
         Some(refusal) => anyhow!("there is no way to sample:\n  {refusal}\n  {error}"),
         None => error,
     })?;
-    const USING: &str =
-        "Sampling with ptrace, which is slower than perf events and sees no kernel frames";
-    let note = match refusal {
-        Some(refusal) => Some(format!("{USING}. {refusal}.")),
-        None => (options.method == Method::Ptrace)
-            .then(|| format!("{USING}; leave out --no-perf to use them.")),
-    };
+    let note = (refusal.is_some() || options.method == Method::Ptrace)
+        .then(|| Caveat::Ptrace { refusal: refusal.map(|it| it.to_string()) });
     Ok((Box::new(tracer), note))
 }
 
@@ -116,10 +110,13 @@ pub(crate) fn attach_descendants(
         }
     }
     if let Some((child, refusal)) = refusals.first() {
-        let all = counted(refusals.len() as u64, "descendant");
-        collector
-            .run
-            .warn(format!("The profile lacks {all} of process {pid}, such as {child}: {refusal}."));
+        let all = refusals.len() as u64;
+        collector.run.warn(Caveat::DescendantsMissing {
+            pid,
+            all,
+            example: *child,
+            refusal: refusal.to_string(),
+        });
     }
 }
 

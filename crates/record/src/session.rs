@@ -5,12 +5,11 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use arcprof_profile::{Ending, Run};
-use nix::sys::signal::Signal;
+use arcprof_profile::{Caveat, Ending, Run, Uncounted, signal_name};
 
 use crate::sampler::Totals;
 use crate::watch::Watch;
-use crate::{Batch, Collector, Options, ThisMachine, signals};
+use crate::{Batch, Collector, Options, Target, ThisMachine, signals};
 
 /// Files are opened at most this long after they are mapped.
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
@@ -18,6 +17,8 @@ const LONGEST_WAIT: Duration = Duration::from_millis(10);
 /// With ptrace, the program is traced until the thread that started the session ends, and halts
 /// at each signal, fork and exec until the next `pump` or `linger`.
 pub struct Session {
+    /// The caveats that the user was told at the start.
+    pub(crate) said: Vec<Caveat>,
     watch: Watch,
     collector: Collector,
     window: Window,
@@ -48,6 +49,10 @@ impl Session {
             Collector::new(options.metrics(), Box::new(ThisMachine), options.debug_search.clone());
         collector.run.command = options.target.title();
         collector.run.scopes.insert(options.scope());
+        collector.run.uncounted = match options.target {
+            Target::Command(_) => options.runtime.is_none().then_some(Uncounted::TurnedOff),
+            _ => Some(Uncounted::Attached),
+        };
         let mut watch = Watch::prepare(options, &mut collector)?;
         let started = Instant::now();
         note_start(&mut collector.run);
@@ -55,12 +60,13 @@ impl Session {
         if options.delay.is_zero() {
             window = Window::Open { since: started, before: watch.begin() };
         }
-        collector.run.warnings.iter().for_each(|note| say(note));
-        let said = collector.run.warnings.len();
+        let before = collector.run.caveats.len();
+        collector.run.caveats.iter().for_each(|note| say(&note.to_string()));
         watch.release(options, &mut collector)?;
-        collector.run.warnings[said..].iter().for_each(|note| say(note));
+        let said = collector.run.caveats.clone();
+        said[before..].iter().for_each(|note| say(&note.to_string()));
         let Options { delay, duration, .. } = *options;
-        Ok(Self { watch, collector, window, started, delay, duration })
+        Ok(Self { said, watch, collector, window, started, delay, duration })
     }
 
     /// Waits briefly and collects what has happened. Returns whether there is more to come.
@@ -128,14 +134,14 @@ impl Session {
         self.collect_calls();
     }
 
-    /// The batch that ends the recording, with the warnings that only the whole run can give.
+    /// The batch that ends the recording, with the caveats that only the whole run can give.
     pub fn take_last_batch(&mut self) -> Batch {
         self.complete_batch(true);
         let mut batch = self.collector.take_batch();
         batch.run.set_ending(self.ending());
         self.watch.sampler.end(&mut self.watch.program);
         if matches!(std::mem::replace(&mut self.window, Window::Closed), Window::Ahead) {
-            batch.run.warn("Nothing was recorded: the end came before --delay had passed.");
+            batch.run.warn(Caveat::EndedBeforeDelay);
         } else {
             self.warn_of_gaps(&mut batch.run);
         }
@@ -180,19 +186,15 @@ impl Session {
         } else if !program.is_child
             && !self.collector.uncounted_images(&Default::default()).is_empty()
         {
-            run.warn("Calls in -pg code are counted only if arcprof starts the program.");
+            run.warn(Caveat::CallsNeedCommand);
         }
         let Some(exit) = program.exit else { return };
         if self.collector.running().any(|pid| Some(pid) != program.pid) {
-            run.warn("Other processes were still running when the command ended; the rest of their work is missing.");
+            run.warn(Caveat::ProcessesLeft);
             run.unmeasured.insert("the processes that outlived the command".into());
         }
         if let Some(signal) = exit.status.signal() {
-            let name = Signal::try_from(signal)
-                .map_or(format!("signal {signal}"), |name| name.to_string());
-            run.warn(format!(
-                "The program was ended by {name}; the profile is complete up to then."
-            ));
+            run.warn(Caveat::Killed { signal: signal_name(signal as u8) });
         }
     }
 }

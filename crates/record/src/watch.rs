@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use arcprof_profile::Caveat;
 
 use crate::calls::CallCounter;
 use crate::launch::{HeldChild, find_program, gains_privileges};
@@ -23,7 +24,7 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    /// A command does not run until `release`. Notes for the user become the collector's warnings.
+    /// A command does not run until `release`. Notes for the user become the collector's caveats.
     pub fn prepare(options: &Options, collector: &mut Collector) -> Result<Self> {
         crate::calls::remove_abandoned_folders();
         let (program, counter, held, attaches_after_exec) = Default::default();
@@ -61,9 +62,9 @@ impl Watch {
         }
         match self.sample(Scope::Thread(pid), options, collector) {
             Ok(()) if options.delay.is_zero() => self.sampler.begin(),
-            Err(_) if !procfs::has_ended(pid) => collector.run.warn(format!(
-                "{name} runs with privileges of its own, so it could not be sampled; record it as root."
-            )),
+            Err(_) if !procfs::has_ended(pid) => {
+                collector.run.warn(Caveat::Privileged { program: name })
+            }
             _ => {}
         }
         Ok(())
@@ -99,7 +100,7 @@ impl Watch {
     fn sample(&mut self, scope: Scope, options: &Options, collector: &mut Collector) -> Result<()> {
         let note;
         (self.sampler, note) = sampler::choose(scope, options, collector)?;
-        collector.run.warnings.extend(note);
+        collector.run.caveats.extend(note);
         Ok(())
     }
 }

@@ -13,8 +13,8 @@ use arcprof_record::ptrace::Tracee;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use rustc_hash::FxHashMap;
 
-use crate::gap::Gap;
 use crate::scope::{Scope, Selection, Selector};
+use arcprof_profile::Gap;
 
 pub type FileIndex = usize;
 
@@ -137,7 +137,7 @@ impl Catalog {
         let ifuncs = selector.ifuncs.iter().cloned();
         gaps.extend(ifuncs.map(|(function, module)| Gap::Ifunc { function, module }));
         let unreadable = unreadable.iter().filter(|path| selector.searches(path, false));
-        gaps.extend(unreadable.cloned().map(Gap::Unreadable));
+        gaps.extend(unreadable.map(|path| Gap::Unreadable(path.display().to_string())));
         let name = |&file: &FileIndex| self.binary(file).describe().name().into_owned();
         gaps.extend(partly_mapped.iter().map(name).map(Gap::PartlyMapped));
         gaps

@@ -8,7 +8,6 @@ mod counter;
 #[cfg_attr(target_arch = "x86_64", path = "x86/mod.rs")]
 #[cfg_attr(not(target_arch = "x86_64"), path = "aarch64.rs")]
 mod cpu;
-mod gap;
 mod module_table;
 mod scope;
 mod session;
@@ -23,7 +22,7 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
-use arcprof_profile::{Ending, Profile};
+use arcprof_profile::{Caveat, Ending, Profile};
 use arcprof_record::launch::{HeldChild, command_line};
 use arcprof_record::ptrace::{Follow, Tracee};
 use arcprof_record::signals;
@@ -98,7 +97,7 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     let mut session = Session::new(first, request.engine, context);
     let status = session.run(progress, request.warn);
     if status.is_err() {
-        session.abandon("Counting failed before the end: these are the counts so far.");
+        session.abandon(Caveat::CountingFailed);
     }
 
     let Context { mut catalog, mut tally, .. } = session.context;
@@ -110,13 +109,13 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
         Ok(_) if signals::received().is_some() => Ending::Interrupted,
         Ok(status) => Ending::from(*status),
     });
-    catalog.gaps().iter().for_each(|gap| gap.record(&mut tally.run));
+    catalog.gaps().into_iter().for_each(|gap| tally.run.add_gap(gap));
     if let Some(signal) = signals::received() {
+        tally.run.warn(Caveat::Interrupted { signal: signal.to_string() });
+    } else if let Ok(Ending::Signaled(signal)) = status.as_ref().map(|&it| Ending::from(it)) {
         tally
             .run
-            .warn(format!("The run was interrupted by {signal}: these are the counts so far."));
-    } else if let Ok(killed @ Ending::Signaled(_)) = status.as_ref().map(|&it| Ending::from(it)) {
-        tally.run.warn(format!("The command {killed}: these are the counts so far."));
+            .warn(Caveat::KilledWhileCounting { signal: arcprof_profile::signal_name(signal) });
     }
     let status = status
         .and_then(|status| catalog.selector.complaint(&mut catalog.files).map_or(Ok(status), Err));

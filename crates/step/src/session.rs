@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use arcprof_profile::{Ending, Thread};
+use arcprof_profile::{Caveat, Ending, Thread};
 use arcprof_record::launch::command_line;
 use arcprof_record::procfs;
 use arcprof_record::procfs::Status;
@@ -18,12 +18,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::catalog::{Catalog, EXECUTABLE};
 use crate::counter::{Context, Counter, Stop};
-use crate::gap::Gap;
 use crate::single_step::Stepper;
 use crate::space::AddressSpace;
 use crate::tally::{ThreadIndex, ThreadTally};
 use crate::ticker::Ticker;
 use crate::{Engine, Progress, cpu};
+use arcprof_profile::Gap;
 
 type SharedCounter = Rc<RefCell<Box<dyn Counter>>>;
 
@@ -71,7 +71,7 @@ impl<'a> Session<'a> {
             if let Some(status) = self.status
                 && (self.tasks.is_empty() || (has_ticked && signals::received().is_some()))
             {
-                self.abandon("Processes that outlived the command were ended early.");
+                self.abandon(Caveat::ProcessesEnded);
                 return Ok(status);
             }
             if has_ticked {
@@ -104,9 +104,9 @@ impl<'a> Session<'a> {
     }
 
     /// Takes the counts of the threads that are left.
-    pub fn abandon(&mut self, warning: &str) {
+    pub fn abandon(&mut self, caveat: Caveat) {
         for tracee in self.tasks.keys().copied().collect::<Vec<_>>() {
-            self.context.tally.run.warn(warning);
+            self.context.tally.run.warn(caveat.clone());
             _ = self.stop_counting(tracee);
         }
     }
@@ -229,14 +229,13 @@ impl<'a> Session<'a> {
         if let Some(obstacle) = obstacle(tracee) {
             let name = tracee.status()?.field("Name").to_owned();
             ensure!(!is_first, "{name} {obstacle}, so it cannot be stepped; try `arcprof record`");
-            Gap::Program { name, obstacle }.record(&mut tally.run);
+            tally.run.add_gap(Gap::Program { name, obstacle });
             return Ok(());
         }
         if catalog.open_program(tracee)? != EXECUTABLE && catalog.selector.is_in_executable() {
-            tally.run.warn(format!(
-                "The range was counted in {}, not in the other programs that it ran; name one of those with --module.",
-                catalog.binary(EXECUTABLE).describe().name()
-            ));
+            tally.run.warn(Caveat::RangeInOneProgram {
+                program: catalog.binary(EXECUTABLE).describe().name().into(),
+            });
         }
         let space = AddressSpace::new(tracee, catalog)?;
         let counter = match self.engine {

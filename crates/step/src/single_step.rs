@@ -92,7 +92,7 @@ impl Stepper {
             if context.catalog.selector.is_everything()
                 && let Some(gap) = self.space.gap_at(address)
             {
-                gap.record(&mut context.tally.run);
+                context.tally.run.add_gap(gap);
             }
             return Ok(());
         };

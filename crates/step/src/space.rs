@@ -10,8 +10,8 @@ use arcprof_symbols::Binary;
 use object::{Object, ObjectSymbol};
 
 use crate::catalog::{Catalog, FileIndex, Place};
-use crate::gap::Gap;
 use crate::scope::Selection;
+use arcprof_profile::Gap;
 
 /// The offset of `r_state` in the loader's `r_debug`. It is 0 while no change is under way.
 const LOADER_STATE: u64 = 24;

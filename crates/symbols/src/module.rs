@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arcprof_profile::{Module, ModuleAddress, SymbolQuality};
+use arcprof_profile::{Caveat, Module, ModuleAddress, SymbolQuality};
 
 use crate::dwarf::DebugInfo;
 use crate::identity::VDSO;
@@ -65,8 +65,8 @@ impl ModuleSymbols {
         }
     }
 
-    /// Why some of the names and lines so far were incomplete, as sentences.
-    pub fn warnings(&self) -> Vec<String> {
+    /// Why some of the names and lines so far were incomplete.
+    pub fn warnings(&self) -> Vec<Caveat> {
         self.debug.as_ref().map(DebugInfo::warnings).unwrap_or_default()
     }
 

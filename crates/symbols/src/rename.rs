@@ -2,7 +2,6 @@
 
 use arcprof_profile::*;
 
-use crate::dwarf::incomplete_lines;
 use crate::{Binary, FileOffset, Locator, ModuleSymbols};
 
 /// Whether better files could add anything to what the profile knows about a module.
@@ -11,7 +10,7 @@ pub fn lacks_names(profile: &Profile, id: ModuleId) -> bool {
     has_file(module)
         && (module.symbols < SymbolQuality::Lines
             || !has_extents(profile, id)
-            || profile.run.warnings.iter().any(|warning| explains_lack(warning, module)))
+            || profile.run.caveats.iter().any(|caveat| caveat.is_about_names_of(&module.path)))
 }
 
 /// The addresses of the other kinds are the ones that they ran at, which no file has.
@@ -42,11 +41,6 @@ pub fn link_offsets(profile: &mut Profile, id: ModuleId, binary: &Binary) {
     profile.modules[id].text = binary.text();
 }
 
-fn explains_lack(warning: &str, module: &Module) -> bool {
-    warning.starts_with(&incomplete_lines(&module.path))
-        || warning.starts_with(&format!("{} has no names", module.path.display()))
-}
-
 /// The same measurements, with the code of each module that has `symbols` named by them.
 /// Those modules must have link-time addresses.
 pub fn rename(profile: &Profile, symbols: Vec<(ModuleId, ModuleSymbols)>) -> Profile {
@@ -54,7 +48,9 @@ pub fn rename(profile: &Profile, symbols: Vec<(ModuleId, ModuleSymbols)>) -> Pro
     *builder.run() = profile.run.clone();
     let mut locators = profile.modules.map(|_| None);
     for (id, symbols) in symbols {
-        builder.run().warnings.retain(|warning| !explains_lack(warning, &profile.modules[id]));
+        let caveats = std::mem::take(&mut builder.run().caveats).into_iter();
+        builder.run().caveats =
+            caveats.filter_map(|it| it.after_naming(&profile.modules[id].path)).collect();
         locators[id] = Some(Locator::new(symbols, &mut builder));
     }
     let mut remap = Remap::new(profile, &mut builder);

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use arcprof_annotate::{Annotator, Layout, Options, Syntax, View};
 use arcprof_profile::analysis::in_inlined_copies;
+use arcprof_profile::reports::summary_lines;
 use arcprof_profile::reports::text::counted;
-use arcprof_profile::reports::{Severity, summary_lines};
 
 use crate::input::Input;
 use crate::output;
@@ -70,9 +70,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ));
     }
     let summary = summary_lines(&profile, metric).into_iter();
-    annotation
-        .warnings
-        .extend(summary.filter(|line| line.severity == Severity::Warning).map(|line| line.text));
+    annotation.warnings.extend(summary.filter(|line| line.is_warning()).map(|line| line.text));
     annotation.warnings.iter().for_each(output::say);
 
     if args.json {

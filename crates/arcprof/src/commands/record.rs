@@ -1,6 +1,5 @@
 //! `arcprof record`
 
-use std::cell::RefCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -43,15 +42,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let said = RefCell::new(Vec::new());
-    let say = |note: &str| {
-        output::say(note);
-        said.borrow_mut().push(note.to_owned());
-    };
     let destination = output::claim_profile(&args.output, args.sampling.command())?;
     let options = args.sampling.options()?;
     downloads::begin();
-    let recording = record(&options, destination, &say)?;
+    let recording = record(&options, destination, &|note| output::say(note))?;
     let code = recording.status.map_or(0, exit_code);
     let Some(Written { mut profile, mut destination }) = recording.written else {
         return Ok(code.max(1).into());
@@ -65,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     }
     if !args.quiet {
-        profile.run.warnings.retain(|warning| !said.borrow().contains(warning));
+        profile.run.caveats.retain(|caveat| !recording.said.contains(caveat));
         let metric = profile.add_wall().unwrap_or(MetricId::from_index(0));
         // The program's status matters more than a closed standard error.
         _ = print_top(&profile, metric, destination.name());

@@ -78,7 +78,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut profile, metric) = args.input.selection.apply(profile, wall)?;
     if matches!(grouping, Grouping::Inline | Grouping::Line) {
         let lack = lack_of_lines(&profile, metric);
-        profile.run.warnings.extend(lack);
+        profile.run.caveats.extend(lack);
     }
     ensure!(
         profile.metrics[metric].has_stacks

@@ -118,7 +118,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(rename) = await_downloads(&DebugSearch::default()) {
         save(&mut destination, &native::write(&rename(profile.clone()))?)?;
     }
-    profile.run.warnings.iter().for_each(output::say);
+    profile.run.caveats.iter().for_each(output::say);
     output::say(format_args!(
         "counted {} and {}; wrote {}",
         counted(instructions, "instruction"),

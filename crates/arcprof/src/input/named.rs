@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arcprof_export::INPUT_LIMIT;
-use arcprof_profile::{Module, ModuleId, ModuleKind, Profile, SymbolQuality};
+use arcprof_profile::{Caveat, Module, ModuleId, ModuleKind, Profile, SymbolQuality};
 use arcprof_symbols::{
     Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets, lacks_names,
     link_offsets, rename,
@@ -80,10 +80,7 @@ fn with_better_names(
         if !give_link_addresses(&mut profile, id, binary) {
             continue;
         }
-        profile.run.warn(format!(
-            "Binary mismatch: {} stands in for another build, so its names and lines may be wrong.",
-            binary.path().display()
-        ));
+        profile.run.warn(Caveat::WrongBuild { path: binary.path().display().to_string() });
         better.push((id, ModuleSymbols::load(binary.clone(), &search)));
     }
     let is_nameless_kernel = |module: &&Module| {
@@ -127,10 +124,7 @@ fn with_better_names(
     for (id, _) in &better {
         let module = &profile.modules[*id];
         if module.build_id.is_empty() && module.file_size == 0 {
-            let name = module.name();
-            profile.run.warn(format!(
-                "The profile cannot tell whether this {name} is the build that ran."
-            ));
+            profile.run.warn(Caveat::UncheckedBuild { path: module.name().into() });
         }
     }
     if better.is_empty() { profile } else { rename(&profile, better) }

@@ -95,3 +95,37 @@ fn wall_time_is_an_event_of_every_view_and_each_moment_has_its_weight() {
     assert_eq!(sum.0["summary"]["events"].as_array().unwrap().len(), 2);
     assert_eq!(sum.summary("sampled_seconds"), 0.072);
 }
+
+#[test]
+fn a_stored_file_of_version_2_still_opens_whole() {
+    let profile = native::read(include_bytes!("../fixtures/native-2.data")).unwrap();
+    let Run { host, started_unix_ns, caveats, endings, uncounted, .. } = &profile.run;
+    assert_eq!((host.as_str(), *started_unix_ns), ("db-1", Some(1_790_000_000_000_000_000)));
+    assert_eq!(caveats, &[Caveat::DifferentBuilds { module: "prog".into() }]);
+    assert_eq!((endings[&Ending::Exited(3)], *uncounted), (1, Some(Uncounted::Attached)));
+    assert_eq!(&*profile.threads.rows()[0].command_line, "prog 'é b'");
+
+    let peak = profile.samples.rows().last().unwrap();
+    let Metric { unit, is_exact, merging, .. } = profile.metrics[peak.metric];
+    assert_eq!(
+        (unit, is_exact, merging, peak.amount.weight),
+        (Unit::Bytes, true, Merging::Peak, 4096)
+    );
+    let values = profile.labels[peak.labels.unwrap()].iter().map(|(_, value)| value.clone());
+    assert!(values.eq([LabelValue::Number(-2, "ms".into()), LabelValue::Text("web".into())]));
+    assert_eq!([profile.arcs[0].labels, profile.timed_calls[0].labels], [peak.labels; 2]);
+    let durations = &profile.timed_calls[0].durations;
+    assert_eq!([0.5, 1.0].map(|share| durations.quantile(share)), [Some(50), Some(70_000)]);
+    assert_eq!(profile.timeline.iter().map(|moment| moment.weight).sum::<u64>(), 1_000_000_000);
+    assert_eq!(profile.timeline[0].weight, 1_500_000);
+}
+
+#[test]
+fn the_moments_of_version_1_share_the_weight_of_their_samples() {
+    let profile = native::read(include_bytes!("../fixtures/native-1.data")).unwrap();
+    let mut amounts = profile.samples.map(|_| Amount::default());
+    for &Moment { sample, weight, .. } in &profile.timeline {
+        amounts[sample] += Amount { samples: 1, weight };
+    }
+    assert_eq!(amounts, profile.samples.map(|sample| sample.amount));
+}

@@ -20,9 +20,10 @@ pub fn write_differential(diff: &Diff, title: &str, out: &mut dyn Write) -> io::
         let estimate = subject.estimate();
         let profile = estimate.as_ref().unwrap_or(subject.profile);
         notes.extend(estimate.as_ref().map(|_| ESTIMATED.to_owned()));
-        let warnings =
-            subject.summary_text().into_iter().filter(|line| line.starts_with("Warning"));
-        notes.extend(warnings.map(|line| format!("{}: {line}", ["Old", "New"][side])));
+        let warnings = subject.summary().into_iter().filter(|line| line.is_warning());
+        notes.extend(
+            warnings.map(|line| format!("{}: Warning: {}", ["Old", "New"][side], line.text)),
+        );
 
         let mut pair_of = profile.functions.map(|_| None);
         for (position, pair) in diff.pairs.iter().enumerate() {

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use arcprof_profile::analysis::{Flat, GroupId, Grouping, function_in_estimate};
-use arcprof_profile::reports::Severity;
 use arcprof_profile::reports::text::printable;
 use arcprof_profile::*;
 use serde::Serialize;
@@ -73,9 +72,7 @@ impl<'a> Page<'a> {
         let mut views = vec![View::new(profile, &flat, stacks.as_ref().unwrap_or(&flat))];
         views.extend(inline.as_ref().map(|flat| View::new(profile, flat, flat)));
 
-        let line = |line: reports::Line| {
-            (printable(&line.text).into(), line.severity == Severity::Warning)
-        };
+        let line = |line: reports::Line| (printable(&line.text).into(), line.is_warning());
         Self {
             is_time: subject.metric().unit.is_time(),
             estimated: estimate.is_some(),

@@ -211,7 +211,7 @@ fn comments(subject: &Subject) -> Vec<String> {
         (note::LOST_SAMPLES, run.lost_samples.to_string()),
         (note::LOST_CALLS, run.lost_calls.to_string()),
     ];
-    notes.extend(run.warnings.iter().map(|warning| (note::WARNING, warning.clone())));
+    notes.extend(run.caveats.iter().map(|caveat| (note::WARNING, caveat.stored())));
     for (id, metric) in metrics.iter() {
         let name = type_name(subject.profile, id);
         notes.extend((!metric.has_stacks).then(|| (note::NO_STACKS, name.clone())));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use arcprof_profile::formats::Coverage;
-use arcprof_profile::{Amount, Metric, Run, Unit};
+use arcprof_profile::{Amount, Caveat, Metric, Run, Unit};
 
 use crate::format::{Dialect, GmonFile, Histogram, Processes};
 use crate::matching::Placement;
@@ -31,7 +31,7 @@ pub struct Ledger {
     processes: Processes,
     /// The lowest and the highest load bias of each module that has one.
     biases: BTreeMap<String, (u64, u64)>,
-    warnings: BTreeSet<String>,
+    warnings: BTreeSet<Caveat>,
 }
 
 impl Ledger {
@@ -39,11 +39,7 @@ impl Ledger {
         let mut ledger = Self {
             dialect: Some(file.dialect),
 
-            warnings: placement
-                .warning
-                .into_iter()
-                .chain(caveats(file).map(String::from))
-                .collect(),
+            warnings: placement.warning.into_iter().chain(caveats(file)).collect(),
             ..Self::default()
         };
         for histogram in &file.histograms {
@@ -120,37 +116,24 @@ impl Ledger {
             coverage.explain(run);
         }
         for (module, &(lowest, highest)) in &self.biases {
-            let bias = if lowest == highest {
-                format!("the load bias {lowest:#x} was")
-            } else {
-                format!("load biases from {lowest:#x} to {highest:#x} were")
-            };
-            run.warn(format!(
-                "The profile of {module} holds run-time addresses: {bias} subtracted."
-            ));
+            run.warn(Caveat::LoadBias { module: module.clone(), lowest, highest });
         }
         if self.rates.len() > 1 {
-            run.warn("The files were sampled at different rates: compare times, not samples.");
+            run.warn(Caveat::DifferentRates);
         }
-        self.warnings.iter().for_each(|warning| run.warn(warning));
+        self.warnings.iter().for_each(|warning| run.warn(warning.clone()));
     }
 }
 
-fn caveats(file: &GmonFile) -> impl Iterator<Item = &'static str> {
+fn caveats(file: &GmonFile) -> impl Iterator<Item = Caveat> {
     let is_full =
         |histogram: &Histogram| histogram.hits.iter().any(|hit| hit.count == u64::from(u16::MAX));
     let caveats = [
-        (
-            file.dialect == Dialect::LdProfile,
-            "LD_PROFILE counts only calls through the PLT, so static functions have none.",
-        ),
-        (
-            file.dialect == Dialect::Ssp,
-            "ssp counts instructions, not time, and its counts wrap at 65,536.",
-        ),
+        (file.dialect == Dialect::LdProfile, Caveat::LdProfile),
+        (file.dialect == Dialect::Ssp, Caveat::Ssp),
         (
             file.build_hash.is_none() && matches!(&file.histograms[..], [only] if is_full(only)),
-            "A bucket holds 65,535, its limit, so samples may be missing from it.",
+            Caveat::FullBucket,
         ),
     ];
     caveats.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat))

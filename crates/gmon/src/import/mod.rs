@@ -4,7 +4,6 @@ mod ledger;
 mod namer;
 
 use anyhow::{Context, Result};
-use arcprof_profile::reports::text::{counted, percent};
 use arcprof_profile::*;
 
 use crate::callers::Callers;
@@ -44,10 +43,10 @@ pub fn import(files: Files, mut programs: Programs, detail: Detail) -> Result<Im
     let mut profile = importer.builder.finish();
     let sampled = profile.total_of(metric);
     if importer.shared_samples > sampled.samples / 50 {
-        profile.run.warn(format!(
-            "{} of the samples fell in buckets that span several functions, so their split is an estimate.",
-            percent(importer.shared_samples, sampled.samples)
-        ));
+        profile.run.warn(Caveat::SharedBuckets {
+            shared: importer.shared_samples,
+            samples: sampled.samples,
+        });
     }
     ledger.describe(&mut profile.run, sampled);
     let dialect = ledger.dialect.context("there are no gmon files")?;
@@ -174,21 +173,17 @@ impl Importer {
         }
         let (run, name) = (self.builder.run(), code.module.name());
         if elsewhere > 0 {
-            run.warn(format!(
-                "{} from {name} went to libraries that a gmon file cannot name; `arcprof record` covers them.",
-                counted(elsewhere, "call")
-            ));
+            run.warn(Caveat::UnknownCallees { module: name.to_string(), calls: elsewhere });
         }
         if ambiguous > 0 {
-            run.warn(format!(
-                "The caller of {} in {name} is an estimate: the file rounds neighbouring functions' calls to one address.",
-                counted(ambiguous, "call")
-            ));
+            run.warn(Caveat::RoundedCallers { module: name.to_string(), calls: ambiguous });
         }
         if !code.is_known() {
-            run.warn(format!(
-                "{name} has no names: no binary was found, so addresses stand for functions; name it with -x."
-            ));
+            run.warn(Caveat::NoNames {
+                paths: vec![name.into()],
+                reason: "no binary was found, so addresses stand for functions; name it with -x"
+                    .into(),
+            });
         }
         calls
     }

@@ -102,7 +102,7 @@ fn unknown_records_and_traces_are_skipped_and_counted() {
     let profile = read(&LITTLE.file(&[trace, unknown, lost, records(LITTLE)].concat()));
     assert_eq!(stacks(&profile), STACKS);
     assert_eq!(profile.run.lost_samples, 11);
-    let warnings = profile.run.warnings.concat();
+    let warnings = profile.run.caveats.iter().map(ToString::to_string).collect::<String>();
     assert!(warnings.contains("Skipped 3 records of unknown kind (50, 999)."), "{warnings}");
     assert!(warnings.contains("Skipped 1 block of hardware trace"), "{warnings}");
 }
@@ -134,7 +134,15 @@ fn no_cut_passes_unnoticed() {
         assert!(error.contains("cut short"), "{length}: {error}");
     }
     let pipe = LITTLE.pipe(&records(LITTLE));
-    assert!(read(&pipe[..pipe.len() - 3]).run.warnings.concat().contains("last 5 bytes"));
+    assert!(
+        read(&pipe[..pipe.len() - 3])
+            .run
+            .caveats
+            .iter()
+            .map(ToString::to_string)
+            .collect::<String>()
+            .contains("last 5 bytes")
+    );
 }
 
 #[test]
@@ -144,7 +152,15 @@ fn the_file_of_a_killed_perf_is_read_to_its_end() {
     file[48..56].fill(0);
     let profile = read(&file);
     assert_eq!(stacks(&profile), STACKS);
-    assert!(profile.run.warnings.concat().contains("did not finish"));
+    assert!(
+        profile
+            .run
+            .caveats
+            .iter()
+            .map(ToString::to_string)
+            .collect::<String>()
+            .contains("did not finish")
+    );
 }
 
 proptest! {

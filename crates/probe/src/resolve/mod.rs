@@ -90,7 +90,9 @@ impl Module {
     /// No sites, and no error, if the module does not have the function or file.
     pub(crate) fn resolve(&self, spec: &Spec) -> Result<Resolution> {
         let mut resolution = self.with_finder(|finder| resolve(finder, spec))?;
-        resolution.warnings.extend(self.symbols.debug.iter().flat_map(|debug| debug.warnings()));
+        resolution.warnings.extend(
+            self.symbols.debug.iter().flat_map(|debug| debug.warnings()).map(|it| it.to_string()),
+        );
         Ok(resolution)
     }
 

@@ -2,7 +2,6 @@
 
 use regex::Regex;
 
-use crate::reports::text::{count, counted, percent};
 use crate::*;
 
 #[derive(Clone, Debug, Default)]
@@ -19,7 +18,7 @@ impl Filter {
     }
 
     /// A function that stays keeps all its calls, since calls are not counted by stack.
-    /// The profile gains a warning that says how much of `metric` is left.
+    /// The profile gains a caveat that says how much of `metric` is left.
     pub fn apply(&self, mut profile: Profile, metric: MetricId) -> Profile {
         if self.is_empty() {
             return profile;
@@ -53,30 +52,23 @@ impl Filter {
         });
         profile.arcs = arcs;
 
-        let warning = what_is_left(&profile, metric, before);
-        profile.run.warn(warning);
+        profile.run.warn(what_is_left(&profile, metric, before));
         profile.run.cpu_ns = None;
         profile
     }
 }
 
-fn what_is_left(profile: &Profile, metric: MetricId, before: Amount) -> String {
+fn what_is_left(profile: &Profile, metric: MetricId, before: Amount) -> Caveat {
     let after = profile.total_of(metric);
     let Metric { name, unit, has_stacks, .. } = &profile.metrics[metric];
-    let noun = if *unit == Unit::Instructions { "instruction" } else { "sample" };
-    let mut text = format!(
-        "Filtered: {} of {} are shown, {} of all {name}; shares are of that part.",
-        count(after.samples),
-        counted(before.samples, noun),
-        percent(after.weight, before.weight)
-    );
-    if !has_stacks {
-        text += " Without stacks, a sample is chosen by its own function, whatever called it.";
+    Caveat::Filtered {
+        event: name.clone(),
+        noun: if *unit == Unit::Instructions { "instruction" } else { "sample" }.into(),
+        samples: (after.samples, before.samples),
+        weights: (after.weight, before.weight),
+        has_stacks: *has_stacks,
+        has_calls: !profile.arcs.is_empty(),
     }
-    if !profile.arcs.is_empty() {
-        text += " Call counts are still those of the whole run.";
-    }
-    text
 }
 
 fn sampled_functions(profile: &Profile) -> Table<FunctionId, bool> {

@@ -13,7 +13,7 @@ use arcprof_abi::live::*;
 use rustc_hash::FxHashMap;
 
 use super::Coverage;
-use crate::{Amount, Metric, ModuleAddress, Run, Unit};
+use crate::{Amount, Caveat, Metric, ModuleAddress, Run, Unit};
 
 const HEADER_SIZE: usize = size_of::<Header>();
 
@@ -241,9 +241,7 @@ impl LiveFile {
         (run.cpu_ns, run.lost_calls) =
             (Some(self.cpu_ns).filter(|&time| time > 0), self.lost_calls);
         if run.cpu_ns.is_none() {
-            run.warn(
-                "A live file does not tell the CPU time of threads that ran no profiled code.",
-            );
+            run.warn(Caveat::CpuTimeUnknown);
         }
         let here =
             self.samples.iter().fold(0, |sum: u64, (_, samples)| sum.saturating_add(*samples));
@@ -260,10 +258,10 @@ impl LiveFile {
 
     pub fn warn_of_gaps(&self, run: &mut Run) {
         if self.has_spilled {
-            run.warn("Calls are missing: the runtime's file could not grow. Check the disk and `ulimit -f`.");
+            run.warn(Caveat::LiveFileFull);
         }
         if self.lost_children > 0 {
-            run.warn("Calls are missing: a forked child could not create the runtime's file.");
+            run.warn(Caveat::ChildWithoutLiveFile);
         }
     }
 }

@@ -1,15 +1,19 @@
 //! The profile that every source produces and every report reads.
 
+mod caveat;
 mod code;
 mod distinct;
 mod durations;
+mod gap;
 mod measure;
 mod run;
 mod table;
 
+pub use caveat::Caveat;
 pub use code::*;
 pub use distinct::Distinct;
 pub use durations::Durations;
+pub use gap::Gap;
 pub use measure::*;
 pub use run::*;
 pub use table::*;

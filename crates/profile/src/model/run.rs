@@ -5,6 +5,8 @@ use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use super::{Caveat, Gap};
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Run {
     pub command: String,
@@ -17,8 +19,10 @@ pub struct Run {
     pub wall_ns: u64,
     pub lost_samples: u64,
     pub lost_calls: u64,
-    /// Whatever else limits trust in the profile, as sentences.
-    pub warnings: Vec<String>,
+    /// Whatever else limits trust in the profile.
+    pub caveats: Vec<Caveat>,
+    /// Why there are no call counts, where the recorder knows it.
+    pub uncounted: Option<Uncounted>,
     /// How many of its recordings ended in each way. Empty if the source does not tell.
     pub endings: BTreeMap<Ending, u64>,
     /// The command's descendants that failed, by name. Only `step` sees them.
@@ -32,18 +36,32 @@ pub struct Run {
 }
 
 impl Run {
-    /// Adds a warning unless it is there already.
-    pub fn warn(&mut self, warning: impl Into<String>) {
-        let warning = warning.into();
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
+    /// Adds a caveat unless it is there already.
+    pub fn warn(&mut self, caveat: Caveat) {
+        if !self.caveats.contains(&caveat) {
+            self.caveats.push(caveat);
         }
+    }
+
+    pub fn add_gap(&mut self, gap: Gap) {
+        self.unmeasured.extend(gap.unmeasured());
+        self.warn(Caveat::NotCounted { gap });
     }
 
     /// For a single recording.
     pub fn set_ending(&mut self, ending: Ending) {
         self.endings = [(ending, 1)].into();
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Uncounted {
+    /// No code was built with `-pg`.
+    NoHooks,
+    /// By `--no-calls`.
+    TurnedOff,
+    /// arcprof did not start the program.
+    Attached,
 }
 
 /// What ended a recording.

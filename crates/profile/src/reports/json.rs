@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::Report;
 use super::json_run::RunFacts;
+use super::summary::all_lines;
 use crate::analysis::{Edge, Flat, Group, GroupId, Grouping, Trust, Visit};
 use crate::*;
 
@@ -51,9 +52,17 @@ pub struct Summary<'a> {
     cut_stacks: u64,
     modules_without_symbols: Vec<Cow<'a, str>>,
     events: Vec<Event<'a>>,
-    warnings: &'a [String],
+    /// The caveats that the figures above do not show.
+    warnings: Vec<String>,
+    caveats: Vec<Shortfall>,
     #[serde(flatten)]
     run: RunFacts<'a>,
+}
+
+#[derive(Serialize)]
+struct Shortfall {
+    kind: String,
+    message: String,
 }
 
 #[derive(Serialize)]
@@ -163,7 +172,10 @@ impl<'a> Summary<'a> {
                 .filter(|(_, metric)| metric.parts.is_none())
                 .map(event)
                 .collect(),
-            warnings: &run.warnings,
+            warnings: run.caveats.iter().map(Caveat::to_string).collect(),
+            caveats: (all_lines(profile, id).into_iter())
+                .filter_map(|line| Some(Shortfall { kind: line.caveat?, message: line.text }))
+                .collect(),
             run: RunFacts::new(run),
         }
     }

@@ -10,7 +10,7 @@ pub mod table;
 pub mod text;
 mod tree;
 
-pub use summary::{BUILD_WITH_LINES, Line, Severity, lack_of_lines, summary_lines, write_summary};
+pub use summary::{BUILD_WITH_LINES, Line, lack_of_lines, summary_lines, write_summary};
 
 use std::io::{self, Write};
 

@@ -19,22 +19,39 @@ const FEW_SAMPLES: u64 = 100;
 /// Thousands of files may each bring one.
 const MOST_WARNINGS: usize = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Severity {
-    Fact,
-    Warning,
-}
-
 pub struct Line {
-    pub severity: Severity,
+    /// The kind of shortfall that it tells of; `None` for a plain fact.
+    pub caveat: Option<String>,
     pub text: String,
 }
 
-fn line(is_warning: bool, text: String) -> Line {
-    Line { severity: if is_warning { Severity::Warning } else { Severity::Fact }, text }
+impl Line {
+    pub fn is_warning(&self) -> bool {
+        self.caveat.is_some()
+    }
 }
 
+fn fact(text: String) -> Line {
+    Line { caveat: None, text }
+}
+
+fn warning_if(applies: bool, kind: &str, text: String) -> Line {
+    Line { caveat: applies.then(|| kind.into()), text }
+}
+
+/// No more than a reader can take in.
 pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
+    let mut lines = all_lines(profile, metric);
+    if let Some(more @ 1..) = profile.run.caveats.len().checked_sub(MOST_WARNINGS) {
+        lines.truncate(lines.len() - more);
+        let more = counted(more as u64, "more warning");
+        lines.push(warning_if(true, "more", format!("`arcprof report --json` lists {more}.")));
+    }
+    lines
+}
+
+/// The run's caveats come last.
+pub(super) fn all_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     let trust = Trust::new(profile, metric);
     let shown = profile.metrics[metric].parts.map_or(vec![metric], Vec::from);
     let cover = |&id: &MetricId| match id == metric {
@@ -50,18 +67,16 @@ pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     });
     let others: Vec<_> = others.collect();
     if !others.is_empty() {
-        lines.push(line(false, format!("Also recorded, for --event: {}.", others.join(", "))));
+        lines.push(fact(format!("Also recorded, for --event: {}.", others.join(", "))));
     }
-    lines.push(losses(profile, &profile.metrics[metric], &trust));
+    lines.extend(losses(profile, &profile.metrics[metric], &trust));
     lines.push(calls(profile, &profile.metrics[metric], &trust));
     lines.extend(unnamed(profile, &trust));
-    lines.extend(few_samples(profile, metric, &trust).map(|text| line(true, text)));
-    let warnings = &profile.run.warnings;
-    lines.extend(warnings.iter().take(MOST_WARNINGS).map(|warning| line(true, warning.clone())));
-    if let Some(more @ 1..) = warnings.len().checked_sub(MOST_WARNINGS) {
-        let more = counted(more as u64, "more warning");
-        lines.push(line(true, format!("`arcprof report --json` lists {more}.")));
-    }
+    lines.extend(
+        few_samples(profile, metric, &trust).map(|text| warning_if(true, "few_samples", text)),
+    );
+    let caveats = profile.run.caveats.iter();
+    lines.extend(caveats.map(|it| Line { caveat: Some(it.kind()), text: it.to_string() }));
     lines
 }
 
@@ -113,36 +128,33 @@ fn coverage(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
                     Function::UNSAMPLED
                 );
             }
-            line(is_warning, text)
+            warning_if(is_warning, "coverage", text)
         }
         (Unit::CpuNanoseconds, None) if trust.unsampled_ns > 0 => {
             let whole = duration(trust.whole().weight);
-            line(false, format!("Sampled {} of {whole} CPU time: {how}.", duration(weight)))
+            fact(format!("Sampled {} of {whole} CPU time: {how}.", duration(weight)))
         }
         (Unit::CpuNanoseconds, None) if samples == 0 => {
-            line(false, format!("No time was sampled: {how}."))
+            fact(format!("No time was sampled: {how}."))
         }
         (Unit::CpuNanoseconds, None) => {
-            line(false, format!("Sampled {} of CPU time: {how}.", duration(weight)))
+            fact(format!("Sampled {} of CPU time: {how}.", duration(weight)))
         }
         (Unit::WaitNanoseconds, _) => {
-            line(false, format!("Sampled {} of waiting time: {how}.", duration(weight)))
+            fact(format!("Sampled {} of waiting time: {how}.", duration(weight)))
         }
         (Unit::Events | Unit::Instructions | Unit::Bytes, _) => {
             let all = counted(weight, metric.unit.noun());
-            line(
-                false,
-                if metric.is_exact {
-                    format!("Counted {all} exactly.")
-                } else {
-                    format!("Sampled {all}: {how}.")
-                },
-            )
+            fact(if metric.is_exact {
+                format!("Counted {all} exactly.")
+            } else {
+                format!("Sampled {all}: {how}.")
+            })
         }
     }
 }
 
-fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
+fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Vec<Line> {
     let lost = profile.run.lost_samples;
     let stacks = match trust.cut.samples {
         _ if !metric.has_stacks && trust.calls == 0 => {
@@ -158,17 +170,34 @@ fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
             percent(trust.cut.weight, trust.whole().weight)
         ),
     };
-    let is_warning = lost > 0 || trust.cut.weight > trust.whole().weight / 100;
-    match metric.is_exact {
-        true => line(false, stacks),
-        false => line(is_warning, format!("Lost samples: {}. {stacks}", count(lost))),
+    let is_cut = trust.cut.weight > trust.whole().weight / 100;
+    let samples = format!("Lost samples: {}.", count(lost));
+    match lost {
+        0 if metric.is_exact => vec![warning_if(is_cut, "cut_stacks", stacks)],
+        0 => vec![warning_if(is_cut, "cut_stacks", format!("{samples} {stacks}"))],
+        _ => {
+            vec![
+                warning_if(true, "lost_samples", samples),
+                warning_if(is_cut, "cut_stacks", stacks),
+            ]
+        }
     }
 }
 
 fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     let mut text = match trust.calls {
-        // The cause may be the build, the way of recording, the format or a filter.
-        0 => "There are no call counts.".into(),
+        0 => match profile.run.uncounted {
+            Some(Uncounted::NoHooks) => {
+                "There are no call counts: build with -pg, or use `arcprof step`."
+            }
+            Some(Uncounted::TurnedOff) => "There are no call counts: record without --no-calls.",
+            Some(Uncounted::Attached) => {
+                "There are no call counts: they take -pg code that arcprof starts."
+            }
+            // The cause may be the format, a filter, or a caveat's.
+            None => "There are no call counts.",
+        }
+        .into(),
         calls => {
             let modules =
                 trust.counted_modules.iter().map(|&module| profile.modules[module].name().into());
@@ -185,7 +214,7 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     if profile.run.lost_calls > 0 {
         text += &format!(" Lost calls: {}.", count(profile.run.lost_calls));
     }
-    line(profile.run.lost_calls > 0, text)
+    warning_if(profile.run.lost_calls > 0, "lost_calls", text)
 }
 
 fn unnamed(profile: &Profile, trust: &Trust) -> Option<Line> {
@@ -203,11 +232,15 @@ fn unnamed(profile: &Profile, trust: &Trust) -> Option<Line> {
     let all: Amount = trust.unnamed.iter().map(|(_, amount)| *amount).sum();
     let modules = with_shares(profile, &trust.unnamed, trust.whole());
     let is_warning = all.weight > trust.whole().weight / 100;
-    Some(line(is_warning, format!("Samples without symbols: {modules}. {remedy}")))
+    Some(warning_if(
+        is_warning,
+        "no_symbols",
+        format!("Samples without symbols: {modules}. {remedy}"),
+    ))
 }
 
-/// For a view by line or by inlined function, a warning about the code that it cannot break down.
-pub fn lack_of_lines(profile: &Profile, metric: MetricId) -> Option<String> {
+/// For a view by line or by inlined function, a caveat about the code that it cannot break down.
+pub fn lack_of_lines(profile: &Profile, metric: MetricId) -> Option<Caveat> {
     let lacking = samples_by_module(profile, metric, |location| {
         let module = profile.module_of(&profile.functions[location.frame.function]);
         location.innermost().source.file.is_none()
@@ -228,7 +261,7 @@ pub fn lack_of_lines(profile: &Profile, metric: MetricId) -> Option<String> {
                 "{BUILD_WITH_LINES} and profile that build, or give --debug-dir a folder with the debug files"
             ),
         };
-        format!("Samples without lines: {modules}. To get them, {remedy}.")
+        Caveat::NoLines { modules, remedy }
     })
 }
 
@@ -259,10 +292,10 @@ pub fn write_summary(
         let title = format!("Profile of {}", printable(&profile.run.command));
         writeln!(out, "{BOLD}{}{BOLD:#}", shorten(&title, width))?;
     }
-    for Line { severity, text } in summary_lines(profile, metric) {
-        let (mut mark, style) = match severity {
-            Severity::Fact => (' ', Style::new()),
-            Severity::Warning => ('!', AnsiColor::Yellow.on_default()),
+    for Line { caveat, text } in summary_lines(profile, metric) {
+        let (mut mark, style) = match caveat {
+            None => (' ', Style::new()),
+            Some(_) => ('!', AnsiColor::Yellow.on_default()),
         };
         for part in wrap(&printable(&text), width.saturating_sub(2)) {
             writeln!(out, "{style}{} {part}{style:#}", std::mem::replace(&mut mark, ' '))?;
@@ -297,12 +330,14 @@ mod tests {
             ..Run::default()
         };
         let lines = summary_lines(&profile, MetricId::from_index(0));
-        assert!(lines.iter().all(|line| line.severity == Severity::Warning));
+        let kinds: Vec<_> = lines.iter().flat_map(|line| &line.caveat).collect();
+        assert_eq!(kinds, ["coverage", "lost_samples", "cut_stacks", "lost_calls"]);
         assert_eq!(
             lines.iter().map(|line| &line.text).collect::<Vec<_>>(),
             [
                 "Sampled 200 ms of 400 ms CPU time (50.0%): 200 samples of cpu at 1000 Hz.",
-                "Lost samples: 3. Cut stacks: 50 (25.0%), whose outer callers lack that time.",
+                "Lost samples: 3.",
+                "Cut stacks: 50 (25.0%), whose outer callers lack that time.",
                 "Counted 1,200 calls in prog. Time in the runtime: 0.0%. Lost calls: 4.",
             ]
         );

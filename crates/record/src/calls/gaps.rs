@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use arcprof_abi::program::Obstacle;
-use arcprof_profile::{ModuleKind, Run};
+use arcprof_profile::{Caveat, ModuleKind, Run, Uncounted};
 use arcprof_symbols::Binary;
 use object::{Object, ObjectSymbol};
 
@@ -55,19 +55,17 @@ fn writes_gmon_out(binary: &Binary) -> bool {
         || has_static_gmon(binary)
 }
 
-fn missing(binary: &Binary, cause: &str, remedy: Option<&str>) -> String {
-    let mut text = format!("Calls are missing in {}: {cause}.", binary.describe().name());
-    if writes_gmon_out(binary) {
-        let program = command_line(&[binary.path().into()]);
-        text += &format!(
-            " If it exits normally, glibc writes its own counts to gmon.out in its working folder: `arcprof report gmon.out -x {program}` reads them."
-        );
+fn missing(binary: &Binary, cause: &str, remedy: Option<&str>) -> Caveat {
+    Caveat::CallsMissing {
+        module: binary.describe().name().into(),
+        cause: cause.into(),
+        gmon_program: writes_gmon_out(binary).then(|| command_line(&[binary.path().into()])),
+        remedy: remedy.map(String::from),
     }
-    text + &remedy.map(|remedy| format!(" To record them, {remedy}.")).unwrap_or_default()
 }
 
 /// For a program with `-pg` code that can never have the preloaded runtime.
-pub(super) fn of_program(binary: &Binary) -> Option<String> {
+pub(super) fn of_program(binary: &Binary) -> Option<Caveat> {
     let has_code = binary.imports_counting_hook() || has_static_gmon(binary);
     (has_code && !has_linked_runtime(binary)).then_some(())?;
     obstacle_in(binary).map(|(cause, remedy)| missing(binary, cause, remedy))
@@ -79,17 +77,19 @@ pub(super) fn explain(collector: &Collector, attended: &BTreeSet<ImageId>, run: 
     let all = (0..collector.images.entries.len() as ImageId).collect();
     let (without_runtime, unattended) =
         (collector.uncounted_images(&all), collector.uncounted_images(attended));
+    let mut has_hooks = !attended.is_empty();
     for id in all {
         let image = &collector.images.get(id).image;
         let Names::Binary(binary) = &image.names else { continue };
         let is_program = image.module.kind == ModuleKind::Executable
             || !binary.has_interpreter() && has_static_gmon(binary);
+        let only_cause = |cause: &str| {
+            let (module, cause) = (image.module.name().into(), cause.into());
+            Caveat::CallsMissing { module, cause, gmon_program: None, remedy: None }
+        };
         let warning = if has_linked_runtime(binary) {
             (image.module.kind != ModuleKind::Runtime && !attended.contains(&id)).then(|| {
-                format!(
-                    "Calls are missing in {}: its linked runtime did not join this recording, and writes gmon.out files of its own instead.",
-                    image.module.name()
-                )
+                only_cause("its linked runtime did not join this recording, and writes gmon.out files of its own instead")
             })
         } else if let Some(warning) = is_program.then(|| of_program(binary)).flatten() {
             Some(warning)
@@ -98,12 +98,11 @@ pub(super) fn explain(collector: &Collector, attended: &BTreeSet<ImageId>, run: 
             Some(missing(binary, &cause, Some("name its program as the command")))
         } else {
             unattended.contains(&id).then(|| {
-                format!(
-                    "Calls are missing in {}: the runtime could not create its file, or could not follow a `dlmopen`, as under a debugger or before glibc 2.35, or an `RTLD_DEEPBIND`, where code may not be changed.",
-                    image.module.name()
-                )
+                only_cause("the runtime could not create its file, or could not follow a `dlmopen`, as under a debugger or before glibc 2.35, or an `RTLD_DEEPBIND`, where code may not be changed")
             })
         };
+        has_hooks |= warning.is_some() || collector.images.get(id).wants_counting;
         warning.into_iter().for_each(|warning| run.warn(warning));
     }
+    run.uncounted = (!has_hooks).then_some(Uncounted::NoHooks);
 }

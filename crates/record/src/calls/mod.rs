@@ -14,8 +14,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use arcprof_profile::Run;
 use arcprof_profile::formats::live::{self, LiveFile};
+use arcprof_profile::{Caveat, Run};
 use arcprof_symbols::Binary;
 use rustc_hash::FxHashMap;
 
@@ -42,7 +42,7 @@ struct Seen {
 pub(crate) struct CallCounter {
     folder: LiveFolder,
     variables: Vec<(OsString, OsString)>,
-    obstacle: Option<String>,
+    obstacle: Option<Caveat>,
     files: FxHashMap<PathBuf, Seen>,
     /// The builds that any live file has described.
     attended: BTreeSet<reading::Build>,
@@ -72,8 +72,8 @@ impl CallCounter {
     }
 
     /// Why the command's own `-pg` code cannot be counted, as a sentence.
-    pub fn obstacle(&self) -> Option<&str> {
-        self.obstacle.as_deref()
+    pub fn obstacle(&self) -> Option<Caveat> {
+        self.obstacle.clone()
     }
 
     /// The moment on the monotonic clock from which the samples are timed.
@@ -128,11 +128,8 @@ impl CallCounter {
         let mut unread =
             left.map(|entry| entry.path()).filter(|path| !self.files.contains_key(path));
         if unread.any(|path| is_abandoned(&path) && read(&path).is_none()) {
-            let place = std::env::temp_dir();
-            run.warn(format!(
-                "Calls are missing: a process could not write the runtime's file. Check `ulimit -f`, and the free space in {}, or set TMPDIR.",
-                place.display()
-            ));
+            let folder = std::env::temp_dir().display().to_string();
+            run.warn(Caveat::LiveFileUnwritable { folder });
             // That is the cause, for whatever else has no counts.
             attended.extend(0..collector.images.entries.len() as ImageId);
         }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use arcprof_abi::live::Namespaces;
-use arcprof_profile::Run;
 use arcprof_profile::formats::live::LiveFile;
+use arcprof_profile::{Caveat, Run};
 use rustc_hash::FxHashMap;
 
 use super::reading::ModuleImages;
@@ -110,10 +110,10 @@ impl Pauses {
 
     pub fn explain(&self, run: &mut Run) {
         if self.left_out > 0 {
-            run.warn("The time in which the program had paused profiling is left out.");
+            run.warn(Caveat::Paused);
         }
         if self.has_unplaced {
-            run.warn("A process paused profiling, but its samples of that time are kept: a pid namespace or seccomp hid its pid.");
+            run.warn(Caveat::PauseIgnored);
         }
     }
 }

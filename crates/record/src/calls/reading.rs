@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::formats::live::{LiveFile, LiveModule, LivePlace};
-use arcprof_profile::{Module, ModuleAddress, Profile, Thread};
+use arcprof_profile::{Caveat, Module, ModuleAddress, Profile, Thread};
 use arcprof_symbols::{Binary, DebugSearch};
 use rustc_hash::FxHashMap;
 
@@ -131,9 +131,7 @@ impl Candidates<'_> {
             self.force,
             "mismatch: {path} is not the build of {profiled} that was profiled; name that one with -x, or use --force"
         );
-        collector.run.warn(format!(
-            "Forced past a mismatch: {path} is another build, so its names may be wrong."
-        ));
+        collector.run.warn(Caveat::WrongBuild { path: path.to_string() });
         let forced = Module {
             build_id: module.build_id.clone(),
             text: module.text.clone(),

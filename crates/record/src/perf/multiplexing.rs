@@ -1,6 +1,6 @@
 //! Scales up the events that had a hardware counter for only part of the time.
 
-use arcprof_profile::reports::text::percent;
+use arcprof_profile::Caveat;
 
 use crate::batch::RawSample;
 
@@ -32,15 +32,12 @@ impl Coverage {
         }
     }
 
-    pub fn warning(self, event: &str) -> Option<String> {
-        let share = percent(self.counted_ns, self.wanted_ns);
-        let effect = match self.counted_ns {
-            0 => "never got a hardware counter, so it has no samples".into(),
-            _ => format!(
-                "had a hardware counter for only {share} of the time, so its counts are scaled estimates"
-            ),
-        };
-        self.is_partial().then(|| format!("{event} {effect}; record fewer events at once."))
+    pub fn warning(self, event: &str) -> Option<Caveat> {
+        let (event, counted_ns, wanted_ns) = (event.into(), self.counted_ns, self.wanted_ns);
+        self.is_partial().then_some(match counted_ns {
+            0 => Caveat::NoCounter { event },
+            _ => Caveat::Multiplexed { event, counted_ns, wanted_ns },
+        })
     }
 }
 
@@ -62,7 +59,7 @@ mod tests {
         let before = Coverage { wanted_ns: 500, counted_ns: 500 };
         let quarter = Coverage { wanted_ns: 4500, counted_ns: 1500 }.since(before);
         assert_eq!(scaled(quarter), 4000);
-        assert!(quarter.warning("cycles").unwrap().contains("25.0% of the time"));
+        assert!(quarter.warning("cycles").unwrap().to_string().contains("25.0% of the time"));
 
         let whole = Coverage { wanted_ns: 4000, counted_ns: 3990 };
         assert_eq!((scaled(whole), whole.warning("cycles")), (1000, None));

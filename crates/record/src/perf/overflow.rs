@@ -2,8 +2,7 @@
 
 use std::cell::Cell;
 
-use arcprof_profile::Run;
-use arcprof_profile::reports::text::percent;
+use arcprof_profile::{Caveat, Run};
 use arcprof_symbols::unwind::{StackCopy, StackMemory};
 
 use super::open::LARGEST_COPY;
@@ -54,11 +53,11 @@ impl Overflows {
         if self.cut < Self::FEWEST || self.cut * 100 <= self.samples * Self::LEAST_PERCENT {
             return;
         }
-        run.warn(format!(
-            "{} of the stacks were cut because they reach beyond what the kernel copies, which is at most {} KB. \
-             To get them whole, {remedy}, or build with frame pointers.",
-            percent(self.cut, self.samples),
-            self.copy_size.div_ceil(1024),
-        ));
+        run.warn(Caveat::StacksTooDeep {
+            cut: self.cut,
+            samples: self.samples,
+            copy_size: self.copy_size,
+            remedy: remedy.into(),
+        });
     }
 }

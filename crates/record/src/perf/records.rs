@@ -4,6 +4,7 @@ use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use arcprof_profile::Caveat;
 use arcprof_symbols::unwind::{Ending, StackCopy};
 use arcprof_symbols::{CodePointer, FileOffset};
 use perf_event_open_sys::bindings::*;
@@ -191,7 +192,7 @@ impl Reader {
             }
             PERF_RECORD_LOST_SAMPLES => self.unreadable += fields.u64()?,
             PERF_RECORD_THROTTLE if self.sources.contains_key(&fields.words(2)?.last()?) => {
-                collector.run.warn("The kernel slowed the sampling down at times; lower -F.")
+                collector.run.warn(Caveat::Throttled)
             }
             _ => {}
         }

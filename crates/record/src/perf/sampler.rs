@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use arcprof_profile::{Function, Run};
+use arcprof_profile::{Caveat, Run};
 
 use super::EventKind;
 use super::multiplexing::Coverage;
@@ -79,10 +79,9 @@ impl PerfSampler {
         }
         if frequency != options.frequency() {
             collector.metrics = options.events.iter().map(|kind| kind.metric(frequency)).collect();
-            collector.run.warn(format!(
-                "Sampling {frequency} times a second, because kernel.perf_event_max_sample_rate is only {}.",
-                highest_rate()
-            ));
+            collector
+                .run
+                .warn(Caveat::RateLimited { rate: frequency, limit: highest_rate() as u64 });
         }
         Ok(sampler)
     }
@@ -224,11 +223,7 @@ impl Sampler for PerfSampler {
             coverage.warning(&kind.name).map(|warning| run.warn(warning));
         }
         if !self.events.kernel && unsampled_ns > run.cpu_ns.unwrap_or(0) / 20 {
-            run.warn(format!(
-                "Time in the kernel is in {}, since sampling it takes root or CAP_PERFMON. \
-                 With --no-perf it counts for the code that entered the kernel.",
-                Function::UNSAMPLED
-            ));
+            run.warn(Caveat::KernelNotSampled);
         }
     }
 }

@@ -12,6 +12,7 @@ use std::ffi::c_int;
 use std::path::Path;
 use std::{fmt, io};
 
+use arcprof_profile::Caveat;
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
@@ -212,15 +213,12 @@ impl Tracee {
     }
 
     /// After `Executed`: a warning, if being traced has cost the new program its privileges.
-    pub fn withheld_privileges(self) -> Option<String> {
+    pub fn withheld_privileges(self) -> Option<Caveat> {
         let link = format!("/proc/{self}/exe");
         let is_withheld =
             !nix::unistd::geteuid().is_root() && crate::launch::gains_privileges(Path::new(&link));
-        is_withheld.then(|| {
-            format!(
-                "{} ran without its privileges, as any setuid program does that is started under ptrace; run arcprof as root.",
-                std::fs::read_link(link).unwrap_or_default().display()
-            )
+        is_withheld.then(|| Caveat::PrivilegesWithheld {
+            program: std::fs::read_link(link).unwrap_or_default().display().to_string(),
         })
     }
 

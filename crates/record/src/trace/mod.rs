@@ -17,7 +17,7 @@ mod weights;
 use std::time::Duration;
 
 use anyhow::Result;
-use arcprof_profile::Run;
+use arcprof_profile::{Caveat, Run};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::clock::now_ns;
@@ -99,7 +99,7 @@ impl Tracer {
         collector.named(task, status.field("Name"));
         let thread = Thread::new(task, &status);
         if !thread.is_readable() {
-            collector.run.warn("Some threads could not be sampled, for want of their files in /proc; try raising `ulimit -Hn`.");
+            collector.run.warn(Caveat::ThreadsMissing);
         }
         self.threads.insert(tid, thread);
     }
@@ -253,11 +253,7 @@ impl Sampler for Tracer {
     fn warn_of_gaps(&self, run: &mut Run, _: u64) {
         let due = run.wall_ns / self.ticks.period_ns;
         if due > FEW_TICKS && self.ticks.count < due / 2 {
-            run.warn(format!(
-                "The sampler kept only {}% of its rate, for want of a free CPU or because threads are many. \
-                 Time in short bursts and waits may be given to the wrong place.",
-                self.ticks.count * 100 / due
-            ));
+            run.warn(Caveat::SamplerBehind { percentage: self.ticks.count * 100 / due });
         }
     }
 

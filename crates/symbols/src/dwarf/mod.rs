@@ -13,13 +13,12 @@ mod units;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use arcprof_profile::ModuleAddress;
+use arcprof_profile::{Caveat, ModuleAddress};
 use gimli::AttributeValue;
 
 pub use declaration::{Declaration, MOST_LINKS};
 pub use lines::file_path;
 pub use store::Reader;
-pub(crate) use store::incomplete_lines;
 pub use units::Units;
 
 use crate::{Binary, DebugSearch};
@@ -139,8 +138,8 @@ impl DebugInfo {
         })
     }
 
-    /// Why some of the answers so far were incomplete, as sentences.
-    pub fn warnings(&self) -> Vec<String> {
+    /// Why some of the answers so far were incomplete.
+    pub fn warnings(&self) -> Vec<Caveat> {
         self.0.borrow_owner().warnings.borrow().clone()
     }
 }

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use arcprof_profile::Caveat;
 use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
 use object::{Object, ObjectSection};
 use typed_arena::Arena;
@@ -41,7 +42,7 @@ pub struct Store {
     /// The file with `.debug_info`: the module, or its debug file.
     pub main: Arc<Binary>,
     pub search: DebugSearch,
-    pub warnings: RefCell<Vec<String>>,
+    pub warnings: RefCell<Vec<Caveat>>,
     others: Arena<Binary>,
     decompressed: Arena<Vec<u8>>,
 }
@@ -54,7 +55,8 @@ impl Store {
 
     /// Notes why some lines or inlined functions cannot be named.
     pub fn warn(&self, problem: &str) {
-        let warning = format!("{}{problem}.", incomplete_lines(self.module.path()));
+        let path = self.module.path().display().to_string();
+        let warning = Caveat::IncompleteLines { path, reason: problem.into() };
         let mut warnings = self.warnings.borrow_mut();
         if !warnings.contains(&warning) {
             warnings.push(warning);
@@ -137,10 +139,4 @@ impl Store {
 fn holds_bytes(file: &Binary, name: &str) -> bool {
     let range = file.with_object(|object| object.section_by_name(name)?.file_range());
     range.is_some_and(|(_, size)| size > 0)
-}
-
-/// How every warning about the DWARF of the module at `path` begins.
-pub fn incomplete_lines(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().display();
-    format!("Lines or inlined functions of {name} are missing: ")
 }

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use arcprof_profile::Unit;
 use arcprof_profile::analysis::{Change, Diff, Pair};
+use arcprof_profile::reports::summary_lines;
 use arcprof_profile::reports::table::{BOLD, Column, DIM, TextTable, heat};
 use arcprof_profile::reports::text::{count, counted, printable, quantity};
-use arcprof_profile::reports::{Severity, summary_lines};
 
 pub fn relative(change: &Change) -> String {
     match change.percent() {
@@ -34,10 +34,10 @@ pub fn write_summary(
     for ((side, name), age) in diff.sides.iter().zip(names).zip(["Old", "New"]) {
         writeln!(out, "{BOLD}{age}: {}{BOLD:#}", printable(name))?;
         for (position, line) in summary_lines(side.profile, side.flat.metric).iter().enumerate() {
-            match line.severity {
-                Severity::Warning => writeln!(out, "! {}", printable(&line.text))?,
-                Severity::Fact if position == 0 => writeln!(out, "  {}", printable(&line.text))?,
-                Severity::Fact => {}
+            match line.is_warning() {
+                true => writeln!(out, "! {}", printable(&line.text))?,
+                false if position == 0 => writeln!(out, "  {}", printable(&line.text))?,
+                false => {}
             }
         }
     }

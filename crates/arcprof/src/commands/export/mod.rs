@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use arcprof_export::*;
-use arcprof_profile::reports::{Severity, summary_lines};
+use arcprof_profile::reports::summary_lines;
 use arcprof_record::destination::Kind;
 
 use crate::input::Input;
@@ -174,7 +174,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// Most formats have no place for these that their readers show.
 fn say_caveats(format: Format, subject: &Subject) {
     let lines = summary_lines(subject.profile, subject.metric).into_iter();
-    lines.filter(|line| line.severity == Severity::Warning).for_each(|line| output::say(line.text));
+    lines.filter(|line| line.is_warning()).for_each(|line| output::say(line.text));
     let has_only_stacks = [Format::Pprof, Format::Firefox, Format::Speedscope, Format::Folded];
     if !subject.metric().has_stacks && has_only_stacks.contains(&format) {
         output::say(

@@ -171,9 +171,7 @@ impl History {
         let arc = |(&(site, callee), &calls)| CallArc { site, callee, labels: None, calls };
         profile.arcs = self.calls.iter().map(arc).collect();
         if self.was_thinned {
-            profile.run.warn(
-                "The rarest stacks were cut to keep memory steady; `arcprof record` keeps all.",
-            );
+            profile.run.warn(Caveat::RareStacksCut);
         }
         profile
     }
@@ -283,7 +281,7 @@ mod tests {
             }
         }
         let profile = history.whole();
-        assert!(profile.run.warnings.concat().contains("rarest stacks were cut"));
+        assert!(profile.run.caveats.contains(&Caveat::RareStacksCut));
         assert_eq!(amount(&profile, &[7]).samples, 40_000);
         assert_eq!(amount(&profile, &[8, 200, 300]).samples, 40_000);
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use arcprof_profile::analysis::{Flat, GroupId, Grouping};
 use arcprof_profile::reports::table::{Column, TextTable, heat};
 use arcprof_profile::reports::text::{count, counted, duration, file_name, percent};
-use arcprof_profile::reports::{Line, Severity, summary_lines};
+use arcprof_profile::reports::{Line, summary_lines};
 use arcprof_profile::{Amount, FunctionId, MetricId, Profile, Sample, SampleId, Table};
 
 use super::history::History;
@@ -84,7 +84,7 @@ impl Snapshot {
 
     pub fn warnings(&self, metric: MetricId) -> impl Iterator<Item = &str> {
         let lines = self.summaries[metric].iter();
-        lines.filter(|line| line.severity == Severity::Warning).map(|line| line.text.as_str())
+        lines.filter(|line| line.is_warning()).map(|line| line.text.as_str())
     }
 }
 

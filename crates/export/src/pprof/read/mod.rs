@@ -75,6 +75,8 @@ struct Source<'a> {
     message: &'a wire::Profile,
     strings: Vec<String>,
     notes: BTreeSet<(String, String)>,
+    /// In the order of the file.
+    caveats: Vec<Caveat>,
     budget: Budget,
 }
 
@@ -85,13 +87,24 @@ fn damaged(what: &str) -> String {
 impl<'a> Source<'a> {
     fn new(message: &'a wire::Profile, budget: Budget) -> Result<Self> {
         let strings = message.strings.iter().map(|text| String::from_utf8_lossy(text).into());
-        let mut source =
-            Self { message, strings: strings.collect(), notes: BTreeSet::new(), budget };
+        let mut source = Self {
+            message,
+            strings: strings.collect(),
+            notes: BTreeSet::new(),
+            caveats: Vec::new(),
+            budget,
+        };
         for &comment in &message.comments {
             let note =
                 source.text(comment)?.strip_prefix(note::PREFIX).and_then(|it| it.split_once('='));
-            let note = note.map(|(key, value)| (key.to_owned(), value.to_owned()));
-            source.notes.extend(note);
+            let Some((key, value)) = note.map(|(key, value)| (key.to_owned(), value.to_owned()))
+            else {
+                continue;
+            };
+            let caveat = (key == note::WARNING).then(|| Caveat::from_stored(&value));
+            if source.notes.insert((key, value)) {
+                source.caveats.extend(caveat);
+            }
         }
         Ok(source)
     }
@@ -124,7 +137,7 @@ impl<'a> Source<'a> {
             wall_ns: self.message.duration_ns,
             lost_samples: sum(note::LOST_SAMPLES),
             lost_calls: sum(note::LOST_CALLS),
-            warnings: values(note::WARNING).cloned().collect(),
+            caveats: self.caveats.clone(),
             ..Run::default()
         }
     }

@@ -70,7 +70,7 @@ impl Tracer<'_> {
             self.forget(tid);
         }
         self.hits.forget(tid);
-        tid.withheld_privileges().inspect(|warning| (self.warn)(warning));
+        tid.withheld_privileges().inspect(|caveat| (self.warn)(&caveat.to_string()));
         let space = self.opened(tid, Space::open(tid), "is not probed");
         self.tasks.insert(tid, Task { pid: tid, space: space.clone() });
         let Some(space) = space.filter(|_| !self.is_detaching) else { return Ok(()) };

@@ -27,7 +27,7 @@ pub struct Merger {
     metrics: Option<MetricSum>,
     /// The samples of the highest so far, for each metric that is a peak.
     peaks: FxHashMap<MetricId, ((u64, u64), Vec<Sample>)>,
-    warnings: BTreeSet<String>,
+    caveats: BTreeSet<Caveat>,
     threads_by_name: bool,
 }
 
@@ -103,17 +103,14 @@ impl Merger {
         }
         profile.modules = self.modules;
         if let Some(metrics) = self.metrics {
-            self.warnings.extend(metrics.warning().map(String::from));
+            self.caveats.extend(metrics.rates_differ.then_some(Caveat::DifferentRates));
             metrics.store(&mut profile);
         }
-        self.warnings.extend(several_builds(&profile));
+        self.caveats.extend(several_builds(&profile));
         if profile.run.scopes.len() > 1 {
-            self.warnings.insert(
-                "The files have different scopes, so some code or time is in only some of them."
-                    .into(),
-            );
+            self.caveats.insert(Caveat::DifferentScopes);
         }
-        profile.run.warnings = self.warnings.into_iter().collect();
+        profile.run.caveats = self.caveats.into_iter().collect();
         profile.run.cpu_ns_by_run.sort_unstable();
         sorted::sorted(&profile)
     }
@@ -152,7 +149,7 @@ impl Merger {
     }
 
     fn add_run(&mut self, other: &Run, is_first: bool) {
-        self.warnings.extend(other.warnings.iter().cloned());
+        self.caveats.extend(other.caveats.iter().cloned());
         let run = self.builder.run();
         if is_first {
             (run.command, run.host, run.cpu_ns) =
@@ -163,6 +160,7 @@ impl Merger {
                 ours.clear();
             }
         }
+        run.uncounted = other.uncounted.filter(|&cause| is_first || run.uncounted == Some(cause));
         run.started_unix_ns = run.started_unix_ns.into_iter().chain(other.started_unix_ns).min();
         if other.endings.is_empty() {
             run.endings.insert(Ending::Unknown, 1);
@@ -186,14 +184,12 @@ impl Merger {
     }
 }
 
-fn several_builds(profile: &Profile) -> Vec<String> {
+fn several_builds(profile: &Profile) -> Vec<Caveat> {
     let built = profile.modules.rows().iter().filter(|module| !module.build_id.is_empty());
     let builds: BTreeSet<_> = built.map(|module| (module.name(), &module.build_id)).collect();
     let names: Vec<_> = builds.into_iter().map(|(name, _)| name).collect();
-    let warning = |name| {
-        format!("The files hold different builds of {name}, whose functions are listed apart.")
-    };
-    names.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| warning(&pair[0])).collect()
+    let repeated = names.windows(2).filter(|pair| pair[0] == pair[1]);
+    repeated.map(|pair| Caveat::DifferentBuilds { module: pair[0].to_string() }).collect()
 }
 
 #[cfg(test)]

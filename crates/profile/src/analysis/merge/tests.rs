@@ -61,7 +61,7 @@ fn the_size_does_not_follow_the_number_of_hosts() {
     let sum = merged(&(1..50).map(host).collect::<Vec<_>>());
     assert_eq!([sum.modules.len(), sum.functions.len(), sum.samples.len()], [1, 2, 1]);
     assert_eq!(sum.samples[first()].amount.samples, 49);
-    assert!(sum.run.warnings.is_empty());
+    assert!(sum.run.caveats.is_empty());
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn a_host_without_debug_information_shares_the_rows() {
 #[test]
 fn different_builds_are_named() {
     let builds = [1, 2].map(|build| from_host(profile(&[("main;a", 1)], &[]), "/a", build, 1));
-    assert!(merged(&builds).run.warnings[0].contains("different builds of prog"));
+    assert_eq!(merged(&builds).run.caveats, [Caveat::DifferentBuilds { module: "prog".into() }]);
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn file_offsets_stay_apart_from_link_addresses_of_the_same_build() {
     linked.modules[first()].text = ModuleAddress(0x40_0000)..ModuleAddress(0x50_0000);
     let sum = merged([&offsets, &linked]);
     assert_eq!(sum.modules.map(|module| module.text.is_empty()).rows(), [true, false]);
-    assert_eq!((sum.samples.len(), sum.run.warnings.len()), (2, 0));
+    assert_eq!((sum.samples.len(), sum.run.caveats.len()), (2, 0));
 }
 
 #[test]
@@ -138,7 +138,11 @@ fn any_profile() -> impl Strategy<Value = Profile> {
         let mut profile = from_host(profile(&stacks, &arcs), &folder, build, pid);
         profile.metrics[first()].frequency = rate;
         profile.metrics[first()].name = word.clone();
-        profile.run = Run { command: word.clone(), warnings: vec![word], ..Run::default() };
+        profile.run = Run {
+            command: word.clone(),
+            caveats: vec![Caveat::Other { message: word }],
+            ..Run::default()
+        };
         let peak = profile
             .metrics
             .push(Metric { merging: Merging::Peak, ..Metric::new("peak", Unit::Bytes) });

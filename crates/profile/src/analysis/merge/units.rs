@@ -66,7 +66,7 @@ pub(super) struct MetricSum {
     order: Units,
     /// Each with whether it has samples; the name and rate of one without any do not count.
     metrics: Table<MetricId, (Metric, bool)>,
-    rates_differ: bool,
+    pub rates_differ: bool,
 }
 
 impl MetricSum {
@@ -98,11 +98,6 @@ impl MetricSum {
             }
         }
         Ok(ids)
-    }
-
-    pub fn warning(&self) -> Option<&'static str> {
-        self.rates_differ
-            .then_some("The files were sampled at different rates: compare times, not samples.")
     }
 
     pub fn store(self, profile: &mut Profile) {

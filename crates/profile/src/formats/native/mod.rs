@@ -14,7 +14,7 @@ use prost::Message;
 pub use encode::Encoder;
 
 use super::budget::{Budget, OverBudget};
-use crate::{Ending, Profile};
+use crate::{Caveat, Ending, Profile};
 
 const MAGIC: &[u8; 8] = b"ARCPROF\0";
 /// Version 1 has a subset of the fields.
@@ -81,7 +81,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
     }
     if !finished {
         profile.run.set_ending(Ending::Unfinished);
-        profile.run.warn("The recording is unfinished, so its last few seconds are missing.");
+        profile.run.warn(Caveat::Unfinished);
     }
     Ok(profile)
 }
@@ -135,6 +135,8 @@ mod tests {
             filters: ["--focus f".into()].into(),
         });
         profile.run.unmeasured.insert("`g`".into());
+        profile.run.add_gap(Gap::Restartable("libc".into()));
+        profile.run.uncounted = Some(Uncounted::Attached);
         profile.run.cpu_ns_by_run = vec![2, 3];
         (profile.run.host, profile.run.started_unix_ns) = ("db-1".into(), Some(17));
         let moment = |(microseconds, sample, weight)| Moment {
@@ -173,7 +175,7 @@ mod tests {
         let file =
             [header((HEADER_SIZE + chunks.len()) as u64, false), chunks, b"torn".to_vec()].concat();
         let mut found = read(&file).unwrap();
-        assert!(found.run.warnings.pop().unwrap().contains("unfinished"));
+        assert_eq!(found.run.caveats.pop(), Some(Caveat::Unfinished));
         assert_eq!(std::mem::take(&mut found.run.endings), [(Ending::Unfinished, 1)].into());
         assert_eq!(found, profile(&[("main;f", 6)], &[("main", "f", 8)]));
     }

@@ -6,13 +6,15 @@
 use prost::Message;
 
 use crate::formats::budget::Field;
-use crate::{FunctionKind, Merging, ModuleKind, Subject, SymbolQuality, Unit};
+use crate::{FunctionKind, Merging, ModuleKind, Subject, SymbolQuality, Uncounted, Unit};
 
 /// No chunk may expand beyond this. A chunk of a very large recording is some tens of megabytes.
 pub const CHUNK_LIMIT: u64 = 1 << 29;
 
 pub const UNITS: &[Unit] =
     &[Unit::CpuNanoseconds, Unit::WaitNanoseconds, Unit::Events, Unit::Instructions, Unit::Bytes];
+pub const UNCOUNTED: &[Option<Uncounted>] =
+    &[None, Some(Uncounted::NoHooks), Some(Uncounted::TurnedOff), Some(Uncounted::Attached)];
 pub const MERGINGS: &[Merging] = &[Merging::Sum, Merging::Peak];
 pub const MODULE_KINDS: &[ModuleKind] = &[
     ModuleKind::Library,
@@ -98,8 +100,9 @@ pub struct Run {
     pub lost_samples: u64,
     #[prost(uint64, tag = "5")]
     pub lost_calls: u64,
+    /// Each as `Caveat::stored` gives it.
     #[prost(string, repeated, tag = "6")]
-    pub warnings: Vec<String>,
+    pub caveats: Vec<String>,
     #[prost(message, repeated, tag = "7")]
     pub endings: Vec<Ending>,
     #[prost(message, repeated, tag = "8")]
@@ -114,6 +117,8 @@ pub struct Run {
     pub host: String,
     #[prost(uint64, optional, tag = "13")]
     pub started_unix_ns: Option<u64>,
+    #[prost(uint32, tag = "14")]
+    pub uncounted: u32,
 }
 
 #[derive(Message)]

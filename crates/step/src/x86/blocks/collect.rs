@@ -116,7 +116,7 @@ impl BlockCounter {
             let exits = exits.map(|(_, address)| address).filter(|&address| !was_module(address));
             exits
                 .filter_map(|address| self.space.gap_at(address))
-                .for_each(|gap| gap.record(&mut tally.run));
+                .for_each(|gap| tally.run.add_gap(gap));
         }
         tally.run.lost_calls += pool.word(thread.slot, LOST_CALLS)?;
         Ok(pool.give_back(thread.slot)?)

@@ -6,8 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use arcprof_profile::Run;
-use arcprof_profile::reports::text::counted;
+use arcprof_profile::{Caveat, Run};
 use arcprof_record::procfs::Memory;
 use arcprof_record::ptrace::Tracee;
 use object::{Object, ObjectSegment};
@@ -19,9 +18,9 @@ use super::rseq::restartable_code;
 use super::slots::MOST_COUNTERS;
 use super::translation::{Patch, Translation};
 use crate::cpu::code_map::{CodeMap, has_text_relocations};
-use crate::gap::Gap;
 use crate::scope::Selection;
 use crate::space::{AddressSpace, Loaded};
+use arcprof_profile::Gap;
 
 const PAGE: u64 = 4096;
 /// A little less than a 32-bit distance reaches.
@@ -134,7 +133,7 @@ impl Installer<'_> {
         let may_widen = restartable.0.is_empty() && builtins.0.is_empty();
         for (untouchable, gap) in [restartable, builtins] {
             if untouchable.iter().any(|code| selection.overlaps(code)) {
-                gap.record(run);
+                run.add_gap(gap);
                 selection = Rc::new(selection.without(&untouchable));
             }
         }
@@ -147,11 +146,7 @@ impl Installer<'_> {
         };
         let data_bytes = map.data_bytes();
         if data_bytes > 0 {
-            run.warn(format!(
-                "{} of the scope in {name} read as data. Any code among them is counted only once \
-                 counted code has led to it; --single-step has no such limit.",
-                counted(data_bytes, "byte")
-            ));
+            run.warn(Caveat::DataInCode { module: name.clone(), bytes: data_bytes });
         }
         let leaders = map.leaders();
         let (counters, size) = Translation::needs(&map, leaders.len(), data_bytes);

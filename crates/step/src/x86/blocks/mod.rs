@@ -24,10 +24,10 @@ use rustc_hash::FxHashMap;
 
 use super::TRAP;
 use crate::counter::{Context, Counter, Stop};
-use crate::gap::Gap;
 use crate::scope::{Choice, Selection};
 use crate::space::{AddressSpace, Loaded, scan};
 use crate::tally::{Tally, ThreadIndex};
+use arcprof_profile::Gap;
 use inject::Injector;
 pub use install::Translations;
 use install::{Installed, Installer};
@@ -131,7 +131,7 @@ impl BlockCounter {
             Err(cause) if module.selection.is_none() && !cause.is::<std::io::Error>() => {}
             Err(cause) if self.counts_everything && !cause.is::<std::io::Error>() => {
                 let module = selection.binary.describe().name().into_owned();
-                Gap::NotCopied { module, cause: cause.to_string() }.record(&mut tally.run);
+                tally.run.add_gap(Gap::NotCopied { module, cause: cause.to_string() });
             }
             Err(error) => return Err(error),
         }
@@ -245,7 +245,7 @@ impl Counter for BlockCounter {
             && registers.gs_base != 0
         {
             if registers.gs_base != thread.gs_base {
-                Gap::ChangedGs.record(&mut tally.run);
+                tally.run.add_gap(Gap::ChangedGs);
             }
             for installed in &self.installed {
                 if let Some((point, _)) = installed.translation.point_before(registers.rip) {
