@@ -240,6 +240,14 @@ fn hand_written_code_with_data_in_it_keeps_working() {
 }
 
 #[test]
+fn transfers_that_share_a_cache_entry_keep_their_targets_and_state() {
+    let sandbox = built("gcc $SRC/step/transfers.S -o transfers && ./transfers");
+    let report = agree(&sandbox, "--module transfers", "./transfers");
+    assert_eq!(own(&report, "switch"), 10 * (14 + 14 + 15));
+    assert_eq!(["checks", "fills"].map(|name| report.arc("through_pointer", name)), [Some(10); 2]);
+}
+
+#[test]
 fn libraries_are_counted_whenever_they_are_loaded() {
     let sandbox = built(
         "gcc -O2 -shared -fPIC $SRC/step/plugin.c -o libone.so.1.2; ln -s libone.so.1.2 libone.so

@@ -96,7 +96,8 @@ impl Namer<'_> {
             .collect();
         files.par_iter_mut().for_each(|(_, symbols, addresses)| {
             addresses.sort_unstable();
-            addresses.dedup();
+            // Neighbours nearly always share their function, and a miss is only parsed later.
+            addresses.dedup_by_key(|address| address.0 / 64);
             symbols.prepare(addresses.iter().copied());
         });
         for (file, symbols, _) in files {

@@ -46,7 +46,30 @@ pub struct Selection {
     /// Code that the program reads, and which must therefore stay as it is.
     pub v8_builtins: Option<Range<u64>>,
     /// Where the file's functions start.
-    entries: Rc<FxHashSet<u64>>,
+    entries: Rc<Entries>,
+}
+
+/// It is asked about every block, so a bit for the low part of each address answers first.
+struct Entries {
+    filter: Vec<u64>,
+    addresses: FxHashSet<u64>,
+}
+
+impl Entries {
+    const FILTER_WORDS: u64 = 1 << 14;
+
+    fn new(addresses: FxHashSet<u64>) -> Self {
+        let mut filter = vec![0; Self::FILTER_WORDS as usize];
+        for address in &addresses {
+            filter[(address / 64 % Self::FILTER_WORDS) as usize] |= 1 << (address % 64);
+        }
+        Self { filter, addresses }
+    }
+
+    fn contains(&self, address: u64) -> bool {
+        self.filter[(address / 64 % Self::FILTER_WORDS) as usize] & 1 << (address % 64) != 0
+            && self.addresses.contains(&address)
+    }
 }
 
 impl Selection {
@@ -61,7 +84,7 @@ impl Selection {
         });
         let ranges = joined(chosen.collect());
         let entry = |piece: &Piece| piece.function.filter(|start| piece.addresses.contains(start));
-        let entries = Rc::new(pieces.iter().filter_map(entry).collect());
+        let entries = Rc::new(Entries::new(pieces.iter().filter_map(entry).collect()));
         let v8_builtins = v8_builtins(symbols, &pieces);
         Self { binary, ranges, pieces: pieces.into(), v8_builtins, entries }
     }
@@ -118,7 +141,7 @@ impl Selection {
 
     /// Whether a counted function starts here.
     pub fn is_entry(&self, address: u64) -> bool {
-        self.entries.contains(&address) && self.contains(address)
+        self.entries.contains(address) && self.contains(address)
     }
 
     pub fn is_in_stub(&self, address: u64) -> bool {
@@ -203,6 +226,9 @@ fn pieces(binary: &Arc<Binary>, symbols: &ModuleSymbols) -> Vec<Piece> {
                     let is_stub = owner.kind == SymbolKind::Stub;
                     Piece { addresses, function: Some(owner.start.0), is_stub, start }
                 }
+                None if is_padding(binary, &unwind, &addresses) => {
+                    Piece { addresses, function: None, is_stub: false, start }
+                }
                 None => unnamed_piece(&unwind, addresses, start),
             };
             at = piece.addresses.end;
@@ -210,6 +236,16 @@ fn pieces(binary: &Arc<Binary>, symbols: &ModuleSymbols) -> Vec<Piece> {
         }
     }
     pieces
+}
+
+/// Spares a search for an unwind entry at each byte between two functions.
+fn is_padding(binary: &Binary, unwind: &UnwindTable, addresses: &Range<u64>) -> bool {
+    /// Those of x86's no-ops and `int3`. No function can end with only these.
+    const PADDING_BYTES: [u8; 11] = [0, 0x0f, 0x1f, 0x2e, 0x40, 0x44, 0x66, 0x80, 0x84, 0x90, 0xcc];
+    let Range { start, end } = *addresses;
+    let bytes = binary.bytes_at(ModuleAddress(start), end - start);
+    bytes.is_some_and(|bytes| bytes.iter().all(|byte| PADDING_BYTES.contains(byte)))
+        && [start, end - 1].iter().all(|&at| unwind.function_extent(ModuleAddress(at)).is_none())
 }
 
 /// The first piece of a stretch without symbols, where only unwind entries tell functions apart.

@@ -11,6 +11,7 @@ use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use super::outline::Outline;
 use super::{decode, kind_of};
 use crate::scope::{Evidence, Piece, Selection};
 use crate::single_step::Kind;
@@ -35,6 +36,7 @@ pub struct CodeMap {
     pub selection: Rc<Selection>,
     pub span: Range<u64>,
     bytes: Vec<Byte>,
+    outlines: Vec<Outline>,
     /// The contents of the span.
     contents: Rc<[u8]>,
     /// Addresses in the span that an instruction reads or writes.
@@ -59,9 +61,10 @@ impl CodeMap {
         let span =
             pieces[0].addresses.start..pieces[pieces.len() - 1].addresses.end + LONGEST_INSTRUCTION;
         let bytes = vec![Byte::Outside; (span.end - span.start) as usize];
+        let outlines = vec![Outline::UNKNOWN; bytes.len()];
         let contents = contents(&selection.binary, &span, pieces);
         let (selection, accessed) = (selection.clone(), BTreeSet::new());
-        let mut map = Self { selection, span, bytes, contents, accessed };
+        let mut map = Self { selection, span, bytes, outlines, contents, accessed };
 
         // Whether a piece is accessed as data is known only when all have been read.
         let surveys: Vec<_> = pieces.iter().map(|piece| map.survey(piece)).collect();
@@ -103,6 +106,14 @@ impl CodeMap {
 
     pub fn instruction_at(&self, address: u64) -> Instruction {
         decode(self.bytes_at(address), address)
+    }
+
+    #[inline]
+    pub fn outline_at(&self, address: u64) -> Outline {
+        match self.outlines.get(address.wrapping_sub(self.span.start) as usize) {
+            Some(&outline) if outline != Outline::UNKNOWN => outline,
+            _ => Outline::of(&self.instruction_at(address)),
+        }
     }
 
     pub fn leaders(&self) -> Vec<u64> {
@@ -224,6 +235,7 @@ impl CodeMap {
     ) -> bool {
         let index = (instruction.ip() - self.span.start) as usize;
         self.bytes[index] = if is_leader { Byte::Leader } else { Byte::Start };
+        self.outlines[index] = Outline::of(instruction);
         if let Some(target) = direct_target(instruction) {
             seeds.push((target, Evidence::Certain));
         }
@@ -320,6 +332,7 @@ impl<'a> Reader<'a> {
         Self { decoder: Decoder::new(64, contents, 0), start }
     }
 
+    #[inline]
     pub fn instruction_at(&mut self, address: u64) -> Instruction {
         if self.decoder.set_position(address.wrapping_sub(self.start) as usize).is_err() {
             return Instruction::default();

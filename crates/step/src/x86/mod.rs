@@ -3,6 +3,7 @@
 mod blocks;
 mod code_map;
 mod fence;
+mod outline;
 
 use std::io;
 

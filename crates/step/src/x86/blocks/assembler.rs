@@ -2,11 +2,21 @@
 
 use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
 
+use super::slots::KEY_BIAS;
+
+pub const CALL_NEAR: u8 = 0xe8;
 pub const JUMP: u8 = 0xe9;
 pub const JUMP_SIZE: u64 = 5;
 pub const SHORT_JUMP: u8 = 0xeb;
 /// `lea rax, [rip + distance]`
 pub const LOAD_ADDRESS: [u8; 3] = [0x48, 0x8d, 0x05];
+
+/// The registers that added code borrows, by their numbers.
+#[derive(Clone, Copy)]
+pub enum Scratch {
+    Rax = 0,
+    Rcx = 1,
+}
 
 /// A 32-bit distance that is yet to be filled in. It is the end of its instruction.
 #[derive(Clone, Copy)]
@@ -28,6 +38,7 @@ impl Assembler {
         self.start + self.bytes.len() as u64
     }
 
+    #[inline]
     pub fn raw(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
@@ -54,34 +65,70 @@ impl Assembler {
         self.fill(blank, target);
     }
 
-    /// `lea rax, [address]`
-    pub fn set_rax(&mut self, address: u64) {
-        let blank = self.with_blank(&LOAD_ADDRESS);
+    /// `lea register, [address]`
+    pub fn set(&mut self, register: Scratch, address: u64) {
+        let blank = self.with_blank(&[0x48, 0x8d, 0x05 | (register as u8) << 3]);
         self.fill(blank, address);
     }
 
-    /// An instruction on the 64 bits at `gs:[offset]`, with `rax` if it takes a register.
-    fn on_slot(&mut self, opcode: u8, offset: u32) {
-        self.raw(&[0x65, 0x48, opcode, 0x04, 0x25]);
-        self.raw(&offset.to_le_bytes());
+    /// An instruction on the 64 bits at `gs:[offset]`. `field` is a register, or more of the opcode.
+    fn on_slot(&mut self, opcode: u8, field: u8, offset: u32) {
+        let [a, b, c, d] = offset.to_le_bytes();
+        self.raw(&[0x65, 0x48, opcode, 0x04 | field << 3, 0x25, a, b, c, d]);
     }
 
-    pub fn store_rax(&mut self, offset: u32) {
-        self.on_slot(0x89, offset);
+    pub fn store(&mut self, register: Scratch, offset: u32) {
+        self.on_slot(0x89, register as u8, offset);
     }
 
-    pub fn load_rax(&mut self, offset: u32) {
-        self.on_slot(0x8b, offset);
+    pub fn load(&mut self, register: Scratch, offset: u32) {
+        self.on_slot(0x8b, register as u8, offset);
     }
 
     pub fn store_zero(&mut self, offset: u32) {
-        self.on_slot(0xc7, offset);
+        self.on_slot(0xc7, 0, offset);
         self.raw(&[0; 4]);
     }
 
     /// Changes every status flag but the carry.
     pub fn increment(&mut self, offset: u32) {
-        self.on_slot(0xff, offset);
+        self.on_slot(0xff, 0, offset);
+    }
+
+    pub fn pop_to(&mut self, offset: u32) {
+        self.on_slot(0x8f, 0, offset);
+    }
+
+    pub fn jump_through(&mut self, offset: u32) {
+        self.on_slot(0xff, 4, offset);
+    }
+
+    /// `movzx ecx, ax` and `mov rcx, gs:[table + 8 * rcx]`
+    pub fn look_up_ax(&mut self, table: u32) {
+        self.raw(&[0x0f, 0xb7, 0xc8, 0x65, 0x48, 0x8b, 0x0c, 0xcd]);
+        self.raw(&table.to_le_bytes());
+    }
+
+    /// Skips the few instructions of `otherwise` if `rcx` is the key of `rax`. It changes `rcx`, and
+    /// no flag: `lea rcx, [rcx + rax + KEY_BIAS]` and `jrcxz`.
+    pub fn unless_key_matches(&mut self, otherwise: impl FnOnce(&mut Self)) {
+        self.raw(&[0x48, 0x8d, 0x8c, 0x01]);
+        self.raw(&KEY_BIAS.to_le_bytes());
+        self.raw(&[0xe3, 0]);
+        let start = self.bytes.len();
+        otherwise(self);
+        self.bytes[start - 1] = (self.bytes.len() - start) as u8;
+    }
+
+    /// `mov [rsp - 8], rax`
+    pub fn store_rax_below_stack(&mut self) {
+        self.raw(&[0x48, 0x89, 0x44, 0x24, 0xf8]);
+    }
+
+    /// Puts here the word that `reader` reads.
+    pub fn word(&mut self, reader: Blank, word: u64) {
+        self.fill(reader, self.here());
+        self.raw(&word.to_le_bytes());
     }
 
     /// `lea rax, [rax + 1]`, which changes no flag.

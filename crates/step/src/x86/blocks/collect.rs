@@ -142,6 +142,7 @@ impl BlockCounter {
         let Some(installed) = installed else { return Ok(()) };
         for thread in self.threads.values_mut() {
             thread.collect_blocks(installed, &pool, tally)?;
+            pool.forget_targets(thread.slot)?;
             pool.clear_counters(thread.slot, &installed.translation.counters)?;
         }
         Ok(())
@@ -150,8 +151,11 @@ impl BlockCounter {
     pub(super) fn instructions_so_far(&self, thread: &Thread) -> u64 {
         let of_module = |installed: &Installed| -> u64 {
             let counts = block_counts(installed, thread, &self.pool.borrow()).unwrap_or_default();
-            let length =
-                |index: u32| u64::from(installed.translation.blocks[index as usize].instructions);
+            let translation = &installed.translation;
+            let length = |index: u32| {
+                let all = translation.instructions(&translation.blocks[index as usize]);
+                all.filter(|&address| translation.scope.contains(address)).count() as u64
+            };
             counts.into_iter().map(|(index, count)| count * length(index)).sum()
         };
         self.installed.iter().map(of_module).sum()

@@ -13,7 +13,7 @@ use arcprof_profile::ModuleAddress;
 use super::assembler::{Assembler, JUMP, JUMP_SIZE, SHORT_JUMP};
 use super::translation::{Patch, Translation};
 use crate::cpu::TRAP;
-use crate::cpu::code_map::{Byte, CodeMap, Reader, continues, is_filler};
+use crate::cpu::code_map::{Byte, CodeMap, continues, is_filler};
 use crate::scope::{Selection, joined};
 
 /// `int3` and the one-byte opcodes that 64-bit mode rejects, farthest reaching first.
@@ -61,14 +61,13 @@ impl<'a> Doors<'a> {
 
     /// Calls and returns come first. Of the rest, landing pads and the like gain from a jump too.
     fn place_all(&mut self, leaders: &[u64]) {
-        let (map, contents) = (self.map, self.map.contents());
-        let mut reader = Reader::new(&contents, map.span.start);
+        let map = self.map;
         let (busy, quiet): (Vec<u64>, Vec<u64>) = leaders.iter().partition(|&&leader| {
-            let previous = previous_start(map, leader).map(|start| reader.instruction_at(start));
+            let previous = previous_start(map, leader).map(|start| map.outline_at(start));
             let starts_range = previous.is_none() && map.selection.function_at(leader).is_some();
             map.selection.is_entry(leader)
                 || starts_range
-                || previous.is_some_and(|last| last.is_call_near() || last.is_call_near_indirect())
+                || previous.is_some_and(|last| last.is_call())
         });
         let mut cramped = Vec::new();
         for (index, &entry) in busy.iter().enumerate() {

@@ -262,7 +262,7 @@ impl Installed {
     /// The copy of the instruction at this link-time address, if that is in the middle of a block.
     pub fn inside_block(&self, address: u64, memory: &Memory) -> Result<Option<u64>> {
         let entry = u32::from_le_bytes(memory.array(self.translation.table_address(address))?);
-        let copy = self.translation.arena.start + u64::from(entry & !INSIDE_BLOCK);
+        let copy = self.translation.routines + u64::from(entry & !INSIDE_BLOCK);
         Ok((entry & INSIDE_BLOCK != 0).then_some(copy))
     }
 

@@ -3,6 +3,7 @@
 mod assembler;
 mod collect;
 mod doors;
+mod heads;
 mod inject;
 mod install;
 mod routines;

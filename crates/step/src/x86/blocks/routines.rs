@@ -1,27 +1,30 @@
 //! The code that every translation shares. It is assembled with arcprof, and copied from here.
 //!
-//! No routine touches the stack, and all leave the registers and flags as they were. Each
-//! expects the program's `rax` in `SAVED_RAX`.
+//! All routines leave the registers, the flags and the stack as they were. Each expects the
+//! program's `rax` in `SAVED_RAX`.
 
 use super::slots::*;
 
 /// Offsets in the copy. It starts with three words: where the original code starts, its length,
 /// and the address of a table that has, for each byte of it, the offset of its translation from the
-/// table, or 0.
-pub const DISPATCH: u64 = 32;
-pub const COUNT_CALL: u64 = 384;
+/// routines, or 0.
+pub const RETURN: u64 = 64;
+pub const CALL: u64 = 256;
+pub const DISPATCH: u64 = 512;
 /// A trap, for addresses that we must look at first.
-pub const MISS: u64 = 704;
+pub const MISS: u64 = 1088;
 /// Stops the thread at the loader's hook. We restore its registers, and send it on to `TARGET`.
-pub const HOOK: u64 = 720;
+pub const HOOK: u64 = 1104;
 /// The `syscall` that changes its signal mask, and the trap that follows.
-pub const HOOK_SYSCALL: u64 = 832;
-pub const HOOK_TRAP: u64 = 834;
-const SIZE: usize = 848;
+pub const HOOK_SYSCALL: u64 = 1216;
+pub const HOOK_TRAP: u64 = 1218;
+const SIZE: usize = 1232;
 
 /// Set in a table entry that leads past the counter of its block.
 pub const INSIDE_BLOCK: u32 = 1 << 31;
-/// The site of the arcs that count such entries.
+/// Set in a table entry that leads to the start of a function.
+pub const FUNCTION: u32 = 1 << 30;
+/// The site of the arcs that count entries past a counter.
 pub const INSIDE_BLOCK_SITE: i64 = -1;
 
 std::arch::global_asm!(
@@ -33,97 +36,153 @@ std::arch::global_asm!(
     ".Lstep_length: .quad 0",
     ".Lstep_table: .quad 0",
 
-    // Goes to the translation of the address in `rax`, or else to that address.
-    ".org arcprof_step_routines + {DISPATCH}, 0xcc",
-    "mov gs:[{WANTED}], rax",
-    "mov gs:[{TARGET}], rax",
+    // Returns to the address in `rax`, which has been popped. The processor predicts the `ret`,
+    // since the copy of a call is a call. Its landing restores `rax` and the word on the stack.
+    ".org arcprof_step_routines + {RETURN}, 0xcc",
     "mov gs:[{SAVED_RCX}], rcx",
-    "mov rcx, rax",
+    "movzx ecx, al",
+    "mov rcx, gs:[8 * rcx + {RETURN_KEYS}]",
+    "lea rcx, [rcx + rax + {KEY_BIAS}]",
+    "jrcxz 3f",
+    // This `ret` keeps the prediction of the outer returns in step.
+    "lea rcx, [rip + 2f]",
+    "push rcx",
+    "ret",
+    "3: movzx ecx, al",
+    "push qword ptr gs:[8 * rcx + {RETURN_TARGETS}]",
+    "mov rcx, gs:[{SAVED_RCX}]",
+    "ret",
+    "2: mov [rsp - 8], rax",
+    "mov rcx, gs:[{SAVED_RCX}]",
+    "mov qword ptr gs:[{SITE}], 0",
+    "jmp .Lstep_dispatch",
+
+    // Keeps the address in `rax` in `rdx`, and frees `rax`, `rcx` and the flags.
+    ".macro arcprof_step_save",
+    "mov gs:[{SAVED_RCX}], rcx",
+    "mov gs:[{SAVED_RDX}], rdx",
+    "mov rdx, rax",
     "lahf",
     "seto al",
-    "sub rcx, [rip + .Lstep_start]",
-    "cmp rcx, [rip + .Lstep_length]",
-    "jae 3f",
-    "shl rcx, 2",
-    "add rcx, [rip + .Lstep_table]",
-    "mov ecx, [rcx]",
-    "test ecx, ecx",
-    "jz 2f",
-    "js 4f",
-    "add rcx, [rip + .Lstep_table]",
-    "mov gs:[{TARGET}], rcx",
+    "mov gs:[{SAVED_FLAGS}], eax",
+    ".endm",
     // Adding to the saved overflow flag overflows exactly if it was set.
-    "2: add al, 0x7f",
+    ".macro arcprof_step_go_to_target",
+    "mov eax, gs:[{SAVED_FLAGS}]",
+    "add al, 0x7f",
     "sahf",
     "mov rax, gs:[{SAVED_RAX}]",
     "mov rcx, gs:[{SAVED_RCX}]",
+    "mov rdx, gs:[{SAVED_RDX}]",
     "jmp qword ptr gs:[{TARGET}]",
+    ".endm",
+    // Puts in `rcx` the offset of the chain for the arc from `rax` to `rdx`, less `ARC_CHAINS`.
+    ".macro arcprof_step_hash_arc",
+    "lea ecx, [rdx + 4 * rax]",
+    "and ecx, (4 << {ARC_HASH_BITS}) - 4",
+    ".endm",
+
+    // Like `DISPATCH`, with the return address as the site. An arc that has been taken before leads
+    // straight to the callee's copy, in whichever module.
+    ".org arcprof_step_routines + {CALL}, 0xcc",
+    "arcprof_step_save",
+    "mov rax, [rsp]",
+    "arcprof_step_hash_arc",
+    "mov ecx, gs:[rcx + {ARC_CHAINS}]",
+    "3: test ecx, ecx",
+    "jz 2f",
+    "cmp gs:[rcx + 8], rax",
+    "jne 4f",
+    "cmp gs:[rcx + 16], rdx",
+    "jne 4f",
+    "movsxd rax, dword ptr gs:[rcx + 4]",
+    "test eax, eax",
+    "jz 2f",
+    "add rax, rdx",
+    "mov gs:[{TARGET}], rax",
+    "inc qword ptr gs:[rcx + 24]",
+    "arcprof_step_go_to_target",
+    "4: mov ecx, gs:[rcx]",
+    "jmp 3b",
+    "2: mov qword ptr gs:[{SITE}], 0",
+    "jmp .Lstep_look_up",
+
+    // Goes to the translation of the address in `rax`, or else to that address. If a function starts
+    // there, it counts a call from `SITE`.
+    ".org arcprof_step_routines + {DISPATCH}, 0xcc",
+    ".Lstep_dispatch:",
+    "arcprof_step_save",
+    ".Lstep_look_up:",
+    "mov gs:[{WANTED}], rdx",
+    "mov gs:[{TARGET}], rdx",
+    "mov rcx, rdx",
+    "sub rcx, [rip + .Lstep_start]",
+    "cmp rcx, [rip + .Lstep_length]",
+    "jae .Lstep_outside",
+    "mov rax, [rip + .Lstep_table]",
+    "mov eax, [rax + 4 * rcx]",
+    "test eax, eax",
+    "jz .Lstep_leave",
+    "mov ecx, eax",
+    "and ecx, {FUNCTION} - 1",
+    "mov gs:[{TARGET}], rcx",
+    "lea rcx, [rip + .Lstep_start]",
+    "add gs:[{TARGET}], rcx",
+    "cmp eax, {FUNCTION}",
+    "jae .Lstep_count",
+    "cmp eax, {MISS}",
+    "je .Lstep_leave",
+    "movzx ecx, dx",
+    "mov rax, gs:[{TARGET}]",
+    "mov gs:[8 * rcx + {JUMP_TARGETS}], rax",
+    "lea rax, [rdx + {KEY_BIAS}]",
+    "neg rax",
+    "mov gs:[8 * rcx + {JUMP_KEYS}], rax",
+    "jmp .Lstep_leave",
     // The address is outside this module. We look at the end whether it was in any other.
-    "3: mov gs:[{SAVED_RDX}], rdx",
-    "mov rdx, gs:[{WANTED}]",
+    ".Lstep_outside:",
     "mov ecx, edx",
     "shr ecx, 12",
     "and ecx, {EXIT_COUNT} - 1",
     "mov gs:[8 * rcx + {EXITS}], rdx",
-    "mov rdx, gs:[{SAVED_RDX}]",
-    "jmp 2b",
-    "4: btr ecx, 31",
-    "add rcx, [rip + .Lstep_table]",
-    "mov qword ptr gs:[{SITE}], {INSIDE_BLOCK_SITE}",
-    "add al, 0x7f",
-    "sahf",
-    "mov rax, rcx",
-    "mov rcx, gs:[{SAVED_RCX}]",
-    "jmp .Lstep_count_call",
-
-    // Counts a call from `SITE` to the block in `rax`, and goes there.
-    ".org arcprof_step_routines + {COUNT_CALL}, 0xcc",
-    ".Lstep_count_call:",
-    "mov gs:[{TARGET}], rax",
-    "mov gs:[{SAVED_RCX}], rcx",
-    "mov gs:[{SAVED_RDX}], rdx",
-    "lahf",
-    "seto al",
-    "mov gs:[{SAVED_FLAGS}], rax",
-    "mov rax, gs:[{TARGET}]",
-    "mov rdx, gs:[{SITE}]",
-    "test rdx, rdx",
+    "jmp .Lstep_leave",
+    ".Lstep_count:",
+    "test eax, eax",
+    "mov rax, {INSIDE_BLOCK_SITE}",
+    "js 2f",
+    "mov rax, gs:[{SITE}]",
+    "test rax, rax",
     "jnz 2f",
-    "mov rdx, [rsp]",
-    "2: imul ecx, edx, 0x2545f491",
-    "add ecx, eax",
-    "imul ecx, ecx, 0x2545f491",
-    "shr ecx, 32 - {ARC_HASH_BITS}",
-    "lea ecx, [4 * rcx + {ARC_CHAINS}]",
-    "3: cmp dword ptr gs:[rcx], 0",
-    "je 6f",
+    "mov rax, [rsp]",
+    "2: arcprof_step_hash_arc",
+    "add ecx, {ARC_CHAINS}",
+    "6: cmp dword ptr gs:[rcx], 0",
+    "je 4f",
     "mov ecx, gs:[rcx]",
-    "cmp gs:[rcx + 8], rdx",
-    "jne 3b",
-    "cmp gs:[rcx + 16], rax",
-    "jne 3b",
-    "4: inc qword ptr gs:[rcx + 24]",
-    "5: mov rax, gs:[{SAVED_FLAGS}]",
-    "add al, 0x7f",
-    "sahf",
-    "mov rax, gs:[{SAVED_RAX}]",
-    "mov rcx, gs:[{SAVED_RCX}]",
-    "mov rdx, gs:[{SAVED_RDX}]",
-    "jmp qword ptr gs:[{TARGET}]",
+    "cmp gs:[rcx + 8], rax",
+    "jne 6b",
+    "cmp gs:[rcx + 16], rdx",
+    "jne 6b",
+    "3: mov rax, gs:[{TARGET}]",
+    "sub eax, edx",
+    "mov gs:[rcx + 4], eax",
+    "inc qword ptr gs:[rcx + 24]",
+    ".Lstep_leave:",
+    "arcprof_step_go_to_target",
     // A new arc joins the end of its chain.
-    "6: mov eax, gs:[{ARC_BYTES_USED}]",
-    "cmp eax, {ARC_BYTES}",
-    "jae 7f",
+    "4: mov edx, gs:[{ARC_BYTES_USED}]",
+    "cmp edx, {ARC_BYTES}",
+    "jae 5f",
     "add dword ptr gs:[{ARC_BYTES_USED}], {ARC_SIZE}",
-    "add eax, {ARCS}",
-    "mov gs:[rcx], eax",
-    "mov ecx, eax",
-    "mov rax, gs:[{TARGET}]",
-    "mov gs:[rcx + 8], rdx",
-    "mov gs:[rcx + 16], rax",
-    "jmp 4b",
-    "7: inc qword ptr gs:[{LOST_CALLS}]",
-    "jmp 5b",
+    "add edx, {ARCS}",
+    "mov gs:[rcx], edx",
+    "mov ecx, edx",
+    "mov rdx, gs:[{WANTED}]",
+    "mov gs:[rcx + 8], rax",
+    "mov gs:[rcx + 16], rdx",
+    "jmp 3b",
+    "5: inc qword ptr gs:[{LOST_CALLS}]",
+    "jmp .Lstep_leave",
 
     ".org arcprof_step_routines + {MISS}, 0xcc",
     "int3",
@@ -149,7 +208,14 @@ std::arch::global_asm!(
     ".org arcprof_step_routines + {SIZE}, 0xcc",
     ".popsection",
     DISPATCH = const DISPATCH,
-    COUNT_CALL = const COUNT_CALL,
+    RETURN = const RETURN,
+    CALL = const CALL,
+    FUNCTION = const FUNCTION,
+    KEY_BIAS = const KEY_BIAS,
+    RETURN_KEYS = const RETURN_KEYS,
+    RETURN_TARGETS = const RETURN_TARGETS,
+    JUMP_KEYS = const JUMP_KEYS,
+    JUMP_TARGETS = const JUMP_TARGETS,
     MISS = const MISS,
     HOOK = const HOOK,
     HOOK_SYSCALL = const HOOK_SYSCALL,

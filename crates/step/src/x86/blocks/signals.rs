@@ -7,8 +7,8 @@ use arcprof_record::ptrace::{Event, FAULTS, Pace, Position, Tracee, signal_bit};
 
 use super::BlockCounter;
 use super::inject::undisturbed;
-use super::install::Installed;
-use super::routines::{HOOK_SYSCALL, HOOK_TRAP};
+use super::install::{Installed, write};
+use super::routines::{DISPATCH, HOOK_SYSCALL, HOOK_TRAP};
 use super::slots::{HOOK_REGISTERS, SAVED_MASK, SAVED_RAX, TARGET, WANTED};
 use super::translation::{Point, Stage};
 use crate::counter::Context;
@@ -68,8 +68,10 @@ impl BlockCounter {
             let wanted = self.pool.borrow().word(self.threads[&tracee].slot, WANTED)?;
             let address = installed.module.place(wanted).address;
             installed.prepare(address, &self.space.memory)?;
-            let entry = installed.translation.entry_from_jump(address);
-            jump(tracee, entry.expect("`prepare` has made a block there"))?;
+            // The rest of a block that was cut has no entry yet.
+            write(&self.space.memory, &[installed.translation.table_entry(address)])?;
+            let (rip, rax) = (installed.translation.routines + DISPATCH, wanted);
+            tracee.set_registers(libc::user_regs_struct { rip, rax, ..tracee.registers()? })?;
             return Ok(true);
         }
         if self.is_in_routines(trap, HOOK_TRAP) {

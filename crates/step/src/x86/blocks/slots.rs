@@ -29,18 +29,33 @@ pub const OWN_ADDRESS: u32 = 72;
 /// At the loader's hook: the signal mask, and `rcx`, `rdx`, `rsi`, `rdi`, `r10` and `r11`.
 pub const SAVED_MASK: u32 = 80;
 pub const HOOK_REGISTERS: u32 = 88;
-/// A hash table of chains of arcs: the next one's offset, the site, the callee's block and a count.
-pub const ARC_CHAINS: u32 = 4 << 10;
+/// By the low byte of a return address: its key, and where the copy of the call goes on.
+pub const RETURN_KEYS: u32 = 256;
+pub const RETURN_TARGETS: u32 = RETURN_KEYS + 8 * 256;
+/// A hash table of chains of arcs. An arc has the next one's offset and the distance from the callee
+/// to its copy, or 0, in 32 bits each; then the site, the callee and a count.
+pub const ARC_CHAINS: u32 = 8 << 10;
 pub const ARC_HASH_BITS: u32 = 13;
 pub const ARCS: u32 = 64 << 10;
 pub const ARC_SIZE: u32 = 32;
 /// By the low bits of its page, the last address that a transfer out of a module has led to.
 pub const EXITS: u32 = 8 << 20;
 pub const EXIT_COUNT: u32 = 1 << 16;
-const COUNTERS: u32 = EXITS + 8 * EXIT_COUNT;
+/// By the low 16 bits of an address that an indirect jump has led to: its key, and its copy.
+pub const JUMP_KEYS: u32 = EXITS + 8 * EXIT_COUNT;
+pub const JUMP_TARGETS: u32 = JUMP_KEYS + (8 << 16);
+const COUNTERS: u32 = JUMP_TARGETS + (8 << 16);
 pub const ARC_BYTES: u32 = EXITS - ARCS;
 pub const SLOT_SIZE: u64 = 128 << 20;
 pub const MOST_COUNTERS: u32 = (SLOT_SIZE as u32 - COUNTERS) / 8;
+
+/// An address, its key and this add up to 0, which can be tested without changing a flag. It is
+/// arbitrary, so that an empty entry matches no address that a program would go to.
+pub const KEY_BIAS: u32 = 0x3c6e_f372;
+
+pub fn key(address: u64) -> u64 {
+    address.wrapping_add(KEY_BIAS.into()).wrapping_neg()
+}
 
 pub fn counter_offset(counter: u32) -> u32 {
     COUNTERS + counter * 8
@@ -53,6 +68,7 @@ pub struct Slot(pub u64);
 pub struct CountedArc {
     offset: u32,
     pub site: u64,
+    /// An address in the copy.
     pub callee: u64,
     pub calls: u64,
 }
@@ -134,16 +150,24 @@ impl Pool {
         let used = self.word(slot, ARC_BYTES_USED)?.min(ARC_BYTES.into()) as u32;
         let words = self.words(slot, ARCS, used / 8)?;
         let arcs = words.as_chunks().0.iter().zip((ARCS..).step_by(ARC_SIZE as usize));
-        let arc = |(&[_, site, callee, calls], offset): (&[u64; 4], u32)| CountedArc {
+        let arc = |(&[links, site, callee, calls], offset): (&[u64; 4], u32)| CountedArc {
             offset,
             site,
-            callee,
+            callee: callee.wrapping_add_signed(links as i64 >> 32),
             calls,
         };
         Ok(arcs.map(arc).filter(|arc| arc.calls > 0).collect())
     }
 
     pub fn clear_arc(&self, slot: Slot, arc: &CountedArc) -> io::Result<()> {
+        self.file.write_all_at(&[0; 4], slot.0 + u64::from(arc.offset + 4))?;
         self.set_word(slot, arc.offset + 24, 0)
+    }
+
+    /// Empties the caches of returns and jumps. The targets stay, since the thread may be running,
+    /// and may just have matched a key.
+    pub fn forget_targets(&self, slot: Slot) -> io::Result<()> {
+        self.clear(slot.0 + u64::from(RETURN_KEYS), (RETURN_TARGETS - RETURN_KEYS).into())?;
+        self.clear(slot.0 + u64::from(JUMP_KEYS), (JUMP_TARGETS - JUMP_KEYS).into())
     }
 }

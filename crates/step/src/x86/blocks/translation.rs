@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use rustc_hash::FxHashMap;
 
-use super::routines::{INSIDE_BLOCK, MISS, routines};
-use super::translator::{ENTRY_FROM_JUMP, ENTRY_FROM_OUTSIDE, Translator};
+use super::heads::Heads;
+use super::routines::{FUNCTION, INSIDE_BLOCK, MISS, routines};
+use super::translator::{PROLOGUE_SIZE, Translator};
 use crate::cpu::TRAP;
 use crate::cpu::code_map::{Byte, CodeMap};
 use crate::scope::Selection;
@@ -45,9 +45,7 @@ pub struct Point {
 #[derive(Clone)]
 pub struct Block {
     pub points: Range<u32>,
-    /// How many of its instructions are in the scope.
-    pub instructions: u32,
-    /// Its last instruction calls this function of the scope, and ends at that address.
+    /// Its last instruction calls this function of the scope or jumps to it, and ends at that address.
     pub call: Option<(u64, u64)>,
 }
 
@@ -67,7 +65,7 @@ pub struct Translation {
     pub(super) hook: Option<u64>,
     pub blocks: Vec<Block>,
     pub(super) points: Vec<Point>,
-    pub(super) heads: FxHashMap<u64, u64>,
+    heads: Heads,
 }
 
 impl Translation {
@@ -75,7 +73,7 @@ impl Translation {
     pub fn needs(map: &CodeMap, leaders: usize, data_bytes: u64) -> (u32, u64) {
         let bytes: u64 = map.selection.ranges.iter().map(|range| range.end - range.start).sum();
         let spare = (data_bytes + 4096).min(bytes).min(1 << 17);
-        let code = 4096 + bytes + leaders as u64 * 128 + spare * 600;
+        let code = 4096 + bytes + leaders as u64 * 192 + spare * 600;
         ((leaders as u64 + spare) as u32, table_size(map) + code)
     }
 
@@ -99,7 +97,7 @@ impl Translation {
             hook,
             blocks: Vec::new(),
             points: Vec::new(),
-            heads: FxHashMap::default(),
+            heads: Heads::default(),
         }
     }
 
@@ -134,7 +132,8 @@ impl Translation {
         let code = Translator::new(self, &contents, starts).run();
         self.end += code.bytes.len() as u64;
         let name = self.map.selection.binary.path().display();
-        ensure!(!code.is_out_of_reach, "{name} is too large to copy; add --single-step");
+        let fits = !code.is_out_of_reach && self.end - self.routines < FUNCTION.into();
+        ensure!(fits, "{name} is too large to copy; add --single-step");
         ensure!(
             self.end <= self.arena.end && self.blocks.len() <= self.counters.len(),
             "{name} is entered at too many unforeseen places; choose a smaller scope"
@@ -147,14 +146,19 @@ impl Translation {
         self.arena.start + (address - self.map.span.start) * 4
     }
 
-    fn table_entry(&self, start: u64) -> Patch {
-        let target = self.entry_from_jump(start).unwrap_or(self.miss());
-        (self.table_address(start), ((target - self.arena.start) as u32).to_le_bytes().into())
+    /// The table's entry for an instruction whose block starts with it, at `head`.
+    fn head_entry(&self, start: u64, head: u64) -> u32 {
+        (head - self.routines) as u32 | if self.scope.is_entry(start) { FUNCTION } else { 0 }
+    }
+
+    pub fn table_entry(&self, start: u64) -> Patch {
+        let entry = self.head(start).map_or(MISS as u32, |head| self.head_entry(start, head));
+        (self.table_address(start), entry.to_le_bytes().into())
     }
 
     /// Every instruction has an entry, so that a jump into a block needs no trap.
     fn whole_table(&self, stretches: &[Range<u64>]) -> Vec<Patch> {
-        let miss = ((self.miss() - self.arena.start) as u32).to_le_bytes();
+        let miss = (MISS as u32).to_le_bytes();
         // The first points are in the order of the original.
         let mut points = self
             .points
@@ -165,12 +169,10 @@ impl Translation {
             let mut entries = vec![miss; (stretch.end - stretch.start) as usize];
             while let Some(&point) = points.next_if(|&&it| self.original(it) < stretch.end) {
                 let original = self.original(point);
+                let copy = self.arena.start + u64::from(point.at);
                 let entry = match point.stage {
-                    Stage::Head if self.scope.is_entry(original) => {
-                        point.at - ENTRY_FROM_JUMP as u32
-                    }
-                    Stage::Head => point.at,
-                    _ => point.at | INSIDE_BLOCK,
+                    Stage::Head => self.head_entry(original, copy),
+                    _ => (copy - self.routines) as u32 | INSIDE_BLOCK,
                 };
                 let index = original.wrapping_sub(stretch.start) as usize;
                 if let Some(slot) = entries.get_mut(index).filter(|slot| **slot == miss) {
@@ -187,22 +189,18 @@ impl Translation {
     }
 
     pub fn head(&self, address: u64) -> Option<u64> {
-        self.heads.get(&address).copied()
+        let original = address.wrapping_sub(self.map.span.start).try_into().ok()?;
+        Some(self.arena.start + u64::from(self.heads.get(original)?))
+    }
+
+    pub(super) fn set_head(&mut self, address: u64, head: u64) {
+        self.heads.insert((address - self.map.span.start) as u32, (head - self.arena.start) as u32);
     }
 
     /// Where control goes that arrives at `address` in the original.
     pub fn entry_from_outside(&self, address: u64) -> Option<u64> {
-        self.entry(address, ENTRY_FROM_OUTSIDE)
-    }
-
-    /// The same for the dispatcher, whose caller has set `SITE`.
-    pub fn entry_from_jump(&self, address: u64) -> Option<u64> {
-        self.entry(address, ENTRY_FROM_JUMP)
-    }
-
-    fn entry(&self, address: u64, prologue: u64) -> Option<u64> {
         let head = self.head(address)?;
-        Some(if self.scope.is_entry(address) { head - prologue } else { head })
+        Some(if self.scope.is_entry(address) { head - PROLOGUE_SIZE } else { head })
     }
 
     /// The last point at or before `pc`, and whether it is right there.

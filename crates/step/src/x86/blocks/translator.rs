@@ -1,16 +1,18 @@
 //! Writes the counting copies of basic blocks.
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, RflagsBits};
+use std::ops::Range;
 
-use super::assembler::{Assembler, Blank, JUMP, JUMP_SIZE, LOAD_ADDRESS};
-use super::routines::{COUNT_CALL, DISPATCH, HOOK};
-use super::slots::{SAVED_RAX, SITE, TARGET, counter_offset};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
+
+use super::assembler::Scratch::{self, Rax, Rcx};
+use super::assembler::{Assembler, Blank, CALL_NEAR, JUMP, JUMP_SIZE, LOAD_ADDRESS};
+use super::routines::{CALL, DISPATCH, HOOK, RETURN};
+use super::slots::*;
 use super::translation::{Block, Point, Stage, Translation};
 use crate::cpu::code_map::{Byte, Reader, continues, direct_target};
 
-/// How far before a function's first block lie the two ways in that count a call.
-pub const ENTRY_FROM_OUTSIDE: u64 = 34;
-pub const ENTRY_FROM_JUMP: u64 = 21;
+/// How far before a function's first block lies the way in that counts a call.
+pub const PROLOGUE_SIZE: u64 = 21;
 
 /// How many instructions to search for the one that overwrites the flags.
 const FLAGS_HORIZON: usize = 24;
@@ -25,28 +27,34 @@ pub struct Translator<'a> {
     is_first: bool,
     reader: Reader<'a>,
     code: Assembler,
-    /// Each with the original address that it leads to, and how far before that block's head.
-    links: Vec<(Blank, u64, u64)>,
+    /// The start of the block that will be copied next.
+    following: Option<u64>,
+    /// Each with the original address that it leads to.
+    links: Vec<(Blank, u64)>,
+    /// The calls whose second halves wait for a place that nothing falls through to.
+    open_calls: Vec<(Blank, Instruction)>,
 }
 
 impl<'a> Translator<'a> {
     pub fn new(translation: &'a mut Translation, contents: &'a [u8], starts: &'a [u64]) -> Self {
         let is_first = translation.blocks.is_empty();
         let reader = Reader::new(contents, translation.map.span.start);
-        translation.heads.reserve(starts.len());
         let code = Assembler::new(translation.end);
-        Self { translation, starts, is_first, reader, code, links: Vec::new() }
+        let (following, links, open_calls) = Default::default();
+        Self { translation, starts, is_first, reader, code, following, links, open_calls }
     }
 
     pub fn run(mut self) -> Assembler {
         for (index, &start) in self.starts.iter().enumerate() {
-            let mut rest = self.block(start, self.starts.get(index + 1).copied());
+            self.following = self.starts.get(index + 1).copied();
+            let mut rest = self.block(start);
             while let Some(start) = rest {
-                rest = self.block(start, self.starts.get(index + 1).copied());
+                rest = self.block(start);
             }
         }
-        for &(blank, address, before) in &self.links {
-            self.code.fill(blank, self.translation.heads[&address] - before);
+        for &(blank, address) in &self.links {
+            let head = self.translation.head(address).expect("only blocks are linked to");
+            self.code.fill(blank, head);
         }
         self.code
     }
@@ -55,7 +63,7 @@ impl<'a> Translator<'a> {
         if self.is_first {
             return self.translation.map.at(address) == Byte::Leader;
         }
-        self.starts.binary_search(&address).is_ok() || self.translation.heads.contains_key(&address)
+        self.starts.binary_search(&address).is_ok() || self.translation.head(address).is_some()
     }
 
     fn is_entry(&self, address: u64) -> bool {
@@ -68,66 +76,88 @@ impl<'a> Translator<'a> {
         self.translation.points.push(Point { at, original, stage });
     }
 
-    fn link(&mut self, opcode: &[u8], address: u64, before: u64) {
+    fn link(&mut self, opcode: &[u8], address: u64) {
         let blank = self.code.with_blank(opcode);
-        self.links.push((blank, address, before));
+        self.links.push((blank, address));
+    }
+
+    /// Whether the copy that comes next is that of `address`, with no prologue before it.
+    fn runs_into(&self, address: u64) -> bool {
+        self.following == Some(address) && !self.is_entry(address)
     }
 
     /// Translates one block. If it was cut for its length, this gives where the rest starts.
-    fn block(&mut self, start: u64, following: Option<u64>) -> Option<u64> {
+    fn block(&mut self, start: u64) -> Option<u64> {
         let first_point = self.translation.points.len() as u32;
         if self.is_entry(start) {
             self.prologue(start);
         }
-        self.translation.heads.insert(start, self.code.here());
+        self.translation.set_head(start, self.code.here());
         self.count(start);
-        let (mut address, mut instructions, mut counted) = (start, 0, 0);
-        let (last, is_cut) = loop {
-            let instruction = self.reader.instruction_at(address);
-            self.mark(address, Stage::Counted);
-            self.instruction(&instruction);
-            counted += u32::from(self.translation.scope.contains(address));
-            (address, instructions) = (instruction.next_ip(), instructions + 1);
-            let goes_on = instruction.flow_control() == FlowControl::Next
-                && self.translation.map.at(address) == Byte::Start
-                && !self.has_block(address);
-            if !goes_on || instructions == LONGEST_BLOCK {
-                break (instruction, goes_on);
+        let (mut last, mut instructions) = (start, 0);
+        let (end, is_cut, decoded) = loop {
+            self.mark(last, Stage::Counted);
+            let outline = self.translation.map.outline_at(last);
+            let decoded = (!outline.is_movable()).then(|| self.reader.instruction_at(last));
+            match &decoded {
+                Some(instruction) => self.instruction(instruction),
+                None => {
+                    self.code.raw(&self.translation.map.bytes_at(last)[..outline.length() as usize])
+                }
             }
+            instructions += 1;
+            let end = decoded.map_or(last + outline.length(), |it| it.next_ip());
+            let goes_on = decoded.is_none_or(|it| it.flow_control() == FlowControl::Next)
+                && self.translation.map.at(end) == Byte::Start
+                && !self.has_block(end);
+            if !goes_on || instructions == LONGEST_BLOCK {
+                break (end, goes_on, decoded);
+            }
+            last = end;
         };
-        let is_call = last.is_call_near() || last.is_call_near_indirect();
-        let runs_into_next = following == Some(address) && !self.is_entry(address);
-        if continues(&last) && !is_call && !is_cut && !runs_into_next {
-            self.mark(address, Stage::Next);
-            self.go_to(address, &last);
+        let falls_through = decoded.is_none_or(|it| continues(&it));
+        let runs_on = is_cut || (falls_through && self.runs_into(end));
+        if !runs_on {
+            if falls_through && !self.translation.map.outline_at(last).is_call() {
+                self.mark(end, Stage::Next);
+                self.go_to(end, last..end);
+            }
+            self.finish_calls(last);
         }
-        let callee =
-            direct_target(&last).filter(|&to| is_call && self.is_entry(to) && self.has_block(to));
-        self.translation.blocks.push(Block {
-            points: first_point..self.translation.points.len() as u32,
-            instructions: counted,
-            call: callee.map(|callee| (callee, address)),
-        });
-        is_cut.then_some(address)
+        let call = decoded.and_then(|last| self.counted_callee(&last)).map(|callee| (callee, end));
+        let points = first_point..self.translation.points.len() as u32;
+        self.translation.blocks.push(Block { points, call });
+        is_cut.then_some(end)
+    }
+
+    /// The function whose calls from this instruction are the count of its block.
+    fn counted_callee(&self, from: &Instruction) -> Option<u64> {
+        let target = direct_target(from)?;
+        let is_call = match from.code() {
+            Code::Call_rel32_64 => self.is_entry(target),
+            Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => {
+                self.enters_function(target, from.ip()) && self.names_site(from.ip())
+            }
+            _ => false,
+        };
+        (is_call && self.has_block(target)).then_some(target)
     }
 
     fn prologue(&mut self, start: u64) {
-        let head = self.code.here() + ENTRY_FROM_OUTSIDE;
+        let head = self.code.here() + PROLOGUE_SIZE;
         self.mark(start, Stage::Next);
-        self.code.store_zero(SITE);
-        debug_assert_eq!(self.code.here(), head - ENTRY_FROM_JUMP);
-        self.code.store_rax(SAVED_RAX);
-        self.code.set_rax(head);
-        self.code.jump(self.translation.routines + COUNT_CALL);
+        self.code.store(Rax, SAVED_RAX);
+        self.code.set(Rax, start + self.translation.bias);
+        self.code.jump(self.translation.routines + CALL);
         debug_assert_eq!(self.code.here(), head);
     }
 
     fn count(&mut self, start: u64) {
         self.mark(start, Stage::Head);
         if self.translation.hook == Some(start) {
-            self.code.store_rax(SAVED_RAX);
+            self.code.store(Rax, SAVED_RAX);
             let rest = self.code.with_blank(&LOAD_ADDRESS);
-            self.code.store_rax(TARGET);
+            self.code.store(Rax, TARGET);
             self.code.jump(self.translation.routines + HOOK);
             self.code.fill(rest, self.code.here());
         }
@@ -136,31 +166,29 @@ impl<'a> Translator<'a> {
         if self.overwrites_flags(start) {
             return self.code.increment(counter);
         }
-        self.code.store_rax(SAVED_RAX);
-        self.code.load_rax(counter);
+        self.code.store(Rax, SAVED_RAX);
+        self.code.load(Rax, counter);
         self.code.increment_rax();
-        self.code.store_rax(counter);
+        self.code.store(Rax, counter);
         self.mark(start, Stage::Borrowed);
-        self.code.load_rax(SAVED_RAX);
+        self.code.load(Rax, SAVED_RAX);
     }
 
     /// Whether the code sets all the flags that `inc` changes before anything can read them.
     fn overwrites_flags(&mut self, mut address: u64) -> bool {
-        use Mnemonic::*;
         for _ in 0..FLAGS_HORIZON {
             if !self.translation.map.is_code(address) {
                 return false;
             }
+            let outline = self.translation.map.outline_at(address);
+            if outline.reads_flags() || outline.sets_flags() {
+                return !outline.reads_flags();
+            }
+            if outline.is_movable() {
+                address += outline.length();
+                continue;
+            }
             let instruction = self.reader.instruction_at(address);
-            if instruction.rflags_read() & !(RflagsBits::CF | RflagsBits::DF) != 0 {
-                return false;
-            }
-            if matches!(
-                instruction.mnemonic(),
-                Add | Sub | Cmp | Test | And | Or | Xor | Neg | Inc | Dec
-            ) {
-                return true;
-            }
             address = match instruction.flow_control() {
                 FlowControl::Next => instruction.next_ip(),
                 _ if instruction.is_jmp_short_or_near() || instruction.is_call_near() => {
@@ -175,14 +203,21 @@ impl<'a> Translator<'a> {
     fn instruction(&mut self, instruction: &Instruction) {
         match (instruction.code(), direct_target(instruction)) {
             (Code::INVALID, _) => self.code.raw(&[0x0f, 0x0b]),
-            (Code::Call_rel32_64, Some(target)) => self.call(instruction, target),
+            (Code::Call_rel32_64, _) => self.call(instruction),
             (Code::Jmp_rel8_64 | Code::Jmp_rel32_64, Some(target)) => {
-                self.go_to(target, instruction)
+                match self.counted_callee(instruction) {
+                    Some(callee) => self.link(&[JUMP], callee),
+                    None => self.go_to(target, instruction.ip()..instruction.next_ip()),
+                }
             }
             (_, Some(target)) => self.branch(instruction, target),
-            (Code::Call_rm64 | Code::Jmp_rm64 | Code::Retnq | Code::Retnq_imm16, _) => {
-                self.indirect(instruction);
+            (Code::Call_rm64, _) => {
+                self.load_target(instruction);
+                self.mark(instruction.ip(), Stage::Borrowed);
+                self.call(instruction);
             }
+            (Code::Jmp_rm64, _) => self.indirect_jump(instruction),
+            (Code::Retnq | Code::Retnq_imm16, _) => self.ret(instruction),
             _ => {
                 let Translation { map, bias, .. } = &*self.translation;
                 let original = &map.bytes_at(instruction.ip())[..instruction.len()];
@@ -199,71 +234,103 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// Its calls are the count of its block, so it passes by the callee's prologue.
-    fn call(&mut self, call: &Instruction, target: u64) {
-        let return_address = self.code.push_blank();
+    /// The copy of a call is a call if it can be, so that the processor predicts the return. That
+    /// comes to the landing here, by way of `RETURN`.
+    fn call(&mut self, call: &Instruction) {
+        let only_pushes = direct_target(call) == Some(call.next_ip());
+        if only_pushes || !self.runs_into(call.next_ip()) {
+            return self.push_and_jump(call);
+        }
+        let second_half = self.code.with_blank(&[CALL_NEAR]);
+        self.open_calls.push((second_half, *call));
         self.mark(call.ip(), Stage::Between);
-        match self.has_block(target) {
-            true => self.link(&[JUMP], target, 0),
-            false => self.go_to(target, call),
-        }
-        self.place_return_address(return_address, call);
+        self.code.store_rax_below_stack();
+        self.code.load(Rax, SAVED_RAX);
     }
 
-    fn place_return_address(&mut self, push: Blank, call: &Instruction) {
-        self.code.fill(push, self.code.here());
-        self.code.raw(&(call.next_ip() + self.translation.bias).to_le_bytes());
+    /// Each moves the landing's address from the stack to the cache of returns, and goes on.
+    fn finish_calls(&mut self, original: u64) {
+        let mut calls = std::mem::take(&mut self.open_calls);
+        for (second_half, call) in calls.drain(..) {
+            self.mark(original, Stage::Between);
+            self.code.fill(second_half, self.code.here());
+            let return_address = call.next_ip() + self.translation.bias;
+            let entry = 8 * u32::from(return_address as u8);
+            self.code.pop_to(RETURN_TARGETS + entry);
+            let push = self.code.push_blank();
+            self.code.pop_to(RETURN_KEYS + entry);
+            self.push_and_jump(&call);
+            self.code.word(push, key(return_address));
+        }
+        self.open_calls = calls;
     }
 
-    fn indirect(&mut self, instruction: &Instruction) {
-        let (address, bias) = (instruction.ip(), self.translation.bias);
-        let is_return = instruction.flow_control() == FlowControl::Return;
-        self.code.store_rax(SAVED_RAX);
-        self.set_site(instruction);
-        self.mark(address, Stage::Borrowed);
-        if is_return {
-            self.code.pop_rax();
-        } else {
-            if self.names_site(instruction) {
-                self.code.load_rax(SAVED_RAX);
-                self.mark(address, Stage::Borrowed);
-            }
-            self.code.load_operand(instruction, bias);
+    /// A direct call passes by the callee's prologue, since its block counts it.
+    fn push_and_jump(&mut self, call: &Instruction) {
+        let push = self.code.push_blank();
+        self.mark(call.ip(), Stage::Between);
+        match direct_target(call) {
+            Some(target) if self.has_block(target) => self.link(&[JUMP], target),
+            Some(target) => self.leave_for(target, None),
+            None => self.code.jump(self.translation.routines + CALL),
         }
-        let push = instruction.is_call_near_indirect().then(|| {
-            self.mark(address, Stage::Borrowed);
-            self.code.push_blank()
-        });
-        self.mark(address, Stage::Between);
-        if instruction.code() == Code::Retnq_imm16 {
-            self.code.drop_from_stack(instruction.immediate16());
+        self.code.word(push, call.next_ip() + self.translation.bias);
+    }
+
+    fn ret(&mut self, ret: &Instruction) {
+        self.code.store(Rax, SAVED_RAX);
+        self.mark(ret.ip(), Stage::Borrowed);
+        self.code.pop_rax();
+        self.mark(ret.ip(), Stage::Between);
+        if ret.code() == Code::Retnq {
+            return self.code.jump(self.translation.routines + RETURN);
         }
+        self.code.drop_from_stack(ret.immediate16());
+        self.code.store_zero(SITE);
         self.code.jump(self.translation.routines + DISPATCH);
-        if let Some(push) = push {
-            self.place_return_address(push, instruction);
-        }
     }
 
-    /// Whether a function that this enters is called from here, and not from its return address.
-    fn names_site(&self, instruction: &Instruction) -> bool {
-        !matches!(instruction.mnemonic(), Mnemonic::Call | Mnemonic::Ret)
-            && self.translation.scope.contains(instruction.ip())
-            && !self.translation.scope.is_in_stub(instruction.ip())
+    fn load_target(&mut self, branch: &Instruction) {
+        self.code.store(Rax, SAVED_RAX);
+        self.mark(branch.ip(), Stage::Borrowed);
+        self.code.load_operand(branch, self.translation.bias);
     }
 
-    /// It may change `rax`.
-    fn set_site(&mut self, instruction: &Instruction) {
-        if self.names_site(instruction) {
-            self.code.set_rax(instruction.next_ip() + self.translation.bias);
-            self.code.store_rax(SITE);
-        } else {
-            self.code.store_zero(SITE);
+    /// Each jump keeps an indirect jump of its own, for the processor to predict.
+    fn indirect_jump(&mut self, jump: &Instruction) {
+        let routines = self.translation.routines;
+        self.load_target(jump);
+        self.mark(jump.ip(), Stage::Between);
+        if self.translation.scope.is_in_stub(jump.ip()) {
+            return self.code.jump(routines + CALL);
         }
+        let site = self.site(jump.ip()..jump.next_ip());
+        self.code.store(Rcx, SAVED_RCX);
+        self.code.look_up_ax(JUMP_KEYS);
+        self.code.unless_key_matches(|code| {
+            set_site(code, Rcx, site);
+            code.load(Rcx, SAVED_RCX);
+            code.jump(routines + DISPATCH);
+        });
+        self.code.look_up_ax(JUMP_TARGETS);
+        self.code.store(Rcx, TARGET);
+        self.code.load(Rax, SAVED_RAX);
+        self.code.load(Rcx, SAVED_RCX);
+        self.code.jump_through(TARGET);
+    }
+
+    /// Whether a function that a jump enters is called from there, and not from its return address.
+    fn names_site(&self, jump: u64) -> bool {
+        self.translation.scope.contains(jump) && !self.translation.scope.is_in_stub(jump)
+    }
+
+    fn site(&self, jump: Range<u64>) -> Option<u64> {
+        self.names_site(jump.start).then(|| jump.end + self.translation.bias)
     }
 
     /// Whether a direct jump is a tail call.
-    fn enters_function(&self, target: u64, from: &Instruction) -> bool {
-        let (scope, from) = (&self.translation.scope, from.ip());
+    fn enters_function(&self, target: u64, from: u64) -> bool {
+        let scope = &self.translation.scope;
         scope.is_entry(target) && !(scope.contains(from) && scope.function_at(from) == Some(target))
     }
 
@@ -271,9 +338,9 @@ impl<'a> Translator<'a> {
         let condition = (branch.condition_code() as u8).wrapping_sub(1);
         if branch.is_jcc_short_or_near()
             && self.has_block(target)
-            && !self.enters_function(target, branch)
+            && !self.enters_function(target, branch.ip())
         {
-            return self.link(&[0x0f, 0x80 + condition], target, 0);
+            return self.link(&[0x0f, 0x80 + condition], target);
         }
         // Taken, it skips the jump that follows it, and so comes to the code that leaves.
         if branch.is_jcc_short_or_near() {
@@ -286,26 +353,37 @@ impl<'a> Translator<'a> {
         }
         self.mark(branch.ip(), Stage::Between);
         let not_taken = self.code.with_blank(&[JUMP]);
-        self.go_to(target, branch);
+        self.go_to(target, branch.ip()..branch.next_ip());
         self.code.fill(not_taken, self.code.here());
     }
 
-    fn go_to(&mut self, target: u64, from: &Instruction) {
+    /// `from` is the instruction that jumps or falls through.
+    fn go_to(&mut self, target: u64, from: Range<u64>) {
+        match self.has_block(target) && !self.enters_function(target, from.start) {
+            true => self.link(&[JUMP], target),
+            false => self.leave_for(target, self.site(from)),
+        }
+    }
+
+    /// Goes where no link can lead.
+    fn leave_for(&mut self, target: u64, site: Option<u64>) {
         let running = target.wrapping_add(self.translation.bias);
         if self.translation.map.at(target) == Byte::Outside {
             return self.code.jump(running);
         }
-        if self.has_block(target) && !self.enters_function(target, from) {
-            return self.link(&[JUMP], target, 0);
+        self.code.store(Rax, SAVED_RAX);
+        set_site(&mut self.code, Rax, site);
+        self.code.set(Rax, running);
+        self.code.jump(self.translation.routines + DISPATCH);
+    }
+}
+
+fn set_site(code: &mut Assembler, scratch: Scratch, site: Option<u64>) {
+    match site {
+        Some(site) => {
+            code.set(scratch, site);
+            code.store(scratch, SITE);
         }
-        self.code.store_rax(SAVED_RAX);
-        self.set_site(from);
-        if self.has_block(target) {
-            self.code.load_rax(SAVED_RAX);
-            self.link(&[JUMP], target, ENTRY_FROM_JUMP);
-        } else {
-            self.code.set_rax(running);
-            self.code.jump(self.translation.routines + DISPATCH);
-        }
+        None => code.store_zero(SITE),
     }
 }
