@@ -24,8 +24,10 @@ const RESPITE_PER_FRAME_NS: u64 = 1000;
 /// Until a thread has run for this many periods, its samples are weighed with others of its name.
 const YOUTH_PERIODS: u64 = 8;
 
-/// From the start of our turn on a CPU to the start of the tick.
+/// About as long as a context switch takes.
 const SWITCH_NS: u64 = 10_000;
+/// Ticks come this late whatever the threads do.
+const ORDINARY_DELAY_NS: u64 = 150_000;
 
 pub struct Context<'a> {
     pub process: &'a mut Process,
@@ -75,11 +77,18 @@ struct Sighting {
 }
 
 impl Sighting {
-    /// Whether the thread was on a CPU at the tick, or lost it to us; `later` is from its stop.
-    fn was_on_cpu(self, later: Times) -> bool {
+    /// Whether the thread was on a CPU when the tick was due. `later` is from its stop, and `cpu_ns`
+    /// is what it has used since it was last known to be off the CPU.
+    fn was_on_cpu(self, later: Times, cpu_ns: u64) -> bool {
+        if later.turns == self.times.turns {
+            return true;
+        }
         let queued_ns = later.queued_ns.saturating_sub(self.times.queued_ns);
-        later.turns == self.times.turns
-            || (self.was_preempted && queued_ns <= now_ns() - self.tick.time_ns + SWITCH_NS)
+        let displaced_ns = self.tick.time_ns.min(now_ns().saturating_sub(queued_ns));
+        // A tick that has long waited for a CPU often gets one because a thread has just woken.
+        let ran_since_due = |ns: u64| ns <= cpu_ns.max(ORDINARY_DELAY_NS);
+        self.was_preempted
+            && (displaced_ns + SWITCH_NS).checked_sub(self.tick.due_ns).is_some_and(ran_since_due)
     }
 
     /// What the sample stands for, if the thread has used `cpu_ns` since it was last off the CPU.
@@ -87,7 +96,7 @@ impl Sighting {
     fn weight(self, later: Times, cpu_ns: u64, period_ns: u64) -> Option<u64> {
         let overdue_ns =
             Some(cpu_ns.saturating_sub(self.tick.since_last_ns)).filter(|&ns| ns > period_ns / 4);
-        let seen_ns = self.was_on_cpu(later).then_some(self.tick.weight_ns);
+        let seen_ns = self.was_on_cpu(later, cpu_ns).then_some(self.tick.weight_ns);
         overdue_ns.into_iter().chain(seen_ns).reduce(|first, second| first + second)
     }
 }

@@ -25,6 +25,7 @@ pub struct Ticks {
 /// One look at the threads.
 #[derive(Clone, Copy)]
 pub struct Tick {
+    pub due_ns: u64,
     /// When the sampler got the CPU for it.
     pub time_ns: u64,
     pub since_last_ns: u64,
@@ -54,7 +55,12 @@ impl Ticks {
         let delay_ns = (counted_until_ns - (time_ns - since_last_ns)).saturating_sub(self.drawn_ns);
         self.mean_delay_ns = (self.mean_delay_ns * (MEMORY - 1) + delay_ns) / MEMORY;
         self.count += 1;
-        Tick { time_ns, since_last_ns, weight_ns: self.period_ns + self.mean_delay_ns }
+        Tick {
+            due_ns: self.next_ns,
+            time_ns,
+            since_last_ns,
+            weight_ns: self.period_ns + self.mean_delay_ns,
+        }
     }
 
     /// A thread has blocked or started.
