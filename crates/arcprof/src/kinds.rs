@@ -86,18 +86,27 @@ pub fn instruction_trace() -> Kind {
     })
 }
 
-/// Hits or answers. A list of functions has no form of its own, and is known by `functions`.
-pub fn probe_output(functions: Vec<String>) -> Kind {
-    of_text("the output of arcprof probe", move |text| {
+/// A script may well give `record`, `step` and `probe` the same `-o`, so these and profiles replace
+/// each other.
+pub fn probe_hits() -> Kind {
+    of_text("the hits of arcprof probe", |text| {
         let line = first_line(text);
         let words: Vec<_> = line.split_whitespace().take(2).collect();
         let is_pair = |word: &str, separator| {
             word.split_once(separator).is_some_and(|(a, b)| is_number(a) && is_number(b))
         };
-        let is_hit = matches!(words[..], [time, task] if is_pair(time, '.') && is_pair(task, '/'));
-        let is_json_hit = line.starts_with('{')
-            && line.contains(r#","site":"#)
-            && line.contains(r#","time_ns":"#);
+        matches!(words[..], [time, task] if is_pair(time, '.') && is_pair(task, '/'))
+            || line.starts_with('{')
+                && line.contains(r#","site":"#)
+                && line.contains(r#","time_ns":"#)
+    })
+}
+
+/// Hits or answers. A list of functions has no form of its own, and is known by `functions`.
+pub fn probe_output(functions: Vec<String>) -> Kind {
+    let answers = of_text("the output of arcprof probe", move |text| {
+        let line = first_line(text);
+        let words: Vec<_> = line.split_whitespace().take(2).collect();
         let is_definition = matches!(words[..], [event, _]
             if (event.starts_with("p:") || event.starts_with("r:")) && event.contains('/'));
         let heading = line.strip_prefix('<').and_then(|it| it.strip_suffix('>')?.rsplit_once(':'));
@@ -107,6 +116,7 @@ pub fn probe_output(functions: Vec<String>) -> Kind {
         let known =
             text.lines().filter(|line| functions.binary_search_by(|it| (**it).cmp(line)).is_ok());
         let is_functions = known.count() * 2 > text.lines().count();
-        is_hit || is_json_hit || is_definition || is_source || is_variables || is_functions
-    })
+        is_definition || is_source || is_variables || is_functions
+    });
+    answers.or(probe_hits())
 }

@@ -66,7 +66,7 @@ pub fn claim_profile(path: &Path, command: &[OsString]) -> Result<Destination> {
         "cannot write {}: the program's own output goes there; choose another file",
         path.display()
     );
-    claim(path, Kind::profile())
+    claim(path, Kind::profile().or(crate::kinds::probe_hits()))
 }
 
 /// Replaces the file with what `write` produces. It may be called again, for a newer version.

@@ -11,6 +11,7 @@ use anyhow::Result;
 use arcprof_probe::live::{self, Options, Streams, Target};
 use arcprof_probe::{Domain, Module, Spec, SpecError, definitions, listing};
 use arcprof_record::destination::Destination;
+use arcprof_record::destination::Kind;
 use arcprof_symbols::{Binary, DebugSearch};
 
 use crate::kinds;
@@ -188,7 +189,7 @@ fn probe(args: Args, warn: &dyn Fn(&str)) -> Result<u8> {
         return run(&mut output::named(io::stdout(), output::STANDARD_OUTPUT));
     };
     let mut file = HitFile {
-        destination: output::claim(&path, kinds::probe_output(Vec::new()))?,
+        destination: output::claim(&path, kinds::probe_output(Vec::new()).or(Kind::profile()))?,
         is_published: false,
     };
     let status = run(&mut output::named(&mut file, path.display()));

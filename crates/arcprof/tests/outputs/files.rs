@@ -54,8 +54,11 @@ fn a_command_replaces_its_own_output_and_no_other_file() {
     for (kind, writer) in writers() {
         // A list of functions is known only to a command that has read the program.
         let is_answer = writer.starts_with("probe -x");
-        let own =
-            if is_answer { "kinds/functions | kinds/probe" } else { &format!("kinds/{kind}") };
+        let own = match kind {
+            _ if is_answer => "kinds/functions | kinds/probe",
+            "probe" | "profile" if !writer.starts_with("merge") => "kinds/probe | kinds/profile",
+            _ => &format!("kinds/{kind}"),
+        };
         sandbox.run(&format!(
             "for file in kinds/*; do
                 case $file in {own}) continue; esac
@@ -66,6 +69,17 @@ fn a_command_replaces_its_own_output_and_no_other_file() {
         ));
     }
     assert!(sandbox.files(".arcprof").is_empty());
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn probe_hits_and_profiles_take_turns_under_one_name_and_no_profile_is_lost() {
+    let sandbox = with_program();
+    sandbox.run(
+        "cp known out; arcprof probe main -o out -- ./prog; grep main out; cmp known out.old
+        arcprof record -o out -- ./prog; cmp known out.old",
+    );
+    assert_eq!(command_of(&sandbox, "out"), "./prog");
 }
 
 #[test]

@@ -12,6 +12,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use arcprof_profile::formats::native;
 use nix::unistd::{AccessFlags, access};
 
 pub use previous::failed_to_start;
@@ -29,8 +30,8 @@ pub struct Kind {
     /// With its article.
     name: &'static str,
     recognises: Box<Recogniser>,
-    /// Whether the file that is replaced becomes `FILE.old`.
-    keeps_previous: bool,
+    /// Whether it is a profile, which is rewritten as it grows.
+    is_profile: bool,
 }
 
 impl Kind {
@@ -38,12 +39,20 @@ impl Kind {
         name: &'static str,
         recognises: impl Fn(&Path, &[u8]) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self { name, recognises: Box::new(recognises), keeps_previous: false }
+        Self { name, recognises: Box::new(recognises), is_profile: false }
     }
 
     pub fn profile() -> Self {
-        let recognises = |_: &Path, head: &[u8]| arcprof_profile::formats::native::recognises(head);
-        Self { keeps_previous: true, ..Self::new("an arcprof profile", recognises) }
+        let recognises = |_: &Path, head: &[u8]| native::recognises(head);
+        Self { is_profile: true, ..Self::new("an arcprof profile", recognises) }
+    }
+
+    /// It may replace a file of the other kind too.
+    pub fn or(self, other: Self) -> Self {
+        let (own, other) = (self.recognises, other.recognises);
+        let recognises =
+            Box::new(move |path: &Path, head: &[u8]| own(path, head) || other(path, head));
+        Self { recognises, ..self }
     }
 
     /// Fails, with the reason, if replacing what is at `path` would lose something.
@@ -111,7 +120,7 @@ impl Destination {
             access(&path, AccessFlags::W_OK).map_err(io::Error::from)?;
             let in_place = match found.is_file() {
                 // A rename would lose whatever else goes to that stream.
-                true => own_stream(&path).filter(|_| !kind.keeps_previous),
+                true => own_stream(&path).filter(|_| !kind.is_profile),
                 false => Some(File::options().write(true).open(&path)?),
             };
             if let Some(file) = in_place {
@@ -151,12 +160,13 @@ impl Destination {
         }
         self.kind.may_replace(&self.path)?;
         let old = self.path.with_added_extension("old");
-        if !self.kind.keeps_previous || !previous::is_worth_keeping(&self.path, &old) {
+        let holds_profile = first_lines(&self.path).is_ok_and(|head| native::recognises(&head));
+        if !holds_profile || !previous::is_worth_keeping(&self.path, &old) {
             return Ok(None);
         }
         let is_free = match temporary::is_locked(&temporary::path_for(&old)) {
             true => Err(anyhow!(IN_USE)),
-            false => self.kind.may_replace(&old),
+            false => Kind::profile().may_replace(&old),
         };
         is_free
             .with_context(|| format!("the profile in it cannot be kept as {}", old.display()))?;
