@@ -109,7 +109,7 @@ fn machine_frames(mut stack: &str) -> impl Iterator<Item = &str> {
 }
 
 fn location(builder: &mut ProfileBuilder, names: &str) -> LocationId {
-    if names == crate::subject::CUT {
+    if names == Function::CUT {
         return builder.cut_marker();
     }
     let mut frames = names.split(';').enumerate().map(|(depth, name)| {

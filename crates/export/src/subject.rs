@@ -8,9 +8,6 @@ use arcprof_profile::*;
 /// Stands for the caller of a counted call that came from code that we know nothing of.
 pub(crate) const OUTSIDE: &str = "(outside the profiled code)";
 
-/// The name by which other formats carry [`FunctionKind::CutMarker`].
-pub(crate) const CUT: &str = "[cut stack]";
-
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     pub profile: &'a Profile,

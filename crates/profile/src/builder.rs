@@ -59,15 +59,22 @@ impl ProfileBuilder {
 
     /// The location that stands for the missing outer frames of a cut stack.
     pub fn cut_marker(&mut self) -> LocationId {
-        let kind = FunctionKind::CutMarker;
-        let marker = Function { name: "[cut stack]".into(), kind, ..Function::default() };
-        self.bare_location(marker, ModuleAddress::default())
+        self.marker(Function::CUT, FunctionKind::CutMarker)
     }
 
     /// The one frame of the CPU time that could not be sampled.
     pub fn unsampled_marker(&mut self) -> LocationId {
-        let (name, kind) = (Function::UNSAMPLED.into(), FunctionKind::Unsampled);
-        self.bare_location(Function { name, kind, ..Function::default() }, ModuleAddress::default())
+        self.marker(Function::UNSAMPLED, FunctionKind::Unsampled)
+    }
+
+    /// The location of code in no known module.
+    pub fn unknown_marker(&mut self) -> LocationId {
+        self.marker("[unknown]", FunctionKind::Unnamed)
+    }
+
+    fn marker(&mut self, name: &str, kind: FunctionKind) -> LocationId {
+        let function = Function { name: name.into(), kind, ..Function::default() };
+        self.bare_location(function, ModuleAddress::default())
     }
 
     pub fn stack(&mut self, callers: Option<StackId>, location: LocationId) -> StackId {

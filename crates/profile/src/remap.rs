@@ -90,20 +90,21 @@ impl<'a> Remap<'a> {
     }
 
     pub fn stack(&mut self, id: StackId) -> StackId {
-        // Not by recursion, since a stack may be deeper than ours.
-        let (mut next, mut waiting) = (id, Vec::new());
-        loop {
-            let Stack { callers, location } = self.from.stacks[next];
-            if let Some(callers) = callers.filter(|&callers| self.stacks[callers].is_none()) {
-                waiting.push(std::mem::replace(&mut next, callers));
-                continue;
-            }
-            let (location, callers) =
-                (self.location(location), callers.and_then(|it| self.stacks[it]));
-            let copy = *self.stacks[next].get_or_insert_with(|| self.to.stack(callers, location));
-            let Some(callee) = waiting.pop() else { return copy };
-            next = callee;
-        }
+        self.stacks[id].unwrap_or_else(|| {
+            // Not by recursion, since a stack may be deeper than ours.
+            let outwards = std::iter::successors(Some(id), |&id| self.from.stacks[id].callers);
+            let new: Vec<_> = outwards.take_while(|&id| self.stacks[id].is_none()).collect();
+            new.into_iter().rev().for_each(|id| _ = self.stack_after_callers(id));
+            self.stack_after_callers(id)
+        })
+    }
+
+    /// Quicker, for a stack whose callers have been copied.
+    pub fn stack_after_callers(&mut self, id: StackId) -> StackId {
+        let Stack { callers, location } = self.from.stacks[id];
+        let location = self.locations[location].unwrap_or_else(|| self.location(location));
+        let callers = callers.map(|id| self.stacks[id].expect("its callers were copied"));
+        *self.stacks[id].get_or_insert_with(|| self.to.stack(callers, location))
     }
 
     /// The row with its new references, for the caller to add.
@@ -119,7 +120,7 @@ impl<'a> Remap<'a> {
         from.threads.ids().for_each(|id| _ = self.thread(id));
         from.labels.ids().for_each(|id| _ = self.labels(Some(id)));
         from.locations.ids().for_each(|id| _ = self.location(id));
-        from.stacks.ids().for_each(|id| _ = self.stack(id));
+        from.stacks.ids().for_each(|id| _ = self.stack_after_callers(id));
         for &CallArc { site, callee, labels, calls } in &from.arcs {
             let (site, callee) = (site.map(|id| self.location(id)), self.location(callee));
             let labels = self.labels(labels);

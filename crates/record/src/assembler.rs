@@ -189,14 +189,7 @@ impl Assembler {
             RawFrame::Interrupted(place) | RawFrame::Calling(place) => self.locate(place),
             RawFrame::Cut => self.builder.cut_marker(),
             RawFrame::Unsampled => self.builder.unsampled_marker(),
-            RawFrame::Unmapped => {
-                let unknown = Function {
-                    name: "[unknown]".into(),
-                    kind: FunctionKind::Unnamed,
-                    ..Function::default()
-                };
-                self.builder.bare_location(unknown, ModuleAddress::default())
-            }
+            RawFrame::Unmapped => self.builder.unknown_marker(),
         };
         self.stacks.push((frame, self.builder.stack(callers, location)));
     }

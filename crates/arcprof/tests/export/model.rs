@@ -99,10 +99,11 @@ fn wall_time_is_an_event_of_every_view_and_each_moment_has_its_weight() {
 #[test]
 fn a_stored_file_of_version_2_still_opens_whole() {
     let profile = native::read(include_bytes!("../fixtures/native-2.data")).unwrap();
-    let Run { host, started_unix_ns, caveats, endings, uncounted, .. } = &profile.run;
+    let Run { scopes, host, started_unix_ns, caveats, endings, uncounted, .. } = &profile.run;
     assert_eq!((host.as_str(), *started_unix_ns), ("db-1", Some(1_790_000_000_000_000_000)));
     assert_eq!(caveats, &[Caveat::DifferentBuilds { module: "prog".into() }]);
     assert_eq!((endings[&Ending::Exited(3)], *uncounted), (1, Some(Uncounted::Attached)));
+    assert!(scopes.iter().map(Scope::to_string).eq(["a process with --delay 2"]));
     assert_eq!(&*profile.threads.rows()[0].command_line, "prog 'é b'");
 
     let peak = profile.samples.rows().last().unwrap();

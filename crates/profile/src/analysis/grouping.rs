@@ -116,7 +116,9 @@ impl Groups {
         let of_thread = profile.threads.iter().map(|(thread, row)| match grouping {
             Grouping::Thread => Some(id(Group::Thread(thread))),
             Grouping::Process => {
-                let first = *first_threads.entry((row.pid, &row.process_name)).or_insert(thread);
+                let first = *first_threads
+                    .entry((row.pid, &row.process_name, &row.command_line))
+                    .or_insert(thread);
                 Some(id(Group::Process(first)))
             }
             _ => None,

@@ -80,7 +80,8 @@ pub struct Function {
 impl Function {
     /// Separates the names of functions that were folded into one address.
     pub const FOLDED_SEPARATOR: &str = " = ";
-    /// The name of the function whose kind is [`FunctionKind::Unsampled`].
+    /// The names of the functions of [`FunctionKind::CutMarker`] and [`FunctionKind::Unsampled`].
+    pub const CUT: &str = "[cut stack]";
     pub const UNSAMPLED: &str = "[not sampled]";
 }
 

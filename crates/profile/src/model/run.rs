@@ -1,9 +1,12 @@
 //! How a profile was taken: what was in scope, how the command ended, and what is missing.
+//! The names in an ending and a scope are stored in files, so they never change.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+
+use serde::{Deserialize, Serialize};
 
 use super::{Caveat, Gap};
 
@@ -65,7 +68,7 @@ pub enum Uncounted {
 }
 
 /// What ended a recording.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Ending {
     /// It was merged from a source that does not tell.
     Unknown,
@@ -115,7 +118,8 @@ pub fn signal_name(signal: u8) -> String {
 }
 
 /// What was chosen for measuring, apart from the events. The default is all of a command.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Scope {
     pub subject: Subject,
     /// The selection of `step`.
@@ -129,7 +133,7 @@ pub struct Scope {
     pub filters: BTreeSet<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Subject {
     #[default]
     Command,

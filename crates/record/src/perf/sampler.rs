@@ -79,9 +79,7 @@ impl PerfSampler {
         }
         if frequency != options.frequency() {
             collector.metrics = options.events.iter().map(|kind| kind.metric(frequency)).collect();
-            collector
-                .run
-                .warn(Caveat::RateLimited { rate: frequency, limit: highest_rate() as u64 });
+            collector.run.warn(Caveat::RateLimited { rate: frequency, limit: highest_rate() });
         }
         Ok(sampler)
     }

@@ -7,7 +7,6 @@ use arcprof_profile::*;
 use rustc_hash::FxHashMap;
 
 use super::{Source, damaged, note, wire};
-use crate::subject::CUT;
 
 impl Source<'_> {
     /// Our location for each of the file's ids.
@@ -115,7 +114,7 @@ impl Source<'_> {
         let kind = match &*name {
             _ if is_inlined => FunctionKind::Inlined,
             Function::UNSAMPLED => FunctionKind::Unsampled,
-            CUT => FunctionKind::CutMarker,
+            Function::CUT => FunctionKind::CutMarker,
             name if self.has_note(note::COUNTING, name) => FunctionKind::Counting,
             name if self.has_note(note::UNNAMED, name) => FunctionKind::Unnamed,
             _ => FunctionKind::Code,

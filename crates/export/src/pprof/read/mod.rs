@@ -210,12 +210,7 @@ fn frames(
     locations: &FxHashMap<u64, LocationId>,
 ) -> Result<Vec<LocationId>> {
     if sample.locations.is_empty() {
-        let unknown = Function {
-            name: "[unknown]".into(),
-            kind: FunctionKind::Unnamed,
-            ..Function::default()
-        };
-        return Ok(vec![builder.bare_location(unknown, ModuleAddress::default())]);
+        return Ok(vec![builder.unknown_marker()]);
     }
     let find = |id| {
         locations.get(id).copied().with_context(|| damaged(&format!("location {id} is missing")))

@@ -68,7 +68,7 @@ fn copy_stacks(remap: &mut Remap) {
     };
     let mut pending: Vec<_> = callees_of(None).collect();
     while let Some(id) = pending.pop() {
-        remap.stack(id);
+        remap.stack_after_callers(id);
         pending.extend(callees_of(Some(id)));
     }
 }

@@ -168,8 +168,6 @@ fn label(wire::Label { key, text, number }: wire::Label) -> (String, LabelValue)
 }
 
 fn run(run: wire::Run) -> Result<Run> {
-    let counted = |row: wire::Ending| Ok((ending(&row)?, row.runs));
-    let named = |row: wire::Ending| ending(&row).map(|ending| (row.name, ending));
     Ok(Run {
         command: run.command,
         host: run.host,
@@ -180,37 +178,16 @@ fn run(run: wire::Run) -> Result<Run> {
         lost_calls: run.lost_calls,
         caveats: run.caveats.iter().map(|text| Caveat::from_stored(text)).collect(),
         uncounted: value(wire::UNCOUNTED, run.uncounted)?,
-        endings: run.endings.into_iter().map(counted).collect::<Result<_>>()?,
-        failed_children: run.failed_children.into_iter().map(named).collect::<Result<_>>()?,
-        scopes: run.scopes.into_iter().map(scope).collect::<Result<_>>()?,
+        endings: from_json(&run.endings)?,
+        failed_children: from_json(&run.failed_children)?,
+        scopes: from_json(&run.scopes)?,
         unmeasured: run.unmeasured.into_iter().collect(),
         cpu_ns_by_run: run.cpu_ns_by_run,
     })
 }
 
-fn ending(ending: &wire::Ending) -> Result<Ending> {
-    Ok(match (ending.kind, u8::try_from(ending.number)) {
-        (0, _) => Ending::Unknown,
-        (1, Ok(status)) => Ending::Exited(status),
-        (2, Ok(signal)) => Ending::Signaled(signal),
-        (3, _) => Ending::ProcessGone,
-        (4, _) => Ending::DurationOver,
-        (5, _) => Ending::Interrupted,
-        (6, _) => Ending::Unfinished,
-        _ => return Err("an unknown ending"),
-    })
-}
-
-fn scope(scope: wire::Scope) -> Result<Scope> {
-    Ok(Scope {
-        subject: value(wire::SUBJECTS, scope.subject)?,
-        functions: scope.functions.into_iter().collect(),
-        modules: scope.modules.into_iter().collect(),
-        range: scope.range_start.zip(scope.range_end),
-        delay_ns: scope.delay_ns,
-        duration_ns: scope.duration_ns,
-        filters: scope.filters.into_iter().collect(),
-    })
+fn from_json<T: serde::de::DeserializeOwned, C: FromIterator<T>>(items: &[String]) -> Result<C> {
+    items.iter().map(|it| serde_json::from_str(it).or(Err("an unknown ending or scope"))).collect()
 }
 
 fn sums(steps: &[i64]) -> impl Iterator<Item = u64> {

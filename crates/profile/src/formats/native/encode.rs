@@ -100,9 +100,6 @@ fn code<T: PartialEq>(values: &[T], value: T) -> u32 {
 }
 
 fn run(run: &Run) -> wire::Run {
-    let counted = |(&kind, &runs): (&Ending, &u64)| wire::Ending { runs, ..ending(kind) };
-    let named =
-        |(name, kind): &(String, Ending)| wire::Ending { name: name.clone(), ..ending(*kind) };
     wire::Run {
         command: run.command.clone(),
         host: run.host.clone(),
@@ -113,38 +110,16 @@ fn run(run: &Run) -> wire::Run {
         lost_calls: run.lost_calls,
         caveats: column(&run.caveats, Caveat::stored),
         uncounted: code(wire::UNCOUNTED, run.uncounted),
-        endings: run.endings.iter().map(counted).collect(),
-        failed_children: run.failed_children.iter().map(named).collect(),
-        scopes: run.scopes.iter().map(scope).collect(),
+        endings: run.endings.iter().map(json).collect(),
+        failed_children: run.failed_children.iter().map(json).collect(),
+        scopes: run.scopes.iter().map(json).collect(),
         unmeasured: run.unmeasured.iter().cloned().collect(),
         cpu_ns_by_run: run.cpu_ns_by_run.clone(),
     }
 }
 
-fn ending(ending: Ending) -> wire::Ending {
-    let (kind, number) = match ending {
-        Ending::Unknown => (0, 0),
-        Ending::Exited(status) => (1, status),
-        Ending::Signaled(signal) => (2, signal),
-        Ending::ProcessGone => (3, 0),
-        Ending::DurationOver => (4, 0),
-        Ending::Interrupted => (5, 0),
-        Ending::Unfinished => (6, 0),
-    };
-    wire::Ending { kind, number: number.into(), ..wire::Ending::default() }
-}
-
-fn scope(scope: &Scope) -> wire::Scope {
-    wire::Scope {
-        subject: code(wire::SUBJECTS, scope.subject),
-        functions: scope.functions.iter().cloned().collect(),
-        modules: scope.modules.iter().cloned().collect(),
-        range_start: scope.range.map(|(start, _)| start),
-        range_end: scope.range.map(|(_, end)| end),
-        delay_ns: scope.delay_ns,
-        duration_ns: scope.duration_ns,
-        filters: scope.filters.iter().cloned().collect(),
-    }
+fn json(item: impl serde::Serialize) -> String {
+    serde_json::to_string(&item).expect("it holds only text and numbers")
 }
 
 fn metric(metric: &Metric) -> wire::Metric {

@@ -6,7 +6,7 @@
 use prost::Message;
 
 use crate::formats::budget::Field;
-use crate::{FunctionKind, Merging, ModuleKind, Subject, SymbolQuality, Uncounted, Unit};
+use crate::{FunctionKind, Merging, ModuleKind, SymbolQuality, Uncounted, Unit};
 
 /// No chunk may expand beyond this. A chunk of a very large recording is some tens of megabytes.
 pub const CHUNK_LIMIT: u64 = 1 << 29;
@@ -29,8 +29,6 @@ pub const SYMBOL_QUALITIES: &[SymbolQuality] = &[
     SymbolQuality::Functions,
     SymbolQuality::Lines,
 ];
-pub const SUBJECTS: &[Subject] =
-    &[Subject::Command, Subject::Process, Subject::Cgroup, Subject::Machine];
 pub const FUNCTION_KINDS: &[FunctionKind] = &[
     FunctionKind::Code,
     FunctionKind::Inlined,
@@ -44,7 +42,6 @@ pub const FUNCTION_KINDS: &[FunctionKind] = &[
 pub const CHUNK: Field = Field::Message(|tag| match tag {
     4 | 14 => Field::Text,
     1 => Field::Message(|tag| match tag {
-        7..=9 => Field::Message(|_| Field::Text),
         11 => Field::Numbers,
         _ => Field::Text,
     }),
@@ -103,12 +100,13 @@ pub struct Run {
     /// Each as `Caveat::stored` gives it.
     #[prost(string, repeated, tag = "6")]
     pub caveats: Vec<String>,
-    #[prost(message, repeated, tag = "7")]
-    pub endings: Vec<Ending>,
-    #[prost(message, repeated, tag = "8")]
-    pub failed_children: Vec<Ending>,
-    #[prost(message, repeated, tag = "9")]
-    pub scopes: Vec<Scope>,
+    /// The items of this field and the next two are the model's, as JSON.
+    #[prost(string, repeated, tag = "7")]
+    pub endings: Vec<String>,
+    #[prost(string, repeated, tag = "8")]
+    pub failed_children: Vec<String>,
+    #[prost(string, repeated, tag = "9")]
+    pub scopes: Vec<String>,
     #[prost(string, repeated, tag = "10")]
     pub unmeasured: Vec<String>,
     #[prost(uint64, repeated, tag = "11")]
@@ -119,42 +117,6 @@ pub struct Run {
     pub started_unix_ns: Option<u64>,
     #[prost(uint32, tag = "14")]
     pub uncounted: u32,
-}
-
-#[derive(Message)]
-pub struct Ending {
-    /// Unknown, exited, signaled, process gone, duration over, interrupted or unfinished.
-    #[prost(uint32, tag = "1")]
-    pub kind: u32,
-    /// The status or the signal.
-    #[prost(uint32, tag = "2")]
-    pub number: u32,
-    /// Only in `Run::endings`.
-    #[prost(uint64, tag = "3")]
-    pub runs: u64,
-    /// Only in `Run::failed_children`.
-    #[prost(string, tag = "4")]
-    pub name: String,
-}
-
-#[derive(Message)]
-pub struct Scope {
-    #[prost(uint32, tag = "1")]
-    pub subject: u32,
-    #[prost(string, repeated, tag = "2")]
-    pub functions: Vec<String>,
-    #[prost(string, repeated, tag = "3")]
-    pub modules: Vec<String>,
-    #[prost(uint64, optional, tag = "4")]
-    pub range_start: Option<u64>,
-    #[prost(uint64, optional, tag = "5")]
-    pub range_end: Option<u64>,
-    #[prost(uint64, tag = "6")]
-    pub delay_ns: u64,
-    #[prost(uint64, optional, tag = "7")]
-    pub duration_ns: Option<u64>,
-    #[prost(string, repeated, tag = "8")]
-    pub filters: Vec<String>,
 }
 
 #[derive(Message)]
