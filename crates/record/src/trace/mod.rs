@@ -70,7 +70,7 @@ impl Tracer {
             alarm: ChildAlarm::new()?,
             ticks: Ticks::new(period_ns),
             nudger: Nudger::start(),
-            weights: Weights::default(),
+            weights: Weights::new(period_ns),
             samples_waits: options.method == Method::WallClock,
             origin_ns: None,
             retired_ns: 0,

@@ -11,8 +11,8 @@ use crate::batch::RawSample;
 
 /// Enough to even out chance, and few enough to follow changes in the program and in the load.
 const GROUP_SIZE: usize = 32;
-/// A smaller group joins others of its name, or is left as it is.
-const SMALLEST_SCALED: usize = 8;
+/// A group with fewer samples, and fewer periods of CPU time, joins others of its name or is left as it is.
+const SMALLEST_SCALED: u64 = 8;
 /// If more ticks than that were missed, the rest cannot be trusted to speak for them.
 const LARGEST_SCALE: f64 = 2.0;
 
@@ -30,43 +30,55 @@ struct Group {
     samples: Vec<RawSample>,
 }
 
-#[derive(Default)]
-pub struct Weights(FxHashMap<Owner, Group>);
+pub struct Weights {
+    groups: FxHashMap<Owner, Group>,
+    period_ns: u64,
+}
 
 impl Weights {
+    pub fn new(period_ns: u64) -> Self {
+        Self { groups: Default::default(), period_ns }
+    }
+
     pub fn used(&mut self, owner: Owner, ns: u64) {
-        self.0.entry(owner).or_default().cpu_ns += ns;
+        self.groups.entry(owner).or_default().cpu_ns += ns;
     }
 
     pub fn add(&mut self, owner: Owner, sample: RawSample, collector: &mut Collector) {
-        let group = self.0.entry(owner).or_default();
+        let group = self.groups.entry(owner).or_default();
         group.samples.push(sample);
         if group.samples.len() >= GROUP_SIZE {
-            std::mem::take(group).scaled().for_each(|sample| collector.add_sample(sample));
+            std::mem::take(group)
+                .scaled(self.period_ns)
+                .for_each(|sample| collector.add_sample(sample));
         }
     }
 
     /// Hands over all samples, as must be done before each batch is taken.
     pub fn flush(&mut self, collector: &mut Collector) {
-        let is_small = |owner: &Owner, group: &mut Group| {
-            owner.tid.is_some() && group.samples.len() < SMALLEST_SCALED
-        };
-        for (owner, small) in Vec::from_iter(self.0.extract_if(is_small)) {
-            let group = self.0.entry(Owner { tid: None, ..owner }).or_default();
+        let period_ns = self.period_ns;
+        let is_small =
+            |owner: &Owner, group: &mut Group| owner.tid.is_some() && group.is_small(period_ns);
+        for (owner, small) in Vec::from_iter(self.groups.extract_if(is_small)) {
+            let group = self.groups.entry(Owner { tid: None, ..owner }).or_default();
             group.cpu_ns += small.cpu_ns;
             group.samples.extend(small.samples);
         }
-        let samples = self.0.drain().flat_map(|(_, group)| group.scaled());
+        let samples = self.groups.drain().flat_map(|(_, group)| group.scaled(period_ns));
         samples.for_each(|sample| collector.add_sample(sample));
     }
 }
 
 impl Group {
-    fn scaled(self) -> impl Iterator<Item = RawSample> {
+    fn is_small(&self, period_ns: u64) -> bool {
+        (self.samples.len() as u64).max(self.cpu_ns / period_ns) < SMALLEST_SCALED
+    }
+
+    fn scaled(self, period_ns: u64) -> impl Iterator<Item = RawSample> {
         let weight: u64 = self.samples.iter().map(|sample| sample.amount.weight).sum();
-        let scale = match self.samples.len() {
-            ..SMALLEST_SCALED => 1.0,
-            _ => LARGEST_SCALE.min(self.cpu_ns as f64 / weight as f64),
+        let scale = match self.is_small(period_ns) {
+            true => 1.0,
+            false => LARGEST_SCALE.min(self.cpu_ns as f64 / weight as f64),
         };
         self.samples.into_iter().map(move |mut sample| {
             sample.amount.weight = (sample.amount.weight as f64 * scale) as u64;
