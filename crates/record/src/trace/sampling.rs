@@ -26,6 +26,8 @@ const YOUTH_PERIODS: u64 = 8;
 
 /// About as long as a context switch takes.
 const SWITCH_NS: u64 = 10_000;
+/// A thread that has run for longer between two looks did so while the sampler was held up.
+const LONGEST_TURN_NS: u64 = 50_000_000;
 /// Ticks come this late whatever the threads do.
 const ORDINARY_DELAY_NS: u64 = 150_000;
 
@@ -94,6 +96,11 @@ impl Sighting {
     /// What the sample stands for, if the thread has used `cpu_ns` since it was last off the CPU.
     /// Beyond one tick, that was spent where it could not stop: in a long system call.
     fn weight(self, later: Times, cpu_ns: u64, period_ns: u64) -> Option<u64> {
+        // Among many busy threads the sampler misses whole turns. Where one ended is a fair sample of it.
+        let is_late = self.tick.time_ns >= self.tick.due_ns + period_ns;
+        if is_late && self.was_preempted && (2 * period_ns..=LONGEST_TURN_NS).contains(&cpu_ns) {
+            return Some(cpu_ns);
+        }
         let overdue_ns =
             Some(cpu_ns.saturating_sub(self.tick.since_last_ns)).filter(|&ns| ns > period_ns / 4);
         let seen_ns = self.was_on_cpu(later, cpu_ns).then_some(self.tick.weight_ns);
