@@ -315,7 +315,9 @@ impl Collector {
     pub(crate) fn used(&mut self, task: Task, ns: u64) {
         if ns > 0 && self.unsampled.is_some() {
             let thread = self.thread_in_batch(task);
-            self.unsampled.as_mut().map(|unsampled| unsampled.used(thread, ns));
+            if let Some(unsampled) = &mut self.unsampled {
+                unsampled.used(thread, ns);
+            }
         }
     }
 

@@ -137,15 +137,15 @@ pub(crate) fn ask_for_prompt_service() {
         let (mut attributes, size) =
             (std::mem::zeroed::<libc::sched_attr>(), size_of::<libc::sched_attr>());
         let is_known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0;
-        if is_known
-            && attributes.sched_policy == libc::SCHED_OTHER as u32
-            && attributes.sched_nice == 0
-        {
+        if is_known && attributes.sched_policy == libc::SCHED_OTHER as u32 {
             attributes.sched_flags = libc::SCHED_FLAG_RESET_ON_FORK as u64;
             attributes.sched_runtime = 100_000;
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
-            attributes.sched_nice = -15;
-            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+            // A user who has chosen a priority keeps it.
+            if attributes.sched_nice == 0 {
+                attributes.sched_nice = -15;
+                libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+            }
         }
     }
 }

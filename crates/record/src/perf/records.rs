@@ -114,7 +114,9 @@ impl Reader {
     fn ran(&mut self, cpu: i32, task: Task, time: u64, collector: &mut Collector) {
         let on_cpu = self.on_cpu.as_mut().filter(|_| !collector.has_exited(task));
         let Some(ns) = on_cpu.and_then(|on_cpu| on_cpu.seen(cpu, task, time)) else { return };
-        self.young.as_mut().map(|young| young.ran(task.tid, cpu, ns));
+        if let Some(young) = &mut self.young {
+            young.ran(task.tid, cpu, ns);
+        }
         let in_window = self.origin_ns.map_or(0, |origin| time.saturating_sub(origin));
         collector.used(task, ns.min(in_window));
     }
@@ -127,7 +129,9 @@ impl Reader {
     }
 
     fn vacate(&mut self, cpu: i32) {
-        self.on_cpu.as_mut().map(|on_cpu| on_cpu.vacate(cpu));
+        if let Some(on_cpu) = &mut self.on_cpu {
+            on_cpu.vacate(cpu);
+        }
     }
 
     /// Of a buffer for young threads only the samples matter: what it loses shows as time not sampled.
@@ -174,14 +178,18 @@ impl Reader {
                 if kind == PERF_RECORD_FORK {
                     self.meet(parent_pid, collector);
                     self.known.insert(pid);
-                    self.young.as_mut().map(|young| young.started(parent_tid, tid, time));
+                    if let Some(young) = &mut self.young {
+                        young.started(parent_tid, tid, time);
+                    }
                     collector.started(Task { pid: parent_pid, tid: parent_tid }, Task { pid, tid });
                 } else {
                     self.known.remove(&tid);
                     self.executing.remove(&tid);
                     self.overlap.forget(tid);
                     self.roots.forget(tid);
-                    self.young.as_mut().map(|young| young.ended(tid));
+                    if let Some(young) = &mut self.young {
+                        young.ended(tid);
+                    }
                     collector.exited(Task { pid, tid });
                 }
             }

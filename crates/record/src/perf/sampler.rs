@@ -218,7 +218,9 @@ impl Sampler for PerfSampler {
         overflows.warn(run, &format!("record a command or process with --no-perf{more_room}"));
         for (metric, kind) in self.hardware_kinds() {
             let coverage = self.last_coverage[metric].since(self.first_coverage[metric]);
-            coverage.warning(&kind.name).map(|warning| run.warn(warning));
+            if let Some(warning) = coverage.warning(&kind.name) {
+                run.warn(warning);
+            }
         }
         if !self.events.kernel && unsampled_ns > run.cpu_ns.unwrap_or(0) / 20 {
             run.warn(Caveat::KernelNotSampled);

@@ -181,8 +181,9 @@ fn after_rest(started_ns: u64) -> u64 {
 struct Periods {
     shortest_ns: u64,
     longest_ns: u64,
-    /// From 0 to 1.
+    /// From 0 to 1: which part of the range is in use, and where in each the last period lay.
     position: f64,
+    offsets: [f64; STRATA],
     current_ns: u64,
     /// How many threads got a period in each part of the range.
     births: [u64; STRATA],
@@ -192,7 +193,15 @@ struct Periods {
 impl Periods {
     fn new(shortest_ns: u64, longest_ns: u64) -> Self {
         let (births, current_ns) = ([0; STRATA], longest_ns);
-        Self { shortest_ns, longest_ns, position: 0.0, current_ns, births, has_new_births: false }
+        Self {
+            shortest_ns,
+            longest_ns,
+            position: 0.0,
+            offsets: [0.0; STRATA],
+            current_ns,
+            births,
+            has_new_births: false,
+        }
     }
 
     fn stratum(&self) -> usize {
@@ -224,7 +233,10 @@ impl Periods {
             }
         }
         let range = (self.longest_ns - self.shortest_ns) as f64;
-        self.current_ns = self.shortest_ns + (self.position * range) as u64;
+        let stratum = self.stratum();
+        self.offsets[stratum] = (self.offsets[stratum] + GOLDEN_RATIO).fract();
+        let fraction = (stratum as f64 + self.offsets[stratum]) / STRATA as f64;
+        self.current_ns = self.shortest_ns + (fraction * range) as u64;
         self.has_new_births = false;
         self.current_ns
     }
