@@ -22,7 +22,12 @@ pub fn begin() {
 
 /// Waits for the downloads, unless the user asks to end. Returns whether any file has come.
 pub fn finish(say: &dyn Fn(&str)) -> bool {
-    let is_done = wait(say);
+    finish_while(say, &mut || std::thread::sleep(POLL))
+}
+
+/// As `finish`, for a caller that has something to do meanwhile, a moment at a time.
+pub fn finish_while(say: &dyn Fn(&str), meanwhile: &mut dyn FnMut()) -> bool {
+    let is_done = wait(say, meanwhile);
     debuginfod::set_background(!is_done);
     debuginfod::arrivals() > 0
 }
@@ -35,14 +40,14 @@ pub fn wait_unless(
     say: &dyn Fn(&str),
 ) {
     if debuginfod::is_enabled() && !files.any(suffices) {
-        wait(say);
+        wait(say, &mut || std::thread::sleep(POLL));
     }
 }
 
-fn wait(say: &dyn Fn(&str)) -> bool {
+fn wait(say: &dyn Fn(&str), meanwhile: &mut dyn FnMut()) -> bool {
     let (requests, mut since) = (signals::requests(), Some(Instant::now()));
     while debuginfod::is_busy() && signals::requests() == requests {
-        std::thread::sleep(POLL);
+        meanwhile();
         if since.take_if(|since| since.elapsed() > PATIENCE).is_some() {
             say("Waiting for debug files from the servers in DEBUGINFOD_URLS.");
         }

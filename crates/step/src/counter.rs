@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::io::Write;
 
 use anyhow::Result;
-use arcprof_record::ptrace::Tracee;
+use arcprof_record::ptrace::{Tracee, Tracer};
 
 use crate::catalog::Catalog;
 use crate::space::AddressSpace;
@@ -30,6 +30,7 @@ pub enum Stop {
 }
 
 pub struct Context<'a> {
+    pub tracer: Tracer,
     pub catalog: Catalog,
     pub tally: Tally,
     pub trace: Option<&'a mut dyn Write>,

@@ -24,7 +24,7 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, ensure};
 use arcprof_profile::{Caveat, Ending, Profile};
 use arcprof_record::launch::{HeldChild, command_line};
-use arcprof_record::ptrace::{Follow, Tracee};
+use arcprof_record::ptrace::{Follow, Tracee, Tracer};
 use arcprof_record::signals;
 
 use catalog::Catalog;
@@ -81,9 +81,8 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     let child = hold(&request)?;
     let first = Tracee::from(child.pid());
     // The program cannot go on without us, since its code holds traps.
-    first
-        .seize(Follow { exit: true, dies_with_us: true })
-        .with_context(|| format!("cannot trace {}", child.program().display()))?;
+    let mut tracer = Tracer::new(Follow { exit: true, dies_with_us: true, sets_traps: true })?;
+    tracer.seize(first.0).with_context(|| format!("cannot trace {}", child.program().display()))?;
     // Each process that the command starts takes descriptors.
     arcprof_record::raise_descriptor_limit();
     signals::catch_endings(Some(child.pid()));
@@ -92,7 +91,7 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
 
     let scope = request.scope.recorded();
     let catalog = Catalog::new(request.scope);
-    let mut context = Context { catalog, tally: Default::default(), trace: request.trace };
+    let mut context = Context { tracer, catalog, tally: Default::default(), trace: request.trace };
     arcprof_record::note_start(&mut context.tally.run);
     let mut session = Session::new(first, request.engine, context);
     let status = session.run(progress, request.warn);

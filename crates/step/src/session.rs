@@ -10,11 +10,10 @@ use anyhow::{Result, ensure};
 use arcprof_profile::{Caveat, Ending, Thread};
 use arcprof_record::launch::command_line;
 use arcprof_record::procfs;
-use arcprof_record::procfs::Status;
-use arcprof_record::ptrace::{Event, Pace, Tracee, wait, wait_or_signal};
+use arcprof_record::ptrace::{Event, Pace, Tracee};
 use arcprof_record::signals;
 use arcprof_symbols::Binary;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::catalog::{Catalog, EXECUTABLE};
 use crate::counter::{Context, Counter, Stop};
@@ -43,8 +42,6 @@ pub struct Session<'a> {
     first: Tracee,
     status: Option<ExitStatus>,
     tasks: FxHashMap<Tracee, Task>,
-    /// New threads that stopped before their parents told of them.
-    unannounced: FxHashSet<Tracee>,
     has_checked_names: bool,
     translations: cpu::Translations,
 }
@@ -52,8 +49,8 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(first: Tracee, engine: Engine, context: Context<'a>) -> Self {
         let tasks = FxHashMap::from_iter([(first, Task { has_started: true, ..Task::default() })]);
-        let (status, unannounced, has_checked_names, translations) = Default::default();
-        Self { context, engine, first, status, tasks, unannounced, has_checked_names, translations }
+        let (status, has_checked_names, translations) = Default::default();
+        Self { context, engine, first, status, tasks, has_checked_names, translations }
     }
 
     /// Runs until every process has ended, and gives the status of the first.
@@ -64,7 +61,7 @@ impl<'a> Session<'a> {
     ) -> Result<ExitStatus> {
         let ticker = Ticker::start()?;
         loop {
-            if let Some((tracee, event)) = wait_or_signal(None)? {
+            if let Some((tracee, event)) = self.context.tracer.wait()? {
                 unless_killed(tracee, self.handle(tracee, event))?;
             }
             let has_ticked = ticker.has_ticked();
@@ -113,35 +110,32 @@ impl<'a> Session<'a> {
 
     fn handle(&mut self, tracee: Tracee, event: Event) -> Result<()> {
         let Some(task) = self.tasks.get_mut(&tracee) else {
-            return self.handle_stranger(tracee, event);
+            self.context.tracer.pass_on(tracee, event);
+            return Ok(());
         };
         let stop = match event {
             Event::Ended(status) => return self.bury(tracee, status),
             Event::Exiting => {
                 self.stop_counting(tracee)?;
-                return Ok(tracee.resume(Pace::Free, 0)?);
+                self.context.tracer.pass_on(tracee, event);
+                return Ok(());
             }
             Event::Suspended | Event::Woken if !task.has_started => {
                 task.has_started = true;
                 Stop::Started
             }
-            Event::Suspended => return Ok(tracee.listen()?),
-            Event::Woken => Stop::Woken,
-            Event::Signal(signal) => {
-                // Steps and traps are many, and interrupt no call.
-                if signal != libc::SIGTRAP {
-                    tracee.restart_interrupted_call();
-                }
-                Stop::Signal(signal)
+            Event::Suspended | Event::Internal { .. } | Event::Handled => {
+                self.context.tracer.pass_on(tracee, event);
+                return Ok(());
             }
+            Event::Woken => Stop::Woken,
+            Event::Signal(signal) => Stop::Signal(signal),
             Event::Syscall => match tracee.syscall_info()? {
                 info if info.is_entry() => {
                     task.syscall = info.value;
                     Stop::SyscallEntry
                 }
-                info => {
-                    Stop::SyscallExit { number: task.syscall, result: settle(tracee, info.value)? }
-                }
+                info => Stop::SyscallExit { number: task.syscall, result: info.value },
             },
             Event::Spawned => {
                 self.adopt(tracee)?;
@@ -152,20 +146,11 @@ impl<'a> Session<'a> {
                 Stop::Executed
             }
         };
-        match (&self.tasks[&tracee].counting, stop) {
-            (Some((counter, _)), _) => counter.borrow_mut().handle(tracee, stop, &mut self.context),
-            (None, Stop::Signal(signal)) => Ok(tracee.resume(Pace::Free, signal)?),
-            (None, _) => Ok(tracee.resume(Pace::Free, 0)?),
-        }
-    }
-
-    fn handle_stranger(&mut self, tracee: Tracee, event: Event) -> Result<()> {
-        match event {
-            Event::Exiting => tracee.resume(Pace::Free, 0)?,
-            Event::Ended(_) => _ = self.unannounced.remove(&tracee),
-            _ => _ = self.unannounced.insert(tracee),
-        }
-        Ok(())
+        let Some((counter, _)) = &self.tasks[&tracee].counting else {
+            self.context.tracer.pass_on(tracee, event);
+            return Ok(());
+        };
+        counter.borrow_mut().handle(tracee, stop, &mut self.context)
     }
 
     fn bury(&mut self, tracee: Tracee, status: ExitStatus) -> Result<()> {
@@ -185,9 +170,7 @@ impl<'a> Session<'a> {
     }
 
     fn adopt(&mut self, parent: Tracee) -> Result<()> {
-        let child = parent.other()?;
-        // It may have been killed, and even reaped, before its parent's report came.
-        if child.status().is_ok_and(|status| status.tracer().is_some()) {
+        if let Some(child) = parent.child() {
             self.tasks.insert(child, Task::default());
             unless_killed(child, self.start_child(parent, child))?;
         }
@@ -195,10 +178,7 @@ impl<'a> Session<'a> {
     }
 
     fn start_child(&mut self, parent: Tracee, child: Tracee) -> Result<()> {
-        let first_event = match self.unannounced.remove(&child) {
-            true => Event::Woken,
-            false => wait(Some(child))?.1,
-        };
+        let first_event = self.context.tracer.wait_for(child)?;
         if let Some((counter, _)) = self.tasks[&parent].counting.clone()
             && matches!(first_event, Event::Woken | Event::Suspended)
         {
@@ -208,7 +188,8 @@ impl<'a> Session<'a> {
             };
             self.start_counting(child, counter)?;
         }
-        self.handle(child, first_event)
+        self.context.tracer.postpone(child, first_event);
+        Ok(())
     }
 
     fn enter_program(&mut self, tracee: Tracee) -> Result<()> {
@@ -293,16 +274,6 @@ fn obstacle(tracee: Tracee) -> Option<String> {
 fn shares_memory(parent: Tracee, child: Tracee) -> Result<bool> {
     Ok(child.status()?.pid() != Some(child.0)
         || parent.clone_flags().is_ok_and(|flags| flags & libc::CLONE_VM != 0))
-}
-
-/// The result of the system call that a thread leaves. The stepper must know by now whether the
-/// signal that is to come will have the call restarted.
-fn settle(tracee: Tracee, result: i64) -> io::Result<i64> {
-    let is_signalled = |status: Status| status.signals("SigPnd") | status.signals("ShdPnd") != 0;
-    let is_restarted = result == -i64::from(libc::EINTR)
-        && is_signalled(tracee.status()?)
-        && tracee.restart_interrupted_call();
-    Ok(if is_restarted { tracee.syscall_info()?.value } else { result })
 }
 
 /// A thread can be killed at any moment. Its end is then reported in the usual way.

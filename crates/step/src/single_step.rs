@@ -7,13 +7,13 @@ use std::ffi::c_int;
 
 use anyhow::{Context as _, Result};
 use arcprof_profile::reports::text::printable;
-use arcprof_record::ptrace::{Pace, Position, Tracee, signal_bit, will_restart};
+use arcprof_record::ptrace::{Mappings, Pace, Position, Tracee, signal_bit, will_restart};
 use rustc_hash::FxHashMap;
 
 use crate::catalog::Place;
 use crate::counter::{Context, Counter, Stop};
 use crate::cpu::{self, Fence};
-use crate::space::{AddressSpace, scan};
+use crate::space::AddressSpace;
 use crate::tally::{Tally, ThreadIndex};
 
 /// What stepping needs to know of an instruction.
@@ -143,9 +143,15 @@ impl Stepper {
         Ok(())
     }
 
-    fn rescan(&mut self, tracee: Tracee, context: &mut Context) -> Result<()> {
+    fn follow_modules(
+        &mut self,
+        tracee: Tracee,
+        mappings: Mappings,
+        context: &mut Context,
+    ) -> Result<()> {
         self.fence.lower(&self.space)?;
-        self.space.modules = scan(tracee, &mut context.catalog)?;
+        let change = self.space.compare(tracee, mappings, &mut context.catalog)?;
+        self.space.apply(change);
         Ok(())
     }
 
@@ -169,8 +175,8 @@ impl Stepper {
                 thread.errand = Errand::FinishSyscall(None);
             }
             (Stop::SyscallExit { number, result }, Errand::FinishSyscall(instruction)) => {
-                if self.space.has_mapped(tracee, number) {
-                    self.rescan(tracee, context)?;
+                if let Some(mappings) = self.space.leave_syscall(tracee, number, result) {
+                    self.follow_modules(tracee, mappings, context)?;
                 }
                 if number == libc::SYS_rt_sigreturn || !will_restart(result) {
                     let from = instruction.filter(|_| number != libc::SYS_rt_sigreturn);
@@ -233,6 +239,7 @@ impl Stepper {
             }
             Errand::Run if is_kernels_trap => {
                 if let Some(pc) = self.fence.back_off(tracee, &self.space)? {
+                    context.tracer.undo_trap(tracee);
                     self.arrive(tracee, pc, None, &mut context.tally)?;
                     return Ok(0);
                 }
@@ -263,8 +270,8 @@ impl Stepper {
         let address = tracee.position()?.pc;
         let is_hook = self.space.hook() == Some(address);
         if is_hook {
-            self.space.enter_hook(tracee);
-            self.rescan(tracee, context)?;
+            let mappings = self.space.enter_hook(tracee);
+            self.follow_modules(tracee, mappings, context)?;
         }
         let is_near = is_hook || self.in_scope(address).is_some();
         thread.steps_away = if is_near { 0 } else { thread.steps_away + 1 };
@@ -329,7 +336,7 @@ impl Counter for Stepper {
             if thread.has_popped_flags && pace != Pace::OneInstruction {
                 cpu::clear_trap_flag(tracee)?;
             }
-            Ok(tracee.resume(pace, signal)?)
+            Ok(context.tracer.resume(tracee, pace, signal)?)
         });
         self.threads.insert(tracee, thread);
         outcome

@@ -5,16 +5,11 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use arcprof_record::procfs::{Memory, Region};
-use arcprof_record::ptrace::{Pace, Tracee};
-use arcprof_symbols::Binary;
-use object::{Object, ObjectSymbol};
+use arcprof_record::ptrace::{Loader, Mappings, Pace, Tracee};
 
 use crate::catalog::{Catalog, FileIndex, Place};
 use crate::scope::Selection;
 use arcprof_profile::Gap;
-
-/// The offset of `r_state` in the loader's `r_debug`. It is 0 while no change is under way.
-const LOADER_STATE: u64 = 24;
 
 const NEEDS_ROOT: &str = "a program that is unreadable or not dumpable needs root";
 
@@ -37,45 +32,42 @@ impl Loaded {
     }
 }
 
-/// The empty function that the loader calls, for debuggers, around each change.
-#[derive(Clone, Copy)]
-struct Hook {
-    function: u64,
-    state: Option<u64>,
+pub struct Change {
+    pub gone: Vec<Loaded>,
+    pub new: Vec<Loaded>,
 }
 
 pub struct AddressSpace {
     pub memory: Memory,
     pub modules: Vec<Loaded>,
     pub vdso: Range<u64>,
-    hook: Option<Hook>,
+    loader: Option<Loader>,
     /// The thread that is loading libraries. Its system calls are watched, because the hook may
     /// come only after relocation, which runs some of a library's code.
     loading: Option<Tracee>,
+    /// The results of its calls of `mmap` for the library that it has open.
+    mapped: Vec<u64>,
 }
 
 impl AddressSpace {
     /// The space of a process that has just been through `exec`.
     pub fn new(tracee: Tracee, catalog: &mut Catalog) -> Result<Self> {
-        let (memory, modules) = (open_memory(tracee)?, scan(tracee, catalog)?);
-        let hook = modules.iter().find_map(|module| {
-            let find = |name| Some(symbol(catalog.binary(module.file), name)? + module.bias);
-            let state = find("_r_debug").map(|address| address + LOADER_STATE);
-            Some(Hook { function: find("_dl_debug_state")?, state })
-        });
+        let (memory, modules) =
+            (open_memory(tracee)?, scan_all(tracee, Region::all_of(tracee.0), catalog)?);
+        let loader = modules.iter().find_map(|it| Loader::of(catalog.binary(it.file), it.bias));
         let loading = (modules.len() > 1).then_some(tracee);
-        let vdso = Region::all_of(tracee.0).into_iter().find(|it| it.path.as_os_str() == "[vdso]");
-        let vdso = vdso.map(|region| region.addresses).unwrap_or_default();
-        Ok(Self { memory, modules, vdso, hook, loading })
+        let vdso = Region::vdso(tracee.0).unwrap_or_default();
+        Ok(Self { memory, modules, vdso, loader, loading, mapped: Vec::new() })
     }
 
     pub fn fork(&self, child: Tracee) -> Result<Self> {
         let (memory, modules) = (open_memory(child)?, self.modules.clone());
-        Ok(Self { memory, modules, vdso: self.vdso.clone(), hook: self.hook, loading: None })
+        let (vdso, loader) = (self.vdso.clone(), self.loader.as_ref().map(Loader::forked));
+        Ok(Self { memory, modules, vdso, loader, loading: None, mapped: Vec::new() })
     }
 
     pub fn hook(&self) -> Option<u64> {
-        self.hook.map(|hook| hook.function)
+        self.loader.as_ref().map(|loader| loader.hook)
     }
 
     /// The hook's link-time address, if it is in this module.
@@ -84,15 +76,53 @@ impl AddressSpace {
         self.hook().filter(|hook| module.text.contains(hook)).map(|hook| module.place(hook).address)
     }
 
-    /// Notes that a thread has reached the hook. The modules should be scanned again.
-    pub fn enter_hook(&mut self, tracee: Tracee) {
-        let state = self.hook.and_then(|hook| self.memory.word(hook.state?).ok());
-        self.loading = state.is_some_and(|state| state as u32 != 0).then_some(tracee);
+    /// Notes that a thread has reached the hook.
+    pub fn enter_hook(&mut self, tracee: Tracee) -> Mappings {
+        let Some(loader) = &mut self.loader else { return Mappings::Added(Vec::new()) };
+        self.loading = loader.is_busy(&self.memory).then_some(tracee);
+        loader.changes(tracee, &self.memory)
     }
 
-    /// Whether the end of this system call means that a library has been mapped.
-    pub fn has_mapped(&self, tracee: Tracee, syscall: i64) -> bool {
-        self.loading == Some(tracee) && syscall == libc::SYS_close
+    /// Notes the end of a system call, which may mean that a library has been mapped.
+    pub fn leave_syscall(&mut self, tracee: Tracee, number: i64, result: i64) -> Option<Mappings> {
+        (self.loading == Some(tracee)).then_some(())?;
+        self.mapped.extend((number == libc::SYS_mmap && result > 0).then_some(result as u64));
+        (number == libc::SYS_close).then_some(())?;
+        let found = self.mapped.drain(..).map(|address| {
+            Ok(Region::at_or_after(tracee.0, address)?.filter(|it| it.addresses.contains(&address)))
+        });
+        Some(match found.collect::<std::io::Result<Vec<_>>>() {
+            Ok(regions) => Mappings::Added(regions.into_iter().flatten().collect()),
+            Err(_) => Mappings::All(Region::all_of(tracee.0)),
+        })
+    }
+
+    pub fn compare(
+        &self,
+        tracee: Tracee,
+        mappings: Mappings,
+        catalog: &mut Catalog,
+    ) -> Result<Change> {
+        let lacking = |all: &[Loaded], others: &[Loaded]| {
+            all.iter().filter(|it| !others.iter().any(|other| other.is(it))).cloned().collect()
+        };
+        let (gone, now) = match mappings {
+            Mappings::Added(regions) => (Vec::new(), scan(tracee, regions, catalog)?),
+            Mappings::Removed(biases) => {
+                let gone = self.modules.iter().filter(|module| biases.contains(&module.bias));
+                (gone.cloned().collect(), Vec::new())
+            }
+            Mappings::All(regions) => {
+                let now = scan_all(tracee, regions, catalog)?;
+                (lacking(&self.modules, &now), now)
+            }
+        };
+        Ok(Change { gone, new: lacking(&now, &self.modules) })
+    }
+
+    pub fn apply(&mut self, Change { gone, new }: Change) {
+        self.modules.retain(|module| !gone.iter().any(|it| it.is(module)));
+        self.modules.extend(new);
     }
 
     /// Whether the loader is at work, as it is from the start of a dynamically linked program.
@@ -130,11 +160,14 @@ fn open_memory(tracee: Tracee) -> Result<Memory> {
         .with_context(|| format!("cannot open the memory of process {tracee}; {NEEDS_ROOT}"))
 }
 
-/// The modules that are mapped now.
-pub fn scan(tracee: Tracee, catalog: &mut Catalog) -> Result<Vec<Loaded>> {
-    let mut modules: Vec<Loaded> = Vec::new();
-    let mut code = Region::all_of(tracee.0);
+fn scan_all(tracee: Tracee, code: Vec<Region>, catalog: &mut Catalog) -> Result<Vec<Loaded>> {
     ensure!(!code.is_empty(), "cannot read the mappings of process {tracee}; {NEEDS_ROOT}");
+    scan(tracee, code, catalog)
+}
+
+/// The modules that these mappings belong to.
+fn scan(tracee: Tracee, mut code: Vec<Region>, catalog: &mut Catalog) -> Result<Vec<Loaded>> {
+    let mut modules: Vec<Loaded> = Vec::new();
     code.retain(|mapping| mapping.inode != 0);
     for mapping in &code {
         let Some(file) = catalog.open(tracee, mapping)? else { continue };
@@ -154,16 +187,4 @@ pub fn scan(tracee: Tracee, catalog: &mut Catalog) -> Result<Vec<Loaded>> {
         }
     }
     Ok(modules)
-}
-
-fn symbol(binary: &Binary, name: &str) -> Option<u64> {
-    // A program that has an interpreter leaves all loading to it.
-    if binary.has_interpreter() {
-        return None;
-    }
-    binary.with_object(|object| {
-        let mut symbols = object.dynamic_symbols().chain(object.symbols());
-        let found = symbols.find(|symbol| symbol.is_definition() && symbol.name() == Ok(name));
-        found.map(|symbol| symbol.address())
-    })
 }

@@ -180,7 +180,8 @@ fn a_process_runs_on_however_we_end() {
                 String::from_utf8_lossy(&output.stderr).contains("hits at 2 sites, 0 lost"),
                 "{output:?}"
             );
-            assert!(!is_traced(target.id()));
+            // The kernel lets go of it just after it has closed the tracer's files.
+            wait_until(|| !is_traced(target.id()));
             assert!(backend == "ptrace" || definitions_of(&sandbox, worker.trim()) == 0);
         }
     }

@@ -2,12 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use arcprof_symbols::{Binary, FileOffset};
+use nix::errno::Errno;
 
 use super::read;
 use crate::{FileIdentity, MappedFile};
@@ -22,10 +25,60 @@ pub struct Region {
     pub path: PathBuf,
 }
 
+/// The kernel's `procmap_query`.
+#[derive(Default)]
+#[repr(C)]
+struct Query {
+    size: u64,
+    flags: u64,
+    address: u64,
+    start: u64,
+    end: u64,
+    permissions: u64,
+    page_size: u64,
+    offset: u64,
+    inode: u64,
+    device: [u32; 2],
+    name_size: u32,
+    build_id_size: u32,
+    name: u64,
+    build_id: u64,
+}
+
 impl Region {
+    /// The first that ends after `address`, without reading all. Fails before Linux 6.11.
+    pub fn at_or_after(tid: u32, address: u64) -> io::Result<Option<Self>> {
+        const PROCMAP_QUERY: libc::Ioctl = libc::_IOWR::<Query>(b'f' as u32, 17);
+        const EXECUTABLE: u64 = 0x04;
+        const COVERING_OR_NEXT: u64 = 0x10;
+        let (maps, mut name) = (File::open(format!("/proc/{tid}/maps"))?, [0u8; 4096]);
+        let mut query = Query {
+            size: size_of::<Query>() as u64,
+            flags: EXECUTABLE | COVERING_OR_NEXT,
+            address,
+            name_size: name.len() as u32,
+            name: name.as_mut_ptr() as u64,
+            ..Query::default()
+        };
+        // SAFETY: the kernel writes to the query and to the name, within the sizes that it is told.
+        let result = unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY, &raw mut query) };
+        if Errno::result(result) == Err(Errno::ENOENT) {
+            return Ok(None);
+        }
+        Errno::result(result)?;
+        let Query { start, end, offset, inode, name_size, .. } = query;
+        let path = OsStr::from_bytes(&name[..name_size.saturating_sub(1) as usize]).into();
+        Ok(Some(Self { addresses: start..end, offset: FileOffset(offset), inode, path }))
+    }
+
     /// In order of address. Any thread of the process will do.
     pub fn all_of(tid: u32) -> Vec<Self> {
         read(tid, "maps").split(|&byte| byte == b'\n').filter_map(Self::parse).collect()
+    }
+
+    pub fn vdso(tid: u32) -> Option<Range<u64>> {
+        let vdso = Self::all_of(tid).into_iter().find(|it| it.path.as_os_str() == "[vdso]");
+        vdso.map(|region| region.addresses)
     }
 
     fn parse(line: &[u8]) -> Option<Self> {

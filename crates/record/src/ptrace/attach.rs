@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{geteuid, gettid, getuid};
 
-use super::Tracee;
+use super::tracee::Tracee;
 use crate::procfs::{self, Status};
 
 /// What is wanted besides the threads, processes and programs that a thread starts.
@@ -17,6 +17,8 @@ pub struct Follow {
     pub exit: bool,
     /// It is killed if we end first.
     pub dies_with_us: bool,
+    /// Traps will be put in its code.
+    pub sets_traps: bool,
 }
 
 impl Follow {
@@ -33,7 +35,7 @@ impl Follow {
 
 impl Tracee {
     /// Returns false if it has ended, or is ours already because its creator was.
-    pub fn seize(self, follow: Follow) -> Result<bool> {
+    fn seize(self, follow: Follow) -> Result<bool> {
         let Err(error) = self.command(libc::PTRACE_SEIZE as _, follow.options()) else {
             return Ok(true);
         };
@@ -52,20 +54,19 @@ impl Tracee {
     }
 }
 
-/// Tells `seized` of each thread of the process, except those that announce themselves.
-pub fn seize_process(pid: u32, follow: Follow, mut seized: impl FnMut(Tracee)) -> Result<()> {
-    let mut count = 0;
+/// Returns the threads of the process, except those that announce themselves.
+pub fn seize_process(pid: u32, follow: Follow) -> Result<Vec<Tracee>> {
+    let mut seized = Vec::new();
     loop {
-        let before = count;
+        let before = seized.len();
         for tracee in procfs::threads(pid).map(Tracee) {
             if tracee.seize(follow)? {
-                count += 1;
-                seized(tracee);
+                seized.push(tracee);
             }
         }
-        ensure!(count > 0, "process {pid} has ended, or /proc does not show it");
-        if count == before {
-            return Ok(());
+        ensure!(!seized.is_empty(), "process {pid} has ended, or /proc does not show it");
+        if seized.len() == before {
+            return Ok(seized);
         }
         // A thread that was being created as its creator was seized shows up in a moment.
         std::thread::sleep(Duration::from_millis(2));

@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 
 use nix::errno::Errno;
 
-use super::{Pace, Tracee};
+use super::tracee::{Pace, Tracee};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -24,6 +24,12 @@ pub enum Event {
     Suspended,
     /// We asked it to stop, or it is new, or its suspension is over.
     Woken,
+    /// A stop that concerns only the `Tracer`, with the signal to pass on or 0.
+    Internal {
+        signal: c_int,
+    },
+    /// The `Tracer` has answered such a stop, and the thread runs again.
+    Handled,
 }
 
 /// `which` is one of this thread's children and tracees, or `None` for any.
@@ -50,23 +56,13 @@ pub(crate) fn reap(
     Ok((tid > 0).then_some((Tracee(tid as u32), event)))
 }
 
-/// The next event of any thread, if there is one already.
-pub fn poll() -> Option<(Tracee, Event)> {
-    reap(None, libc::WNOHANG, None).ok()?
-}
-
-/// The next event of `which`, or of any thread. `None` if a signal comes first.
-pub fn wait_or_signal(which: Option<Tracee>) -> io::Result<Option<(Tracee, Event)>> {
-    reap(which, 0, None).or_else(|error| {
-        if error.kind() == io::ErrorKind::Interrupted { Ok(None) } else { Err(error) }
-    })
-}
-
 /// The next event of `which`, or of any thread.
-pub fn wait(which: Option<Tracee>) -> io::Result<(Tracee, Event)> {
+pub(super) fn wait(which: Option<Tracee>) -> io::Result<(Tracee, Event)> {
     loop {
-        if let Some(report) = wait_or_signal(which)? {
-            return Ok(report);
+        match reap(which, 0, None) {
+            Ok(Some(report)) => return Ok(report),
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+            _ => {}
         }
     }
 }

@@ -11,7 +11,11 @@ use crate::procfs::{Memory, Region, mapped_path};
 use crate::{Collector, Task};
 
 /// Only this finds generated code that was unmapped, or replaced by a file.
-const LONGEST_TRUST_NS: u64 = 100_000_000;
+const TRUST_NS: u64 = 100_000_000;
+/// With more mappings than this, new ones are asked for one by one.
+const FEW_REGIONS: usize = 64;
+/// Mappings are trusted at least so many times as long as it took to read them.
+const TRUST_PER_COST: u64 = 100;
 const WINDOW: usize = 8192;
 
 #[derive(Clone)]
@@ -28,27 +32,48 @@ pub struct Process {
     /// Nothing tells us of new mappings, so these are checked whenever a stack touches them.
     regions: Vec<Region>,
     space: AddressSpace,
-    read_ns: u64,
+    trusted_until_ns: u64,
 }
 
 impl Process {
     pub fn new(task: Task) -> Self {
         let memory = Memory::for_reading(task.tid).ok();
-        let (thread_count, regions, space, read_ns) = Default::default();
-        Self { thread_count, memory, regions, space, read_ns }
+        let (thread_count, regions, space, trusted_until_ns) = Default::default();
+        Self { thread_count, memory, regions, space, trusted_until_ns }
     }
 
     pub fn unwind(&mut self, task: Task, registers: Registers, collector: &mut Collector) -> Stack {
-        let (stack, met_unmapped) = self.walk(registers.clone(), collector);
+        let (stack, met_unmapped) = loop {
+            match self.walk(registers.clone(), collector) {
+                (_, Some(address)) if self.add_region(task, address, collector) => {}
+                (stack, unmapped) => break (stack, unmapped.is_some()),
+            }
+        };
         let has_changed = !met_unmapped && !self.still_maps(task, &stack.frames, collector);
         if has_changed {
             self.regions.clear();
         }
-        let is_stale = met_unmapped || has_changed || now_ns() - self.read_ns > LONGEST_TRUST_NS;
+        let is_stale = met_unmapped || has_changed || now_ns() > self.trusted_until_ns;
         if is_stale && self.read_mappings(task, collector) {
             return self.walk(registers, collector).0;
         }
         stack
+    }
+
+    /// Returns whether there is a new mapping at the address, which replaces no other.
+    fn add_region(&mut self, task: Task, address: u64, collector: &mut Collector) -> bool {
+        let is_worth_asking = self.regions.len() > FEW_REGIONS;
+        let found = is_worth_asking.then(|| Region::at_or_after(task.tid, address).ok()?).flatten();
+        let Some(region) = found.filter(|it| it.addresses.contains(&address)) else { return false };
+        let index = self.regions.partition_point(|it| it.addresses.end <= region.addresses.start);
+        if self.regions.get(index).is_some_and(|it| it.addresses.start < region.addresses.end) {
+            return false;
+        }
+        if let Some(mapping) = collector.add_mapping(&region.in_process(task.pid)) {
+            self.space.insert(region.addresses.start, mapping);
+        }
+        self.regions.insert(index, region);
+        true
     }
 
     /// A process that was sampled only while it loaded would seem to lack the runtime.
@@ -58,14 +83,15 @@ impl Process {
         }
     }
 
-    fn walk(&self, registers: Registers, collector: &Collector) -> (Stack, bool) {
+    /// Also gives the first address that lay in no known mapping.
+    fn walk(&self, registers: Registers, collector: &Collector) -> (Stack, Option<u64>) {
         let code = ProcessCode { space: &self.space, images: &collector.images };
-        let code = WatchedCode { code, met_unmapped: Cell::new(false) };
+        let code = WatchedCode { code, unmapped: Cell::new(None) };
         let memory =
             LiveMemory { file: self.memory.as_ref(), window: RefCell::new((0, 0, [0; WINDOW])) };
         let mut frames = Vec::with_capacity(64);
         let ending = unwind(registers, &memory, &code, &mut frames);
-        (Stack { frames, ending }, code.met_unmapped.get())
+        (Stack { frames, ending }, code.unmapped.get())
     }
 
     /// Whether the files in which the frames lie are where and as they were: `dlopen` reuses addresses.
@@ -87,8 +113,9 @@ impl Process {
 
     /// Returns whether they have changed.
     pub fn read_mappings(&mut self, task: Task, collector: &mut Collector) -> bool {
-        let regions = Region::all_of(task.tid);
-        self.read_ns = now_ns();
+        let (start_ns, regions) = (now_ns(), Region::all_of(task.tid));
+        let cost_ns = if regions.len() > FEW_REGIONS { now_ns() - start_ns } else { 0 };
+        self.trusted_until_ns = now_ns() + TRUST_NS.max(TRUST_PER_COST * cost_ns);
         if regions.is_empty() || regions == self.regions {
             return false;
         }
@@ -105,13 +132,13 @@ impl Process {
 
 struct WatchedCode<'a> {
     code: ProcessCode<'a>,
-    met_unmapped: Cell<bool>,
+    unmapped: Cell<Option<u64>>,
 }
 
 impl CodeMap for WatchedCode<'_> {
     fn code_at(&self, address: RuntimeAddress) -> Option<Code<'_>> {
         let code = self.code.code_at(address);
-        self.met_unmapped.update(|met| met || code.is_none());
+        self.unmapped.update(|first| first.or(code.is_none().then_some(address.0)));
         code
     }
 }

@@ -9,8 +9,6 @@ mod memory;
 mod nudge;
 mod sampling;
 mod stops;
-#[cfg_attr(not(target_arch = "x86_64"), path = "syscalls_elsewhere.rs")]
-mod syscalls;
 mod ticks;
 mod weights;
 
@@ -23,7 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::clock::now_ns;
 use crate::procfs::Status;
 use crate::program::Program;
-use crate::ptrace::{Follow, seize_process};
+use crate::ptrace::{self, Follow};
 use crate::sampler::{Sampler, Totals, attach_descendants, sleep_until_readable};
 use crate::signals::ChildAlarm;
 use crate::unsampled::Unsampled;
@@ -37,12 +35,13 @@ use weights::Weights;
 /// How long threads that were asked to stop get to do so, when sampling ends.
 const LONGEST_SETTLING_NS: u64 = 500_000_000;
 
-const FOLLOW: Follow = Follow { exit: true, dies_with_us: false };
+const FOLLOW: Follow = Follow { exit: true, dies_with_us: false, sets_traps: false };
 
 /// Too few to tell the rate by.
 const FEW_TICKS: u64 = 100;
 
 pub(crate) struct Tracer {
+    tracer: ptrace::Tracer,
     threads: FxHashMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
     /// The threads that have made their last stop.
@@ -63,7 +62,8 @@ impl Tracer {
     /// without stopping any.
     pub fn attach(pid: u32, options: &Options, collector: &mut Collector) -> Result<Self> {
         let period_ns = 1_000_000_000 / u64::from(options.frequency());
-        let mut tracer = Self {
+        let mut sampler = Self {
+            tracer: ptrace::Tracer::new(FOLLOW)?,
             threads: Default::default(),
             processes: Default::default(),
             exiting: Default::default(),
@@ -75,14 +75,17 @@ impl Tracer {
             origin_ns: None,
             retired_ns: 0,
         };
-        seize_process(pid, FOLLOW, |tracee| tracer.adopt(tracee.0, collector))?;
+        sampler.seize(pid, collector)?;
         if let Target::Process(_) = options.target {
-            attach_descendants(pid, collector, |child, collector| {
-                seize_process(child, FOLLOW, |tracee| tracer.adopt(tracee.0, collector))
-            });
+            attach_descendants(pid, collector, |child, collector| sampler.seize(child, collector));
         }
         collector.unsampled = Some(Unsampled::new(RUNNING as u32, period_ns));
-        Ok(tracer)
+        Ok(sampler)
+    }
+
+    fn seize(&mut self, pid: u32, collector: &mut Collector) -> Result<()> {
+        self.tracer.seize(pid)?.into_iter().for_each(|tracee| self.adopt(tracee.0, collector));
+        Ok(())
     }
 
     /// Starts to keep track of a thread that is traced already.
@@ -172,6 +175,7 @@ impl Tracer {
 
     /// Deals with the threads that have stopped.
     fn serve(&mut self, mut collector: Option<&mut Collector>, program: &mut Program) {
+        self.tracer.end_overdue_waits();
         if !self.alarm.take() {
             return;
         }
@@ -211,14 +215,15 @@ impl Sampler for Tracer {
         }
     }
 
-    /// Leaves no thread with a stop ahead of it, or in a system call that we have changed. The
-    /// kernel lets all go when our thread ends; detaching them sooner would wake those that wait.
+    /// Leaves no thread with a stop ahead of it, or in a system call that we have changed.
     fn end(&mut self, program: &mut Program) {
         self.origin_ns = None;
         self.nudger = None;
-        self.threads.values_mut().for_each(Thread::leave_alone);
+        self.tracer.let_go();
         let deadline = now_ns() + LONGEST_SETTLING_NS;
-        while now_ns() < deadline && self.threads.values().any(Thread::is_unsettled) {
+        while now_ns() < deadline
+            && (!self.tracer.is_settled() || self.threads.values().any(Thread::is_asked))
+        {
             self.sleep_until(deadline);
             self.serve(None, program);
         }

@@ -6,7 +6,6 @@ use arcprof_symbols::unwind::{Ending, Registers};
 use super::activity::{Activity, Times};
 use super::ledger::Ledger;
 use super::memory::{Process, Stack};
-use super::syscalls::Mender;
 use super::ticks::{Tick, Ticks};
 use super::weights::{Owner, Weights};
 use crate::batch::RawSample;
@@ -43,7 +42,6 @@ pub struct Context<'a> {
 
 pub struct Thread {
     pub task: Task,
-    pub mender: Mender,
     /// Stopped by job control rather than by us.
     pub is_suspended: bool,
     pub is_exiting: bool,
@@ -133,11 +131,10 @@ impl Thread {
     pub fn new(task: Task, status: &Status) -> Self {
         let activity = Activity::new(task);
         let ledger = Ledger::new(now_ns(), activity.times().unwrap_or_default());
-        let (mender, earlier_ns, idle_turns, asked, wait, not_before_ns) = Default::default();
+        let (earlier_ns, idle_turns, asked, wait, not_before_ns) = Default::default();
         let name = status.field("Name").to_owned();
         Self {
             task,
-            mender,
             is_suspended: false,
             is_exiting: false,
             name,
@@ -172,14 +169,8 @@ impl Thread {
         self.ledger = Ledger::new(now_ns(), self.ledger.latest);
     }
 
-    pub fn leave_alone(&mut self) {
-        if self.mender.is_busy() {
-            _ = self.tracee().interrupt();
-        }
-    }
-
-    pub fn is_unsettled(&self) -> bool {
-        self.asked.is_some() || self.mender.is_busy()
+    pub fn is_asked(&self) -> bool {
+        self.asked.is_some()
     }
 
     pub fn update_times(&mut self) {

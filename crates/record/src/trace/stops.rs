@@ -1,8 +1,8 @@
-//! Answers each stop of a traced thread so that the program goes on as it would untraced.
+//! What the sampler does when a thread stops.
 
 use super::Tracer;
 use crate::Collector;
-use crate::ptrace::{Event, Pace, Tracee};
+use crate::ptrace::{Event, Tracee};
 
 impl Tracer {
     /// There is no collector once the recording is over.
@@ -14,6 +14,7 @@ impl Tracer {
     ) {
         let tid = tracee.0;
         if let Event::Ended(_) = event {
+            self.tracer.accept(tracee, event);
             if let (Some(task), Some(collector)) =
                 (self.retire(tid, collector.as_deref_mut()), collector)
             {
@@ -37,9 +38,8 @@ impl Tracer {
         if event == Event::Exiting {
             self.exiting.insert(tid);
         }
-        let may_continue = self.origin_ns.is_some();
-        let Some((thread, mut context)) = self.thread(tid, collector) else {
-            return resume(tracee, event, false);
+        let Some((thread, mut context)) = self.thread(tid, collector.as_deref_mut()) else {
+            return self.tracer.accept_and_pass_on(tracee, event);
         };
         thread.is_suspended = event == Event::Suspended;
         let sample = thread.stopped(context.as_mut());
@@ -49,10 +49,11 @@ impl Tracer {
                 context.process.before_exit(thread.task, context.collector);
             }
         }
-        thread.mender.mend(tracee, event, may_continue);
-        resume(tracee, event, thread.mender.is_busy());
-        if let (Some((stack, weight)), Some(context)) = (sample, &mut context) {
-            thread.emit_running(&stack, weight, context);
+        self.tracer.accept_and_pass_on(tracee, event);
+        if let Some((stack, weight)) = sample
+            && let Some((thread, Some(mut context))) = self.thread(tid, collector)
+        {
+            thread.emit_running(&stack, weight, &mut context);
         }
     }
 
@@ -71,13 +72,4 @@ impl Tracer {
             collector.run.warn(warning);
         }
     }
-}
-
-fn resume(tracee: Tracee, event: Event, until_syscall: bool) {
-    let pace = if until_syscall { Pace::ToSyscall } else { Pace::Free };
-    _ = match event {
-        Event::Suspended => tracee.listen(),
-        Event::Signal(signal) => tracee.resume(pace, signal),
-        _ => tracee.resume(pace, 0),
-    };
 }

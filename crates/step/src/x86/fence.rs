@@ -52,7 +52,7 @@ impl Fence {
 
     fn stretches(&mut self, space: &AddressSpace) -> Option<Vec<Range<u64>>> {
         let mut stretches: Vec<_> = space.hook().map(|hook| hook..hook + 1).into_iter().collect();
-        for module in &space.modules {
+        for module in space.modules.iter().filter(|module| module.selection.is_some()) {
             if !self.plans.iter().any(|(planned, _)| planned.is(module)) {
                 self.plans.push((module.clone(), plan(module)));
             }

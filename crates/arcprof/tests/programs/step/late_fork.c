@@ -28,6 +28,8 @@ static void *helper(void *role) {
 
 int main(void) {
     pthread_t forker, other;
+    /* A program's first system calls stop for the tracer. */
+    for (int i = 0; i < 1000; i++) getppid();
     pthread_barrier_init(&held, 0, 4);
     pthread_create(&forker, 0, helper, "fork");
     pthread_create(&other, 0, helper, "wake");

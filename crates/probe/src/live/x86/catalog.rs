@@ -12,7 +12,7 @@ use arcprof_record::procfs::Region;
 use arcprof_record::ptrace::Tracee;
 use arcprof_symbols::{Binary, demangle};
 use object::{Object, ObjectSymbol};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::live::{Backend, Options};
 use crate::module::Module;
@@ -61,6 +61,7 @@ pub struct Catalog<'a> {
     options: &'a Options,
     warn: &'a dyn Fn(&str),
     pub images: Vec<Image>,
+    by_identity: FxHashMap<Identity, usize>,
     pub sites: Vec<LiveSite>,
     pub traps: Vec<Trap>,
     /// By path and inode, the mappings that are no modules, of which the user has been told.
@@ -70,9 +71,10 @@ pub struct Catalog<'a> {
 
 impl<'a> Catalog<'a> {
     pub fn new(options: &'a Options, warn: &'a dyn Fn(&str)) -> Result<Self> {
-        let (images, sites, traps, refused) = Default::default();
+        let (images, by_identity, sites, traps, refused) = Default::default();
         let progress = options.specs.iter().map(|_| Progress::default()).collect();
-        let mut catalog = Self { options, warn, images, sites, traps, refused, progress };
+        let mut catalog =
+            Self { options, warn, images, by_identity, sites, traps, refused, progress };
         for path in &options.binaries {
             let module = Module::new(Binary::open(path)?, &options.search)?;
             let file =
@@ -92,8 +94,7 @@ impl<'a> Catalog<'a> {
     }
 
     fn known(&self, file: &File) -> Option<usize> {
-        let wanted = identity(&file.metadata().ok()?);
-        self.images.iter().position(|it| it.module.binary.metadata().map(identity) == Some(wanted))
+        self.by_identity.get(&identity(&file.metadata().ok()?)).copied()
     }
 
     /// The image behind a mapping of the thread's process.
@@ -164,6 +165,7 @@ impl<'a> Catalog<'a> {
             }
         }
         self.traps.extend(traps(&self.sites, first_site, image));
+        self.by_identity.extend(module.binary.metadata().map(|file| (identity(file), image)));
         self.images.push(Image {
             module,
             file,
@@ -223,7 +225,9 @@ impl<'a> Catalog<'a> {
 }
 
 /// A file that is overwritten in place keeps its inode, but its sites move.
-fn identity(file: &Metadata) -> (u64, u64, u64, Option<SystemTime>) {
+type Identity = (u64, u64, u64, Option<SystemTime>);
+
+fn identity(file: &Metadata) -> Identity {
     (file.dev(), file.ino(), file.len(), file.modified().ok())
 }
 

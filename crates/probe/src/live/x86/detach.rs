@@ -1,27 +1,13 @@
 //! Leaves the target as it was found.
 
-use std::ffi::c_int;
-
 use anyhow::{Context, Result};
 use arcprof_record::launch::exit_code;
 use arcprof_record::procfs;
-use arcprof_record::ptrace::{self, Pace, Tracee, signal_bit};
+use arcprof_record::ptrace::{Tracee, signal_bit};
 
 use super::tracer::Tracer;
 
 impl Tracer<'_> {
-    /// Resumes a stopped thread, for good if we are detaching.
-    pub fn go_on(&mut self, tid: Tracee, signal: c_int) {
-        // A thread that has hit a breakpoint may stop for our interrupt first. Its SIGTRAP must
-        // come to us, or it would die of it.
-        if !self.is_detaching || has_pending_trap(tid) {
-            _ = tid.resume(Pace::Free, signal);
-            return;
-        }
-        _ = tid.detach(signal);
-        self.tasks.remove(&tid);
-    }
-
     /// Removes every probe. Returns the command's status, and whether all hits were written.
     pub fn finish(&mut self) -> (u8, Result<()>) {
         let is_running = !self.is_attached()
@@ -41,27 +27,47 @@ impl Tracer<'_> {
             self.hits.printer.flush();
         }
         while is_running && self.root_status.is_none() {
-            let Ok((tid, stop)) = ptrace::wait(None) else { break };
-            _ = self.handle(tid, stop);
+            let Ok(next) = self.tracer.wait() else { break };
+            _ = next.map(|(tid, stop)| self.handle(tid, stop));
         }
         let status = self.root_status.filter(|_| !self.is_attached()).map_or(0, exit_code);
         (status, self.hits.printer.error.take().map_or(Ok(()), Err).context("some hits are lost"))
     }
 
+    /// Until we end, threads still stop for us.
+    pub fn linger(&mut self) {
+        match self.tracer.poll() {
+            Some((tid, stop)) => _ = self.handle(tid, stop),
+            None => self.sleep(),
+        }
+    }
+
+    /// Returns once no thread can still die of a breakpoint.
     fn detach(&mut self) {
         self.is_detaching = true;
-        for (&tid, task) in &self.tasks {
-            task.space.iter().for_each(|space| space.borrow().restore());
-            _ = tid.interrupt();
-        }
-        while !self.tasks.is_empty() {
-            match self.postponed.pop_front().or_else(ptrace::poll) {
-                Some((tid, stop)) => _ = self.handle(tid, stop),
-                None => {
-                    // A main thread that others have outlived never stops.
-                    self.tasks.retain(|tid, _| !procfs::is_dead(tid.0));
+        self.tracer.let_go();
+        self.tasks.values().flat_map(|task| &task.space).for_each(|it| it.borrow().restore());
+        // A thread that sleeps has told us of its last trap, and must not be woken.
+        let is_awake = |tid: &Tracee| {
+            tid.status().is_ok_and(|it| !it.is_dead() && !it.field("State").starts_with('S'))
+        };
+        let mut awake: Vec<Tracee> = self.tasks.keys().copied().filter(is_awake).collect();
+        awake.retain(|tid| tid.interrupt().is_ok());
+        loop {
+            if let Some((tid, stop)) = self.tracer.poll() {
+                // A thread that has hit a breakpoint may stop for our interrupt first.
+                let is_safe = !has_pending_trap(tid);
+                awake.retain(|it| *it != tid || !is_safe);
+                _ = self.handle(tid, stop);
+            } else {
+                awake.retain(is_awake);
+                if !awake.is_empty() || !self.tracer.is_settled() {
                     self.sleep();
+                    continue;
                 }
+            }
+            if awake.is_empty() && self.tracer.is_settled() {
+                return;
             }
         }
     }

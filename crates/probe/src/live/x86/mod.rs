@@ -52,7 +52,7 @@ pub fn run(options: &Options, streams: Streams) -> Result<u8> {
     };
     let outcome = started.and_then(|()| tracer.follow());
     let (status, flushed) = tracer.finish();
-    downloads::finish(warn);
+    downloads::finish_while(warn, &mut || tracer.linger());
     for module in tracer.catalog.searched_without_debug_information() {
         if debuginfod::has_arrived(module.binary.build_id(), arrivals) {
             warn(&format!(

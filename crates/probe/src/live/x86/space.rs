@@ -4,14 +4,14 @@ use std::io;
 use std::rc::Rc;
 
 use arcprof_record::procfs::{Memory, Region};
-use arcprof_record::ptrace::Tracee;
+use arcprof_record::ptrace::{Loader, Mappings, Tracee};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 const INT3: u8 = 0xcc;
 const LONGEST_INSTRUCTION: usize = 15;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Loaded {
     pub image: usize,
     pub bias: u64,
@@ -33,7 +33,8 @@ pub struct Space {
     pub memory: Rc<Memory>,
     /// The program's entry point. It has run for good, so instructions can be stepped there.
     pub entry: u64,
-    pub loaded: Vec<Loaded>,
+    pub loaded: FxHashSet<Loaded>,
+    pub loader: Option<Loader>,
     pub breakpoints: FxHashMap<u64, Breakpoint>,
 }
 
@@ -46,14 +47,21 @@ impl Space {
         let value = |key| {
             words.as_chunks().0.iter().find(|[it, _]| *it == key).map_or(0, |[_, value]| *value)
         };
-        let (loaded, breakpoints) = Default::default();
-        Ok(Self { memory: memory.into(), entry: value(libc::AT_ENTRY), loaded, breakpoints })
+        let (loaded, loader, breakpoints) = Default::default();
+        Ok(Self {
+            memory: memory.into(),
+            entry: value(libc::AT_ENTRY),
+            loaded,
+            loader,
+            breakpoints,
+        })
     }
 
     /// The space of a child that was forked from this one.
     pub fn copy_for(&self, child: Tracee) -> io::Result<Self> {
         let (loaded, breakpoints) = (self.loaded.clone(), self.breakpoints.clone());
-        let mut copy = Self { loaded, breakpoints, ..Self::open(child)? };
+        let loader = self.loader.as_ref().map(Loader::forked);
+        let mut copy = Self { loaded, loader, breakpoints, ..Self::open(child)? };
         // The memory was copied before we heard of the fork, so it may lack the latest breakpoints.
         for (&address, it) in
             self.breakpoints.iter().filter(|(_, it)| it.trap.is_some() || it.is_loader)
@@ -87,6 +95,14 @@ impl Space {
         let breakpoint = self.breakpoints.entry(address).or_default();
         (breakpoint.code, breakpoint.instruction) = (code, instruction);
         Ok(breakpoint)
+    }
+
+    /// What has changed, now that a thread is at a loader's hook.
+    pub fn changes(&mut self, tid: Tracee, hook: u64) -> Mappings {
+        match self.loader.as_mut().filter(|loader| loader.hook == hook) {
+            Some(loader) => loader.changes(tid, &self.memory),
+            None => Mappings::All(Region::all_of(tid.0)),
+        }
     }
 
     /// Forgets the breakpoints that went with their library.

@@ -2,10 +2,9 @@
 //!
 //! The instruction is copied to the program's entry point and single-stepped there.
 
-use std::collections::VecDeque;
 use std::ffi::c_int;
 
-use arcprof_record::ptrace::{self, Event, FAULTS, Pace, Tracee, signal_bit};
+use arcprof_record::ptrace::{Event, FAULTS, Pace, Tracee, Tracer, signal_bit};
 use iced_x86::{Encoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
 use libc::user_regs_struct;
 
@@ -16,14 +15,13 @@ use super::space::{Breakpoint, Space};
 const SPARES: [(Register, u16); 4] =
     [(Register::RSI, 4), (Register::RDI, 5), (Register::RBP, 6), (Register::RBX, 3)];
 
-/// Runs the instruction under `breakpoint`, and resumes the thread. What other threads report
-/// meanwhile is put in `postponed`.
+/// Runs the instruction under `breakpoint`, and resumes the thread.
 pub fn pass(
     tid: Tracee,
     mut registers: user_regs_struct,
     space: &Space,
     breakpoint: &Breakpoint,
-    postponed: &mut VecDeque<(Tracee, Event)>,
+    tracer: &mut Tracer,
 ) -> Option<()> {
     let instruction = &breakpoint.instruction;
     let mut signal = 0;
@@ -38,7 +36,7 @@ pub fn pass(
             general(&mut registers, number).map(|it| std::mem::replace(it, instruction.next_ip()))
         });
         registers.rip = space.entry;
-        let stepped = single_step(tid, registers, instruction, postponed);
+        let stepped = single_step(tid, registers, instruction, tracer);
         space.memory.write(space.entry, saved).ok()?;
         (registers, signal) = stepped?;
         if let Some((number, value)) = spare.zip(borrowed) {
@@ -50,7 +48,10 @@ pub fn pass(
         }
     }
     tid.set_registers(registers).ok()?;
-    tid.resume(Pace::Free, signal).ok()
+    if signal == 0 {
+        tracer.undo_trap(tid);
+    }
+    tracer.resume(tid, Pace::Free, signal).ok()
 }
 
 /// The instruction's bytes, and the register that now stands for `rip` in them.
@@ -105,13 +106,13 @@ fn single_step(
     tid: Tracee,
     registers: user_regs_struct,
     instruction: &Instruction,
-    postponed: &mut VecDeque<(Tracee, Event)>,
+    tracer: &mut Tracer,
 ) -> Option<(user_regs_struct, c_int)> {
     tid.set_registers(registers).ok()?;
     let (mut signal, mut mask, mut must_stop) = (0, None, false);
     let outcome = loop {
         _ = tid.resume(Pace::OneInstruction, std::mem::take(&mut signal));
-        match wait_for(tid, postponed)? {
+        match tracer.wait_for(tid).ok()? {
             Event::Signal(raised)
                 if FAULTS.contains(&raised) && tid.signal_info().ok()?.si_code > 0 =>
             {
@@ -135,7 +136,7 @@ fn single_step(
             }
             Event::Woken | Event::Suspended => must_stop = true,
             ending => {
-                postponed.push_back((tid, ending));
+                tracer.postpone(tid, ending);
                 return None;
             }
         }
@@ -146,14 +147,4 @@ fn single_step(
         tid.interrupt().ok()?;
     }
     Some(outcome)
-}
-
-/// Waiting for `tid` alone could hang: a main thread's end is told only after that of the others.
-fn wait_for(tid: Tracee, postponed: &mut VecDeque<(Tracee, Event)>) -> Option<Event> {
-    loop {
-        match ptrace::wait(None).ok()? {
-            (from, stop) if from == tid => return Some(stop),
-            other => postponed.push_back(other),
-        }
-    }
 }

@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
-use arcprof_record::ptrace::{Event, Tracee};
+use arcprof_record::procfs::Region;
+use arcprof_record::ptrace::{Event, Mappings, Pace, Tracee};
 use arcprof_record::{now_ns, procfs, signals};
 
 use super::hits::Moment;
@@ -25,32 +26,15 @@ impl Tracer<'_> {
             }
             return Ok(());
         }
-        if stop == Event::Executed {
-            let outcome = self.executed(tid);
-            self.go_on(tid, 0);
-            return outcome;
+        let mut outcome = Ok(());
+        match (stop, self.tasks.get(&tid).cloned()) {
+            (Event::Executed, _) => outcome = self.executed(tid),
+            (Event::Signal(libc::SIGTRAP), Some(task)) => return self.trapped(tid, &task),
+            (Event::Spawned, Some(task)) => _ = self.adopt(tid, &task),
+            _ => {}
         }
-        let Some(task) = self.tasks.get(&tid).cloned() else {
-            self.early.insert(tid, stop);
-            return Ok(());
-        };
-        match stop {
-            Event::Signal(libc::SIGTRAP) => return self.trapped(tid, &task),
-            Event::Signal(signal) => {
-                tid.restart_interrupted_call();
-                self.go_on(tid, signal);
-            }
-            Event::Suspended if !self.is_detaching => _ = tid.listen(),
-            Event::Suspended | Event::Woken => {
-                tid.restart_interrupted_call();
-                self.go_on(tid, 0);
-            }
-            _ => {
-                self.adopt(tid, &task);
-                self.go_on(tid, 0);
-            }
-        }
-        Ok(())
+        self.tracer.pass_on(tid, stop);
+        outcome
     }
 
     pub fn forget(&mut self, tid: Tracee) {
@@ -59,7 +43,6 @@ impl Tracer<'_> {
         }
         self.hits.forget(tid);
         self.tasks.remove(&tid);
-        self.early.remove(&tid);
     }
 
     fn executed(&mut self, tid: Tracee) -> Result<()> {
@@ -74,7 +57,7 @@ impl Tracer<'_> {
         let space = self.opened(tid, Space::open(tid), "is not probed");
         self.tasks.insert(tid, Task { pid: tid, space: space.clone() });
         let Some(space) = space.filter(|_| !self.is_detaching) else { return Ok(()) };
-        self.scan(tid, &space)?;
+        self.scan(tid, &space, Mappings::All(Region::all_of(tid.0)))?;
         if !self.has_started && !self.catalog.is_complete() {
             let mut space = space.borrow_mut();
             let entry = space.entry;
@@ -102,8 +85,7 @@ impl Tracer<'_> {
 
     /// Takes on the thread or process that `parent` has just made.
     fn adopt(&mut self, parent: Tracee, task: &Task) -> Option<()> {
-        let child = parent.other().ok()?;
-        child.status().ok()?;
+        let child = parent.child()?;
         let flags = parent.clone_flags().ok()?;
         let space = match &task.space {
             Some(space) if flags & libc::CLONE_VM == 0 => {
@@ -132,7 +114,6 @@ impl Tracer<'_> {
         }
         let pid = if flags & libc::CLONE_THREAD == 0 { child } else { task.pid };
         self.tasks.insert(child, Task { pid, space });
-        self.postponed.extend(self.early.remove_entry(&child));
         Some(())
     }
 
@@ -146,12 +127,13 @@ impl Tracer<'_> {
         let Some((space, breakpoint)) =
             ours.and_then(|it| Some((it, it.borrow().breakpoints.get(&registers.rip)?.clone())))
         else {
-            self.go_on(tid, libc::SIGTRAP);
+            self.tracer.pass_on(tid, Event::Signal(libc::SIGTRAP));
             return Ok(());
         };
         if self.is_detaching {
             _ = tid.set_registers(registers);
-            self.go_on(tid, 0);
+            self.tracer.undo_trap(tid);
+            _ = self.tracer.resume(tid, Pace::Free, 0);
             return Ok(());
         }
         let memory = space.borrow().memory.clone();
@@ -168,14 +150,15 @@ impl Tracer<'_> {
                 space.borrow_mut().set(address).ok().map(|_| address)
             });
         }
-        let outcome = if breakpoint.is_loader { self.scan(tid, space) } else { Ok(()) };
+        let changes = breakpoint.is_loader.then(|| space.borrow_mut().changes(tid, registers.rip));
+        let outcome = changes.map_or(Ok(()), |mappings| self.scan(tid, space, mappings));
         if breakpoint.is_start && !self.has_started {
             if let Some(failure) = self.catalog.failure(false) {
                 bail!(failure);
             }
             self.has_started = true;
         }
-        step::pass(tid, registers, &space.borrow(), &breakpoint, &mut self.postponed);
+        step::pass(tid, registers, &space.borrow(), &breakpoint, &mut self.tracer);
         outcome
     }
 }

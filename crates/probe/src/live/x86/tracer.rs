@@ -1,7 +1,6 @@
 //! Follows the target's threads, and arms each module as it appears.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::process::ExitStatus;
@@ -10,11 +9,11 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail, ensure};
 use arcprof_record::launch::HeldChild;
 use arcprof_record::procfs::Region;
-use arcprof_record::ptrace::{self, Event, Follow, Tracee, seize_process};
+use arcprof_record::ptrace::{self, Follow, Loader, Mappings, Tracee};
 use arcprof_record::signals;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catalog::Catalog;
 use super::hits::Hits;
@@ -22,9 +21,6 @@ use super::output::Printer;
 use super::space::{Loaded, Space};
 use super::uprobe::{self, Uprobes};
 use crate::live::{Backend, Options, Target};
-
-/// glibc's and musl's loaders call this for debuggers.
-const LOADER_HOOK: &str = "_dl_debug_state";
 
 pub type SharedSpace = Rc<RefCell<Space>>;
 
@@ -47,9 +43,7 @@ pub struct Tracer<'a> {
     pub has_started: bool,
     pub is_detaching: bool,
     pub tasks: FxHashMap<Tracee, Task>,
-    /// New threads that reported before their creators did.
-    pub early: FxHashMap<Tracee, Event>,
-    pub postponed: VecDeque<(Tracee, Event)>,
+    pub tracer: ptrace::Tracer,
     child_signals: SignalFd,
 }
 
@@ -72,7 +66,6 @@ impl<'a> Tracer<'a> {
             (_, Some(Backend::Ptrace)) => None,
             (uprobes, _) => uprobes.ok(),
         };
-        let (tasks, early, postponed) = Default::default();
         Ok(Self {
             options,
             warn,
@@ -83,9 +76,8 @@ impl<'a> Tracer<'a> {
             root_status: None,
             has_started: false,
             is_detaching: false,
-            tasks,
-            early,
-            postponed,
+            tasks: FxHashMap::default(),
+            tracer: ptrace::Tracer::new(Follow { sets_traps: true, ..Follow::default() })?,
             child_signals: SignalFd::with_flags(
                 &mask,
                 SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
@@ -98,26 +90,25 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn launch(&mut self, child: HeldChild) -> Result<()> {
-        self.root
-            .seize(Follow::default())
+        self.tracer
+            .seize(self.root.0)
             .with_context(|| format!("cannot trace {}", child.program().display()))?;
         self.tasks.insert(self.root, Task { pid: self.root, space: None });
         child.release().map(drop)
     }
 
     pub fn attach(&mut self) -> Result<()> {
-        let (pid, mut any) = (self.root, self.root);
+        let pid = self.root;
         self.has_started = true;
-        seize_process(pid.0, Follow::default(), |tid| {
-            any = if self.tasks.is_empty() { tid } else { any };
-            self.tasks.insert(tid, Task { pid, space: None });
-        })
-        .with_context(|| format!("cannot trace process {pid}"))?;
+        let threads =
+            self.tracer.seize(pid.0).with_context(|| format!("cannot trace process {pid}"))?;
+        self.tasks.extend(threads.iter().map(|&tid| (tid, Task { pid, space: None })));
+        let any = threads[0];
         let space = Space::open(any)
             .with_context(|| format!("cannot open the memory of process {}", self.root))?;
         let space = Rc::new(RefCell::new(space));
         self.tasks.values_mut().for_each(|task| task.space = Some(space.clone()));
-        self.scan(any, &space)?;
+        self.scan(any, &space, Mappings::All(Region::all_of(any.0)))?;
         self.catalog.failure(false).map_or(Ok(()), Err)?;
         if let Some(missing) = self.catalog.failure(true) {
             (self.warn)(&format!("{missing:#}\nWaiting for a library or child that has it."));
@@ -136,7 +127,7 @@ impl<'a> Tracer<'a> {
                 || this.hits.printer.error.is_some()
         };
         while !is_over(self) {
-            let next = self.postponed.pop_front().or_else(ptrace::poll);
+            let next = self.tracer.poll();
             // What uprobes saw came before any stop that is reported now.
             let is_busy = self
                 .uprobes
@@ -158,10 +149,19 @@ impl<'a> Tracer<'a> {
     }
 
     /// Brings the probes of a space up to date with what is mapped in it.
-    pub fn scan(&mut self, tid: Tracee, shared: &SharedSpace) -> Result<()> {
-        let mut regions = Region::all_of(tid.0);
+    pub fn scan(&mut self, tid: Tracee, shared: &SharedSpace, mappings: Mappings) -> Result<()> {
+        let is_all = matches!(mappings, Mappings::All(_));
+        let mut space = shared.borrow_mut();
+        let mut regions = match mappings {
+            Mappings::All(regions) | Mappings::Added(regions) => regions,
+            Mappings::Removed(biases) => {
+                space.loaded.retain(|loaded| !biases.contains(&loaded.bias));
+                space.forget_unmapped(&[]);
+                return Ok(());
+            }
+        };
         if regions.is_empty() {
-            if !tid.is_dying() {
+            if is_all && !tid.is_dying() {
                 (self.warn)(&format!(
                     "the libraries that process {tid} loads are not probed, since it is not dumpable; run arcprof as root"
                 ));
@@ -170,25 +170,24 @@ impl<'a> Tracer<'a> {
         }
         // The program's own code comes first, since what is found there is not sought elsewhere.
         regions.sort_by_key(|region| Catalog::is_system_library(&region.path));
-        let mut space = shared.borrow_mut();
-        space.forget_unmapped(&regions);
-        let mut mapped = Vec::new();
+        let mut before = FxHashSet::default();
+        if is_all {
+            space.forget_unmapped(&regions);
+            before = std::mem::take(&mut space.loaded);
+        }
+        let mut new = Vec::new();
         for region in regions.iter().filter(|region| region.inode != 0) {
             let Some(image) = self.catalog.image_of(tid, region) else { continue };
             let bias = region.bias(&self.catalog.images[image].module.binary);
             let loaded = bias.map(|bias| Loaded { image, bias });
-            mapped.extend(loaded.filter(|loaded| !mapped.contains(loaded)));
+            new.extend(loaded.filter(|it| space.loaded.insert(*it) && !before.contains(it)));
         }
-        let known = std::mem::replace(&mut space.loaded, mapped.clone());
         let sharers = self
             .tasks
             .iter()
             .filter(|(_, task)| task.space.as_ref().is_some_and(|it| Rc::ptr_eq(it, shared)));
         let threads: Vec<Tracee> = sharers.map(|(tid, _)| *tid).collect();
-        mapped
-            .into_iter()
-            .filter(|loaded| !known.contains(loaded))
-            .try_for_each(|loaded| self.arm(&mut space, loaded, &threads))
+        new.into_iter().try_for_each(|loaded| self.arm(&mut space, loaded, &threads))
     }
 
     fn arm(
@@ -197,11 +196,10 @@ impl<'a> Tracer<'a> {
         Loaded { image, bias }: Loaded,
         threads: &[Tracee],
     ) -> Result<()> {
-        let module = &self.catalog.images[image].module;
-        for hook in
-            module.symbols.table.symbols().iter().filter(|symbol| symbol.name == LOADER_HOOK)
-        {
-            match space.set(hook.start.0.wrapping_add(bias)) {
+        if let Some(loader) = Loader::of(&self.catalog.images[image].module.binary, bias) {
+            let hook = loader.hook;
+            space.loader.get_or_insert(loader);
+            match space.set(hook) {
                 Ok(breakpoint) => breakpoint.is_loader = true,
                 Err(reason) => (self.warn)(&format!(
                     "libraries that are loaded later will be missed: {reason}"

@@ -8,11 +8,10 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail, ensure};
 use arcprof_profile::{Caveat, Run};
 use arcprof_record::procfs::Memory;
-use arcprof_record::ptrace::Tracee;
+use arcprof_record::ptrace::{Injector, Tracee};
 use object::{Object, ObjectSegment};
 
 use super::doors::{Doors, roomy_map, shadow_distances};
-use super::inject::Injector;
 use super::routines::INSIDE_BLOCK;
 use super::rseq::restartable_code;
 use super::slots::MOST_COUNTERS;

@@ -4,7 +4,6 @@ mod assembler;
 mod collect;
 mod doors;
 mod heads;
-mod inject;
 mod install;
 mod routines;
 mod rseq;
@@ -20,16 +19,15 @@ use std::rc::Rc;
 
 use anyhow::{Context as _, Result};
 use arcprof_record::procfs::{self, Region};
-use arcprof_record::ptrace::{Pace, Tracee};
+use arcprof_record::ptrace::{Injector, Mappings, Pace, Tracee};
 use rustc_hash::FxHashMap;
 
 use super::TRAP;
 use crate::counter::{Context, Counter, Stop};
 use crate::scope::{Choice, Selection};
-use crate::space::{AddressSpace, Loaded, scan};
+use crate::space::{AddressSpace, Loaded};
 use crate::tally::{Tally, ThreadIndex};
 use arcprof_profile::Gap;
-use inject::Injector;
 pub use install::Translations;
 use install::{Installed, Installer};
 use slots::{OWN_ADDRESS, Pool, SLOT_SIZE, Slot};
@@ -71,7 +69,7 @@ pub fn block_counter(
     translations: Translations,
     context: &mut Context,
 ) -> Result<Box<dyn Counter>> {
-    let injector = Injector::new(&space)?;
+    let injector = Injector::new(tracee)?;
     let (pool, view) = share_pool(tracee, injector)?;
     if let Some(hook) = space.hook() {
         space.memory.write(hook, &[TRAP])?;
@@ -151,15 +149,20 @@ impl BlockCounter {
         Ok(())
     }
 
-    fn follow_modules(&mut self, tracee: Tracee, context: &mut Context) -> Result<()> {
-        let (before, now) = (self.space.modules.clone(), scan(tracee, &mut context.catalog)?);
-        for gone in before.iter().filter(|old| !now.iter().any(|new| new.is(old))) {
+    fn follow_modules(
+        &mut self,
+        tracee: Tracee,
+        mappings: Mappings,
+        context: &mut Context,
+    ) -> Result<()> {
+        let change = self.space.compare(tracee, mappings, &mut context.catalog)?;
+        for gone in &change.gone {
             self.uninstall(tracee, gone, &mut context.tally)?;
         }
-        for new in now.iter().filter(|new| !before.iter().any(|old| old.is(new))) {
+        for new in &change.new {
             self.install(tracee, new, context)?;
         }
-        self.space.modules = now;
+        self.space.apply(change);
         Ok(())
     }
 
@@ -226,14 +229,17 @@ impl Counter for BlockCounter {
             Stop::SyscallExit { number: libc::SYS_rt_sigreturn, .. } => {
                 self.on_signal_return(tracee)?
             }
-            Stop::SyscallExit { number, .. } if self.space.has_mapped(tracee, number) => {
-                self.follow_modules(tracee, context)?;
+            Stop::SyscallExit { number, result } => {
+                if let Some(mappings) = self.space.leave_syscall(tracee, number, result) {
+                    self.follow_modules(tracee, mappings, context)?;
+                }
             }
             _ => {}
         }
         let thread = &self.threads[&tracee];
         let awaits_return = !thread.interrupted.is_empty() || thread.watched_handlers > 0;
-        Ok(tracee.resume(
+        Ok(context.tracer.resume(
+            tracee,
             if awaits_return { Pace::ToSyscall } else { self.space.pace(tracee) },
             signal,
         )?)

@@ -3,10 +3,9 @@
 use std::ffi::c_int;
 
 use anyhow::{Result, ensure};
-use arcprof_record::ptrace::{Event, FAULTS, Pace, Position, Tracee, signal_bit};
+use arcprof_record::ptrace::{Event, FAULTS, Pace, Position, Tracee, signal_bit, undisturbed};
 
 use super::BlockCounter;
-use super::inject::undisturbed;
 use super::install::{Installed, write};
 use super::routines::{DISPATCH, HOOK_SYSCALL, HOOK_TRAP};
 use super::slots::{HOOK_REGISTERS, SAVED_MASK, SAVED_RAX, TARGET, WANTED};
@@ -27,6 +26,7 @@ impl BlockCounter {
         let mut info = tracee.signal_info()?;
         let is_fault = FAULTS.contains(&signal) && info.si_code > 0;
         if is_fault && self.on_trap(tracee, signal, context)? {
+            context.tracer.undo_trap(tracee);
             return Ok(0);
         }
         let pc = tracee.position()?.pc;
@@ -126,8 +126,8 @@ impl BlockCounter {
     }
 
     fn on_hook(&mut self, tracee: Tracee, context: &mut Context) -> Result<()> {
-        self.space.enter_hook(tracee);
-        self.follow_modules(tracee, context)
+        let mappings = self.space.enter_hook(tracee);
+        self.follow_modules(tracee, mappings, context)
     }
 
     /// The point that the thread is at, if the original program has a state that matches.

@@ -5,9 +5,10 @@ use std::io;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use arcprof_record::ptrace::{Event, FAULTS, Pace, Tracee, signal_bit};
 
-use crate::space::AddressSpace;
+use crate::procfs::{Memory, Region};
+use crate::ptrace::event::Event;
+use crate::ptrace::tracee::{FAULTS, Pace, Tracee, signal_bit};
 
 /// Runs `work` with other signals held back.
 pub fn undisturbed<T>(tracee: Tracee, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -26,11 +27,11 @@ pub struct Injector {
 }
 
 impl Injector {
-    pub fn new(space: &AddressSpace) -> Result<Self> {
+    pub fn new(tracee: Tracee) -> Result<Self> {
         const MISSING: &str = "the fast engine needs the kernel's vDSO; add --single-step";
-        let Range { start, end } = space.vdso;
+        let Range { start, end } = Region::vdso(tracee.0).context(MISSING)?;
         let mut bytes = vec![0; (end - start) as usize];
-        let bytes = space.memory.read(start, &mut bytes);
+        let bytes = Memory::for_reading(tracee.0)?.read(start, &mut bytes);
         let find = |wanted: &[u8]| {
             let offset = bytes.windows(wanted.len()).position(|found| found == wanted);
             offset.map(|offset| start + offset as u64).context(MISSING)

@@ -1,0 +1,78 @@
+//! A program behaves under each user of ptrace as it does alone.
+#![cfg(target_arch = "x86_64")]
+
+mod support;
+
+use support::Sandbox;
+
+const SAMPLER: &str = "arcprof record -q --no-perf -o out --";
+const PROBE: &str = "arcprof probe --backend ptrace mark -o out --";
+const STEP: &str = "arcprof step -q --function mark -o out --";
+const SINGLE_STEP: &str = "arcprof step -q --single-step --function mark -o out --";
+const WALL: &str = "arcprof record -q --wall -o out --";
+
+fn build(name: &str, flags: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("gcc -O1 -g -w -pthread {flags} $SRC/tracer/{name}.c -o prog -ldl"));
+    sandbox
+}
+
+#[track_caller]
+fn is_ok_under(sandbox: &Sandbox, commands: &[&str]) {
+    for command in [""].iter().chain(commands) {
+        assert_eq!(
+            sandbox.run(&format!("rm -f out; {command} ./prog")).stdout,
+            "ok\n",
+            "{command}"
+        );
+    }
+}
+
+#[test]
+fn waits_time_out_while_ignored_signals_keep_coming() {
+    is_ok_under(&build("timeouts", ""), &[SAMPLER, WALL, PROBE, STEP, SINGLE_STEP]);
+}
+
+#[test]
+fn transfers_are_whole_while_ignored_signals_keep_coming() {
+    is_ok_under(&build("transfers", ""), &[SAMPLER, WALL, PROBE, STEP, SINGLE_STEP]);
+}
+
+#[test]
+fn leak_sanitizer_finds_leaks_and_nothing_else() {
+    for flags in ["-fsanitize=address", "-fsanitize=address -static-libasan", "-fsanitize=leak"] {
+        let sandbox = build("leaks", flags);
+        is_ok_under(&sandbox, &[SAMPLER, PROBE, STEP]);
+        assert_eq!(sandbox.report("out").calls("mark"), Some(2));
+        let code = sandbox.try_run("./prog leak").code;
+        for command in [SAMPLER, PROBE, STEP] {
+            let script = format!("rm out; {command} ./prog leak");
+            sandbox.fails(&script, code, &["77 byte(s) leaked in 1 allocation"]);
+        }
+    }
+}
+
+#[test]
+fn traps_leave_the_handling_of_sigtrap_as_it_was() {
+    is_ok_under(&build("blocked_trap", ""), &[PROBE, "arcprof probe mark -o out --", STEP]);
+}
+
+#[test]
+fn each_of_many_plugins_is_followed() {
+    let sandbox = build("plugins", "");
+    sandbox.run(
+        "gcc -O1 -g -DPLUGIN -shared -fPIC $SRC/tracer/plugins.c -o plugin.so
+         for i in $(seq 0 99); do cp plugin.so p$i.so; done",
+    );
+    let in_plugins = |field: &str| -> f64 {
+        let report = sandbox.report("out");
+        let rows = report.rows().iter().filter(|row| row["name"] == "mark");
+        rows.map(|row| row[field].as_f64().unwrap()).sum()
+    };
+    is_ok_under(&sandbox, &[PROBE]);
+    assert_eq!(sandbox.run("grep -c mark out").stdout, "100\n");
+    is_ok_under(&sandbox, &[STEP]);
+    assert_eq!(in_plugins("calls"), 100.0);
+    is_ok_under(&sandbox, &[SAMPLER]);
+    assert!(in_plugins("self_samples") > sandbox.report("out").summary("samples") / 2.0);
+}
