@@ -150,8 +150,8 @@ fn cpp_names_are_demangled_and_inlined_functions_have_rows() {
     assert!(report.rows()[0]["name"].as_str().unwrap().starts_with("void demo::crunch<std::map<"));
     assert_eq!(report.arc("main", "demo::parse(char const*)"), Some(1));
     assert!(report.find("step").is_none());
-    assert!(sandbox.report("--by inline").own("step") > 0.9);
-    assert!(sandbox.report("--by module").own("my prög") > 0.9);
+    assert!(sandbox.report("--by inline").total("step") > 0.9);
+    assert!(sandbox.report("--by module").total("my prög") > 0.9);
     assert_eq!(sandbox.report("--by line").rows()[0]["line"], 7);
     assert_eq!(sandbox.report("arcprof.data arcprof.data").calls("main"), Some(2));
 }

@@ -208,6 +208,7 @@ impl Sampler for Tracer {
             if woke_ns >= due_ns {
                 self.tick(woke_ns, collector);
             }
+            self.ticks.note_waking(woke_ns);
             self.serve(Some(collector), program);
             if now_ns() >= deadline || (program.has_ended && self.origin_ns.is_some()) {
                 return;

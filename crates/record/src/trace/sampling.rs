@@ -79,12 +79,12 @@ struct Sighting {
 impl Sighting {
     /// Whether the thread was on a CPU when the tick was due. `later` is from its stop, and `cpu_ns`
     /// is what it has used since it was last known to be off the CPU.
-    fn was_on_cpu(self, later: Times, cpu_ns: u64) -> bool {
+    fn was_on_cpu(self, later: Times, cpu_ns: u64, stopped_ns: u64) -> bool {
         if later.turns == self.times.turns {
             return true;
         }
         let queued_ns = later.queued_ns.saturating_sub(self.times.queued_ns);
-        let displaced_ns = self.tick.time_ns.min(now_ns().saturating_sub(queued_ns));
+        let displaced_ns = self.tick.time_ns.min(stopped_ns.saturating_sub(queued_ns));
         // A tick that has long waited for a CPU often gets one because a thread has just woken.
         let ran_since_due = |ns: u64| ns <= cpu_ns.max(ORDINARY_DELAY_NS);
         self.was_preempted
@@ -93,7 +93,8 @@ impl Sighting {
 
     /// What the sample stands for, if the thread has used `cpu_ns` since it was last off the CPU.
     /// Beyond one tick, that was spent where it could not stop: in a long system call.
-    fn weight(self, later: Times, cpu_ns: u64, period_ns: u64) -> Option<u64> {
+    fn weight(self, later: Times, cpu_ns: u64, ticks: &Ticks) -> Option<u64> {
+        let period_ns = ticks.period_ns;
         // Among many busy threads the sampler misses whole turns. Where one ended is a fair sample of it.
         let is_late = self.tick.time_ns >= self.tick.due_ns + period_ns;
         if is_late && self.was_preempted && (2 * period_ns..=LONGEST_TURN_NS).contains(&cpu_ns) {
@@ -101,7 +102,7 @@ impl Sighting {
         }
         let overdue_ns =
             Some(cpu_ns.saturating_sub(self.tick.since_last_ns)).filter(|&ns| ns > period_ns / 4);
-        let seen_ns = self.was_on_cpu(later, cpu_ns).then_some(self.tick.weight_ns);
+        let seen_ns = self.was_on_cpu(later, cpu_ns, ticks.woken_ns).then_some(self.tick.weight_ns);
         overdue_ns.into_iter().chain(seen_ns).reduce(|first, second| first + second)
     }
 }
@@ -254,8 +255,7 @@ impl Thread {
         self.update_times();
         let cpu_ns = self.charge(context);
         if let Some(Purpose::Running(sighting)) = self.asked.take()
-            && let Some(weight) =
-                sighting.weight(self.ledger.latest, cpu_ns, context.ticks.period_ns)
+            && let Some(weight) = sighting.weight(self.ledger.latest, cpu_ns, context.ticks)
         {
             let sample = context.collector.place_unsampled(self.task, RUNNING as u32, weight);
             context.weights.add(self.owner(context.ticks.period_ns), sample, context.collector);
@@ -274,7 +274,7 @@ impl Thread {
             self.complete_wait(registers, context);
             return None;
         };
-        let weight = sighting.weight(self.ledger.latest, cpu_ns, context.ticks.period_ns)?;
+        let weight = sighting.weight(self.ledger.latest, cpu_ns, context.ticks)?;
         let stack = context.process.unwind(self.task, registers, context.collector);
         self.not_before_ns = now_ns() + stack.frames.len() as u64 * RESPITE_PER_FRAME_NS;
         Some((stack, weight))

@@ -1,5 +1,9 @@
 //! When the ptrace sampler looks at the threads.
 
+use nix::unistd::gettid;
+
+use super::activity::Activity;
+use crate::Task;
 use crate::clock::now_ns;
 
 /// A tick that comes later than a busy scheduler explains stands for nothing of the extra time.
@@ -19,6 +23,10 @@ pub struct Ticks {
     /// How much longer intervals turn out than they were drawn.
     mean_delay_ns: u64,
     bursty_until: u64,
+    /// When the sampler was last woken, which may be long before it got a CPU.
+    pub woken_ns: u64,
+    own: Activity,
+    own_queued_ns: u64,
     random: fastrand::Rng,
 }
 
@@ -43,6 +51,9 @@ impl Ticks {
             drawn_ns: 0,
             mean_delay_ns: 0,
             bursty_until: 0,
+            woken_ns: 0,
+            own: Activity::new(Task { pid: std::process::id(), tid: gettid().as_raw() as u32 }),
+            own_queued_ns: 0,
             random: fastrand::Rng::new(),
         };
         ticks.plan_next();
@@ -61,6 +72,13 @@ impl Ticks {
             since_last_ns,
             weight_ns: self.period_ns + self.mean_delay_ns,
         }
+    }
+
+    /// The sampler has had a CPU again since `time_ns`.
+    pub fn note_waking(&mut self, time_ns: u64) {
+        let queued_ns = self.own.times().map_or(self.own_queued_ns, |times| times.queued_ns);
+        let before_ns = std::mem::replace(&mut self.own_queued_ns, queued_ns);
+        self.woken_ns = time_ns.saturating_sub(queued_ns.saturating_sub(before_ns));
     }
 
     /// A thread has blocked or started.
