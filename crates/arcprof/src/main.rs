@@ -3,6 +3,7 @@
 mod commands;
 mod input;
 mod kinds;
+mod logging;
 mod output;
 mod runtime_files;
 mod sampling;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
+    logging::start()?;
     // These two parse their originals' options, and also answer to a link of their name.
     for (position, word) in arguments.iter().enumerate().take(2) {
         match Path::new(word).file_name().and_then(|name| name.to_str()) {
