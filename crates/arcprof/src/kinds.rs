@@ -1,6 +1,6 @@
 //! How each kind of output is told from other files, so that a command replaces only its own.
 
-use arcprof_record::destination::Kind;
+use arcprof_output::Kind;
 
 use crate::input::Format;
 

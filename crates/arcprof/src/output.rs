@@ -7,8 +7,8 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use arcprof_output::{Destination, Kind, cannot_write, is_same_file, own_stream};
 use arcprof_profile::reports::text::printable;
-use arcprof_record::destination::{Destination, Kind, cannot_write, is_same_file, own_stream};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
 pub const STANDARD_OUTPUT: &str = "standard output";

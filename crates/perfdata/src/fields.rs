@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use arcprof_record::Task;
+use arcprof_collect::Task;
 
 #[derive(Clone, Copy, Default)]
 pub struct Fields<'a> {

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
+use arcprof_collect::{Finder, Found, ThisMachine};
+use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::{Caveat, ModuleKind, Profile};
-use arcprof_record::{FileIdentity, Finder, Found, MappedFile, ThisMachine};
 use arcprof_symbols::table::Symbol;
 use arcprof_symbols::{Binary, DebugSearch};
 

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+use arcprof_collect::Collector;
+use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::{Module, ModuleAddress};
-use arcprof_record::{Collector, FileIdentity, MappedFile};
 use arcprof_symbols::Binary;
 use arcprof_symbols::table::Symbol;
 use object::{Object, ObjectSymbol};

@@ -1,6 +1,6 @@
 //! The fields of a sample record.
 
-use arcprof_record::Task;
+use arcprof_collect::Task;
 
 use crate::event::{Event, field};
 use crate::fields::Fields;

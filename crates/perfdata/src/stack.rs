@@ -1,8 +1,9 @@
 //! Finds a sample's frames, in whichever way perf recorded them.
 
-use arcprof_record::Collector;
-use arcprof_record::perf::registers::{self, Layout};
-use arcprof_record::perf::{Overflows, WatchedCopy};
+use arcprof_collect::{Collector, Overflows, WatchedCopy};
+use arcprof_isa::aarch64::registers::AARCH64;
+use arcprof_isa::registers::Layout;
+use arcprof_isa::x86_64::registers::{X86, X86_64};
 use arcprof_symbols::unwind::{Ending, StackCopy};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
 
@@ -130,14 +131,14 @@ impl Walk<'_> {
 
     fn layout(&self) -> Option<&'static Layout> {
         match (self.architecture, self.sample.is_32_bit) {
-            ("x86_64", false) => Some(&registers::X86_64),
-            ("x86_64" | "i386" | "i486" | "i586" | "i686", true) => Some(&registers::X86),
-            ("aarch64" | "arm64", false) => Some(&registers::AARCH64),
+            ("x86_64", false) => Some(&X86_64),
+            ("x86_64" | "i386" | "i486" | "i586" | "i686", true) => Some(&X86),
+            ("aarch64" | "arm64", false) => Some(&AARCH64),
             // A file that names no architecture is known by the registers that perf asks for.
             ("", is_32_bit) => match (self.event.user_registers, is_32_bit) {
-                (0xff_0fff, false) => Some(&registers::X86_64),
-                (0xff_0fff, true) => Some(&registers::X86),
-                (0x1_ffff_ffff | 0x4001_ffff_ffff, false) => Some(&registers::AARCH64),
+                (0xff_0fff, false) => Some(&X86_64),
+                (0xff_0fff, true) => Some(&X86),
+                (0x1_ffff_ffff | 0x4001_ffff_ffff, false) => Some(&AARCH64),
                 _ => None,
             },
             _ => None,

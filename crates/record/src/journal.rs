@@ -5,10 +5,9 @@ use std::os::unix::fs::FileExt;
 use std::process::ExitStatus;
 
 use anyhow::{Result, ensure};
+use arcprof_output::{Destination, cannot_write, failed_to_start, is_start_up};
 use arcprof_profile::formats::native::{self, Encoder};
 use arcprof_profile::{Id, Profile, ProfileBuilder, Sample, ThreadId};
-
-use crate::destination::{Destination, cannot_write, failed_to_start, is_start_up};
 
 /// Until then, a command that has done next to nothing may yet turn out not to start.
 const START_UP_NS: u64 = 3_000_000_000;

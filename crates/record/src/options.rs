@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use arcprof_linux::launch::command_line;
+use arcprof_linux::procfs;
 use arcprof_profile::{Metric, Scope, Subject, Unit};
 use arcprof_symbols::DebugSearch;
 
-use crate::launch::command_line;
 use crate::perf::EventKind;
-use crate::procfs;
 
 pub enum Target {
     Command(Vec<OsString>),

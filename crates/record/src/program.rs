@@ -3,10 +3,9 @@
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::process::ExitStatus;
 
+use arcprof_linux::ptrace::{Event, Tracee, reap};
+use arcprof_linux::{procfs, signals};
 use nix::errno::Errno;
-
-use crate::ptrace::{Event, Tracee, reap};
-use crate::{procfs, signals};
 
 /// By default there is none, as for a cgroup.
 #[derive(Default)]

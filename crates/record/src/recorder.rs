@@ -5,11 +5,12 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use arcprof_collect::{Assembler, Batch};
+use arcprof_output::Destination;
 use arcprof_profile::Caveat;
 
-use crate::destination::Destination;
 use crate::journal::{Journal, Written};
-use crate::{Assembler, Batch, Options, Session};
+use crate::{Options, Session};
 
 /// The most that a killed recorder loses. The first checkpoints come sooner.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);

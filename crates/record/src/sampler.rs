@@ -5,14 +5,16 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use arcprof_collect::Collector;
+use arcprof_linux::launch::raise_descriptor_limit;
+use arcprof_linux::procfs;
 use arcprof_profile::{Caveat, Run};
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::perf::{PerfSampler, Scope, allowed_frequency};
 use crate::program::Program;
 use crate::trace::Tracer;
-use crate::{Collector, Method, Options, procfs};
+use crate::{Method, Options};
 
 /// A sampler follows its processes from when it is made, and takes samples from `begin` to `end`.
 pub(crate) trait Sampler {
@@ -117,13 +119,6 @@ pub(crate) fn attach_descendants(
             example: *child,
             refusal: refusal.to_string(),
         });
-    }
-}
-
-/// Following a thread takes descriptors. Call it after the program is forked.
-pub fn raise_descriptor_limit() {
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
 }
 

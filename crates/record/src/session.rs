@@ -2,14 +2,16 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use arcprof_collect::{Batch, Collector, ThisMachine};
+use arcprof_linux::signals;
 use arcprof_profile::{Caveat, Ending, Run, Uncounted, signal_name};
 
 use crate::sampler::Totals;
 use crate::watch::Watch;
-use crate::{Batch, Collector, Options, Target, ThisMachine, signals};
+use crate::{Options, Target};
 
 /// Files are opened at most this long after they are mapped.
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
@@ -35,13 +37,6 @@ enum Window {
     Closed,
 }
 
-/// Says that the run begins now, on this machine.
-pub fn note_start(run: &mut Run) {
-    let host = nix::sys::utsname::uname().map(|it| it.nodename().to_string_lossy().into_owned());
-    run.host = host.unwrap_or_default();
-    run.started_unix_ns = SystemTime::UNIX_EPOCH.elapsed().ok().map(|it| it.as_nanos() as u64);
-}
-
 impl Session {
     /// Whatever can fail does so before the program starts. `say` gets notes for the user.
     pub fn start(options: &Options, say: &dyn Fn(&str)) -> Result<Self> {
@@ -55,7 +50,7 @@ impl Session {
         };
         let mut watch = Watch::prepare(options, &mut collector)?;
         let started = Instant::now();
-        note_start(&mut collector.run);
+        arcprof_collect::note_start(&mut collector.run);
         let mut window = Window::Ahead;
         if options.delay.is_zero() {
             window = Window::Open { since: started, before: watch.begin() };
@@ -85,7 +80,7 @@ impl Session {
             self.collect_calls();
             self.collector.batch.arcs.clear();
             self.collector.run.lost_calls = 0;
-            note_start(&mut self.collector.run);
+            arcprof_collect::note_start(&mut self.collector.run);
             self.window = Window::Open { since: Instant::now(), before: self.watch.begin() };
         }
         is_ahead

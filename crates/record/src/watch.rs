@@ -5,14 +5,16 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use arcprof_collect::Collector;
+use arcprof_linux::launch::{HeldChild, find_program, gains_privileges};
+use arcprof_linux::{procfs, signals};
 use arcprof_profile::Caveat;
 
 use crate::calls::CallCounter;
-use crate::launch::{HeldChild, find_program, gains_privileges};
 use crate::perf::Scope;
 use crate::program::Program;
 use crate::sampler::{self, NoSampler, Sampler, Totals};
-use crate::{Collector, Method, Options, Target, procfs, signals};
+use crate::{Method, Options, Target};
 
 pub(crate) struct Watch {
     pub sampler: Box<dyn Sampler>,
@@ -48,7 +50,7 @@ impl Watch {
 
     /// Opens the window, and returns what the sampler has seen before it.
     pub fn begin(&mut self) -> Totals {
-        self.counter.iter_mut().for_each(|counter| counter.set_origin(crate::now_ns()));
+        self.counter.iter_mut().for_each(|counter| counter.set_origin(arcprof_linux::now_ns()));
         self.sampler.begin();
         self.sampler.totals()
     }

@@ -1,8 +1,8 @@
 //! AArch64, where there is only single-stepping, and it covers the whole program.
 
 use anyhow::Result;
-use arcprof_record::procfs::Memory;
-use arcprof_record::ptrace::Tracee;
+use arcprof_linux::procfs::Memory;
+use arcprof_linux::ptrace::Tracee;
 
 use crate::counter::{Context, Counter};
 use crate::single_step::Kind;

@@ -8,13 +8,13 @@ use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use arcprof_record::procfs::Region;
-use arcprof_record::ptrace::Tracee;
+use arcprof_linux::procfs::Region;
+use arcprof_linux::ptrace::Tracee;
+use arcprof_profile::Gap;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use rustc_hash::FxHashMap;
 
 use crate::scope::{Scope, Selection, Selector};
-use arcprof_profile::Gap;
 
 pub type FileIndex = usize;
 

@@ -4,7 +4,8 @@ use std::ffi::c_int;
 use std::io::Write;
 
 use anyhow::Result;
-use arcprof_record::ptrace::{Tracee, Tracer};
+use arcprof_linux::ptrace::Tracee;
+use arcprof_tracer::Tracer;
 
 use crate::catalog::Catalog;
 use crate::space::AddressSpace;

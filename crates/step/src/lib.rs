@@ -22,10 +22,11 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
+use arcprof_linux::launch::{HeldChild, command_line};
+use arcprof_linux::ptrace::{Follow, Tracee};
+use arcprof_linux::signals;
 use arcprof_profile::{Caveat, Ending, Profile};
-use arcprof_record::launch::{HeldChild, command_line};
-use arcprof_record::ptrace::{Follow, Tracee, Tracer};
-use arcprof_record::signals;
+use arcprof_tracer::Tracer;
 
 use catalog::Catalog;
 use counter::Context;
@@ -84,7 +85,7 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     let mut tracer = Tracer::new(Follow { exit: true, dies_with_us: true, sets_traps: true })?;
     tracer.seize(first.0).with_context(|| format!("cannot trace {}", child.program().display()))?;
     // Each process that the command starts takes descriptors.
-    arcprof_record::raise_descriptor_limit();
+    arcprof_linux::launch::raise_descriptor_limit();
     signals::catch_endings(Some(child.pid()));
     let started = Instant::now();
     child.release()?;
@@ -92,7 +93,7 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     let scope = request.scope.recorded();
     let catalog = Catalog::new(request.scope);
     let mut context = Context { tracer, catalog, tally: Default::default(), trace: request.trace };
-    arcprof_record::note_start(&mut context.tally.run);
+    arcprof_collect::note_start(&mut context.tally.run);
     let mut session = Session::new(first, request.engine, context);
     let status = session.run(progress, request.warn);
     if status.is_err() {

@@ -7,11 +7,10 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use arcprof_profile::{Caveat, Ending, Thread};
-use arcprof_record::launch::command_line;
-use arcprof_record::procfs;
-use arcprof_record::ptrace::{Event, Pace, Tracee};
-use arcprof_record::signals;
+use arcprof_linux::launch::command_line;
+use arcprof_linux::ptrace::{Event, Pace, Tracee};
+use arcprof_linux::{procfs, signals};
+use arcprof_profile::{Caveat, Ending, Gap, Thread};
 use arcprof_symbols::Binary;
 use rustc_hash::FxHashMap;
 
@@ -22,7 +21,6 @@ use crate::space::AddressSpace;
 use crate::tally::{ThreadIndex, ThreadTally};
 use crate::ticker::Ticker;
 use crate::{Engine, Progress, cpu};
-use arcprof_profile::Gap;
 
 type SharedCounter = Rc<RefCell<Box<dyn Counter>>>;
 

@@ -6,8 +6,9 @@
 use std::ffi::c_int;
 
 use anyhow::{Context as _, Result};
+use arcprof_linux::ptrace::{Pace, Position, Tracee, signal_bit, will_restart};
 use arcprof_profile::reports::text::printable;
-use arcprof_record::ptrace::{Mappings, Pace, Position, Tracee, signal_bit, will_restart};
+use arcprof_tracer::Mappings;
 use rustc_hash::FxHashMap;
 
 use crate::catalog::Place;

@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use arcprof_record::procfs::{Memory, Region};
-use arcprof_record::ptrace::{Loader, Mappings, Pace, Tracee};
+use arcprof_linux::procfs::{Memory, Region};
+use arcprof_linux::ptrace::{Pace, Tracee};
+use arcprof_profile::Gap;
+use arcprof_tracer::{Loader, Mappings};
 
 use crate::catalog::{Catalog, FileIndex, Place};
 use crate::scope::Selection;
-use arcprof_profile::Gap;
 
 const NEEDS_ROOT: &str = "a program that is unreadable or not dumpable needs root";
 

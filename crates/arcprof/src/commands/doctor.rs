@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use arcprof_doctor::Finding;
+use arcprof_linux::launch::find_program;
 use arcprof_profile::reports::table::BOLD;
 use arcprof_profile::reports::text::printable;
-use arcprof_record::calls::diagnosis::{self, Finding};
-use arcprof_record::launch::find_program;
 use arcprof_symbols::{Binary, DebugSearch};
 
 use crate::{output, runtime_files};
@@ -33,10 +33,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let path = if name.exists() { name } else { find_program(&name).unwrap_or(name) };
         sections.push((
             path.display().to_string(),
-            diagnosis::of_binary(Binary::open(&path)?, &search)?,
+            arcprof_doctor::of_binary(Binary::open(&path)?, &search)?,
         ));
     }
-    let mut machine = diagnosis::of_machine();
+    let mut machine = arcprof_doctor::of_machine();
     if let Err(cause) = runtime_files::for_preloading() {
         machine.push(Finding::problem(format!("{cause:#}"), "make one of those folders usable"));
     }

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use arcprof_output::Kind;
 use arcprof_profile::analysis::{Filter, Merger};
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::counted;
 use arcprof_profile::{Run, Scope, Unit};
-use arcprof_record::destination::Kind;
 
 use crate::input::{self, Input};
 use crate::output::{self, Output};

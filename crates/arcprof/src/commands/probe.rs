@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use arcprof_output::{Destination, Kind};
 use arcprof_probe::live::{self, Options, Streams, Target};
 use arcprof_probe::{Domain, Module, Spec, SpecError, definitions, listing};
-use arcprof_record::destination::Destination;
-use arcprof_record::destination::Kind;
 use arcprof_symbols::{Binary, DebugSearch};
 
 use crate::kinds;

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use arcprof_collect::downloads;
+use arcprof_linux::launch::{command_line, exit_code};
+use arcprof_output::Destination;
 use arcprof_profile::analysis::{Flat, Grouping};
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::printable;
 use arcprof_profile::reports::{Report, write_summary};
 use arcprof_profile::{Id, MetricId, Profile};
-use arcprof_record::destination::Destination;
-use arcprof_record::launch::{command_line, exit_code};
-use arcprof_record::{Written, downloads, record};
+use arcprof_record::{Written, record};
 
 use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::output;

@@ -7,19 +7,20 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use arcprof_collect::downloads;
+use arcprof_linux::launch::exit_code;
+use arcprof_output::{Destination, failed_to_start};
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::{counted, printable};
 use arcprof_profile::{Id, MetricId, Profile};
-use arcprof_record::destination::{Destination, failed_to_start};
-use arcprof_record::downloads;
-use arcprof_record::launch::exit_code;
 use arcprof_step::{Engine, Outcome, Progress, Request, Scope};
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols, demangle};
-use indicatif::ProgressBar;
 
 use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::kinds;
 use crate::output::{self, Output};
+
+use indicatif::ProgressBar;
 
 /// Seconds between lines of progress where there is no terminal.
 const QUIET_SECONDS: u32 = 5;

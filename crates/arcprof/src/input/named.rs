@@ -64,7 +64,7 @@ pub fn load(
 pub fn await_downloads(search: &DebugSearch) -> Option<impl Fn(Profile) -> Profile + use<>> {
     let options = SymbolOptions { debug_folders: search.folders.clone(), ..Default::default() };
     let rename = move |profile| with_better_names(profile, &options, &[], &[]);
-    arcprof_record::downloads::finish(&|note| output::say(note)).then_some(rename)
+    arcprof_collect::downloads::finish(&|note| output::say(note)).then_some(rename)
 }
 
 fn with_better_names(

@@ -68,7 +68,7 @@ impl Sandbox {
         let Output { status, stdout, stderr } = self.command(script).output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let outcome = Outcome {
-            code: arcprof_record::launch::exit_code(status),
+            code: arcprof_linux::launch::exit_code(status),
             stdout: text(&stdout),
             stderr: text(&stderr),
         };

@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 
 use arcprof_abi::program::Obstacle;
+use arcprof_collect::Collector;
+use arcprof_collect::images::{ImageId, Names};
+use arcprof_linux::launch::command_line;
 use arcprof_profile::{Caveat, ModuleKind, Run, Uncounted};
 use arcprof_symbols::Binary;
 use object::{Object, ObjectSymbol};
 
 use super::preload;
-use crate::Collector;
-use crate::images::{ImageId, Names};
-use crate::launch::command_line;
 
-pub(super) const LINK_OBJECT: &str = "add $(arcprof runtime object) to its link command";
+pub const LINK_OBJECT: &str = "add $(arcprof runtime object) to its link command";
 
 /// What keeps the runtime out of a program wherever it is started, and the remedy, if there is one.
-pub(super) fn obstacle_in(binary: &Binary) -> Option<(&'static str, Option<&'static str>)> {
+pub fn obstacle_in(binary: &Binary) -> Option<(&'static str, Option<&'static str>)> {
     match preload::inspect(binary.path()).obstacle? {
         Obstacle::Static => Some(("it is statically linked", Some(LINK_OBJECT))),
         Obstacle::GainsPrivileges => Some((
@@ -30,12 +30,12 @@ pub(super) fn obstacle_in(binary: &Binary) -> Option<(&'static str, Option<&'sta
     }
 }
 
-pub(super) fn has_linked_runtime(binary: &Binary) -> bool {
+pub fn has_linked_runtime(binary: &Binary) -> bool {
     binary.has_section(".note.arcprof")
 }
 
 /// Whether it has glibc's own `-pg` runtime linked in. This text is there even after stripping.
-pub(super) fn has_static_gmon(binary: &Binary) -> bool {
+pub fn has_static_gmon(binary: &Binary) -> bool {
     const MARK: &[u8] = b"GMON_OUT_PREFIX\0";
     let has_mark = |bytes: &[u8]| bytes.windows(MARK.len()).any(|part| part == MARK);
     let imports_nothing = || {

@@ -1,10 +1,9 @@
 //! Counting calls: preloads the runtime, and reads the counts that it keeps in live files.
 
-pub mod diagnosis;
 mod folder;
-mod gaps;
+pub mod gaps;
 mod pauses;
-mod preload;
+pub mod preload;
 mod reading;
 
 use std::collections::BTreeSet;
@@ -14,6 +13,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use arcprof_collect::Collector;
+use arcprof_collect::batch::RawArc;
+use arcprof_collect::images::ImageId;
 use arcprof_profile::formats::live::{self, LiveFile};
 use arcprof_profile::{Caveat, Run};
 use arcprof_symbols::Binary;
@@ -23,13 +25,6 @@ use folder::LiveFolder;
 pub(crate) use folder::remove_abandoned_folders;
 use pauses::Pauses;
 pub use reading::{Candidates, profile_of_live_file};
-
-use crate::Collector;
-use crate::batch::RawArc;
-use crate::images::ImageId;
-
-/// The file name by which the shared runtime is known in a process.
-pub const RUNTIME_NAME: &str = "libarcprof.so";
 
 /// What has been reported of one live file.
 #[derive(Default)]

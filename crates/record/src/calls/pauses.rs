@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use arcprof_abi::live::Namespaces;
+use arcprof_collect::Collector;
+use arcprof_collect::batch::{RawSample, RawStack};
+use arcprof_collect::images::ImageId;
+use arcprof_linux::now_ns;
 use arcprof_profile::formats::live::LiveFile;
 use arcprof_profile::{Caveat, Run};
 use rustc_hash::FxHashMap;
 
 use super::reading::ModuleImages;
-use crate::batch::{RawSample, RawStack};
-use crate::images::ImageId;
-use crate::{Collector, now_ns};
 
 /// A process, and the library in it that is paused, if it is not the whole.
 type Paused = (u32, Option<ImageId>);

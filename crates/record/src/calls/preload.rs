@@ -7,15 +7,15 @@ use std::path::Path;
 
 use arcprof_abi::preload::Recording;
 use arcprof_abi::program::{Obstacle, Program};
-use arcprof_abi::{seccomp, sys, text::Strings};
-
-use crate::launch::{StringList, own_environment};
+use arcprof_abi::text::Strings;
+use arcprof_abi::{seccomp, sys};
+use arcprof_linux::launch::{StringList, own_environment};
 
 fn c_path(path: &Path) -> CString {
     CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
 }
 
-pub(super) fn inspect(program: &Path) -> Program {
+pub fn inspect(program: &Path) -> Program {
     Program::inspect(sys::AT_FDCWD, &c_path(program), Strings::EMPTY)
 }
 

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use arcprof_collect::batch::{Place, RawArc, RawFrame, RawSample, RawStack};
+use arcprof_collect::images::{ImageId, Images, Names};
+use arcprof_collect::{Assembler, Collector, ThisMachine};
 use arcprof_profile::formats::live::{LiveFile, LiveModule, LivePlace};
 use arcprof_profile::{Caveat, Module, ModuleAddress, Profile, Thread};
 use arcprof_symbols::{Binary, DebugSearch};
 use rustc_hash::FxHashMap;
-
-use crate::batch::{Place, RawArc, RawFrame, RawSample, RawStack};
-use crate::images::{ImageId, Images, Names};
-use crate::{Assembler, Collector, ThisMachine};
 
 /// What tells one build from another.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -1,8 +1,7 @@
 //! Scales up the events that had a hardware counter for only part of the time.
 
+use arcprof_collect::batch::RawSample;
 use arcprof_profile::Caveat;
-
-use crate::batch::RawSample;
 
 /// How long one kind of event was wanted, and how long it was counted.
 #[derive(Clone, Copy, Default)]

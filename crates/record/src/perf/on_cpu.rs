@@ -1,6 +1,6 @@
 //! Which thread runs on each CPU, by the records of context switches, and for how long it has.
 
-use crate::Task;
+use arcprof_collect::Task;
 
 /// By the CPU's number: the thread, and the time up to which its run was handed out.
 #[derive(Default)]

@@ -5,14 +5,14 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use arcprof_collect::LARGEST_COPY;
+use arcprof_linux::perf::{PerfEvent, Ring};
+use arcprof_linux::procfs::{kernel_setting, online_cpus};
 use perf_event_open_sys::bindings::*;
 
-use super::{EventKind, PerfEvent, Ring, records, registers};
+use super::{EventKind, records};
 use crate::Options;
-use crate::procfs::{kernel_setting, online_cpus};
 
-/// The most stack that the kernel copies with a sample.
-pub(super) const LARGEST_COPY: usize = 65_528;
 const SMALLEST_RING: usize = 1 << 16;
 /// For all CPUs together.
 const RING_BUDGET: usize = 1 << 28;
@@ -232,7 +232,7 @@ impl Events {
                     | PERF_FORMAT_TOTAL_TIME_RUNNING
                     | if self.modern { PERF_FORMAT_LOST } else { 0 },
             ),
-            sample_regs_user: registers::NATIVE.mask,
+            sample_regs_user: arcprof_isa::native::LAYOUT.mask,
             sample_stack_user: (self.ring_size / 32).clamp(8192, LARGEST_COPY) as u32,
             ..common_attributes()
         };

@@ -4,20 +4,21 @@ use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use arcprof_collect::{Collector, Overflows, StackSample, Task, WatchedCopy};
+use arcprof_linux::perf::Ring;
+use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::Caveat;
 use arcprof_symbols::unwind::{Ending, StackCopy};
 use arcprof_symbols::{CodePointer, FileOffset};
 use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::existing;
 use super::on_cpu::OnCpu;
 use super::open::Source;
-use super::overflow::{Overflows, WatchedCopy};
 use super::overlap::Overlap;
 use super::roots::{Overflow, Roots};
 use super::young::YoungThreads;
-use super::{Ring, existing, registers};
-use crate::{Collector, FileIdentity, MappedFile, StackSample, Task};
 
 pub(super) const SAMPLE_FIELDS: u64 = (PERF_SAMPLE_IDENTIFIER
     | PERF_SAMPLE_IP
@@ -254,11 +255,13 @@ impl Reader {
             frames => frames,
         };
 
-        let mask = registers::NATIVE.mask;
+        let mask = arcprof_isa::native::LAYOUT.mask;
         let layout = match fields.u64()? as u32 {
             PERF_SAMPLE_REGS_ABI_NONE => None,
-            PERF_SAMPLE_REGS_ABI_32 if cfg!(target_arch = "x86_64") => Some(&registers::X86),
-            _ => Some(registers::NATIVE),
+            PERF_SAMPLE_REGS_ABI_32 if cfg!(target_arch = "x86_64") => {
+                Some(&arcprof_isa::x86_64::registers::X86)
+            }
+            _ => Some(&arcprof_isa::native::LAYOUT),
         };
         let mut ending = Ending::Whole;
         self.frames.clear();

@@ -2,12 +2,11 @@
 //! start-up code, which keeps none. A thread's outermost frames never change, so they can be read
 //! from the process after the sample was taken.
 
+use arcprof_collect::{Collector, Task};
+use arcprof_linux::procfs::Memory;
 use arcprof_symbols::CodePointer;
 use arcprof_symbols::unwind::{Ending, Registers, StackCopy};
 use rustc_hash::FxHashMap;
-
-use crate::procfs::Memory;
-use crate::{Collector, Task};
 
 const LARGEST_STACK: usize = 1 << 20;
 const RETRY_NS: u64 = 50_000_000;

@@ -6,6 +6,9 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use arcprof_collect::Collector;
+use arcprof_collect::unsampled::Unsampled;
+use arcprof_linux::{now_ns, procfs};
 use arcprof_profile::{Caveat, Run};
 
 use super::EventKind;
@@ -13,11 +16,9 @@ use super::multiplexing::Coverage;
 use super::open::{Buffer, Events, Scope, highest_rate};
 use super::records::{Reader, next_time};
 use super::young::YoungThreads;
-use crate::clock::now_ns;
+use crate::Options;
 use crate::program::Program;
 use crate::sampler::{Sampler, Totals, attach_descendants, sleep_until_readable};
-use crate::unsampled::Unsampled;
-use crate::{Collector, Options, procfs};
 
 /// A process that keeps starting threads is listed this often; by then they inherit the events.
 const MOST_LISTINGS: usize = 8;

@@ -8,11 +8,11 @@
 
 use std::collections::VecDeque;
 
+use arcprof_linux::now_ns;
+use arcprof_linux::perf::PerfEvent;
 use rustc_hash::FxHashMap;
 
-use super::PerfEvent;
 use super::open::Events;
-use crate::clock::now_ns;
 
 /// Nothing is sampled before a thread is this old. Starting one takes about as long.
 const SHORTEST_PERIOD_NS: u64 = 20_000;

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::Task;
-use crate::procfs::Status;
-use crate::ptrace::Position;
+use arcprof_collect::Task;
+use arcprof_linux::procfs::Status;
+use arcprof_linux::ptrace::Position;
 
 /// The scheduler's account of a thread. It is exact only while the thread is off the CPU.
 #[derive(Clone, Copy, Default)]

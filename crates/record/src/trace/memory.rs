@@ -2,13 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 
+use arcprof_collect::processes::{AddressSpace, ProcessCode};
+use arcprof_collect::{Collector, Task};
+use arcprof_linux::now_ns;
+use arcprof_linux::procfs::{Memory, Region, mapped_path};
 use arcprof_symbols::unwind::{Code, CodeMap, Ending, Registers, StackCopy, StackMemory, unwind};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
-
-use crate::clock::now_ns;
-use crate::processes::{AddressSpace, ProcessCode};
-use crate::procfs::{Memory, Region, mapped_path};
-use crate::{Collector, Task};
 
 /// Only this finds generated code that was unmapped, or replaced by a file.
 const TRUST_NS: u64 = 100_000_000;

@@ -15,17 +15,19 @@ mod weights;
 use std::time::Duration;
 
 use anyhow::Result;
+use arcprof_collect::unsampled::Unsampled;
+use arcprof_collect::{Collector, Task};
+use arcprof_linux::now_ns;
+use arcprof_linux::procfs::Status;
+use arcprof_linux::ptrace::Follow;
+use arcprof_linux::signals::ChildAlarm;
 use arcprof_profile::{Caveat, Run};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::clock::now_ns;
-use crate::procfs::Status;
 use crate::program::Program;
-use crate::ptrace::{self, Follow};
 use crate::sampler::{Sampler, Totals, attach_descendants, sleep_until_readable};
-use crate::signals::ChildAlarm;
-use crate::unsampled::Unsampled;
-use crate::{Collector, Method, Options, Target, Task};
+use crate::{Method, Options, Target};
+
 use memory::Process;
 use nudge::Nudger;
 use sampling::{Context, RUNNING, Thread};
@@ -41,7 +43,7 @@ const FOLLOW: Follow = Follow { exit: true, dies_with_us: false, sets_traps: fal
 const FEW_TICKS: u64 = 100;
 
 pub(crate) struct Tracer {
-    tracer: ptrace::Tracer,
+    tracer: arcprof_tracer::Tracer,
     threads: FxHashMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
     /// The threads that have made their last stop.
@@ -63,7 +65,7 @@ impl Tracer {
     pub fn attach(pid: u32, options: &Options, collector: &mut Collector) -> Result<Self> {
         let period_ns = 1_000_000_000 / u64::from(options.frequency());
         let mut sampler = Self {
-            tracer: ptrace::Tracer::new(FOLLOW)?,
+            tracer: arcprof_tracer::Tracer::new(FOLLOW)?,
             threads: Default::default(),
             processes: Default::default(),
             exiting: Default::default(),

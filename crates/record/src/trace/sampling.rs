@@ -1,5 +1,12 @@
 //! Decides when a traced thread is sampled, and takes its samples.
 
+use arcprof_collect::batch::RawSample;
+use arcprof_collect::{Collector, StackSample, Task};
+use arcprof_isa::native::LAYOUT;
+use arcprof_isa::native::registers::from_ptrace;
+use arcprof_linux::now_ns;
+use arcprof_linux::procfs::Status;
+use arcprof_linux::ptrace::{Position, Tracee};
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Ending, Registers};
 
@@ -8,12 +15,6 @@ use super::ledger::Ledger;
 use super::memory::{Process, Stack};
 use super::ticks::{Tick, Ticks};
 use super::weights::{Owner, Weights};
-use crate::batch::RawSample;
-use crate::clock::now_ns;
-use crate::perf::registers::{NATIVE, from_ptrace};
-use crate::procfs::Status;
-use crate::ptrace::{Position, Tracee};
-use crate::{Collector, StackSample, Task};
 
 pub const RUNNING: usize = 0;
 const WAITING: usize = 1;
@@ -311,7 +312,7 @@ impl Thread {
     fn find_wait(&mut self, status: &Status, context: &mut Context) -> Option<Wait> {
         let (position, number) =
             (self.activity.position().unwrap_or_default(), times_blocked(status));
-        let registers = Registers::with_sp(NATIVE.abi, RuntimeAddress(position.pc), position.sp);
+        let registers = Registers::with_sp(LAYOUT.abi, RuntimeAddress(position.pc), position.sp);
         let mut stack = context.process.unwind(self.task, registers, context.collector);
         if self.activity.times()?.turns != self.ledger.latest.turns {
             // It woke while we read its stack.

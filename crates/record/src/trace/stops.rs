@@ -1,8 +1,9 @@
 //! What the sampler does when a thread stops.
 
+use arcprof_collect::Collector;
+use arcprof_linux::ptrace::{Event, Tracee};
+
 use super::Tracer;
-use crate::Collector;
-use crate::ptrace::{Event, Tracee};
 
 impl Tracer {
     /// There is no collector once the recording is over.

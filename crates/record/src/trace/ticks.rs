@@ -1,10 +1,10 @@
 //! When the ptrace sampler looks at the threads.
 
+use arcprof_collect::Task;
+use arcprof_linux::now_ns;
 use nix::unistd::gettid;
 
 use super::activity::Activity;
-use crate::Task;
-use crate::clock::now_ns;
 
 /// A tick that comes later than a busy scheduler explains stands for nothing of the extra time.
 const LONGEST_DELAY_NS: u64 = 8_000_000;

@@ -4,10 +4,9 @@
 //! before. (Its CPU time since its last sample would favour the code that runs late in a burst.)
 //! Some ticks are missed, so groups of samples are then scaled to the CPU time that was really used.
 
+use arcprof_collect::Collector;
+use arcprof_collect::batch::RawSample;
 use rustc_hash::FxHashMap;
-
-use crate::Collector;
-use crate::batch::RawSample;
 
 /// Enough to even out chance, and few enough to follow changes in the program and in the load.
 const GROUP_SIZE: usize = 32;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::Result;
-use arcprof_record::ptrace::Tracee;
+use arcprof_linux::ptrace::Tracee;
 
 use super::code_map::{CodeMap, has_text_relocations};
 use super::{TRAP, jump};

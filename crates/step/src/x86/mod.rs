@@ -8,11 +8,12 @@ mod outline;
 use std::io;
 
 use anyhow::Result;
-use arcprof_record::procfs::Memory;
-use arcprof_record::ptrace::Tracee;
+use arcprof_linux::procfs::Memory;
+use arcprof_linux::ptrace::Tracee;
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic};
 
 use crate::single_step::Kind;
+
 pub use blocks::{Translations, block_counter};
 pub use fence::Fence;
 

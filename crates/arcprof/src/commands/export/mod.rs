@@ -8,8 +8,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use arcprof_export::*;
+use arcprof_output::Kind;
 use arcprof_profile::reports::summary_lines;
-use arcprof_record::destination::Kind;
 
 use crate::input::Input;
 use crate::kinds;

@@ -6,11 +6,11 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
+use arcprof_collect::{Assembler, Batch};
+use arcprof_output::{Destination, failed_to_start};
 use arcprof_profile::formats::native;
 use arcprof_profile::reports::text::counted;
 use arcprof_profile::*;
-use arcprof_record::destination::{Destination, failed_to_start};
-use arcprof_record::{Assembler, Batch};
 use arcprof_symbols::DebugSearch;
 
 use super::Message;
@@ -223,7 +223,7 @@ fn sample((metric, _, stack, thread): Key, amount: Amount) -> Sample {
 mod tests {
     use std::sync::Arc;
 
-    use arcprof_record::{Collector, StackSample, Task, ThisMachine};
+    use arcprof_collect::{Collector, StackSample, Task, ThisMachine};
     use arcprof_symbols::unwind::Ending;
 
     use super::*;

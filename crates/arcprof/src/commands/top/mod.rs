@@ -13,21 +13,25 @@ mod terminal;
 
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use arcprof_annotate::{Annotator, PathMapping};
-use arcprof_record::destination::Destination;
-use arcprof_record::launch::exit_code;
-use arcprof_record::{Batch, Options, Session, Target, downloads, procfs};
+use arcprof_collect::{Batch, downloads};
+use arcprof_linux::launch::exit_code;
+use arcprof_linux::procfs;
+use arcprof_output::Destination;
+use arcprof_record::{Options, Session, Target};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::output;
 use crate::sampling::Sampling;
+
 use capture::Capture;
 use history::History;
 use screen::Screen;

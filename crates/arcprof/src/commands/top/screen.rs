@@ -6,13 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use arcprof_annotate::{Annotator, Layout, View};
+use arcprof_linux::launch::exit_code;
+use arcprof_linux::signals;
 use arcprof_profile::analysis::Flat;
 use arcprof_profile::{FunctionId, Id, MetricId};
-use arcprof_record::launch::exit_code;
-use arcprof_record::signals;
-use ratatui::Frame;
-use ratatui::style::Stylize;
-use ratatui::text::Text;
 
 use super::capture::Capture;
 use super::history::History;
@@ -21,6 +18,10 @@ use super::pages::{self, Lines, line};
 use super::table::{Entry, Listing, Snapshot};
 use super::terminal::Terminal;
 use super::{Closed, Message};
+
+use ratatui::Frame;
+use ratatui::style::Stylize;
+use ratatui::text::Text;
 
 const SIGNAL_CHECK: Duration = Duration::from_millis(100);
 /// The rest are on the help page.

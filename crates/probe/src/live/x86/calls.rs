@@ -5,7 +5,7 @@
 
 use std::collections::hash_map::Entry;
 
-use arcprof_record::ptrace::Tracee;
+use arcprof_linux::ptrace::Tracee;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arch::x86;

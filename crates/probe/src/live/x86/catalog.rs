@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use arcprof_record::procfs::Region;
-use arcprof_record::ptrace::Tracee;
+use arcprof_linux::procfs::Region;
+use arcprof_linux::ptrace::Tracee;
 use arcprof_symbols::{Binary, demangle};
 use object::{Object, ObjectSymbol};
 use rustc_hash::{FxHashMap, FxHashSet};

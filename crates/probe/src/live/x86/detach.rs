@@ -1,9 +1,9 @@
 //! Leaves the target as it was found.
 
 use anyhow::{Context, Result};
-use arcprof_record::launch::exit_code;
-use arcprof_record::procfs;
-use arcprof_record::ptrace::{Tracee, signal_bit};
+use arcprof_linux::launch::exit_code;
+use arcprof_linux::procfs;
+use arcprof_linux::ptrace::{Tracee, signal_bit};
 
 use super::tracer::Tracer;
 

@@ -1,9 +1,8 @@
 //! What a hit means, whichever back end saw it.
 
-use arcprof_record::ptrace::Tracee;
+use arcprof_linux::ptrace::Tracee;
 use rustc_hash::FxHashMap;
 
-pub use super::calls::Moment;
 use super::calls::{Call, CallerState, Calls, Frame};
 use super::catalog::{Catalog, LiveSite};
 use super::output::{Durations, Printer};
@@ -12,6 +11,8 @@ use crate::code;
 use crate::resolve::Capture;
 use crate::value::Value;
 use crate::value::expr::{Context, Expr, Machine, Reason};
+
+pub use super::calls::Moment;
 
 /// What was noted at a function's entry, by image, function and frame address.
 type Notes = FxHashMap<(usize, u64, u64), Vec<Result<u64, Reason>>>;

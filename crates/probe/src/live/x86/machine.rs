@@ -2,8 +2,8 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use arcprof_record::procfs::Memory;
-use arcprof_record::ptrace::Tracee;
+use arcprof_linux::procfs::Memory;
+use arcprof_linux::ptrace::Tracee;
 use libc::user_regs_struct;
 
 use crate::arch::x86;

@@ -17,13 +17,15 @@ mod tracer;
 mod uprobe;
 
 use anyhow::Result;
-use arcprof_record::launch::HeldChild;
-use arcprof_record::ptrace::Tracee;
-use arcprof_record::{downloads, procfs, signals};
+use arcprof_collect::downloads;
+use arcprof_linux::launch::HeldChild;
+use arcprof_linux::ptrace::Tracee;
+use arcprof_linux::{procfs, signals};
 use arcprof_symbols::{Binary, debuginfod};
 
 use super::{Options, Streams, Target};
 use crate::{Module, Spec};
+
 use tracer::Tracer;
 
 /// Probes until the target ends, or until a signal if it was attached to. Returns the exit status.

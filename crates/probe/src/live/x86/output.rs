@@ -3,16 +3,17 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use anstyle::Style;
+use arcprof_linux::now_ns;
 use arcprof_profile::reports::table::{Column, TextTable};
 use arcprof_profile::reports::text::{count, counted, duration, file_name, printable};
-use arcprof_record::now_ns;
 use serde_json::{json, to_writer};
 
 use super::catalog::{Catalog, LiveSite};
 use super::hits::{Hits, Moment, Tally};
 use crate::live::Backend;
 use crate::value::Value;
+
+use anstyle::Style;
 
 const BUFFER_BYTES: usize = 1 << 16;
 const LONGEST_DELAY: Duration = Duration::from_millis(50);

@@ -3,8 +3,9 @@
 use std::io;
 use std::rc::Rc;
 
-use arcprof_record::procfs::{Memory, Region};
-use arcprof_record::ptrace::{Loader, Mappings, Tracee};
+use arcprof_linux::procfs::{Memory, Region};
+use arcprof_linux::ptrace::Tracee;
+use arcprof_tracer::{Loader, Mappings};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -4,7 +4,8 @@
 
 use std::ffi::c_int;
 
-use arcprof_record::ptrace::{Event, FAULTS, Pace, Tracee, Tracer, signal_bit};
+use arcprof_linux::ptrace::{Event, FAULTS, Pace, Tracee, signal_bit};
+use arcprof_tracer::Tracer;
 use iced_x86::{Encoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
 use libc::user_regs_struct;
 

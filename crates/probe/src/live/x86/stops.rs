@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
-use arcprof_record::procfs::Region;
-use arcprof_record::ptrace::{Event, Mappings, Pace, Tracee};
-use arcprof_record::{now_ns, procfs, signals};
+use arcprof_linux::procfs::{self, Region};
+use arcprof_linux::ptrace::{Event, Pace, Tracee};
+use arcprof_linux::{now_ns, signals};
+use arcprof_tracer::Mappings;
 
 use super::hits::Moment;
 use super::machine::Stopped;

@@ -7,10 +7,11 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use arcprof_record::launch::HeldChild;
-use arcprof_record::procfs::Region;
-use arcprof_record::ptrace::{self, Follow, Loader, Mappings, Tracee};
-use arcprof_record::signals;
+use arcprof_linux::launch::HeldChild;
+use arcprof_linux::procfs::Region;
+use arcprof_linux::ptrace::{Follow, Tracee};
+use arcprof_linux::signals;
+use arcprof_tracer::{Loader, Mappings};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -43,7 +44,7 @@ pub struct Tracer<'a> {
     pub has_started: bool,
     pub is_detaching: bool,
     pub tasks: FxHashMap<Tracee, Task>,
-    pub tracer: ptrace::Tracer,
+    pub tracer: arcprof_tracer::Tracer,
     child_signals: SignalFd,
 }
 
@@ -57,7 +58,7 @@ impl<'a> Tracer<'a> {
     ) -> Result<Self> {
         let mask = SigSet::from(Signal::SIGCHLD);
         mask.thread_block()?;
-        arcprof_record::raise_descriptor_limit();
+        arcprof_linux::launch::raise_descriptor_limit();
         // Opened even for ptrace, since that clears what a killed run left behind.
         let uprobes = match (Uprobes::open(), options.backend) {
             (Err(error), Some(Backend::Uprobe)) => {
@@ -77,7 +78,7 @@ impl<'a> Tracer<'a> {
             has_started: false,
             is_detaching: false,
             tasks: FxHashMap::default(),
-            tracer: ptrace::Tracer::new(Follow { sets_traps: true, ..Follow::default() })?,
+            tracer: arcprof_tracer::Tracer::new(Follow { sets_traps: true, ..Follow::default() })?,
             child_signals: SignalFd::with_flags(
                 &mask,
                 SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,

@@ -6,9 +6,10 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use arcprof_profile::{Caveat, Run};
-use arcprof_record::procfs::Memory;
-use arcprof_record::ptrace::{Injector, Tracee};
+use arcprof_linux::procfs::Memory;
+use arcprof_linux::ptrace::Tracee;
+use arcprof_profile::{Caveat, Gap, Run};
+use arcprof_tracer::Injector;
 use object::{Object, ObjectSegment};
 
 use super::doors::{Doors, roomy_map, shadow_distances};
@@ -19,7 +20,6 @@ use super::translation::{Patch, Translation};
 use crate::cpu::code_map::{CodeMap, has_text_relocations};
 use crate::scope::Selection;
 use crate::space::{AddressSpace, Loaded};
-use arcprof_profile::Gap;
 
 const PAGE: u64 = 4096;
 /// A little less than a 32-bit distance reaches.

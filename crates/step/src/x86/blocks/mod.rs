@@ -18,8 +18,10 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context as _, Result};
-use arcprof_record::procfs::{self, Region};
-use arcprof_record::ptrace::{Injector, Mappings, Pace, Tracee};
+use arcprof_linux::procfs::{self, Region};
+use arcprof_linux::ptrace::{Pace, Tracee};
+use arcprof_profile::Gap;
+use arcprof_tracer::{Injector, Mappings};
 use rustc_hash::FxHashMap;
 
 use super::TRAP;
@@ -27,7 +29,7 @@ use crate::counter::{Context, Counter, Stop};
 use crate::scope::{Choice, Selection};
 use crate::space::{AddressSpace, Loaded};
 use crate::tally::{Tally, ThreadIndex};
-use arcprof_profile::Gap;
+
 pub use install::Translations;
 use install::{Installed, Installer};
 use slots::{OWN_ADDRESS, Pool, SLOT_SIZE, Slot};

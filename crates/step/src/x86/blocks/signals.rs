@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 
 use anyhow::{Result, ensure};
-use arcprof_record::ptrace::{Event, FAULTS, Pace, Position, Tracee, signal_bit, undisturbed};
+use arcprof_linux::ptrace::{Event, FAULTS, Pace, Position, Tracee, signal_bit};
+use arcprof_tracer::undisturbed;
 
 use super::BlockCounter;
 use super::install::{Installed, write};

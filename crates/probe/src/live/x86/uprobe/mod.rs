@@ -3,26 +3,26 @@
 mod plan;
 mod probes;
 mod records;
-mod tracefs;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
+use arcprof_linux::perf::{PerfEvent, Ring};
+use arcprof_linux::procfs;
+use arcprof_linux::ptrace::Tracee;
+use arcprof_linux::tracefs::Tracefs;
 use arcprof_profile::ModuleAddress;
-use arcprof_record::perf::{PerfEvent, Ring};
-use arcprof_record::procfs;
-use arcprof_record::ptrace::Tracee;
 use nix::poll::{PollFd, PollFlags, poll};
 use perf_event_open_sys::bindings::*;
 use rustc_hash::FxHashMap;
 
 use super::catalog::Catalog;
 use super::hits::Hits;
+
 use probes::Probe;
 pub use probes::plan_image;
 use records::Batch;
-use tracefs::Tracefs;
 
 const POLL_MILLISECONDS: u8 = 50;
 /// A thread's ring is this large, until all of them together take `RING_BUDGET`.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arcprof_record::ptrace::Tracee;
+use arcprof_linux::ptrace::Tracee;
 use perf_event_open_sys::bindings::*;
 
 use super::super::catalog::Catalog;

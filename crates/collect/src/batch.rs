@@ -1,0 +1,85 @@
+//! What a collector hands to an assembler: plain addresses, not yet named.
+
+use arcprof_profile::{Amount, Metric, ModuleAddress, Run, Thread};
+
+use crate::images::{Image, ImageId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub image: ImageId,
+    pub address: ModuleAddress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RawFrame {
+    Interrupted(Place),
+    /// The last byte of a call that has not returned.
+    Calling(Place),
+    /// An address at which nothing is known to be mapped.
+    Unmapped,
+    Cut,
+    /// CPU time that no sample stands for.
+    Unsampled,
+}
+
+impl RawFrame {
+    pub fn place(self) -> Option<Place> {
+        match self {
+            Self::Interrupted(place) | Self::Calling(place) => Some(place),
+            Self::Unmapped | Self::Cut | Self::Unsampled => None,
+        }
+    }
+}
+
+/// Stacks are numbered in the order in which they were first seen, across batches.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RawStack {
+    pub callers: Option<u32>,
+    pub frame: RawFrame,
+}
+
+pub struct RawSample {
+    pub metric: u32,
+    /// An index into the batch's threads.
+    pub thread: u32,
+    pub stack: u32,
+    pub amount: Amount,
+    pub time_ns: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RawArc {
+    /// The last byte of the call.
+    pub site: Option<Place>,
+    /// The last byte of the callee's call to `mcount`.
+    pub callee: Place,
+}
+
+/// All that is new since the batch before, except `run` and `metrics`, which are whole.
+#[derive(Default)]
+pub struct Batch {
+    pub run: Run,
+    pub metrics: Vec<Metric>,
+    pub images: Vec<Image>,
+    /// The collector forgot its stacks before this batch, and numbers them from 0 again.
+    pub renumbers_stacks: bool,
+    pub stacks: Vec<RawStack>,
+    pub threads: Vec<Thread>,
+    pub samples: Vec<RawSample>,
+    pub arcs: Vec<(RawArc, u64)>,
+}
+
+impl Batch {
+    /// Most of a great many short threads have no sample.
+    pub fn drop_unsampled_threads(&mut self) {
+        let mut all = std::mem::take(&mut self.threads);
+        let mut new_indices = vec![None; all.len()];
+        for RawSample { thread, .. } in &mut self.samples {
+            let old = *thread as usize;
+            *thread = *new_indices[old].get_or_insert_with(|| {
+                self.threads.push(std::mem::take(&mut all[old]));
+                self.threads.len() as u32 - 1
+            });
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! What /proc tells about processes that run now.
+
+mod mapped_file;
+mod memory;
+mod region;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Context, Result, ensure};
+
+pub use mapped_file::{FileIdentity, MappedFile};
+pub use memory::Memory;
+pub use region::{Region, mapped_path};
+
+/// Empty if the process is gone or not ours to see.
+fn read(id: u32, name: &str) -> Vec<u8> {
+    std::fs::read(format!("/proc/{id}/{name}")).unwrap_or_default()
+}
+
+pub fn kernel_setting(name: &str) -> Option<i64> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+/// The numbers of the CPUs that are online.
+pub fn online_cpus() -> Vec<i32> {
+    let listed = || {
+        let list = std::fs::read_to_string("/sys/devices/system/cpu/online").ok()?;
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            Some(first.parse().ok()?..=last.parse().ok()?)
+        };
+        list.trim().split(',').map(range).collect::<Option<Vec<_>>>()
+    };
+    // SAFETY: `sysconf` has no preconditions.
+    let all = || vec![0..=unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1) as i32 - 1];
+    listed().unwrap_or_else(all).into_iter().flatten().collect()
+}
+
+fn ids_in(folder: String) -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    ids_in(format!("/proc/{pid}/task"))
+}
+
+/// The children of a process, their children, and so on.
+pub fn descendants(pid: u32) -> Vec<u32> {
+    let with_parent = |id| Some((id, Status::of(id)?.number("PPid")? as u32));
+    let mut others: Vec<_> = ids_in("/proc".into()).filter_map(with_parent).collect();
+    let (mut found, mut parents) = (Vec::new(), vec![pid]);
+    while let Some(parent) = parents.pop() {
+        for (child, _) in others.extract_if(.., |other| other.1 == parent) {
+            found.push(child);
+            parents.push(child);
+        }
+    }
+    found
+}
+
+/// The process that the thread `id`, which the user has named, belongs to.
+pub fn running_process(id: u32) -> Result<u32> {
+    let pid = Status::of(id).and_then(|status| status.pid());
+    let pid =
+        pid.with_context(|| format!("there is no process {id}; find its id with pgrep or ps"))?;
+    ensure!(!has_ended(pid), "process {pid} has ended");
+    ensure!(pid != std::process::id(), "process {pid} is arcprof itself; name another");
+    Ok(pid)
+}
+
+pub fn arguments(pid: u32) -> Vec<OsString> {
+    let line = read(pid, "cmdline");
+    let words = line.split(|&byte| byte == 0).filter(|word| !word.is_empty());
+    words.map(|word| OsStr::from_bytes(word).to_owned()).collect()
+}
+
+/// A zombie has ended, unless it is a main thread that others have outlived.
+pub fn has_ended(pid: u32) -> bool {
+    Status::of(pid).is_none_or(|status| status.is_dead() && status.number("Threads") <= Some(1))
+}
+
+/// Whether the thread is gone, or only waits to be reaped.
+pub fn is_dead(tid: u32) -> bool {
+    Status::of(tid).is_none_or(|status| status.is_dead())
+}
+
+/// A thread's `status` file.
+pub struct Status(String);
+
+impl Status {
+    pub fn of(tid: u32) -> Option<Self> {
+        Self::parse(&read(tid, "status"))
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        (!bytes.is_empty()).then(|| Self(String::from_utf8_lossy(bytes).into_owned()))
+    }
+
+    pub fn field(&self, name: &str) -> &str {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"));
+        value.unwrap_or_default()
+    }
+
+    pub fn number(&self, name: &str) -> Option<u64> {
+        self.field(name).parse().ok()
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.field("Tgid").parse().ok()
+    }
+
+    pub fn tracer(&self) -> Option<u32> {
+        self.field("TracerPid").parse().ok().filter(|&tracer| tracer != 0)
+    }
+
+    /// A mask such as `SigBlk`.
+    pub fn signals(&self, name: &str) -> u64 {
+        u64::from_str_radix(self.field(name), 16).unwrap_or(0)
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.field("State").starts_with(['Z', 'X'])
+    }
+}

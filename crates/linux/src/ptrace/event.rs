@@ -1,0 +1,119 @@
+//! Waiting for threads to stop or end.
+
+use std::ffi::c_int;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use nix::errno::Errno;
+
+use super::tracee::{Pace, Tracee};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Ended(ExitStatus),
+    /// On the way into or out of a system call.
+    Syscall,
+    /// Before this signal is delivered.
+    Signal(c_int),
+    /// It has made a thread or a process, and is still inside that system call.
+    Spawned,
+    Executed,
+    Exiting,
+    /// Job control stopped it.
+    Suspended,
+    /// We asked it to stop, or it is new, or its suspension is over.
+    Woken,
+    /// A stop that concerns only the `Tracer`, with the signal to pass on or 0.
+    Internal {
+        signal: c_int,
+    },
+    /// The `Tracer` has answered such a stop, and the thread runs again.
+    Handled,
+}
+
+/// `which` is one of this thread's children and tracees, or `None` for any.
+pub fn reap(
+    which: Option<Tracee>,
+    flags: c_int,
+    usage: Option<&mut libc::rusage>,
+) -> io::Result<Option<(Tracee, Event)>> {
+    let (mut status, flags) = (0, flags | libc::__WALL | libc::__WNOTHREAD);
+    let which = which.map_or(-1, |tracee| tracee.0 as i32);
+    let usage = usage.map_or(std::ptr::null_mut(), std::ptr::from_mut);
+    // SAFETY: `status` outlives the call, and so does `usage` unless it is null.
+    let tid = Errno::result(unsafe { libc::wait4(which, &mut status, flags, usage) })?;
+    let event = match (libc::WSTOPSIG(status), status >> 16) {
+        _ if !libc::WIFSTOPPED(status) => Event::Ended(ExitStatus::from_raw(status)),
+        (signal, 0) if signal == libc::SIGTRAP | 0x80 => Event::Syscall,
+        (signal, 0) => Event::Signal(signal),
+        (_, libc::PTRACE_EVENT_EXEC) => Event::Executed,
+        (_, libc::PTRACE_EVENT_EXIT) => Event::Exiting,
+        (libc::SIGTRAP, libc::PTRACE_EVENT_STOP) => Event::Woken,
+        (_, libc::PTRACE_EVENT_STOP) => Event::Suspended,
+        _ => Event::Spawned,
+    };
+    Ok((tid > 0).then_some((Tracee(tid as u32), event)))
+}
+
+/// The next event of `which`, or of any thread.
+pub fn wait(which: Option<Tracee>) -> io::Result<(Tracee, Event)> {
+    loop {
+        match reap(which, 0, None) {
+            Ok(Some(report)) => return Ok(report),
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+            _ => {}
+        }
+    }
+}
+
+impl Tracee {
+    /// Lets it run to its next stop, and waits for that. If it is killed meanwhile, this fails and
+    /// leaves its end for `wait` to report.
+    pub fn advance(self, pace: Pace) -> io::Result<Event> {
+        let mut was_stopped = false;
+        loop {
+            self.resume(pace, 0)?;
+            if self.peek(0)? {
+                return Err(Errno::ESRCH.into());
+            }
+            match wait(Some(self))?.1 {
+                Event::Signal(libc::SIGSTOP) | Event::Suspended => was_stopped = true,
+                Event::Woken => {}
+                Event::Exiting | Event::Ended(_) => {
+                    _ = self.resume(Pace::Free, 0);
+                    return Err(Errno::ESRCH.into());
+                }
+                event => {
+                    if was_stopped {
+                        self.send(libc::SIGSTOP);
+                    }
+                    return Ok(event);
+                }
+            }
+        }
+    }
+
+    /// Whether it was killed during the stop that is being handled.
+    pub fn is_dying(self) -> bool {
+        self.position().is_err() || self.peek(libc::WNOHANG).unwrap_or(true)
+    }
+
+    /// Whether the event that waits, or the next one, is the thread's end.
+    fn peek(self, flags: c_int) -> io::Result<bool> {
+        let flags = flags | libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT | libc::__WALL;
+        // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` fills in the fields that are read.
+        unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            while let Err(error) =
+                Errno::result(libc::waitid(libc::P_PID, self.0, &mut info, flags))
+            {
+                if error != Errno::EINTR {
+                    return Err(error.into());
+                }
+            }
+            let is_exiting = info.si_status() >> 8 == libc::PTRACE_EVENT_EXIT;
+            Ok(info.si_pid() != 0 && (info.si_code != libc::CLD_TRAPPED || is_exiting))
+        }
+    }
+}

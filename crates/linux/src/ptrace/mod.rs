@@ -1,0 +1,9 @@
+//! The requests of ptrace, and its stops.
+
+mod attach;
+mod event;
+mod tracee;
+
+pub use attach::{Follow, seize_process};
+pub use event::{Event, reap, wait};
+pub use tracee::{FAULTS, Pace, Position, Tracee, signal_bit, will_restart};

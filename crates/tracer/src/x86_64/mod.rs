@@ -1,0 +1,13 @@
+//! What tracing needs to know of x86-64.
+
+mod inject;
+mod leak_check;
+mod restart;
+mod timeout;
+mod transfer;
+mod trap_action;
+
+pub use inject::{Injector, undisturbed};
+pub(super) use leak_check::LeakCheck;
+pub(super) use restart::SyscallRestart;
+pub(super) use trap_action::TrapAction;

@@ -1,0 +1,136 @@
+//! Asks for the rest of a transfer that has returned early.
+
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use super::timeout::protocol;
+use arcprof_isa::x86_64::syscall::{Syscall, scratch};
+use arcprof_linux::ptrace::Tracee;
+use libc::*;
+
+/// The kernel moves no more than this in one call.
+const LARGEST_TRANSFER: u64 = 0x7fff_f000;
+/// Of /dev/zero and /dev/urandom.
+const MEMORY_DEVICES: u32 = 1;
+/// The one among them that is read a record at a time.
+const KERNEL_LOG: u32 = 11;
+const IO_EVENT_SIZE: u64 = 32;
+const IORING_ENTER_GETEVENTS: u64 = 1;
+
+/// The call that moves more of what `call` has left, if that would have gone on undisturbed.
+#[expect(non_upper_case_globals, reason = "the kernel's names")]
+pub fn rest(tracee: Tracee, call: Syscall) -> Option<Syscall> {
+    let (mut arguments, moved) = (call.arguments(), call.result() as u64);
+    let [first, second, third, fourth, ..] = arguments;
+    let room = LARGEST_TRANSFER.checked_sub(moved).filter(|&room| room > 0)?;
+    let left = |wanted: u64| wanted.checked_sub(moved).filter(|&it| it > 0).map(|it| it.min(room));
+    let file = |descriptor| std::fs::metadata(format!("/proc/{tracee}/fd/{}", descriptor as i32));
+    let is_no_file = || file(first).is_ok_and(|file| !file.is_file());
+    // These calls put into a pipe only what it has room for.
+    let is_no_pipe = |descriptor| file(descriptor).is_ok_and(|file| !file.file_type().is_fifo());
+    let is_endless = || {
+        file(first).is_ok_and(|file| {
+            file.file_type().is_char_device()
+                && major(file.rdev()) == MEMORY_DEVICES
+                && minor(file.rdev()) != KERNEL_LOG
+        })
+    };
+    let is_stream = || {
+        let name = protocol(tracee, first);
+        name.starts_with(b"TCP") || name.starts_with(b"UNIX-STREAM")
+    };
+    // A datagram is short by nature, and the next one must not be joined to it.
+    let waits_for_all =
+        |flags: u64| flags as i32 & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL && is_stream();
+    let place = scratch(&call.0, 9);
+    let goes_on = match call.number() {
+        SYS_getrandom => {
+            (arguments[0], arguments[1]) = (first + moved, left(second)?);
+            true
+        }
+        number @ (SYS_write | SYS_sendto | SYS_read | SYS_pread64 | SYS_recvfrom) => {
+            (arguments[1], arguments[2]) = (second + moved, left(third)?);
+            match number {
+                SYS_write | SYS_sendto => is_no_file(),
+                SYS_recvfrom => waits_for_all(fourth),
+                _ => is_endless(),
+            }
+        }
+        number @ (SYS_writev | SYS_pwritev2 | SYS_readv | SYS_preadv | SYS_preadv2) => {
+            let writes = matches!(number, SYS_writev | SYS_pwritev2);
+            (if writes { is_no_file() } else { is_endless() }).then_some(())?;
+            [arguments[1], arguments[2]] = rest_of_vector(tracee, [second, third], moved, place)?;
+            true
+        }
+        number @ (SYS_sendmsg | SYS_recvmsg) => {
+            let [_, _, vector, count, control, _] = tracee.read_words(second).ok()?;
+            // Control data that is sent has gone with the first part. What is received would be lost.
+            (number == SYS_sendmsg || (control == 0 && waits_for_all(third))).then_some(())?;
+            let [vector, count] = rest_of_vector(tracee, [vector, count], moved, place)?;
+            arguments[1] = place + 16;
+            tracee.write_words(arguments[1], &[0, 0, vector, count, 0, 0, 0]).is_ok()
+        }
+        // In a stream, the last message may have gone only in part.
+        SYS_sendmmsg => {
+            arguments[1] = second + moved * size_of::<mmsghdr>() as u64;
+            arguments[2] = left(u64::from(third as u32).min(UIO_MAXIOV as u64))?;
+            !is_stream()
+        }
+        SYS_io_getevents => {
+            (arguments[1], arguments[2]) = (left(second)?, left(third)?);
+            arguments[3] = fourth + moved * IO_EVENT_SIZE;
+            true
+        }
+        // It returns what it has submitted, however its wait for completions has ended.
+        SYS_io_uring_enter => {
+            arguments[1] = 0;
+            moved == u64::from(second as u32) && fourth & IORING_ENTER_GETEVENTS != 0
+        }
+        // The kernel has advanced the offsets of these.
+        SYS_sendfile => {
+            arguments[3] = left(fourth)?;
+            is_no_pipe(first)
+        }
+        SYS_copy_file_range => {
+            arguments[4] = left(arguments[4])?;
+            true
+        }
+        SYS_splice => {
+            // Having moved something, it would not wait for an empty pipe.
+            arguments[4] = left(arguments[4])?;
+            arguments[5] |= u64::from(SPLICE_F_NONBLOCK);
+            is_no_pipe(third)
+        }
+        _ => false,
+    };
+    goes_on.then(|| call.with_arguments(arguments))
+}
+
+/// Whether the socket's timeout starts again whenever the call has moved something.
+pub fn renews_timeout(tracee: Tracee, call: Syscall) -> bool {
+    let receives = [SYS_recvfrom, SYS_recvmsg].contains(&call.number());
+    let splices = [SYS_sendfile, SYS_splice].contains(&call.number());
+    splices || (!receives && protocol(tracee, call.arguments()[0]).starts_with(b"UNIX"))
+}
+
+/// The address and length of an array of `iovec`. An element that is partly done gets an array of its
+/// own at `place`, so that the program's stays as it is.
+fn rest_of_vector(
+    tracee: Tracee,
+    [vector, count]: [u64; 2],
+    mut moved: u64,
+    place: u64,
+) -> Option<[u64; 2]> {
+    for index in 0..count {
+        let element = vector + 16 * index;
+        let [start, length] = tracee.read_words(element).ok()?;
+        if moved >= length {
+            moved -= length;
+        } else if moved == 0 {
+            return Some([element, count - index]);
+        } else {
+            tracee.write_words(place, &[start + moved, length - moved]).ok()?;
+            return Some([place, 1]);
+        }
+    }
+    None
+}
