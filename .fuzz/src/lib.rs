@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 use std::io::sink;
 
-use arcprof_export::{Subject, callgrind, dot, firefox, flamegraph, folded, pprof, speedscope};
+use arcprof_formats::{Subject, callgrind, dot, firefox, flamegraph, folded, pprof, speedscope};
 use arcprof_gmon::program::Program;
 use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::Request;
 use arcprof_profile::analysis::{Diff, Flat, Grouping, Merger};
 use arcprof_profile::formats::{check_limits, native};
-use arcprof_profile::reports::{Report, json, write_summary};
+use arcprof_report::{Report, json, write_summary};
 use arcprof_profile::{Id, MetricId, Profile};
 use arcprof_symbols::DebugSearch;
 use tempfile::NamedTempFile;

@@ -1,7 +1,7 @@
 //! Folded stacks.
 #![no_main]
 
-use arcprof_export::folded;
+use arcprof_formats::folded;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     folded::recognises(bytes);

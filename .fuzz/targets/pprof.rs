@@ -1,7 +1,7 @@
 //! pprof's files, gzipped or not.
 #![no_main]
 
-use arcprof_export::pprof;
+use arcprof_formats::pprof;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     pprof::recognises(bytes);

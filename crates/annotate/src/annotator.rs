@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arcprof_profile::reports::BUILD_WITH_LINES;
+use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_profile::*;
 use arcprof_symbols::{
     Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets,

@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arcprof_profile::reports::names::shorten;
 use arcprof_profile::{Function, ModuleAddress, ModuleKind};
+use arcprof_report::shorten;
 use arcprof_symbols::table::{DataNames, Symbol};
 use arcprof_symbols::{Binary, ModuleSymbols, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use arcprof_profile::analysis::find_by_name;
-use arcprof_profile::reports::text::{counted, file_name, printable};
+use arcprof_profile::text::{counted, file_name, printable};
 use arcprof_profile::*;
 use arcprof_symbols::{demangle, hexadecimal};
 

@@ -51,8 +51,8 @@ pub fn man_page() -> Kind {
 /// It begins as any gzipped file does, so it is read whole.
 pub fn pprof() -> Kind {
     Kind::new("a pprof profile", |path, head| {
-        arcprof_export::pprof::recognises(head)
-            && std::fs::read(path).is_ok_and(|bytes| arcprof_export::pprof::read(&bytes).is_ok())
+        arcprof_formats::pprof::recognises(head)
+            && std::fs::read(path).is_ok_and(|bytes| arcprof_formats::pprof::read(&bytes).is_ok())
     })
 }
 

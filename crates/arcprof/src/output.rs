@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use arcprof_output::{Destination, Kind, cannot_write, is_same_file, own_stream};
-use arcprof_profile::reports::text::printable;
+use arcprof_profile::text::printable;
 use nix::sys::signal::{SigHandler, Signal, signal};
 
 pub const STANDARD_OUTPUT: &str = "standard output";

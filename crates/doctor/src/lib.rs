@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use arcprof_abi::program::Obstacle;
 use arcprof_linux::perf::PerfEvent;
-use arcprof_profile::reports::BUILD_WITH_LINES;
+use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_profile::{ModuleAddress, ModuleKind, SymbolQuality};
 use arcprof_record::calls::gaps::{LINK_OBJECT, has_linked_runtime, has_static_gmon, obstacle_in};
 use arcprof_record::calls::preload::inspect;

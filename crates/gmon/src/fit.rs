@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use arcprof_profile::reports::text::count;
+use arcprof_profile::text::count;
 use arcprof_profile::{ModuleKind, SymbolQuality};
 use arcprof_symbols::table::Symbol;
 use rustc_hash::FxHashMap;

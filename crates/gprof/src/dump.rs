@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use arcprof_gmon::format::{Dialect, GmonFile, Histogram};
-use arcprof_profile::reports::text::printable;
+use arcprof_profile::text::printable;
 
 pub fn dump(out: &mut dyn Write, path: &Path, file: &GmonFile, verbose: bool) -> io::Result<()> {
     let histograms = file.summed_histograms();

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use arcprof_gmon::format::Dialect;
 use arcprof_profile::analysis::Trust;
-use arcprof_profile::reports::text::{count, counted, percent};
+use arcprof_profile::text::{count, counted, percent};
 use arcprof_profile::{Function, Module, ModuleKind, SymbolQuality};
 
 use crate::graph::Graph;

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use arcprof_collect::{Assembler, Collector, StackSample, Task};
 use arcprof_linux::launch::command_line;
 use arcprof_linux::procfs::{FileIdentity, MappedFile};
-use arcprof_profile::reports::text::file_name;
+use arcprof_profile::text::file_name;
 use arcprof_profile::{Caveat, Id, MetricId, Profile, Table};
 use arcprof_symbols::FileOffset;
 use rustc_hash::FxHashMap;

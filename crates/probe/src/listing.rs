@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use anyhow::{Result, anyhow, ensure};
-use arcprof_profile::reports::BUILD_WITH_LINES;
-use arcprof_profile::reports::text::printable;
+use arcprof_profile::text::BUILD_WITH_LINES;
+use arcprof_profile::text::printable;
 
 use crate::module::Module;
 use crate::names::Pattern;

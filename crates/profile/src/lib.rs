@@ -1,4 +1,4 @@
-//! The one profile model, with its analyses, file formats and reports.
+//! The one profile model, with its analyses and file formats.
 //!
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
@@ -9,9 +9,8 @@ mod builder;
 pub mod formats;
 mod model;
 mod remap;
-pub mod reports;
-#[cfg(test)]
-mod testing;
+pub mod testing;
+pub mod text;
 
 pub use builder::ProfileBuilder;
 pub use model::*;

@@ -1,4 +1,4 @@
-//! Small profiles written as text, for unit tests.
+//! Small profiles written as text, for the unit tests of this crate and others.
 
 use crate::*;
 
@@ -50,6 +50,7 @@ fn location(builder: &mut ProfileBuilder, names: &str) -> LocationId {
 }
 
 /// A seeded configuration, so that property tests repeat.
+#[cfg(test)]
 pub fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use arcprof_profile::reports::table::{Column, TextTable};
-use arcprof_profile::reports::text::{count, counted, percent};
+use arcprof_profile::text::{count, counted, percent};
+use arcprof_report::table::{Column, TextTable};
 use rustc_hash::FxHashMap;
 
 use crate::catalog::Catalog;

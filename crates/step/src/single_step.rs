@@ -7,7 +7,7 @@ use std::ffi::c_int;
 
 use anyhow::{Context as _, Result};
 use arcprof_linux::ptrace::{Pace, Position, Tracee, signal_bit, will_restart};
-use arcprof_profile::reports::text::printable;
+use arcprof_profile::text::printable;
 use arcprof_tracer::Mappings;
 use rustc_hash::FxHashMap;
 

@@ -1,6 +1,6 @@
 //! The assembly view.
 
-use arcprof_profile::reports::text::file_name;
+use arcprof_profile::text::file_name;
 
 use super::regions::choose;
 use super::source::without;

@@ -9,9 +9,9 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use arcprof_profile::Amount;
-use arcprof_profile::reports::names::shorten;
-use arcprof_profile::reports::table::{BOLD, DIM, heat};
-use arcprof_profile::reports::text::{count, counted, percent, printable, quantity};
+use arcprof_profile::text::{count, counted, percent, printable, quantity};
+use arcprof_report::shorten;
+use arcprof_report::table::{BOLD, DIM, heat};
 use unicode_width::UnicodeWidthChar;
 
 use crate::{Annotation, Cost};

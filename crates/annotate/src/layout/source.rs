@@ -1,7 +1,7 @@
 //! The source view. Each inlined function has regions of its own, under its own name.
 
 use arcprof_profile::Amount;
-use arcprof_profile::reports::text::file_name;
+use arcprof_profile::text::file_name;
 
 use super::regions::choose;
 use super::{Page, RowKind, brief, callees, untabbed};

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use arcprof_annotate::{Annotator, Layout, Options, Syntax, View};
 use arcprof_profile::analysis::in_inlined_copies;
-use arcprof_profile::reports::summary_lines;
-use arcprof_profile::reports::text::counted;
+use arcprof_profile::text::counted;
+use arcprof_report::summary_lines;
 
 use crate::input::Input;
 use crate::output;

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use arcprof_doctor::Finding;
 use arcprof_linux::launch::find_program;
-use arcprof_profile::reports::table::BOLD;
-use arcprof_profile::reports::text::printable;
+use arcprof_profile::text::printable;
+use arcprof_report::table::BOLD;
 use arcprof_symbols::{Binary, DebugSearch};
 
 use crate::{output, runtime_files};

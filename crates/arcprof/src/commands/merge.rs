@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use arcprof_output::Kind;
 use arcprof_profile::analysis::{Filter, Merger};
 use arcprof_profile::formats::native;
-use arcprof_profile::reports::text::counted;
+use arcprof_profile::text::counted;
 use arcprof_profile::{Run, Scope, Unit};
 
 use crate::input::{self, Input};

@@ -10,10 +10,10 @@ use arcprof_linux::launch::{command_line, exit_code};
 use arcprof_output::Destination;
 use arcprof_profile::analysis::{Flat, Grouping};
 use arcprof_profile::formats::native;
-use arcprof_profile::reports::text::printable;
-use arcprof_profile::reports::{Report, write_summary};
+use arcprof_profile::text::printable;
 use arcprof_profile::{Id, MetricId, Profile};
 use arcprof_record::{Written, record};
+use arcprof_report::{Report, write_summary};
 
 use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::output;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::analysis::{Flat, Grouping};
-use arcprof_profile::reports::{Report, json, lack_of_lines, write_summary};
+use arcprof_report::{Report, json, lack_of_lines, write_summary};
 
 use crate::input::{Input, load_files};
 use crate::output;

@@ -11,7 +11,7 @@ use arcprof_collect::downloads;
 use arcprof_linux::launch::exit_code;
 use arcprof_output::{Destination, failed_to_start};
 use arcprof_profile::formats::native;
-use arcprof_profile::reports::text::{counted, printable};
+use arcprof_profile::text::{counted, printable};
 use arcprof_profile::{Id, MetricId, Profile};
 use arcprof_step::{Engine, Outcome, Progress, Request, Scope};
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols, demangle};

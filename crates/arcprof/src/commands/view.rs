@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result};
 use arcprof_annotate::{Annotator, Options};
-use arcprof_export::{Subject, html};
+use arcprof_formats::Subject;
 
 use crate::input::Input;
 use crate::kinds;
@@ -57,8 +57,8 @@ pub fn write_page(
         recorded: input.written(),
         ..input.symbols.annotation_options()?
     });
-    let code = html::Code { annotator, with_source: !no_source };
-    page.write(|out| Ok(html::write(subject, code, out)?))
+    let code = arcprof_page::Code { annotator, with_source: !no_source };
+    page.write(|out| Ok(arcprof_page::write(subject, code, out)?))
 }
 
 /// It is kept, since a browser may read the page after we have ended.

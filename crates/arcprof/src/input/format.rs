@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use arcprof_export::{folded, pprof};
+use arcprof_formats::{folded, pprof};
 use arcprof_profile::formats::{live, native};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

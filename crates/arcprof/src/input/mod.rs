@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
-use arcprof_export::{folded, pprof};
+use arcprof_formats::{folded, pprof};
 use arcprof_profile::analysis::{Filter, Merger};
 use arcprof_profile::formats::{check_limits, native};
 use arcprof_profile::{MetricId, Module, Profile};

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use arcprof_export::INPUT_LIMIT;
+use arcprof_formats::INPUT_LIMIT;
 use arcprof_profile::{Caveat, Module, ModuleId, ModuleKind, Profile, SymbolQuality};
 use arcprof_symbols::{
     Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets, lacks_names,

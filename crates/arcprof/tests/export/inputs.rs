@@ -97,7 +97,7 @@ fn no_changed_byte_of_a_pprof_file_panics() {
     for (at, flip) in (0..whole.len()).flat_map(|at| [(at, 0x01), (at, 0xc4)]) {
         let mut changed = whole.clone();
         changed[at] ^= flip;
-        refused += usize::from(arcprof_export::pprof::read(&changed).is_err());
+        refused += usize::from(arcprof_formats::pprof::read(&changed).is_err());
     }
     assert!(refused > whole.len() / 4, "{refused}");
 }

@@ -3,7 +3,7 @@
 use std::io;
 
 use arcprof_gmon::format::Block;
-use arcprof_profile::reports::text::printable;
+use arcprof_profile::text::printable;
 
 use super::Printer;
 

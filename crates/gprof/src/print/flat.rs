@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io;
 
-use arcprof_profile::reports::text::printable;
+use arcprof_profile::text::printable;
 
 use super::{BATCH, Printer};
 

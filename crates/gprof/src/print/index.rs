@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Write;
 use std::io;
 
-use arcprof_profile::reports::text::printable;
+use arcprof_profile::text::printable;
 
 use super::citations::Reference;
 use super::{BATCH, Printer};

@@ -14,7 +14,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use arcprof_gmon::format::{Dialect, GmonFile};
-use arcprof_profile::reports::text::{file_name, printable};
+use arcprof_profile::text::{file_name, printable};
 
 use crate::graph::{BATCH, Graph, Node};
 use crate::report::{Report, Save};

@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use arcprof_profile::reports::text::printable;
+use arcprof_profile::text::printable;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Printer;

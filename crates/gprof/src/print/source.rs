@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use arcprof_gmon::format::Block;
-use arcprof_profile::reports::text::{file_name, printable};
+use arcprof_profile::text::{file_name, printable};
 use rustc_hash::FxHashMap;
 
 use super::Printer;

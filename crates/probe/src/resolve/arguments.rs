@@ -1,7 +1,7 @@
 //! What an argument of a specification means at one point.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use arcprof_profile::reports::BUILD_WITH_LINES;
+use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_symbols::table::Binding;
 use gimli::{DW_AT_calling_convention, DW_AT_external, DW_AT_location, DW_LANG_Rust};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use arcprof_profile::reports::BUILD_WITH_LINES;
+use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_symbols::dwarf::file_path;
 use rustc_hash::FxHashMap;
 

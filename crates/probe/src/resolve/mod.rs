@@ -8,8 +8,8 @@ mod prologue;
 
 use anyhow::{Result, anyhow, bail};
 use arcprof_profile::analysis::find_by_name;
-use arcprof_profile::reports::BUILD_WITH_LINES;
-use arcprof_profile::reports::text::file_name;
+use arcprof_profile::text::BUILD_WITH_LINES;
+use arcprof_profile::text::file_name;
 use arcprof_symbols::demangle;
 
 use crate::dwarf::Dwarf;

@@ -71,8 +71,7 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
                 .collect::<Result<_>>()?,
             Position::Return => {
                 if !inlined.is_empty() {
-                    let sites =
-                        arcprof_profile::reports::text::counted(inlined.len() as u64, "site");
+                    let sites = arcprof_profile::text::counted(inlined.len() as u64, "site");
                     warnings.push(format!(
                         "`{name}` is also inlined at {sites}, where no return can be probed"
                     ));

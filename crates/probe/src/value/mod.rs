@@ -8,7 +8,7 @@ pub mod types;
 
 use std::fmt;
 
-use arcprof_profile::reports::text::printable;
+use arcprof_profile::text::printable;
 use serde::{Serialize, Serializer};
 
 use expr::Reason;

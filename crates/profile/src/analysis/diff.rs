@@ -10,7 +10,7 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::{Flat, GroupId, Grouping, Row, Trust, Units, UnlikeUnits};
-use crate::reports::text::file_name;
+use crate::text::file_name;
 use crate::*;
 
 /// Hundreds of functions are compared at once, so the usual two would raise false alarms.

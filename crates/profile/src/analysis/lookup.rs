@@ -1,7 +1,7 @@
 //! Finds the functions that a user means by a name.
 
 use crate::Function;
-use crate::reports::text::printable;
+use crate::text::printable;
 
 #[derive(Debug, thiserror::Error)]
 #[error("no function is named `{}` in this profile{}", printable(.name), suggest(.nearest))]

@@ -21,5 +21,4 @@ pub use lookup::{NoSuchFunction, find_by_name};
 pub use merge::{Merger, Units, UnlikeUnits};
 pub use rows::{Edge, Row};
 pub use tree::{CallTree, Node, NodeId, Visit};
-pub use trust::Trust;
-pub(crate) use trust::samples_by_module;
+pub use trust::{Trust, samples_by_module};

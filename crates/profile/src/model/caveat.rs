@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Gap;
-use crate::reports::text::{count, counted, duration, file_name, percent};
+use crate::text::{count, counted, duration, file_name, percent};
 
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,

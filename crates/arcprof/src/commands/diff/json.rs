@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use arcprof_profile::Unit;
 use arcprof_profile::analysis::{Change, Diff, Pair};
-use arcprof_profile::reports::json::Summary;
+use arcprof_report::json::Summary;
 use serde::Serialize;
 
 #[derive(Serialize)]

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use arcprof_export::flamegraph;
+use arcprof_formats::flamegraph;
 use arcprof_profile::analysis::{Diff, Group, Pair};
 
 use crate::input::{Selection, SymbolOptions};

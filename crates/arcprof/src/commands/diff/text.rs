@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use arcprof_profile::Unit;
 use arcprof_profile::analysis::{Change, Diff, Pair};
-use arcprof_profile::reports::summary_lines;
-use arcprof_profile::reports::table::{BOLD, Column, DIM, TextTable, heat};
-use arcprof_profile::reports::text::{count, counted, printable, quantity};
+use arcprof_profile::text::{count, counted, printable, quantity};
+use arcprof_report::summary_lines;
+use arcprof_report::table::{BOLD, Column, DIM, TextTable, heat};
 
 pub fn relative(change: &Change) -> String {
     match change.percent() {

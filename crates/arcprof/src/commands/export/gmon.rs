@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use arcprof_profile::analysis::Trust;
-use arcprof_profile::reports::text::percent;
+use arcprof_profile::text::percent;
 use arcprof_profile::*;
 
 use crate::input::Input;

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use arcprof_export::*;
+use arcprof_formats::*;
 use arcprof_output::Kind;
-use arcprof_profile::reports::summary_lines;
+use arcprof_report::summary_lines;
 
 use crate::input::Input;
 use crate::kinds;

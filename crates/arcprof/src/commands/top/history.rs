@@ -9,7 +9,7 @@ use anyhow::Result;
 use arcprof_collect::{Assembler, Batch};
 use arcprof_output::{Destination, failed_to_start};
 use arcprof_profile::formats::native;
-use arcprof_profile::reports::text::counted;
+use arcprof_profile::text::counted;
 use arcprof_profile::*;
 use arcprof_symbols::DebugSearch;
 

@@ -4,10 +4,10 @@ use std::io;
 
 use arcprof_annotate::{Annotation, Layout, RowKind};
 use arcprof_profile::analysis::{Flat, Group};
-use arcprof_profile::reports::table::heat;
-use arcprof_profile::reports::text::printable;
-use arcprof_profile::reports::{Report, write_summary};
+use arcprof_profile::text::printable;
 use arcprof_profile::{FunctionId, MetricId, Profile};
+use arcprof_report::table::heat;
+use arcprof_report::{Report, write_summary};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 

@@ -5,8 +5,8 @@ use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result};
 use arcprof_profile::MetricId;
-use arcprof_profile::reports::text::printable;
-use arcprof_profile::reports::write_summary;
+use arcprof_profile::text::printable;
+use arcprof_report::write_summary;
 
 use super::history::History;
 use super::table::{Listing, Snapshot, text_table};

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use arcprof_profile::analysis::{Flat, GroupId, Grouping};
-use arcprof_profile::reports::table::{Column, TextTable, heat};
-use arcprof_profile::reports::text::{count, counted, duration, file_name, percent};
-use arcprof_profile::reports::{Line, summary_lines};
+use arcprof_profile::text::{count, counted, duration, file_name, percent};
 use arcprof_profile::{Amount, FunctionId, MetricId, Profile, Sample, SampleId, Table};
+use arcprof_report::table::{Column, TextTable, heat};
+use arcprof_report::{Line, summary_lines};
 
 use super::history::History;
 

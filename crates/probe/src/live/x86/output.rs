@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use arcprof_linux::now_ns;
-use arcprof_profile::reports::table::{Column, TextTable};
-use arcprof_profile::reports::text::{count, counted, duration, file_name, printable};
+use arcprof_profile::text::{count, counted, duration, file_name, printable};
+use arcprof_report::table::{Column, TextTable};
 use serde_json::{json, to_writer};
 
 use super::catalog::{Catalog, LiveSite};

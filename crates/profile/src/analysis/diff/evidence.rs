@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::{Diff, Side};
 use crate::analysis::find_by_name;
-use crate::reports::text::{counted, duration, file_name};
+use crate::text::{counted, duration, file_name};
 use crate::*;
 
 /// SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS.

@@ -1,0 +1,87 @@
+//! Numbers and untrusted names as text for a terminal.
+
+use std::borrow::Cow;
+
+use crate::Unit;
+
+pub const BUILD_WITH_LINES: &str =
+    "build with -g (RelWithDebInfo in CMake, `debug = true` in Cargo)";
+
+/// Escapes the characters with which a name could move the cursor, recolour or reorder a line.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_control =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_control) {
+        return text.into();
+    }
+    let escape =
+        |c: char| if is_control(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(escape).collect::<String>().into()
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// `1,234,567`
+pub fn count(value: u64) -> String {
+    let digits = value.to_string();
+    let mut text = String::with_capacity(digits.len() * 4 / 3);
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// `1 sample`, `1,200 samples`
+pub fn counted(value: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
+}
+
+/// A time to three digits, or a count.
+pub fn quantity(unit: Unit, value: f64) -> String {
+    if !unit.is_time() {
+        return if value < 100.0 && value.fract() != 0.0 {
+            format!("{value:.2}")
+        } else {
+            count(value.round() as u64)
+        };
+    }
+    if value == 0.0 {
+        return "0".into();
+    }
+    let scales = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    let (scale, symbol) =
+        scales.into_iter().find(|(scale, _)| value >= scale * 0.9995).unwrap_or((1.0, "ns"));
+    let scaled = value / scale;
+    let decimals = usize::from(scaled < 99.95) + usize::from(scaled < 9.995);
+    format!("{scaled:.decimals$} {symbol}")
+}
+
+pub fn duration(nanoseconds: u64) -> String {
+    quantity(Unit::CpuNanoseconds, nanoseconds as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers() {
+        assert_eq!([0, 999, 1000, 12_000_000].map(count), ["0", "999", "1,000", "12,000,000"]);
+        let times = [0, 7, 12_340, 999_900_000, 123_456_000_000].map(duration);
+        assert_eq!(times, ["0", "7.00 ns", "12.3 µs", "1.00 s", "123 s"]);
+    }
+
+    #[test]
+    fn control_characters_stay_text() {
+        assert_eq!(printable("a\x1b[2J\né\u{9b}\u{202e}"), "a\\u{1b}[2J\\né\\u{9b}\\u{202e}");
+    }
+}

@@ -1,0 +1,287 @@
+//! The report as JSON. Fields may be added, but none is ever renamed or removed.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::Report;
+use crate::json_run::RunFacts;
+use crate::summary::all_lines;
+use arcprof_profile::analysis::{Edge, Flat, Group, GroupId, Grouping, Trust, Visit};
+use arcprof_profile::*;
+
+/// What to add to the rows.
+#[derive(Default)]
+pub struct Extras {
+    /// Add the call tree, down to this percentage.
+    pub tree: Option<f64>,
+    /// Add the callers and callees of these rows.
+    pub callers_of: Option<Vec<GroupId>>,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    summary: Summary<'a>,
+    functions: Vec<Row<'a>>,
+    arcs: Vec<Call<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<Vec<TreeNode>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    callers: Option<Vec<Call<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    callees: Option<Vec<Call<'a>>>,
+}
+
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    command: Option<&'a str>,
+    host: Option<&'a str>,
+    started_unix_seconds: Option<f64>,
+    event: &'a str,
+    unit: String,
+    is_exact: bool,
+    samples: u64,
+    sampled_seconds: Option<f64>,
+    cpu_seconds: Option<f64>,
+    wall_seconds: Option<f64>,
+    runtime_samples: u64,
+    lost_samples: u64,
+    lost_calls: u64,
+    cut_stacks: u64,
+    modules_without_symbols: Vec<Cow<'a, str>>,
+    events: Vec<Event<'a>>,
+    /// The caveats that the figures above do not show.
+    warnings: Vec<String>,
+    caveats: Vec<Shortfall>,
+    #[serde(flatten)]
+    run: RunFacts<'a>,
+}
+
+#[derive(Serialize)]
+struct Shortfall {
+    kind: String,
+    message: String,
+}
+
+#[derive(Serialize)]
+struct Event<'a> {
+    name: &'a str,
+    unit: String,
+    samples: u64,
+    value: u64,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    name: Cow<'a, str>,
+    module: Option<Cow<'a, str>>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command_line: Option<&'a str>,
+    self_samples: u64,
+    total_samples: u64,
+    self_seconds: Option<f64>,
+    total_seconds: Option<f64>,
+    self_value: u64,
+    total_value: u64,
+    total_is_estimate: bool,
+    calls: Option<u64>,
+    recursive_calls: Option<u64>,
+    cycle: Option<u32>,
+    /// The two parts of wall-clock time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    running: Option<Part>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting: Option<Part>,
+}
+
+#[derive(Serialize)]
+struct Part {
+    self_seconds: f64,
+    total_seconds: f64,
+}
+
+#[derive(Serialize)]
+struct Call<'a> {
+    caller: Option<Cow<'a, str>>,
+    callee: Cow<'a, str>,
+    caller_module: Option<Cow<'a, str>>,
+    callee_module: Option<Cow<'a, str>>,
+    calls: Option<u64>,
+    total_samples: u64,
+    total_seconds: Option<f64>,
+    total_is_estimate: bool,
+}
+
+/// Listed depth first, since nesting would overflow a reader's stack on deep recursion.
+#[derive(Serialize)]
+struct TreeNode {
+    depth: u32,
+    name: String,
+    module: Option<String>,
+    self_samples: u64,
+    total_samples: u64,
+    total_seconds: Option<f64>,
+}
+
+fn unit_name(unit: Unit) -> String {
+    format!("{}s", unit.noun())
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+impl<'a> Summary<'a> {
+    pub fn new(profile: &'a Profile, id: MetricId) -> Self {
+        let (trust, run, metric) = (Trust::new(profile, id), &profile.run, &profile.metrics[id]);
+        let event = |(id, metric): (MetricId, &'a Metric)| {
+            let Amount { samples, weight } = profile.total_of(id);
+            Event { name: &metric.name, unit: unit_name(metric.unit), samples, value: weight }
+        };
+        Self {
+            command: Some(run.command.as_str()).filter(|command| !command.is_empty()),
+            host: Some(run.host.as_str()).filter(|host| !host.is_empty()),
+            started_unix_seconds: run.started_unix_ns.map(seconds),
+            is_exact: metric.is_exact,
+            event: &metric.name,
+            unit: unit_name(metric.unit),
+            samples: trust.sampled.samples,
+            sampled_seconds: metric.unit.is_time().then(|| seconds(trust.sampled.weight)),
+            cpu_seconds: run.cpu_ns.map(seconds),
+            wall_seconds: (run.wall_ns > 0).then(|| seconds(run.wall_ns)),
+            runtime_samples: trust.counting.samples,
+            lost_samples: run.lost_samples,
+            lost_calls: run.lost_calls,
+            cut_stacks: trust.cut.samples,
+            modules_without_symbols: trust
+                .unnamed
+                .iter()
+                .map(|&(id, _)| profile.modules[id].name())
+                .collect(),
+            events: profile
+                .metrics
+                .iter()
+                .filter(|(_, metric)| metric.parts.is_none())
+                .map(event)
+                .collect(),
+            warnings: run.caveats.iter().map(Caveat::to_string).collect(),
+            caveats: (all_lines(profile, id).into_iter())
+                .filter_map(|line| Some(Shortfall { kind: line.caveat?, message: line.text }))
+                .collect(),
+            run: RunFacts::new(run),
+        }
+    }
+}
+
+impl<'a> Report<'a> {
+    pub fn write_json(&self, out: &mut dyn Write, extras: &Extras) -> io::Result<()> {
+        let edges = |wanted: &dyn Fn(&Edge) -> bool| -> Vec<Call> {
+            self.flat.edges.iter().filter(|edge| wanted(edge)).map(|edge| self.call(edge)).collect()
+        };
+        let chosen = extras.callers_of.as_ref();
+        let parts = self.wall_parts();
+        let row = |id| self.row(id, parts.as_ref());
+        let document = Document {
+            version: 1,
+            summary: Summary::new(self.profile, self.flat.metric),
+            functions: self.flat.hottest(self.profile).into_iter().map(row).collect(),
+            arcs: edges(&|edge| edge.calls.is_some()),
+            tree: extras.tree.map(|percent| self.with_stacks(|it| it.tree_nodes(percent))),
+            callers: chosen.map(|ids| edges(&|edge| ids.contains(&edge.callee))),
+            callees: chosen
+                .map(|ids| edges(&|edge| edge.caller.is_some_and(|id| ids.contains(&id)))),
+        };
+        serde_json::to_writer(&mut *out, &document)?;
+        writeln!(out)
+    }
+
+    fn seconds(&self, amount: Amount) -> Option<f64> {
+        self.unit().is_time().then(|| seconds(amount.weight))
+    }
+
+    fn name(&self, id: GroupId) -> Cow<'a, str> {
+        self.flat.group(id).name(self.profile)
+    }
+
+    fn module(&self, id: GroupId) -> Option<Cow<'a, str>> {
+        self.flat.group(id).module(self.profile).map(Module::name)
+    }
+
+    fn row(&self, id: GroupId, parts: Option<&[Flat; 2]>) -> Row<'a> {
+        let (group, row) = (self.flat.group(id), &self.flat.rows[id]);
+        let source = group.source(self.profile);
+        let thread = match group {
+            Group::Thread(id) | Group::Process(id) => Some(&self.profile.threads[id]),
+            _ => None,
+        };
+        let calls = row.calls.filter(|_| self.flat.groups.grouping != Grouping::Line);
+        let part = |flat: &Flat| Part {
+            self_seconds: seconds(flat.rows[id].own.weight),
+            total_seconds: seconds(flat.rows[id].total.weight),
+        };
+        Row {
+            name: self.name(id),
+            module: self.module(id),
+            file: source.file.map(|file| self.profile.files[file].as_str()),
+            line: (source.line > 0).then_some(source.line),
+            pid: thread.map(|it| it.pid),
+            tid: thread.map(|it| it.tid).filter(|_| matches!(group, Group::Thread(_))),
+            command_line: thread.map(|it| &*it.command_line).filter(|line| !line.is_empty()),
+            self_samples: row.own.samples,
+            total_samples: row.total.samples,
+            self_seconds: self.seconds(row.own),
+            total_seconds: self.seconds(row.total),
+            self_value: row.own.weight,
+            total_value: row.total.weight,
+            total_is_estimate: row.total_is_estimate,
+            calls,
+            recursive_calls: calls.map(|_| row.recursive_calls),
+            cycle: row.cycle,
+            running: parts.map(|[running, _]| part(running)),
+            waiting: parts.map(|[_, waiting]| part(waiting)),
+        }
+    }
+
+    fn call(&self, edge: &Edge) -> Call<'a> {
+        Call {
+            caller: edge.caller.map(|id| self.name(id)),
+            callee: self.name(edge.callee),
+            caller_module: edge.caller.and_then(|id| self.module(id)),
+            callee_module: self.module(edge.callee),
+            calls: edge.calls,
+            total_samples: edge.total.samples,
+            total_seconds: self.seconds(edge.total),
+            total_is_estimate: self.flat.rows[edge.callee].total_is_estimate,
+        }
+    }
+
+    fn tree_nodes(&self, least_percent: f64) -> Vec<TreeNode> {
+        let mut nodes = Vec::new();
+        let mut depth = 0;
+        for visit in self.flat.tree.walk(self.least_weight(least_percent)) {
+            let Visit::Enter(id) = visit else {
+                depth -= 1;
+                continue;
+            };
+            let node = &self.flat.tree.nodes[id];
+            nodes.push(TreeNode {
+                depth,
+                name: self.name(node.group).into(),
+                module: self.module(node.group).map(Cow::into_owned),
+                self_samples: node.own.samples,
+                total_samples: node.total.samples,
+                total_seconds: self.seconds(node.total),
+            });
+            depth += 1;
+        }
+        nodes
+    }
+}
