@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use arcprof_profile::analysis::find_by_name;
+use arcprof_profile::names::find_by_name;
 use arcprof_profile::text::{counted, file_name, printable};
 use arcprof_profile::*;
 use arcprof_symbols::{demangle, hexadecimal};

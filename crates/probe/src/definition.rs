@@ -6,13 +6,14 @@ use arcprof_symbols::FileOffset;
 use object::ObjectSymbol;
 use rustc_hash::FxHashSet;
 
+use crate::exits;
 use crate::module::Module;
 use crate::resolve::{Capture, Site};
 use crate::spec::Spec;
 use crate::value::expr::{Expr, Reason};
 use crate::value::shape::Shape;
 use crate::value::types::Format;
-use crate::{exits, names};
+use arcprof_profile::names;
 
 /// The kernel's limits.
 pub const MOST_ARGUMENTS: usize = 128;

@@ -15,7 +15,6 @@ mod exits;
 pub mod listing;
 pub mod live;
 mod module;
-mod names;
 mod resolve;
 mod result_use;
 mod spec;

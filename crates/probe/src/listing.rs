@@ -8,11 +8,11 @@ use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_profile::text::printable;
 
 use crate::module::Module;
-use crate::names::Pattern;
 use crate::resolve::not_found;
 use crate::spec::{Position, Spec};
 use crate::value::expr::Expr;
 use crate::value::shape::Shape;
+use arcprof_profile::names::Pattern;
 
 /// The lines that `functions` can print, in order.
 pub fn function_names(module: &Module) -> Vec<String> {
@@ -25,7 +25,7 @@ pub fn function_names(module: &Module) -> Vec<String> {
 pub fn functions(module: &Module, glob: Option<&str>, out: &mut dyn Write) -> Result<()> {
     let mut names = module.with_finder(|finder| finder.names(true));
     if let Some(pattern) = glob.map(Pattern::new) {
-        names.retain(|name| pattern.fit(name).is_some());
+        names.retain(|name| pattern.fit(name, "").is_some());
     }
     let path = module.binary.path().display();
     ensure!(!names.is_empty(), "no function of {path} matches `{}`", glob.unwrap_or("*"));

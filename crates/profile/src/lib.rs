@@ -8,6 +8,7 @@ pub mod analysis;
 mod builder;
 pub mod formats;
 mod model;
+pub mod names;
 mod remap;
 pub mod testing;
 pub mod text;

@@ -5,9 +5,8 @@ use std::io::{self, Write};
 use crate::Report;
 use crate::shorten::shorten;
 use crate::table::{BOLD, Column, TextTable, heat};
-use arcprof_profile::analysis::{
-    Edge, Group, GroupId, Grouping, NoSuchFunction, find_by_name, in_inlined_copies,
-};
+use arcprof_profile::analysis::{Edge, Group, GroupId, Grouping, in_inlined_copies};
+use arcprof_profile::names::{NoSuchFunction, find_by_name};
 use arcprof_profile::text::{count, counted, printable};
 
 impl Report<'_> {
@@ -22,7 +21,7 @@ impl Report<'_> {
         {
             return Ok(vec![cycle]);
         }
-        let mut found = find_by_name(name, candidates)?;
+        let mut found = find_by_name(name, candidates.collect::<Vec<_>>().into_iter())?;
         found.sort_by_key(|&id| std::cmp::Reverse(self.flat.rows[id].total.weight));
         Ok(found)
     }

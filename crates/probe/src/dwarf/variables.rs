@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use super::Dwarf;
 use super::die::{Die, has_attribute, holds};
-use crate::names::Pattern;
+use arcprof_profile::names::{Fit, Pattern};
 
 const MOST_BLOCKS_DEEP: usize = 256;
 
@@ -93,13 +93,17 @@ impl<'a, 'd> Dwarf<'a, 'd> {
         let search = |root: Die<'a, 'd>| {
             let named =
                 globals(root).into_iter().filter(|it| it.name().is_some_and(|own| own == short));
-            named.filter(|it| pattern.fit(&self.qualified_name(*it)).is_some()).collect::<Vec<_>>()
+            named
+                .filter(|it| {
+                    pattern.fit(&self.qualified_name(*it), "").is_some_and(|fit| fit < Fit::Fortran)
+                })
+                .collect::<Vec<_>>()
         };
         let is_defined = |it: &Die| it.own(DW_AT_location).or(it.own(DW_AT_const_value)).is_some();
         let best = |found: Vec<Die<'a, 'd>>| {
             found
                 .into_iter()
-                .min_by_key(|it| (pattern.fit(&self.qualified_name(*it)), !is_defined(it)))
+                .min_by_key(|it| (pattern.fit(&self.qualified_name(*it), ""), !is_defined(it)))
         };
         let near = best(
             [function, function.origin()]

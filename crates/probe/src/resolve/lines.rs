@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::points::{Finder, Point, distinct};
 use crate::dwarf::die::Die;
 use crate::dwarf::functions::{Instance, Row, UnitCode};
-use crate::names::file_matcher;
+use arcprof_profile::names::file_matcher;
 
 impl<'a, 'd> Finder<'_, 'a, 'd> {
     /// The rows that begin a statement of this copy's own file.

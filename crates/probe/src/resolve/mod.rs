@@ -7,14 +7,13 @@ pub mod points;
 mod prologue;
 
 use anyhow::{Result, anyhow, bail};
-use arcprof_profile::analysis::find_by_name;
+use arcprof_profile::names::NoSuchFunction;
 use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_profile::text::file_name;
 use arcprof_symbols::demangle;
 
 use crate::dwarf::Dwarf;
 use crate::module::Module;
-use crate::names;
 use crate::spec::{Position, Spec};
 use crate::value::expr::Expr;
 use crate::value::shape::Shape;
@@ -221,7 +220,7 @@ pub fn not_found(spec: &Spec, modules: &[&Module]) -> anyhow::Error {
             }
             let all =
                 modules.iter().flat_map(|module| module.with_finder(|finder| finder.names(false)));
-            let all: Vec<_> = all.flat_map(|name| [names::short(&name), name]).collect();
+            let all: Vec<_> = all.collect();
             let hint = if has_lines {
                 String::new()
             } else {
@@ -230,12 +229,7 @@ pub fn not_found(spec: &Spec, modules: &[&Module]) -> anyhow::Error {
                      name its folder with --debug-dir, or {BUILD_WITH_LINES}."
                 )
             };
-            match find_by_name(function, all.iter().map(|name| ((), &**name, ""))) {
-                Err(nearest) => anyhow!("{nearest}{hint}"),
-                Ok(_) => {
-                    anyhow!("no function is named `{function}`; `-x FILE -F` lists them{hint}")
-                }
-            }
+            anyhow!("{}{hint}", NoSuchFunction::new(function, all.iter().map(String::as_str)))
         }
     }
 }

@@ -14,8 +14,8 @@ use crate::dwarf::Dwarf;
 use crate::dwarf::frame::Frame;
 use crate::dwarf::functions::Instance;
 use crate::module::Module;
-use crate::names::{self, Fit, Pattern, file_matcher};
 use crate::spec::{Position, Spec};
+use arcprof_profile::names::{self, Fit, Pattern, file_matcher};
 
 #[derive(Clone, Copy)]
 pub struct Finder<'f, 'a, 'd> {
@@ -113,8 +113,9 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
     /// Every copy of the functions that `name` means, at its entry.
     pub fn copies(self, name: &str, file: Option<&str>) -> Result<Vec<Point<'a, 'd>>> {
         let pattern = Pattern::new(name);
+        // A function's clones and overloads are probed with it.
         let fit = |readable: &str, mangled: Option<&str>| {
-            if mangled == Some(name) { Some(Fit::Whole) } else { pattern.fit(readable) }
+            Some(pattern.fit(readable, mangled.unwrap_or_default())?.max(Fit::Undecorated))
         };
         let mut found: Vec<(Fit, Point)> = Vec::new();
         let mut ifunc = None;

@@ -2,8 +2,10 @@
 
 use regex::Regex;
 
+use crate::names::{Fit, Pattern};
 use crate::*;
 
+/// A function matches by the regular expression, or by being what its text names.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     /// Keep only the stacks that hold a matching function.
@@ -23,10 +25,13 @@ impl Filter {
         if self.is_empty() {
             return profile;
         }
-        let matching = |pattern: &Option<Regex>, absent: bool| {
-            profile
-                .functions
-                .map(|function| pattern.as_ref().map_or(absent, |p| p.is_match(&function.name)))
+        let matching = |regex: &Option<Regex>, absent: bool| {
+            let Some(regex) = regex else { return profile.functions.map(|_| absent) };
+            let name = Pattern::new(regex.as_str());
+            profile.functions.map(|it| {
+                regex.is_match(&it.name)
+                    || name.fit(&it.name, &it.mangled).is_some_and(|fit| fit < Fit::Glob)
+            })
         };
         let (focused, ignored) = (matching(&self.focus, true), matching(&self.ignore, false));
         let holds = |set: &Table<FunctionId, bool>| {

@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Error, Result, anyhow, ensure};
-use arcprof_profile::analysis::{NoSuchFunction, find_by_name};
+use arcprof_profile::names::{Fit, NoSuchFunction, Pattern};
 use arcprof_symbols::table::{Symbol, SymbolKind};
 use arcprof_symbols::{ModuleSymbols, demangle};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::catalog::CodeFile;
 pub use selection::*;
@@ -39,7 +39,7 @@ impl Scope {
 /// Applies a scope to each file as it appears, and remembers what it has found.
 pub struct Selector {
     scope: Scope,
-    found_functions: FxHashSet<String>,
+    found_functions: FxHashMap<String, Fit>,
     found_modules: FxHashSet<String>,
     /// Functions that were named and are ifuncs, each with its module.
     pub ifuncs: Vec<(String, String)>,
@@ -110,16 +110,19 @@ impl Selector {
         }
         let candidates = functions(symbols);
         for wanted in &self.scope.functions {
+            let named = candidates.iter().map(|(symbol, name)| (*symbol, &**name, &*symbol.name));
+            let Some((fit, found)) = Pattern::new(wanted).best(named) else { continue };
             // Once there is a `parse`, another module's `detail::parse` is not what was meant.
-            let is_open = !self.found_functions.contains(wanted);
-            let plausible = candidates.iter().filter(|(symbol, name)| {
-                name.starts_with(wanted)
-                    || symbol.name == *wanted
-                    || (is_open && name.contains(wanted))
-            });
-            for symbol in find(wanted, plausible).unwrap_or_default() {
+            if self
+                .found_functions
+                .get(wanted)
+                .is_some_and(|&best| fit > Fit::Undecorated.max(best))
+            {
+                continue;
+            }
+            self.found_functions.entry(wanted.clone()).or_insert(fit);
+            for symbol in found {
                 starts.insert(symbol.start.0);
-                self.found_functions.insert(wanted.clone());
                 if symbol.kind == SymbolKind::Indirect {
                     self.ifuncs.push((wanted.clone(), symbols.module.name().into()));
                 }
@@ -131,8 +134,9 @@ impl Selector {
     /// The names that no file has answered to so far, modules first.
     pub fn missing(&self) -> impl Iterator<Item = &String> {
         let modules = self.scope.modules.iter().filter(|name| !self.found_modules.contains(*name));
-        modules
-            .chain(self.scope.functions.iter().filter(|name| !self.found_functions.contains(*name)))
+        modules.chain(
+            self.scope.functions.iter().filter(|name| !self.found_functions.contains_key(*name)),
+        )
     }
 
     /// For each name that has not been found so far, a sentence that says so.
@@ -169,10 +173,7 @@ impl Selector {
         }
         let searched = files.iter_mut().filter(|file| self.searches(file.binary.path(), false));
         let candidates: Vec<_> = searched.flat_map(|file| functions(file.symbols())).collect();
-        match find(wanted, candidates.iter()) {
-            Err(nearest) => nearest.to_string(),
-            Ok(_) => format!("no function is named `{wanted}`"),
-        }
+        NoSuchFunction::new(wanted, candidates.iter().map(|(_, name)| &**name)).to_string()
     }
 }
 
@@ -184,13 +185,6 @@ fn functions(symbols: &ModuleSymbols) -> Vec<(&Symbol, String)> {
     };
     let found = table.symbols().iter().filter(starts_function);
     found.map(|symbol| (symbol, demangle(&symbol.name).into_owned())).collect()
-}
-
-fn find<'a>(
-    wanted: &str,
-    candidates: impl Iterator<Item = &'a (&'a Symbol, String)>,
-) -> Result<Vec<&'a Symbol>, NoSuchFunction> {
-    find_by_name(wanted, candidates.map(|(symbol, name)| (*symbol, &**name, &*symbol.name)))
 }
 
 /// A module answers to a path or link to it, and to its file name with or without `.so.1.2`.

@@ -64,7 +64,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "self")]
     sort: Sort,
 
-    /// List only the functions whose name or module holds this text
+    /// List only the functions that this text names, or whose name or module holds it
     #[arg(long, value_name = "TEXT")]
     filter: Option<String>,
 

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use arcprof_profile::analysis::{Flat, GroupId, Grouping};
+use arcprof_profile::names::Pattern;
 use arcprof_profile::text::{count, counted, duration, file_name, percent};
 use arcprof_profile::{Amount, FunctionId, MetricId, Profile, Sample, SampleId, Table};
 use arcprof_report::table::{Column, TextTable, heat};
@@ -103,10 +104,12 @@ impl Listing {
     pub fn entries(&self, profile: &Profile, flat: &Flat) -> Vec<Entry> {
         let filter = self.filter.to_lowercase();
         let holds = |text: &str| filter.is_empty() || text.to_lowercase().contains(&filter);
+        let pattern = Pattern::new(&self.filter);
         let entry = |id| {
             let (group, row) = (flat.group(id), &flat.rows[id]);
             let is_listed = (row.total != Amount::default() || row.calls.is_some())
                 && (holds(&group.name(profile))
+                    || pattern.fit(&group.name(profile), "").is_some()
                     || group.module(profile).is_some_and(|it| holds(&it.name())));
             Some(Entry { function: group.function().filter(|_| is_listed)?, group: id })
         };

@@ -16,10 +16,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::live::{Backend, Options};
 use crate::module::Module;
-use crate::names::Pattern;
 use crate::resolve::{Site, not_found};
 use crate::spec::Spec;
 use crate::value::expr::Expr;
+use arcprof_profile::names::Pattern;
 
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 /// A program that calls one of these may run code that it has not mapped yet.
@@ -259,7 +259,7 @@ fn exports(module: &Module, spec: &Spec) -> bool {
         let defined = object.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
         defined
             .filter_map(|symbol| symbol.name().ok())
-            .any(|it| it == name || pattern.fit(&demangle(it)).is_some())
+            .any(|it| pattern.fit(&demangle(it), it).is_some())
     })
 }
 

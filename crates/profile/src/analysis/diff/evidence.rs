@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use regex::Regex;
 
 use super::{Diff, Side};
-use crate::analysis::find_by_name;
+use crate::names::Pattern;
 use crate::text::{counted, duration, file_name};
 use crate::*;
 
@@ -210,8 +210,8 @@ impl Side<'_> {
     }
 
     fn ran_function(&self, name: &str) -> bool {
-        find_by_name(name, self.functions_that_ran().map(|it| ((), &*it.name, &*it.mangled)))
-            .is_ok()
+        let pattern = Pattern::new(name);
+        self.functions_that_ran().any(|it| pattern.fit(&it.name, &it.mangled).is_some())
     }
 
     fn ran_module(&self, plain_name: &str) -> bool {
