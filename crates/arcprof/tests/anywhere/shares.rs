@@ -27,6 +27,16 @@ fn a_thread_for_each_request() {
 }
 
 #[test]
+fn a_recorder_that_is_preempted_favours_no_age_of_a_thread() {
+    let [perf, _] = samplers()[..] else { return };
+    let sandbox = built("rounds", "");
+    sandbox.run("gcc -shared -fPIC $SRC/anywhere/preempted.c -o preempted.so");
+    let script = format!("LD_PRELOAD=./preempted.so arcprof record {perf} ./rounds threads 3000");
+    let measured = sandbox.run(&as_user(&script)).stdout;
+    assert_true_shares(&sandbox.report(""), &measured, &script);
+}
+
+#[test]
 fn a_process_for_each_request() {
     check_rounds(&samplers(), &[""], "processes 2000");
 }

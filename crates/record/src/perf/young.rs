@@ -7,9 +7,11 @@
 //! Its samples are thinned out until every age of a thread is sampled at the true rate.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use arcprof_linux::now_ns;
 use arcprof_linux::perf::PerfEvent;
+use nix::time::ClockId;
 use rustc_hash::FxHashMap;
 
 use super::open::Events;
@@ -144,13 +146,14 @@ impl YoungThreads {
         }
         let has_births = self.periods.has_new_births;
         if started_ns >= self.next_draw_ns {
-            let period_ns = self.periods.draw();
+            let (work, period_ns) = (Work::begin(), self.periods.draw());
             let all = self.creators.values().flat_map(|creator| &creator.events);
             all.for_each(|event| _ = event.set_period(period_ns));
-            self.next_draw_ns = after_rest(started_ns).max(started_ns + self.periods.longest_ns);
+            self.next_draw_ns = started_ns + work.interval_ns().max(self.periods.longest_ns);
         }
+        let work = Work::begin();
         if self.open_for_candidates(events) {
-            self.next_reopening_ns = after_rest(started_ns);
+            self.next_reopening_ns = started_ns + work.interval_ns();
         }
         (has_births || self.periods.is_short()).then_some(self.next_draw_ns)
     }
@@ -164,6 +167,9 @@ impl YoungThreads {
                 return true;
             }
             let opened = events.open_for_young(tid, self.metric, self.periods.current_ns);
+            let opened = opened.inspect_err(|error| {
+                log::debug!("short threads that thread {tid} starts are not sampled: {error}");
+            });
             let Ok((events, _swap_guard)) = opened else { return false };
             self.creators.insert(tid, Creator { events, _swap_guard, since_ns: now_ns() });
             true
@@ -172,9 +178,23 @@ impl YoungThreads {
     }
 }
 
-/// When work that began at `started_ns` may be repeated, if it is to take a twentieth of a CPU.
-fn after_rest(started_ns: u64) -> u64 {
-    started_ns + 20 * (now_ns() - started_ns)
+/// Measures work in CPU time. By the wall clock, one preemption would keep a period in force for
+/// twenty times as long, and for more threads than the later ones can make up for.
+struct Work(Duration);
+
+impl Work {
+    fn begin() -> Self {
+        Self(thread_cpu_time())
+    }
+
+    /// How often it may be repeated, if it is to take a twentieth of a CPU.
+    fn interval_ns(self) -> u64 {
+        20 * thread_cpu_time().saturating_sub(self.0).as_nanos() as u64
+    }
+}
+
+fn thread_cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }
 
 /// Spreads the periods of new threads evenly over a range.
