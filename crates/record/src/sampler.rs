@@ -1,7 +1,9 @@
 //! What the samplers have in common, and the choice between them.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::os::fd::BorrowedFd;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -10,6 +12,7 @@ use arcprof_linux::launch::raise_descriptor_limit;
 use arcprof_linux::procfs;
 use arcprof_profile::{Caveat, Run};
 use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::unistd::{Pid, gettid};
 
 use crate::perf::{PerfSampler, Scope, allowed_frequency};
 use crate::program::Program;
@@ -72,7 +75,10 @@ pub(crate) fn choose(
         match PerfSampler::open(scope, options, frequency, collector) {
             Ok(sampler) => return Ok((Box::new(sampler), None)),
             Err(refusal) if options.method == Method::Perf => return Err(refusal),
-            Err(refusal) => Some(refusal),
+            Err(refusal) => {
+                log::debug!("{refusal:#}; trying ptrace");
+                Some(refusal)
+            }
         }
     } else {
         None
@@ -125,7 +131,7 @@ pub(crate) fn attach_descendants(
 /// A sampler must get the CPU promptly, however many threads are busy. Anyone may ask for short time
 /// slices, which are served first; a higher priority takes privilege. Call it after the program is
 /// forked, so that it inherits nothing of this.
-pub(crate) fn ask_for_prompt_service() {
+fn ask_for_prompt_service() {
     _ = nix::sys::prctl::set_timerslack(1);
     // SAFETY: all zeros is a valid `sched_attr`, which is as large as the calls are told.
     unsafe {
@@ -139,10 +145,25 @@ pub(crate) fn ask_for_prompt_service() {
             // A user who has chosen a priority keeps it.
             if attributes.sched_nice == 0 {
                 attributes.sched_nice = -15;
-                libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+                if libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) != 0 {
+                    log::debug!("no higher priority for sampling: {}", io::Error::last_os_error());
+                }
             }
         }
     }
+}
+
+/// Starts a thread that gets the CPU as promptly as a sampler. Returns once it does, with its id.
+pub(crate) fn spawn_prompt_thread(
+    run: impl FnOnce() + Send + 'static,
+) -> io::Result<(JoinHandle<()>, Pid)> {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let thread = std::thread::Builder::new().spawn(move || {
+        ask_for_prompt_service();
+        _ = sender.send(gettid());
+        run();
+    })?;
+    Ok((thread, receiver.recv().map_err(io::Error::other)?))
 }
 
 /// A signal ends the sleep too.

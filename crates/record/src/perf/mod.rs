@@ -1,5 +1,6 @@
 //! Sampling through the kernel's perf events.
 
+mod backlog;
 mod event_kind;
 mod existing;
 mod multiplexing;

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use arcprof_collect::LARGEST_COPY;
 use arcprof_linux::perf::{PerfEvent, Ring};
 use arcprof_linux::procfs::{kernel_setting, online_cpus};
 use perf_event_open_sys::bindings::*;
 
+use super::backlog::{Backlog, Origin};
 use super::{EventKind, records};
 use crate::Options;
 
@@ -61,19 +62,20 @@ pub(super) struct OpenEvent {
 }
 
 /// A buffer that events on one CPU share.
-pub(super) struct Buffer {
-    pub cpu: i32,
+struct Buffer {
+    cpu: i32,
     /// An event of our own that counts nothing, so that the buffer outlives every sampled thread.
-    pub owner: PerfEvent,
-    pub ring: Ring,
+    owner: PerfEvent,
 }
 
 pub(super) struct Events {
     /// One for each CPU.
-    pub buffers: Vec<Buffer>,
+    buffers: Vec<Buffer>,
     /// The samples of young threads come in bursts, which must not crowd out other records. Mapped
     /// on first use, and empty if that much memory may not be locked.
-    pub buffers_for_young: Option<Vec<Buffer>>,
+    buffers_for_young: Option<Vec<Buffer>>,
+    /// Where the records of all buffers go.
+    pub backlog: Backlog,
     /// For each scope, every kind on every CPU.
     pub scopes: Vec<Vec<OpenEvent>>,
     pub kinds: Vec<EventKind>,
@@ -104,11 +106,18 @@ pub(crate) fn allowed_frequency(options: &Options) -> Result<u32> {
 }
 
 impl Buffer {
-    fn map_all(owners: Vec<(i32, PerfEvent)>, size: usize) -> io::Result<Vec<Self>> {
-        let map = |(cpu, owner): (i32, PerfEvent)| {
-            Ring::map(owner.as_fd(), size).map(|ring| Self { cpu, owner, ring })
-        };
-        owners.into_iter().map(map).collect()
+    /// Maps all of them or none.
+    fn map_all(
+        buffers: Vec<Self>,
+        size: usize,
+        is_for_young: bool,
+        backlog: &Backlog,
+    ) -> io::Result<Vec<Self>> {
+        let rings = buffers.iter().map(|buffer| Ring::map(buffer.owner.as_fd(), size));
+        for (buffer, ring) in buffers.iter().zip(rings.collect::<io::Result<Vec<_>>>()?) {
+            backlog.add(buffer.owner.as_fd(), ring, Origin { cpu: buffer.cpu, is_for_young })?;
+        }
+        Ok(buffers)
     }
 }
 
@@ -120,14 +129,16 @@ impl Events {
         let wanted = LARGEST_COPY * kinds.len() * frequency.max(999) as usize / 8;
         let share = RING_BUDGET / cpus.len().next_power_of_two().max(4);
         let mut ring_size = wanted.next_power_of_two().min(share).max(SMALLEST_RING);
+        let backlog = Backlog::start().context("cannot start a thread to read perf events")?;
         loop {
             let owners = open_owners(cpus.iter().copied(), ring_size);
             let owners = owners.map_err(|error| explain(&kinds[0], scope, &error))?;
-            match Buffer::map_all(owners, ring_size) {
+            match Buffer::map_all(owners, ring_size, false, &backlog) {
                 Ok(buffers) => {
                     return Ok(Self {
                         buffers,
                         buffers_for_young: None,
+                        backlog,
                         scopes: Vec::new(),
                         kinds: kinds.to_vec(),
                         frequency,
@@ -136,12 +147,28 @@ impl Events {
                         modern: true,
                     });
                 }
-                Err(_) if ring_size > SMALLEST_RING => ring_size /= 2,
+                Err(error) if ring_size > SMALLEST_RING => {
+                    log::debug!("cannot lock {ring_size} bytes for each CPU: {error}; trying half");
+                    ring_size /= 2;
+                }
                 Err(error) => {
                     bail!("cannot lock memory for perf events: {error}; raise `ulimit -l`")
                 }
             }
         }
+    }
+
+    /// Closes the events and their buffers.
+    pub fn close(&mut self) {
+        self.scopes.clear();
+        self.backlog.close();
+        self.buffers.clear();
+        self.buffers_for_young = None;
+    }
+
+    /// How much of its stack a sample holds at most.
+    pub fn copy_size(&self) -> usize {
+        (self.ring_size / 32).clamp(8192, LARGEST_COPY)
     }
 
     pub fn cpu_count(&self) -> usize {
@@ -166,7 +193,10 @@ impl Events {
         attributes.__bindgen_anon_1.sample_period = period_ns;
         let own = self.buffers_for_young.get_or_insert_with(|| {
             let owners = open_owners(self.buffers.iter().map(|it| it.cpu), self.ring_size);
-            owners.and_then(|owners| Buffer::map_all(owners, self.ring_size)).unwrap_or_default()
+            owners
+                .and_then(|owners| Buffer::map_all(owners, self.ring_size, true, &self.backlog))
+                .inspect_err(|error| log::debug!("no buffers for young threads: {error}; sharing"))
+                .unwrap_or_default()
         });
         let open = |buffer: &Buffer| {
             let event = PerfEvent::open(attributes, tid as i32, buffer.cpu, 0)?;
@@ -198,9 +228,13 @@ impl Events {
             match error.raw_os_error() {
                 Some(libc::ESRCH) => return Ok(&[]),
                 Some(libc::EACCES | libc::EPERM) if self.kernel && index == 0 => {
-                    self.kernel = false
+                    log::debug!("the kernel may not be sampled: {error}; sampling user code only");
+                    self.kernel = false;
                 }
-                Some(libc::EINVAL) if self.modern && index == 0 => self.modern = false,
+                Some(libc::EINVAL) if self.modern && index == 0 => {
+                    log::debug!("perf events lack build ids or a count of losses: {error}");
+                    self.modern = false;
+                }
                 _ => return Err(explain(&self.kinds[metric], scope, &error)),
             }
         }
@@ -233,7 +267,7 @@ impl Events {
                     | if self.modern { PERF_FORMAT_LOST } else { 0 },
             ),
             sample_regs_user: arcprof_isa::native::LAYOUT.mask,
-            sample_stack_user: (self.ring_size / 32).clamp(8192, LARGEST_COPY) as u32,
+            sample_stack_user: self.copy_size() as u32,
             ..common_attributes()
         };
         attributes.__bindgen_anon_1.sample_freq = self.frequency.into();
@@ -273,14 +307,11 @@ fn dummy_attributes() -> perf_event_attr {
     attributes
 }
 
-fn open_owners(
-    cpus: impl Iterator<Item = i32>,
-    ring_size: usize,
-) -> io::Result<Vec<(i32, PerfEvent)>> {
+fn open_owners(cpus: impl Iterator<Item = i32>, ring_size: usize) -> io::Result<Vec<Buffer>> {
     let mut attributes = dummy_attributes();
     attributes.__bindgen_anon_2.wakeup_watermark = (ring_size / 4) as u32;
     attributes.set_watermark(1);
-    cpus.map(|cpu| Ok((cpu, PerfEvent::open(attributes, 0, cpu, 0)?))).collect()
+    cpus.map(|cpu| Ok(Buffer { cpu, owner: PerfEvent::open(attributes, 0, cpu, 0)? })).collect()
 }
 
 /// From Linux 6.12, an inherited event that samples its count prevents the exchange among all
@@ -290,7 +321,12 @@ fn open_swap_guard(tid: u32) -> io::Result<PerfEvent> {
     let mut inherited = perf_event_attr { sample_type, ..dummy_attributes() };
     inherited.set_inherit(1);
     let open = |attributes| PerfEvent::open(attributes, tid as i32, -1, 0);
-    open(inherited).or_else(|_| open(dummy_attributes()))
+    open(inherited).or_else(|error| {
+        log::debug!(
+            "no inherited swap guard: {error}; guarding thread {tid} and its children only"
+        );
+        open(dummy_attributes())
+    })
 }
 
 fn explain(kind: &EventKind, scope: Scope, error: &io::Error) -> anyhow::Error {

@@ -289,7 +289,6 @@ impl Reader {
                 self.executing.remove(&task.pid);
             }
             self.overflows.cut += u64::from(ending == Ending::Cut && watched.was_outgrown.get());
-            self.overflows.copy_size = self.overflows.copy_size.max(reserved);
         }
         self.overflows.samples += 1;
         let sample = StackSample { metric, task, time_ns, weight, kernel, user: None };

@@ -1,8 +1,6 @@
 //! Feeds a collector from the buffers of all CPUs, in order of time.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
-use std::os::fd::AsFd;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -13,8 +11,8 @@ use arcprof_profile::{Caveat, Run};
 
 use super::EventKind;
 use super::multiplexing::Coverage;
-use super::open::{Buffer, Events, Scope, highest_rate};
-use super::records::{Reader, next_time};
+use super::open::{Events, Scope, highest_rate};
+use super::records::Reader;
 use super::young::YoungThreads;
 use crate::Options;
 use crate::program::Program;
@@ -60,6 +58,7 @@ impl PerfSampler {
         };
         let (reader, due_ns, first_coverage, last_coverage) = Default::default();
         let mut sampler = Self { events, reader, clock, due_ns, first_coverage, last_coverage };
+        sampler.reader.overflows.copy_size = sampler.events.copy_size() as u64;
         match scope {
             Scope::Thread(pid) => {
                 sampler.attach(pid, collector)?;
@@ -106,22 +105,10 @@ impl PerfSampler {
         Ok(())
     }
 
-    /// Newer records than the start of this call stay: what caused them may not be visible yet.
     fn drain(&mut self, collector: &mut Collector) {
-        let (horizon, first_for_young) = (now_ns(), self.events.buffers.len());
-        let Events { buffers, buffers_for_young, .. } = &mut self.events;
-        let mut buffers: Vec<_> =
-            buffers.iter_mut().chain(buffers_for_young.iter_mut().flatten()).collect();
-        let next = |index: usize, buffer: &Buffer| {
-            let time = next_time(&buffer.ring).filter(|&time| time <= horizon)?;
-            Some(Reverse((time, index)))
-        };
-        let mut oldest: BinaryHeap<_> =
-            buffers.iter().enumerate().filter_map(|(index, it)| next(index, it)).collect();
-        while let Some(Reverse((_, index))) = oldest.pop() {
-            let Buffer { cpu, ring, .. } = &mut *buffers[index];
-            ring.pop(|record| self.reader.read(record, *cpu, index >= first_for_young, collector));
-            oldest.extend(next(index, buffers[index]));
+        let (records, horizon) = self.events.backlog.take();
+        for (record, origin) in records.iter() {
+            self.reader.read(record, origin.cpu, origin.is_for_young, collector);
         }
         self.reader.reach(horizon, collector);
     }
@@ -165,11 +152,9 @@ impl Sampler for PerfSampler {
     }
 
     fn pump(&mut self, collector: &mut Collector, program: &mut Program, longest: Duration) {
-        let Events { buffers, buffers_for_young, .. } = &self.events;
-        let buffers = buffers.iter().chain(buffers_for_young.iter().flatten());
         let left = self.due_ns.map(|due| Duration::from_nanos(due.saturating_sub(now_ns())));
         sleep_until_readable(
-            buffers.map(|buffer| buffer.owner.as_fd()).chain(program.ending()),
+            program.ending().into_iter(),
             left.map_or(longest, |left| left.min(longest)),
         );
         program.check();
@@ -192,9 +177,7 @@ impl Sampler for PerfSampler {
 
     fn end(&mut self, _: &mut Program) {
         (self.reader.young, self.reader.on_cpu) = (None, None);
-        self.events.scopes.clear();
-        self.events.buffers.clear();
-        self.events.buffers_for_young = None;
+        self.events.close();
     }
 
     fn totals(&self) -> Totals {

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-use nix::unistd::{Pid, gettid};
+use nix::unistd::Pid;
 
-use crate::sampler::ask_for_prompt_service;
+use crate::sampler::spawn_prompt_thread;
 
 const INTERVAL: Duration = Duration::from_micros(100);
 
@@ -25,17 +25,19 @@ pub struct Nudger {
 
 impl Nudger {
     pub fn start() -> Option<Self> {
-        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC).ok()?;
+        let started = Self::try_start();
+        started.inspect_err(|error| log::debug!("no thread to nudge the scheduler: {error}")).ok()
+    }
+
+    fn try_start() -> std::io::Result<Self> {
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         let shared = Arc::new((timer, AtomicBool::new(false)));
-        let (its, (sender, receiver)) = (shared.clone(), std::sync::mpsc::channel());
-        let run = move || {
+        let its = shared.clone();
+        let (_, thread) = spawn_prompt_thread(move || {
             let (timer, is_done) = &*its;
-            ask_for_prompt_service();
-            _ = sender.send(gettid());
             while timer.wait().is_ok() && !is_done.load(Relaxed) {}
-        };
-        std::thread::Builder::new().spawn(run).ok()?;
-        Some(Self { shared, thread: receiver.recv().ok()?, cpu: None, is_armed: false })
+        })?;
+        Ok(Self { shared, thread, cpu: None, is_armed: false })
     }
 
     /// The calling thread is about to sleep for `time`, and is nudged if it has not called again then.

@@ -1,0 +1,184 @@
+//! Moves records out of the kernel's buffers, which hold few, into memory, in order of time.
+//!
+//! Without a higher priority, the thread that unwinds samples and opens files gets one share of a
+//! CPU among many, so it pays for a few milliseconds of work with a wait that no buffer outlasts.
+//! A thread that only copies stays within its share, and gets a CPU whenever a buffer fills.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+use arcprof_isa::native::LAYOUT;
+use arcprof_linux::now_ns;
+use arcprof_linux::perf::Ring;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, PERF_SAMPLE_REGS_ABI_NONE};
+
+use super::records::next_time;
+use crate::sampler::spawn_prompt_thread;
+
+/// Beyond this, records are left in the kernel's buffers, which count what they lose.
+const MOST_BYTES: usize = 64 << 20;
+
+/// Where a record comes from.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub cpu: i32,
+    pub is_for_young: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Records {
+    bytes: Vec<u8>,
+    /// For each record, where it ends in `bytes`.
+    index: Vec<(usize, Origin)>,
+}
+
+pub(super) struct Backlog {
+    shared: Arc<Shared>,
+    copier: Option<JoinHandle<()>>,
+    taken: Records,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    /// Wakes the copier when a buffer fills, or `ending` is written to.
+    alarms: Epoll,
+    ending: EventFd,
+}
+
+struct State {
+    rings: Vec<(Ring, Origin)>,
+    records: Records,
+}
+
+impl Backlog {
+    pub fn start() -> io::Result<Self> {
+        let shared = Arc::new(Shared {
+            state: Mutex::new(State { rings: Vec::new(), records: Records::reserved() }),
+            alarms: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            ending: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+        });
+        shared.alarms.add(&shared.ending, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        let its = shared.clone();
+        let (copier, _) = spawn_prompt_thread(move || its.copy_until_ending())?;
+        Ok(Self { shared, copier: Some(copier), taken: Records::reserved() })
+    }
+
+    /// `event` is the one whose buffer `ring` is.
+    pub fn add(&self, event: BorrowedFd, ring: Ring, origin: Origin) -> io::Result<()> {
+        self.shared.state().rings.push((ring, origin));
+        Ok(self.shared.alarms.add(event, EpollEvent::new(EpollFlags::EPOLLIN, 0))?)
+    }
+
+    /// The records since the last call, and the time up to which they are complete.
+    pub fn take(&mut self) -> (&Records, u64) {
+        self.taken.bytes.clear();
+        self.taken.index.clear();
+        let mut state = self.shared.state();
+        let horizon = state.copy();
+        std::mem::swap(&mut state.records, &mut self.taken);
+        (&self.taken, horizon)
+    }
+
+    /// Ends the copier and unmaps the buffers.
+    pub fn close(&mut self) {
+        if let Some(copier) = self.copier.take() {
+            _ = self.shared.ending.write(1);
+            _ = copier.join();
+        }
+        self.shared.state().rings.clear();
+    }
+}
+
+impl Drop for Backlog {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn copy_until_ending(&self) {
+        while self.ending.read().is_err() {
+            _ = self.alarms.wait(&mut [EpollEvent::empty(); 16], EpollTimeout::NONE);
+            let mut state = self.state();
+            if state.records.bytes.len() < MOST_BYTES {
+                state.copy();
+            }
+        }
+    }
+}
+
+impl State {
+    /// Returns the time of the call. Newer records stay: what caused them may not be visible yet.
+    fn copy(&mut self) -> u64 {
+        let horizon = now_ns();
+        let next = |index: usize, ring: &Ring| {
+            let time = next_time(ring).filter(|&time| time <= horizon)?;
+            Some(Reverse((time, index)))
+        };
+        let mut oldest: BinaryHeap<_> =
+            self.rings.iter().enumerate().filter_map(|(index, it)| next(index, &it.0)).collect();
+        while let Some(Reverse((_, index))) = oldest.pop() {
+            let (ring, origin) = &mut self.rings[index];
+            ring.pop(|record| self.records.push(record, *origin));
+            oldest.extend(next(index, ring));
+        }
+        horizon
+    }
+}
+
+impl Records {
+    /// Growing would wait for a lock of the address space, whose holder may be waiting for a CPU.
+    /// Only the part that is used takes memory.
+    fn reserved() -> Self {
+        let mut records = Self::default();
+        _ = records.bytes.try_reserve(MOST_BYTES);
+        records
+    }
+
+    /// A sample has room for the largest stack. Only the part that the kernel filled is kept.
+    fn push(&mut self, record: &[u8], origin: Origin) {
+        match split_at_stack(record) {
+            Some((before, stack)) => {
+                let length = (stack.len() as u64).to_ne_bytes();
+                for part in [before, &length, stack, &length] {
+                    self.bytes.extend_from_slice(part);
+                }
+            }
+            None => self.bytes.extend_from_slice(record),
+        }
+        self.index.push((self.bytes.len(), origin));
+    }
+
+    /// The size in a sample's header is still that of the kernel's record.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Origin)> {
+        let mut start = 0;
+        self.index.iter().map(move |&(end, origin)| {
+            (&self.bytes[std::mem::replace(&mut start, end)..end], origin)
+        })
+    }
+}
+
+/// A sample ends with the size of the room for its stack, the room, and how much of it is filled.
+/// Returns what comes before those, and the filled part.
+fn split_at_stack(record: &[u8]) -> Option<(&[u8], &[u8])> {
+    /// After the header, the id, the address, the thread, the time and the period.
+    const CHAIN_LENGTH_WORD: usize = 6;
+    let word = |index: usize| Some(u64::from_ne_bytes(*record.as_chunks().0.get(index)?));
+    (u32::from_ne_bytes(*record.first_chunk()?) == PERF_RECORD_SAMPLE).then_some(())?;
+    let abi_word = CHAIN_LENGTH_WORD + 1 + word(CHAIN_LENGTH_WORD)? as usize;
+    (word(abi_word)? != u64::from(PERF_SAMPLE_REGS_ABI_NONE)).then_some(())?;
+    let room_word = abi_word + 1 + LAYOUT.mask.count_ones() as usize;
+    let (before, rest) = record.split_at_checked(room_word * 8)?;
+    let (room, filled) = rest.get(8..)?.split_last_chunk()?;
+    Some((before, room.get(..u64::from_ne_bytes(*filled) as usize)?))
+}
