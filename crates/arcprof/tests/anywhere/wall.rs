@@ -7,7 +7,9 @@ fn running_and_waiting_are_both_shown_and_kept_apart() {
     // With frame pointers, a waiting thread must be stopped to be unwound.
     for flags in ["", "-fno-omit-frame-pointer"] {
         let sandbox = built("waits", flags);
-        let recorded = sandbox.run(&as_user("arcprof record --wall -- ./waits")).stderr;
+        let recorded = sandbox.run(&as_user("arcprof record --wall -- ./waits"));
+        let switches: u32 = recorded.stdout.trim().parse().unwrap();
+        assert!(switches < 50, "a thread is stopped once for a wait, not {switches} times");
 
         let (running, waiting) =
             (sandbox.report("--event cpu-clock"), sandbox.report("--event wait"));
@@ -25,7 +27,7 @@ fn running_and_waiting_are_both_shown_and_kept_apart() {
         assert_eq!(*part("worker", "running"), running.row("worker")["total_seconds"]);
 
         for text in [
-            recorded,
+            recorded.stderr,
             sandbox.run("arcprof report").stdout,
             sandbox.run("arcprof report --tree").stdout,
         ] {

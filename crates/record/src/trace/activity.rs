@@ -26,7 +26,10 @@ pub struct Activity {
 impl Activity {
     pub fn new(Task { pid, tid }: Task) -> Self {
         let folder = format!("/proc/{pid}/task/{tid}");
-        let open = |name| File::open(format!("{folder}/{name}")).ok();
+        let open = |name| {
+            let file = File::open(format!("{folder}/{name}"));
+            file.inspect_err(|error| log::debug!("sampling without {folder}/{name}: {error}")).ok()
+        };
         Self { status: open("status"), schedstat: open("schedstat"), folder }
     }
 

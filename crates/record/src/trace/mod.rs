@@ -8,6 +8,7 @@ mod ledger;
 mod memory;
 mod nudge;
 mod sampling;
+mod sighting;
 mod stops;
 mod ticks;
 mod weights;
@@ -136,9 +137,14 @@ impl Tracer {
         collector: &mut Collector,
         visit: impl Fn(&mut Thread, &mut Context),
     ) {
-        for tid in Vec::from_iter(self.threads.keys().copied()) {
-            if let Some((thread, Some(mut context))) = self.thread(tid, Some(collector)) {
-                visit(thread, &mut context);
+        let Some(origin_ns) = self.origin_ns else { return };
+        let (weights, ticks, waits) = (&mut self.weights, &mut self.ticks, self.samples_waits);
+        for thread in self.threads.values_mut() {
+            if let Some(process) = self.processes.get_mut(&thread.task.pid) {
+                visit(
+                    thread,
+                    &mut Context { process, collector, weights, origin_ns, ticks, waits },
+                );
             }
         }
     }
@@ -210,7 +216,9 @@ impl Sampler for Tracer {
             if woke_ns >= due_ns {
                 self.tick(woke_ns, collector);
             }
-            self.ticks.note_waking(woke_ns);
+            if self.origin_ns.is_some() {
+                self.ticks.note_waking(woke_ns);
+            }
             self.serve(Some(collector), program);
             if now_ns() >= deadline || (program.has_ended && self.origin_ns.is_some()) {
                 return;

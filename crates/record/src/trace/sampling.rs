@@ -1,5 +1,7 @@
 //! Decides when a traced thread is sampled, and takes its samples.
 
+use std::rc::Rc;
+
 use arcprof_collect::batch::RawSample;
 use arcprof_collect::{Collector, StackSample, Task};
 use arcprof_isa::native::LAYOUT;
@@ -10,9 +12,10 @@ use arcprof_linux::ptrace::{Position, Tracee};
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Ending, Registers};
 
-use super::activity::{Activity, Times};
+use super::activity::Activity;
 use super::ledger::Ledger;
 use super::memory::{Process, Stack};
+use super::sighting::Sighting;
 use super::ticks::{Tick, Ticks};
 use super::weights::{Owner, Weights};
 
@@ -24,12 +27,8 @@ const RESPITE_PER_FRAME_NS: u64 = 1000;
 /// Until a thread has run for this many periods, its samples are weighed with others of its name.
 const YOUTH_PERIODS: u64 = 8;
 
-/// About as long as a context switch takes.
-const SWITCH_NS: u64 = 10_000;
-/// A thread that has run for longer between two looks did so while the sampler was held up.
-const LONGEST_TURN_NS: u64 = 50_000_000;
-/// Ticks come this late whatever the threads do.
-const ORDINARY_DELAY_NS: u64 = 150_000;
+/// More CPU time than a thread takes to stop and to go back into its system call.
+const LONGEST_RESTART_NS: u64 = 500_000;
 
 pub struct Context<'a> {
     pub process: &'a mut Process,
@@ -46,7 +45,7 @@ pub struct Thread {
     /// Stopped by job control rather than by us.
     pub is_suspended: bool,
     pub is_exiting: bool,
-    name: String,
+    name: Rc<str>,
     activity: Activity,
     ledger: Ledger,
     /// The CPU time from before the ledger was opened.
@@ -68,56 +67,16 @@ enum Purpose {
     Waiting,
 }
 
-/// A tick that found a thread running or ready to run.
-#[derive(Clone, Copy)]
-struct Sighting {
-    tick: Tick,
-    times: Times,
-    /// Since the look before.
-    was_preempted: bool,
-}
-
-impl Sighting {
-    /// Whether the thread was on a CPU when the tick was due. `later` is from its stop, and `cpu_ns`
-    /// is what it has used since it was last known to be off the CPU.
-    fn was_on_cpu(self, later: Times, cpu_ns: u64, stopped_ns: u64) -> bool {
-        if later.turns == self.times.turns {
-            return true;
-        }
-        let queued_ns = later.queued_ns.saturating_sub(self.times.queued_ns);
-        let displaced_ns = self.tick.time_ns.min(stopped_ns.saturating_sub(queued_ns));
-        // A tick that has long waited for a CPU often gets one because a thread has just woken.
-        let ran_since_due = |ns: u64| ns <= cpu_ns.max(ORDINARY_DELAY_NS);
-        self.was_preempted
-            && (displaced_ns + SWITCH_NS).checked_sub(self.tick.due_ns).is_some_and(ran_since_due)
-    }
-
-    /// What the sample stands for, if the thread has used `cpu_ns` since it was last off the CPU.
-    /// Beyond one tick, that was spent where it could not stop: in a long system call.
-    fn weight(self, later: Times, cpu_ns: u64, ticks: &Ticks) -> Option<u64> {
-        let period_ns = ticks.period_ns;
-        // Among many busy threads the sampler misses whole turns. Where one ended is a fair sample of it.
-        let is_late = self.tick.time_ns >= self.tick.due_ns + period_ns;
-        if is_late && self.was_preempted && (2 * period_ns..=LONGEST_TURN_NS).contains(&cpu_ns) {
-            return Some(cpu_ns);
-        }
-        let overdue_ns =
-            Some(cpu_ns.saturating_sub(self.tick.since_last_ns)).filter(|&ns| ns > period_ns / 4);
-        let seen_ns = self.was_on_cpu(later, cpu_ns, ticks.woken_ns).then_some(self.tick.weight_ns);
-        overdue_ns.into_iter().chain(seen_ns).reduce(|first, second| first + second)
-    }
-}
-
 /// One stay in one place, whose stack is unwound once.
 struct Wait {
     /// The default if it is not known.
     position: Position,
     stack: Stack,
-    /// How often the thread has blocked, this time included.
+    /// How often the thread has blocked, this time and our stops included.
     number: Option<u64>,
     /// The time that no sample stands for yet.
     owed_ns: u64,
-    /// Whether we have stopped and resumed it since the last look.
+    /// Whether we have stopped and resumed it, and have not seen it blocked since.
     is_resumed: bool,
 }
 
@@ -134,7 +93,7 @@ impl Thread {
         let activity = Activity::new(task);
         let ledger = Ledger::new(now_ns(), activity.times().unwrap_or_default());
         let (earlier_ns, idle_turns, asked, wait, not_before_ns) = Default::default();
-        let name = status.field("Name").to_owned();
+        let name = status.field("Name").into();
         Self {
             task,
             is_suspended: false,
@@ -227,8 +186,8 @@ impl Thread {
             self.asked = Some(Purpose::Running(Sighting { tick, times, was_preempted }));
         }
 
-        if self.name != status.field("Name") {
-            self.name = status.field("Name").to_owned();
+        if &*self.name != status.field("Name") {
+            self.name = status.field("Name").into();
             context.collector.named(self.task, &self.name);
         }
         let blocks = times_blocked(&status);
@@ -238,15 +197,16 @@ impl Thread {
         }
         let is_our_stop = state == Some('t') && !self.is_suspended;
         let is_blocked = !is_running && !is_our_stop && !status.is_dead();
-        let waited_ns = self.ledger.take_waiting(now_ns(), is_blocked);
         if !is_running {
             self.idle_turns = turns;
             if self.asked.is_none() {
                 self.charge(context);
             }
-            if context.waits && waited_ns > 0 {
-                self.sample_waiting(&status, waited_ns, context);
-            }
+        }
+        match context.waits {
+            true if is_blocked => self.sample_waiting(&status, context),
+            true => self.ledger.note_look(now_ns()),
+            false => {}
         }
     }
 
@@ -266,6 +226,10 @@ impl Thread {
     /// Any stop answers a request to stop. Returns the sample to `emit` once the thread runs again.
     pub fn stopped(&mut self, context: Option<&mut Context>) -> Option<(Stack, u64)> {
         self.expected_blocks = self.expected_blocks.map(|blocks| blocks + 1);
+        // On its way back into the call it stops again: at the call's entry, or for a tick.
+        if let Some(wait) = self.wait.as_mut().filter(|wait| wait.is_resumed) {
+            wait.number = wait.number.map(|number| number + 1);
+        }
         let (purpose, context) = (self.asked.take()?, context?);
         let registers = from_ptrace(self.tracee().registers().ok()?);
         self.update_times();
@@ -286,14 +250,18 @@ impl Thread {
         context.weights.add(self.owner(context.ticks.period_ns), sample, context.collector);
     }
 
-    fn sample_waiting(&mut self, status: &Status, waited_ns: u64, context: &mut Context) {
+    fn sample_waiting(&mut self, status: &Status, context: &mut Context) {
         let number = times_blocked(status);
         let is_same =
             number.is_some() && self.wait.as_ref().is_some_and(|wait| wait.number == number);
-        if !is_same || self.has_moved() {
+        let waited_ns = if is_same && !self.has_moved() {
+            self.ledger.take_same_wait(now_ns())
+        } else {
+            let waited_ns = self.ledger.take_new_wait(now_ns());
             self.pay(context);
             self.wait = self.find_wait(status, context);
-        }
+            waited_ns
+        };
         let Some(wait) = &mut self.wait else { return };
         wait.owed_ns += waited_ns;
         if self.asked.is_none() || status.field("State").starts_with('D') {
@@ -305,17 +273,19 @@ impl Thread {
     fn has_moved(&mut self) -> bool {
         let Some(wait) = self.wait.as_mut().filter(|wait| wait.is_resumed) else { return false };
         wait.is_resumed = false;
-        self.activity.position().unwrap_or_default() != wait.position
+        self.ledger.running_since_wait_ns() > LONGEST_RESTART_NS
+            || self.activity.position().unwrap_or_default() != wait.position
     }
 
     /// Without a stop only two registers are known. That is enough unless a frame pointer is needed.
     fn find_wait(&mut self, status: &Status, context: &mut Context) -> Option<Wait> {
-        let (position, number) =
+        let (position, mut number) =
             (self.activity.position().unwrap_or_default(), times_blocked(status));
         let registers = Registers::with_sp(LAYOUT.abi, RuntimeAddress(position.pc), position.sp);
         let mut stack = context.process.unwind(self.task, registers, context.collector);
         if self.activity.times()?.turns != self.ledger.latest.turns {
-            // It woke while we read its stack.
+            // It may have woken while we read its stack, so the next look reads it again.
+            number = None;
             stack = Stack { frames: stack.frames[..1].to_vec(), ending: Ending::Cut };
         } else if stack.ending == Ending::Cut
             && self.asked.is_none()

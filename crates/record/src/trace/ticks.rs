@@ -56,6 +56,7 @@ impl Ticks {
             own_queued_ns: 0,
             random: fastrand::Rng::new(),
         };
+        ticks.note_waking(ticks.last_ns);
         ticks.plan_next();
         ticks
     }

@@ -4,6 +4,8 @@
 //! before. (Its CPU time since its last sample would favour the code that runs late in a burst.)
 //! Some ticks are missed, so groups of samples are then scaled to the CPU time that was really used.
 
+use std::rc::Rc;
+
 use arcprof_collect::Collector;
 use arcprof_collect::batch::RawSample;
 use rustc_hash::FxHashMap;
@@ -18,7 +20,7 @@ const LARGEST_SCALE: f64 = 2.0;
 /// Whose samples are scaled together.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Owner {
-    pub name: String,
+    pub name: Rc<str>,
     /// `None` for the threads of this name that have run too little to have a group of their own.
     pub tid: Option<u32>,
 }

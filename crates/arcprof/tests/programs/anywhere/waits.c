@@ -1,7 +1,10 @@
-/* Runs for 0.2 s, sleeps for 0.3 s, and waits 0.2 s for a thread that waits for a timeout. */
+/* Runs for 0.2 s, sleeps for 0.3 s, and waits 0.2 s for a thread that waits for a timeout.
+   Prints how often that thread left the CPU. */
 #include "burn.h"
 #include <pthread.h>
+#include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static int result = -1;
@@ -14,6 +17,9 @@ KEEP void sleeper(void) {
 KEEP void *poller(void *unused) {
     struct epoll_event event;
     result = epoll_wait(epoll_create1(0), &event, 1, 200);
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    printf("%ld\n", usage.ru_nvcsw);
     return unused;
 }
 KEEP void joiner(void) {
