@@ -159,7 +159,10 @@ impl Images {
         if mapped.is_anonymous() {
             return self.generated(mapped.pid);
         }
-        let key = (mapped.path.to_owned(), mapped.identity.clone());
+        // A file that has been deleted since is still the one that we hold.
+        let is_exact = mapped.identity != FileIdentity::Unknown;
+        let path = if is_exact { mapped.plain_path() } else { mapped.path };
+        let key = (path.to_owned(), mapped.identity.clone());
         if let Some(&known) = self.files.get(&key).filter(|&&known| !self.is_stale(known, mapped)) {
             return known;
         }

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 pub mod aarch64;
+pub mod instruction;
 pub mod registers;
 pub mod x86_64;
 

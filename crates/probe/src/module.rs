@@ -44,8 +44,9 @@ pub struct Slot {
 }
 
 impl Module {
-    pub fn new(binary: Binary, search: &DebugSearch) -> Result<Self> {
-        let (arch, text, binary) = (Arch::of(&binary)?, binary.text(), Arc::new(binary));
+    pub fn new(binary: impl Into<Arc<Binary>>, search: &DebugSearch) -> Result<Self> {
+        let binary = binary.into();
+        let (arch, text) = (Arch::of(&binary)?, binary.text());
         let is_linked = binary.with_object(|object| object.format() == object::BinaryFormat::Elf)
             && !text.is_empty();
         ensure!(

@@ -1,9 +1,8 @@
 //! The process whose end also ends a session.
 
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::process::ExitStatus;
 
-use arcprof_linux::ptrace::{Event, Tracee, reap};
+use arcprof_linux::ptrace::{Event, Exit, Tracee, reap};
 use arcprof_linux::{procfs, signals};
 use nix::errno::Errno;
 
@@ -17,13 +16,6 @@ pub(crate) struct Program {
     pub has_ended: bool,
     /// Only for our own child.
     pub exit: Option<Exit>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Exit {
-    pub status: ExitStatus,
-    /// Of the process, and of the children which it has waited for.
-    pub cpu_ns: u64,
 }
 
 impl Program {
@@ -43,28 +35,20 @@ impl Program {
 
     /// Notices the end of a program that is not traced.
     pub fn check(&mut self) {
-        match self.pid.filter(|_| !self.has_ended) {
-            Some(pid) if self.is_child => _ = self.next_event(Some(Tracee(pid))),
-            Some(pid) if procfs::has_ended(pid) => (self.has_ended, self.descriptor) = (true, None),
-            _ => {}
+        let Some(pid) = self.pid.filter(|_| !self.has_ended) else { return };
+        if !self.is_child {
+            self.has_ended = procfs::has_ended(pid);
+            self.descriptor.take_if(|_| self.has_ended);
+        } else if let Ok(Some((_, Event::Ended(exit)))) =
+            reap(Some(Tracee(pid)), libc::WNOHANG, true)
+        {
+            signals::forget_child();
+            self.ended(exit);
         }
     }
 
-    /// Of `which` or of any thread, if there is one already. It may be the program's end.
-    pub fn next_event(&mut self, which: Option<Tracee>) -> Option<(Tracee, Event)> {
-        // SAFETY: all zeros is a valid `rusage`.
-        let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
-        let (tracee, event) = reap(which, libc::WNOHANG, Some(&mut usage)).ok()??;
-        if let Event::Ended(status) = event
-            && self.pid == Some(tracee.0)
-            && !self.has_ended
-        {
-            signals::forget_child();
-            let [user_ns, kernel_ns] = [usage.ru_utime, usage.ru_stime]
-                .map(|time| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000);
-            (self.has_ended, self.descriptor) = (true, None);
-            self.exit = self.is_child.then_some(Exit { status, cpu_ns: user_ns + kernel_ns });
-        }
-        Some((tracee, event))
+    pub fn ended(&mut self, exit: Exit) {
+        (self.has_ended, self.descriptor) = (true, None);
+        self.exit = self.is_child.then_some(exit);
     }
 }

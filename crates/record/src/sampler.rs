@@ -16,7 +16,7 @@ use nix::unistd::{Pid, gettid};
 
 use crate::perf::{PerfSampler, Scope, allowed_frequency};
 use crate::program::Program;
-use crate::trace::Tracer;
+use crate::trace::PtraceSampler;
 use crate::{Method, Options};
 
 /// A sampler follows its processes from when it is made, and takes samples from `begin` to `end`.
@@ -86,10 +86,11 @@ pub(crate) fn choose(
     let (Scope::FromExec(pid) | Scope::Thread(pid)) = scope else {
         return Err(refusal.unwrap_or_else(|| anyhow!("ptrace can only sample a process")));
     };
-    let tracer = Tracer::attach(pid, options, collector).map_err(|error| match &refusal {
-        Some(refusal) => anyhow!("there is no way to sample:\n  {refusal}\n  {error}"),
-        None => error,
-    })?;
+    let tracer =
+        PtraceSampler::attach(pid, options, collector).map_err(|error| match &refusal {
+            Some(refusal) => anyhow!("there is no way to sample:\n  {refusal}\n  {error}"),
+            None => error,
+        })?;
     let note = (refusal.is_some() || options.method == Method::Ptrace)
         .then(|| Caveat::Ptrace { refusal: refusal.map(|it| it.to_string()) });
     Ok((Box::new(tracer), note))

@@ -1,20 +1,23 @@
-//! Every file of code that the traced processes have mapped.
+//! The symbols of each file that the traced processes have mapped, and what is counted in it.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::SystemTime;
 
-use anyhow::{Context, Result};
-use arcprof_linux::procfs::Region;
+use anyhow::{Result, ensure};
+use arcprof_collect::ThisMachine;
+use arcprof_collect::images::{ImageId, Images};
 use arcprof_linux::ptrace::Tracee;
 use arcprof_profile::Gap;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
+use arcprof_tracer::{AddressSpace, Change, LoadedModule};
 use rustc_hash::FxHashMap;
 
 use crate::scope::{Scope, Selection, Selector};
+
+pub const NEEDS_ROOT: &str = "a program that is unreadable or not dumpable needs root";
 
 pub type FileIndex = usize;
 
@@ -63,17 +66,18 @@ impl CodeFile {
 pub struct Catalog {
     pub files: Vec<CodeFile>,
     pub selector: Selector,
-    /// By path, inode and time of change; `None` for what is not a module.
-    known: FxHashMap<(PathBuf, u64), (Option<SystemTime>, Option<FileIndex>)>,
-    unreadable: Vec<PathBuf>,
+    pub images: Images,
+    by_image: FxHashMap<ImageId, FileIndex>,
+    unreadable: BTreeSet<PathBuf>,
     partly_mapped: BTreeSet<FileIndex>,
 }
 
 impl Catalog {
     pub fn new(scope: Scope) -> Self {
         let selector = Selector::new(scope);
-        let (files, known, unreadable, partly_mapped) = Default::default();
-        Self { files, selector, known, unreadable, partly_mapped }
+        let images = Images::new(Box::new(ThisMachine), DebugSearch::default());
+        let (files, by_image, unreadable, partly_mapped) = Default::default();
+        Self { files, selector, images, by_image, unreadable, partly_mapped }
     }
 
     pub fn binary(&self, file: FileIndex) -> &Binary {
@@ -84,50 +88,67 @@ impl Catalog {
         self.files[file].selection.clone()
     }
 
-    /// The program that a process runs. The first call must come before any to `open`.
-    pub fn open_program(&mut self, tracee: Tracee) -> Result<FileIndex> {
-        let link = PathBuf::from(format!("/proc/{}/exe", tracee.0));
-        let context = || format!("cannot read {}; the program must be readable", link.display());
-        let path = link.read_link().with_context(context)?;
-        let regions = Region::all_of(tracee.0);
-        let region = regions.iter().find(|region| region.path == path).with_context(context)?;
-        self.open_from(Some(&link), region)?.with_context(context)
+    pub fn file_of(&self, module: &LoadedModule) -> FileIndex {
+        self.by_image[&module.image]
     }
 
-    pub fn open(&mut self, tracee: Tracee, region: &Region) -> Result<Option<FileIndex>> {
-        self.open_from(region.open(tracee.0).as_ref().map(|(source, _)| &**source), region)
+    pub fn selection_of(&self, module: &LoadedModule) -> Option<&Rc<Selection>> {
+        self.files[self.file_of(module)].selection.as_ref()
     }
 
-    fn open_from(&mut self, source: Option<&Path>, region: &Region) -> Result<Option<FileIndex>> {
-        let path = region.plain_path();
-        let key = (path.to_owned(), region.inode);
-        let changed = source.and_then(|source| source.metadata().ok()?.modified().ok());
-        if let Some(&(then, file)) = self.known.get(&key)
-            && (changed == then || changed.is_none())
-        {
-            return Ok(file);
+    pub fn place(&self, module: &LoadedModule, address: u64) -> Place {
+        Place { file: self.file_of(module), address: module.link_address(address) }
+    }
+
+    /// The last byte of the instruction that ends at `after`, in a module that may just have gone.
+    pub fn site_before(
+        &self,
+        space: &AddressSpace,
+        gone: &[Rc<LoadedModule>],
+        after: u64,
+    ) -> Option<Place> {
+        let inside = after.checked_sub(1)?;
+        let gone = gone.iter().find(|module| module.text.contains(&inside)).cloned();
+        Some(self.place(&*gone.or_else(|| space.module_at(inside))?, inside))
+    }
+
+    /// For an engine that has itself seen a thread come to the loader's hook.
+    pub fn at_loader_hook(
+        &mut self,
+        space: &AddressSpace,
+        tracee: Tracee,
+        hook: u64,
+    ) -> Result<Change> {
+        let change = space.at_loader_hook(tracee, hook, &mut self.images);
+        self.note(tracee, &change).map(|()| change)
+    }
+
+    /// Comes before any other use of a change's modules.
+    pub fn note(&mut self, tracee: Tracee, change: &Change) -> Result<()> {
+        ensure!(!change.is_hidden, "cannot read the mappings of process {tracee}; {NEEDS_ROOT}");
+        self.unreadable.extend(change.unreadable.iter().map(|it| it.plain_path().to_owned()));
+        change.new.iter().try_for_each(|module| self.add(module).map(drop))?;
+        for module in &change.partial {
+            let file = self.add(module)?;
+            self.partly_mapped.extend(self.files[file].selection.is_some().then_some(file));
         }
-        let binary = source.and_then(|source| Binary::open_as(source, path).ok());
-        let file = binary.map(|binary| self.add(binary)).transpose()?;
-        self.unreadable.extend(file.is_none().then(|| path.to_owned()));
-        self.known.insert(key, (changed, file));
-        Ok(file)
+        Ok(())
     }
 
-    fn add(&mut self, binary: Binary) -> Result<FileIndex> {
-        let index = self.files.len();
-        let mut file =
-            CodeFile { binary: Arc::new(binary), symbols: None, indexing: None, selection: None };
+    /// The first must be the command's executable.
+    pub fn add(&mut self, module: &LoadedModule) -> Result<FileIndex> {
+        if let Some(&known) = self.by_image.get(&module.image) {
+            return Ok(known);
+        }
+        let (index, binary) = (self.files.len(), module.binary.clone());
+        let mut file = CodeFile { binary, symbols: None, indexing: None, selection: None };
         file.selection = self.selector.select(&mut file, index == EXECUTABLE)?.map(Rc::new);
         if self.selector.is_everything() {
             file.start_indexing();
         }
         self.files.push(file);
+        self.by_image.insert(module.image, index);
         Ok(index)
-    }
-
-    pub fn note_partial_mapping(&mut self, file: FileIndex) {
-        self.partly_mapped.extend(self.files[file].selection.is_some().then_some(file));
     }
 
     /// What may have been meant for the scope and was not counted.

@@ -5,25 +5,23 @@
 
 mod catalog;
 mod counter;
-#[cfg_attr(target_arch = "x86_64", path = "x86/mod.rs")]
-#[cfg_attr(not(target_arch = "x86_64"), path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 mod cpu;
 mod module_table;
 mod scope;
 mod session;
 mod single_step;
-mod space;
 mod tally;
-mod ticker;
 
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitStatus;
 use std::time::Instant;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use arcprof_linux::launch::{HeldChild, command_line};
-use arcprof_linux::ptrace::{Follow, Tracee};
+use arcprof_linux::ptrace::Follow;
 use arcprof_linux::signals;
 use arcprof_profile::{Caveat, Ending, Profile};
 use arcprof_tracer::Tracer;
@@ -33,14 +31,7 @@ use counter::Context;
 pub use module_table::ModuleTable;
 pub use scope::Scope;
 use session::Session;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Engine {
-    /// Runs a copy of the scope that counts its own basic blocks.
-    Blocks,
-    /// Stops after each instruction of the scope, or with `everything` of the whole program.
-    SingleStep { everything: bool },
-}
+pub use session::{Engine, Progress};
 
 pub struct Request<'a> {
     pub command: &'a [OsString],
@@ -52,15 +43,6 @@ pub struct Request<'a> {
     pub trace: Option<&'a mut dyn Write>,
     /// Gets what the user should know while the program runs.
     pub warn: &'a dyn Fn(&str),
-}
-
-/// Reported once a second.
-pub struct Progress {
-    pub instructions: u64,
-    /// The functions and modules that have not been loaded so far.
-    pub missing: Vec<String>,
-    /// The command has ended, and only processes that it started are left.
-    pub has_ended: bool,
 }
 
 pub struct Outcome {
@@ -80,24 +62,29 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
         "the fast engine is for x86-64 only; add --single-step"
     );
     let child = hold(&request)?;
-    let first = Tracee::from(child.pid());
     // The program cannot go on without us, since its code holds traps.
-    let mut tracer = Tracer::new(Follow { exit: true, dies_with_us: true, sets_traps: true })?;
-    tracer.seize(first.0).with_context(|| format!("cannot trace {}", child.program().display()))?;
+    let mut tracer = Tracer::new(Follow {
+        exit: true,
+        dies_with_us: true,
+        sets_traps: true,
+        libraries_before_relocation: true,
+        ..Follow::default()
+    })?;
     // Each process that the command starts takes descriptors.
     arcprof_linux::launch::raise_descriptor_limit();
     signals::catch_endings(Some(child.pid()));
     let started = Instant::now();
-    child.release()?;
+    let first = child.pid().into();
+    tracer.launch(child)?;
 
     let scope = request.scope.recorded();
     let catalog = Catalog::new(request.scope);
-    let mut context = Context { tracer, catalog, tally: Default::default(), trace: request.trace };
+    let mut context = Context { catalog, tally: Default::default(), trace: request.trace };
     arcprof_collect::note_start(&mut context.tally.run);
     let mut session = Session::new(first, request.engine, context);
-    let status = session.run(progress, request.warn);
+    let status = session.run(&mut tracer, progress, request.warn);
     if status.is_err() {
-        session.abandon(Caveat::CountingFailed);
+        session.abandon(&tracer, Caveat::CountingFailed);
     }
 
     let Context { mut catalog, mut tally, .. } = session.context;

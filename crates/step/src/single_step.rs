@@ -1,46 +1,43 @@
 //! The reference engine: the processor stops after each instruction.
 //!
 //! To spare the rest of the program, a process with one thread runs freely while it is away from
-//! the scope, which is then fenced with traps.
+//! the scope, which is then covered with breakpoints.
 
+use std::cell::OnceCell;
 use std::ffi::c_int;
+use std::ops::Range;
+use std::rc::Rc;
 
 use anyhow::{Context as _, Result};
+use arcprof_isa::instruction::InstructionKind;
+use arcprof_isa::native::instruction::classify;
+use arcprof_isa::native::ptrace::{return_address, without_trap_flag};
 use arcprof_linux::ptrace::{Pace, Position, Tracee, signal_bit, will_restart};
 use arcprof_profile::text::printable;
-use arcprof_tracer::Mappings;
+use arcprof_tracer::{AddressSpace, Change, LoadedModule, Resume, Stop, Tracer};
 use rustc_hash::FxHashMap;
 
-use crate::catalog::Place;
-use crate::counter::{Context, Counter, Stop};
-use crate::cpu::{self, Fence};
-use crate::space::AddressSpace;
-use crate::tally::{Tally, ThreadIndex};
+use crate::catalog::{Catalog, Place};
+use crate::counter::{Context, Counter, gap_at};
+use crate::cpu;
+use crate::scope::Selection;
+use crate::tally::ThreadIndex;
 
-/// What stepping needs to know of an instruction.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Call,
-    IndirectJump,
-    Return,
-    Syscall,
-    /// It stops once for each element that it handles.
-    Repeated,
-    PushFlags,
-    PopFlags,
-    Other,
-}
+/// Setting and removing the breakpoints cost about as much as this many steps, and one more for each
+/// `BYTES_A_STEP` of the code that they cover.
+const STEPS: u64 = 8;
+const BYTES_A_STEP: u64 = 16 << 10;
 
 #[derive(Clone, Copy)]
 struct Instruction {
     address: u64,
     end: u64,
-    kind: Kind,
+    kind: InstructionKind,
 }
 
 /// What a thread was last told to do.
 #[derive(Clone, Copy, Default)]
-enum Errand {
+enum Action {
     #[default]
     Run,
     Execute(Instruction),
@@ -52,7 +49,7 @@ enum Errand {
 #[derive(Default)]
 struct Thread {
     index: ThreadIndex,
-    errand: Errand,
+    action: Action,
     steps_away: u64,
     /// Function entries at which a signal came between the counted call and the first instruction.
     interrupted: Vec<Position>,
@@ -64,34 +61,79 @@ struct Thread {
     has_popped_flags: bool,
 }
 
+#[derive(Clone)]
+struct ScopedModule {
+    module: Rc<LoadedModule>,
+    selection: Rc<Selection>,
+    /// At link-time addresses; `None` if breakpoints cannot cover all of the scope.
+    code: OnceCell<Option<Rc<[Range<u64>]>>>,
+}
+
 pub struct Stepper {
-    space: AddressSpace,
+    space: Rc<AddressSpace>,
     threads: FxHashMap<Tracee, Thread>,
-    fence: Fence,
+    /// The modules that have a part of the scope.
+    scoped: Vec<ScopedModule>,
+    hooks: Vec<u64>,
     steps_everything: bool,
 }
 
 impl Stepper {
-    pub fn new(space: AddressSpace, steps_everything: bool) -> Self {
-        Self { space, threads: FxHashMap::default(), fence: Fence::default(), steps_everything }
+    pub fn new(space: Rc<AddressSpace>, steps_everything: bool) -> Self {
+        let (threads, scoped, hooks) = Default::default();
+        Self { space, threads, scoped, hooks, steps_everything }
     }
 
-    fn in_scope(&self, address: u64) -> Option<Place> {
+    fn is_covered(&self) -> bool {
+        !self.space.breakpoints.is_empty()
+    }
+
+    /// Covers the scope, if a thread that has been away for so many steps makes that worth while.
+    fn cover_after(&self, steps: u64) -> Result<bool> {
+        let stretches = || {
+            let mut all = Vec::new();
+            for ScopedModule { module, selection, code } in &self.scoped {
+                let code = code.get_or_init(|| cpu::coverable_code(selection).map(Rc::from));
+                let shift = |code: &Range<u64>| code.start + module.bias..code.end + module.bias;
+                all.extend(code.as_ref()?.iter().map(shift));
+            }
+            Some(all)
+        };
+        let Some(stretches) = (steps >= STEPS).then(stretches).flatten() else { return Ok(false) };
+        let length: u64 = stretches.iter().map(|stretch| stretch.end - stretch.start).sum();
+        if steps < STEPS + length / BYTES_A_STEP {
+            return Ok(false);
+        }
+        let breakpoints = &self.space.breakpoints;
+        stretches.into_iter().try_for_each(|stretch| breakpoints.cover(stretch))?;
+        if self.hooks.iter().any(|&hook| breakpoints.insert(hook).is_err()) {
+            breakpoints.remove_all()?;
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Its place and the scope of its module, if that has one.
+    fn locate<'a>(&self, address: u64, catalog: &'a Catalog) -> Option<(Place, &'a Selection)> {
         let module = self.space.module_at(address)?;
-        let place = module.place(address);
-        module.selection.as_ref()?.contains(place.address).then_some(place)
+        Some((catalog.place(&module, address), catalog.selection_of(&module)?))
+    }
+
+    fn in_scope(&self, address: u64, catalog: &Catalog) -> Option<Place> {
+        let (place, selection) = self.locate(address, catalog)?;
+        selection.contains(place.address).then_some(place)
     }
 
     fn count(&self, thread: &Thread, address: u64, context: &mut Context) -> Result<()> {
         if self.steps_everything {
             let module = self.space.module_at(address);
             let by_file = &mut context.tally.threads[thread.index].by_file;
-            let first = (module.map_or(0, |module| module.bias), 0);
-            by_file.entry(module.map(|module| module.file)).or_insert(first).1 += 1;
+            let first = (module.as_ref().map_or(0, |module| module.bias), 0);
+            by_file.entry(module.map(|it| context.catalog.file_of(&it))).or_insert(first).1 += 1;
         }
-        let Some(place) = self.in_scope(address) else {
+        let Some(place) = self.in_scope(address, &context.catalog) else {
             if context.catalog.selector.is_everything()
-                && let Some(gap) = self.space.gap_at(address)
+                && let Some(gap) = gap_at(&self.space, address)
             {
                 context.tally.run.add_gap(gap);
             }
@@ -108,10 +150,8 @@ impl Stepper {
         Ok(())
     }
 
-    fn entry_at(&self, address: u64) -> Option<Place> {
-        let module = self.space.module_at(address)?;
-        let place = module.place(address);
-        module.selection.as_ref()?.is_entry(place.address).then_some(place)
+    fn entry_at<'a>(&self, address: u64, catalog: &'a Catalog) -> Option<(Place, &'a Selection)> {
+        self.locate(address, catalog).filter(|(place, selection)| selection.is_entry(place.address))
     }
 
     /// Counts a call if the thread has come to the start of a function.
@@ -120,39 +160,30 @@ impl Stepper {
         tracee: Tracee,
         pc: u64,
         from: Option<Instruction>,
-        tally: &mut Tally,
+        context: &mut Context,
     ) -> Result<()> {
-        let Some(callee) = self.entry_at(pc) else { return Ok(()) };
-        let module = self.space.module_at(pc).expect("an entry lies in a module");
-        let selection = module.selection.as_ref().expect("an entry lies in the scope");
-        let source = from.map(|from| (from, module.place(from.address).address));
+        let Context { catalog, tally, .. } = context;
+        let Some((callee, selection)) = self.entry_at(pc, catalog) else { return Ok(()) };
+        let bias = pc.wrapping_sub(callee.address);
+        let source = from.map(|from| (from, from.address.wrapping_sub(bias)));
         let after = match source.filter(|&(_, address)| selection.contains(address)) {
             Some((from, address))
-                if !matches!(from.kind, Kind::Call | Kind::IndirectJump | Kind::Return)
-                    && selection.function_at(address) == Some(callee.address) =>
+                if !matches!(
+                    from.kind,
+                    InstructionKind::Call | InstructionKind::IndirectJump | InstructionKind::Return
+                ) && selection.function_at(address) == Some(callee.address) =>
             {
                 return Ok(());
             }
             Some((from, address))
-                if from.kind != Kind::Return && !selection.is_in_stub(address) =>
+                if from.kind != InstructionKind::Return && !selection.is_in_stub(address) =>
             {
                 from.end
             }
-            _ => cpu::return_address(tracee, &self.space.memory)?,
+            _ => return_address(&tracee.registers()?, |at| self.space.memory.word(at).ok())
+                .unwrap_or(0),
         };
-        tally.add_calls(self.space.site_before(after), callee, 1);
-        Ok(())
-    }
-
-    fn follow_modules(
-        &mut self,
-        tracee: Tracee,
-        mappings: Mappings,
-        context: &mut Context,
-    ) -> Result<()> {
-        self.fence.lower(&self.space)?;
-        let change = self.space.compare(tracee, mappings, &mut context.catalog)?;
-        self.space.apply(change);
+        tally.add_calls(catalog.site_before(&self.space, &[], after), callee, 1);
         Ok(())
     }
 
@@ -164,24 +195,21 @@ impl Stepper {
         stop: Stop,
         context: &mut Context,
     ) -> Result<c_int> {
-        match (stop, thread.errand) {
-            (Stop::Executed, _) => {
-                self.arrive(tracee, tracee.position()?.pc, None, &mut context.tally)?;
+        match (stop, thread.action) {
+            (Stop::Executed | Stop::Breakpoint, _) => {
+                self.arrive(tracee, tracee.position()?.pc, None, context)?;
             }
-            (Stop::SyscallEntry, Errand::Execute(instruction)) => {
+            (Stop::SyscallEntry, Action::Execute(instruction)) => {
                 self.count(thread, instruction.address, context)?;
-                thread.errand = Errand::FinishSyscall(Some(instruction));
+                thread.action = Action::FinishSyscall(Some(instruction));
             }
-            (Stop::SyscallEntry | Stop::Spawned, Errand::Run) => {
-                thread.errand = Errand::FinishSyscall(None);
+            (Stop::SyscallEntry | Stop::Spawned, Action::Run) => {
+                thread.action = Action::FinishSyscall(None);
             }
-            (Stop::SyscallExit { number, result }, Errand::FinishSyscall(instruction)) => {
-                if let Some(mappings) = self.space.leave_syscall(tracee, number, result) {
-                    self.follow_modules(tracee, mappings, context)?;
-                }
+            (Stop::SyscallExit { number, result }, Action::FinishSyscall(instruction)) => {
                 if number == libc::SYS_rt_sigreturn || !will_restart(result) {
                     let from = instruction.filter(|_| number != libc::SYS_rt_sigreturn);
-                    self.leave_syscall(tracee, thread, from, &mut context.tally)?;
+                    self.leave_syscall(tracee, thread, from, context)?;
                     // `epoll_pwait` and its like still hold their temporary mask.
                     thread.is_mask_checked = result == -i64::from(libc::EINTR);
                 }
@@ -197,14 +225,14 @@ impl Stepper {
         tracee: Tracee,
         thread: &mut Thread,
         from: Option<Instruction>,
-        tally: &mut Tally,
+        context: &mut Context,
     ) -> Result<()> {
-        thread.errand = Errand::Run;
+        thread.action = Action::Run;
         let position = tracee.position()?;
         match thread.interrupted.iter().position(|&interrupted| interrupted == position) {
             Some(index) => _ = thread.interrupted.swap_remove(index),
-            None if self.fence.is_up() => {}
-            None => self.arrive(tracee, position.pc, from, tally)?,
+            None if self.is_covered() => {}
+            None => self.arrive(tracee, position.pc, from, context)?,
         }
         Ok(())
     }
@@ -218,81 +246,77 @@ impl Stepper {
     ) -> Result<c_int> {
         let (code, position) = (tracee.signal_info()?.si_code, tracee.position()?);
         let is_kernels_trap = signal == libc::SIGTRAP && code > 0;
-        match thread.errand {
-            Errand::Execute(instruction) if is_kernels_trap => {
-                thread.errand = Errand::Run;
-                thread.has_popped_flags |= instruction.kind == Kind::PopFlags;
-                if instruction.kind == Kind::PushFlags {
+        match thread.action {
+            Action::Execute(instruction) if is_kernels_trap => {
+                thread.action = Action::Run;
+                thread.has_popped_flags |= instruction.kind == InstructionKind::PopFlags;
+                if instruction.kind == InstructionKind::PushFlags {
                     self.space.memory.clear_pushed_trap_flag(position.sp)?;
                 }
-                if instruction.kind != Kind::Repeated || position.pc != instruction.address {
+                if instruction.kind != InstructionKind::Repeated
+                    || position.pc != instruction.address
+                {
                     self.count(thread, instruction.address, context)?;
-                    self.arrive(tracee, position.pc, Some(instruction), &mut context.tally)?;
+                    self.arrive(tracee, position.pc, Some(instruction), context)?;
                 }
                 if code == libc::TRAP_TRACE {
                     return Ok(0);
                 }
             }
-            Errand::EnterHandler if is_kernels_trap => {
-                (thread.errand, thread.is_mask_checked) = (Errand::Run, false);
-                self.arrive(tracee, position.pc, None, &mut context.tally)?;
+            Action::EnterHandler if is_kernels_trap => {
+                (thread.action, thread.is_mask_checked) = (Action::Run, false);
+                self.arrive(tracee, position.pc, None, context)?;
                 return Ok(0);
-            }
-            Errand::Run if is_kernels_trap => {
-                if let Some(pc) = self.fence.back_off(tracee, &self.space)? {
-                    context.tracer.undo_trap(tracee);
-                    self.arrive(tracee, pc, None, &mut context.tally)?;
-                    return Ok(0);
-                }
             }
             _ => {}
         }
         if tracee.has_handler(signal)? {
-            if !self.fence.is_up() && self.entry_at(position.pc).is_some() {
+            if !self.is_covered() && self.entry_at(position.pc, &context.catalog).is_some() {
                 thread.interrupted.push(position);
             }
-            self.fence.lower(&self.space)?;
-            thread.errand = Errand::EnterHandler;
+            self.space.breakpoints.remove_all()?;
+            thread.action = Action::EnterHandler;
         }
         Ok(signal)
     }
 
     /// Chooses how far the thread goes next.
     fn plan(&mut self, tracee: Tracee, thread: &mut Thread, context: &mut Context) -> Result<Pace> {
-        match thread.errand {
-            Errand::FinishSyscall(_) => return Ok(Pace::ToSyscall),
-            Errand::EnterHandler => {
+        match thread.action {
+            Action::FinishSyscall(_) => return Ok(Pace::ToSyscall),
+            Action::EnterHandler => {
                 thread.restore_mask(tracee)?;
                 return Ok(Pace::OneInstruction);
             }
-            _ if self.fence.is_up() => return Ok(self.space.pace(tracee)),
+            _ if self.is_covered() => return Ok(Pace::Free),
             _ => {}
         }
         let address = tracee.position()?.pc;
-        let is_hook = self.space.hook() == Some(address);
+        let is_hook = self.hooks.contains(&address);
         if is_hook {
-            let mappings = self.space.enter_hook(tracee);
-            self.follow_modules(tracee, mappings, context)?;
+            let change = context.catalog.at_loader_hook(&self.space, tracee, address)?;
+            self.modules_changed(tracee, &change, context)?;
         }
-        let is_near = is_hook || self.in_scope(address).is_some();
+        let is_near = is_hook || self.in_scope(address, &context.catalog).is_some();
         thread.steps_away = if is_near { 0 } else { thread.steps_away + 1 };
-        let (kind, length) = cpu::classify(self.space.memory.read(address, &mut [0; 16]));
-        if kind == Kind::Syscall {
+        let (kind, length) = classify(self.space.memory.read(address, &mut [0; 16]));
+        if kind == InstructionKind::Syscall {
             thread.restore_mask(tracee)?;
         } else {
             thread.open_mask(tracee)?;
         }
-        let may_run = !self.steps_everything
+        let may_run = cpu::HAS_BREAKPOINTS
+            && !self.steps_everything
             && self.threads.is_empty()
             && thread.interrupted.is_empty()
             && thread.true_mask.is_none()
-            && kind != Kind::Syscall;
-        if may_run && self.fence.raise_after(thread.steps_away, &self.space)? {
-            (thread.errand, thread.steps_away, thread.is_mask_checked) = (Errand::Run, 0, false);
-            return Ok(self.space.pace(tracee));
+            && kind != InstructionKind::Syscall;
+        if may_run && self.cover_after(thread.steps_away)? {
+            (thread.action, thread.steps_away, thread.is_mask_checked) = (Action::Run, 0, false);
+            return Ok(Pace::Free);
         }
-        thread.errand = Errand::Execute(Instruction { address, end: address + length, kind });
-        Ok(if kind == Kind::Syscall { Pace::ToSyscall } else { Pace::OneInstruction })
+        thread.action = Action::Execute(Instruction { address, end: address + length, kind });
+        Ok(if kind == InstructionKind::Syscall { Pace::ToSyscall } else { Pace::OneInstruction })
     }
 }
 
@@ -315,35 +339,52 @@ impl Thread {
 }
 
 impl Counter for Stepper {
-    fn space(&self) -> &AddressSpace {
-        &self.space
-    }
-
-    fn fork(&self, child: Tracee) -> Result<Box<dyn Counter>> {
-        let stepper = Self::new(self.space.fork(child)?, self.steps_everything);
-        Ok(Box::new(Self { fence: self.fence.clone(), ..stepper }))
+    fn fork(&self, _: Tracee, space: Rc<AddressSpace>) -> Result<Box<dyn Counter>> {
+        let (scoped, hooks) = (self.scoped.clone(), self.hooks.clone());
+        Ok(Box::new(Self { scoped, hooks, ..Self::new(space, self.steps_everything) }))
     }
 
     fn add_thread(&mut self, tracee: Tracee, index: ThreadIndex) -> Result<()> {
         self.threads.insert(tracee, Thread { index, ..Thread::default() });
-        if self.threads.len() > 1 { self.fence.lower(&self.space) } else { Ok(()) }
+        if self.threads.len() > 1 {
+            self.space.breakpoints.remove_all()?;
+        }
+        Ok(())
     }
 
-    fn handle(&mut self, tracee: Tracee, stop: Stop, context: &mut Context) -> Result<()> {
+    fn modules_changed(&mut self, _: Tracee, change: &Change, context: &mut Context) -> Result<()> {
+        self.scoped.retain(|it| !change.gone.iter().any(|gone| Rc::ptr_eq(gone, &it.module)));
+        for module in change.new.iter().cloned() {
+            self.hooks.extend(module.loader_hook);
+            if let Some(selection) = context.catalog.selection_of(&module).cloned() {
+                self.scoped.push(ScopedModule { module, selection, code: OnceCell::new() });
+            }
+        }
+        self.hooks.retain(|&hook| self.space.is_loader_hook(hook));
+        Ok(self.space.breakpoints.remove_all()?)
+    }
+
+    fn stopped(
+        &mut self,
+        _: &mut Tracer,
+        tracee: Tracee,
+        stop: Stop,
+        context: &mut Context,
+    ) -> Result<Resume> {
         // While it is out, `threads` holds just the others.
         let mut thread = self.threads.remove(&tracee).context("an unknown thread stopped")?;
         let outcome = self.account(tracee, &mut thread, stop, context).and_then(|signal| {
             let pace = self.plan(tracee, &mut thread, context)?;
             if thread.has_popped_flags && pace != Pace::OneInstruction {
-                cpu::clear_trap_flag(tracee)?;
+                tracee.set_registers(without_trap_flag(tracee.registers()?))?;
             }
-            Ok(context.tracer.resume(tracee, pace, signal)?)
+            Ok(Resume { pace, signal })
         });
         self.threads.insert(tracee, thread);
         outcome
     }
 
-    fn remove_thread(&mut self, tracee: Tracee, _: &mut Tally) -> Result<()> {
+    fn remove_thread(&mut self, tracee: Tracee, _: &mut Context) -> Result<()> {
         self.threads.remove(&tracee);
         Ok(())
     }

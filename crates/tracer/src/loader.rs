@@ -1,6 +1,7 @@
 //! Follows the dynamic loader's list of libraries, so that a change costs little however many are
 //! loaded.
 
+use arcprof_isa::native::ARCHITECTURE;
 use arcprof_linux::procfs::{Memory, Region};
 use arcprof_linux::ptrace::Tracee;
 use arcprof_symbols::Binary;
@@ -27,6 +28,12 @@ pub enum Mappings {
     Removed(Vec<u64>),
     /// Whatever is not among them is gone.
     All(Vec<Region>),
+}
+
+impl Mappings {
+    pub fn all(tracee: Tracee) -> Self {
+        Self::All(Region::all_of(tracee.0))
+    }
 }
 
 /// Where `r_debug` is.
@@ -56,8 +63,12 @@ impl Loader {
     /// If this module is the loader, or a static program that holds one.
     pub fn of(binary: &Binary, bias: u64) -> Option<Self> {
         // A program that has an interpreter leaves all loading to it.
-        (!binary.has_interpreter()).then_some(())?;
+        (!binary.has_interpreter() && binary.architecture() == ARCHITECTURE).then_some(())?;
         binary.with_object(|object| {
+            // A loader imports nothing, which spares most libraries the search.
+            let is_import =
+                |it: object::Symbol| it.is_undefined() && it.is_global() && !it.is_weak();
+            (!object.dynamic_symbols().any(is_import)).then_some(())?;
             let find = |name| {
                 let mut symbols = object.dynamic_symbols().chain(object.symbols());
                 let found = symbols.find(|it| it.is_definition() && it.name() == Ok(name));
@@ -119,7 +130,12 @@ impl Loader {
         let code = new.into_iter().map(|entry| code_of(tracee, memory, entry));
         match is_listed.then(|| code.collect::<Option<Vec<_>>>()).flatten() {
             Some(added) => Mappings::Added(added.concat()),
-            None => Mappings::All(Region::all_of(tracee.0)),
+            None => {
+                log::debug!(
+                    "all mappings of {tracee} are read, since the loader's list does not tell what is new"
+                );
+                Mappings::all(tracee)
+            }
         }
     }
 

@@ -1,230 +1,172 @@
-//! The loop that the sampler, `probe` and `step` share: it takes each stop first, and is the last
-//! to touch a thread before that runs on, so that the program behaves as it does untraced.
+//! The table of traced threads, and their events that wait to be handled.
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::io;
+use std::rc::Rc;
 
-use anyhow::Result;
-use arcprof_linux::ptrace::{Event, Follow, Pace, Tracee, reap, seize_process};
+use anyhow::{Context, Result};
+use arcprof_linux::launch::HeldChild;
+use arcprof_linux::ptrace::{self, Event, Exit, Follow, Pace, Tracee, seize_process};
 use rustc_hash::FxHashMap;
 
 use crate::arch::{LeakCheck, SyscallRestart, TrapAction};
+use crate::space::AddressSpace;
 use crate::wait_clock::WaitClock;
 
 #[derive(Default)]
-struct Task {
-    /// As its user last asked.
-    pace: Pace,
-    restart: SyscallRestart,
-    trap_action: TrapAction,
+pub(crate) struct Task {
+    pub pid: u32,
+    /// `None` until the command has been executed, or if its memory is closed to us.
+    pub space: Option<Rc<AddressSpace>>,
+    /// As it was last resumed, apart from the stops that hide tracing.
+    pub pace: Pace,
+    /// The system call that it last entered at that pace.
+    pub syscall: i64,
+    pub restart: SyscallRestart,
+    pub trap_action: TrapAction,
+    /// `stop_all` keeps it stopped.
+    pub is_held: bool,
 }
 
+/// All calls must come from the thread that made it, whose blocking calls may fail with EINTR.
+/// The kernel lets the traced threads go when that one ends.
 pub struct Tracer {
-    follow: Follow,
-    tasks: FxHashMap<Tracee, Task>,
+    pub(crate) follow: Follow,
+    pub(crate) tasks: FxHashMap<Tracee, Task>,
+    /// The first process that was seized.
+    pub(crate) root: Option<Tracee>,
+    pub(crate) root_exit: Option<Exit>,
+    /// Reaped, but not yet handled.
+    pub(crate) queue: VecDeque<(Tracee, Event)>,
     /// New threads that stopped before their creators told of them.
-    unannounced: FxHashMap<Tracee, Event>,
-    /// Reaped, but not yet accepted.
-    postponed: VecDeque<(Tracee, Event)>,
-    clock: WaitClock,
-    leak_check: LeakCheck,
-    is_letting_go: bool,
+    pub(crate) unannounced: FxHashMap<Tracee, Event>,
+    pub(crate) clock: WaitClock,
+    pub(crate) leak_check: LeakCheck,
+    /// The process whose threads `stop_all` keeps stopped.
+    pub(crate) held_process: Option<u32>,
+    /// After `let_go`: the threads that may have hit a breakpoint and not told us.
+    pub(crate) unsettled: Option<Vec<Tracee>>,
 }
 
 impl Tracer {
-    /// All other calls must come from the same thread, whose blocking calls may fail with EINTR.
     pub fn new(follow: Follow) -> Result<Self> {
-        let (tasks, unannounced, postponed, leak_check, is_letting_go) = Default::default();
-        let clock = WaitClock::start()?;
-        Ok(Self { follow, tasks, unannounced, postponed, clock, leak_check, is_letting_go })
-    }
-
-    /// Follows the process and all that it starts, without stopping it. Returns its threads, except
-    /// those that announce themselves.
-    pub fn seize(&mut self, pid: u32) -> Result<Vec<Tracee>> {
-        let (threads, trap_action) = (seize_process(pid, self.follow)?, TrapAction::default());
-        for &tracee in &threads {
-            self.task(tracee).trap_action = trap_action.inherit(true);
-        }
-        self.leak_check.examine(&threads);
-        Ok(threads)
-    }
-
-    fn task(&mut self, tracee: Tracee) -> &mut Task {
-        self.tasks.entry(tracee).or_insert_with(|| {
-            self.clock.watch(tracee);
-            self.leak_check.adopt(tracee);
-            Task::default()
+        Ok(Self {
+            follow,
+            tasks: FxHashMap::default(),
+            root: None,
+            root_exit: None,
+            queue: VecDeque::new(),
+            unannounced: FxHashMap::default(),
+            clock: WaitClock::start()?,
+            leak_check: LeakCheck::default(),
+            held_process: None,
+            unsettled: None,
         })
     }
 
-    fn forget(&mut self, tracee: Tracee) {
-        self.tasks.remove(&tracee);
-        self.clock.forget(tracee);
-        self.leak_check.forget(tracee);
+    /// Follows a command and lets it start. The client first hears of it at its `execve`.
+    pub fn launch(&mut self, child: HeldChild) -> Result<()> {
+        let thread = Tracee::from(child.pid());
+        seize_process(thread.0, self.follow)
+            .with_context(|| format!("cannot trace {}", child.program().display()))?;
+        self.root = Some(thread);
+        self.add_task(thread, Task { pid: thread.0, ..Task::default() });
+        child.release().map(drop)
     }
 
-    /// The next event, if there is one already. A new thread's first comes after its creator's.
-    pub fn poll(&mut self) -> Option<(Tracee, Event)> {
-        self.next(libc::WNOHANG).ok()?
+    /// How the first process has ended, once it has.
+    pub fn root_exit(&self) -> Option<Exit> {
+        self.root_exit
     }
 
-    /// As `poll`, but it waits. `None` if a signal comes first.
-    pub fn wait(&mut self) -> io::Result<Option<(Tracee, Event)>> {
-        self.next(0).or_else(|error| {
-            if error.kind() == io::ErrorKind::Interrupted { Ok(None) } else { Err(error) }
-        })
+    pub fn follow(&self) -> Follow {
+        self.follow
     }
 
-    fn next(&mut self, flags: c_int) -> io::Result<Option<(Tracee, Event)>> {
-        loop {
-            self.end_overdue_waits();
-            let postponed = self.postponed.pop_front().map(|report| Ok(Some(report)));
-            let Some((tracee, event)) = postponed.unwrap_or_else(|| reap(None, flags, None))?
-            else {
-                return Ok(None);
-            };
-            if self.tasks.contains_key(&tracee) || event == Event::Executed {
-                if event == Event::Spawned {
-                    self.announce_child(tracee);
-                }
-                match self.accept(tracee, event) {
-                    event @ Event::Internal { .. } => self.pass_on(tracee, event),
-                    event => return Ok(Some((tracee, event))),
-                }
-                // The caller may have work of its own, however many of these come.
-                return Ok(Some((tracee, Event::Handled)));
-            }
-            match event {
-                // One of our own helper processes, or a thread that was killed at birth.
-                Event::Ended(_) => _ = self.unannounced.remove(&tracee),
-                Event::Exiting => _ = tracee.resume(Pace::Free, 0),
-                _ => _ = self.unannounced.insert(tracee, event),
-            }
+    pub fn threads(&self) -> impl Iterator<Item = Tracee> {
+        self.tasks.keys().copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
+    /// The id of the thread's process.
+    pub fn pid_of(&self, thread: Tracee) -> u32 {
+        self.tasks.get(&thread).map_or(thread.0, |task| task.pid)
+    }
+
+    /// `None` if its memory is closed to us.
+    pub fn space_of(&self, thread: Tracee) -> Option<&Rc<AddressSpace>> {
+        self.tasks.get(&thread)?.space.as_ref()
+    }
+
+    pub fn shares_space(&self, one: Tracee, other: Tracee) -> bool {
+        self.space_of(one).zip(self.space_of(other)).is_some_and(|(a, b)| Rc::ptr_eq(a, b))
+    }
+
+    pub(crate) fn add_task(&mut self, thread: Tracee, task: Task) {
+        self.clock.watch(thread);
+        self.leak_check.adopt(thread);
+        self.tasks.insert(thread, task);
+    }
+
+    pub(crate) fn remove_task(&mut self, thread: Tracee) {
+        self.clock.forget(thread);
+        self.leak_check.forget(thread);
+        self.tasks.remove(&thread);
+    }
+
+    pub(crate) fn enqueue(&mut self, (thread, event): (Tracee, Event)) {
+        if event == Event::Executed {
+            // Such a stop was of the main thread whose id this one has taken.
+            self.queue.retain(|(earlier, _)| *earlier != thread);
         }
+        self.queue.push_back((thread, event));
     }
 
-    fn announce_child(&mut self, parent: Tracee) {
-        let Some(child) = parent.child() else { return };
-        let is_shared = parent.clone_flags().is_ok_and(|flags| flags & libc::CLONE_SIGHAND != 0);
-        self.task(child).trap_action = self.tasks[&parent].trap_action.inherit(is_shared);
-        self.postponed.extend(self.unannounced.remove_entry(&child));
-    }
-
-    /// Waits for one thread, whose event is not accepted. Those of the others are postponed, since
+    /// Waits for a thread's next event, which stays to be handled. So do those of the others, since
     /// a main thread's end is told only after theirs.
-    pub fn wait_for(&mut self, tracee: Tracee) -> io::Result<Event> {
-        let index = self.postponed.iter().position(|report| report.0 == tracee);
-        if let Some((_, event)) = index.and_then(|index| self.postponed.remove(index)) {
-            return Ok(event);
-        }
+    pub fn peek_event(&mut self, thread: Tracee) -> io::Result<Event> {
+        let mut found = self.queue.iter().copied().find(|(from, _)| *from == thread);
         loop {
-            match arcprof_linux::ptrace::wait(None)? {
-                (from, event) if from == tracee => return Ok(event),
-                other => self.postponed.push_back(other),
+            if let Some((_, event)) = found {
+                return Ok(event);
             }
+            let next = ptrace::wait(None)?;
+            self.enqueue(next);
+            found = Some(next).filter(|(from, _)| *from == thread);
         }
     }
 
-    /// Gives back an event of `wait_for`.
-    pub fn postpone(&mut self, tracee: Tracee, event: Event) {
-        self.postponed.push_back((tracee, event));
+    /// Runs one instruction, and waits for what comes of it. Any other event than a signal or a
+    /// wake-up stays to be handled, and is an error here.
+    pub(crate) fn single_step(&mut self, thread: Tracee, signal: c_int) -> io::Result<Event> {
+        thread.resume(Pace::OneInstruction, signal)?;
+        let event = self.peek_event(thread)?;
+        if !matches!(event, Event::Signal(_) | Event::Woken | Event::Suspended) {
+            return Err(io::Error::from_raw_os_error(libc::ESRCH));
+        }
+        self.queue.retain(|(from, _)| *from != thread);
+        Ok(event)
     }
 
-    /// Takes in an event that has been reaped, and tells what it is to the tracer's user.
-    pub fn accept(&mut self, tracee: Tracee, event: Event) -> Event {
-        match event {
-            Event::Ended(_) => {
-                self.forget(tracee);
-                return event;
-            }
-            Event::Exiting => self.leak_check.forget(tracee),
-            Event::Executed => {
-                // The thread has taken over the id of the main thread.
-                self.forget(tracee.other().unwrap_or(tracee));
-                self.forget(tracee);
-                self.task(tracee);
-                if self.follow.sets_traps {
-                    self.task(tracee).trap_action = TrapAction::after_exec(tracee);
-                }
-                self.leak_check.forget(tracee);
-                self.leak_check.examine(&[tracee]);
-            }
-            _ => {}
-        }
-        self.task(tracee);
-        let Self { tasks, clock, leak_check, follow, is_letting_go, .. } = self;
-        let task = tasks.get_mut(&tracee).expect("it was just added");
-        if event == Event::Syscall {
-            task.trap_action.at_syscall(tracee);
-            leak_check.at_syscall(tracee);
-        }
-        let is_hidden = task.restart.hides(tracee, event, clock, *follow, !*is_letting_go);
-        match event {
-            Event::Signal(signal) if is_hidden => Event::Internal { signal },
-            Event::Woken if is_hidden => Event::Internal { signal: 0 },
-            Event::Syscall if is_hidden || task.pace != Pace::ToSyscall => {
-                Event::Internal { signal: 0 }
-            }
-            _ => event,
+    /// Call it after a trap of the client's own, when no step is left to do. If the thread had
+    /// SIGTRAP blocked or ignored, the kernel has unblocked it and removed its handler.
+    pub fn undo_trap(&mut self, thread: Tracee) {
+        if let Some(task) = self.tasks.get_mut(&thread)
+            && let Err(cause) = task.trap_action.restore(thread, self.follow)
+        {
+            log::debug!("thread {thread}'s handling of SIGTRAP is left as it is: {cause:#}");
         }
     }
 
-    /// For a user that reaps events itself, and only looks at the threads.
-    pub fn accept_and_pass_on(&mut self, tracee: Tracee, event: Event) {
-        let event = self.accept(tracee, event);
-        self.pass_on(tracee, event);
-    }
-
-    /// Interrupts the restarted calls whose time is up.
-    pub fn end_overdue_waits(&mut self) {
-        for tracee in self.clock.take_overdue() {
-            _ = tracee.interrupt();
-        }
-    }
-
-    /// Lets a thread run, delivering `signal` unless that is 0.
-    pub fn resume(&mut self, tracee: Tracee, pace: Pace, signal: c_int) -> io::Result<()> {
-        let Some(task) = self.tasks.get_mut(&tracee) else { return tracee.resume(pace, signal) };
+    pub(crate) fn resume(&mut self, thread: Tracee, pace: Pace, signal: c_int) -> io::Result<()> {
+        let Some(task) = self.tasks.get_mut(&thread) else { return thread.resume(pace, signal) };
         task.pace = pace;
-        let is_watched = task.trap_action.is_watching() || self.leak_check.is_watching(tracee);
+        let is_watched = task.trap_action.is_watching() || self.leak_check.is_watching(thread);
         let needs_syscalls = task.restart.is_under_way() || (is_watched && pace == Pace::Free);
-        self.leak_check.resume(tracee, if needs_syscalls { Pace::ToSyscall } else { pace }, signal)
-    }
-
-    /// Answers a stop so that the thread goes on as it would untraced.
-    pub fn pass_on(&mut self, tracee: Tracee, event: Event) {
-        let pace = self.tasks.get(&tracee).map_or(Pace::Free, |task| task.pace);
-        _ = match event {
-            Event::Handled | Event::Ended(_) => Ok(()),
-            Event::Suspended => tracee.listen(),
-            Event::Internal { signal } => self.resume(tracee, pace, signal),
-            Event::Signal(signal) => self.resume(tracee, Pace::Free, signal),
-            _ => self.resume(tracee, Pace::Free, 0),
-        };
-    }
-
-    /// Call it after a trap of ours, when no step is left to do. If the thread had SIGTRAP blocked
-    /// or ignored, the kernel has unblocked it and removed its handler.
-    pub fn undo_trap(&mut self, tracee: Tracee) {
-        _ = self.task(tracee).trap_action.restore(tracee);
-    }
-
-    /// From now on no system call is changed, and those that were are brought to an end.
-    ///
-    /// The kernel lets all threads go when ours ends. Detaching them would wake those that wait.
-    pub fn let_go(&mut self) {
-        self.is_letting_go = true;
-        for (tracee, _) in self.tasks.iter().filter(|(_, task)| task.restart.has_changed_call()) {
-            _ = tracee.interrupt();
-        }
-    }
-
-    /// Whether every thread could go on without us.
-    pub fn is_settled(&self) -> bool {
-        self.postponed.is_empty()
-            && !self.leak_check.is_under_way()
-            && !self.tasks.values().any(|task| task.restart.has_changed_call())
+        self.leak_check.resume(thread, if needs_syscalls { Pace::ToSyscall } else { pace }, signal)
     }
 }

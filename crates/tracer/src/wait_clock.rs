@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arcprof_linux::ptrace::Tracee;
 use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 /// Keeps the looks below 1% of a CPU.
 const INTERVAL_PER_THREAD: Duration = Duration::from_millis(3);
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 /// Interrupts the tracer's sleep. It is repeated, since it may come just before that.
 const ALARM: Signal = Signal::SIGURG;
 const ALARM_INTERVAL: Duration = Duration::from_millis(2);
@@ -34,6 +35,8 @@ struct Notes {
 struct Shared {
     notes: Mutex<Notes>,
     is_due: AtomicBool,
+    /// The tracer sleeps, and wants to be woken now and then.
+    is_asleep: AtomicBool,
     is_done: AtomicBool,
 }
 
@@ -75,7 +78,15 @@ impl WaitClock {
         let thread = std::thread::Builder::new().spawn(move || its.run(tracer));
         mask.remove(ALARM);
         mask.thread_set_mask()?;
-        Ok(Self { shared, thread: thread.ok() })
+        Ok(Self { shared, thread: Some(thread.context("cannot start a thread")?) })
+    }
+
+    /// Runs a blocking call, which is interrupted if it takes long.
+    pub fn interrupting<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.shared.is_asleep.store(true, Relaxed);
+        let result = call();
+        self.shared.is_asleep.store(false, Relaxed);
+        result
     }
 
     pub fn watch(&self, tracee: Tracee) {
@@ -126,7 +137,10 @@ impl Shared {
                 _ = pthread_kill(tracer, ALARM);
                 std::thread::park_timeout(ALARM_INTERVAL);
             } else {
-                std::thread::park_timeout(left);
+                std::thread::park_timeout(left.min(LONGEST_SLEEP));
+                if self.is_asleep.load(Relaxed) {
+                    _ = pthread_kill(tracer, ALARM);
+                }
             }
         }
     }
@@ -147,5 +161,5 @@ impl Shared {
 }
 
 fn times_blocked(tracee: Tracee) -> Option<u64> {
-    tracee.status().ok()?.number("voluntary_ctxt_switches")
+    tracee.status().ok()?.times_blocked()
 }

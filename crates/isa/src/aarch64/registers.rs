@@ -1,4 +1,4 @@
-//! The registers, as perf events and ptrace give them.
+//! The registers, as perf events number them.
 
 use arcprof_symbols::unwind::Abi;
 
@@ -10,8 +10,3 @@ pub const AARCH64: Layout = Layout {
     dwarf: |number| (number < 32).then_some(number as u16),
     mask: (1 << 33) - 1,
 };
-
-#[cfg(target_arch = "aarch64")]
-pub fn from_ptrace(r: libc::user_regs_struct) -> arcprof_symbols::unwind::Registers {
-    AARCH64.registers(AARCH64.mask, r.regs.into_iter().chain([r.sp, r.pc]))
-}

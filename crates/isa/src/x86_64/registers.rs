@@ -1,4 +1,4 @@
-//! The registers, as perf events and ptrace give them.
+//! The registers, as perf events number them.
 
 use arcprof_symbols::unwind::Abi;
 
@@ -23,13 +23,3 @@ pub const X86: Layout = Layout {
     dwarf: |number| [0, 3, 1, 2, 6, 7, 5, 4].get(number as usize).copied(),
     mask: X86_MASK,
 };
-
-#[cfg(target_arch = "x86_64")]
-pub fn from_ptrace(r: libc::user_regs_struct) -> arcprof_symbols::unwind::Registers {
-    let layout = if r.cs == CODE_SEGMENT_64 { &X86_64 } else { &X86 };
-    let in_perf_order = [
-        r.rax, r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp, r.rsp, r.rip, r.r8, r.r9, r.r10, r.r11,
-        r.r12, r.r13, r.r14, r.r15,
-    ];
-    layout.registers(layout.mask, in_perf_order)
-}

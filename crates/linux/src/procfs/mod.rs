@@ -76,6 +76,14 @@ pub fn arguments(pid: u32) -> Vec<OsString> {
     words.map(|word| OsStr::from_bytes(word).to_owned()).collect()
 }
 
+/// 0 if it is not known.
+pub fn entry_point(pid: u32) -> u64 {
+    let vector = read(pid, "auxv");
+    let mut words = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
+    let mut pairs = std::iter::from_fn(|| words.next().zip(words.next()));
+    pairs.find(|(key, _)| *key == libc::AT_ENTRY).map_or(0, |(_, value)| value)
+}
+
 /// A zombie has ended, unless it is a main thread that others have outlived.
 pub fn has_ended(pid: u32) -> bool {
     Status::of(pid).is_none_or(|status| status.is_dead() && status.number("Threads") <= Some(1))
@@ -118,6 +126,19 @@ impl Status {
     /// A mask such as `SigBlk`.
     pub fn signals(&self, name: &str) -> u64 {
         u64::from_str_radix(self.field(name), 16).unwrap_or(0)
+    }
+
+    pub fn times_blocked(&self) -> Option<u64> {
+        self.number("voluntary_ctxt_switches")
+    }
+
+    /// Strict mode counts as the most there can be.
+    pub fn seccomp_filters(&self) -> u64 {
+        match self.number("Seccomp") {
+            Some(1) => u64::MAX,
+            Some(2) => self.number("Seccomp_filters").unwrap_or(1),
+            _ => 0,
+        }
     }
 
     pub fn is_dead(&self) -> bool {

@@ -19,6 +19,11 @@ pub struct Follow {
     pub dies_with_us: bool,
     /// Traps will be put in its code.
     pub sets_traps: bool,
+    /// Its system calls are watched while it loads libraries, because the loader's hook may come only
+    /// after relocation, which runs some of their code.
+    pub libraries_before_relocation: bool,
+    /// Its seccomp filters are out of force, which takes root.
+    pub suspends_seccomp: bool,
 }
 
 impl Follow {
@@ -29,6 +34,7 @@ impl Follow {
             | libc::PTRACE_O_TRACEVFORK
             | libc::PTRACE_O_TRACEEXEC
             | if self.exit { libc::PTRACE_O_TRACEEXIT } else { 0 }
+            | if self.suspends_seccomp { libc::PTRACE_O_SUSPEND_SECCOMP } else { 0 }
             | if self.dies_with_us { libc::PTRACE_O_EXITKILL } else { 0 }
     }
 }

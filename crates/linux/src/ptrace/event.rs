@@ -11,7 +11,7 @@ use super::tracee::{Pace, Tracee};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
-    Ended(ExitStatus),
+    Ended(Exit),
     /// On the way into or out of a system call.
     Syscall,
     /// Before this signal is delivered.
@@ -24,27 +24,35 @@ pub enum Event {
     Suspended,
     /// We asked it to stop, or it is new, or its suspension is over.
     Woken,
-    /// A stop that concerns only the `Tracer`, with the signal to pass on or 0.
-    Internal {
-        signal: c_int,
-    },
-    /// The `Tracer` has answered such a stop, and the thread runs again.
-    Handled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exit {
+    pub status: ExitStatus,
+    /// Of the process, and of the children which it has waited for. 0 unless it was asked for.
+    pub cpu_ns: u64,
 }
 
 /// `which` is one of this thread's children and tracees, or `None` for any.
 pub fn reap(
     which: Option<Tracee>,
     flags: c_int,
-    usage: Option<&mut libc::rusage>,
+    wants_cpu_time: bool,
 ) -> io::Result<Option<(Tracee, Event)>> {
     let (mut status, flags) = (0, flags | libc::__WALL | libc::__WNOTHREAD);
     let which = which.map_or(-1, |tracee| tracee.0 as i32);
-    let usage = usage.map_or(std::ptr::null_mut(), std::ptr::from_mut);
-    // SAFETY: `status` outlives the call, and so does `usage` unless it is null.
-    let tid = Errno::result(unsafe { libc::wait4(which, &mut status, flags, usage) })?;
+    // SAFETY: all zeros is a valid `rusage`, and it and `status` outlive the call.
+    let (tid, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        let wanted = if wants_cpu_time { &raw mut usage } else { std::ptr::null_mut() };
+        (Errno::result(libc::wait4(which, &mut status, flags, wanted))?, usage)
+    };
+    let ns = |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
     let event = match (libc::WSTOPSIG(status), status >> 16) {
-        _ if !libc::WIFSTOPPED(status) => Event::Ended(ExitStatus::from_raw(status)),
+        _ if !libc::WIFSTOPPED(status) => Event::Ended(Exit {
+            status: ExitStatus::from_raw(status),
+            cpu_ns: ns(usage.ru_utime) + ns(usage.ru_stime),
+        }),
         (signal, 0) if signal == libc::SIGTRAP | 0x80 => Event::Syscall,
         (signal, 0) => Event::Signal(signal),
         (_, libc::PTRACE_EVENT_EXEC) => Event::Executed,
@@ -59,7 +67,7 @@ pub fn reap(
 /// The next event of `which`, or of any thread.
 pub fn wait(which: Option<Tracee>) -> io::Result<(Tracee, Event)> {
     loop {
-        match reap(which, 0, None) {
+        match reap(which, 0, false) {
             Ok(Some(report)) => return Ok(report),
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
             _ => {}

@@ -5,5 +5,5 @@ mod event;
 mod tracee;
 
 pub use attach::{Follow, seize_process};
-pub use event::{Event, reap, wait};
+pub use event::{Event, Exit, reap, wait};
 pub use tracee::{FAULTS, Pace, Position, Tracee, signal_bit, will_restart};

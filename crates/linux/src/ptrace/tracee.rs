@@ -127,11 +127,6 @@ impl Tracee {
         Ok(Self(ptrace::getevent(self.id())? as u32))
     }
 
-    /// After `Spawned`: the new thread, unless it has been killed and reaped already.
-    pub fn child(self) -> Option<Self> {
-        self.other().ok().filter(|child| child.status().is_ok_and(|it| it.tracer().is_some()))
-    }
-
     pub fn read_words<const N: usize>(self, address: u64) -> io::Result<[u64; N]> {
         let mut words = [0; N];
         for (word, index) in words.iter_mut().zip(0..) {
@@ -236,19 +231,9 @@ impl Tracee {
     }
 
     /// After `Spawned`: the flags of `clone` that say what the new thread shares with this one.
-    pub fn clone_flags(self) -> io::Result<c_int> {
-        let registers = self.registers()?;
-        #[cfg(target_arch = "x86_64")]
-        let (call, argument) = (registers.orig_rax as i64, registers.rdi);
-        #[cfg(target_arch = "aarch64")]
-        let (call, argument) = (registers.regs[8] as i64, registers.regs[0]);
-        Ok(match call {
-            libc::SYS_clone => argument as c_int,
-            libc::SYS_clone3 => ptrace::read(self.id(), argument as _)? as c_int,
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_vfork => libc::CLONE_VM,
-            _ => 0,
-        })
+    pub fn clone_flags(self) -> Option<c_int> {
+        let read = |address| self.read_words(address).ok().map(|[word]| word);
+        arcprof_isa::native::ptrace::clone_flags(&self.registers().ok()?, read)
     }
 
     /// After `Executed`: a warning, if being traced has cost the new program its privileges.

@@ -1,7 +1,7 @@
 //! Probes in a running program.
 
 #[cfg(target_arch = "x86_64")]
-mod x86;
+mod x86_64;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -40,7 +40,7 @@ pub struct Streams<'a> {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub use x86::run;
+pub use x86_64::run;
 
 #[cfg(not(target_arch = "x86_64"))]
 pub fn run(_: &Options, _: Streams) -> anyhow::Result<u8> {

@@ -1,6 +1,7 @@
 //! Unwinds a thread of a traced process from its memory, however far the stack reaches.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
 use arcprof_collect::processes::{AddressSpace, ProcessCode};
 use arcprof_collect::{Collector, Task};
@@ -25,9 +26,7 @@ pub struct Stack {
 }
 
 pub struct Process {
-    pub thread_count: usize,
-    /// Opened at once: it stays readable if the process later forbids tracing.
-    memory: Option<Memory>,
+    memory: Option<Rc<Memory>>,
     /// Nothing tells us of new mappings, so these are checked whenever a stack touches them.
     regions: Vec<Region>,
     space: AddressSpace,
@@ -35,10 +34,8 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(task: Task) -> Self {
-        let memory = Memory::for_reading(task.tid).ok();
-        let (thread_count, regions, space, trusted_until_ns) = Default::default();
-        Self { thread_count, memory, regions, space, trusted_until_ns }
+    pub fn new(memory: Option<Rc<Memory>>) -> Self {
+        Self { memory, regions: Vec::new(), space: AddressSpace::default(), trusted_until_ns: 0 }
     }
 
     pub fn unwind(&mut self, task: Task, registers: Registers, collector: &mut Collector) -> Stack {
@@ -87,7 +84,7 @@ impl Process {
         let code = ProcessCode { space: &self.space, images: &collector.images };
         let code = WatchedCode { code, unmapped: Cell::new(None) };
         let memory =
-            LiveMemory { file: self.memory.as_ref(), window: RefCell::new((0, 0, [0; WINDOW])) };
+            LiveMemory { file: self.memory.as_deref(), window: RefCell::new((0, 0, [0; WINDOW])) };
         let mut frames = Vec::with_capacity(64);
         let ending = unwind(registers, &memory, &code, &mut frames);
         (Stack { frames, ending }, code.unmapped.get())

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use arcprof_collect::batch::RawSample;
 use arcprof_collect::{Collector, StackSample, Task};
 use arcprof_isa::native::LAYOUT;
-use arcprof_isa::native::registers::from_ptrace;
+use arcprof_isa::native::ptrace::from_ptrace;
 use arcprof_linux::now_ns;
 use arcprof_linux::procfs::Status;
 use arcprof_linux::ptrace::{Position, Tracee};
@@ -78,10 +78,6 @@ struct Wait {
     owed_ns: u64,
     /// Whether we have stopped and resumed it, and have not seen it blocked since.
     is_resumed: bool,
-}
-
-fn times_blocked(status: &Status) -> Option<u64> {
-    status.number("voluntary_ctxt_switches")
 }
 
 fn times_preempted(status: &Status) -> Option<u64> {
@@ -190,7 +186,7 @@ impl Thread {
             self.name = status.field("Name").into();
             context.collector.named(self.task, &self.name);
         }
-        let blocks = times_blocked(&status);
+        let blocks = status.times_blocked();
         if std::mem::replace(&mut self.expected_blocks, blocks).is_some_and(|it| Some(it) < blocks)
         {
             context.ticks.note_burst();
@@ -251,7 +247,7 @@ impl Thread {
     }
 
     fn sample_waiting(&mut self, status: &Status, context: &mut Context) {
-        let number = times_blocked(status);
+        let number = status.times_blocked();
         let is_same =
             number.is_some() && self.wait.as_ref().is_some_and(|wait| wait.number == number);
         let waited_ns = if is_same && !self.has_moved() {
@@ -280,7 +276,7 @@ impl Thread {
     /// Without a stop only two registers are known. That is enough unless a frame pointer is needed.
     fn find_wait(&mut self, status: &Status, context: &mut Context) -> Option<Wait> {
         let (position, mut number) =
-            (self.activity.position().unwrap_or_default(), times_blocked(status));
+            (self.activity.position().unwrap_or_default(), status.times_blocked());
         let registers = Registers::with_sp(LAYOUT.abi, RuntimeAddress(position.pc), position.sp);
         let mut stack = context.process.unwind(self.task, registers, context.collector);
         if self.activity.times()?.turns != self.ledger.latest.turns {
@@ -302,8 +298,12 @@ impl Thread {
         if let Some(wait) = self.wait.as_mut().filter(|wait| is_here(wait.position)) {
             wait.stack = context.process.unwind(self.task, registers, context.collector);
             // It will block once more, in the same call.
-            wait.number =
-                self.activity.status().as_ref().and_then(times_blocked).map(|count| count + 1);
+            wait.number = self
+                .activity
+                .status()
+                .as_ref()
+                .and_then(Status::times_blocked)
+                .map(|count| count + 1);
             wait.is_resumed = true;
         }
         self.pay(context);

@@ -5,7 +5,9 @@ use std::ffi::c_int;
 use std::io;
 
 use arcprof_linux::ptrace::{Event, Follow, Pace, Tracee};
+use libc::user_regs_struct as Registers;
 
+use crate::space::AddressSpace;
 use crate::wait_clock::WaitClock;
 
 #[derive(Default)]
@@ -43,7 +45,7 @@ impl TrapAction {
 
     pub fn at_syscall(&self, _: Tracee) {}
 
-    pub fn restore(&mut self, _: Tracee) -> anyhow::Result<()> {
+    pub fn restore(&mut self, _: Tracee, _: Follow) -> anyhow::Result<()> {
         Ok(())
     }
 }
@@ -71,4 +73,17 @@ impl LeakCheck {
     pub fn resume(&mut self, tracee: Tracee, pace: Pace, signal: c_int) -> io::Result<()> {
         tracee.resume(pace, signal)
     }
+}
+
+pub fn hit_breakpoint(_: Tracee, _: &AddressSpace) -> io::Result<Option<Registers>> {
+    Ok(None)
+}
+
+pub fn step_over(
+    _: &mut dyn FnMut(c_int) -> io::Result<Event>,
+    _: Tracee,
+    _: &AddressSpace,
+    _: &mut Registers,
+) -> io::Result<c_int> {
+    Err(io::ErrorKind::Unsupported.into())
 }

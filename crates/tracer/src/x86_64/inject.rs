@@ -5,8 +5,8 @@ use std::io;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use arcprof_linux::procfs::{Memory, Region};
-use arcprof_linux::ptrace::{Event, FAULTS, Pace, Tracee, signal_bit};
+use arcprof_linux::procfs::{Memory, Region, Status};
+use arcprof_linux::ptrace::{Event, FAULTS, Follow, Pace, Tracee, signal_bit};
 
 /// Runs `work` with other signals held back.
 pub fn undisturbed<T>(tracee: Tracee, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -22,11 +22,17 @@ pub fn undisturbed<T>(tracee: Tracee, work: impl FnOnce() -> Result<T>) -> Resul
 pub struct Injector {
     instruction: u64,
     pub empty_string: u64,
+    follow: Follow,
+    /// A thread with more seccomp filters than this might be killed for a call of ours. Root can
+    /// suspend them; for anyone else the call is an error, unless it `is_essential`.
+    pub harmless_filters: u64,
+    pub is_essential: bool,
 }
 
 impl Injector {
-    pub fn new(tracee: Tracee) -> Result<Self> {
-        const MISSING: &str = "the fast engine needs the kernel's vDSO; add --single-step";
+    /// `follow` is as the tracer has it.
+    pub fn new(tracee: Tracee, follow: Follow) -> Result<Self> {
+        const MISSING: &str = "the process has no vDSO";
         let Range { start, end } = Region::vdso(tracee.0).context(MISSING)?;
         let mut bytes = vec![0; (end - start) as usize];
         let bytes = Memory::for_reading(tracee.0)?.read(start, &mut bytes);
@@ -34,7 +40,15 @@ impl Injector {
             let offset = bytes.windows(wanted.len()).position(|found| found == wanted);
             offset.map(|offset| start + offset as u64).context(MISSING)
         };
-        Ok(Self { instruction: find(&[0x0f, 0x05])?, empty_string: find(&[0])? })
+        let harmless_filters =
+            Status::of(std::process::id()).map_or(0, |own| own.seccomp_filters());
+        Ok(Self {
+            instruction: find(&[0x0f, 0x05])?,
+            empty_string: find(&[0])?,
+            follow,
+            harmless_filters,
+            is_essential: false,
+        })
     }
 
     /// The inner result is the call's own.
@@ -44,6 +58,20 @@ impl Injector {
         number: c_long,
         arguments: &[u64],
     ) -> Result<io::Result<u64>> {
+        if tracee.status()?.seccomp_filters() <= self.harmless_filters {
+            return self.run(tracee, number, arguments);
+        }
+        let suspended = tracee.follow(Follow { suspends_seccomp: true, ..self.follow });
+        ensure!(
+            suspended.is_ok() || self.is_essential,
+            "a seccomp filter may forbid our system calls; run arcprof as root"
+        );
+        let result = self.run(tracee, number, arguments);
+        tracee.follow(self.follow)?;
+        result
+    }
+
+    fn run(self, tracee: Tracee, number: c_long, arguments: &[u64]) -> Result<io::Result<u64>> {
         let saved = tracee.registers()?;
         let mut registers = libc::user_regs_struct {
             rip: self.instruction,
@@ -58,10 +86,7 @@ impl Injector {
         tracee.set_registers(registers)?;
         for _entry_then_exit in 0..2 {
             let event = tracee.advance(Pace::ToSyscall)?;
-            ensure!(
-                event == Event::Syscall,
-                "the program refused a system call ({event:?}); add --single-step"
-            );
+            ensure!(event == Event::Syscall, "the program refused a system call ({event:?})");
         }
         let result = tracee.registers()?.rax as i64;
         tracee.set_registers(saved)?;

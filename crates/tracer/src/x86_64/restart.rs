@@ -6,11 +6,11 @@
 
 use std::time::Instant;
 
-use super::{timeout, transfer};
 use arcprof_isa::x86_64::syscall::Syscall;
 use arcprof_linux::procfs::Status;
 use arcprof_linux::ptrace::{Event, Follow, Tracee, will_restart};
 
+use super::{timeout, transfer};
 use crate::wait_clock::WaitClock;
 
 const INTERRUPTED: i64 = -(libc::EINTR as i64);

@@ -2,10 +2,11 @@
 
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
-use super::timeout::protocol;
 use arcprof_isa::x86_64::syscall::{Syscall, scratch};
 use arcprof_linux::ptrace::Tracee;
 use libc::*;
+
+use super::timeout::protocol;
 
 /// The kernel moves no more than this in one call.
 const LARGEST_TRANSFER: u64 = 0x7fff_f000;

@@ -7,10 +7,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::inject::Injector;
 use anyhow::Result;
 use arcprof_isa::x86_64::syscall::{Syscall, scratch};
-use arcprof_linux::ptrace::{Tracee, signal_bit};
+use arcprof_linux::ptrace::{Follow, Tracee, signal_bit};
+
+use super::inject::Injector;
 
 /// Programs set their handlers as they start. Each call that is watched costs two stops.
 const WATCHED_STOPS: u32 = 1000;
@@ -26,6 +27,8 @@ struct Process {
     handler: Cell<u64>,
     stops_left: Cell<u32>,
     injector: Cell<Option<Injector>>,
+    /// The seccomp filters under which the program has itself set the handler.
+    harmless_filters: Cell<u64>,
 }
 
 #[derive(Default)]
@@ -64,10 +67,11 @@ impl TrapAction {
             && let Ok([handler]) = tracee.read_words(action)
         {
             self.process.handler.set(handler);
+            self.process.harmless_filters.set(tracee.status().map_or(0, |it| it.seccomp_filters()));
         }
     }
 
-    pub fn restore(&mut self, tracee: Tracee) -> Result<()> {
+    pub fn restore(&mut self, tracee: Tracee, follow: Follow) -> Result<()> {
         let (mask, handler) = (tracee.blocked_signals()?, self.process.handler.get());
         let mut was_blocked = mask & OTHER_FAULTS == OTHER_FAULTS;
         let is_first = !std::mem::replace(&mut self.has_trapped, true);
@@ -75,13 +79,13 @@ impl TrapAction {
             let status = tracee.status()?;
             if (status.signals("SigCgt") | status.signals("SigIgn")) & TRAP != 0 {
                 if is_first {
-                    self.process.handler.set(self.exchange(tracee, None)?);
+                    self.process.handler.set(self.exchange(tracee, follow, None)?);
                 }
             } else if handler != DEFAULT {
                 let is_alone = status.number("Threads") == Some(1);
                 if handler == IGNORE || mask != 0 || self.is_watching() {
                     was_blocked |= handler != IGNORE && (mask != 0 || is_alone);
-                    self.exchange(tracee, Some(handler))?;
+                    self.exchange(tracee, follow, Some(handler))?;
                 } else if is_alone {
                     // The program has removed its handler itself.
                     self.process.handler.set(DEFAULT);
@@ -95,8 +99,11 @@ impl TrapAction {
     }
 
     /// Returns the handler, and sets a new one. The kernel has kept the rest of the action.
-    fn exchange(&self, tracee: Tracee, new: Option<u64>) -> Result<u64> {
-        let injector = self.process.injector.get().map_or_else(|| Injector::new(tracee), Ok)?;
+    fn exchange(&self, tracee: Tracee, follow: Follow, new: Option<u64>) -> Result<u64> {
+        let new_injector = || Injector::new(tracee, follow);
+        let mut injector = self.process.injector.get().map_or_else(new_injector, Ok)?;
+        injector.harmless_filters =
+            injector.harmless_filters.max(self.process.harmless_filters.get());
         self.process.injector.set(Some(injector));
         let place = scratch(&tracee.registers()?, 4);
         let saved: [u64; 4] = tracee.read_words(place)?;

@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 
+use arcprof_isa::x86_64::ptrace::by_dwarf_number;
 use arcprof_linux::procfs::Memory;
 use arcprof_linux::ptrace::Tracee;
 use libc::user_regs_struct;
@@ -11,37 +12,6 @@ use crate::value::expr::{Machine, Reason, unreadable};
 
 /// Memory is read in aligned blocks, which never cross a page.
 const BLOCK: usize = 256;
-
-/// A register by its DWARF number.
-pub fn general(registers: &mut user_regs_struct, number: u16) -> Option<&mut u64> {
-    let user_regs_struct {
-        rax,
-        rdx,
-        rcx,
-        rbx,
-        rsi,
-        rdi,
-        rbp,
-        rsp,
-        r8,
-        r9,
-        r10,
-        r11,
-        r12,
-        r13,
-        r14,
-        r15,
-        rip,
-        fs_base,
-        ..
-    } = registers;
-    match number {
-        x86::FS_BASE => Some(fs_base),
-        _ => [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]
-            .into_iter()
-            .nth(number.into()),
-    }
-}
 
 /// A thread that waits at a breakpoint.
 pub struct Stopped<'a> {
@@ -77,7 +47,7 @@ impl Machine for Stopped<'_> {
             };
             Some(words?.iter().rfold(0, |sum, &word| sum << 32 | u128::from(word)))
         };
-        let value = general(&mut { self.registers }, number).map(|word| u128::from(*word));
+        let value = by_dwarf_number(&mut { self.registers }, number).map(|word| u128::from(*word));
         value.or_else(wide).ok_or_else(|| format!("DWARF register {number} cannot be read").into())
     }
 

@@ -1,6 +1,9 @@
 //! Turns a thread's block counters into counts of instructions and calls.
 
+use std::rc::Rc;
+
 use anyhow::Result;
+use arcprof_tracer::{AddressSpace, LoadedModule};
 use rustc_hash::FxHashMap;
 
 use super::install::Installed;
@@ -9,8 +12,7 @@ use super::slots::{CountedArc, EXIT_COUNT, EXITS, LOST_CALLS, Pool, counter_offs
 use super::translation::{Point, Stage};
 use super::{BlockCounter, Thread};
 use crate::catalog::Place;
-use crate::space::{AddressSpace, Loaded};
-use crate::tally::Tally;
+use crate::counter::{Context, gap_at};
 
 impl Thread {
     /// Notes that the thread leaves its block at `point`, so that the rest was counted in vain.
@@ -33,7 +35,8 @@ impl Thread {
         arc: &CountedArc,
         all: &[Installed],
         space: &AddressSpace,
-        tally: &mut Tally,
+        gone: &[Rc<LoadedModule>],
+        Context { catalog, tally, .. }: &mut Context,
     ) {
         for installed in all {
             let Installed { module, translation, .. } = installed;
@@ -41,8 +44,9 @@ impl Thread {
             if arc.site as i64 == INSIDE_BLOCK_SITE {
                 self.correct(installed, point, arc.calls as i64);
             } else {
-                let callee = Place { file: module.file, address: translation.original(point) };
-                tally.add_calls(space.site_before(arc.site), callee, arc.calls);
+                let callee =
+                    Place { file: catalog.file_of(module), address: translation.original(point) };
+                tally.add_calls(catalog.site_before(space, gone, arc.site), callee, arc.calls);
             }
         }
     }
@@ -51,9 +55,9 @@ impl Thread {
         &mut self,
         installed: &Installed,
         pool: &Pool,
-        tally: &mut Tally,
+        Context { catalog, tally, .. }: &mut Context,
     ) -> Result<()> {
-        let (translation, file) = (&installed.translation, installed.module.file);
+        let (translation, file) = (&installed.translation, catalog.file_of(&installed.module));
         let mut counts = block_counts(installed, self, pool)?;
         let first = translation.counters.start;
         let corrected = self.corrections.keys().filter(|it| translation.counters.contains(it));
@@ -102,20 +106,21 @@ fn block_counts(
 
 impl BlockCounter {
     /// Takes everything from a thread that will not run again.
-    pub(super) fn collect_thread(&self, mut thread: Thread, tally: &mut Tally) -> Result<()> {
+    pub(super) fn collect_thread(&self, mut thread: Thread, context: &mut Context) -> Result<()> {
         let mut pool = self.pool.borrow_mut();
         for arc in pool.arcs(thread.slot)? {
-            thread.collect_arc(&arc, &self.installed, &self.space, tally);
+            thread.collect_arc(&arc, &self.installed, &self.space, &[], context);
         }
         for installed in &self.installed {
-            thread.collect_blocks(installed, &pool, tally)?;
+            thread.collect_blocks(installed, &pool, context)?;
         }
-        if self.counts_everything {
+        let Context { catalog, tally, .. } = context;
+        if catalog.selector.is_everything() {
             let exits = pool.used_words(thread.slot, EXITS, EXIT_COUNT)?.into_iter();
             let was_module = |address| self.unloaded.iter().any(|text| text.contains(&address));
             let exits = exits.map(|(_, address)| address).filter(|&address| !was_module(address));
             exits
-                .filter_map(|address| self.space.gap_at(address))
+                .filter_map(|address| gap_at(&self.space, address))
                 .for_each(|gap| tally.run.add_gap(gap));
         }
         tally.run.lost_calls += pool.word(thread.slot, LOST_CALLS)?;
@@ -123,9 +128,15 @@ impl BlockCounter {
     }
 
     /// Takes from every thread what concerns a module that is gone, before another gets its place.
-    pub(super) fn collect_module(&mut self, module: &Loaded, tally: &mut Tally) -> Result<()> {
+    pub(super) fn collect_module(
+        &mut self,
+        module: &Rc<LoadedModule>,
+        gone: &[Rc<LoadedModule>],
+        context: &mut Context,
+    ) -> Result<()> {
         let pool = self.pool.borrow();
-        let installed = self.installed.iter().find(|installed| installed.module.is(module));
+        let installed =
+            self.installed.iter().find(|installed| Rc::ptr_eq(&installed.module, module));
         if !self.unloaded.contains(&module.text) {
             self.unloaded.push(module.text.clone());
         }
@@ -134,14 +145,14 @@ impl BlockCounter {
                 if module.text.contains(&arc.site.wrapping_sub(1))
                     || installed.is_some_and(|it| it.holds(arc.callee))
                 {
-                    thread.collect_arc(&arc, &self.installed, &self.space, tally);
+                    thread.collect_arc(&arc, &self.installed, &self.space, gone, context);
                     pool.clear_arc(thread.slot, &arc)?;
                 }
             }
         }
         let Some(installed) = installed else { return Ok(()) };
         for thread in self.threads.values_mut() {
-            thread.collect_blocks(installed, &pool, tally)?;
+            thread.collect_blocks(installed, &pool, context)?;
             pool.forget_targets(thread.slot)?;
             pool.clear_counters(thread.slot, &installed.translation.counters)?;
         }

@@ -8,10 +8,10 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
+use super::assembler::TRAP;
 use super::heads::Heads;
 use super::routines::{FUNCTION, INSIDE_BLOCK, MISS, routines};
 use super::translator::{PROLOGUE_SIZE, Translator};
-use crate::cpu::TRAP;
 use crate::cpu::code_map::{Byte, CodeMap};
 use crate::scope::Selection;
 

@@ -5,12 +5,13 @@ mod probes;
 mod records;
 
 use std::collections::{BTreeSet, VecDeque};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
 use arcprof_linux::perf::{PerfEvent, Ring};
 use arcprof_linux::procfs;
 use arcprof_linux::ptrace::Tracee;
+use arcprof_linux::signals::ChildAlarm;
 use arcprof_linux::tracefs::Tracefs;
 use arcprof_profile::ModuleAddress;
 use nix::poll::{PollFd, PollFlags, poll};
@@ -52,13 +53,14 @@ pub struct Uprobes {
     backlog: VecDeque<Batch>,
     /// Returns whose calls were not seen.
     orphans: u64,
+    alarm: Option<ChildAlarm>,
 }
 
 impl Uprobes {
     pub fn open() -> Result<Self> {
         let tracefs = Tracefs::open()?;
         let (threads, probes, events, backlog) = Default::default();
-        Ok(Self { threads, tracefs, probes, events, backlog, orphans: 0 })
+        Ok(Self { threads, tracefs, probes, events, backlog, orphans: 0, alarm: None })
     }
 
     /// Defines the probes of an image, unless `accept` refuses something that they cannot do.
@@ -88,7 +90,7 @@ impl Uprobes {
                 .context("a site is not in the file")?;
             self.tracefs.add(
                 &name,
-                (&image.file, offset.0),
+                (image.file.as_ref().context("its file was replaced")?, offset.0),
                 &probe.plan.arguments(self.probes.len()),
             )?;
             self.probes.push(probe);
@@ -113,6 +115,34 @@ impl Uprobes {
         let ids = self.events.get(&image).cloned().unwrap_or_default();
         let bound = ids.into_iter().try_for_each(|id| self.bind_event(tid, image, id));
         bound.or_else(|error| if procfs::is_dead(tid.0) { Ok(()) } else { Err(error) })
+    }
+
+    /// Gives a new thread the probes of its creator.
+    pub fn inherit(&mut self, parent: Tracee, child: Tracee) -> Result<()> {
+        let events = self.threads.get(&parent).into_iter().flat_map(|binding| &binding.events);
+        let images = Vec::from_iter(events.map(|(image, _)| *image));
+        images.into_iter().try_for_each(|image| self.bind(child, image))
+    }
+
+    /// Whether there can be hits to deliver.
+    pub fn is_active(&self) -> bool {
+        !self.threads.is_empty() || !self.backlog.is_empty()
+    }
+
+    /// Sleeps until a ring fills or a thread stops, or for a moment at most.
+    pub fn sleep(&mut self) -> Result<()> {
+        let alarm = *self.alarm.insert(self.alarm.map_or_else(ChildAlarm::new, Ok)?);
+        let mut bindings = Vec::from_iter(self.threads.values_mut().filter(|it| !it.has_ended));
+        let descriptors =
+            bindings.iter().map(|it| it.events[0].1.as_fd()).chain([alarm.descriptor()]);
+        let mut polled = Vec::from_iter(descriptors.map(|it| PollFd::new(it, PollFlags::POLLIN)));
+        _ = poll(&mut polled, POLL_MILLISECONDS);
+        let has_ended =
+            |it: &PollFd| it.revents().is_some_and(|it| it.contains(PollFlags::POLLHUP));
+        let ended = Vec::from_iter(polled.iter().map(has_ended));
+        bindings.iter_mut().zip(ended).for_each(|(binding, ended)| binding.has_ended = ended);
+        alarm.take();
+        Ok(())
     }
 
     fn bind_event(&mut self, tid: Tracee, image: usize, id: u64) -> Result<()> {
@@ -188,22 +218,4 @@ fn stop_counting(event: &PerfEvent) -> u64 {
     _ = event.set_enabled(false);
     let [count] = event.counts();
     count
-}
-
-/// Sleeps until a ring fills or `other` can be read, or for a moment at most.
-pub fn wait_for_either(uprobes: Option<&mut Uprobes>, other: BorrowedFd) {
-    let mut bindings: Vec<_> = uprobes
-        .into_iter()
-        .flat_map(|it| it.threads.values_mut())
-        .filter(|it| !it.has_ended)
-        .collect();
-    let descriptors = bindings.iter().map(|binding| binding.events[0].1.as_fd()).chain([other]);
-    let mut descriptors: Vec<_> =
-        descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
-    _ = poll(&mut descriptors, POLL_MILLISECONDS);
-    let ended: Vec<_> = descriptors
-        .iter()
-        .map(|it| it.revents().is_some_and(|flags| flags.contains(PollFlags::POLLHUP)))
-        .collect();
-    bindings.iter_mut().zip(ended).for_each(|(binding, has_ended)| binding.has_ended = has_ended);
 }

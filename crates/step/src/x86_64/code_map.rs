@@ -7,14 +7,14 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
+use arcprof_isa::instruction::InstructionKind;
+use arcprof_isa::x86_64::instruction::{decode, kind_of};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::outline::Outline;
-use super::{decode, kind_of};
 use crate::scope::{Evidence, Piece, Selection};
-use crate::single_step::Kind;
 
 const LONGEST_INSTRUCTION: u64 = 15;
 
@@ -370,7 +370,7 @@ pub fn continues(instruction: &Instruction) -> bool {
 }
 
 fn may_not_return(instruction: &Instruction) -> bool {
-    matches!(kind_of(instruction), Kind::Call | Kind::Syscall)
+    matches!(kind_of(instruction), InstructionKind::Call | InstructionKind::Syscall)
 }
 
 pub fn is_filler(instruction: &Instruction) -> bool {
@@ -411,4 +411,10 @@ pub fn has_text_relocations(binary: &Binary) -> bool {
         let [tag, value] = entry.map(u64::from_le_bytes);
         tag == DT_TEXTREL || (tag == DT_FLAGS && value & DF_TEXTREL != 0)
     })
+}
+
+/// The code of a scope, if breakpoints can cover all of it.
+pub fn coverable_code(selection: &Rc<Selection>) -> Option<Vec<Range<u64>>> {
+    let map = CodeMap::new(selection.clone());
+    (map.data_bytes() == 0 && !has_text_relocations(&selection.binary)).then(|| map.code())
 }

@@ -9,17 +9,16 @@ use anyhow::{Context, Result, bail, ensure};
 use arcprof_linux::procfs::Memory;
 use arcprof_linux::ptrace::Tracee;
 use arcprof_profile::{Caveat, Gap, Run};
-use arcprof_tracer::Injector;
+use arcprof_tracer::{Injector, LoadedModule};
 use object::{Object, ObjectSegment};
 
-use super::doors::{Doors, roomy_map, shadow_distances};
+use super::entry_jumps::{EntryJumps, roomy_map, shadow_distances};
 use super::routines::INSIDE_BLOCK;
 use super::rseq::restartable_code;
 use super::slots::MOST_COUNTERS;
 use super::translation::{Patch, Translation};
 use crate::cpu::code_map::{CodeMap, has_text_relocations};
 use crate::scope::Selection;
-use crate::space::{AddressSpace, Loaded};
 
 const PAGE: u64 = 4096;
 /// A little less than a 32-bit distance reaches.
@@ -29,11 +28,11 @@ const MOST_KEPT_BYTES: usize = 128 << 20;
 
 #[derive(Clone)]
 pub struct Installed {
-    pub module: Loaded,
+    pub module: Rc<LoadedModule>,
     /// Shared with forks until one of them adds to it.
     pub translation: Rc<Translation>,
     pub shadow: Option<Range<u64>>,
-    stepping_stones: Rc<[u64]>,
+    islands: Rc<[u64]>,
     /// What has been written since the installation. A fork may have missed the last of it.
     pub additions: Vec<Patch>,
 }
@@ -69,7 +68,7 @@ impl Translations {
 pub struct Installer<'a> {
     pub tracee: Tracee,
     pub injector: Injector,
-    pub space: &'a AddressSpace,
+    pub memory: &'a Memory,
     pub others: &'a [Installed],
     pub translations: &'a Translations,
 }
@@ -78,27 +77,26 @@ impl Installer<'_> {
     /// `None` if nothing of the selection can be copied.
     pub fn install(
         &self,
-        module: &Loaded,
+        module: &Rc<LoadedModule>,
         selection: Rc<Selection>,
         run: &mut Run,
     ) -> Result<Option<Installed>> {
         let (installed, patches) = match self.reuse(module)? {
-            Some(kept) => kept,
+            Some((old, patches)) => (Installed { module: module.clone(), ..old }, patches),
             None => match self.translate(module, selection, run)? {
                 Some(new) => new,
                 None => return Ok(None),
             },
         };
-        write(&self.space.memory, &patches)?;
+        write(self.memory, &patches)?;
         self.translations.keep(installed.clone(), patches);
         Ok(Some(installed))
     }
 
     /// An earlier translation of the module, if its counters and addresses are free here too.
-    fn reuse(&self, module: &Loaded) -> Result<Option<Prepared>> {
+    fn reuse(&self, module: &LoadedModule) -> Result<Option<Prepared>> {
         let fits = |old: &Installed| {
-            old.module.is(module)
-                && old.translation.hook == self.space.hook_in(module)
+            (old.module.image, old.module.bias) == (module.image, module.bias)
                 && self.are_free(&old.translation.counters)
         };
         let Some((old, patches)) = self.translations.take(fits) else { return Ok(None) };
@@ -117,7 +115,7 @@ impl Installer<'_> {
     /// Maps room for a new translation, and gives what to write.
     fn translate(
         &self,
-        module: &Loaded,
+        module: &Rc<LoadedModule>,
         mut selection: Rc<Selection>,
         run: &mut Run,
     ) -> Result<Option<Prepared>> {
@@ -136,7 +134,7 @@ impl Installer<'_> {
                 selection = Rc::new(selection.without(&untouchable));
             }
         }
-        let hook = self.space.hook_in(module);
+        let hook = module.loader_hook.map(|hook| module.link_address(hook));
         let copied = Rc::new(selection.widened(hook.as_slice(), (0, 1)));
         let map = match may_widen {
             _ if copied.ranges.is_empty() => return Ok(None),
@@ -156,17 +154,17 @@ impl Installer<'_> {
 
         let mut translation = Translation::new(map, selection, module.bias, arena, counters, hook);
         let mut patches = translation.begin(&leaders)?;
-        let doors = Doors::plan(&translation.map, &leaders, shadow.is_some());
+        let jumps = EntryJumps::plan(&translation.map, &leaders, shadow.is_some());
         let distance = shadow.as_ref().map_or(0, |&(_, distance)| distance);
         patches.extend(
-            doors
+            jumps
                 .patches(&translation, distance)
                 .context("the copy of the code is out of reach; add --single-step")?,
         );
         let installed = Installed {
             module: module.clone(),
             shadow: shadow.map(|(pages, _)| pages),
-            stepping_stones: doors.stepping_stones().into(),
+            islands: jumps.islands().into(),
             translation: Rc::new(translation),
             additions: Vec::new(),
         };
@@ -255,7 +253,7 @@ impl Installed {
     pub fn holds(&self, pc: u64) -> bool {
         self.translation.arena.contains(&pc)
             || self.shadow.as_ref().is_some_and(|shadow| shadow.contains(&pc))
-            || self.stepping_stones.binary_search(&self.module.place(pc).address).is_ok()
+            || self.islands.binary_search(&self.module.link_address(pc)).is_ok()
     }
 
     /// The copy of the instruction at this link-time address, if that is in the middle of a block.

@@ -5,6 +5,7 @@ use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
 use super::slots::KEY_BIAS;
 
 pub const CALL_NEAR: u8 = 0xe8;
+pub const TRAP: u8 = arcprof_isa::x86_64::instruction::BREAKPOINT[0];
 pub const JUMP: u8 = 0xe9;
 pub const JUMP_SIZE: u64 = 5;
 pub const SHORT_JUMP: u8 = 0xeb;

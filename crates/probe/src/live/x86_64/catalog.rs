@@ -7,10 +7,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
+use arcprof_collect::ThisMachine;
+use arcprof_collect::images::{ImageId, Images};
 use arcprof_linux::procfs::Region;
 use arcprof_linux::ptrace::Tracee;
+use arcprof_profile::names::Pattern;
 use arcprof_symbols::{Binary, demangle};
+use arcprof_tracer::LoadedModule;
 use object::{Object, ObjectSymbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -19,7 +23,6 @@ use crate::module::Module;
 use crate::resolve::{Site, not_found};
 use crate::spec::Spec;
 use crate::value::expr::Expr;
-use arcprof_profile::names::Pattern;
 
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 /// A program that calls one of these may run code that it has not mapped yet.
@@ -28,7 +31,8 @@ const LOADERS: [&str; 7] =
 
 pub struct Image {
     pub module: Module,
-    pub file: File,
+    /// Kept only for uprobes.
+    pub file: Option<File>,
     pub traps: Range<usize>,
     /// Settled when it is first mapped.
     pub backend: Option<Backend>,
@@ -60,27 +64,39 @@ struct Progress {
 pub struct Catalog<'a> {
     options: &'a Options,
     warn: &'a dyn Fn(&str),
+    /// Every file that has been mapped, and which of `images` it is.
+    pub files: Images,
+    by_id: FxHashMap<ImageId, Option<usize>>,
     pub images: Vec<Image>,
     by_identity: FxHashMap<Identity, usize>,
     pub sites: Vec<LiveSite>,
     pub traps: Vec<Trap>,
-    /// By path and inode, the mappings that are no modules, of which the user has been told.
+    /// By path and inode, the unreadable files of which the user has been told.
     refused: FxHashSet<(PathBuf, u64)>,
     progress: Vec<Progress>,
 }
 
 impl<'a> Catalog<'a> {
     pub fn new(options: &'a Options, warn: &'a dyn Fn(&str)) -> Result<Self> {
-        let (images, by_identity, sites, traps, refused) = Default::default();
+        let files = Images::new(Box::new(ThisMachine), options.search.clone());
+        let (by_id, images, by_identity, sites, traps, refused) = Default::default();
         let progress = options.specs.iter().map(|_| Progress::default()).collect();
-        let mut catalog =
-            Self { options, warn, images, by_identity, sites, traps, refused, progress };
+        let mut catalog = Self {
+            options,
+            warn,
+            files,
+            by_id,
+            images,
+            by_identity,
+            sites,
+            traps,
+            refused,
+            progress,
+        };
         for path in &options.binaries {
             let module = Module::new(Binary::open(path)?, &options.search)?;
-            let file =
-                File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-            if catalog.known(&file).is_none() {
-                catalog.add(module, file, false, true);
+            if catalog.known(&module.binary).is_none() {
+                catalog.add(module, File::open(path).ok(), false, true);
             }
         }
         let failure = (!options.binaries.is_empty()).then(|| catalog.failure(true)).flatten();
@@ -93,57 +109,52 @@ impl<'a> Catalog<'a> {
         is_library && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
     }
 
-    fn known(&self, file: &File) -> Option<usize> {
-        self.by_identity.get(&identity(&file.metadata().ok()?)).copied()
+    /// Uprobes belong to a file, by whichever path it is reached.
+    fn known(&self, binary: &Binary) -> Option<usize> {
+        self.by_identity.get(&identity(binary.metadata()?)).copied()
     }
 
-    /// The image behind a mapping of the thread's process.
-    pub fn image_of(&mut self, tid: Tracee, region: &Region) -> Option<usize> {
-        let key = (region.plain_path().to_owned(), region.inode);
-        if self.refused.contains(&key) {
-            return None;
+    pub fn image_of(&self, loaded: &LoadedModule) -> Option<usize> {
+        *self.by_id.get(&loaded.image)?
+    }
+
+    /// As `image_of`, but it finds the sites of a file that is new.
+    pub fn open(&mut self, thread: Tracee, loaded: &LoadedModule) -> Option<usize> {
+        if let Some(&known) = self.by_id.get(&loaded.image) {
+            return known;
         }
-        let image = self.open(tid, region).unwrap_or_else(|error| {
-            (self.warn)(&format!("{error:#}; it is not probed"));
-            None
+        let image = self.known(&loaded.binary).or_else(|| {
+            let module = Module::new(loaded.binary.clone(), &self.options.search)
+                .inspect_err(|error| (self.warn)(&format!("{error:#}; it is not probed")));
+            let file = loaded.region.open(thread.0).map(|(_, file)| file);
+            let is_system = Self::is_system_library(loaded.binary.path());
+            Some(self.add(module.ok()?, file, is_system, self.options.binaries.is_empty()))
         });
-        self.refused.extend(image.is_none().then_some(key));
+        self.by_id.insert(loaded.image, image);
         image
     }
 
-    fn open(&mut self, tid: Tracee, region: &Region) -> Result<Option<usize>> {
+    pub fn warn_of_unreadable(&mut self, thread: Tracee, region: &Region) {
         let path = region.plain_path();
-        let Some((source, file)) = region.open(tid.0) else {
-            // A file that we hold keeps its inode to itself, even after it was deleted.
-            let is_it =
-                |image: &Image| image.file.metadata().is_ok_and(|it| it.ino() == region.inode);
-            let held = self.images.iter().rposition(|image| {
-                is_it(image) && image.module.binary.path().file_name() == path.file_name()
-            });
-            let is_generated = ["/memfd:", "/dev/", "/SYSV", "/anon_"]
-                .iter()
-                .any(|it| path.to_string_lossy().starts_with(it));
-            ensure!(
-                held.is_some() || is_generated,
-                "{} is unreadable, or was replaced",
+        let is_generated = ["/memfd:", "/dev/", "/SYSV", "/anon_"]
+            .iter()
+            .any(|it| path.to_string_lossy().starts_with(it));
+        let is_new = self.refused.insert((path.to_owned(), region.inode));
+        if is_new && !is_generated && region.open(thread.0).is_none() {
+            (self.warn)(&format!(
+                "{} is unreadable, or was replaced; it is not probed",
                 path.display()
-            );
-            return Ok(held);
-        };
-        if let Some(known) = self.known(&file) {
-            return Ok(Some(known));
+            ));
         }
-        let Ok(binary) = Binary::open_as(&source, path) else { return Ok(None) };
-        let module = Module::new(binary, &self.options.search)?;
-        Ok(Some(self.add(
-            module,
-            file,
-            Self::is_system_library(path),
-            self.options.binaries.is_empty(),
-        )))
     }
 
-    fn add(&mut self, module: Module, file: File, is_system: bool, is_probed: bool) -> usize {
+    fn add(
+        &mut self,
+        module: Module,
+        file: Option<File>,
+        is_system: bool,
+        is_probed: bool,
+    ) -> usize {
         let (image, first_site, first_trap) =
             (self.images.len(), self.sites.len(), self.traps.len());
         for (spec, progress) in self.options.specs.iter().zip(&mut self.progress) {
@@ -168,7 +179,7 @@ impl<'a> Catalog<'a> {
         self.by_identity.extend(module.binary.metadata().map(|file| (identity(file), image)));
         self.images.push(Image {
             module,
-            file,
+            file: file.filter(|_| first_trap < self.traps.len()),
             traps: first_trap..self.traps.len(),
             backend: None,
             is_system,
@@ -217,10 +228,13 @@ impl<'a> Catalog<'a> {
 
     /// What was noted at the entry of `function`, in the order of the values that a thread holds.
     pub fn notes(&self, image: usize, function: u64) -> &[Expr] {
-        let traps = &self.traps[self.images[image].traps.clone()];
-        traps
-            .binary_search_by_key(&function, |trap| trap.address)
-            .map_or(&[], |index| &traps[index].notes)
+        self.trap_at(image, function).map_or(&[], |trap| &self.traps[trap].notes)
+    }
+
+    pub fn trap_at(&self, image: usize, address: u64) -> Option<usize> {
+        let range = self.images[image].traps.clone();
+        let index = self.traps[range.clone()].binary_search_by_key(&address, |trap| trap.address);
+        Some(range.start + index.ok()?)
     }
 }
 

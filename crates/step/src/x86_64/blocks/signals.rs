@@ -4,15 +4,14 @@ use std::ffi::c_int;
 
 use anyhow::{Result, ensure};
 use arcprof_linux::ptrace::{Event, FAULTS, Pace, Position, Tracee, signal_bit};
-use arcprof_tracer::undisturbed;
+use arcprof_tracer::{Tracer, undisturbed};
 
 use super::BlockCounter;
 use super::install::{Installed, write};
 use super::routines::{DISPATCH, HOOK_SYSCALL, HOOK_TRAP};
 use super::slots::{HOOK_REGISTERS, SAVED_MASK, SAVED_RAX, TARGET, WANTED};
 use super::translation::{Point, Stage};
-use crate::counter::Context;
-use crate::cpu::jump;
+use crate::counter::{Context, Counter};
 
 const TRAP_SIGNALS: u64 = signal_bit(libc::SIGTRAP) | signal_bit(libc::SIGILL);
 
@@ -20,6 +19,7 @@ impl BlockCounter {
     /// Gives the signal that the thread should get, or 0.
     pub(super) fn on_signal(
         &mut self,
+        tracer: &mut Tracer,
         tracee: Tracee,
         signal: c_int,
         context: &mut Context,
@@ -27,7 +27,7 @@ impl BlockCounter {
         let mut info = tracee.signal_info()?;
         let is_fault = FAULTS.contains(&signal) && info.si_code > 0;
         if is_fault && self.on_trap(tracee, signal, context)? {
-            context.tracer.undo_trap(tracee);
+            tracer.undo_trap(tracee);
             return Ok(0);
         }
         let pc = tracee.position()?.pc;
@@ -55,7 +55,7 @@ impl BlockCounter {
 
     /// Deals with a trap if it is one of ours.
     fn on_trap(&mut self, tracee: Tracee, signal: c_int, context: &mut Context) -> Result<bool> {
-        let Position { pc, sp } = tracee.position()?;
+        let pc = tracee.position()?.pc;
         let trap = match signal {
             libc::SIGTRAP => pc.wrapping_sub(1),
             libc::SIGILL => pc,
@@ -67,7 +67,7 @@ impl BlockCounter {
         if let Some(installed) = self.installed.iter_mut().find(|it| it.translation.miss() == trap)
         {
             let wanted = self.pool.borrow().word(self.threads[&tracee].slot, WANTED)?;
-            let address = installed.module.place(wanted).address;
+            let address = installed.module.link_address(wanted);
             installed.prepare(address, &self.space.memory)?;
             // The rest of a block that was cut has no entry yet.
             write(&self.space.memory, &[installed.translation.table_entry(address)])?;
@@ -75,29 +75,19 @@ impl BlockCounter {
             tracee.set_registers(libc::user_regs_struct { rip, rax, ..tracee.registers()? })?;
             return Ok(true);
         }
-        if self.is_in_routines(trap, HOOK_TRAP) {
-            if tracee.registers()?.rax == 0 {
-                tracee.block_signals(
-                    self.pool.borrow().word(self.threads[&tracee].slot, SAVED_MASK)?,
-                )?;
-            }
-            self.leave_hook_routine(tracee)?;
-        } else if signal == libc::SIGTRAP && self.space.hook() == Some(trap) {
-            // The hook is an empty function.
-            let (rip, rsp) = (self.space.memory.word(sp)?, sp + 8);
-            tracee.set_registers(libc::user_regs_struct { rip, rsp, ..tracee.registers()? })?;
-        } else {
-            return Ok(false);
+        let Some(hook) = self.hook_of_routine(trap, HOOK_TRAP) else { return Ok(false) };
+        if tracee.registers()?.rax == 0 {
+            tracee
+                .block_signals(self.pool.borrow().word(self.threads[&tracee].slot, SAVED_MASK)?)?;
         }
-        self.on_hook(tracee, context)?;
-        Ok(true)
+        self.on_hook(tracee, hook, context).map(|()| true)
     }
 
     /// If `pc` is in code that has been copied, sends the thread to the copy.
     fn enter_copy(&mut self, tracee: Tracee, pc: u64) -> Result<bool> {
-        let holds = |it: &&mut Installed| it.translation.map.is_code(it.module.place(pc).address);
+        let holds = |it: &&mut Installed| it.translation.map.is_code(it.module.link_address(pc));
         let Some(installed) = self.installed.iter_mut().find(holds) else { return Ok(false) };
-        let address = installed.module.place(pc).address;
+        let address = installed.module.link_address(pc);
         if let Some(copy) = installed.inside_block(address, &self.space.memory)?
             && let Some((point, _)) = installed.translation.point_before(copy)
         {
@@ -112,8 +102,9 @@ impl BlockCounter {
         Ok(true)
     }
 
-    fn is_in_routines(&self, pc: u64, offset: u64) -> bool {
-        self.installed.iter().any(|installed| installed.translation.routines + offset == pc)
+    /// If `pc` is at this offset in a loader's routines: that loader's hook.
+    fn hook_of_routine(&self, pc: u64, offset: u64) -> Option<u64> {
+        self.installed.iter().find(|it| it.translation.routines + offset == pc)?.module.loader_hook
     }
 
     fn leave_hook_routine(&self, tracee: Tracee) -> Result<()> {
@@ -126,9 +117,10 @@ impl BlockCounter {
         Ok(tracee.set_registers(registers)?)
     }
 
-    fn on_hook(&mut self, tracee: Tracee, context: &mut Context) -> Result<()> {
-        let mappings = self.space.enter_hook(tracee);
-        self.follow_modules(tracee, mappings, context)
+    fn on_hook(&mut self, tracee: Tracee, hook: u64, context: &mut Context) -> Result<()> {
+        self.leave_hook_routine(tracee)?;
+        let change = context.catalog.at_loader_hook(&self.space, tracee, hook)?;
+        self.modules_changed(tracee, &change, context)
     }
 
     /// The point that the thread is at, if the original program has a state that matches.
@@ -152,9 +144,8 @@ impl BlockCounter {
             let mut deferred = Vec::new();
             while !is_settled(self)? {
                 // The routine would save our mask in place of the program's.
-                if self.is_in_routines(tracee.position()?.pc, HOOK_SYSCALL) {
-                    self.leave_hook_routine(tracee)?;
-                    self.on_hook(tracee, context)?;
+                if let Some(hook) = self.hook_of_routine(tracee.position()?.pc, HOOK_SYSCALL) {
+                    self.on_hook(tracee, hook, context)?;
                 }
                 let event = tracee.advance(Pace::OneInstruction)?;
                 ensure!(matches!(event, Event::Signal(_)), "a step ended in {event:?}");
@@ -225,4 +216,8 @@ fn move_fault_address(info: &mut libc::siginfo_t, copy: u64, original: u64) {
     if *address == copy {
         *address = original;
     }
+}
+
+fn jump(tracee: Tracee, rip: u64) -> std::io::Result<()> {
+    tracee.set_registers(libc::user_regs_struct { rip, ..tracee.registers()? })
 }

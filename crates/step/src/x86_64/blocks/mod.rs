@@ -2,7 +2,7 @@
 
 mod assembler;
 mod collect;
-mod doors;
+mod entry_jumps;
 mod heads;
 mod install;
 mod routines;
@@ -17,18 +17,16 @@ use std::fs::File;
 use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, anyhow};
 use arcprof_linux::procfs::{self, Region};
 use arcprof_linux::ptrace::{Pace, Tracee};
 use arcprof_profile::Gap;
-use arcprof_tracer::{Injector, Mappings};
+use arcprof_tracer::{AddressSpace, Change, Injector, LoadedModule, Resume, Stop, Tracer};
 use rustc_hash::FxHashMap;
 
-use super::TRAP;
-use crate::counter::{Context, Counter, Stop};
+use crate::counter::{Context, Counter};
 use crate::scope::{Choice, Selection};
-use crate::space::{AddressSpace, Loaded};
-use crate::tally::{Tally, ThreadIndex};
+use crate::tally::ThreadIndex;
 
 pub use install::Translations;
 use install::{Installed, Installer};
@@ -51,14 +49,13 @@ struct Thread {
 }
 
 struct BlockCounter {
-    space: AddressSpace,
+    space: Rc<AddressSpace>,
     injector: Injector,
     pool: Rc<RefCell<Pool>>,
     /// The mappings of the pool, each longer than the last. All stay for the threads that use them.
     views: Vec<Range<u64>>,
     installed: Vec<Installed>,
     translations: Translations,
-    counts_everything: bool,
     /// Where the code of modules has been that are gone.
     unloaded: Vec<Range<u64>>,
     threads: FxHashMap<Tracee, Thread>,
@@ -66,30 +63,27 @@ struct BlockCounter {
 
 /// Prepares a process that has just been through `exec`.
 pub fn block_counter(
+    tracer: &Tracer,
     tracee: Tracee,
-    space: AddressSpace,
+    space: Rc<AddressSpace>,
     translations: Translations,
-    context: &mut Context,
 ) -> Result<Box<dyn Counter>> {
-    let injector = Injector::new(tracee)?;
+    let mut injector = Injector::new(tracee, tracer.follow())
+        .map_err(|cause| anyhow!("the fast engine cannot start: {cause}; add --single-step"))?;
+    injector.is_essential = true;
     let (pool, view) = share_pool(tracee, injector)?;
-    if let Some(hook) = space.hook() {
-        space.memory.write(hook, &[TRAP])?;
-    }
-    let (pool, modules) = (Rc::new(RefCell::new(pool)), space.modules.clone());
-    let mut counter = BlockCounter {
+    let (pool, views) = (Rc::new(RefCell::new(pool)), vec![view]);
+    let (installed, unloaded, threads) = Default::default();
+    Ok(Box::new(BlockCounter {
         space,
         injector,
         pool,
-        views: vec![view],
-        installed: Vec::new(),
+        views,
+        installed,
         translations,
-        counts_everything: context.catalog.selector.is_everything(),
-        unloaded: Vec::new(),
-        threads: FxHashMap::default(),
-    };
-    modules.iter().try_for_each(|module| counter.install(tracee, module, context))?;
-    Ok(Box::new(counter))
+        unloaded,
+        threads,
+    }))
 }
 
 /// The program makes the file and closes it again, so that it is left with no new descriptor.
@@ -108,13 +102,19 @@ fn share_pool(tracee: Tracee, injector: Injector) -> Result<(Pool, Range<u64>)> 
 }
 
 impl BlockCounter {
-    fn install(&mut self, tracee: Tracee, module: &Loaded, context: &mut Context) -> Result<()> {
+    fn install(
+        &mut self,
+        tracee: Tracee,
+        module: &Rc<LoadedModule>,
+        context: &mut Context,
+    ) -> Result<()> {
         let Context { catalog, tally, .. } = context;
-        let selection = match module.selection.clone() {
+        let selection = match catalog.selection_of(module).cloned() {
             Some(selection) => selection,
             // The hook is copied in any case, since only its copy can stop without harm.
-            None if self.space.hook_in(module).is_some() => {
-                let file = &mut catalog.files[module.file];
+            None if module.loader_hook.is_some() => {
+                let index = catalog.file_of(module);
+                let file = &mut catalog.files[index];
                 Rc::new(Selection::new(file.binary.clone(), file.symbols(), &Choice::Range(0..0)))
             }
             None => return Ok(()),
@@ -122,49 +122,37 @@ impl BlockCounter {
         let installer = Installer {
             tracee,
             injector: self.injector,
-            space: &self.space,
+            memory: &self.space.memory,
             others: &self.installed,
             translations: &self.translations,
         };
         match installer.install(module, selection.clone(), &mut tally.run) {
             Ok(installed) => self.installed.extend(installed),
             // A module that the user did not name must not keep the program from running.
-            Err(cause) if module.selection.is_none() && !cause.is::<std::io::Error>() => {}
-            Err(cause) if self.counts_everything && !cause.is::<std::io::Error>() => {
+            Err(cause)
+                if catalog.selection_of(module).is_none() && !cause.is::<std::io::Error>() =>
+            {
+                log::debug!(
+                    "the loader's hook gets a breakpoint, since it cannot be copied: {cause}"
+                )
+            }
+            Err(cause) if catalog.selector.is_everything() && !cause.is::<std::io::Error>() => {
                 let module = selection.binary.describe().name().into_owned();
                 tally.run.add_gap(Gap::NotCopied { module, cause: cause.to_string() });
             }
             Err(error) => return Err(error),
         }
-        Ok(())
-    }
-
-    fn uninstall(&mut self, tracee: Tracee, module: &Loaded, tally: &mut Tally) -> Result<()> {
-        self.collect_module(module, tally)?;
-        if let Some(index) = self.installed.iter().position(|installed| installed.module.is(module))
+        if let Some(hook) = module.loader_hook
+            && !self.installed.iter().any(|it| {
+                Rc::ptr_eq(&it.module, module)
+                    && it.translation.map.is_code(module.link_address(hook))
+            })
         {
-            let Installed { translation, shadow, .. } = self.installed.swap_remove(index);
-            for pages in shadow.iter().chain([&translation.arena]) {
-                self.injector.unmap(tracee, pages)?;
-            }
+            self.space
+                .breakpoints
+                .insert(hook)
+                .map_err(|reason| anyhow!("cannot follow the dynamic loader: {reason}"))?;
         }
-        Ok(())
-    }
-
-    fn follow_modules(
-        &mut self,
-        tracee: Tracee,
-        mappings: Mappings,
-        context: &mut Context,
-    ) -> Result<()> {
-        let change = self.space.compare(tracee, mappings, &mut context.catalog)?;
-        for gone in &change.gone {
-            self.uninstall(tracee, gone, &mut context.tally)?;
-        }
-        for new in &change.new {
-            self.install(tracee, new, context)?;
-        }
-        self.space.apply(change);
         Ok(())
     }
 
@@ -184,18 +172,14 @@ impl BlockCounter {
 }
 
 impl Counter for BlockCounter {
-    fn space(&self) -> &AddressSpace {
-        &self.space
-    }
-
-    fn fork(&self, child: Tracee) -> Result<Box<dyn Counter>> {
+    fn fork(&self, child: Tracee, space: Rc<AddressSpace>) -> Result<Box<dyn Counter>> {
         // The memory was copied before we heard of the fork, so it may lack our latest changes.
-        let (mut space, code) = (self.space.fork(child)?, Region::all_of(child.0));
+        let code = Region::all_of(child.0);
         let (installed, missed): (Vec<_>, Vec<_>) =
             self.installed.iter().cloned().partition(|it| {
                 code.iter().any(|region| region.addresses.contains(&it.translation.arena.start))
             });
-        space.modules.retain(|module| !missed.iter().any(|it| it.module.is(module)));
+        missed.iter().for_each(|it| space.forget(&it.module));
         installed.iter().try_for_each(|it| install::write(&space.memory, &it.additions))?;
         let newest =
             self.views.iter().rposition(|view| procfs::mapped_path(child.0, view).is_some());
@@ -207,7 +191,6 @@ impl Counter for BlockCounter {
             views,
             installed,
             translations: self.translations.clone(),
-            counts_everything: self.counts_everything,
             unloaded: self.unloaded.clone(),
             threads: FxHashMap::default(),
         }))
@@ -224,37 +207,50 @@ impl Counter for BlockCounter {
         Ok(())
     }
 
-    fn handle(&mut self, tracee: Tracee, stop: Stop, context: &mut Context) -> Result<()> {
+    fn modules_changed(
+        &mut self,
+        tracee: Tracee,
+        change: &Change,
+        context: &mut Context,
+    ) -> Result<()> {
+        for module in &change.gone {
+            self.collect_module(module, &change.gone, context)?;
+            for gone in self.installed.extract_if(.., |it| Rc::ptr_eq(&it.module, module)) {
+                let mut pages = gone.shadow.iter().chain([&gone.translation.arena]);
+                pages.try_for_each(|pages| self.injector.unmap(tracee, pages))?;
+            }
+        }
+        change.new.iter().try_for_each(|module| self.install(tracee, module, context))
+    }
+
+    fn stopped(
+        &mut self,
+        tracer: &mut Tracer,
+        tracee: Tracee,
+        stop: Stop,
+        context: &mut Context,
+    ) -> Result<Resume> {
         let mut signal = 0;
         match stop {
-            Stop::Signal(received) => signal = self.on_signal(tracee, received, context)?,
+            Stop::Signal(received) => signal = self.on_signal(tracer, tracee, received, context)?,
             Stop::SyscallExit { number: libc::SYS_rt_sigreturn, .. } => {
                 self.on_signal_return(tracee)?
-            }
-            Stop::SyscallExit { number, result } => {
-                if let Some(mappings) = self.space.leave_syscall(tracee, number, result) {
-                    self.follow_modules(tracee, mappings, context)?;
-                }
             }
             _ => {}
         }
         let thread = &self.threads[&tracee];
         let awaits_return = !thread.interrupted.is_empty() || thread.watched_handlers > 0;
-        Ok(context.tracer.resume(
-            tracee,
-            if awaits_return { Pace::ToSyscall } else { self.space.pace(tracee) },
-            signal,
-        )?)
+        Ok(Resume { pace: if awaits_return { Pace::ToSyscall } else { Pace::Free }, signal })
     }
 
-    fn remove_thread(&mut self, tracee: Tracee, tally: &mut Tally) -> Result<()> {
+    fn remove_thread(&mut self, tracee: Tracee, context: &mut Context) -> Result<()> {
         let Some(mut thread) = self.threads.remove(&tracee) else { return Ok(()) };
         // After `exec` the registers are those of the new program, whose GS is 0.
         if let Ok(registers) = tracee.registers()
             && registers.gs_base != 0
         {
             if registers.gs_base != thread.gs_base {
-                tally.run.add_gap(Gap::ChangedGs);
+                context.tally.run.add_gap(Gap::ChangedGs);
             }
             for installed in &self.installed {
                 if let Some((point, _)) = installed.translation.point_before(registers.rip) {
@@ -262,7 +258,7 @@ impl Counter for BlockCounter {
                 }
             }
         }
-        self.collect_thread(thread, tally)
+        self.collect_thread(thread, context)
     }
 
     fn uncollected(&self, tracee: Tracee) -> u64 {

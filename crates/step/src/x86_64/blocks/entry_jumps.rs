@@ -10,9 +10,8 @@ use std::rc::Rc;
 
 use arcprof_profile::ModuleAddress;
 
-use super::assembler::{Assembler, JUMP, JUMP_SIZE, SHORT_JUMP};
+use super::assembler::{Assembler, JUMP, JUMP_SIZE, SHORT_JUMP, TRAP};
 use super::translation::{Patch, Translation};
-use crate::cpu::TRAP;
 use crate::cpu::code_map::{Byte, CodeMap, continues, is_filler};
 use crate::scope::{Selection, joined};
 
@@ -26,7 +25,7 @@ pub fn shadow_distances() -> impl Iterator<Item = i64> {
     TRAPPING_BYTES.into_iter().map(move |last| distance(last) + JUMP_SIZE as i64)
 }
 
-pub struct Doors<'a> {
+pub struct EntryJumps<'a> {
     map: &'a CodeMap,
     /// Entries that are likely to be busy, and for which there is only a trap.
     pub slow: Vec<u64>,
@@ -39,7 +38,7 @@ pub struct Doors<'a> {
     writable: Vec<Range<u64>>,
 }
 
-impl<'a> Doors<'a> {
+impl<'a> EntryJumps<'a> {
     /// With `has_shadow` false there are only traps.
     pub fn plan(map: &'a CodeMap, leaders: &[u64], has_shadow: bool) -> Self {
         let mut writable = map.code();
@@ -51,12 +50,12 @@ impl<'a> Doors<'a> {
             free[(code.start - map.span.start) as usize..(code.end - map.span.start) as usize]
                 .fill(true);
         }
-        let mut doors =
+        let mut plan =
             Self { map, slow: Vec::new(), free, jumps: Vec::new(), hops: Vec::new(), writable };
         if has_shadow {
-            doors.place_all(leaders);
+            plan.place_all(leaders);
         }
-        doors
+        plan
     }
 
     /// Calls and returns come first. Of the rest, landing pads and the like gain from a jump too.
@@ -115,14 +114,15 @@ impl<'a> Doors<'a> {
         bytes.filter(|bytes| !bytes.contains(&false)).map(|bytes| bytes.fill(false)).is_some()
     }
 
-    /// The long jumps that stand for another address than their own, in order.
-    pub fn stepping_stones(&self) -> Vec<u64> {
+    /// The branch islands: the long jumps that stand for another address than their own, in order.
+    pub fn islands(&self) -> Vec<u64> {
         self.jumps.iter().filter(|(place, entry)| place != entry).map(|&(place, _)| place).collect()
     }
 
     /// The shadow's contents, and then the overwritten original.
     pub fn patches(&self, translation: &Translation, distance: i64) -> Option<Vec<Patch>> {
-        let door = [&[JUMP][..], &((distance - JUMP_SIZE as i64) as i32).to_le_bytes()].concat();
+        let long_jump =
+            [&[JUMP][..], &((distance - JUMP_SIZE as i64) as i32).to_le_bytes()].concat();
         let (mut patches, mut hops) = (Vec::new(), self.hops.iter().peekable());
         let mut jumps = self.jumps.iter().peekable();
         for code in &self.writable {
@@ -131,7 +131,7 @@ impl<'a> Doors<'a> {
             let mut shadow = Assembler::new(start.wrapping_add_signed(distance));
             while let Some(&(place, entry)) = jumps.next_if(|(place, _)| *place < code.end) {
                 let offset = (place - code.start) as usize;
-                original[offset..][..door.len()].copy_from_slice(&door);
+                original[offset..][..long_jump.len()].copy_from_slice(&long_jump);
                 shadow.bytes.resize(offset, TRAP);
                 shadow.jump(translation.entry_from_outside(entry)?);
             }
@@ -150,7 +150,7 @@ impl<'a> Doors<'a> {
 /// The code to copy: the scope, and its neighbours if a short function needs their room for jumps.
 pub fn roomy_map(scope: &Rc<Selection>) -> CodeMap {
     const NEIGHBOURHOODS: [(u64, u64); 4] = [(0, 24), (32, 1), (100, 1), (32, 24)];
-    let slow_entries = |map: &CodeMap| Doors::plan(map, &map.leaders(), true).slow;
+    let slow_entries = |map: &CodeMap| EntryJumps::plan(map, &map.leaders(), true).slow;
     let map = CodeMap::new(scope.clone());
     if scope.pieces.iter().all(|piece| scope.contains(piece.addresses.start)) {
         return map;

@@ -1,0 +1,14 @@
+//! What stepping needs to know of an instruction, on any processor.
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum InstructionKind {
+    Call,
+    IndirectJump,
+    Return,
+    Syscall,
+    /// A step ends after each element that it handles.
+    Repeated,
+    PushFlags,
+    PopFlags,
+    Other,
+}
