@@ -170,11 +170,7 @@ impl Images {
             Found::Binary(binary) => self.add_binary(binary),
             Found::Generated => return self.generated(mapped.pid),
             Found::Missing(reason) => {
-                let build_id = if let FileIdentity::BuildId(id) = &mapped.identity {
-                    id.clone()
-                } else {
-                    Vec::new()
-                };
+                let build_id = mapped.identity.build_id().unwrap_or_default().to_vec();
                 self.add(
                     Module { path: mapped.plain_path().into(), build_id, ..Module::default() },
                     Names::Missing(reason),

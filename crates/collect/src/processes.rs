@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use arcprof_linux::Task;
 use arcprof_profile::{ModuleAddress, ModuleKind, Thread};
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Code, CodeMap};
@@ -11,13 +12,6 @@ use rustc_hash::FxHashMap;
 
 use crate::batch::Place;
 use crate::images::{ImageId, Images};
-
-/// A thread and its process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Task {
-    pub pid: u32,
-    pub tid: u32,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Mapping {

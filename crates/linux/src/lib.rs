@@ -9,6 +9,8 @@ pub mod perf;
 pub mod procfs;
 pub mod ptrace;
 pub mod signals;
+mod task;
 pub mod tracefs;
 
 pub use clock::now_ns;
+pub use task::Task;

@@ -3,10 +3,10 @@
 use std::fs::File;
 
 use anyhow::Result;
+use arcprof_linux::perf::{Fields, Record};
 use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
-use crate::fields::Fields;
-use crate::records::{self, BUFFER_SIZE, Data, Record, damaged, kind};
+use crate::records::{self, BUFFER_SIZE, Data, damaged, kind};
 
 /// Any file may expand to this much, and to this much more for each compressed byte. Copies of
 /// stacks, which are mostly alike, shrink about five hundredfold.
@@ -30,7 +30,11 @@ pub fn read_expanded(
             kind::COMPRESSED2 => body.u64().and_then(|size| body.take(size)),
             _ => return visit(record),
         };
-        expander.expand(packed.ok_or_else(|| record.too_short())?, record.offset, &mut visit)
+        expander.expand(
+            packed.ok_or_else(|| records::too_short(record))?,
+            record.offset,
+            &mut visit,
+        )
     })?;
     Ok(unread + expander.pending.len() as u64)
 }
@@ -61,7 +65,7 @@ impl Expander {
                 return Ok(());
             }
             let mut expanded = Fields { rest: &self.pending, ..packed };
-            while let Some(record) = Record::take(&mut expanded, offset)? {
+            while let Some(record) = records::take(&mut expanded, offset)? {
                 let left = self.budget.checked_sub(PER_RECORD + record.size());
                 self.budget = left.ok_or_else(|| {
                     damaged(offset, "it expands to over 1 GiB and over 8,192 times its size")

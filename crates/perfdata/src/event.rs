@@ -1,29 +1,11 @@
 //! The events of a recording: their names, and which fields their records hold.
 
+use arcprof_linux::perf::bindings::*;
+use arcprof_linux::perf::{Fields, Record, SampleFormat};
 use arcprof_profile::{Metric, Unit};
 use rustc_hash::FxHashMap;
 
-use crate::fields::Fields;
-use crate::records::{Record, kind};
-
-/// The bits of `sample_type`.
-pub mod field {
-    pub const IP: u64 = 1;
-    pub const TID: u64 = 1 << 1;
-    pub const TIME: u64 = 1 << 2;
-    pub const ADDR: u64 = 1 << 3;
-    pub const READ: u64 = 1 << 4;
-    pub const CALLCHAIN: u64 = 1 << 5;
-    pub const ID: u64 = 1 << 6;
-    pub const CPU: u64 = 1 << 7;
-    pub const PERIOD: u64 = 1 << 8;
-    pub const STREAM_ID: u64 = 1 << 9;
-    pub const RAW: u64 = 1 << 10;
-    pub const BRANCH_STACK: u64 = 1 << 11;
-    pub const REGS_USER: u64 = 1 << 12;
-    pub const STACK_USER: u64 = 1 << 13;
-    pub const IDENTIFIER: u64 = 1 << 16;
-}
+use crate::records::kind;
 
 /// Positions among the attributes' one-bit fields.
 #[derive(Clone, Copy)]
@@ -77,12 +59,9 @@ pub struct Event {
     source: u32,
     config: u64,
     period_or_frequency: u64,
-    fields: u64,
-    pub read_format: u64,
+    pub format: SampleFormat,
     flags: u64,
     precision: usize,
-    pub branch_type: u64,
-    pub user_registers: u64,
     pub deepest_chain: usize,
 }
 
@@ -103,23 +82,16 @@ impl Event {
             source: { attributes }.u32()?,
             config: word(8),
             period_or_frequency: word(16),
-            fields: word(24),
-            read_format: word(32),
+            format: SampleFormat {
+                fields: word(24),
+                read_format: word(32),
+                branch_type: word(72),
+                user_registers: word(80),
+            },
             flags,
             precision: precision as usize,
-            branch_type: word(72),
-            user_registers: word(80),
             deepest_chain: deepest.unwrap_or(DEFAULT_DEEPEST_CHAIN).into(),
         })
-    }
-
-    /// Whether its samples hold any of these fields.
-    pub fn has(&self, fields: u64) -> bool {
-        self.fields & fields != 0
-    }
-
-    fn size_of(&self, fields: u64) -> u64 {
-        u64::from((self.fields & fields).count_ones()) * 8
     }
 
     pub fn is(&self, flag: Flag) -> bool {
@@ -132,11 +104,11 @@ impl Event {
 
     /// Whether its branch records are the processor's own call stack (`--call-graph lbr`).
     pub fn has_branch_calls(&self) -> bool {
-        self.has(field::BRANCH_STACK) && self.branch_type & 1 << 11 != 0
+        self.format.has(PERF_SAMPLE_BRANCH_STACK) && self.format.branch_type & 1 << 11 != 0
     }
 
     pub fn has_stacks(&self) -> bool {
-        self.has(field::CALLCHAIN | field::STACK_USER) || self.has_branch_calls()
+        self.format.has(PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER) || self.has_branch_calls()
     }
 
     /// The weight of a sample that does not state its own.
@@ -219,39 +191,34 @@ impl Events {
 
     /// The index of a record's event. All events keep the id in the same place.
     pub fn of(&self, record: &Record) -> Option<usize> {
-        use field::*;
-        let first = self.list.first()?;
-        if self.list.len() == 1 || !first.has(IDENTIFIER | ID) {
+        let first = self.list.first()?.format;
+        if self.list.len() == 1 || !first.has(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_ID) {
             return Some(0);
         }
-        let offset = match (record.kind == kind::SAMPLE, first.has(IDENTIFIER)) {
+        let before = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
+        let from_it = PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU;
+        let offset = match (record.kind == PERF_RECORD_SAMPLE, first.has(PERF_SAMPLE_IDENTIFIER)) {
             (true, true) => 0,
-            (true, false) => first.size_of(IP | TID | TIME | ADDR),
+            (true, false) => first.size_of(before),
             (false, true) => record.size().checked_sub(8)?,
-            (false, false) => record.size().checked_sub(first.size_of(ID | STREAM_ID | CPU))?,
+            (false, false) => record.size().checked_sub(first.size_of(from_it))?,
         };
         self.with_id(record.body.after(offset)?.u64()?)
     }
 
     /// `None` also for the records that perf made up to describe what ran before it started.
     pub fn time_of(&self, record: &Record) -> Option<u64> {
-        use field::*;
         let event = &self.list[self.of(record)?];
-        let offset = match record.kind {
-            _ if !event.has(TIME) || !event.is(Flag::SampleIdAll) => return None,
-            kind::SAMPLE => event.size_of(IDENTIFIER | IP | TID),
-            kind::FIRST_OF_PERF.. => return None,
-            _ => record
-                .size()
-                .checked_sub(event.size_of(TIME | ID | STREAM_ID | CPU | IDENTIFIER))?,
-        };
+        let has_time = event.format.has(PERF_SAMPLE_TIME) && event.is(Flag::SampleIdAll);
+        (has_time && record.kind < kind::FIRST_OF_PERF).then_some(())?;
+        let offset = event.format.time_offset(record.kind, record.size())?;
         record.body.after(offset)?.u64().filter(|&time| time != 0 && time != u64::MAX)
     }
 
     /// One for each event. Names are made distinct, or two events would be added up.
     pub fn metrics(&self) -> Vec<Metric> {
         // The members of a group that only its leader samples share the leader's stacks.
-        let mut leaders = self.list.iter().filter(|event| event.has(field::READ));
+        let mut leaders = self.list.iter().filter(|event| event.format.has(PERF_SAMPLE_READ));
         let groups_have_stacks = leaders.any(Event::has_stacks);
         let mut uses: FxHashMap<String, u32> = FxHashMap::default();
         let metric = |event: &Event| {

@@ -182,8 +182,7 @@ impl Finder for Files {
         if path == Path::new("[vdso]") {
             return self.find_vdso(mapped);
         }
-        let build_id =
-            if let FileIdentity::BuildId(id) = &mapped.identity { Some(id) } else { None };
+        let build_id = mapped.identity.build_id();
         let is_identified = mapped.identity != FileIdentity::Unknown;
         if let Some(given) =
             self.sources.given(|given| is_identified && self.is_recorded(mapped, given))

@@ -7,11 +7,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use arcprof_linux::perf::{Fields, Mode, Record};
 use rustc_hash::FxHashMap;
 
 use crate::event::{Event, Events};
-use crate::fields::Fields;
-use crate::records::{self, Data, Mode, Record, damaged, kind};
+use crate::records::{self, Data, damaged, kind};
 
 const LITTLE_ENDIAN: &[u8] = b"PERFILE2";
 const BIG_ENDIAN: &[u8] = b"2ELIFREP";
@@ -137,7 +137,7 @@ impl Header {
     fn read_pipe(&mut self, file: &File) -> Result<()> {
         let data = Data { bytes: self.data.bytes.clone(), ..self.data };
         records::read(file, &data, |record| {
-            self.add_record(record).ok_or_else(|| record.too_short())
+            self.add_record(record).ok_or_else(|| records::too_short(record))
         })?;
         Ok(())
     }
@@ -216,7 +216,7 @@ impl Header {
             }
             feature::BUILD_IDS => {
                 while !fields.rest.is_empty() {
-                    self.add_build_id(Record::take(&mut fields, 0).ok()??)?;
+                    self.add_build_id(Record::take(&mut fields)?)?;
                 }
             }
             feature::EVENT_NAMES => {

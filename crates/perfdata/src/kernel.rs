@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use arcprof_collect::Collector;
-use arcprof_linux::procfs::{FileIdentity, MappedFile};
+use arcprof_linux::perf::Fields;
+use arcprof_linux::procfs::MappedFile;
 use arcprof_profile::{Module, ModuleAddress};
 use arcprof_symbols::Binary;
 use arcprof_symbols::table::Symbol;
 use object::{Object, ObjectSymbol};
 
-use crate::fields::Fields;
 use crate::files::{Doubt, Files, has_build_id};
 use crate::header::{KERNEL_NAME, is_vmlinux};
 use crate::listing::Listing;
@@ -38,8 +38,7 @@ impl<'a> Kernel<'a> {
 
     pub fn mapped(&mut self, mapped: &MappedFile, collector: &mut Collector) {
         let path = mapped.path.to_string_lossy();
-        let build_id =
-            if let FileIdentity::BuildId(id) = &mapped.identity { Some(id) } else { None };
+        let build_id = mapped.identity.build_id();
         if let Some(symbol) = path.strip_prefix(KERNEL_NAME) {
             if !std::mem::replace(&mut self.is_mapped, true) {
                 let build_id = build_id.unwrap_or(&self.files.header.kernel_build_id);
@@ -47,7 +46,7 @@ impl<'a> Kernel<'a> {
             }
         } else if path.starts_with(['/', '[']) {
             let (name, start) = (module_name(mapped.path), mapped.addresses.start);
-            let build_id = build_id.cloned().unwrap_or_default();
+            let build_id = build_id.unwrap_or_default().to_vec();
             let module = Module { path: name.clone().into(), build_id, ..Module::default() };
             let symbols = self.symbols(move |listing, _| listing.of_module(&name, start));
             collector.listed_in_kernel(mapped.addresses.clone(), module, symbols);
@@ -167,7 +166,7 @@ fn module_name(path: &Path) -> String {
 fn running_build_id() -> Option<Vec<u8>> {
     const BUILD_ID: u32 = 3;
     let notes = std::fs::read("/sys/kernel/notes").ok()?;
-    let mut notes = Fields { rest: &notes, is_big_endian: cfg!(target_endian = "big") };
+    let mut notes = Fields::native(&notes);
     loop {
         let (name_size, size, kind) = (notes.u32()?, notes.u32()?, notes.u32()?);
         let mut padded =

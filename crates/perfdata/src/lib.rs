@@ -5,17 +5,15 @@
 
 mod compressed;
 mod event;
-mod fields;
 mod files;
 mod header;
 mod kernel;
 mod listing;
+mod losses;
 mod order;
 mod records;
 mod replay;
-mod sample;
 mod stack;
-mod tally;
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;

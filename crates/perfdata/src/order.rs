@@ -2,10 +2,10 @@
 //! come before the mapping that it lies in.
 
 use anyhow::Result;
+use arcprof_linux::perf::{Fields, Record};
 
 use crate::event::Events;
-use crate::fields::Fields;
-use crate::records::{Record, kind};
+use crate::records::kind;
 
 /// No more bytes than this wait to be sorted.
 const LARGEST_BACKLOG: usize = 1 << 29;

@@ -6,19 +6,10 @@ use std::ops::Range;
 
 use anyhow::{Result, anyhow};
 
-use crate::fields::Fields;
+use arcprof_linux::perf::{Fields, Record};
 
+/// The kinds of record that perf adds to the kernel's.
 pub mod kind {
-    pub const MMAP: u32 = 1;
-    pub const LOST: u32 = 2;
-    pub const COMM: u32 = 3;
-    pub const EXIT: u32 = 4;
-    pub const THROTTLE: u32 = 5;
-    pub const FORK: u32 = 7;
-    pub const SAMPLE: u32 = 9;
-    pub const MMAP2: u32 = 10;
-    pub const LOST_SAMPLES: u32 = 13;
-    pub const KSYMBOL: u32 = 17;
     pub const LAST_OF_KERNEL: u32 = 21;
     pub const FIRST_OF_PERF: u32 = 64;
     pub const ATTRIBUTES: u32 = 64;
@@ -45,61 +36,24 @@ pub struct Data {
     pub is_open_ended: bool,
 }
 
-#[derive(Clone, Copy)]
-pub struct Record<'a> {
-    pub kind: u32,
-    pub misc: u16,
-    pub body: Fields<'a>,
-    /// In the file, of the record or of the compressed one that held it.
-    pub offset: u64,
+/// Splits a record off the front. `Ok(None)` if it is not all there.
+pub fn take<'a>(fields: &mut Fields<'a>, offset: u64) -> Result<Option<Record<'a>>> {
+    if fields.after(6).and_then(|mut size| size.u16()).is_some_and(|size| size < HEAD_SIZE as u16) {
+        return Err(damaged(offset, "a record smaller than its header"));
+    }
+    Ok(Record::take(fields).map(|record| Record { offset, ..record }))
 }
 
-/// Whose code a record is about.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Kernel,
-    User,
-    /// A guest's or a hypervisor's.
-    Other,
+pub fn too_short(record: Record) -> anyhow::Error {
+    damaged(record.offset, &format!("a record of kind {} that lacks fields", record.kind))
 }
 
-impl<'a> Record<'a> {
-    /// Splits a record off the front. `Ok(None)` if it is not all there.
-    pub fn take(fields: &mut Fields<'a>, offset: u64) -> Result<Option<Self>> {
-        let mut rest = *fields;
-        let (Some(kind), Some(misc), Some(size)) = (rest.u32(), rest.u16(), rest.u16()) else {
-            return Ok(None);
-        };
-        let size = size.checked_sub(HEAD_SIZE as u16);
-        let size = size.ok_or_else(|| damaged(offset, "a record smaller than its header"))?;
-        let Some(body) = rest.take(size.into()) else { return Ok(None) };
-        *fields = rest;
-        Ok(Some(Self { kind, misc, body, offset }))
-    }
-
-    pub fn size(&self) -> u64 {
-        self.body.rest.len() as u64
-    }
-
-    pub fn mode(&self) -> Mode {
-        match self.misc & 7 {
-            1 => Mode::Kernel,
-            0 | 2 => Mode::User,
-            _ => Mode::Other,
-        }
-    }
-
-    pub fn too_short(&self) -> anyhow::Error {
-        damaged(self.offset, &format!("a record of kind {} that lacks fields", self.kind))
-    }
-
-    /// The size of the data that follows the record without being counted in it.
-    fn attachment(&self) -> Option<u64> {
-        match self.kind {
-            kind::TRACING_DATA => Some(u64::from({ self.body }.u32()?).next_multiple_of(8)),
-            kind::AUXTRACE => { self.body }.u64(),
-            _ => Some(0),
-        }
+/// The size of the data that follows the record without being counted in it.
+fn attachment(Record { kind, mut body, .. }: Record) -> Option<u64> {
+    match kind {
+        kind::TRACING_DATA => Some(u64::from(body.u32()?).next_multiple_of(8)),
+        kind::AUXTRACE => body.u64(),
+        _ => Some(0),
     }
 }
 
@@ -120,10 +74,10 @@ pub fn read(file: &File, data: &Data, mut visit: impl FnMut(Record) -> Result<()
         let bytes = &mut buffer[..usize::from(size).max(HEAD_SIZE)];
         let Some(room) = (end - offset).checked_sub(size.into()) else { break };
         input.read_exact(&mut bytes[HEAD_SIZE..])?;
-        let Some(record) = Record::take(&mut Fields { rest: bytes, is_big_endian }, offset)? else {
+        let Some(record) = take(&mut Fields { rest: bytes, is_big_endian }, offset)? else {
             break;
         };
-        let Some(attached) = record.attachment().filter(|&size| size <= room) else { break };
+        let Some(attached) = attachment(record).filter(|&size| size <= room) else { break };
         visit(record)?;
         input.seek_relative(attached.try_into()?)?;
         offset += u64::from(size) + attached;

@@ -6,25 +6,20 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use arcprof_collect::{Assembler, Collector, StackSample, Task};
 use arcprof_linux::launch::command_line;
+use arcprof_linux::perf::bindings::*;
+use arcprof_linux::perf::{Mode, Record, Sample, SideBand};
 use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::text::file_name;
 use arcprof_profile::{Caveat, Id, MetricId, Profile, Table};
-use arcprof_symbols::FileOffset;
 use rustc_hash::FxHashMap;
 
-use crate::event::{Flag, field};
+use crate::event::Flag;
 use crate::files::Files;
 use crate::header::Header;
 use crate::kernel::Kernel;
-use crate::records::{Mode, Record, kind};
-use crate::sample::Sample;
+use crate::losses::Losses;
+use crate::records;
 use crate::stack::{Frames, Walk};
-use crate::tally::Tally;
-
-/// One bit of a record's `misc` with a meaning for each kind.
-const IS_DATA: u16 = 1 << 13;
-const IS_EXEC: u16 = 1 << 13;
-const HOLDS_BUILD_ID: u16 = 1 << 14;
 
 /// Unnamed samples take more memory than named ones, so a long file is named in parts.
 const SAMPLES_IN_BATCH: u64 = 1 << 18;
@@ -35,7 +30,7 @@ pub struct Replay<'a> {
     collector: Collector,
     assembler: Assembler,
     frames: Frames,
-    tally: Tally,
+    losses: Losses,
     /// The last total of each counter that samples read, by id and thread.
     totals: FxHashMap<(u64, u32), u64>,
     samples: u64,
@@ -56,7 +51,7 @@ impl<'a> Replay<'a> {
             collector,
             assembler: Assembler::new(search.clone()),
             frames: Frames::default(),
-            tally: Tally::default(),
+            losses: Losses::default(),
             totals: FxHashMap::default(),
             samples: 0,
             first_time: None,
@@ -67,27 +62,30 @@ impl<'a> Replay<'a> {
 
     pub fn apply(&mut self, record: Record) -> Result<()> {
         let applied = match record.kind {
-            kind::SAMPLE => self.sample(record),
-            kind::MMAP | kind::MMAP2 => self.mapping(record),
-            kind::COMM => self.name(record),
-            kind::FORK | kind::EXIT => self.start_or_exit(record),
-            kind::KSYMBOL => self.kernel.generated(record.body, &mut self.collector),
-            _ => self.tally.note(record),
+            PERF_RECORD_SAMPLE => self.sample(record),
+            PERF_RECORD_KSYMBOL => self.kernel.generated(record.body, &mut self.collector),
+            _ => record.side_band().map(|side_band| match side_band {
+                SideBand::Mapped(mapped) => self.mapping(record, mapped),
+                SideBand::Named(task, name) => self.name(record, task, &name),
+                SideBand::Started { parent, child } => self.start(record, parent, child),
+                SideBand::Exited(task) => self.collector.exited(task),
+                other => self.losses.note(record, other),
+            }),
         };
-        applied.ok_or_else(|| record.too_short())
+        applied.ok_or_else(|| records::too_short(record))
     }
 
     fn sample(&mut self, record: Record) -> Option<()> {
         let (events, mode) = (&self.header.events, record.mode());
         let Some(metric) = events.of(&record) else {
-            self.tally.samples_of_no_event += 1;
+            self.losses.samples_of_no_event += 1;
             return Some(());
         };
         let event = &events.list[metric];
-        let sample = &Sample::read(event, record.body)?;
+        let sample = &Sample::read(&event.format, record.body)?;
         let walk = Walk { sample, event, mode, architecture: &self.header.architecture };
         let ending = self.frames.find(&walk, &mut self.collector);
-        self.tally.foreign_samples += u64::from(mode == Mode::Other);
+        self.losses.foreign_samples += u64::from(mode == Mode::Other);
 
         let time_ns = sample.time.saturating_sub(*self.first_time.get_or_insert(sample.time));
         self.collector.run.wall_ns = self.collector.run.wall_ns.max(time_ns);
@@ -97,7 +95,7 @@ impl<'a> Replay<'a> {
             self.collector.sampled_frames(&sample, &self.frames.user, ending);
         };
         if sample.counters.is_empty() {
-            add(metric, sample.period);
+            add(metric, sample.period.unwrap_or_else(|| event.period()));
         }
         // An inherited counter has a total for each thread.
         let thread = if event.is(Flag::Inherit) { sample.task.tid } else { 0 };
@@ -106,7 +104,7 @@ impl<'a> Replay<'a> {
             match (events.with_id(id), total.checked_sub(before).unwrap_or(total)) {
                 (_, 0) => {}
                 (Some(metric), weight) => add(metric, weight),
-                (None, _) => self.tally.samples_of_no_event += 1,
+                (None, _) => self.losses.samples_of_no_event += 1,
             }
         }
         self.samples += 1;
@@ -116,68 +114,41 @@ impl<'a> Replay<'a> {
         Some(())
     }
 
-    fn mapping(&mut self, record: Record) -> Option<()> {
-        let mut body = record.body;
-        let (task, start, length, offset) = (body.task()?, body.u64()?, body.u64()?, body.u64()?);
-        let mut identity = FileIdentity::Unknown;
-        if record.kind == kind::MMAP2 {
-            let mut file = body.take(32)?;
-            identity = if record.misc & HOLDS_BUILD_ID == 0 {
-                let (_device, number, generation) = (file.u64()?, file.u64()?, file.u64()?);
-                FileIdentity::Inode { number, generation }
-            } else {
-                FileIdentity::BuildId(file.rest[4..24].get(..file.rest[0].into())?.to_vec())
-            };
+    fn mapping(&mut self, record: Record, mut mapped: MappedFile) {
+        if let (Some(id), None) = (self.header.build_id(mapped.path), mapped.identity.build_id()) {
+            mapped.identity = FileIdentity::BuildId(id.into());
         }
-        let (path, addresses) = (body.path(), start..start.saturating_add(length));
-        if let Some(id) = self.header.build_id(path)
-            && !matches!(identity, FileIdentity::BuildId(_))
-        {
-            identity = FileIdentity::BuildId(id.into());
-        }
-        let mapped =
-            MappedFile { pid: task.pid, addresses, offset: FileOffset(offset), path, identity };
         match record.mode() {
             Mode::Kernel => self.kernel.mapped(&mapped, &mut self.collector),
-            Mode::User if record.misc & IS_DATA == 0 => self.collector.mapped(&mapped),
+            Mode::User if !record.is(PERF_RECORD_MISC_MMAP_DATA) => self.collector.mapped(&mapped),
             _ => {}
         }
-        Some(())
     }
 
-    fn name(&mut self, record: Record) -> Option<()> {
-        let mut body = record.body;
-        let (task, name) = (body.task()?, body.text());
-        if record.misc & IS_EXEC != 0 {
-            self.collector.executed(task, &name);
+    fn name(&mut self, record: Record, task: Task, name: &str) {
+        if record.is(PERF_RECORD_MISC_COMM_EXEC) {
+            self.collector.executed(task, name);
             if !std::mem::replace(&mut self.has_seen_exec, true) {
-                let words = workload(&self.header.command, &name);
+                let words = workload(&self.header.command, name);
                 self.collector.set_command_line(task.pid, &command_line(&words));
             }
         } else if !self.marks_exec && task.pid == task.tid {
-            self.collector.may_have_executed(task, &name);
+            self.collector.may_have_executed(task, name);
         } else {
-            self.collector.named(task, &name);
+            self.collector.named(task, name);
         }
-        Some(())
     }
 
-    fn start_or_exit(&mut self, record: Record) -> Option<()> {
-        let mut body = record.body;
-        let (pid, parent_pid, tid, parent_tid) =
-            (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
-        let (task, parent) = (Task { pid, tid }, Task { pid: parent_pid, tid: parent_tid });
-        match record.kind {
-            kind::EXIT => self.collector.exited(task),
+    fn start(&mut self, record: Record, parent: Task, child @ Task { pid, tid }: Task) {
+        if pid != tid && pid != parent.pid {
             // A thread belongs to its own process, whichever parent the record names.
-            _ if pid != tid && pid != parent_pid => {
-                self.collector.started(Task { pid, tid: pid }, task)
-            }
+            self.collector.started(Task { pid, tid: pid }, child);
+        } else if pid == tid && record.is(PERF_RECORD_MISC_FORK_EXEC) {
             // It ran before perf did, and has long had a program of its own.
-            _ if pid == tid && record.misc & IS_EXEC != 0 => self.collector.executed(task, ""),
-            _ => self.collector.started(parent, task),
+            self.collector.executed(child, "");
+        } else {
+            self.collector.started(parent, child);
         }
-        Some(())
     }
 
     pub fn finish(mut self) -> Result<Profile> {
@@ -187,7 +158,7 @@ impl<'a> Replay<'a> {
             .first_time
             .zip(header.clock_offset_ns)
             .map(|(time, offset)| time.wrapping_add(offset));
-        self.tally.report(&header.events, run);
+        self.losses.report(&header.events, run);
         if self.frames.followed_frame_pointers {
             run.warn(Caveat::FramePointers);
         }
@@ -201,7 +172,7 @@ impl<'a> Replay<'a> {
         }
         self.assembler.add(self.collector.take_batch());
         let mut profile = std::mem::take(&mut self.assembler.builder).finish();
-        if !header.events.list.iter().any(|event| event.has(field::TIME)) {
+        if !header.events.list.iter().any(|event| event.format.has(PERF_SAMPLE_TIME)) {
             profile.timeline.clear();
         }
         ensure!(

@@ -4,18 +4,15 @@ use arcprof_collect::{Collector, Overflows, WatchedCopy};
 use arcprof_isa::aarch64::registers::AARCH64;
 use arcprof_isa::registers::Layout;
 use arcprof_isa::x86_64::registers::{X86, X86_64};
+use arcprof_linux::perf::bindings::*;
+use arcprof_linux::perf::{Mode, Sample};
 use arcprof_symbols::unwind::{Ending, StackCopy};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
 
-use crate::event::{Event, field};
-use crate::records::Mode;
-use crate::sample::Sample;
+use crate::event::Event;
 
-/// Entries of a chain that say whose addresses follow.
-const KERNEL_FOLLOWS: u64 = -128i64 as u64;
-const USER_FOLLOWS: u64 = -512i64 as u64;
+/// Stands in a chain for user frames that come in a later record.
 const USER_IS_DEFERRED: u64 = -640i64 as u64;
-const FIRST_MARKER: u64 = -4095i64 as u64;
 
 /// A processor's call stack of one of these depths may have overflowed.
 const BRANCH_DEPTHS: [usize; 3] = [8, 16, 32];
@@ -48,13 +45,13 @@ impl Frames {
             return Ending::Whole;
         }
         if mode == Mode::Kernel {
-            self.kernel.extend(walk.chain_after(KERNEL_FOLLOWS));
+            self.kernel.extend(walk.sample.chain_after(PERF_CONTEXT_KERNEL));
         }
-        let ending = if event.has(field::STACK_USER) {
+        let ending = if event.format.has(PERF_SAMPLE_STACK_USER) {
             self.unwind(walk, collector)
         } else if event.has_branch_calls() {
             self.follow_branches(walk)
-        } else if event.has(field::CALLCHAIN) {
+        } else if event.format.has(PERF_SAMPLE_CALLCHAIN) {
             self.follow_chain(walk, collector)
         } else {
             Ending::Whole
@@ -77,9 +74,9 @@ impl Frames {
             self.met_unknown_registers = true;
             return Ending::Cut;
         };
-        let registers = layout.registers(event.user_registers, sample.registers.words());
+        let registers = layout.registers(event.format.user_registers, sample.registers.words());
         let Some(start) = registers.sp() else { return Ending::Cut };
-        let frame_chain: Vec<u64> = walk.chain_after(USER_FOLLOWS).skip(1).collect();
+        let frame_chain: Vec<u64> = walk.sample.chain_after(PERF_CONTEXT_USER).skip(1).collect();
         let copy = &StackCopy { start, bytes: sample.stack, frame_chain: &frame_chain };
         let watched = WatchedCopy { copy, was_outgrown: false.into() };
         let ending = collector.unwind(sample.task.pid, registers, &watched, &mut self.user);
@@ -90,7 +87,7 @@ impl Frames {
 
     /// Past code without frame pointers, the kernel reads on through whatever the register held.
     fn follow_chain(&mut self, walk: &Walk, collector: &Collector) -> Ending {
-        let mut chain = walk.chain_after(USER_FOLLOWS);
+        let mut chain = walk.sample.chain_after(PERF_CONTEXT_USER);
         let Some(first) = chain.next() else { return walk.ending_without_user_frames() };
         self.followed_frame_pointers = true;
         self.user.push(instruction(first));
@@ -117,15 +114,11 @@ impl Frames {
 }
 
 impl Walk<'_> {
-    fn chain_after(&self, marker: u64) -> impl Iterator<Item = u64> {
-        let entries = self.sample.chain.words().skip_while(move |&entry| entry != marker);
-        entries.skip(1).take_while(|&entry| entry < FIRST_MARKER)
-    }
-
     /// A kernel thread has no user frames.
     fn ending_without_user_frames(&self) -> Ending {
         let is_deferred = self.sample.chain.words().any(|entry| entry == USER_IS_DEFERRED);
-        let is_full = self.chain_after(KERNEL_FOLLOWS).count() >= self.event.deepest_chain;
+        let is_full =
+            self.sample.chain_after(PERF_CONTEXT_KERNEL).count() >= self.event.deepest_chain;
         if self.mode == Mode::User || is_deferred || is_full { Ending::Cut } else { Ending::Whole }
     }
 
@@ -135,7 +128,7 @@ impl Walk<'_> {
             ("x86_64" | "i386" | "i486" | "i586" | "i686", true) => Some(&X86),
             ("aarch64" | "arm64", false) => Some(&AARCH64),
             // A file that names no architecture is known by the registers that perf asks for.
-            ("", is_32_bit) => match (self.event.user_registers, is_32_bit) {
+            ("", is_32_bit) => match (self.event.format.user_registers, is_32_bit) {
                 (0xff_0fff, false) => Some(&X86_64),
                 (0xff_0fff, true) => Some(&X86),
                 (0x1_ffff_ffff | 0x4001_ffff_ffff, false) => Some(&AARCH64),

@@ -26,6 +26,10 @@ pub enum FileIdentity {
 }
 
 impl FileIdentity {
+    pub fn build_id(&self) -> Option<&[u8]> {
+        if let Self::BuildId(id) = self { Some(id) } else { None }
+    }
+
     pub fn matches(&self, binary: &Binary) -> bool {
         match self {
             Self::BuildId(build_id) => binary.build_id() == build_id,

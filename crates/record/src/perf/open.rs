@@ -260,13 +260,13 @@ impl Events {
         let mut attributes = perf_event_attr {
             type_: kind.source,
             config: kind.config,
-            sample_type: records::SAMPLE_FIELDS,
+            sample_type: records::FORMAT.fields,
             read_format: u64::from(
                 PERF_FORMAT_TOTAL_TIME_ENABLED
                     | PERF_FORMAT_TOTAL_TIME_RUNNING
                     | if self.modern { PERF_FORMAT_LOST } else { 0 },
             ),
-            sample_regs_user: arcprof_isa::native::LAYOUT.mask,
+            sample_regs_user: records::FORMAT.user_registers,
             sample_stack_user: self.copy_size() as u32,
             ..common_attributes()
         };

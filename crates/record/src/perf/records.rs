@@ -1,15 +1,10 @@
-//! Reads the kernel's records, in the one layout that `open` asks for.
-
-use std::ffi::{CStr, OsStr};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+//! Tells a collector what the kernel's records say.
 
 use arcprof_collect::{Collector, Overflows, StackSample, Task, WatchedCopy};
-use arcprof_linux::perf::Ring;
-use arcprof_linux::procfs::{FileIdentity, MappedFile};
+use arcprof_linux::perf::{Fields, Mode, Record, Ring, Sample, SampleFormat, SideBand};
 use arcprof_profile::Caveat;
+use arcprof_symbols::CodePointer;
 use arcprof_symbols::unwind::{Ending, StackCopy};
-use arcprof_symbols::{CodePointer, FileOffset};
 use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -20,25 +15,22 @@ use super::overlap::Overlap;
 use super::roots::{Overflow, Roots};
 use super::young::YoungThreads;
 
-pub(super) const SAMPLE_FIELDS: u64 = (PERF_SAMPLE_IDENTIFIER
-    | PERF_SAMPLE_IP
-    | PERF_SAMPLE_TID
-    | PERF_SAMPLE_TIME
-    | PERF_SAMPLE_PERIOD
-    | PERF_SAMPLE_CALLCHAIN
-    | PERF_SAMPLE_REGS_USER
-    | PERF_SAMPLE_STACK_USER) as u64;
-
-/// Where a record of this kind and size has the thread that was running, and after it the time.
-fn task_offset(kind: u32, size: usize) -> usize {
-    // Other records end with these two and the event's id.
-    if kind == PERF_RECORD_SAMPLE { 24 } else { size.saturating_sub(24) }
-}
+pub(super) const FORMAT: SampleFormat = SampleFormat::of(
+    PERF_SAMPLE_IDENTIFIER
+        | PERF_SAMPLE_IP
+        | PERF_SAMPLE_TID
+        | PERF_SAMPLE_TIME
+        | PERF_SAMPLE_PERIOD
+        | PERF_SAMPLE_CALLCHAIN
+        | PERF_SAMPLE_REGS_USER
+        | PERF_SAMPLE_STACK_USER,
+    arcprof_isa::native::LAYOUT.mask,
+);
 
 /// When the oldest record in `ring` was made.
 pub(super) fn next_time(ring: &Ring) -> Option<u64> {
     let (kind, size) = ring.peek()?;
-    ring.peek_word(task_offset(kind, size) + 8)
+    ring.peek_word(8 + FORMAT.time_offset(kind, size as u64 - 8)? as usize)
 }
 
 #[derive(Default)]
@@ -67,40 +59,6 @@ pub(super) struct Reader {
     frames: Vec<CodePointer>,
     roots: Roots,
     build_ids: existing::BuildIds,
-}
-
-struct Fields<'a>(&'a [u8]);
-
-impl<'a> Fields<'a> {
-    fn bytes(&mut self, length: u64) -> Option<&'a [u8]> {
-        self.0.split_off(..usize::try_from(length).ok()?)
-    }
-
-    fn u32(&mut self) -> Option<u32> {
-        Some(u32::from_ne_bytes(self.bytes(4)?.try_into().ok()?))
-    }
-
-    fn u64(&mut self) -> Option<u64> {
-        Some(u64::from_ne_bytes(self.bytes(8)?.try_into().ok()?))
-    }
-
-    fn words(&mut self, count: u64) -> Option<impl Iterator<Item = u64> + use<'a>> {
-        Some(
-            self.bytes(count.checked_mul(8)?)?
-                .as_chunks()
-                .0
-                .iter()
-                .map(|word| u64::from_ne_bytes(*word)),
-        )
-    }
-
-    fn task(&mut self) -> Option<Task> {
-        Some(Task { pid: self.u32()?, tid: self.u32()? })
-    }
-
-    fn text(self) -> Option<&'a OsStr> {
-        Some(OsStr::from_bytes(CStr::from_bytes_until_nul(self.0).ok()?.to_bytes()))
-    }
 }
 
 impl Reader {
@@ -143,13 +101,11 @@ impl Reader {
         is_for_young: bool,
         collector: &mut Collector,
     ) -> Option<()> {
-        let mut fields = Fields(record);
-        let kind = fields.u32()?;
-        let misc = u32::from(u16::from_ne_bytes(*fields.bytes(4)?.first_chunk()?));
+        let record @ Record { kind, body, .. } = Record::take(&mut Fields::native(record))?;
         (kind == PERF_RECORD_SAMPLE || !is_for_young).then_some(())?;
-        let mut running = Fields(record.get(task_offset(kind, record.len())..)?);
+        let mut running = body.after(FORMAT.time_offset(kind, record.size())?.checked_sub(8)?)?;
         let (running, time) = (running.task()?, running.u64()?);
-        let is_switch_out = kind == PERF_RECORD_SWITCH && misc & PERF_RECORD_MISC_SWITCH_OUT != 0;
+        let is_switch_out = kind == PERF_RECORD_SWITCH && record.is(PERF_RECORD_MISC_SWITCH_OUT);
         if kind == PERF_RECORD_LOST || (kind == PERF_RECORD_SWITCH && !is_switch_out) {
             self.vacate(cpu);
         }
@@ -157,50 +113,43 @@ impl Reader {
         if is_switch_out || kind == PERF_RECORD_EXIT {
             self.vacate(cpu);
         }
-        match kind {
-            PERF_RECORD_SAMPLE => {
-                self.unreadable += u64::from(self.sample(fields, misc, cpu, collector).is_none())
+        match record.side_band()? {
+            SideBand::Other if kind == PERF_RECORD_SAMPLE => {
+                self.unreadable += u64::from(self.sample(record, cpu, collector).is_none())
             }
-            PERF_RECORD_MMAP2 => collector.mapped(&mapping(fields, misc)?),
-            PERF_RECORD_COMM => {
-                let (task, name) = (fields.task()?, fields.text()?.to_string_lossy());
-                if misc & PERF_RECORD_MISC_COMM_EXEC == 0 {
-                    collector.named(task, &name);
-                } else {
-                    self.known.insert(task.pid);
-                    self.executing.insert(task.pid);
-                    self.roots.forget(task.pid);
-                    collector.executed(task, &name);
+            SideBand::Mapped(mapped) => collector.mapped(&mapped),
+            SideBand::Named(task, name) if record.is(PERF_RECORD_MISC_COMM_EXEC) => {
+                self.known.insert(task.pid);
+                self.executing.insert(task.pid);
+                self.roots.forget(task.pid);
+                collector.executed(task, &name);
+            }
+            SideBand::Named(task, name) => collector.named(task, &name),
+            SideBand::Started { parent, child } => {
+                self.meet(parent.pid, collector);
+                self.known.insert(child.pid);
+                if let Some(young) = &mut self.young {
+                    young.started(parent.tid, child.tid, time);
                 }
+                collector.started(parent, child);
             }
-            PERF_RECORD_FORK | PERF_RECORD_EXIT => {
-                let (pid, parent_pid, tid, parent_tid) =
-                    (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
-                if kind == PERF_RECORD_FORK {
-                    self.meet(parent_pid, collector);
-                    self.known.insert(pid);
-                    if let Some(young) = &mut self.young {
-                        young.started(parent_tid, tid, time);
-                    }
-                    collector.started(Task { pid: parent_pid, tid: parent_tid }, Task { pid, tid });
-                } else {
-                    self.known.remove(&tid);
-                    self.executing.remove(&tid);
-                    self.overlap.forget(tid);
-                    self.roots.forget(tid);
-                    if let Some(young) = &mut self.young {
-                        young.ended(tid);
-                    }
-                    collector.exited(Task { pid, tid });
+            SideBand::Exited(task @ Task { tid, .. }) => {
+                self.known.remove(&tid);
+                self.executing.remove(&tid);
+                self.overlap.forget(tid);
+                self.roots.forget(tid);
+                if let Some(young) = &mut self.young {
+                    young.ended(tid);
                 }
+                collector.exited(task);
             }
-            PERF_RECORD_LOST => {
+            SideBand::Lost(records) => {
                 // News of mappings may be among what was lost.
                 self.known.clear();
-                self.lost += fields.words(2)?.last()?;
+                self.lost += records;
             }
-            PERF_RECORD_LOST_SAMPLES => self.unreadable += fields.u64()?,
-            PERF_RECORD_THROTTLE if self.sources.contains_key(&fields.words(2)?.last()?) => {
+            SideBand::LostSamples(samples) => self.unreadable += samples,
+            SideBand::Throttled { event_id } if self.sources.contains_key(&event_id) => {
                 collector.run.warn(Caveat::Throttled)
             }
             _ => {}
@@ -222,55 +171,30 @@ impl Reader {
         (!is_left_out).then_some((source.metric, period))
     }
 
-    fn sample(
-        &mut self,
-        mut fields: Fields,
-        misc: u32,
-        cpu: i32,
-        collector: &mut Collector,
-    ) -> Option<()> {
-        let (id, ip, task, time, period) =
-            (fields.u64()?, fields.u64()?, fields.task()?, fields.u64()?, fields.u64()?);
-        let time_ns = self.origin_ns.and_then(|origin| time.checked_sub(origin));
-        let Some(((metric, weight), time_ns)) = self.weigh(id, task.tid, cpu, period).zip(time_ns)
-        else {
-            return Some(());
-        };
+    fn sample(&mut self, record: Record, cpu: i32, collector: &mut Collector) -> Option<()> {
+        let sample @ Sample { task, stack: bytes, .. } = &Sample::read(&FORMAT, record.body)?;
+        let (task, time_ns) =
+            (*task, self.origin_ns.and_then(|origin| sample.time.checked_sub(origin)));
+        let weighed = self.weigh(sample.event_id, task.tid, cpu, sample.period?);
+        let Some(((metric, weight), time_ns)) = weighed.zip(time_ns) else { return Some(()) };
         self.meet(task.pid, collector);
-        let chain_length = fields.u64()?;
         self.chain.clear();
-        self.chain.extend(fields.words(chain_length)?);
-        // Each part follows a marker, and begins with the interrupted instruction.
-        let part = |marker| {
-            let after = self
-                .chain
-                .iter()
-                .position(|&entry| entry == marker)
-                .map_or(&[][..], |at| &self.chain[at + 1..]);
-            after.split(|&entry| entry >= PERF_CONTEXT_MAX).next().unwrap_or_default()
-        };
-        let ip = [ip];
-        let kernel = match part(PERF_CONTEXT_KERNEL) {
-            [] if misc & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL => &ip,
-            frames => frames,
-        };
+        self.chain.extend(sample.chain_after(PERF_CONTEXT_KERNEL));
+        if self.chain.is_empty() && record.mode() == Mode::Kernel {
+            self.chain.extend(sample.address);
+        }
+        let kernel_depth = self.chain.len();
+        self.chain.extend(sample.chain_after(PERF_CONTEXT_USER).skip(1));
+        let (kernel, frame_chain) = self.chain.split_at(kernel_depth);
 
-        let mask = arcprof_isa::native::LAYOUT.mask;
-        let layout = match fields.u64()? as u32 {
-            PERF_SAMPLE_REGS_ABI_NONE => None,
-            PERF_SAMPLE_REGS_ABI_32 if cfg!(target_arch = "x86_64") => {
-                Some(&arcprof_isa::x86_64::registers::X86)
-            }
-            _ => Some(&arcprof_isa::native::LAYOUT),
-        };
         let mut ending = Ending::Whole;
         self.frames.clear();
-        if let Some(layout) = layout {
-            let registers = layout.registers(mask, fields.words(mask.count_ones().into())?);
-            let reserved = fields.u64()?;
-            let copy = fields.bytes(reserved)?;
-            let bytes = if reserved == 0 { copy } else { copy.get(..fields.u64()? as usize)? };
-            let frame_chain = part(PERF_CONTEXT_USER).get(1..).unwrap_or_default();
+        if !sample.registers.rest.is_empty() {
+            let layout = match sample.is_32_bit && cfg!(target_arch = "x86_64") {
+                true => &arcprof_isa::x86_64::registers::X86,
+                false => &arcprof_isa::native::LAYOUT,
+            };
+            let registers = layout.registers(FORMAT.user_registers, sample.registers.words());
             let copy = &StackCopy { start: registers.sp()?, bytes, frame_chain };
             let watched = WatchedCopy { copy, was_outgrown: false.into() };
             ending = collector.unwind(task.pid, registers.clone(), &watched, &mut self.frames);
@@ -295,24 +219,4 @@ impl Reader {
         collector.sampled_frames(&sample, &self.frames, ending);
         Some(())
     }
-}
-
-fn mapping(mut fields: Fields<'_>, misc: u32) -> Option<MappedFile<'_>> {
-    let (task, start, length, offset) =
-        (fields.task()?, fields.u64()?, fields.u64()?, FileOffset(fields.u64()?));
-    let identity = if misc & PERF_RECORD_MISC_MMAP_BUILD_ID == 0 {
-        let (_device, number, generation) = (fields.u64()?, fields.u64()?, fields.u64()?);
-        FileIdentity::Inode { number, generation }
-    } else {
-        let (size, build_id) = (fields.bytes(4)?[0], fields.bytes(20)?);
-        FileIdentity::BuildId(build_id.get(..size.into())?.to_vec())
-    };
-    let _protection_and_flags = fields.u64()?;
-    Some(MappedFile {
-        pid: task.pid,
-        addresses: start..start.checked_add(length)?,
-        offset,
-        path: Path::new(fields.text()?),
-        identity,
-    })
 }

@@ -151,7 +151,7 @@ impl Uprobes {
         let mut attributes = perf_event_attr {
             type_: PERF_TYPE_TRACEPOINT,
             config: id,
-            sample_type: records::SAMPLE_FIELDS,
+            sample_type: records::FORMAT.fields,
             ..Default::default()
         };
         attributes.__bindgen_anon_1.sample_period = 1;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use arcprof_linux::perf::{Fields, Record, Sample, SampleFormat};
 use arcprof_linux::ptrace::Tracee;
 use perf_event_open_sys::bindings::*;
 
@@ -11,11 +12,8 @@ use super::Uprobes;
 use super::plan::Recorded;
 use super::probes::Purpose;
 
-pub const SAMPLE_FIELDS: u64 = (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW) as u64;
-/// Where a sample has its process, its time, and the uprobe's own record.
-const PID_AT: usize = 8;
-const TIME_AT: usize = 16;
-const RAW_AT: usize = 28;
+pub const FORMAT: SampleFormat =
+    SampleFormat::of(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW, 0);
 const LARGEST_RECORD: usize = 8192;
 
 /// If printing falls further behind than this, the rings fill and the kernel drops hits.
@@ -30,8 +28,8 @@ pub struct Batch {
     records: Vec<(u64, Tracee, Range<u32>)>,
 }
 
-fn word(bytes: &[u8], at: usize) -> Option<u64> {
-    Some(u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+fn sample(record: &[u8]) -> Option<Sample<'_>> {
+    Sample::read(&FORMAT, Record::take(&mut Fields::native(record))?.body)
 }
 
 impl Uprobes {
@@ -60,7 +58,7 @@ impl Uprobes {
                 let start = batch.bytes.len() as u32;
                 binding.ring.pop(|record| {
                     if kind == PERF_RECORD_SAMPLE {
-                        time = word(record, TIME_AT).unwrap_or(time);
+                        time = sample(record).map_or(time, |sample| sample.time);
                         binding.received += 1;
                         batch.bytes.extend_from_slice(record);
                     }
@@ -100,14 +98,15 @@ impl Uprobes {
         hits: &mut Hits,
         tid: Tracee,
         time_ns: u64,
-        sample: &[u8],
+        record: &[u8],
     ) -> Option<()> {
-        let moment = Moment { pid: Tracee(word(sample, PID_AT)? as u32), tid, time_ns };
-        let raw = sample.get(RAW_AT..)?;
+        let sample = sample(record)?;
+        let moment = Moment { pid: Tracee(sample.task.pid), tid, time_ns };
         // After eight common bytes come the probe's address and its number.
-        let probe = self.probes.get(word(raw, 16)? as usize)?;
-        let bias = word(raw, 8)?.wrapping_sub(probe.address);
-        let recorded = Recorded::new(&probe.plan, bias, &raw[24..])?;
+        let mut raw = Fields::native(sample.raw).after(8)?;
+        let (address, probe) = (raw.u64()?, self.probes.get(raw.u64()? as usize)?);
+        let bias = address.wrapping_sub(probe.address);
+        let recorded = Recorded::new(&probe.plan, bias, raw.rest)?;
         match probe.purpose {
             Purpose::Trap(trap) => {
                 hits.trapped(catalog, (trap, bias), moment, &recorded, &mut |_| None)

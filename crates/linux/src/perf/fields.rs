@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use arcprof_collect::Task;
+use crate::Task;
 
 #[derive(Clone, Copy, Default)]
 pub struct Fields<'a> {
@@ -14,6 +14,11 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
+    /// Bytes that this machine wrote.
+    pub fn native(rest: &'a [u8]) -> Self {
+        Self { rest, is_big_endian: cfg!(target_endian = "big") }
+    }
+
     /// Splits off the next `length` bytes.
     pub fn take(&mut self, length: u64) -> Option<Self> {
         Some(Self { rest: self.rest.split_off(..usize::try_from(length).ok()?)?, ..*self })

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use arcprof_linux::perf::bindings::PERF_FORMAT_LOST;
+use arcprof_linux::perf::{Record, SideBand};
 use arcprof_profile::{Caveat, Run};
 
 use crate::event::Events;
-use crate::records::{Record, kind};
-use crate::sample::format;
+use crate::records::kind;
 
 /// Marks the samples that a BPF filter dropped on purpose.
-const FILTERED: u16 = 1 << 15;
+const FILTERED: u32 = 1 << 15;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Losses {
     /// What did not fit in the kernel's buffers.
     overflowed: u64,
     lost_samples: u64,
@@ -23,26 +24,27 @@ pub struct Tally {
     pub foreign_samples: u64,
 }
 
-impl Tally {
+impl Losses {
     /// Takes any record that adds nothing to the profile.
-    pub fn note(&mut self, record: Record) -> Option<()> {
-        let mut body = record.body;
-        match record.kind {
-            kind::LOST => self.overflowed = self.overflowed.saturating_add(body.after(8)?.u64()?),
-            kind::LOST_SAMPLES if record.misc & FILTERED == 0 => {
-                self.lost_samples = self.lost_samples.saturating_add(body.u64()?);
+    pub fn note(&mut self, record: Record, side_band: SideBand) {
+        match (side_band, record.kind) {
+            (SideBand::Lost(count), _) => self.overflowed = self.overflowed.saturating_add(count),
+            (SideBand::LostSamples(count), _) if !record.is(FILTERED) => {
+                self.lost_samples = self.lost_samples.saturating_add(count);
             }
-            kind::THROTTLE => self.throttles += 1,
-            kind::AUXTRACE => self.traces += 1,
-            1..=kind::LAST_OF_KERNEL | kind::FIRST_OF_PERF..=kind::LAST_OF_PERF => {}
-            unknown => *self.unknown_kinds.entry(unknown).or_default() += 1,
+            (SideBand::Throttled { .. }, _) => self.throttles += 1,
+            (_, kind::AUXTRACE) => self.traces += 1,
+            (_, 1..=kind::LAST_OF_KERNEL | kind::FIRST_OF_PERF..=kind::LAST_OF_PERF) => {}
+            (_, unknown) => *self.unknown_kinds.entry(unknown).or_default() += 1,
         }
-        Some(())
     }
 
     pub fn report(&self, events: &Events, run: &mut Run) {
         // Where the kernel counts an event's losses, perf repeats the overflows as lost samples.
-        let repeats = events.list.iter().any(|event| event.read_format & format::LOST != 0);
+        let repeats = events
+            .list
+            .iter()
+            .any(|event| event.format.read_format & u64::from(PERF_FORMAT_LOST) != 0);
         run.lost_samples = if repeats {
             self.overflowed.max(self.lost_samples)
         } else {
