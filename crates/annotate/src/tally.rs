@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arcprof_profile::*;
+use arcprof_symbols::is_same_build_id;
 use rustc_hash::FxHashMap;
 
 use crate::code::Listed;
@@ -26,7 +27,7 @@ impl<'a> Subject<'a> {
     pub fn is(self, other: &Function) -> bool {
         let (function, module) = (self.function, |function| self.profile.module_of(function));
         let is_same_build =
-            |(a, b): (&Module, &Module)| !a.build_id.is_empty() && a.build_id == b.build_id;
+            |(a, b): (&Module, &Module)| is_same_build_id(&a.build_id, &b.build_id);
         (function.start, function.kind, &function.name) == (other.start, other.kind, &other.name)
             && (!self.is_inlined() || function.declared == other.declared)
             && (function.module == other.module

@@ -16,9 +16,6 @@ use arcprof_symbols::{Binary, DebugSearch};
 
 use crate::header::Header;
 
-/// perf keeps no more of a build id than this.
-const LONGEST_BUILD_ID: usize = 20;
-
 const NOT_HERE: &str = "it is not on this machine; give it with -x or --debug-dir";
 const OTHER_BUILD: &str =
     "the file here is another build (a mismatch); give the recorded one with -x or --debug-dir";
@@ -131,7 +128,7 @@ impl Files {
         let is_older = modified.is_some_and(|time| self.recorded.is_none_or(|it| time <= it));
         let may_be_local = self.is_local || self.header.host_name.is_empty();
         let is_in_place = match &mapped.identity {
-            FileIdentity::BuildId(id) => return has_build_id(binary, id),
+            FileIdentity::BuildId(id) => return binary.has_build_id(id),
             FileIdentity::Inode { generation, .. } => {
                 may_be_local
                     && is_older
@@ -148,18 +145,9 @@ impl Files {
 
     /// A copy of a build, from the user's folders, perf's cache or debuginfod.
     fn copy_of(&self, path: &Path, build_id: &[u8]) -> Option<Binary> {
-        let cached = || {
-            let files = ["elf", "vdso"]
-                .into_iter()
-                .filter_map(|name| arcprof_symbols::perf_cache(build_id, name));
-            let mut copies = files.filter_map(|file| Binary::open_as(&file, path).ok());
-            copies.find(|copy| has_build_id(copy, build_id))
-        };
-        cached().or_else(|| {
-            let copy = self.sources.search.module(path, build_id)?;
-            let is_renamed = copy.path().file_name() != path.file_name();
-            if is_renamed { Binary::open_as(copy.path(), path).ok() } else { Some(copy) }
-        })
+        let copy = self.sources.search.module(path, build_id)?;
+        let is_renamed = copy.path().file_name() != path.file_name();
+        if is_renamed { Binary::open_as(copy.path(), path).ok() } else { Some(copy) }
     }
 
     fn find_vdso(&self, mapped: &MappedFile) -> Found {
@@ -168,7 +156,7 @@ impl Files {
             Binary::own_vdso().filter(|_| mapped.addresses.start > u32::MAX.into()).map(Arc::new);
         let found = match &mapped.identity {
             FileIdentity::BuildId(id) => own
-                .filter(|own| has_build_id(own, id))
+                .filter(|own| own.has_build_id(id))
                 .or_else(|| self.copy_of(mapped.path, id).map(Arc::new)),
             _ => own.filter(|_| self.is_local),
         };
@@ -192,7 +180,7 @@ impl Finder for Files {
         let here = path.is_absolute().then(|| Binary::open(path).ok()).flatten().map(Arc::new);
         let is_here = here.as_ref().is_some_and(|here| self.is_recorded(mapped, here));
         if let Some(given) = self.sources.given(|given| {
-            given.path().file_name() == path.file_name() && !self.header.has_build(given.build_id())
+            given.path().file_name() == path.file_name() && !self.header.has_build(given)
         }) {
             let is_same = here.as_ref().is_some_and(|here| here.bytes() == given.bytes());
             let is_in_place =
@@ -235,11 +223,6 @@ impl Finder for Files {
             .find(|copy| copy.is_file())
             .or_else(|| ThisMachine.perf_map(pid).filter(|_| self.is_local))
     }
-}
-
-pub fn has_build_id(binary: &Binary, recorded: &[u8]) -> bool {
-    let id = binary.build_id();
-    !recorded.is_empty() && id[..id.len().min(LONGEST_BUILD_ID)] == *recorded
 }
 
 /// The generation tells the files that had one inode apart, where the file system keeps one.

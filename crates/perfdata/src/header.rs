@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use arcprof_linux::perf::{Fields, Mode, Record};
+use arcprof_symbols::Binary;
 use rustc_hash::FxHashMap;
 
 use crate::event::{Event, Events};
@@ -129,8 +130,8 @@ impl Header {
         self.build_ids.get(path)?.as_deref()
     }
 
-    pub fn has_build(&self, build_id: &[u8]) -> bool {
-        self.build_ids.values().flatten().any(|known| known == build_id)
+    pub fn has_build(&self, binary: &Binary) -> bool {
+        self.build_ids.values().flatten().any(|known| binary.has_build_id(known))
     }
 
     /// A pass of its own, since a build id may follow the mapping that needs it.

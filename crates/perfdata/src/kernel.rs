@@ -7,11 +7,11 @@ use arcprof_collect::Collector;
 use arcprof_linux::perf::Fields;
 use arcprof_linux::procfs::MappedFile;
 use arcprof_profile::{Module, ModuleAddress};
-use arcprof_symbols::Binary;
+use arcprof_symbols::{Binary, is_same_build_id};
 use arcprof_symbols::table::Symbol;
 use object::{Object, ObjectSymbol};
 
-use crate::files::{Doubt, Files, has_build_id};
+use crate::files::{Doubt, Files};
 use crate::header::{KERNEL_NAME, is_vmlinux};
 use crate::listing::Listing;
 
@@ -87,7 +87,7 @@ impl<'a> Kernel<'a> {
             [] => sources
                 .given(|given| is_vmlinux(given.path()))
                 .inspect(|given| self.files.doubt(given.path(), Doubt::Unchecked)),
-            _ => sources.given(|given| has_build_id(given, build_id)),
+            _ => sources.given(|given| given.has_build_id(build_id)),
         };
         let found = || self.listing.is_none().then(|| sources.search.by_build_id(build_id))?;
         if let Some(vmlinux) = given.or_else(|| found().map(Arc::new))
@@ -105,7 +105,7 @@ impl<'a> Kernel<'a> {
     fn find_listing(&self, build_id: &[u8], anchor: Anchor) -> Option<Lazy<Listing>> {
         let is_running = match build_id {
             [] => self.files.is_local,
-            _ => running_build_id().is_some_and(|running| running == build_id),
+            _ => running_build_id().is_some_and(|running| is_same_build_id(&running, build_id)),
         };
         let given = self.files.sources.kernel_listing.clone();
         let running = is_running.then(|| PathBuf::from("/proc/kallsyms"));

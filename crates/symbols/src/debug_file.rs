@@ -37,7 +37,7 @@ impl DebugSearch {
         let is_its_own = |found: &Binary| match (build_id, &link) {
             ([], Some((_, checksum))) => crc32fast::hash(found.bytes()) == *checksum,
             ([], None) => false,
-            _ => found.build_id() == build_id,
+            _ => found.has_build_id(build_id),
         };
         let adds = |section| {
             let is_lacking = !binary.has_section(section);
@@ -53,7 +53,7 @@ impl DebugSearch {
     /// The debug file of the build with this id.
     pub fn by_build_id(&self, build_id: &[u8]) -> Option<Binary> {
         let mut found = opened(self.paths_by_id(None, build_id, ".debug"));
-        let local = found.find(|found| found.build_id() == build_id);
+        let local = found.find(|found| found.has_build_id(build_id));
         local.or_else(|| debuginfod::binary(build_id, "debuginfo"))
     }
 
@@ -65,7 +65,7 @@ impl DebugSearch {
         let paths = paths.chain(self.paths_by_id(None, build_id, ""));
         let paths =
             paths.chain(["elf", "vdso"].into_iter().filter_map(|it| perf_cache(build_id, it)));
-        let builds = || opened(paths.clone()).filter(|found| found.build_id() == build_id);
+        let builds = || opened(paths.clone()).filter(|found| found.has_build_id(build_id));
         let whole = builds().find(Binary::has_code);
         whole
             .or_else(|| debuginfod::binary(build_id, "executable"))
@@ -82,7 +82,7 @@ impl DebugSearch {
         let Some((name, id)) = gnu_link.or_else(|| supplement(file)) else { return Ok(None) };
         let local = opened(self.near(file, &name)).find(|found| match supplement(found) {
             Some((_, checksum)) => checksum == id && found.path() != file.path(),
-            None => found.build_id() == id,
+            None => found.has_build_id(&id),
         });
         local.or_else(|| self.by_build_id(&id)).map(Some).ok_or(name)
     }

@@ -110,7 +110,7 @@ impl Request {
     }
 
     fn is_met_by(&self, file: &Path) -> bool {
-        let is_the_build = || Binary::open(file).is_ok_and(|it| it.build_id() == self.build_id);
+        let is_the_build = || Binary::open(file).is_ok_and(|it| it.has_build_id(&self.build_id));
         file.is_file() && (!self.is_binary || is_the_build())
     }
 

@@ -32,34 +32,44 @@ impl Binary {
         Self::from_bytes(Path::new(VDSO), bytes).ok()
     }
 
-    /// Whether this is the build that `module` describes, as far as the profile can tell.
+    pub fn has_build_id(&self, recorded: &[u8]) -> bool {
+        is_same_build_id(self.build_id(), recorded)
+    }
+
     pub fn is_build_of(&self, module: &Module) -> bool {
-        if !module.build_id.is_empty() {
-            // perf cuts long ids to 20 bytes, and its older versions pad short ones with zeros.
-            let as_in_perf = self.build_id().iter().chain(&[0; 20]).take(20);
-            return self.build_id() == module.build_id || as_in_perf.eq(&module.build_id);
+        match module.kind {
+            ModuleKind::Kernel if module.build_id.is_empty() => self.has_section("__ksymtab"),
+            _ => is_same_build(&self.describe(), module),
         }
-        if module.kind == ModuleKind::Kernel {
-            return self.has_section("__ksymtab");
-        }
-        let own = self.describe();
-        if module.file_size == 0 {
-            // A source that did not know the program's path gives it a name in brackets.
-            let is_nameless_program = module.name().starts_with('[')
-                && [own.kind, module.kind] == [ModuleKind::Executable; 2];
-            // Without the file, it could only note the span of the addresses that it met.
-            let overlaps = own.text.start < module.text.end && module.text.start < own.text.end;
-            let is_in_place = module.text.is_empty()
-                || own.text == module.text
-                || (module.symbols == SymbolQuality::Missing && overlaps);
-            return (own.name() == module.name() || is_nameless_program) && is_in_place;
-        }
-        // A copy has a time of its own, so only the original's tells anything.
-        (own.file_size, &own.text) == (module.file_size, &module.text)
-            && (self.path().canonicalize().ok() != module.path.canonicalize().ok()
-                || own.modified_unix_ns == module.modified_unix_ns)
     }
 }
+
+/// perf and the kernel cut long ids to 20 bytes, and older perfs pad short ones with zeros.
+pub fn is_same_build_id(own: &[u8], recorded: &[u8]) -> bool {
+    !own.is_empty() && (own == recorded || own.iter().chain(&[0; 20]).take(20).eq(recorded))
+}
+
+/// Whether the file that `own` describes is the `recorded` build, as far as a recording can tell.
+pub fn is_same_build(own: &Module, recorded: &Module) -> bool {
+    if !recorded.build_id.is_empty() {
+        return is_same_build_id(&own.build_id, &recorded.build_id);
+    }
+        if recorded.file_size == 0 {
+            // A source that did not know the program's path gives it a name in brackets.
+            let is_nameless_program = recorded.name().starts_with('[')
+                && [own.kind, recorded.kind] == [ModuleKind::Executable; 2];
+            // Without the file, it could only note the span of the addresses that it met.
+            let overlaps = own.text.start < recorded.text.end && recorded.text.start < own.text.end;
+            let is_in_place = recorded.text.is_empty()
+                || own.text == recorded.text
+                || (recorded.symbols == SymbolQuality::Missing && overlaps);
+            return (own.name() == recorded.name() || is_nameless_program) && is_in_place;
+        }
+        // A copy has a time of its own, so only the original's tells anything.
+        (own.file_size, &own.text) == (recorded.file_size, &recorded.text)
+            && (own.path.canonicalize().ok() != recorded.path.canonicalize().ok()
+                || own.modified_unix_ns == recorded.modified_unix_ns)
+    }
 
 impl DebugSearch {
     /// Looks among the binaries that the user has `given`, where it was, and by its build id.
@@ -71,7 +81,7 @@ impl DebugSearch {
         }
         let in_place = match module.path.to_str() {
             // Without a build id, it may be the vDSO of any kernel.
-            Some(VDSO) => Binary::own_vdso().filter(|vdso| vdso.build_id() == module.build_id),
+            Some(VDSO) => Binary::own_vdso().filter(|vdso| vdso.has_build_id(&module.build_id)),
             // The recording could not use the file there, and has nothing to check it by.
             _ if module.build_id.is_empty() && module.text.is_empty() => None,
             _ => Binary::open(&module.path).ok(),

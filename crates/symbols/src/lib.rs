@@ -22,7 +22,7 @@ pub use address::{CodePointer, FileOffset, RuntimeAddress};
 pub use binary::{Binary, COUNTING_HOOKS, hexadecimal};
 pub use debug_file::{DebugSearch, perf_cache};
 pub use demangle::demangle;
-pub use identity::Whereabouts;
+pub use identity::{Whereabouts, is_same_build, is_same_build_id};
 pub use locator::Locator;
 pub use module::ModuleSymbols;
 pub use rename::{has_file_offsets, lacks_names, link_offsets, rename};

@@ -32,7 +32,7 @@ impl FileIdentity {
 
     pub fn matches(&self, binary: &Binary) -> bool {
         match self {
-            Self::BuildId(build_id) => binary.build_id() == build_id,
+            Self::BuildId(build_id) => binary.has_build_id(build_id),
             Self::Inode { number, .. } => {
                 binary.metadata().is_some_and(|file| file.ino() == *number)
             }

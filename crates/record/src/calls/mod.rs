@@ -19,7 +19,7 @@ use arcprof_collect::images::ImageId;
 use arcprof_profile::formats::live::{self, LiveFile};
 use arcprof_profile::{Caveat, Run};
 use arcprof_symbols::Binary;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use folder::LiveFolder;
 pub(crate) use folder::remove_abandoned_folders;
@@ -40,7 +40,7 @@ pub(crate) struct CallCounter {
     obstacle: Option<Caveat>,
     files: FxHashMap<PathBuf, Seen>,
     /// The builds that any live file has described.
-    attended: BTreeSet<reading::Build>,
+    attended: FxHashSet<arcprof_profile::Module>,
     pauses: Pauses,
 }
 
@@ -88,7 +88,7 @@ impl CallCounter {
                 .is_ok_and(|file| has_header(&file) && file.try_lock_shared().is_ok());
             // A file that does not parse is still being created, or could not be.
             let Some(file) = read(&path) else { continue };
-            self.attended.extend(file.modules.iter().map(reading::Build::of));
+            self.attended.extend(file.modules.iter().map(reading::build_of));
             let seen = self.files.entry(path.clone()).or_default();
             seen.modules.update(&file, &mut collector.images);
             for (arc, calls) in seen.modules.arcs(&file) {
@@ -114,7 +114,7 @@ impl CallCounter {
     pub fn warn_of_uncounted(&self, collector: &Collector, run: &mut Run) {
         self.pauses.explain(run);
         let images = collector.images.entries.iter().map(|entry| &entry.image.module).zip(0..);
-        let attended = images.filter(|(it, _)| self.attended.iter().any(|build| build.is(it)));
+        let attended = images.filter(|(it, _)| self.attended.iter().any(|build| reading::is_build(build, it)));
         let mut attended: BTreeSet<ImageId> = attended.map(|(_, id)| id).collect();
 
         let left = self.folder.path.read_dir().into_iter().flatten().flatten();

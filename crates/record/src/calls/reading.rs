@@ -7,30 +7,23 @@ use arcprof_collect::batch::{Place, RawArc, RawFrame, RawSample, RawStack};
 use arcprof_collect::images::{ImageId, Images, Names};
 use arcprof_collect::{Assembler, Collector, ThisMachine};
 use arcprof_profile::formats::live::{LiveFile, LiveModule, LivePlace};
-use arcprof_profile::{Caveat, Module, ModuleAddress, Profile, Thread};
-use arcprof_symbols::{Binary, DebugSearch};
+use arcprof_profile::{Caveat, Module, ModuleAddress, Profile, SymbolQuality, Thread};
+use arcprof_symbols::{Binary, DebugSearch, is_same_build};
 use rustc_hash::FxHashMap;
 
-/// What tells one build from another.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Build {
-    id: Vec<u8>,
-    text: [ModuleAddress; 2],
+/// What a live file knows of a module's build.
+pub(super) fn build_of(module: &LiveModule) -> Module {
+    let (build_id, text) = (module.build_id.clone(), module.text.clone());
+    Module { build_id, text, symbols: SymbolQuality::Functions, ..Module::default() }
 }
 
-impl Build {
-    pub fn of(module: &LiveModule) -> Self {
-        Self { id: module.build_id.clone(), text: [module.text.start, module.text.end] }
-    }
-
-    pub fn is(&self, known: &Module) -> bool {
-        known.build_id == self.id
-            && (!self.id.is_empty() || [known.text.start, known.text.end] == self.text)
-    }
+/// A live file has the exact span of the code, so a copy under another name will do.
+pub(super) fn is_build(build: &Module, known: &Module) -> bool {
+    is_same_build(known, &Module { path: known.path.clone(), ..build.clone() })
 }
 
 fn is_build_of(module: &LiveModule, known: &Module) -> bool {
-    Build::of(module).is(known)
+    is_build(&build_of(module), known)
 }
 
 /// The newest image of the module's build, preferably at its path; or else the file that is there now.
@@ -48,12 +41,7 @@ fn image_of(module: &LiveModule, images: &mut Images) -> ImageId {
         opened => {
             let reason =
                 if opened.is_ok() { "that file is now another build" } else { "that file is gone" };
-            let missing = Module {
-                path,
-                build_id: module.build_id.clone(),
-                text: module.text.clone(),
-                ..Module::default()
-            };
+            let missing = Module { path, symbols: SymbolQuality::Missing, ..build_of(module) };
             images.add(missing, Names::Missing(format!("{reason}; name the right one with -x")))
         }
     }
