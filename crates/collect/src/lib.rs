@@ -14,7 +14,7 @@ pub mod images;
 mod overflow;
 pub mod processes;
 mod run;
-mod tail_calls;
+pub mod tail_calls;
 pub mod unsampled;
 
 pub use assembler::Assembler;

@@ -11,11 +11,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::batch::{Place, RawArc};
 use crate::images::ImageId;
 
-type Locators = FxHashMap<ImageId, Locator>;
+pub type Locators = FxHashMap<ImageId, Locator>;
 
 /// A function is known here by the place of its entry.
 #[derive(Default)]
-pub(crate) struct TailCalls {
+pub struct TailCalls {
     /// For each call site, a place in every counted function that returns to it.
     entered: FxHashMap<Place, FxHashSet<Place>>,
     /// The jump, if one is found, from one function to another.
@@ -60,12 +60,22 @@ impl TailCalls {
         }
     }
 
+    /// The same where `callee` is an entry and nothing may be guessed: `None` if the call went to
+    /// another function, and that has no jump to the callee.
+    pub fn exact_site(&mut self, locators: &Locators, site: Place, callee: Place) -> Option<Place> {
+        match called_at(locators, site, callee.image) {
+            Called::Function(called) if called != callee => self.jump(locators, called, callee),
+            Called::Function(_) | Called::Unknown => Some(site),
+            Called::InAnotherImage => None,
+        }
+    }
+
     fn jump(&mut self, locators: &Locators, from: Place, to: Place) -> Option<Place> {
         *self.jumps.entry((from, to)).or_insert_with(|| {
             let symbols = symbols(locators, from.image)?;
             let mut jumps = symbols.tail_calls(symbols.table.find(from.address)?).into_iter();
             let (address, _) = jumps
-                .find(|(_, target)| resolve(locators, from.image, target, to.image) == Some(to))?;
+                .find(|(_, target)| resolve(locators, from.image, target, to.image) == Called::Function(to))?;
             Some(Place { address, ..from })
         })
     }
@@ -83,36 +93,38 @@ fn function_at(locators: &Locators, place: Place) -> Option<Place> {
 
 /// The function that `site` called and the one that holds `callee`, if both are known and differ.
 fn mismatch(locators: &Locators, site: Place, callee: Place) -> Option<(Place, Place)> {
-    let target = symbols(locators, site.image)?
-        .called_before(ModuleAddress(site.address.0.checked_add(1)?))?;
-    let (called, callee) =
-        (resolve(locators, site.image, target, callee.image)?, function_at(locators, callee)?);
+    let Called::Function(called) = called_at(locators, site, callee.image) else { return None };
+    let callee = function_at(locators, callee)?;
     // The dynamic loader runs between a stub and its function, the first time.
-    let is_binding = symbols(locators, callee.image)?
-        .table
-        .find(callee.address)?
-        .name
-        .starts_with("_dl_runtime_");
-    (called != callee && !is_binding && !target.name.starts_with("__x86_indirect"))
-        .then_some((called, callee))
+    let name = &symbols(locators, callee.image)?.table.find(callee.address)?.name;
+    (called != callee && !name.starts_with("_dl_runtime_")).then_some((called, callee))
+}
+
+/// Where a call or jump leads.
+#[derive(PartialEq)]
+enum Called {
+    Function(Place),
+    InAnotherImage,
+    /// It is indirect, or an ifunc decides.
+    Unknown,
+}
+
+fn called_at(locators: &Locators, site: Place, arrived_in: ImageId) -> Called {
+    let after = ModuleAddress(site.address.0.wrapping_add(1));
+    let target = symbols(locators, site.image).and_then(|symbols| symbols.called_before(after));
+    let target = target.filter(|target| !target.name.starts_with("__x86_indirect"));
+    target.map_or(Called::Unknown, |target| resolve(locators, site.image, target, arrived_in))
 }
 
 /// Follows a stub to the image where the call arrived, or else to the caller's own.
-fn resolve(
-    locators: &Locators,
-    image: ImageId,
-    target: &Symbol,
-    arrived_in: ImageId,
-) -> Option<Place> {
-    let Some(name) = target.name.strip_suffix("@plt") else {
-        return Some(Place { image, address: target.start });
-    };
+fn resolve(locators: &Locators, image: ImageId, target: &Symbol, arrived_in: ImageId) -> Called {
+    let entry = |image, symbol: &Symbol| Called::Function(Place { image, address: symbol.start });
+    let Some(name) = target.name.strip_suffix("@plt") else { return entry(image, target) };
     let export = |image| {
-        Some(
-            symbols(locators, image)?
-                .export(name)?
-                .map(|found| Place { image, address: found.start }),
-        )
+        let function = symbols(locators, image)?.export(name)?;
+        Some(function.map_or(Called::Unknown, |function| entry(image, function)))
     };
-    export(arrived_in).or_else(|| export(image))?
+    // The stub of an ifunc that is not exported has no name but `*ABS*`.
+    let other = if name.starts_with('*') { Called::Unknown } else { Called::InAnotherImage };
+    export(arrived_in).or_else(|| export(image)).unwrap_or(other)
 }
