@@ -10,14 +10,14 @@ use arcprof_profile::{Module, ModuleAddress};
 use arcprof_symbols::{Binary, is_same_build_id};
 use arcprof_symbols::table::Symbol;
 use object::{Object, ObjectSymbol};
+use arcprof_symbols::table::kallsyms::{Kallsyms, running_build_id};
+use arcprof_collect::images::Excerpts;
 
 use crate::files::{Doubt, Files};
 use crate::header::{KERNEL_NAME, is_vmlinux};
-use crate::listing::Listing;
 
 const ANOTHER_KERNEL: &str = "it may be of another kernel than the running one; give its vmlinux with -x or its kallsyms with --symbols";
 
-type Symbols = Arc<dyn Fn(&[ModuleAddress]) -> Vec<Symbol> + Send + Sync>;
 type Lazy<T> = Arc<LazyLock<T, Box<dyn FnOnce() -> T + Send>>>;
 
 /// A symbol and its address in the recording.
@@ -28,7 +28,7 @@ pub struct Kernel<'a> {
     files: &'a Files,
     is_mapped: bool,
     /// Read when a sample first needs it.
-    listing: Option<Lazy<Listing>>,
+    listing: Option<Lazy<Kallsyms>>,
 }
 
 impl<'a> Kernel<'a> {
@@ -99,10 +99,10 @@ impl<'a> Kernel<'a> {
             Module { path: KERNEL_NAME.into(), build_id: build_id.into(), ..Module::default() };
         let is_open = self.listing.is_some() || mapped.addresses.is_empty();
         let addresses = if is_open { onwards } else { mapped.addresses.clone() };
-        collector.listed_in_kernel(addresses, module, self.symbols(Listing::of_core));
+        collector.listed_in_kernel(addresses, module, self.symbols(Kallsyms::of_core));
     }
 
-    fn find_listing(&self, build_id: &[u8], anchor: Anchor) -> Option<Lazy<Listing>> {
+    fn find_listing(&self, build_id: &[u8], anchor: Anchor) -> Option<Lazy<Kallsyms>> {
         let is_running = match build_id {
             [] => self.files.is_local,
             _ => running_build_id().is_some_and(|running| is_same_build_id(&running, build_id)),
@@ -120,7 +120,7 @@ impl<'a> Kernel<'a> {
             let read = paths.into_iter().filter_map(|path| std::fs::read(path).ok());
             let texts = given.into_iter().map(|given| given.to_vec()).chain(read);
             let mut listings =
-                texts.filter_map(|text| anchor.place(String::from_utf8_lossy(&text).into()));
+                texts.filter_map(|text| Kallsyms::anchored(String::from_utf8_lossy(&text).into(), &anchor.0, anchor.1));
             listings.find(|listing| may_have_moved || listing.shift == 0).unwrap_or_default()
         };
         Some(Arc::new(LazyLock::new(Box::new(read))))
@@ -128,8 +128,8 @@ impl<'a> Kernel<'a> {
 
     fn symbols(
         &self,
-        select: impl Fn(&Listing, &[ModuleAddress]) -> Vec<Symbol> + Send + Sync + 'static,
-    ) -> Result<Symbols, String> {
+        select: impl Fn(&Kallsyms, &[ModuleAddress]) -> Vec<Symbol> + Send + Sync + 'static,
+    ) -> Result<Excerpts, String> {
         let listing = self.listing.clone().ok_or(ANOTHER_KERNEL)?;
         Ok(Arc::new(move |addresses| select(&listing, addresses)))
     }
@@ -137,20 +137,9 @@ impl<'a> Kernel<'a> {
 
 impl Anchor {
     /// Address 0 means that the kernel hid it.
-    fn shift_from(&self, address: u64) -> Option<u64> {
-        (self.1 != 0 && address != 0).then(|| self.1.wrapping_sub(address))
-    }
-
-    fn place(&self, text: String) -> Option<Listing> {
-        let line =
-            text.lines().find(|line| line.split_ascii_whitespace().nth(2) == Some(&self.0))?;
-        let address = u64::from_str_radix(line.split_ascii_whitespace().next()?, 16).ok()?;
-        Some(Listing { shift: self.shift_from(address)?, text })
-    }
-
     fn bias_of(&self, vmlinux: &Binary) -> Option<u64> {
-        let address = vmlinux.with_object(|object| Some(object.symbol_by_name(&self.0)?.address()));
-        self.shift_from(address?)
+        let address = vmlinux.with_object(|object| Some(object.symbol_by_name(&self.0)?.address()))?;
+        (self.1 != 0 && address != 0).then(|| self.1.wrapping_sub(address))
     }
 }
 
@@ -160,20 +149,5 @@ fn module_name(path: &Path) -> String {
     match file.split_once(".ko") {
         Some((name, _)) => format!("[{}]", name.replace('-', "_")),
         None => file.into(),
-    }
-}
-
-fn running_build_id() -> Option<Vec<u8>> {
-    const BUILD_ID: u32 = 3;
-    let notes = std::fs::read("/sys/kernel/notes").ok()?;
-    let mut notes = Fields::native(&notes);
-    loop {
-        let (name_size, size, kind) = (notes.u32()?, notes.u32()?, notes.u32()?);
-        let mut padded =
-            |size: u32| notes.take(u64::from(size).next_multiple_of(4))?.take(size.into());
-        let (name, contents) = (padded(name_size)?, padded(size)?);
-        if kind == BUILD_ID && name.text() == "GNU" {
-            return Some(contents.rest.into());
-        }
     }
 }

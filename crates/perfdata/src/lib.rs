@@ -8,7 +8,6 @@ mod event;
 mod files;
 mod header;
 mod kernel;
-mod listing;
 mod losses;
 mod order;
 mod records;
