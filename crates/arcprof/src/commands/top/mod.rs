@@ -3,16 +3,16 @@
 //! This thread only empties the kernel's buffers. Another names the samples and shows them.
 
 mod capture;
-mod history;
 mod keys;
 mod pages;
 mod plain;
+mod recording;
 mod screen;
 mod table;
 mod terminal;
 
 use std::path::{Path, PathBuf};
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use arcprof_annotate::{Annotator, PathMapping};
-use arcprof_collect::{Batch, downloads};
+use arcprof_collect::{History, downloads};
 use arcprof_linux::launch::exit_code;
 use arcprof_linux::procfs;
 use arcprof_output::Destination;
@@ -33,7 +33,7 @@ use crate::output;
 use crate::sampling::Sampling;
 
 use capture::Capture;
-use history::History;
+use recording::{Closed, Message, Recording};
 use screen::Screen;
 use table::{Listing, Sort};
 
@@ -89,23 +89,6 @@ fn seconds(text: &str, least: f64) -> Result<Duration, String> {
     number
         .map(Duration::from_secs_f64)
         .ok_or(format!("give a number of seconds from {least} to 1000000"))
-}
-
-enum Message {
-    Batch(Batch),
-    /// With the status of the command, if it has ended.
-    Last(Batch, Option<ExitStatus>),
-    Key(ratatui::crossterm::event::KeyEvent),
-    Resized,
-}
-
-/// Why the tables stopped.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Closed {
-    /// The user or the reader has had enough.
-    OnRequest,
-    /// The sampling ended, or a signal came that the command has had too.
-    ByItself,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -183,8 +166,8 @@ impl Viewer<'_> {
         destination: Option<Destination>,
     ) -> Result<Closed> {
         let (args, search) = (self.args, &self.options.debug_search);
-        let mut history = History::new(search.clone(), args.half_life);
-        history.destination = destination;
+        let history = History::new(search.clone(), args.half_life);
+        let mut recording = Recording { history, has_ended: false, status: None, destination };
         let listing = Listing { sort: args.sort, filter: args.filter.clone().unwrap_or_default() };
         let closed = if let Some(keys) = keys {
             let annotator = Annotator::new(arcprof_annotate::Options {
@@ -194,21 +177,21 @@ impl Viewer<'_> {
                 ..Default::default()
             });
             let file = args.output.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
-            Screen::new(&mut history, listing, annotator, self.capture, file).run(messages, keys)
+            Screen::new(&mut recording, listing, annotator, self.capture, file).run(messages, keys)
         } else {
-            plain::run(&mut history, messages, &listing, args.limit)
+            plain::run(&mut recording, messages, &listing, args.limit)
         };
         self.is_closed.store(true, Relaxed);
         self.capture.inspect(|capture| capture.release());
         if let Some(file) = &args.output {
-            while !history.has_ended
+            while !recording.has_ended
                 && let Ok(message) = messages.recv()
             {
-                history.take(message);
+                recording.take(message);
             }
-            let saved = history.save(file, |profile| profile)?;
+            let saved = recording.save(file, |profile| profile)?;
             if let Some(rename) = await_downloads(search) {
-                history.save(file, rename)?;
+                recording.save(file, rename)?;
             }
             output::say(saved);
         }

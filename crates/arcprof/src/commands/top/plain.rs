@@ -8,22 +8,21 @@ use arcprof_profile::MetricId;
 use arcprof_profile::text::printable;
 use arcprof_report::write_summary;
 
-use super::history::History;
 use super::table::{Listing, Snapshot, text_table};
-use super::{Closed, Message};
+use super::recording::{Closed, Message, Recording};
 use crate::output;
 
 pub fn run(
-    history: &mut History,
+    recording: &mut Recording,
     messages: &Receiver<Message>,
     listing: &Listing,
     limit: usize,
 ) -> Result<Closed> {
-    while !history.has_ended
+    while !recording.has_ended
         && let Ok(message) = messages.recv()
     {
-        history.take(message);
-        match print(&Snapshot::new(history, !history.has_ended), history.has_ended, listing, limit)
+        recording.take(message);
+        match print(&Snapshot::new(&recording.history, !recording.has_ended), recording.has_ended, listing, limit)
         {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 return Ok(Closed::OnRequest);

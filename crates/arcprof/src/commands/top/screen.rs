@@ -12,12 +12,11 @@ use arcprof_profile::analysis::Flat;
 use arcprof_profile::{FunctionId, Id, MetricId};
 
 use super::capture::Capture;
-use super::history::History;
 use super::keys::{self, Action};
 use super::pages::{self, Lines, line};
 use super::table::{Entry, Listing, Snapshot};
 use super::terminal::Terminal;
-use super::{Closed, Message};
+use super::recording::{Closed, Message, Recording};
 
 use ratatui::Frame;
 use ratatui::style::Stylize;
@@ -44,7 +43,7 @@ struct Shown {
 }
 
 pub struct Screen<'a> {
-    history: &'a mut History,
+    recording: &'a mut Recording,
     annotator: Annotator,
     capture: Option<&'a Capture>,
     file: &'a Path,
@@ -69,7 +68,7 @@ pub struct Screen<'a> {
 
 impl<'a> Screen<'a> {
     pub fn new(
-        history: &'a mut History,
+        recording: &'a mut Recording,
         listing: Listing,
         annotator: Annotator,
         capture: Option<&'a Capture>,
@@ -79,7 +78,7 @@ impl<'a> Screen<'a> {
         let (body_height, is_typing, is_paused, notice) = Default::default();
         let (metric, decays) = (MetricId::from_index(0), true);
         Self {
-            history,
+            recording,
             annotator,
             capture,
             file,
@@ -133,8 +132,8 @@ impl<'a> Screen<'a> {
                 },
                 Message::Resized => {}
                 samples => {
-                    self.history.take(samples);
-                    self.decays &= !self.history.has_ended;
+                    self.recording.take(samples);
+                    self.decays &= !self.recording.has_ended;
                     self.refresh();
                 }
             }
@@ -146,7 +145,7 @@ impl<'a> Screen<'a> {
     fn refresh(&mut self) {
         if !self.is_paused || self.shown.is_none() {
             self.shown = None;
-            self.list(Snapshot::new(self.history, self.decays));
+            self.list(Snapshot::new(&self.recording.history, self.decays));
         }
     }
 
@@ -195,7 +194,7 @@ impl<'a> Screen<'a> {
             Action::Unfold => self.layout.whole ^= true,
             Action::Save => {
                 self.notice = Some(
-                    self.history
+                    self.recording
                         .save(self.file, |profile| profile)
                         .unwrap_or_else(|error| format!("{error:#}")),
                 );
@@ -257,10 +256,10 @@ impl<'a> Screen<'a> {
 
     fn header(&self) -> Lines {
         let Some(Shown { snapshot, .. }) = &self.shown else { return vec![line("Sampling…")] };
-        let state = match self.history.status {
+        let state = match self.recording.status {
             _ if self.is_paused => "[paused] ".into(),
             Some(status) => format!("[ended with status {}] ", exit_code(status)),
-            None if self.history.has_ended => "[ended] ".into(),
+            None if self.recording.has_ended => "[ended] ".into(),
             None => String::new(),
         };
         let Listing { sort, filter } = &self.listing;
@@ -333,7 +332,7 @@ impl<'a> Screen<'a> {
                 }
                 None => vec![line("The program has written nothing to this terminal.")],
             },
-            Page::Help => pages::help(&self.history.whole(), self.metric, width),
+            Page::Help => pages::help(&self.recording.history.whole(), self.metric, width),
         }
     }
 }

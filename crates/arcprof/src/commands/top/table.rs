@@ -10,7 +10,7 @@ use arcprof_profile::{Amount, FunctionId, MetricId, Profile, Sample, SampleId, T
 use arcprof_report::table::{Column, TextTable, heat};
 use arcprof_report::{Line, summary_lines};
 
-use super::history::History;
+use arcprof_collect::History;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Sort {

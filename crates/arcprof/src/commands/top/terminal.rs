@@ -18,7 +18,7 @@ use ratatui::Frame;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
-use super::Message;
+use super::recording::Message;
 
 /// To the alternate screen and back; the way back also resets styles and shows the cursor.
 const ENTER: &[u8] = b"\x1b[?1049h";

@@ -1,20 +1,12 @@
 //! The samples so far, both in full and faded with age, in bounded memory.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::process::ExitStatus;
 use std::time::Duration;
 
-use anyhow::Result;
-use arcprof_collect::{Assembler, Batch};
-use arcprof_output::{Destination, failed_to_start};
-use arcprof_profile::formats::native;
-use arcprof_profile::text::counted;
 use arcprof_profile::*;
 use arcprof_symbols::DebugSearch;
 
-use super::Message;
-use crate::output;
+use crate::{Assembler, Batch};
 
 /// When stacks and their counts take this many rows, only the heaviest stacks stay whole.
 const MOST_ROWS: usize = 1 << 17;
@@ -49,42 +41,16 @@ pub struct History {
     pub half_life: Duration,
     row_limit: usize,
     was_thinned: bool,
-    pub has_ended: bool,
-    pub status: Option<ExitStatus>,
-    /// Claimed at the start, or else when it is first saved to.
-    pub destination: Option<Destination>,
 }
 
 impl History {
     pub fn new(search: DebugSearch, half_life: Duration) -> Self {
-        let (counts, calls, was_thinned, has_ended, status, destination) = Default::default();
+        let (counts, calls, was_thinned) = Default::default();
         let (assembler, row_limit) = (Assembler::new(search), MOST_ROWS);
-        Self {
-            assembler,
-            counts,
-            calls,
-            half_life,
-            row_limit,
-            was_thinned,
-            has_ended,
-            status,
-            destination,
-        }
+        Self { assembler, counts, calls, half_life, row_limit, was_thinned }
     }
 
-    /// Adds the samples, if the message has any.
-    pub fn take(&mut self, message: Message) {
-        match message {
-            Message::Batch(batch) => self.add(batch),
-            Message::Last(batch, status) => {
-                self.add(batch);
-                (self.has_ended, self.status) = (true, status);
-            }
-            Message::Key(_) | Message::Resized => {}
-        }
-    }
-
-    fn add(&mut self, batch: Batch) {
+    pub fn add(&mut self, batch: Batch) {
         let before = self.assembler.builder.profile().run.wall_ns;
         self.fade(Duration::from_nanos(batch.run.wall_ns.saturating_sub(before)));
         self.use_downloads();
@@ -195,24 +161,6 @@ impl History {
         });
         faded.collect()
     }
-
-    /// Returns a sentence for the user.
-    pub fn save(&mut self, path: &Path, rename: impl Fn(Profile) -> Profile) -> Result<String> {
-        let profile = rename(self.whole());
-        anyhow::ensure!(!profile.metrics.is_empty(), "nothing has been sampled yet");
-        let samples = self.counts.values().map(|count| count.whole.samples).sum();
-        let destination = match &mut self.destination {
-            Some(destination) => destination,
-            none => none.insert(output::claim_profile(path, &[])?),
-        };
-        if destination.displaces_output()
-            && self.status.is_some_and(|status| failed_to_start(status, &profile, samples))
-        {
-            return Ok(destination.left_as_it_was().to_string());
-        }
-        output::replace(destination, |out| Ok(out.write_all(&native::write(&profile)?)?))?;
-        Ok(format!("Saved {} to {}.", counted(samples, "sample"), destination.name().display()))
-    }
 }
 
 fn sample((metric, _, stack, thread): Key, amount: Amount) -> Sample {
@@ -223,10 +171,10 @@ fn sample((metric, _, stack, thread): Key, amount: Amount) -> Sample {
 mod tests {
     use std::sync::Arc;
 
-    use arcprof_collect::{Collector, StackSample, Task, ThisMachine};
     use arcprof_symbols::unwind::Ending;
 
     use super::*;
+    use crate::{Collector, StackSample, Task, ThisMachine};
 
     fn collector() -> Collector {
         let metric = Metric::new("ticks", Unit::Events);
