@@ -26,8 +26,7 @@ impl<'a> Subject<'a> {
     /// Files that were added up may each have a row for the same code.
     pub fn is(self, other: &Function) -> bool {
         let (function, module) = (self.function, |function| self.profile.module_of(function));
-        let is_same_build =
-            |(a, b): (&Module, &Module)| is_same_build_id(&a.build_id, &b.build_id);
+        let is_same_build = |(a, b): (&Module, &Module)| is_same_build_id(&a.build_id, &b.build_id);
         (function.start, function.kind, &function.name) == (other.start, other.kind, &other.name)
             && (!self.is_inlined() || function.declared == other.declared)
             && (function.module == other.module

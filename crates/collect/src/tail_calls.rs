@@ -74,8 +74,9 @@ impl TailCalls {
         *self.jumps.entry((from, to)).or_insert_with(|| {
             let symbols = symbols(locators, from.image)?;
             let mut jumps = symbols.tail_calls(symbols.table.find(from.address)?).into_iter();
-            let (address, _) = jumps
-                .find(|(_, target)| resolve(locators, from.image, target, to.image) == Called::Function(to))?;
+            let (address, _) = jumps.find(|(_, target)| {
+                resolve(locators, from.image, target, to.image) == Called::Function(to)
+            })?;
             Some(Place { address, ..from })
         })
     }

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use arcprof_collect::Collector;
+use arcprof_collect::images::Excerpts;
 use arcprof_linux::perf::Fields;
 use arcprof_linux::procfs::MappedFile;
 use arcprof_profile::{Module, ModuleAddress};
-use arcprof_symbols::{Binary, is_same_build_id};
 use arcprof_symbols::table::Symbol;
-use object::{Object, ObjectSymbol};
 use arcprof_symbols::table::kallsyms::{Kallsyms, running_build_id};
-use arcprof_collect::images::Excerpts;
+use arcprof_symbols::{Binary, is_same_build_id};
+use object::{Object, ObjectSymbol};
 
 use crate::files::{Doubt, Files};
 use crate::header::{KERNEL_NAME, is_vmlinux};
@@ -119,8 +119,9 @@ impl<'a> Kernel<'a> {
         let read = move || {
             let read = paths.into_iter().filter_map(|path| std::fs::read(path).ok());
             let texts = given.into_iter().map(|given| given.to_vec()).chain(read);
-            let mut listings =
-                texts.filter_map(|text| Kallsyms::anchored(String::from_utf8_lossy(&text).into(), &anchor.0, anchor.1));
+            let mut listings = texts.filter_map(|text| {
+                Kallsyms::anchored(String::from_utf8_lossy(&text).into(), &anchor.0, anchor.1)
+            });
             listings.find(|listing| may_have_moved || listing.shift == 0).unwrap_or_default()
         };
         Some(Arc::new(LazyLock::new(Box::new(read))))
@@ -138,7 +139,8 @@ impl<'a> Kernel<'a> {
 impl Anchor {
     /// Address 0 means that the kernel hid it.
     fn bias_of(&self, vmlinux: &Binary) -> Option<u64> {
-        let address = vmlinux.with_object(|object| Some(object.symbol_by_name(&self.0)?.address()))?;
+        let address =
+            vmlinux.with_object(|object| Some(object.symbol_by_name(&self.0)?.address()))?;
         (self.1 != 0 && address != 0).then(|| self.1.wrapping_sub(address))
     }
 }

@@ -1,10 +1,10 @@
 //! The counts, and the profile that is made of them.
 
-use arcprof_profile::*;
-use arcprof_symbols::Locator;
 use arcprof_collect::batch;
 use arcprof_collect::images::ImageId;
 use arcprof_collect::tail_calls::{Locators, TailCalls};
+use arcprof_profile::*;
+use arcprof_symbols::Locator;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -72,8 +72,10 @@ impl Tally {
         // A tail call from outside the scope is known only by its return address.
         let mut tail_calls = TailCalls::default();
         for ((site, callee), calls) in calls {
-            let (site, callee) = (site.filter(|&site| !is_made_up(site, catalog, &locators)), in_image(callee));
-            let site = site.and_then(|site| tail_calls.exact_site(&locators, in_image(site), callee));
+            let (site, callee) =
+                (site.filter(|&site| !is_made_up(site, catalog, &locators)), in_image(callee));
+            let site =
+                site.and_then(|site| tail_calls.exact_site(&locators, in_image(site), callee));
             let mut locate = |place| locate(&mut locators, &mut builder, place);
             let (site, callee) = (site.map(&mut locate), locate(callee));
             builder.add_arc(CallArc { site, callee, labels: None, calls });
@@ -124,7 +126,8 @@ fn locators<'a>(
 /// no call.
 fn is_made_up(site: Place, catalog: &Catalog, locators: &Locators) -> bool {
     let is_counted = catalog.selection(site.file).is_some_and(|it| it.contains(site.address));
-    let (symbols, after) = (&locators[&in_image(site).image].symbols, ModuleAddress(site.address + 1));
+    let (symbols, after) =
+        (&locators[&in_image(site).image].symbols, ModuleAddress(site.address + 1));
     let is_padding = symbols.table.find(ModuleAddress(site.address)).is_none();
     (!is_counted || is_padding)
         && symbols.table.find(after).is_some_and(|next| next.start == after)

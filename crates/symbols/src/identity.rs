@@ -54,22 +54,22 @@ pub fn is_same_build(own: &Module, recorded: &Module) -> bool {
     if !recorded.build_id.is_empty() {
         return is_same_build_id(&own.build_id, &recorded.build_id);
     }
-        if recorded.file_size == 0 {
-            // A source that did not know the program's path gives it a name in brackets.
-            let is_nameless_program = recorded.name().starts_with('[')
-                && [own.kind, recorded.kind] == [ModuleKind::Executable; 2];
-            // Without the file, it could only note the span of the addresses that it met.
-            let overlaps = own.text.start < recorded.text.end && recorded.text.start < own.text.end;
-            let is_in_place = recorded.text.is_empty()
-                || own.text == recorded.text
-                || (recorded.symbols == SymbolQuality::Missing && overlaps);
-            return (own.name() == recorded.name() || is_nameless_program) && is_in_place;
-        }
-        // A copy has a time of its own, so only the original's tells anything.
-        (own.file_size, &own.text) == (recorded.file_size, &recorded.text)
-            && (own.path.canonicalize().ok() != recorded.path.canonicalize().ok()
-                || own.modified_unix_ns == recorded.modified_unix_ns)
+    if recorded.file_size == 0 {
+        // A source that did not know the program's path gives it a name in brackets.
+        let is_nameless_program = recorded.name().starts_with('[')
+            && [own.kind, recorded.kind] == [ModuleKind::Executable; 2];
+        // Without the file, it could only note the span of the addresses that it met.
+        let overlaps = own.text.start < recorded.text.end && recorded.text.start < own.text.end;
+        let is_in_place = recorded.text.is_empty()
+            || own.text == recorded.text
+            || (recorded.symbols == SymbolQuality::Missing && overlaps);
+        return (own.name() == recorded.name() || is_nameless_program) && is_in_place;
     }
+    // A copy has a time of its own, so only the original's tells anything.
+    (own.file_size, &own.text) == (recorded.file_size, &recorded.text)
+        && (own.path.canonicalize().ok() != recorded.path.canonicalize().ok()
+            || own.modified_unix_ns == recorded.modified_unix_ns)
+}
 
 impl DebugSearch {
     /// Looks among the binaries that the user has `given`, where it was, and by its build id.

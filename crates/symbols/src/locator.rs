@@ -55,14 +55,12 @@ impl Locator {
         let function = self.function(builder, address);
         let mut frames = Vec::new();
         if let Some(debug) = &self.symbols.debug {
-            let mut depth = 0;
-            debug.frames(address, |_| depth += 1);
             debug.frames(address, |frame| {
                 let source = SourceLine {
                     file: frame.file.map(|path| builder.file(path)),
                     line: frame.line,
                 };
-                let function = match frame.key.filter(|_| frames.len() + 1 < depth) {
+                let function = match frame.key.filter(|_| frame.is_inlined) {
                     Some(key) => *self.inlined.entry(key).or_insert_with(|| {
                         let function =
                             inlined_function(builder, self.module, (frame.declaration)());

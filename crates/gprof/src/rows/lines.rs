@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use arcprof_gmon::program::Program;
 use arcprof_profile::{LocationId, ModuleAddress, Profile, Table};
+use arcprof_symbols::dwarf::FileLine;
 use rustc_hash::FxHashMap;
 
 use super::line_table::LineTable;
@@ -12,7 +13,7 @@ use super::row::{Row, Rows};
 /// Adds a row wherever the line changes within a function.
 pub fn add_stretches(rows: &mut Vec<Row>, table: &LineTable, program: &Program) {
     let row_at = |address: u64| rows.binary_search_by_key(&address, |row| row.address).ok();
-    let stretch = |&(address, place): &(u64, Option<super::line_table::Place>)| {
+    let stretch = |&(address, place): &(u64, Option<FileLine>)| {
         let place = place.filter(|_| row_at(address).is_none())?;
         let function = program.symbols.table.find(ModuleAddress(address))?;
         let entry = rows[row_at(function.start.0)?].clone();
@@ -69,12 +70,11 @@ pub fn of_locations(
 /// A line of inlined code goes under the name of the function that it was written in.
 fn name_after_inlined(row: &mut Row, program: &Program) {
     let Some(debug) = &program.symbols.debug else { return };
-    let (mut innermost, mut depth) = (None, 0);
+    let mut innermost = None;
     debug.frames(ModuleAddress(row.address), |frame| {
-        depth += 1;
-        innermost.get_or_insert_with(|| (frame.declaration)().name);
+        innermost.get_or_insert_with(|| frame.is_inlined.then(|| (frame.declaration)().name)?);
     });
-    if let Some(name) = innermost.flatten().filter(|_| depth > 1) {
+    if let Some(name) = innermost.flatten() {
         (row.name, row.demangled) = (name, OnceCell::new());
     }
 }

@@ -86,9 +86,7 @@ impl Rows {
         if !needs_all && wanted.is_empty() {
             return;
         }
-        let text = &program.symbols.module.text;
-        let table =
-            LineTable::read(debug, text.start.0, (!needs_all).then_some(&wanted), &mut self.paths);
+        let table = LineTable::read(debug, (!needs_all).then_some(&wanted), &mut self.paths);
         for row in &mut self.all {
             (row.file, row.line) =
                 table.at(row.address).map_or((None, 0), |at| (Some(at.file), at.line));

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::demangle;
+use arcprof_symbols::dwarf::LineRow;
 use gimli::{DW_AT_entry_pc, DW_AT_low_pc, DW_AT_ranges};
 use rustc_hash::FxHashMap;
 
@@ -39,55 +40,30 @@ impl Instance<'_, '_> {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Row {
-    pub address: u64,
-    /// An index in the unit's files.
-    pub file: u64,
-    pub line: u64,
-    pub is_statement: bool,
-    pub ends_prologue: bool,
-}
-
 pub struct UnitCode<'a, 'd> {
     pub root: Die<'a, 'd>,
     /// Each before those that are inlined into it.
     pub instances: Vec<Instance<'a, 'd>>,
-    rows: OnceCell<Vec<Row>>,
+    rows: OnceCell<Vec<LineRow>>,
 }
 
 impl<'a, 'd> UnitCode<'a, 'd> {
     /// In order of address.
-    pub fn rows(&self) -> &[Row] {
+    pub fn rows(&self) -> &[LineRow] {
         self.rows.get_or_init(|| {
-            let Some(program) = self.root.unit.line_program.clone() else { return Vec::new() };
-            let (mut found, mut rows, mut start) = (Vec::new(), program.rows(), None);
-            while let Some((_, row)) = self.root.units.checked(rows.next_row()).flatten() {
-                // The linker moves code that it discarded to address 0.
-                let is_discarded = *start.get_or_insert(row.address()) == 0;
-                if row.end_sequence() {
-                    start = None;
-                } else if !is_discarded {
-                    found.push(Row {
-                        address: row.address(),
-                        file: row.file_index(),
-                        line: row.line().map_or(0, Into::into),
-                        is_statement: row.is_stmt(),
-                        ends_prologue: row.prologue_end(),
-                    });
-                }
-            }
+            let mut found: Vec<LineRow> = Vec::new();
+            self.root.units.for_each_sequence(self.root.unit, |rows, _| found.extend(rows));
             found.sort_by_key(|row| row.address);
             found
         })
     }
 
-    pub fn rows_in(&self, range: gimli::Range) -> &[Row] {
+    pub fn rows_in(&self, range: gimli::Range) -> &[LineRow] {
         let rows = &self.rows()[self.rows().partition_point(|row| row.address < range.begin)..];
         &rows[..rows.partition_point(|row| row.address < range.end)]
     }
 
-    pub fn row_at(&self, address: u64) -> Option<&Row> {
+    pub fn row_at(&self, address: u64) -> Option<&LineRow> {
         self.rows()[..self.rows().partition_point(|row| row.address <= address)].last()
     }
 

@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
+use arcprof_profile::names::file_matcher;
 use arcprof_profile::text::BUILD_WITH_LINES;
-use arcprof_symbols::dwarf::file_path;
+use arcprof_symbols::dwarf::{LineRow, file_path};
 use rustc_hash::FxHashMap;
 
 use super::points::{Finder, Point, distinct};
 use crate::dwarf::die::Die;
-use crate::dwarf::functions::{Instance, Row, UnitCode};
-use arcprof_profile::names::file_matcher;
+use crate::dwarf::functions::{Instance, UnitCode};
 
 impl<'a, 'd> Finder<'_, 'a, 'd> {
     /// The rows that begin a statement of this copy's own file.
-    pub fn statements(self, copy: &Point<'a, 'd>) -> Vec<Row> {
+    pub fn statements(self, copy: &Point<'a, 'd>) -> Vec<LineRow> {
         let (Some(dwarf), Some(instance), Some((file, first))) =
             (self.dwarf, &copy.instance, &copy.source)
         else {
@@ -39,7 +39,7 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
             .filter(|it| it.declared_file().as_ref() == Some(file))
             .map(|it| it.declared_line())
             .min();
-        let is_own = |row: &Row| {
+        let is_own = |row: &LineRow| {
             next.is_none_or(|next| row.line < next)
                 || self
                     .owner(&code, file, row)
@@ -87,7 +87,11 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
     }
 
     /// Visits the statements of each file that `file` names, with the file's path.
-    pub fn file_statements(self, file: &str, mut visit: impl FnMut(&UnitCode<'a, 'd>, &str, &Row)) {
+    pub fn file_statements(
+        self,
+        file: &str,
+        mut visit: impl FnMut(&UnitCode<'a, 'd>, &str, &LineRow),
+    ) {
         let (Some(dwarf), is_it) = (self.dwarf, file_matcher(file)) else { return };
         for root in dwarf.roots() {
             let paths = files_named(root, &is_it);
@@ -103,7 +107,7 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
         self,
         code: &'c UnitCode<'a, 'd>,
         file: &str,
-        row: &Row,
+        row: &LineRow,
     ) -> Option<&'c Instance<'a, 'd>> {
         let distance = |it: &&Instance| {
             let origin = it.function.origin;
@@ -142,7 +146,7 @@ fn files_named(root: Die, is_it: &dyn Fn(&str) -> bool) -> FxHashMap<u64, String
     paths.filter(|(_, path)| is_it(path)).collect()
 }
 
-pub fn source_of(code: &UnitCode, row: &Row) -> Option<(String, u64)> {
+pub fn source_of(code: &UnitCode, row: &LineRow) -> Option<(String, u64)> {
     Some((file_path(code.root.unit, row.file)?, row.line))
 }
 

@@ -114,7 +114,8 @@ impl CallCounter {
     pub fn warn_of_uncounted(&self, collector: &Collector, run: &mut Run) {
         self.pauses.explain(run);
         let images = collector.images.entries.iter().map(|entry| &entry.image.module).zip(0..);
-        let attended = images.filter(|(it, _)| self.attended.iter().any(|build| reading::is_build(build, it)));
+        let attended =
+            images.filter(|(it, _)| self.attended.iter().any(|build| reading::is_build(build, it)));
         let mut attended: BTreeSet<ImageId> = attended.map(|(_, id)| id).collect();
 
         let left = self.folder.path.read_dir().into_iter().flatten().flatten();

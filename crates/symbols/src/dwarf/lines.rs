@@ -8,54 +8,85 @@ use gimli::{Range, UnitRef};
 use super::spans::Spans;
 use super::store::Reader;
 
-#[derive(Default)]
-pub struct Lines {
-    sequences: Spans<Vec<Row>>,
-    /// By the index that the unit uses.
-    paths: Vec<OnceCell<Option<String>>>,
-}
-
-#[derive(Clone, Copy)]
-struct Row {
-    address: u64,
-    place: Place,
-}
-
 /// A line, and the index of its file in the unit.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Place {
+pub struct FileLine {
     pub file: u32,
     pub line: u32,
 }
 
+#[derive(Clone, Copy)]
+pub struct LineRow {
+    pub address: u64,
+    /// An index in the unit's files.
+    pub file: u64,
+    /// 0 where the code has none.
+    pub line: u64,
+    pub is_statement: bool,
+    pub ends_prologue: bool,
+}
+
+/// Visits the rows and the addresses of each run of code that the linker kept.
+pub(super) fn for_each_sequence(
+    unit: UnitRef<Reader>,
+    code_start: u64,
+    mut visit: impl FnMut(&[LineRow], Range),
+) -> gimli::Result<()> {
+    let Some(program) = unit.line_program.clone() else { return Ok(()) };
+    let (mut rows, mut sequence) = (program.rows(), Vec::new());
+    while let Some((_, row)) = rows.next_row()? {
+        let address = row.address();
+        if !row.end_sequence() {
+            let (file, line) = (row.file_index(), row.line().map_or(0, Into::into));
+            let (is_statement, ends_prologue) = (row.is_stmt(), row.prologue_end());
+            sequence.push(LineRow { address, file, line, is_statement, ends_prologue });
+            continue;
+        }
+        if let Some(first) = sequence.first().filter(|first| first.address >= code_start) {
+            visit(&sequence, Range { begin: first.address, end: address });
+        }
+        sequence.clear();
+    }
+    Ok(())
+}
+
+/// Where each stretch of one line starts. Of several rows for one address, the last describes
+/// the instruction.
+pub fn stretches(rows: &[LineRow]) -> Vec<(u64, FileLine)> {
+    let last_rows = rows.chunk_by(|a, b| a.address == b.address).filter_map(<[_]>::last);
+    let source = |row: &LineRow| FileLine {
+        file: row.file.try_into().unwrap_or(u32::MAX),
+        line: row.line.try_into().unwrap_or(0),
+    };
+    let mut stretches: Vec<_> = last_rows.map(|row| (row.address, source(row))).collect();
+    stretches.dedup_by_key(|(_, source)| *source);
+    stretches
+}
+
+#[derive(Default)]
+pub struct Lines {
+    sequences: Spans<Vec<(u64, FileLine)>>,
+    /// By the index that the unit uses.
+    paths: Vec<OnceCell<Option<String>>>,
+}
+
 impl Lines {
     pub fn read(unit: UnitRef<Reader>, code_start: u64) -> gimli::Result<Self> {
-        let Some(program) = unit.line_program.clone() else { return Ok(Self::default()) };
-        let (mut sequences, mut sequence) = (Vec::new(), Vec::<Row>::new());
-        let mut rows = program.rows();
-        while let Some((_, row)) = rows.next_row()? {
-            let address = row.address();
-            if row.end_sequence() {
-                let begin = sequence.first().map_or(address, |first| first.address);
-                sequences.push((Range { begin, end: address }, std::mem::take(&mut sequence)));
-                continue;
-            }
-            let line = row.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0);
-            let place = Place { file: row.file_index().try_into().unwrap_or(u32::MAX), line };
-            // Of several rows for one address, the last describes the instruction.
-            sequence.pop_if(|last| last.address == address);
-            if sequence.last().is_none_or(|last| last.place != place) {
-                sequence.push(Row { address, place });
-            }
-        }
-        let paths = vec![OnceCell::new(); rows.header().file_names().len() + 1];
-        Ok(Self { sequences: Spans::new(sequences, code_start), paths })
+        let mut sequences = Vec::new();
+        for_each_sequence(unit, code_start, |rows, range| {
+            sequences.push((range, stretches(rows)))
+        })?;
+        let files = unit.line_program.as_ref().map_or(0, |it| it.header().file_names().len() + 1);
+        Ok(Self {
+            sequences: Spans::new(sequences, code_start),
+            paths: vec![OnceCell::new(); files],
+        })
     }
 
-    pub fn at(&self, address: u64) -> Option<Place> {
+    pub fn at(&self, address: u64) -> Option<FileLine> {
         let rows = self.sequences.at(address).next()?;
-        let after = rows.partition_point(|row| row.address <= address);
-        Some(rows[after.checked_sub(1)?].place)
+        let after = rows.partition_point(|(start, _)| *start <= address);
+        Some(rows[after.checked_sub(1)?].1)
     }
 
     pub fn path(&self, unit: UnitRef<Reader>, file: u32) -> Option<&str> {

@@ -17,7 +17,7 @@ use arcprof_profile::{Caveat, ModuleAddress};
 use gimli::AttributeValue;
 
 pub use declaration::{Declaration, MOST_LINKS};
-pub use lines::file_path;
+pub use lines::{FileLine, LineRow, file_path, stretches};
 pub use store::Reader;
 pub use units::Units;
 
@@ -45,6 +45,7 @@ pub struct DebugInfo(Parsed);
 pub struct SourceFrame<'a> {
     pub file: Option<&'a str>,
     pub line: u32,
+    pub is_inlined: bool,
     /// The same for all the addresses of one function, or of one inlined copy.
     pub key: Option<(usize, usize)>,
     /// Reads the function's name and declaration, which is worth caching by `key`.
@@ -100,6 +101,7 @@ impl DebugInfo {
                 visit(SourceFrame {
                     file: place.and_then(|place| units.lines(parsed).path(unit, place.file)),
                     line: place.map_or(0, |place| place.line),
+                    is_inlined: site.is_some(),
                     key: entry.map(|entry| (number, entry.0)),
                     declaration: &|| {
                         entry.map(|it| Declaration::read(units, unit, it)).unwrap_or_default()

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, Range, UnitOffset, UnitRef};
 
-use super::lines::Place;
+use super::lines::FileLine;
 use super::spans::Spans;
 use super::store::Reader;
 
@@ -23,7 +23,7 @@ pub struct Function {
 #[derive(Clone, Copy)]
 pub struct InlinedCall {
     pub entry: UnitOffset,
-    pub site: Place,
+    pub site: FileLine,
 }
 
 impl Scopes {
@@ -88,7 +88,7 @@ fn read_inlined(
                 let entry = unit.entry(offset)?;
                 let file = number(&entry, gimli::DW_AT_call_file).unwrap_or(u32::MAX);
                 let line = number(&entry, gimli::DW_AT_call_line).unwrap_or(0);
-                let call = InlinedCall { entry: offset, site: Place { file, line } };
+                let call = InlinedCall { entry: offset, site: FileLine { file, line } };
                 levels.resize_with(levels.len().max(enclosing.len() + 1), Vec::new);
                 levels[enclosing.len()].extend(ranges_of(unit, &entry).map(|range| (range, call)));
                 enclosing.push(depth);

@@ -8,7 +8,7 @@ use gimli::{
 };
 use rustc_hash::FxHashSet;
 
-use super::lines::Lines;
+use super::lines::{LineRow, Lines, for_each_sequence};
 use super::scopes::Scopes;
 use super::spans::Spans;
 use super::store::Reader;
@@ -105,6 +105,11 @@ impl<'a, 'data> Units<'a, 'data> {
                 visit(parsed.unit.unit_ref(parsed.split.as_ref().unwrap_or(&self.index.dwarf)));
             }
         }
+    }
+
+    /// Visits each sequence of the unit's line table, up to any damage.
+    pub fn for_each_sequence(self, unit: UnitRef<Reader>, visit: impl FnMut(&[LineRow], Range)) {
+        self.checked(for_each_sequence(unit, self.index.code_start, visit));
     }
 
     /// The value, or else a warning that the debug information is damaged.

@@ -57,7 +57,8 @@ pub struct Kallsyms {
 impl Kallsyms {
     /// For the boot in which the symbol `anchor` was at `address`. 0 means that the kernel hid it.
     pub fn anchored(text: String, anchor: &str, address: u64) -> Option<Self> {
-        let line = text.lines().find(|line| line.split_ascii_whitespace().nth(2) == Some(anchor))?;
+        let line =
+            text.lines().find(|line| line.split_ascii_whitespace().nth(2) == Some(anchor))?;
         let listed = u64::from_str_radix(line.split_ascii_whitespace().next()?, 16).ok()?;
         (address != 0 && listed != 0).then(|| Self { shift: address.wrapping_sub(listed), text })
     }
@@ -92,10 +93,7 @@ impl Kallsyms {
                 let first = lines.partition_point(|line| line.0 < start);
                 lines[first..].iter().take_while(move |line| line.0 == start)
             });
-            aliases
-                .flat_map(|line| parse(line.1))
-                .map(|symbol| self.shifted(symbol))
-                .collect()
+            aliases.flat_map(|line| parse(line.1)).map(|symbol| self.shifted(symbol)).collect()
         };
         let mut starts: BTreeSet<u64> =
             addresses.iter().flat_map(|address| around(address.0)).collect();

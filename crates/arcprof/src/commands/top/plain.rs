@@ -8,8 +8,8 @@ use arcprof_profile::MetricId;
 use arcprof_profile::text::printable;
 use arcprof_report::write_summary;
 
-use super::table::{Listing, Snapshot, text_table};
 use super::recording::{Closed, Message, Recording};
+use super::table::{Listing, Snapshot, text_table};
 use crate::output;
 
 pub fn run(
@@ -22,8 +22,12 @@ pub fn run(
         && let Ok(message) = messages.recv()
     {
         recording.take(message);
-        match print(&Snapshot::new(&recording.history, !recording.has_ended), recording.has_ended, listing, limit)
-        {
+        match print(
+            &Snapshot::new(&recording.history, !recording.has_ended),
+            recording.has_ended,
+            listing,
+            limit,
+        ) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 return Ok(Closed::OnRequest);
             }

@@ -14,9 +14,9 @@ use arcprof_profile::{FunctionId, Id, MetricId};
 use super::capture::Capture;
 use super::keys::{self, Action};
 use super::pages::{self, Lines, line};
+use super::recording::{Closed, Message, Recording};
 use super::table::{Entry, Listing, Snapshot};
 use super::terminal::Terminal;
-use super::recording::{Closed, Message, Recording};
 
 use ratatui::Frame;
 use ratatui::style::Stylize;
