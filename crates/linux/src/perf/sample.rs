@@ -94,11 +94,10 @@ impl<'a> Sample<'a> {
         } else {
             format.user_registers.count_ones().into()
         })?;
-        let stack =
-            format.optional(PERF_SAMPLE_STACK_USER, || match fields.u64()? {
-                0 => Some(&[][..]),
-                room => Some(fields.take(room)?.take(fields.u64()?)?.rest),
-            })?;
+        let stack = format.optional(PERF_SAMPLE_STACK_USER, || match fields.u64()? {
+            0 => Some(&[][..]),
+            room => Some(fields.take(room)?.take(fields.u64()?)?.rest),
+        })?;
         Some(Self {
             event_id,
             address,
