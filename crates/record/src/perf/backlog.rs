@@ -11,14 +11,13 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-use arcprof_isa::native::LAYOUT;
 use arcprof_linux::now_ns;
-use arcprof_linux::perf::Ring;
+use arcprof_linux::perf::{Fields, Record, Ring, Sample};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, PERF_SAMPLE_REGS_ABI_NONE};
+use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
 
-use super::records::next_time;
+use super::records::{FORMAT, next_time};
 use crate::sampler::spawn_prompt_thread;
 
 /// Beyond this, records are left in the kernel's buffers, which count what they lose.
@@ -150,7 +149,8 @@ impl Records {
         match split_at_stack(record) {
             Some((before, stack)) => {
                 let length = (stack.len() as u64).to_ne_bytes();
-                for part in [before, &length, stack, &length] {
+                let size = ((before.len() + stack.len() + 16) as u16).to_ne_bytes();
+                for part in [&before[..6], &size, &before[8..], &length, stack, &length] {
                     self.bytes.extend_from_slice(part);
                 }
             }
@@ -159,7 +159,6 @@ impl Records {
         self.index.push((self.bytes.len(), origin));
     }
 
-    /// The size in a sample's header is still that of the kernel's record.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], Origin)> {
         let mut start = 0;
         self.index.iter().map(move |&(end, origin)| {
@@ -171,14 +170,11 @@ impl Records {
 /// A sample ends with the size of the room for its stack, the room, and how much of it is filled.
 /// Returns what comes before those, and the filled part.
 fn split_at_stack(record: &[u8]) -> Option<(&[u8], &[u8])> {
-    /// After the header, the id, the address, the thread, the time and the period.
-    const CHAIN_LENGTH_WORD: usize = 6;
-    let word = |index: usize| Some(u64::from_ne_bytes(*record.as_chunks().0.get(index)?));
-    (u32::from_ne_bytes(*record.first_chunk()?) == PERF_RECORD_SAMPLE).then_some(())?;
-    let abi_word = CHAIN_LENGTH_WORD + 1 + word(CHAIN_LENGTH_WORD)? as usize;
-    (word(abi_word)? != u64::from(PERF_SAMPLE_REGS_ABI_NONE)).then_some(())?;
-    let room_word = abi_word + 1 + LAYOUT.mask.count_ones() as usize;
-    let (before, rest) = record.split_at_checked(room_word * 8)?;
-    let (room, filled) = rest.get(8..)?.split_last_chunk()?;
-    Some((before, room.get(..u64::from_ne_bytes(*filled) as usize)?))
+    let whole = Record::take(&mut Fields::native(record))?;
+    let sample =
+        (whole.kind == PERF_RECORD_SAMPLE).then(|| Sample::read(&FORMAT, whole.body))??;
+    let registers = Some(sample.registers.rest).filter(|registers| !registers.is_empty())?;
+    let length = registers.as_ptr_range().end.addr() - record.as_ptr().addr();
+    // Without room, the last word is missing too, and nothing can be saved.
+    (length + 8 < record.len()).then_some((&record[..length], sample.stack))
 }
