@@ -7,6 +7,7 @@ mod activity;
 mod ledger;
 mod memory;
 mod nudge;
+mod phase;
 mod sampling;
 mod sighting;
 mod threads;

@@ -8,13 +8,14 @@ use arcprof_isa::native::LAYOUT;
 use arcprof_isa::native::ptrace::from_ptrace;
 use arcprof_linux::now_ns;
 use arcprof_linux::procfs::Status;
-use arcprof_linux::ptrace::{Position, Tracee};
+use arcprof_linux::ptrace::{Event, Position, Tracee};
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Ending, Registers};
 
 use super::activity::Activity;
 use super::ledger::Ledger;
 use super::memory::{Process, Stack};
+use super::phase::{Phase, Stretch};
 use super::sighting::Sighting;
 use super::ticks::{Tick, Ticks};
 use super::weights::{Owner, Weights};
@@ -46,6 +47,7 @@ pub struct Thread {
     pub is_suspended: bool,
     pub is_exiting: bool,
     name: Rc<str>,
+    stretch: Stretch,
     activity: Activity,
     ledger: Ledger,
     /// The CPU time from before the ledger was opened.
@@ -65,6 +67,13 @@ pub struct Thread {
 enum Purpose {
     Running(Sighting),
     Waiting,
+}
+
+/// A sample of a running thread.
+pub struct Taken {
+    stack: Stack,
+    weight: u64,
+    phase: Phase,
 }
 
 /// One stay in one place, whose stack is unwound once.
@@ -95,6 +104,7 @@ impl Thread {
             is_suspended: false,
             is_exiting: false,
             name,
+            stretch: Stretch::default(),
             activity,
             ledger,
             earlier_ns,
@@ -134,9 +144,9 @@ impl Thread {
         self.ledger.latest = self.activity.times().unwrap_or(self.ledger.latest);
     }
 
-    fn owner(&self, period_ns: u64) -> Owner {
+    fn owner(&self, phase: Phase, period_ns: u64) -> Owner {
         let is_grown = self.ledger.cpu_ns() >= YOUTH_PERIODS * period_ns;
-        Owner { name: self.name.clone(), tid: is_grown.then_some(self.task.tid) }
+        Owner { name: self.name.clone(), tid: is_grown.then_some(self.task.tid), phase }
     }
 
     /// Books and returns the CPU time since the last call, which samples are to stand for.
@@ -144,9 +154,16 @@ impl Thread {
         let cpu_ns = self.ledger.take_running();
         context.collector.used(self.task, cpu_ns);
         if !self.is_exiting {
-            context.weights.used(self.owner(context.ticks.period_ns), cpu_ns);
+            for (phase, ns) in self.stretch.add(cpu_ns) {
+                context.weights.used(self.owner(phase, context.ticks.period_ns), ns);
+            }
         }
         cpu_ns
+    }
+
+    fn add_running(&self, sample: RawSample, phase: Phase, context: &mut Context) {
+        let owner = self.owner(phase, context.ticks.period_ns);
+        context.weights.add(owner, sample, context.collector);
     }
 
     /// Its last stop. What it does from here on cannot be sampled.
@@ -212,38 +229,46 @@ impl Thread {
         self.update_times();
         let cpu_ns = self.charge(context);
         if let Some(Purpose::Running(sighting)) = self.asked.take()
-            && let Some(weight) = sighting.weight(self.ledger.latest, cpu_ns, context.ticks)
+            && let Some(weight) =
+                sighting.weight(self.ledger.latest, cpu_ns, self.stretch, context.ticks)
         {
             let sample = context.collector.place_unsampled(self.task, RUNNING as u32, weight);
-            context.weights.add(self.owner(context.ticks.period_ns), sample, context.collector);
+            self.add_running(sample, self.stretch.phase(), context);
         }
     }
 
     /// Any stop answers a request to stop. Returns the sample to `emit` once the thread runs again.
-    pub fn stopped(&mut self, context: Option<&mut Context>) -> Option<(Stack, u64)> {
+    pub fn stopped(&mut self, event: Event, context: Option<&mut Context>) -> Option<Taken> {
         self.expected_blocks = self.expected_blocks.map(|blocks| blocks + 1);
         // On its way back into the call it stops again: at the call's entry, or for a tick.
         if let Some(wait) = self.wait.as_mut().filter(|wait| wait.is_resumed) {
             wait.number = wait.number.map(|number| number + 1);
         }
-        let (purpose, context) = (self.asked.take()?, context?);
-        let registers = from_ptrace(self.tracee().registers().ok()?);
+        let purpose = self.asked.take();
+        let taken = context.and_then(|context| self.sample_stop(purpose, context));
+        self.stretch.note_stop(event);
+        taken
+    }
+
+    fn sample_stop(&mut self, purpose: Option<Purpose>, context: &mut Context) -> Option<Taken> {
         self.update_times();
         self.idle_turns = self.ledger.latest.turns;
         let cpu_ns = self.charge(context);
+        let purpose = purpose?;
+        let registers = from_ptrace(self.tracee().registers().ok()?);
         let Purpose::Running(sighting) = purpose else {
             self.complete_wait(registers, context);
             return None;
         };
-        let weight = sighting.weight(self.ledger.latest, cpu_ns, context.ticks)?;
+        let weight = sighting.weight(self.ledger.latest, cpu_ns, self.stretch, context.ticks)?;
         let stack = context.process.unwind(self.task, registers, context.collector);
         self.not_before_ns = now_ns() + stack.frames.len() as u64 * RESPITE_PER_FRAME_NS;
-        Some((stack, weight))
+        Some(Taken { stack, weight, phase: self.stretch.phase() })
     }
 
-    pub fn emit_running(&self, stack: &Stack, weight: u64, context: &mut Context) {
-        let sample = place(self.task, RUNNING, stack, weight, context);
-        context.weights.add(self.owner(context.ticks.period_ns), sample, context.collector);
+    pub fn emit_running(&self, taken: &Taken, context: &mut Context) {
+        let sample = place(self.task, RUNNING, &taken.stack, taken.weight, context);
+        self.add_running(sample, taken.phase, context);
     }
 
     fn sample_waiting(&mut self, status: &Status, context: &mut Context) {

@@ -1,6 +1,7 @@
 //! Tells what the stack of a thread that a tick has stopped stands for.
 
 use super::activity::Times;
+use super::phase::Stretch;
 use super::ticks::{Tick, Ticks};
 
 /// About as long as a context switch takes.
@@ -24,12 +25,16 @@ pub struct Sighting {
 
 impl Sighting {
     /// The CPU time that the sample stands for, if any.
-    pub fn weight(self, later: Times, cpu_ns: u64, ticks: &Ticks) -> Option<u64> {
+    pub fn weight(self, later: Times, cpu_ns: u64, stretch: Stretch, ticks: &Ticks) -> Option<u64> {
         if self.ends_missed_turn(cpu_ns, ticks.period_ns) {
             return Some(cpu_ns);
         }
-        let was_on_cpu = self.was_on_cpu(later, cpu_ns, ticks.woken_ns);
-        let tick_ns = if was_on_cpu { self.tick.weight_ns } else { 0 };
+        // When it would have stopped if it had never waited for a CPU.
+        let queued_ns = later.queued_ns.saturating_sub(self.times.queued_ns);
+        let stopped_ns = ticks.woken_ns.saturating_sub(queued_ns);
+        let is_seen = self.was_on_cpu(later, cpu_ns, stopped_ns)
+            && !stretch.changed_phase_within(stopped_ns.saturating_sub(self.tick.due_ns));
+        let tick_ns = if is_seen { self.tick.weight_ns } else { 0 };
         Some(tick_ns + self.unstoppable_ns(cpu_ns, ticks.period_ns)).filter(|&ns| ns > 0)
     }
 
@@ -50,8 +55,7 @@ impl Sighting {
         if later.turns == self.times.turns {
             return true;
         }
-        let queued_ns = later.queued_ns.saturating_sub(self.times.queued_ns);
-        let displaced_ns = self.tick.time_ns.min(stopped_ns.saturating_sub(queued_ns));
+        let displaced_ns = self.tick.time_ns.min(stopped_ns);
         // A tick that has long waited for a CPU often gets one because a thread has just woken.
         let ran_since_due = |ns: u64| ns <= cpu_ns.max(ORDINARY_DELAY_NS);
         self.was_preempted

@@ -8,8 +8,8 @@ use arcprof_profile::Caveat;
 use arcprof_tracer::{Client, End, Origin, Tracer};
 use rustc_hash::FxHashMap;
 
-use super::memory::{Process, Stack};
-use super::sampling::{Context, Thread};
+use super::memory::Process;
+use super::sampling::{Context, Taken, Thread};
 use super::ticks::Ticks;
 use super::weights::Weights;
 
@@ -50,7 +50,7 @@ struct Hooks<'a> {
     threads: &'a mut Threads,
     collector: Option<&'a mut Collector>,
     /// With its weight. It is stored once its thread runs again.
-    sample: Option<(Stack, u64)>,
+    sample: Option<Taken>,
 }
 
 impl Hooks<'_> {
@@ -119,7 +119,7 @@ impl Client for Hooks<'_> {
     fn observe(&mut self, tracee: Tracee, event: Event) {
         self.sample = self.thread(tracee).and_then(|(thread, mut context)| {
             thread.is_suspended = event == Event::Suspended;
-            let sample = thread.stopped(context.as_mut());
+            let sample = thread.stopped(event, context.as_mut());
             if event == Event::Exiting {
                 thread.exiting(context.as_mut());
                 if let Some(context) = context {
@@ -131,10 +131,10 @@ impl Client for Hooks<'_> {
     }
 
     fn resumed(&mut self, tracee: Tracee) {
-        if let Some((stack, weight)) = self.sample.take()
+        if let Some(taken) = self.sample.take()
             && let Some((thread, Some(mut context))) = self.thread(tracee)
         {
-            thread.emit_running(&stack, weight, &mut context);
+            thread.emit_running(&taken, &mut context);
         }
     }
 }

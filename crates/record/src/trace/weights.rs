@@ -10,12 +10,17 @@ use arcprof_collect::Collector;
 use arcprof_collect::batch::RawSample;
 use rustc_hash::FxHashMap;
 
+use super::phase::Phase;
+
 /// Enough to even out chance, and few enough to follow changes in the program and in the load.
 const GROUP_SIZE: usize = 32;
 /// A group with fewer samples, and fewer periods of CPU time, joins others of its name or is left as it is.
 const SMALLEST_SCALED: u64 = 8;
 /// If more ticks than that were missed, the rest cannot be trusted to speak for them.
 const LARGEST_SCALE: f64 = 2.0;
+/// Most ticks miss a thread's first moments, which are too short for the rest to be far off. After
+/// its other stops, what they miss is mostly the kernel's work, for which the rest must not speak.
+const LARGEST_FIRST_SCALE: f64 = 16.0;
 
 /// Whose samples are scaled together.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -23,6 +28,7 @@ pub struct Owner {
     pub name: Rc<str>,
     /// `None` for the threads of this name that have run too little to have a group of their own.
     pub tid: Option<u32>,
+    pub phase: Phase,
 }
 
 #[derive(Default)]
@@ -46,11 +52,12 @@ impl Weights {
     }
 
     pub fn add(&mut self, owner: Owner, sample: RawSample, collector: &mut Collector) {
+        let phase = owner.phase;
         let group = self.groups.entry(owner).or_default();
         group.samples.push(sample);
         if group.samples.len() >= GROUP_SIZE {
             std::mem::take(group)
-                .scaled(self.period_ns)
+                .scaled(phase, self.period_ns)
                 .for_each(|sample| collector.add_sample(sample));
         }
     }
@@ -65,7 +72,8 @@ impl Weights {
             group.cpu_ns += small.cpu_ns;
             group.samples.extend(small.samples);
         }
-        let samples = self.groups.drain().flat_map(|(_, group)| group.scaled(period_ns));
+        let samples =
+            self.groups.drain().flat_map(|(owner, group)| group.scaled(owner.phase, period_ns));
         samples.for_each(|sample| collector.add_sample(sample));
     }
 }
@@ -75,11 +83,12 @@ impl Group {
         (self.samples.len() as u64).max(self.cpu_ns / period_ns) < SMALLEST_SCALED
     }
 
-    fn scaled(self, period_ns: u64) -> impl Iterator<Item = RawSample> {
+    fn scaled(self, phase: Phase, period_ns: u64) -> impl Iterator<Item = RawSample> {
         let weight: u64 = self.samples.iter().map(|sample| sample.amount.weight).sum();
+        let largest = if phase == Phase::FIRST { LARGEST_FIRST_SCALE } else { LARGEST_SCALE };
         let scale = match self.is_small(period_ns) {
             true => 1.0,
-            false => LARGEST_SCALE.min(self.cpu_ns as f64 / weight as f64),
+            false => largest.min(self.cpu_ns as f64 / weight as f64),
         };
         self.samples.into_iter().map(move |mut sample| {
             sample.amount.weight = (sample.amount.weight as f64 * scale) as u64;
