@@ -26,6 +26,18 @@ class Cost:
     megabytes: float
 
 
+@dataclass
+class Settings:
+    """From the command line."""
+
+    rounds: int | None = None
+    # A PATH in which `arcprof` is the binary to compare with.
+    baseline_path: str | None = None
+
+
+settings = Settings()
+
+
 def measure(command: Command) -> Cost:
     with tempfile.TemporaryFile() as errors, tempfile.NamedTemporaryFile("r") as peak:
         # A child of Python starts with Python's peak memory as its own; one of `time` does not.
@@ -41,17 +53,42 @@ def measure(command: Command) -> Cost:
         return Cost(wall, usage.ru_utime + usage.ru_stime, int(peak.read()) / 1024)
 
 
+def with_baseline(command: Command) -> Command:
+    return ["env", f"PATH={settings.baseline_path}", *command]
+
+
+def median(costs: Sequence[Cost]) -> Cost:
+    return Cost(
+        statistics.median(cost.wall for cost in costs),
+        statistics.median(cost.cpu for cost in costs),
+        statistics.median(cost.megabytes for cost in costs),
+    )
+
+
 def side_by_side(*commands: Command, rounds: int = 7) -> list[Cost]:
-    """The median cost of each command. They take turns, so that noise hits all alike."""
-    runs = [[measure(command) for command in commands] for _ in range(rounds)]
-    return [
-        Cost(
-            statistics.median(cost.wall for cost in costs),
-            statistics.median(cost.cpu for cost in costs),
-            statistics.median(cost.megabytes for cost in costs),
-        )
-        for costs in zip(*runs, strict=True)
-    ]
+    """The median cost of each command. They take turns, so that noise hits all alike.
+
+    With a baseline, each that runs arcprof is also run with that, and the two are shown.
+    """
+    ours: list[list[Cost]] = [[] for _ in commands]
+    baseline: list[list[Cost]] = [[] for _ in commands]
+    for _ in range(settings.rounds or rounds):
+        for index, command in enumerate(commands):
+            if settings.baseline_path and runs_arcprof(command):
+                # It goes first, so that the files that stay are ours.
+                baseline[index].append(measure(with_baseline(command)))
+            ours[index].append(measure(command))
+    for command, new, old in zip(commands, ours, baseline, strict=True):
+        if old:
+            print(f"Against the baseline: {' '.join(Path(word).name for word in command[:12])}")
+            show("  CPU time", median(new).cpu, median(old).cpu, "s")
+            show("  wall time", median(new).wall, median(old).wall, "s")
+            show("  memory", median(new).megabytes, median(old).megabytes, "MB")
+    return [median(costs) for costs in ours]
+
+
+def runs_arcprof(command: Command) -> bool:
+    return any(isinstance(word, str) and (word == "arcprof" or "$(arcprof " in word) for word in command)
 
 
 misses: list[str] = []

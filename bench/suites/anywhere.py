@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from harness import ROOT, WORKLOADS, Command, measure, show
+from harness import ROOT, WORKLOADS, Command, measure, settings, show, with_baseline
 
 PROGRAMS = ROOT / "crates/arcprof/tests/programs"
 SAMPLERS = {"perf events": ["-e", "cpu-clock"], "ptrace": ["--no-perf"]}
@@ -44,12 +44,16 @@ def own_seconds(launcher: Command) -> float:
 
 def slowdown() -> None:
     launchers: list[Command] = [[], *(record(sampler, []) for sampler in SAMPLERS.values()), record(["--wall"], [])]
-    rounds = [[own_seconds(launcher) for launcher in launchers] for _ in range(ROUNDS)]
+    if settings.baseline_path:
+        launchers += [with_baseline(launcher) for launcher in launchers[1:]]
+    rounds = [[own_seconds(launcher) for launcher in launchers] for _ in range(settings.rounds or ROUNDS)]
     # Noise only ever adds time.
-    alone, perf, ptrace, wall = map(min, zip(*rounds, strict=True))
+    alone, perf, ptrace, wall, *baseline = map(min, zip(*rounds, strict=True))
     show("SQLite at 999 Hz with perf events / alone", perf, alone, "s", at_most=1.03)
     show("SQLite at 999 Hz with ptrace / alone", ptrace, alone, "s", at_most=1.10)
     show("SQLite at 999 Hz with --wall / alone", wall, alone, "s")
+    for name, ours, theirs in zip([*SAMPLERS, "--wall"], (perf, ptrace, wall), baseline, strict=False):
+        show(f"SQLite at 999 Hz with {name} / the baseline", ours, theirs, "s")
 
 
 def crowd() -> None:

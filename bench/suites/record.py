@@ -1,7 +1,6 @@
 """Counting calls against glibc's mcount, and recording against perf."""
 
 from pathlib import Path
-from subprocess import check_output
 
 from harness import WORKLOADS, Command, show, side_by_side
 
@@ -10,12 +9,11 @@ RECORD = ["arcprof", "record"]
 
 
 def counting(name: str, arguments: Command) -> None:
-    shared = check_output(["arcprof", "runtime", "shared"], text=True).strip()
     counted: Command = [WORKLOADS / "pg" / name, *arguments]
     plain, glibc, preloaded, recorded = side_by_side(
         [WORKLOADS / "plain" / name, *arguments],
         counted,
-        ["env", f"LD_PRELOAD={shared}", *counted],
+        ["sh", "-c", 'LD_PRELOAD=$(arcprof runtime shared) exec "$@"', "-", *counted],
         [*RECORD, "--", *counted],
         rounds=11,
     )
