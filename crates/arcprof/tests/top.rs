@@ -86,11 +86,14 @@ impl Drop for Pane {
 
 /// The function and the samples of each row of a table.
 fn rows(text: &str) -> Vec<(&str, u64)> {
-    let lines = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let rows =
-        lines.filter(|cells| cells.len() > 3 && cells[0].ends_with('%') && cells[2].ends_with('%'));
-    rows.filter_map(|cells| Some((*cells.last()?, cells[1].replace(',', "").parse().ok()?)))
-        .collect()
+    fn row(line: &str) -> Option<(&str, u64)> {
+        let cells: Vec<_> = line.split_whitespace().collect();
+        (cells.len() > 3 && cells[0].ends_with('%') && cells[2].ends_with('%')).then_some(())?;
+        // Names such as `[not sampled]` hold single spaces; columns are further apart.
+        let function = line.trim_end().rsplit("  ").next()?.trim_start();
+        Some((function, cells[1].replace(',', "").parse().ok()?))
+    }
+    text.lines().filter_map(row).collect()
 }
 
 fn samples(text: &str, function: &str) -> u64 {
@@ -153,9 +156,12 @@ fn old_samples_fade_while_the_saved_profile_keeps_them() {
 fn keys_sort_filter_pause_and_show_callers_and_live_annotation() {
     let Some(pane) = Pane::start(BUILD, &format!("{TOP} --half-life 0 -- ./prog")) else { return };
     pane.wait_for_first("early");
-    pane.press("p s s s");
-    let paused = pane.wait_for("by name");
-    assert!(paused.contains("[paused]") && rows(&paused).is_sorted_by_key(|row| row.0), "{paused}");
+    pane.press("p");
+    // In the order of names, the kernel's functions may push `early` off the screen.
+    let paused = pane.wait_for("[paused]");
+    pane.press("s s s");
+    let by_name = pane.wait_for("by name");
+    assert!(rows(&by_name).is_sorted_by_key(|row| row.0), "{by_name}");
 
     pane.press("s / R U N _ U Enter");
     let filtered = pane.wait_for("filter: RUN_U");

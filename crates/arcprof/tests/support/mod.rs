@@ -15,7 +15,7 @@ pub struct Sandbox(tempfile::TempDir);
 
 impl Sandbox {
     pub fn new() -> Self {
-        let folder = tempfile::Builder::new().prefix("arcprof-test-").tempdir().unwrap();
+        let folder = tempfile::Builder::new().prefix("arcprof-test.").tempdir().unwrap();
         std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
         Self(folder)
     }
