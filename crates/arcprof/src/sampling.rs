@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use arcprof_record::perf::EventKind;
-use arcprof_record::{Method, Options, Target};
+use arcprof_record::{CallScope, Method, Options, Target};
 use arcprof_symbols::DebugSearch;
 
 #[derive(clap::Args)]
@@ -35,8 +35,16 @@ pub struct Sampling {
     #[arg(long, value_name = "S", value_parser = positive_seconds)]
     duration: Option<Duration>,
 
-    /// Only sample: do not preload the runtime that counts calls
-    #[arg(long)]
+    /// Count every call in the program and in its libraries outside the system's folders
+    #[arg(long, conflicts_with_all = ["cgroup", "all"])]
+    calls: bool,
+
+    /// Count every call in the modules that this name or glob fits; repeat for several
+    #[arg(long, value_name = "MODULE", conflicts_with_all = ["cgroup", "all"])]
+    calls_in: Vec<String>,
+
+    /// Only sample: do not preload the runtime that counts the calls of -pg code
+    #[arg(long, conflicts_with_all = ["calls", "calls_in"])]
     no_calls: bool,
 
     /// Also look for debug files in this folder; repeat for several
@@ -86,7 +94,9 @@ fn positive_seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl Sampling {
     pub fn options(&self) -> Result<Options> {
-        let counts_calls = !self.no_calls && !self.subject.command.is_empty();
+        let patched = (self.calls || !self.calls_in.is_empty())
+            .then(|| CallScope { own_code: self.calls, modules: self.calls_in.clone() });
+        let counts_calls = !self.no_calls && patched.is_none() && !self.subject.command.is_empty();
         Ok(Options {
             target: self.subject.target(),
             method: self.method(),
@@ -95,6 +105,7 @@ impl Sampling {
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
             runtime: counts_calls.then(crate::runtime_files::for_preloading).transpose()?,
+            patched,
             debug_search: DebugSearch { folders: self.debug_folders.clone() },
         })
     }

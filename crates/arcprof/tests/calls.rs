@@ -194,7 +194,7 @@ fn plugins_that_bind_to_their_own_libc_are_counted() {
             sandbox.run(&format!("arcprof record -- ./host {way} ./a.so 3 ./b.so 15 ./a.so 2"));
         let report = sandbox.report("");
         assert_eq!((report.calls("work_a"), report.calls("work_b")), (Some(5), Some(15)), "{way}");
-        assert!(!run.stderr.contains("missing"), "{run:?}");
+        assert!(!report.0["summary"]["caveats"].to_string().contains("calls_missing"), "{run:?}");
     }
 }
 

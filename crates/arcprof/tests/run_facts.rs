@@ -79,11 +79,11 @@ fn read(sandbox: &Sandbox, name: &str) -> arcprof_profile::Profile {
 fn the_lack_of_call_counts_has_its_true_remedy() {
     let sandbox = Sandbox::new();
     for (script, remedy) in [
-        ("arcprof record -- true", "build with -pg"),
-        ("arcprof record --no-calls -- true", "without --no-calls"),
+        ("arcprof record -- true", "record with --calls"),
+        ("arcprof record --no-calls -- true", "instead of --no-calls"),
         (
             "sleep 60 & trap 'kill $!' EXIT; arcprof record -p $! --duration 0.1",
-            "that arcprof starts",
+            "record with --calls",
         ),
     ] {
         let text = sandbox.run(&format!("{script}; arcprof report")).stdout;

@@ -55,10 +55,11 @@ impl Assembler {
         let threads: Vec<_> =
             batch.threads.into_iter().map(|thread| builder.thread(thread)).collect();
         for raw in batch.samples {
+            let stack = without_callers_if_counting(builder, self.stacks[raw.stack as usize].1);
             let sample = builder.add_sample(Sample {
                 metric: metrics[raw.metric as usize],
                 thread: threads[raw.thread as usize],
-                stack: self.stacks[raw.stack as usize].1,
+                stack,
                 labels: None,
                 amount: raw.amount,
             });
@@ -189,6 +190,7 @@ impl Assembler {
             RawFrame::Interrupted(place) | RawFrame::Calling(place) => self.locate(place),
             RawFrame::Cut => self.builder.cut_marker(),
             RawFrame::Unsampled => self.builder.unsampled_marker(),
+            RawFrame::Counting => self.builder.counting_marker(),
             RawFrame::Unmapped => self.builder.unknown_marker(),
         };
         self.stacks.push((frame, self.builder.stack(callers, location)));
@@ -199,6 +201,17 @@ impl Assembler {
         let (site, callee) = (site.map(|site| self.locate(site)), self.locate(arc.callee));
         self.builder.add_arc(CallArc { site, callee, labels: None, calls });
     }
+}
+
+/// The time in `mcount` is the cost of counting, and no part of its caller's.
+fn without_callers_if_counting(builder: &mut ProfileBuilder, stack: StackId) -> StackId {
+    let profile = builder.profile();
+    let function = profile.locations[profile.stacks[stack].location].frame.function;
+    if profile.functions[function].kind != FunctionKind::Counting {
+        return stack;
+    }
+    let marker = builder.counting_marker();
+    builder.stack(None, marker)
 }
 
 fn load(image: &Image, search: &DebugSearch, addresses: &[ModuleAddress]) -> ModuleSymbols {

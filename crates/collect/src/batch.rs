@@ -20,13 +20,15 @@ pub enum RawFrame {
     Cut,
     /// CPU time that no sample stands for.
     Unsampled,
+    /// In the part of a trampoline that counts.
+    Counting,
 }
 
 impl RawFrame {
     pub fn place(self) -> Option<Place> {
         match self {
             Self::Interrupted(place) | Self::Calling(place) => Some(place),
-            Self::Unmapped | Self::Cut | Self::Unsampled => None,
+            Self::Unmapped | Self::Cut | Self::Unsampled | Self::Counting => None,
         }
     }
 }
@@ -51,7 +53,7 @@ pub struct RawSample {
 pub struct RawArc {
     /// The last byte of the call.
     pub site: Option<Place>,
-    /// The last byte of the callee's call to `mcount`.
+    /// The callee's entry, or the last byte of its call to `mcount`.
     pub callee: Place,
 }
 

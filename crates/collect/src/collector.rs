@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arcprof_linux::procfs::MappedFile;
 use arcprof_profile::{Amount, Metric, Module, ModuleAddress, ModuleKind, Run, Thread};
-use arcprof_symbols::unwind::{Ending, Registers, StackCopy, StackMemory, unwind};
+use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackCopy, StackMemory, unwind};
 use arcprof_symbols::{Binary, CodePointer, DebugSearch, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
@@ -254,8 +254,11 @@ impl Collector {
         ending: Ending,
     ) -> RawSample {
         let is_one_kernel = self.kernel_parts.images().next().is_none();
-        let Self { processes, kernel_parts, stacks, batch, .. } = self;
+        let Self { processes, kernel_parts, stacks, batch, images, .. } = self;
         let process = processes.entry(sample.task.pid).or_default();
+        let code = ProcessCode { space: &process.space, images };
+        let is_counting =
+            matches!(user, [CodePointer::Instruction(pc)] if code.detour_at(*pc).is_some());
         let frame = |pointer: CodePointer, place: Option<Place>| match (pointer, place) {
             (CodePointer::Instruction(_), Some(place)) => RawFrame::Interrupted(place),
             (CodePointer::Return(_), Some(place)) => RawFrame::Calling(place),
@@ -274,7 +277,10 @@ impl Collector {
         });
         let mut push = |callers, frame| intern(stacks, batch, RawStack { callers, frame });
         let root = (ending == Ending::Cut).then(|| push(None, RawFrame::Cut));
-        let stack = user.chain(kernel).fold(root, |callers, frame| Some(push(callers, frame)));
+        let stack = match is_counting {
+            true => Some(push(None, RawFrame::Counting)),
+            false => user.chain(kernel).fold(root, |callers, frame| Some(push(callers, frame))),
+        };
         let stack =
             stack.filter(|_| stack != root).unwrap_or_else(|| push(root, RawFrame::Unmapped));
 

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::{Module, ModuleAddress, ModuleKind};
 use arcprof_symbols::table::{Symbol, kallsyms};
-use arcprof_symbols::unwind::UnwindTable;
-use arcprof_symbols::{Binary, DebugSearch};
+use arcprof_symbols::unwind::{Detour, UnwindTable};
+use arcprof_symbols::{Binary, DebugSearch, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
 /// The file name by which the shared runtime is known in a process.
@@ -45,6 +45,14 @@ pub trait Finder {
     fn perf_map(&self, pid: u32) -> Option<PathBuf> {
         Some(format!("/tmp/perf-{pid}.map").into())
     }
+}
+
+/// Whether a process has that address of that module at this one.
+pub type Holds<'a> = &'a dyn Fn(RuntimeAddress, ModuleAddress, &Module) -> bool;
+
+/// The code that arcprof has added to any of the processes.
+pub trait Trampolines {
+    fn detour_at(&self, pc: RuntimeAddress, holds: Holds) -> Option<Detour>;
 }
 
 /// Finds the files of processes that run now.
@@ -91,10 +99,9 @@ impl Finder for ThisMachine {
 fn may_be_plugin(binary: &Binary) -> bool {
     /// Sampling waits for the copy.
     const LARGEST: usize = 32 << 20;
-    let is_packaged = ["/usr/lib", "/usr/lib64", "/lib", "/lib64", "/nix"]
-        .iter()
-        .any(|it| binary.path().starts_with(it));
-    !is_packaged && binary.bytes().len() <= LARGEST && binary.describe().kind == ModuleKind::Library
+    !binary.is_packaged()
+        && binary.bytes().len() <= LARGEST
+        && binary.describe().kind == ModuleKind::Library
 }
 
 pub type Excerpts = Arc<dyn Fn(&[ModuleAddress]) -> Vec<Symbol> + Send + Sync>;
@@ -126,6 +133,7 @@ pub struct Entry {
 
 pub struct Images {
     pub finder: Box<dyn Finder>,
+    pub trampolines: Option<Arc<dyn Trampolines>>,
     search: DebugSearch,
     pub entries: Vec<Entry>,
     files: FxHashMap<(PathBuf, FileIdentity), ImageId>,
@@ -139,6 +147,7 @@ impl Images {
         let names = Names::Kernel(finder.kernel_symbols());
         let mut images = Self {
             finder,
+            trampolines: None,
             search,
             entries: Vec::new(),
             files: Default::default(),
@@ -206,6 +215,13 @@ impl Images {
         let id = self.add(module, Names::PerfMap(self.finder.perf_map(pid)));
         self.generated.insert(pid, id);
         id
+    }
+
+    /// The image of that very file, which is added if no process is known to have mapped it.
+    pub fn of_binary(&mut self, binary: &Arc<Binary>) -> ImageId {
+        let module = binary.describe();
+        let known = self.entries.iter().rposition(|entry| entry.image.module == module);
+        known.map_or_else(|| self.add_binary(binary.clone()), |index| index as ImageId)
     }
 
     pub fn add_binary(&mut self, binary: Arc<Binary>) -> ImageId {

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use arcprof_linux::Task;
-use arcprof_profile::{ModuleAddress, ModuleKind, Thread};
+use arcprof_profile::{Module, ModuleAddress, ModuleKind, Thread};
 use arcprof_symbols::RuntimeAddress;
-use arcprof_symbols::unwind::{Code, CodeMap};
+use arcprof_symbols::unwind::{Code, CodeMap, Detour};
 use rustc_hash::FxHashMap;
 
 use crate::batch::Place;
@@ -73,6 +73,17 @@ impl CodeMap for ProcessCode<'_> {
             None if entry.image.module.kind == ModuleKind::Generated => Code::Generated,
             None => Code::Opaque,
         })
+    }
+
+    fn detour_at(&self, pc: RuntimeAddress) -> Option<Detour> {
+        let holds = |original, address, module: &Module| {
+            self.space.place(original).is_some_and(|place| {
+                let image = &self.images.get(place.image).image.module;
+                place.address == address
+                    && (&image.text, &image.build_id) == (&module.text, &module.build_id)
+            })
+        };
+        self.images.trampolines.as_ref()?.detour_at(pc, &holds)
     }
 }
 

@@ -14,3 +14,11 @@ pub mod tracefs;
 
 pub use clock::now_ns;
 pub use task::Task;
+
+/// What the raw result of another process's system call means.
+pub fn syscall_result(raw: u64) -> std::io::Result<u64> {
+    match raw as i64 {
+        code @ -4095..0 => Err(std::io::Error::from_raw_os_error(-code as i32)),
+        _ => Ok(raw),
+    }
+}

@@ -67,6 +67,11 @@ impl ProfileBuilder {
         self.marker(Function::UNSAMPLED, FunctionKind::Unsampled)
     }
 
+    /// The one frame of the time that counting calls has cost.
+    pub fn counting_marker(&mut self) -> LocationId {
+        self.marker(Function::COUNTING, FunctionKind::Counting)
+    }
+
     /// The location of code in no known module.
     pub fn unknown_marker(&mut self) -> LocationId {
         self.marker("[unknown]", FunctionKind::Unnamed)

@@ -4,8 +4,11 @@
 #![doc(hidden)]
 
 pub mod calls;
+mod holding;
 mod journal;
 mod options;
+#[cfg_attr(not(target_arch = "x86_64"), path = "patcher/unsupported.rs")]
+mod patcher;
 pub mod perf;
 mod program;
 mod recorder;
@@ -15,6 +18,6 @@ mod trace;
 mod watch;
 
 pub use journal::Written;
-pub use options::{Method, Options, Target};
+pub use options::{CallScope, Method, Options, Target};
 pub use recorder::{Recording, record};
 pub use session::Session;

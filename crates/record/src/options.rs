@@ -29,6 +29,15 @@ pub enum Method {
     WallClock,
 }
 
+/// The modules whose calls are counted by patching them.
+#[derive(Clone)]
+pub struct CallScope {
+    /// Programs, and libraries outside the system's folders.
+    pub own_code: bool,
+    /// Names or globs.
+    pub modules: Vec<String>,
+}
+
 pub struct Options {
     pub target: Target,
     pub method: Method,
@@ -39,8 +48,9 @@ pub struct Options {
     /// Samples and calls count from `delay` after the start, and for `duration`.
     pub delay: Duration,
     pub duration: Option<Duration>,
-    /// The shared runtime, to count calls with.
+    /// The shared runtime, to count the calls of `-pg` code with.
     pub runtime: Option<PathBuf>,
+    pub patched: Option<CallScope>,
     pub debug_search: DebugSearch,
 }
 

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use arcprof_linux::ptrace::{Event, Exit, Tracee, reap};
 use arcprof_linux::{procfs, signals};
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 /// By default there is none, as for a cgroup.
 #[derive(Default)]
@@ -39,12 +40,18 @@ impl Program {
         if !self.is_child {
             self.has_ended = procfs::has_ended(pid);
             self.descriptor.take_if(|_| self.has_ended);
-        } else if let Ok(Some((_, Event::Ended(exit)))) =
-            reap(Some(Tracee(pid)), libc::WNOHANG, true)
+        } else if self.is_reapable(pid)
+            && let Ok(Some((_, Event::Ended(exit)))) = reap(Some(Tracee(pid)), libc::WNOHANG, true)
         {
             signals::forget_child();
             self.ended(exit);
         }
+    }
+
+    /// While the patcher's thread traces our child, a wait would take its stops.
+    fn is_reapable(&self, pid: u32) -> bool {
+        let Some(ending) = self.ending() else { return procfs::has_ended(pid) };
+        poll(&mut [PollFd::new(ending, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
     }
 
     pub fn ended(&mut self, exit: Exit) {

@@ -10,7 +10,9 @@ use anyhow::{Result, anyhow};
 use arcprof_collect::Collector;
 use arcprof_linux::launch::raise_descriptor_limit;
 use arcprof_linux::procfs;
+use arcprof_linux::ptrace::{Follow, Tracee};
 use arcprof_profile::{Caveat, Run};
+use arcprof_tracer::{Client, Tracer};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::{Pid, gettid};
 
@@ -18,6 +20,10 @@ use crate::perf::{PerfSampler, Scope, allowed_frequency};
 use crate::program::Program;
 use crate::trace::PtraceSampler;
 use crate::{Method, Options};
+
+/// Is given a thread that has stopped in its `exec`, and the way in which it is traced.
+pub(crate) type AfterExec = Box<dyn Fn(Tracee, Follow)>;
+pub(crate) type Work<'a> = &'a (dyn Fn(&mut Tracer, &mut dyn Client) -> Result<()> + Sync);
 
 /// A sampler follows its processes from when it is made, and takes samples from `begin` to `end`.
 pub(crate) trait Sampler {
@@ -44,6 +50,14 @@ pub(crate) trait Sampler {
 
     /// `unsampled_ns` is the CPU time that no sample stands for.
     fn warn_of_gaps(&self, _: &mut Run, _unsampled_ns: u64) {}
+
+    /// A sampler that traces its threads is the only one that can stop them.
+    fn call_after_exec(&mut self, _: AfterExec) {}
+
+    /// `None` unless it traces the process.
+    fn lend_tracer(&mut self, _pid: u32, _: &mut Collector, _: Work) -> Option<Result<()>> {
+        None
+    }
 
     fn holds_threads(&self) -> bool {
         false

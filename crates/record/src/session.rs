@@ -9,6 +9,7 @@ use arcprof_collect::{Batch, Collector, ThisMachine};
 use arcprof_linux::signals;
 use arcprof_profile::{Caveat, Ending, Run, Uncounted, signal_name};
 
+use crate::patcher::Patcher;
 use crate::sampler::Totals;
 use crate::watch::Watch;
 use crate::{Options, Target};
@@ -45,6 +46,7 @@ impl Session {
         collector.run.command = options.target.title();
         collector.run.scopes.insert(options.scope());
         collector.run.uncounted = match options.target {
+            _ if options.patched.is_some() => None,
             Target::Command(_) => options.runtime.is_none().then_some(Uncounted::TurnedOff),
             _ => Some(Uncounted::Attached),
         };
@@ -77,7 +79,7 @@ impl Session {
         }
         let is_ahead = matches!(self.window, Window::Ahead);
         if is_ahead {
-            self.collect_calls();
+            self.collect_calls(false);
             self.collector.batch.arcs.clear();
             self.collector.run.lost_calls = 0;
             arcprof_collect::note_start(&mut self.collector.run);
@@ -104,6 +106,7 @@ impl Session {
     /// After the last batch, lets the program run on for a moment, and notices its end.
     pub fn linger(&mut self, longest: Duration) {
         self.watch.sampler.pump(&mut self.collector, &mut self.watch.program, longest);
+        self.watch.with_patcher(&mut self.collector, Patcher::serve);
     }
 
     pub fn take_batch(&mut self) -> Batch {
@@ -126,11 +129,12 @@ impl Session {
 
         let rest = is_last.then(|| self.collector.owner_of_the_rest());
         self.collector.add_unsampled(cpu_ns.unwrap_or(0), rest);
-        self.collect_calls();
+        self.collect_calls(true);
     }
 
     /// The batch that ends the recording, with the caveats that only the whole run can give.
     pub fn take_last_batch(&mut self) -> Batch {
+        self.watch.with_patcher(&mut self.collector, Patcher::finish);
         self.complete_batch(true);
         let mut batch = self.collector.take_batch();
         batch.run.set_ending(self.ending());
@@ -165,7 +169,11 @@ impl Session {
         edge.saturating_sub(self.started.elapsed())
     }
 
-    fn collect_calls(&mut self) {
+    fn collect_calls(&mut self, is_wanted: bool) {
+        if let Some(patcher) = &mut self.watch.patcher {
+            self.watch.sampler.catch_up(&mut self.collector);
+            patcher.collect(&mut self.collector, is_wanted);
+        }
         if let Some(counter) = &mut self.watch.counter {
             // The calls must be tied to the same images each time.
             self.watch.sampler.catch_up(&mut self.collector);
@@ -174,10 +182,12 @@ impl Session {
     }
 
     fn warn_of_gaps(&self, run: &mut Run) {
-        let Watch { sampler, program, counter, .. } = &self.watch;
+        let Watch { sampler, program, counter, patcher, .. } = &self.watch;
         sampler.warn_of_gaps(run, self.collector.unsampled.as_ref().map_or(0, |it| it.found_ns));
         if let Some(counter) = counter {
             counter.warn_of_uncounted(&self.collector, run);
+        } else if let Some(patcher) = patcher {
+            patcher.warn_of_gaps(run);
         } else if !program.is_child
             && !self.collector.uncounted_images(&Default::default()).is_empty()
         {
@@ -196,6 +206,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.watch.with_patcher(&mut self.collector, Patcher::finish);
         self.watch.sampler.end(&mut self.watch.program);
     }
 }

@@ -11,6 +11,8 @@ use arcprof_linux::{procfs, signals};
 use arcprof_profile::Caveat;
 
 use crate::calls::CallCounter;
+use crate::holding::Holder;
+use crate::patcher::Patcher;
 use crate::perf::Scope;
 use crate::program::Program;
 use crate::sampler::{self, NoSampler, Sampler, Totals};
@@ -20,6 +22,7 @@ pub(crate) struct Watch {
     pub sampler: Box<dyn Sampler>,
     pub program: Program,
     pub counter: Option<CallCounter>,
+    pub patcher: Option<Patcher>,
     held: Option<HeldChild>,
     /// At an `exec` that grants privileges, perf events are dropped, and ptrace withholds them.
     attaches_after_exec: bool,
@@ -31,12 +34,14 @@ impl Watch {
         crate::calls::remove_abandoned_folders();
         let (program, counter, held, attaches_after_exec) = Default::default();
         let sampler = Box::new(NoSampler);
-        let mut watch = Self { sampler, program, counter, held, attaches_after_exec };
+        let patcher = options.patched.as_ref().map(|scope| Patcher::new(scope, options, collector));
+        let mut watch = Self { sampler, program, counter, patcher, held, attaches_after_exec };
         match &options.target {
             Target::Command(command) => watch.hold(command, options, collector)?,
             Target::Process(id) => {
                 let pid = procfs::running_process(*id)?;
                 watch.program = Program::new(pid, false);
+                watch.patcher.iter().for_each(|patcher| patcher.prepare(pid));
                 watch.sample(Scope::Thread(pid), options, collector)?;
             }
             Target::Cgroup(path) => {
@@ -45,7 +50,19 @@ impl Watch {
             Target::Machine => watch.sample(Scope::Machine, options, collector)?,
         }
         signals::catch_endings(watch.held.as_ref().map(HeldChild::pid));
+        if let Some(pid) = watch.program.pid.filter(|_| !watch.program.is_child) {
+            watch.with_patcher(collector, |patcher, holder| patcher.attach(pid, holder));
+        }
         Ok(watch)
+    }
+
+    pub fn with_patcher(
+        &mut self,
+        collector: &mut Collector,
+        work: impl FnOnce(&Patcher, &mut Holder),
+    ) {
+        let Self { patcher: Some(patcher), sampler, program, .. } = self else { return };
+        work(patcher, &mut Holder { sampler: sampler.as_mut(), collector, program });
     }
 
     /// Opens the window, and returns what the sampler has seen before it.
@@ -93,6 +110,9 @@ impl Watch {
             // An event that cannot be had is an error before the program starts.
             sampler::choose(Scope::FromExec(pid), options, collector)?;
         }
+        if let Some(patcher) = &self.patcher {
+            patcher.follow_command(pid, &path);
+        }
         if let Some(obstacle) = self.counter.as_ref().and_then(CallCounter::obstacle) {
             collector.run.warn(obstacle);
         }
@@ -102,6 +122,7 @@ impl Watch {
     fn sample(&mut self, scope: Scope, options: &Options, collector: &mut Collector) -> Result<()> {
         let note;
         (self.sampler, note) = sampler::choose(scope, options, collector)?;
+        self.patcher.iter().for_each(|patcher| self.sampler.call_after_exec(patcher.after_exec()));
         collector.run.caveats.extend(note);
         Ok(())
     }

@@ -186,12 +186,11 @@ fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Vec<Line> {
 fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     let mut text = match trust.calls {
         0 => match profile.run.uncounted {
-            Some(Uncounted::NoHooks) => {
-                "There are no call counts: build with -pg, or use `arcprof step`."
+            Some(Uncounted::NoHooks | Uncounted::Attached) => {
+                "There are no call counts: record with --calls."
             }
-            Some(Uncounted::TurnedOff) => "There are no call counts: record without --no-calls.",
-            Some(Uncounted::Attached) => {
-                "There are no call counts: they take -pg code that arcprof starts."
+            Some(Uncounted::TurnedOff) => {
+                "There are no call counts: record with --calls instead of --no-calls."
             }
             // The cause may be the format, a filter, or a caveat's.
             None => "There are no call counts.",
@@ -206,7 +205,7 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     // A profile without stacks often has no samples from the module that holds the runtime.
     if trust.counting.samples > 0 || (trust.calls > 0 && metric.has_stacks) {
         text += &format!(
-            " Time in the runtime: {}.",
+            " Counting took {} of the time.",
             percent(trust.counting.weight, trust.whole().weight)
         );
     }
@@ -337,7 +336,7 @@ mod tests {
                 "Sampled 200 ms of 400 ms CPU time (50.0%): 200 samples of cpu at 1000 Hz.",
                 "Lost samples: 3.",
                 "Cut stacks: 50 (25.0%), whose outer callers lack that time.",
-                "Counted 1,200 calls in prog. Time in the runtime: 0.0%. Lost calls: 4.",
+                "Counted 1,200 calls in prog. Counting took 0.0% of the time. Lost calls: 4.",
             ]
         );
     }

@@ -194,6 +194,18 @@ impl Binary {
         ModuleAddress(span.start)..ModuleAddress(span.end)
     }
 
+    pub fn last_code_segment(&self) -> Option<Range<ModuleAddress>> {
+        let code = self.segments.iter().filter(|segment| segment.is_code);
+        let Range { start, end } = code.max_by_key(|segment| segment.addresses.end)?.addresses;
+        Some(ModuleAddress(start)..ModuleAddress(end))
+    }
+
+    /// Whether it lies in one of the system's folders of libraries.
+    pub fn is_packaged(&self) -> bool {
+        let folders = ["/usr/lib", "/usr/lib64", "/lib", "/lib64", "/nix"];
+        folders.iter().any(|folder| self.path.starts_with(folder))
+    }
+
     /// False for a debug file, which keeps only the headers of code.
     pub fn has_code(&self) -> bool {
         self.with_object(|object| {

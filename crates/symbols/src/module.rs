@@ -21,19 +21,31 @@ pub struct ModuleSymbols {
 
 impl ModuleSymbols {
     pub fn load(binary: Arc<Binary>, search: &DebugSearch) -> Self {
-        let is_complete = binary.has_section(".debug_info") && binary.has_section(".symtab");
-        let separate = (!is_complete).then(|| search.find(&binary)).flatten().map(Arc::new);
+        Self::read(binary, Some(search), true)
+    }
+
+    /// Only its functions. Without a `search`, only those that the file itself names.
+    pub fn without_lines(binary: Arc<Binary>, search: Option<&DebugSearch>) -> Self {
+        Self::read(binary, search, false)
+    }
+
+    fn read(binary: Arc<Binary>, search: Option<&DebugSearch>, wants_lines: bool) -> Self {
+        let is_complete =
+            (binary.has_section(".debug_info") || !wants_lines) && binary.has_section(".symtab");
+        let separate =
+            search.filter(|_| !is_complete).and_then(|it| it.find(&binary)).map(Arc::new);
         let embedded = separate.is_none().then(|| debug_file::embedded(&binary).map(Arc::new));
         let separate = separate.or(embedded.flatten());
         let files = || separate.iter().chain([&binary]);
-        let debug = files().find_map(|file| DebugInfo::load_for(&binary, file, search));
+        let lines = |search| files().find_map(|file| DebugInfo::load_for(&binary, file, search));
+        let debug = search.filter(|_| wants_lines).and_then(lines);
         let is_stripped = !files().any(|file| file.has_section(".symtab"));
         let symbols = match (&debug, is_stripped) {
             (Some(_), _) => SymbolQuality::Lines,
             (None, false) => SymbolQuality::Functions,
             (None, true) => SymbolQuality::Exports,
         };
-        let unwind = UnwindTable::new(binary.clone(), search.clone());
+        let unwind = UnwindTable::new(binary.clone(), search.cloned().unwrap_or_default());
         let mut listed = table::read_with(&binary, separate.as_deref());
         table::reach::limit(&mut listed, &binary, is_stripped.then_some(&unwind));
         if binary.path() == VDSO {
@@ -92,8 +104,7 @@ impl ModuleSymbols {
     /// The function that a stub for `name` leads to, if this module exports it. `Some(None)` means
     /// that it does, but that an ifunc or several versions leave the address open.
     pub fn export(&self, name: &str) -> Option<Option<&Symbol>> {
-        let mut exports =
-            self.table.named(name).filter(|symbol| symbol.binding != table::Binding::Local);
+        let mut exports = self.table.named(name).filter(|symbol| symbol.is_export());
         let first = exports.next()?;
         let is_certain = first.kind != SymbolKind::Indirect && exports.next().is_none();
         Some(self.entered_at(first.start).filter(|_| is_certain))

@@ -46,10 +46,14 @@ pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
     ids_in(format!("/proc/{pid}/task"))
 }
 
+pub fn processes() -> impl Iterator<Item = u32> {
+    ids_in("/proc".into())
+}
+
 /// The children of a process, their children, and so on.
 pub fn descendants(pid: u32) -> Vec<u32> {
     let with_parent = |id| Some((id, Status::of(id)?.number("PPid")? as u32));
-    let mut others: Vec<_> = ids_in("/proc".into()).filter_map(with_parent).collect();
+    let mut others: Vec<_> = processes().filter_map(with_parent).collect();
     let (mut found, mut parents) = (Vec::new(), vec![pid]);
     while let Some(parent) = parents.pop() {
         for (child, _) in others.extract_if(.., |other| other.1 == parent) {

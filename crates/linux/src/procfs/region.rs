@@ -15,7 +15,7 @@ use nix::errno::Errno;
 use super::mapped_file::{FileIdentity, MappedFile, plain_path};
 use super::read;
 
-/// An executable line of a `maps` file.
+/// A line of a `maps` file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Region {
     pub addresses: Range<u64>,
@@ -48,13 +48,23 @@ struct Query {
 impl Region {
     /// The first that ends after `address`, without reading all. Fails before Linux 6.11.
     pub fn at_or_after(tid: u32, address: u64) -> io::Result<Option<Self>> {
-        const PROCMAP_QUERY: libc::Ioctl = libc::_IOWR::<Query>(b'f' as u32, 17);
         const EXECUTABLE: u64 = 0x04;
         const COVERING_OR_NEXT: u64 = 0x10;
+        Self::query(tid, address, EXECUTABLE | COVERING_OR_NEXT)
+    }
+
+    /// The mapping at `address`, even if it is not code.
+    pub fn at(tid: u32, address: u64) -> Option<Self> {
+        let search = |_| Self::with_permission(tid, "").find(|it| it.addresses.contains(&address));
+        Self::query(tid, address, 0).unwrap_or_else(search)
+    }
+
+    fn query(tid: u32, address: u64, flags: u64) -> io::Result<Option<Self>> {
+        const PROCMAP_QUERY: libc::Ioctl = libc::_IOWR::<Query>(b'f' as u32, 17);
         let (maps, mut name) = (File::open(format!("/proc/{tid}/maps"))?, [0u8; 4096]);
         let mut query = Query {
             size: size_of::<Query>() as u64,
-            flags: EXECUTABLE | COVERING_OR_NEXT,
+            flags,
             address,
             name_size: name.len() as u32,
             name: name.as_mut_ptr() as u64,
@@ -73,7 +83,15 @@ impl Region {
 
     /// In order of address. Any thread of the process will do.
     pub fn all_of(tid: u32) -> Vec<Self> {
-        read(tid, "maps").split(|&byte| byte == b'\n').filter_map(Self::parse).collect()
+        Self::with_permission(tid, "x").collect()
+    }
+
+    /// Those whose permissions, such as `rw-p`, hold these letters.
+    pub fn with_permission(tid: u32, letters: &str) -> impl Iterator<Item = Self> + use<> {
+        let maps = read(tid, "maps");
+        let regions =
+            maps.split(|&byte| byte == b'\n').filter_map(|line| Self::parse(line, letters));
+        regions.collect::<Vec<_>>().into_iter()
     }
 
     pub fn vdso(tid: u32) -> Option<Range<u64>> {
@@ -81,12 +99,12 @@ impl Region {
         vdso.map(|region| region.addresses)
     }
 
-    fn parse(line: &[u8]) -> Option<Self> {
+    fn parse(line: &[u8], letters: &str) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
         let (start, end) = text()?.split_once('-')?;
-        text()?.contains('x').then_some(())?;
+        text()?.contains(letters).then_some(())?;
         let (offset, _device, inode) = (FileOffset(hex(text()?)?), text()?, text()?.parse().ok()?);
         let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
         Some(Self { addresses: hex(start)?..hex(end)?, offset, inode, path })
@@ -132,7 +150,7 @@ mod tests {
 
     #[test]
     fn only_executable_mappings_are_read_and_paths_keep_their_spaces() {
-        let region = |line: &str| Region::parse(line.as_bytes());
+        let region = |line: &str| Region::parse(line.as_bytes(), "x");
         let expected = Region {
             addresses: 0x1000..0x3000,
             offset: FileOffset(0x2000),

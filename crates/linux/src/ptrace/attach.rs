@@ -41,8 +41,8 @@ impl Follow {
 
 impl Tracee {
     /// Returns false if it has ended, or is ours already because its creator was.
-    fn seize(self, follow: Follow) -> Result<bool> {
-        let Err(error) = self.command(libc::PTRACE_SEIZE as _, follow.options()) else {
+    pub(super) fn seize_with(self, options: c_int) -> Result<bool> {
+        let Err(error) = self.command(libc::PTRACE_SEIZE as _, options) else {
             return Ok(true);
         };
         match Status::of(self.0) {
@@ -53,6 +53,11 @@ impl Tracee {
             }
             _ => Ok(false),
         }
+    }
+
+    /// It must be stopped.
+    pub fn detach(self) -> io::Result<()> {
+        self.command(libc::PTRACE_DETACH as _, 0)
     }
 
     pub fn follow(self, follow: Follow) -> io::Result<()> {
@@ -66,7 +71,7 @@ pub fn seize_process(pid: u32, follow: Follow) -> Result<Vec<Tracee>> {
     loop {
         let before = seized.len();
         for tracee in procfs::threads(pid).map(Tracee) {
-            if tracee.seize(follow)? {
+            if tracee.seize_with(follow.options())? {
                 seized.push(tracee);
             }
         }

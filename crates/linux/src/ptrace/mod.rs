@@ -2,6 +2,7 @@
 
 mod attach;
 mod event;
+mod exec;
 mod tracee;
 
 pub use attach::{Follow, seize_process};

@@ -98,7 +98,7 @@ pub enum Caveat {
     UnknownRegisters,
 
     // Calls and instructions.
-    #[error("Calls in -pg code are counted only if arcprof starts the program.")]
+    #[error("Calls in -pg code are counted only if arcprof starts the program, or with --calls.")]
     CallsNeedCommand,
     /// `gmon_program` is the quoted path of a program that falls back on glibc's runtime.
     #[error("Calls are missing in {module}: {cause}.{}{}",
@@ -120,6 +120,18 @@ pub enum Caveat {
     LiveFileFull,
     #[error("Calls are missing: a forked child could not create the runtime's file.")]
     ChildWithoutLiveFile,
+    #[error("Calls are missing in {what}: {cause}.")]
+    NotPatched { what: String, cause: String },
+    #[error("{} in {module} had no room for a patch, and so no count: {}.", counted(.functions.len() as u64, "function"), first_of(.functions))]
+    FunctionsUncounted { module: String, functions: Vec<String> },
+    #[error(
+        "{program} (process {pid}) still has arcprof's patches, which only slow it down: {cause}."
+    )]
+    PatchesLeft { program: String, pid: u32, cause: String },
+    #[error(
+        "No module that was loaded is named `{name}`, so --calls-in has counted nothing for it."
+    )]
+    ModuleNeverLoaded { name: String },
     #[error("{gap}")]
     NotCounted { gap: Gap },
     #[error(
@@ -276,6 +288,12 @@ fn each_of(paths: &[String]) -> String {
     let names: Vec<_> = paths.iter().take(LISTED).map(|path| file_name(path)).collect();
     let rest = if paths.len() > LISTED { ", …" } else { "" };
     format!("Each of {} modules ({}{rest})", paths.len(), names.join(", "))
+}
+
+fn first_of(names: &[String]) -> String {
+    const LISTED: usize = 8;
+    let rest = if names.len() > LISTED { ", and others that ARCPROF_LOG=debug lists" } else { "" };
+    format!("{}{rest}", names[..names.len().min(LISTED)].join(", "))
 }
 
 fn biases(lowest: u64, highest: u64) -> String {

@@ -83,6 +83,8 @@ impl Function {
     /// The names of the functions of [`FunctionKind::CutMarker`] and [`FunctionKind::Unsampled`].
     pub const CUT: &str = "[cut stack]";
     pub const UNSAMPLED: &str = "[not sampled]";
+    /// The [`FunctionKind::Counting`] function of a recording.
+    pub const COUNTING: &str = "[arcprof counting calls]";
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -92,7 +94,7 @@ pub enum FunctionKind {
     Inlined,
     /// Code without a symbol, under a made-up name.
     Unnamed,
-    /// `mcount` and its helpers, whose time is the cost of counting calls.
+    /// The cost of counting calls: `mcount` and its helpers, or our trampolines.
     Counting,
     /// Not code: the root of every stack whose outer frames are missing.
     CutMarker,

@@ -189,6 +189,21 @@ pub fn file_matcher(wanted: &str) -> impl Fn(&str) -> bool {
     move |path| Path::new(path).ends_with(&tail) || glob.as_ref().is_some_and(|g| g.is_match(path))
 }
 
+/// A module answers to a path or link to it, to a glob, and to its file name with or without `.so.1.2`.
+pub fn names_module(name: &str, path: &Path) -> bool {
+    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_suffix = |rest: &str| {
+        rest.is_empty()
+            || rest.starts_with(".so")
+            || (name.contains(".so") && rest.starts_with('.'))
+    };
+    let leads_there = |link: &Path| link.canonicalize().is_ok_and(|target| target == path);
+    file_name.strip_prefix(name).is_some_and(is_suffix)
+        || file_matcher(name)(&path.to_string_lossy())
+        || leads_there(name.as_ref())
+        || leads_there(&path.with_file_name(name))
+}
+
 fn without_spaces(text: &str) -> Cow<'_, str> {
     if text.contains(' ') { text.replace(' ', "").into() } else { text.into() }
 }

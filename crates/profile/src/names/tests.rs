@@ -96,3 +96,11 @@ fn fortran_procedures_go_by_their_source_names() {
 fn an_unknown_name_gets_the_nearest() {
     assert!(find("parser_int").unwrap_err().to_string().contains("are:\n  parser_init"));
 }
+
+#[test]
+fn a_module_may_be_named_without_its_version_or_by_a_glob() {
+    let fits = |name| names_module(name, Path::new("/absent/libm.so.6.1"));
+    let names = ["libm", "libm.so", "libm.so.6", "libm.so.6.1", "*", "lib?.so*", "/absent/*"];
+    assert_eq!(names.map(fits), [true; 7]);
+    assert_eq!(["lib", "libm.so.61", "m", "libc*"].map(fits), [false; 4]);
+}

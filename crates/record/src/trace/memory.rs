@@ -7,7 +7,9 @@ use arcprof_collect::processes::{AddressSpace, ProcessCode};
 use arcprof_collect::{Collector, Task};
 use arcprof_linux::now_ns;
 use arcprof_linux::procfs::{Memory, Region, mapped_path};
-use arcprof_symbols::unwind::{Code, CodeMap, Ending, Registers, StackCopy, StackMemory, unwind};
+use arcprof_symbols::unwind::{
+    Code, CodeMap, Detour, Ending, Registers, StackCopy, StackMemory, unwind,
+};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
 
 /// Only this finds generated code that was unmapped, or replaced by a file.
@@ -136,6 +138,10 @@ impl CodeMap for WatchedCode<'_> {
         let code = self.code.code_at(address);
         self.unmapped.update(|first| first.or(code.is_none().then_some(address.0)));
         code
+    }
+
+    fn detour_at(&self, pc: RuntimeAddress) -> Option<Detour> {
+        self.code.detour_at(pc)
     }
 }
 

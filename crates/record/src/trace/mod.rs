@@ -27,7 +27,7 @@ use arcprof_tracer::Tracer;
 use rustc_hash::FxHashSet;
 
 use crate::program::Program;
-use crate::sampler::{Sampler, Totals, attach_descendants, sleep_until_readable};
+use crate::sampler::{AfterExec, Sampler, Totals, Work, attach_descendants, sleep_until_readable};
 use crate::{Method, Options, Target};
 
 use nudge::Nudger;
@@ -64,6 +64,7 @@ impl PtraceSampler {
             samples_waits: options.method == Method::WallClock,
             origin_ns: None,
             retired_ns: 0,
+            after_exec: None,
         };
         let mut seize = |pid, collector: &mut Collector| {
             tracer.seize(pid, &mut threads.client(Some(collector)))
@@ -184,6 +185,20 @@ impl Sampler for PtraceSampler {
         if due > FEW_TICKS && self.threads.ticks.count < due / 2 {
             run.warn(Caveat::SamplerBehind { percentage: self.threads.ticks.count * 100 / due });
         }
+    }
+
+    fn call_after_exec(&mut self, work: AfterExec) {
+        self.threads.after_exec = Some(work);
+    }
+
+    fn lend_tracer(
+        &mut self,
+        pid: u32,
+        collector: &mut Collector,
+        work: Work,
+    ) -> Option<Result<()>> {
+        self.tracer.threads().find(|&thread| self.tracer.pid_of(thread) == pid)?;
+        Some(work(&mut self.tracer, &mut self.threads.client(Some(collector))))
     }
 
     fn holds_threads(&self) -> bool {

@@ -5,13 +5,14 @@ use arcprof_collect::{Collector, Task};
 use arcprof_linux::procfs::Status;
 use arcprof_linux::ptrace::{Event, Tracee};
 use arcprof_profile::Caveat;
-use arcprof_tracer::{Client, End, Origin, Tracer};
+use arcprof_tracer::{Client, End, Origin, Resume, Stop, Tracer};
 use rustc_hash::FxHashMap;
 
 use super::memory::Process;
 use super::sampling::{Context, Taken, Thread};
 use super::ticks::Ticks;
 use super::weights::Weights;
+use crate::sampler::AfterExec;
 
 pub struct Threads {
     pub all: FxHashMap<u32, Thread>,
@@ -23,6 +24,7 @@ pub struct Threads {
     pub origin_ns: Option<u64>,
     /// The CPU time of the threads that are gone.
     pub retired_ns: u64,
+    pub after_exec: Option<AfterExec>,
 }
 
 impl Threads {
@@ -128,6 +130,13 @@ impl Client for Hooks<'_> {
             }
             sample
         });
+    }
+
+    fn stopped(&mut self, tracer: &mut Tracer, tracee: Tracee, stop: Stop) -> Result<Resume> {
+        if let (Stop::Executed, Some(work)) = (stop, &self.threads.after_exec) {
+            work(tracee, tracer.follow());
+        }
+        Ok(Resume::as_untraced(stop))
     }
 
     fn resumed(&mut self, tracee: Tracee) {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Error, Result, anyhow, ensure};
-use arcprof_profile::names::{Fit, NoSuchFunction, Pattern};
+use arcprof_profile::names::{Fit, NoSuchFunction, Pattern, names_module};
 use arcprof_symbols::table::{Symbol, SymbolKind};
 use arcprof_symbols::{ModuleSymbols, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -185,30 +185,4 @@ fn functions(symbols: &ModuleSymbols) -> Vec<(&Symbol, String)> {
     };
     let found = table.symbols().iter().filter(starts_function);
     found.map(|symbol| (symbol, demangle(&symbol.name).into_owned())).collect()
-}
-
-/// A module answers to a path or link to it, and to its file name with or without `.so.1.2`.
-fn names_module(name: &str, path: &Path) -> bool {
-    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_suffix = |rest: &str| {
-        rest.is_empty()
-            || rest.starts_with(".so")
-            || (name.contains(".so") && rest.starts_with('.'))
-    };
-    let leads_there = |link: &Path| link.canonicalize().is_ok_and(|target| target == path);
-    file_name.strip_prefix(name).is_some_and(is_suffix)
-        || leads_there(name.as_ref())
-        || leads_there(&path.with_file_name(name))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_module_may_be_named_without_its_version() {
-        let names = ["libm", "libm.so", "libm.so.6", "libm.so.6.1", "lib", "libm.so.61", "m"];
-        let matches = names.map(|name| names_module(name, Path::new("/absent/libm.so.6.1")));
-        assert_eq!(matches, [true, true, true, true, false, false, false]);
-    }
 }

@@ -46,6 +46,10 @@ impl Symbol {
         ModuleAddress(self.start.0.saturating_add(self.size))
     }
 
+    pub fn is_export(&self) -> bool {
+        self.binding != Binding::Local
+    }
+
     pub(crate) fn underscores(&self) -> usize {
         self.name.bytes().take_while(|&byte| byte == b'_').count()
     }

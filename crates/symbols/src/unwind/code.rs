@@ -14,6 +14,21 @@ pub enum Code<'a> {
     Opaque,
 }
 
+/// What an instruction in a trampoline stands for.
+#[derive(Clone, Copy)]
+pub struct Detour {
+    pub original: RuntimeAddress,
+    /// Otherwise it does the program's own work.
+    pub is_counting: bool,
+    /// Whether the stack is as the original instruction would find it.
+    pub keeps_stack: bool,
+}
+
 pub trait CodeMap {
     fn code_at(&self, address: RuntimeAddress) -> Option<Code<'_>>;
+
+    /// If the instruction at `pc` is one that arcprof has added to the process.
+    fn detour_at(&self, _pc: RuntimeAddress) -> Option<Detour> {
+        None
+    }
 }

@@ -13,7 +13,7 @@ mod step;
 mod table;
 
 pub use abi::Abi;
-pub use code::{Code, CodeMap};
+pub use code::{Code, CodeMap, Detour};
 pub use frame::Saved;
 pub use registers::Registers;
 pub use stack::{StackCopy, StackMemory};
@@ -38,6 +38,15 @@ pub fn unwind(
     map: &impl CodeMap,
     frames: &mut Vec<CodePointer>,
 ) -> Ending {
+    match map.detour_at(registers.pc) {
+        // The cost of counting is no function's.
+        Some(Detour { is_counting: true, .. }) => {
+            frames.push(CodePointer::Instruction(registers.pc));
+            return Ending::Whole;
+        }
+        Some(detour) => registers.pc = detour.original,
+        None => {}
+    }
     let sampled = registers.clone();
     let mut pointer = CodePointer::Instruction(registers.pc);
     frames.push(pointer);
@@ -67,7 +76,7 @@ pub fn unwind(
             Some(Code::Generated) => registers.caller_by_frame_pointer(stack).into(),
             Some(Code::Opaque) | None => Step::Unknown,
         };
-        let caller = match step {
+        let mut caller = match step {
             Step::Caller(caller) => caller,
             Step::Outermost => return Ending::Whole,
             Step::Unknown => break,
@@ -79,6 +88,11 @@ pub fn unwind(
             // The kernel made the handler return to the trampoline's first byte; nothing called it.
             *frames.last_mut().expect("it holds this frame") =
                 CodePointer::Instruction(registers.pc);
+            match map.detour_at(caller.pc) {
+                Some(Detour { keeps_stack: false, .. }) => break,
+                Some(detour) => caller.pc = detour.original,
+                None => {}
+            }
             pointer = CodePointer::Instruction(caller.pc);
         } else {
             pointer = CodePointer::Return(caller.pc);

@@ -209,7 +209,13 @@ impl<'a> Screen<'a> {
     }
 
     fn selected_row(&self) -> usize {
-        self.entries().iter().position(|entry| Some(entry.function) == self.selected).unwrap_or(0)
+        let chosen = self.entries().iter().position(|entry| Some(entry.function) == self.selected);
+        chosen.unwrap_or_else(|| self.first_function())
+    }
+
+    /// The selection follows it, until another row is chosen.
+    fn first_function(&self) -> usize {
+        self.entries().iter().position(|entry| !entry.is_counting).unwrap_or(0)
     }
 
     /// The function that the screen is about.
@@ -235,7 +241,8 @@ impl<'a> Screen<'a> {
         } else {
             let row = self.selected_row().saturating_add_signed(rows);
             let entry = self.entries().get(row).or(self.entries().last());
-            self.selected = entry.filter(|_| row > 0).map(|entry| entry.function);
+            self.selected =
+                entry.filter(|_| row != self.first_function()).map(|entry| entry.function);
         }
     }
 

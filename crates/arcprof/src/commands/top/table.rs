@@ -6,7 +6,9 @@ use std::time::Duration;
 use arcprof_profile::analysis::{Flat, GroupId, Grouping};
 use arcprof_profile::names::Pattern;
 use arcprof_profile::text::{count, counted, duration, file_name, percent};
-use arcprof_profile::{Amount, FunctionId, MetricId, Profile, Sample, SampleId, Table};
+use arcprof_profile::{
+    Amount, FunctionId, FunctionKind, MetricId, Profile, Sample, SampleId, Table,
+};
 use arcprof_report::table::{Column, TextTable, heat};
 use arcprof_report::{Line, summary_lines};
 
@@ -98,6 +100,7 @@ pub struct Listing {
 pub struct Entry {
     pub function: FunctionId,
     pub group: GroupId,
+    pub is_counting: bool,
 }
 
 impl Listing {
@@ -111,7 +114,9 @@ impl Listing {
                 && (holds(&group.name(profile))
                     || pattern.fit(&group.name(profile), "").is_some()
                     || group.module(profile).is_some_and(|it| holds(&it.name())));
-            Some(Entry { function: group.function().filter(|_| is_listed)?, group: id })
+            let function = group.function().filter(|_| is_listed)?;
+            let is_counting = profile.functions[function].kind == FunctionKind::Counting;
+            Some(Entry { function, group: id, is_counting })
         };
         let mut entries: Vec<_> = flat.hottest(profile).into_iter().filter_map(entry).collect();
         match self.sort {

@@ -1,0 +1,294 @@
+//! Decides what is counted and watched where, and finds room for it.
+
+use arcprof_isa::x86_64::instruction::{continues, instructions};
+use arcprof_profile::ModuleAddress;
+use arcprof_symbols::Binary;
+use arcprof_symbols::unwind::UnwindTable;
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register, RflagsBits};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::survey::{Branch, Survey};
+use super::syscall_sites::{Interest, interest};
+use super::windows::{Form, Windows};
+use crate::pieces::{Evidence, Piece, piece_at};
+
+/// `mov rax, 15; syscall`. Unwinders know a signal frame by these very bytes.
+const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";
+/// The frame's address is `rsp + 8`.
+const NO_FRAME: (u16, i64, bool) = (7, 8, false);
+
+/// What a trampoline counts. A site is the last byte of a jump.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    /// Arrivals at a function, by return address.
+    Entry { function: u64 },
+    /// Tail calls that bypass the callee's `Entry`.
+    DirectJump { site: u64, function: u64 },
+    /// Jumps by target and return address. If the target has an `Entry`, that has counted them too.
+    /// `stub` is the PLT stub through which they go.
+    Jump { site: u64, stub: Option<u64> },
+    /// The same for jumps back to a function's own entry, which are no calls.
+    Loop { function: u64 },
+}
+
+pub struct Entry {
+    pub function: u64,
+    pub counter: usize,
+    /// As in a part of a function that only looks like one, or in Go's `asyncPreempt`.
+    pub keeps_flags: bool,
+}
+
+/// Where a counted jump leads.
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// To the function with a hook at this address, past its count.
+    Body(u64),
+    Address(u64),
+    /// To the address that is stored here.
+    Slot(u64),
+    Operand,
+}
+
+#[derive(Default)]
+pub struct Hooks {
+    pub counters: Vec<Counter>,
+    /// By the address of the hook, which follows an `endbr64`.
+    pub entries: FxHashMap<u64, Entry>,
+    /// The counted jumps, by their address.
+    pub jumps: FxHashMap<u64, (usize, Target)>,
+    /// Jumps back to a hook of their own function.
+    pub loops: FxHashMap<u64, u64>,
+    pub syscalls: FxHashSet<u64>,
+    pub uncounted: Vec<u64>,
+    /// Whether a thread or a program may be started unseen.
+    pub misses_syscalls: bool,
+}
+
+pub struct Planner<'a> {
+    pub binary: &'a Binary,
+    pub pieces: &'a [Piece],
+    pub survey: &'a Survey,
+    pub unwind: &'a UnwindTable,
+    pub is_loader: bool,
+    pub windows: Windows<'a>,
+    pub hooks: Hooks,
+}
+
+impl Planner<'_> {
+    pub fn watch_syscalls(&mut self) {
+        for &address in &self.survey.found.syscalls {
+            let interest =
+                interest(self.windows.instructions_before(address), self.survey, self.is_loader);
+            if interest == Interest::None || !self.is_code(address - 1) {
+                continue;
+            }
+            let is_hooked = (self.windows.displace_before(address)
+                || (interest == Interest::Possible && self.windows.displace_first_way_to(address)))
+                && self
+                    .windows
+                    .window_at(address - 1)
+                    .is_some_and(|it| it.addresses.end == address);
+            if is_hooked {
+                self.hooks.syscalls.insert(address);
+                continue;
+            }
+            let path = self.binary.path();
+            log::debug!(
+                "{path:?}: no room to watch the system call at {address:#x} ({interest:?})"
+            );
+            // A table that is not given back is only lost for other threads.
+            self.hooks.misses_syscalls |= match interest {
+                Interest::Known(number) => {
+                    ![libc::SYS_exit, libc::SYS_exit_group].contains(&(number as _))
+                }
+                other => other == Interest::Wrapper,
+            };
+        }
+    }
+
+    pub fn count_entries(&mut self) {
+        let pieces = self.pieces.iter().filter(|piece| self.is_function(piece));
+        let functions: Vec<_> = pieces.map(|piece| (piece, self.hook_address(piece))).collect();
+        // Short functions get the padding after them before it goes to hops.
+        let is_easy: Vec<_> =
+            functions.iter().map(|&(_, hook)| self.windows.displace_entry_plainly(hook)).collect();
+        for ((piece, mut hook), is_easy) in functions.into_iter().zip(is_easy) {
+            let function = piece.addresses.start;
+            let mut has_room = is_easy || self.windows.displace_entry(hook);
+            if !has_room && hook != function {
+                hook = function;
+                has_room = self.windows.displace_entry(hook);
+            }
+            if has_room && self.take_out_loops(function, hook) && self.count_table_loops(piece) {
+                let counter = self.add(Counter::Entry { function });
+                let keeps_flags = self.reads_flags(piece);
+                self.hooks.entries.insert(hook, Entry { function, counter, keeps_flags });
+            } else {
+                self.hooks.uncounted.push(function);
+            }
+        }
+    }
+
+    /// A return address names the caller's caller, so tail calls are counted where they leave.
+    pub fn count_tail_calls(&mut self) {
+        let hook_of: FxHashMap<u64, u64> =
+            self.hooks.entries.iter().map(|(&hook, entry)| (entry.function, hook)).collect();
+        for &branch in &self.survey.found.branches {
+            let Some(from) = piece_at(self.pieces, branch.from).filter(|it| !it.is_stub) else {
+                continue;
+            };
+            let site = branch.from + u64::from(branch.length) - 1;
+            let through_stub = Counter::Jump { site, stub: Some(branch.to) };
+            let (counter, target) = match hook_of.get(&branch.to) {
+                Some(_) if from.function == Some(branch.to) => continue,
+                Some(&hook) if self.has_body(hook) => {
+                    (Counter::DirectJump { site, function: branch.to }, Target::Body(hook))
+                }
+                Some(_) => (Counter::Jump { site, stub: None }, Target::Address(branch.to)),
+                None => match self.slot_of_stub(branch.to) {
+                    Some(slot) => (through_stub, Target::Slot(slot)),
+                    None => continue,
+                },
+            };
+            self.count_branch(branch, counter, target);
+        }
+        for &address in &self.survey.found.indirect_jumps {
+            let Some(jump) = self.tail_jump_at(address) else { continue };
+            if self.windows.displace(address) {
+                let counter = self.add(Counter::Jump { site: jump.next_ip() - 1, stub: None });
+                self.hooks.jumps.insert(address, (counter, Target::Operand));
+            } else {
+                log::debug!("{:?}: no room to count the jump at {address:#x}", self.binary.path());
+            }
+        }
+    }
+
+    fn add(&mut self, counter: Counter) -> usize {
+        self.hooks.counters.push(counter);
+        self.hooks.counters.len() - 1
+    }
+
+    fn count_branch(&mut self, branch: Branch, counter: Counter, target: Target) -> bool {
+        let is_redirected = self.windows.redirect(branch);
+        if is_redirected {
+            let counter = self.add(counter);
+            self.hooks.jumps.insert(branch.from, (counter, target));
+        }
+        is_redirected
+    }
+
+    /// Whether a jump can enter the trampoline after its count.
+    fn has_body(&self, hook: u64) -> bool {
+        self.windows.window_at(hook).is_some_and(|window| window.form != Form::Call)
+    }
+
+    /// Whether all the jumps that reach the hook without being calls could be made to pass it by.
+    fn take_out_loops(&mut self, function: u64, hook: u64) -> bool {
+        let (survey, pieces) = (self.survey, self.pieces);
+        let is_own = |it: &&Branch| {
+            piece_at(pieces, it.from).is_some_and(|it| it.function == Some(function))
+        };
+        let inner = if hook == function { &[] } else { survey.branches_to(hook) };
+        survey.branches_to(function).iter().filter(is_own).chain(inner).all(|&branch| {
+            if !self.has_body(hook) {
+                return self.count_branch(
+                    branch,
+                    Counter::Loop { function },
+                    Target::Address(function),
+                );
+            }
+            self.hooks.loops.insert(branch.from, hook);
+            self.windows.redirect(branch)
+        })
+    }
+
+    /// A case of a `switch` in a loop may be the function's very entry.
+    fn count_table_loops(&mut self, piece: &Piece) -> bool {
+        let (function, all) = (piece.addresses.start, &self.survey.found.table_jumps);
+        if !self.survey.table_targets.contains(function) {
+            return true;
+        }
+        let later = &all[all.partition_point(|&jump| jump < function)..];
+        later.iter().take_while(|jump| piece.addresses.contains(jump)).all(|&jump| {
+            if self.has_frame(jump) {
+                return true;
+            }
+            let counter = self.add(Counter::Loop { function });
+            self.hooks.jumps.insert(jump, (counter, Target::Operand));
+            self.windows.displace(jump)
+        })
+    }
+
+    /// Whether more than its return address is known to be on the stack.
+    fn has_frame(&self, address: u64) -> bool {
+        self.unwind.frame_address(address).is_some_and(|frame| frame != NO_FRAME)
+    }
+
+    fn is_function(&self, piece: &Piece) -> bool {
+        let start = piece.addresses.start;
+        let bytes =
+            |skip| self.binary.bytes_at(ModuleAddress(start + skip), SIGNAL_RETURN.len() as u64);
+        // A label may be data. Without its symbol, the unlikely part of a function shows by the
+        // frame that it starts with.
+        let is_entry = || {
+            let extent = self.unwind.function_extent(ModuleAddress(start));
+            extent.is_some_and(|it| it.start.0 == start) && !self.has_frame(start)
+        };
+        piece.function == Some(start)
+            && !piece.is_stub
+            && [0, 1].into_iter().all(|skip| bytes(skip) != Some(SIGNAL_RETURN))
+            && (piece.start == Evidence::Certain
+                || self.survey.call_targets.contains(start)
+                || is_entry())
+    }
+
+    /// Only a loader or a static program may have code without symbols or unwind entries.
+    fn is_code(&self, address: u64) -> bool {
+        self.is_loader
+            || piece_at(self.pieces, address).is_some_and(|piece| piece.start == Evidence::Certain)
+            || self.unwind.function_extent(ModuleAddress(address)).is_some()
+    }
+
+    /// An indirect call must land on the `endbr64`, so that stays if it can.
+    fn hook_address(&self, piece: &Piece) -> u64 {
+        let first = instructions(self.binary, &piece.addresses).next();
+        let pad = first.filter(|it| it.mnemonic() == Mnemonic::Endbr64);
+        pad.map(|it| it.next_ip())
+            .filter(|it| piece.addresses.contains(it))
+            .unwrap_or(piece.addresses.start)
+    }
+
+    /// Whether it reads a status flag that it has not set. No function that follows the ABI does.
+    fn reads_flags(&self, piece: &Piece) -> bool {
+        const FEW: usize = 8;
+        use RflagsBits as Bits;
+        let mut unset = Bits::OF | Bits::SF | Bits::ZF | Bits::AF | Bits::CF | Bits::PF;
+        for instruction in instructions(self.binary, &piece.addresses).take(FEW) {
+            if instruction.rflags_read() & unset != 0 {
+                return true;
+            }
+            unset &= !instruction.rflags_modified();
+            if unset == 0 || !continues(&instruction) || instruction.mnemonic() == Mnemonic::Call {
+                break;
+            }
+        }
+        false
+    }
+
+    fn slot_of_stub(&self, address: u64) -> Option<u64> {
+        let stub = piece_at(self.pieces, address).filter(|piece| piece.is_stub)?;
+        let mut code = instructions(self.binary, &(address..stub.addresses.end));
+        let jump = code.find(|it| it.flow_control() != FlowControl::Next)?;
+        jump.is_ip_rel_memory_operand().then(|| jump.ip_rel_memory_address())
+    }
+
+    /// The indirect jump, if it may leave its function.
+    fn tail_jump_at(&self, address: u64) -> Option<Instruction> {
+        let piece =
+            piece_at(self.pieces, address).filter(|it| !it.is_stub && it.function.is_some())?;
+        let jump = instructions(self.binary, &(address..piece.addresses.end)).next()?;
+        // The loader binds a stub on the way to its function, and is not that function's caller.
+        let is_binding = self.is_loader && jump.op0_register() == Register::R11;
+        (!is_binding && !self.has_frame(address)).then_some(jump)
+    }
+}

@@ -1,0 +1,318 @@
+//! Reads all of a file's code once, to learn every place at which control may arrive.
+
+use std::ops::Range;
+
+use arcprof_isa::x86_64::instruction::{
+    accessed_address, continues, direct_target, is_filler, is_odd,
+};
+use arcprof_profile::ModuleAddress;
+use arcprof_symbols::Binary;
+use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use object::{Object, ObjectKind};
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use crate::pieces::{Evidence, Piece};
+
+/// No patch at an entry reaches further.
+const ENTRY_ZONE: u64 = 24;
+const PIECES_IN_A_JOB: usize = 512;
+
+/// A direct jump, conditional or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Branch {
+    pub to: u64,
+    pub from: u64,
+    pub length: u8,
+}
+
+/// A set of addresses in the code.
+pub struct AddressSet {
+    start: u64,
+    words: Vec<u64>,
+}
+
+impl AddressSet {
+    fn new(span: &Range<u64>) -> Self {
+        Self { start: span.start, words: vec![0; (span.end - span.start).div_ceil(64) as usize] }
+    }
+
+    fn insert(&mut self, address: u64) {
+        let offset = address.wrapping_sub(self.start);
+        self.words.get_mut((offset / 64) as usize).map(|word| *word |= 1 << (offset % 64));
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        let offset = address.wrapping_sub(self.start);
+        self.words.get((offset / 64) as usize).is_some_and(|word| word >> (offset % 64) & 1 != 0)
+    }
+}
+
+/// What is noted of the instructions, in order of address.
+#[derive(Default)]
+pub struct Findings {
+    /// Those that leave their piece or lead near its start.
+    pub branches: Vec<Branch>,
+    /// Those that are not known to go through a jump table.
+    pub indirect_jumps: Vec<u64>,
+    pub table_jumps: Vec<u64>,
+    pub syscalls: Vec<u64>,
+    /// Filler after an instruction that does not go on.
+    pub padding: Vec<Range<u64>>,
+    /// Pieces that do not read as code.
+    pub unreadable: Vec<u64>,
+    /// Pieces that compute addresses within themselves and jump there.
+    pub opaque: Vec<u64>,
+    /// Code that an instruction reads or writes.
+    pub accessed: Vec<u64>,
+    pub uses_gs: bool,
+    jump_targets: Vec<u64>,
+    call_targets: Vec<u64>,
+    /// Code whose address is taken.
+    pointed_to: Vec<u64>,
+    /// Other addresses that are taken. Any may be a jump table's.
+    tables: Vec<u64>,
+}
+
+pub struct Survey {
+    pub found: Findings,
+    pub jump_targets: AddressSet,
+    pub call_targets: AddressSet,
+    /// Where control may arrive in a way that cannot be redirected.
+    pub fixed_targets: AddressSet,
+    /// Those of them that a table holds.
+    pub table_targets: AddressSet,
+    pub unreadable: FxHashSet<u64>,
+    pub opaque: FxHashSet<u64>,
+}
+
+impl Survey {
+    pub fn of(binary: &Binary, pieces: &[Piece]) -> Self {
+        let text = binary.text().start.0..binary.text().end.0;
+        let is_fixed = binary.with_object(|object| object.kind() == ObjectKind::Executable);
+        let reader = Reader { binary, text: text.clone(), is_fixed };
+        let firsts = (0..pieces.len()).into_par_iter().step_by(PIECES_IN_A_JOB);
+        let parts: Vec<_> = firsts.map(|first| reader.read_job(pieces, first)).collect();
+
+        let (mut jump_targets, mut fixed_targets) =
+            (AddressSet::new(&text), AddressSet::new(&text));
+        let (mut found, mut call_targets) = (Findings::default(), AddressSet::new(&text));
+        for part in parts {
+            part.jump_targets.iter().for_each(|&target| jump_targets.insert(target));
+            part.call_targets.iter().for_each(|&target| call_targets.insert(target));
+            part.call_targets
+                .iter()
+                .chain(&part.pointed_to)
+                .for_each(|&target| fixed_targets.insert(target));
+            found.branches.extend(part.branches);
+            found.indirect_jumps.extend(part.indirect_jumps);
+            found.table_jumps.extend(part.table_jumps);
+            found.syscalls.extend(part.syscalls);
+            found.padding.extend(part.padding);
+            found.unreadable.extend(part.unreadable);
+            found.opaque.extend(part.opaque);
+            found.accessed.extend(part.accessed);
+            found.tables.extend(part.tables);
+            found.uses_gs |= part.uses_gs;
+        }
+        found.branches.sort_unstable();
+        found.accessed.sort_unstable();
+        found.tables.sort_unstable();
+        found.tables.dedup();
+
+        let starts = pieces.iter().filter(|piece| piece.start != Evidence::None);
+        starts.for_each(|piece| fixed_targets.insert(piece.addresses.start));
+        let mut table_targets = AddressSet::new(&text);
+        reader.read_tables(&found.tables, &mut |target| {
+            table_targets.insert(target);
+            fixed_targets.insert(target);
+        });
+        binary.with_object(|object| {
+            for (_, relocation) in object.dynamic_relocations().into_iter().flatten() {
+                fixed_targets.insert(relocation.addend() as u64);
+            }
+        });
+        let (unreadable, opaque) =
+            (found.unreadable.iter().copied().collect(), found.opaque.iter().copied().collect());
+        Self { found, jump_targets, call_targets, fixed_targets, table_targets, unreadable, opaque }
+    }
+
+    pub fn is_target(&self, address: u64) -> bool {
+        self.jump_targets.contains(address) || self.fixed_targets.contains(address)
+    }
+
+    /// All of them, if `address` is near the start of its piece.
+    pub fn branches_to(&self, address: u64) -> &[Branch] {
+        let later =
+            &self.found.branches[self.found.branches.partition_point(|it| it.to < address)..];
+        &later[..later.iter().take_while(|branch| branch.to == address).count()]
+    }
+
+    pub fn knows_branches_to(&self, address: u64, piece: &Piece) -> bool {
+        address - piece.addresses.start < ENTRY_ZONE
+    }
+
+    pub fn is_accessed(&self, addresses: Range<u64>) -> bool {
+        let next = self.found.accessed.partition_point(|&address| address < addresses.start);
+        self.found.accessed.get(next).is_some_and(|&address| address < addresses.end)
+    }
+}
+
+struct Reader<'a> {
+    binary: &'a Binary,
+    text: Range<u64>,
+    /// Loaded where it was linked, so that any number may be an address.
+    is_fixed: bool,
+}
+
+impl Reader<'_> {
+    fn read_job(&self, pieces: &[Piece], first: usize) -> Findings {
+        let mut found = Findings::default();
+        let before = first.checked_sub(1).map(|index| &pieces[index]);
+        let mut is_entered = before.is_some_and(|it| self.read(it, true, &mut Findings::default()));
+        for (index, piece) in pieces.iter().enumerate().skip(first).take(PIECES_IN_A_JOB) {
+            is_entered = self.read(piece, is_entered, &mut found);
+            // Linkers align sections too.
+            let gap =
+                piece.addresses.end..pieces.get(index + 1).map_or(0, |next| next.addresses.start);
+            let bytes = || self.binary.bytes_at(ModuleAddress(gap.start), gap.end - gap.start);
+            let is_filler =
+                |bytes: &[u8]| bytes.len() < 16 && bytes.iter().all(|it| [0, 0xcc].contains(it));
+            if !is_entered && !gap.is_empty() && bytes().is_some_and(is_filler) {
+                found.padding.push(gap);
+            }
+        }
+        found
+    }
+
+    /// `is_entered` tells whether the piece before falls through into this one, and the result
+    /// whether this one does.
+    fn read(&self, piece: &Piece, is_entered: bool, found: &mut Findings) -> bool {
+        let Range { start, end } = piece.addresses;
+        let bytes = self.binary.bytes_at(ModuleAddress(start), end - start).unwrap_or_default();
+        let mut decoder = Decoder::with_ip(64, bytes, start, 0);
+        let (mut last, mut instruction) = (Instruction::default(), Instruction::default());
+        let (mut goes_on, mut padding) = (is_entered || piece.function.is_some(), None);
+        let (mut points_inside, mut jumps_indirectly) = (false, false);
+        let lengths = (found.padding.len(), found.indirect_jumps.len());
+        // What belongs to no function may be data, which only its leading filler is not.
+        let is_sure = |&padding: &u64| padding == start || piece.start != Evidence::None;
+        while decoder.can_decode() {
+            decoder.decode_out(&mut instruction);
+            let address = instruction.ip();
+            if is_filler(&instruction) {
+                padding = padding.or((!goes_on).then_some(address));
+                continue;
+            }
+            if is_odd(&instruction, self.binary) {
+                // Some linkers pad with zeros.
+                let is_zeros = bytes[(address - start) as usize..].iter().all(|&byte| byte == 0);
+                if is_zeros && !goes_on {
+                    padding = padding.or(Some(address));
+                    break;
+                }
+                found.unreadable.push(start);
+                found.padding.truncate(lengths.0);
+                return true;
+            }
+            found.padding.extend(padding.take().filter(is_sure).map(|padding| padding..address));
+            goes_on = continues(&instruction);
+            if let Some(pointer) = self.note(&instruction, piece, found) {
+                points_inside |= start < pointer && pointer < end;
+            }
+            if instruction.flow_control() == FlowControl::IndirectBranch {
+                jumps_indirectly = true;
+                match self.is_table_jump(&instruction, &last, piece) {
+                    true => found.table_jumps.push(address),
+                    false => found.indirect_jumps.push(address),
+                }
+            }
+            last = instruction;
+        }
+        if points_inside && jumps_indirectly {
+            found.opaque.push(start);
+            found.padding.truncate(lengths.0);
+            found.indirect_jumps.truncate(lengths.1);
+        }
+        found.padding.extend(padding.filter(is_sure).map(|padding| padding..end));
+        // A call at the very end of a function does not return.
+        goes_on && !(last.mnemonic() == Mnemonic::Call && last.next_ip() == end)
+    }
+
+    /// Gives the address of code that the instruction loads, if it does.
+    fn note(&self, instruction: &Instruction, piece: &Piece, found: &mut Findings) -> Option<u64> {
+        if let Some(to) = direct_target(instruction) {
+            if instruction.is_call_near() {
+                found.call_targets.push(to);
+                return None;
+            }
+            found.jump_targets.push(to);
+            if !(piece.addresses.start + ENTRY_ZONE..piece.addresses.end).contains(&to) {
+                let (from, length) = (instruction.ip(), instruction.len() as u8);
+                found.branches.push(Branch { to, from, length });
+            }
+            return None;
+        }
+        match instruction.mnemonic() {
+            Mnemonic::Syscall => found.syscalls.push(instruction.ip()),
+            Mnemonic::Wrgsbase => found.uses_gs = true,
+            _ => {}
+        }
+        if let Some(address) = accessed_address(instruction) {
+            if self.text.contains(&address) {
+                found.accessed.push(address);
+            } else if instruction.memory_index() != Register::None {
+                found.tables.push(address);
+            }
+        }
+        let is_load =
+            instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand();
+        let pointer = match instruction.op1_kind() {
+            _ if is_load => instruction.ip_rel_memory_address(),
+            OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
+                if self.is_fixed && instruction.mnemonic() == Mnemonic::Mov =>
+            {
+                instruction.immediate(1)
+            }
+            _ => return None,
+        };
+        // Assembly keeps its tables among the code.
+        found.tables.push(pointer);
+        self.text.contains(&pointer).then(|| found.pointed_to.push(pointer))?;
+        is_load.then_some(pointer)
+    }
+
+    fn is_table_jump(&self, jump: &Instruction, before: &Instruction, piece: &Piece) -> bool {
+        let is_notrack = jump.segment_prefix() == Register::DS;
+        let adds_offset = before.mnemonic() == Mnemonic::Add
+            && jump.op0_kind() == OpKind::Register
+            && (before.op0_register(), before.op1_kind())
+                == (jump.op0_register(), OpKind::Register);
+        let table = accessed_address(jump).filter(|_| jump.memory_index() != Register::None);
+        let first = table.and_then(|table| self.binary.bytes_at(ModuleAddress(table), 8));
+        let leads_inside = |bytes: &[u8]| {
+            let inside = piece.addresses.start + 1..piece.addresses.end;
+            bytes.try_into().is_ok_and(|bytes| inside.contains(&u64::from_le_bytes(bytes)))
+        };
+        is_notrack || adds_offset || first.is_some_and(leads_inside)
+    }
+
+    /// Reads each as a table of offsets and as one of addresses, up to the next, and for as long as
+    /// it leads into the code. Too many targets only cost a patch; too few would break the program.
+    fn read_tables(&self, tables: &[u64], add: &mut dyn FnMut(u64)) {
+        let ends = tables.iter().skip(1).chain([&u64::MAX]);
+        for (&table, &end) in tables.iter().zip(ends) {
+            let bytes = |size| {
+                let addresses = (table..end).step_by(size as usize);
+                addresses
+                    .map_while(move |address| self.binary.bytes_at(ModuleAddress(address), size))
+            };
+            let offsets = bytes(4).flat_map(<[u8; 4]>::try_from).map(i32::from_le_bytes);
+            let relative = offsets.map(|offset| table.wrapping_add_signed(offset.into()));
+            let absolute = bytes(8).flat_map(<[u8; 8]>::try_from).map(u64::from_le_bytes);
+            let is_code = |address: &u64| self.text.contains(address);
+            let found = relative.take_while(is_code).chain(absolute.take_while(is_code));
+            found.for_each(&mut *add);
+        }
+    }
+}

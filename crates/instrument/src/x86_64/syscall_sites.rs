@@ -1,0 +1,85 @@
+//! Which `syscall` instructions may start a thread, a process or a program, or map a library.
+
+use arcprof_isa::x86_64::instruction::instructions;
+use arcprof_profile::ModuleAddress;
+use arcprof_symbols::Binary;
+use arcprof_symbols::unwind::UnwindTable;
+use iced_x86::{
+    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+};
+
+use super::routines::WATCHED_SYSCALLS;
+use super::survey::Survey;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    None,
+    /// Its number is not known, but its function loads one that we watch.
+    Possible,
+    /// It has this number.
+    Known(u64),
+    /// It makes whatever call its function's caller asks for.
+    Wrapper,
+}
+
+/// `before` and `after` are the instructions of the function on each side of the `syscall`.
+pub fn interest(
+    (before, after): (&[Instruction], &[Instruction]),
+    survey: &Survey,
+    is_loader: bool,
+) -> Interest {
+    let is_watched = |number: u64| {
+        WATCHED_SYSCALLS.contains(&(number as _)) && (is_loader || number != libc::SYS_mmap as u64)
+    };
+    let mut factory = InstructionInfoFactory::new();
+    let mut block = before.iter().rev().take_while(|it| !survey.is_target(it.next_ip()));
+    let setter = block.find(|instruction| {
+        let mut used = factory.info(instruction).used_registers().iter();
+        instruction.flow_control() == FlowControl::Call
+            || used.any(|it| {
+                it.register().full_register() == Register::RAX && it.access() != OpAccess::Read
+            })
+    });
+    let is_whole = |it: &&Instruction| matches!(it.op0_register(), Register::EAX | Register::RAX);
+    if let Some(number) = setter.filter(is_whole).and_then(constant) {
+        return if is_watched(number) { Interest::Known(number) } else { Interest::None };
+    }
+    if before.iter().all(|instruction| instruction.flow_control() == FlowControl::Next) {
+        return Interest::Wrapper;
+    }
+    match before.iter().chain(after).filter_map(constant).any(is_watched) {
+        true => Interest::Possible,
+        false => Interest::None,
+    }
+}
+
+/// The number that the instruction puts into a register.
+fn constant(instruction: &Instruction) -> Option<u64> {
+    (instruction.op0_kind() == OpKind::Register).then_some(())?;
+    match instruction.mnemonic() {
+        Mnemonic::Mov => instruction.try_immediate(1).ok(),
+        Mnemonic::Xor if instruction.op0_register() == instruction.op1_register() => Some(0),
+        _ => None,
+    }
+}
+
+/// Whether the file may make system calls itself or set the GS base. It is far cheaper than a
+/// survey, and most libraries do neither.
+pub fn may_need_hooks(binary: &Binary, unwind: &UnwindTable) -> bool {
+    let text = binary.text();
+    let Some(bytes) = binary.bytes_at(text.start, text.end.0 - text.start.0) else { return true };
+    let code = binary.section(".text").map(|(start, code)| start..start + code.len() as u64);
+    let syscalls = memchr::memmem::find_iter(bytes, b"\x0f\x05");
+    let is_wrgsbase = |&at: &usize| matches!(bytes.get(at + 2), Some(0xd8..=0xdf));
+    let hits = syscalls.chain(memchr::memmem::find_iter(bytes, b"\x0f\xae").filter(is_wrgsbase));
+    let mut read = 0..0;
+    hits.map(|offset| text.start.0 + offset as u64).any(|address| {
+        if read.contains(&address) || code.as_ref().is_some_and(|it| !it.contains(&address)) {
+            return false;
+        }
+        let Some(function) = unwind.function_extent(ModuleAddress(address)) else { return true };
+        read = function.start.0..function.end.0;
+        instructions(binary, &read)
+            .any(|it| matches!(it.mnemonic(), Mnemonic::Syscall | Mnemonic::Wrgsbase))
+    })
+}

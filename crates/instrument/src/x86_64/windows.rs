@@ -1,0 +1,438 @@
+//! Finds room for the jumps to trampolines.
+//!
+//! A *window* is a run of instructions that a trampoline executes instead. Only its first bytes are
+//! overwritten, and control must never arrive among those but at the first.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use arcprof_isa::x86_64::instruction::{continues, instructions};
+use arcprof_symbols::Binary;
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
+
+use super::arena::PAGE;
+use super::survey::{Branch, Survey};
+use crate::pieces::{Piece, piece_at};
+
+pub const JUMP_SIZE: u64 = 5;
+pub const SHORT_JUMP_SIZE: u64 = 2;
+const LONGEST_INSTRUCTION: u64 = 15;
+/// A window grows by at most this to take in another instruction.
+const LONGEST_EXTENSION: u64 = 24;
+
+/// How control gets from a window to its trampoline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Jump,
+    /// A short jump to a near one, which lies in padding at this address.
+    Hop(u64),
+    /// The window ends in a call, and is replaced by one call that returns to the same address. That
+    /// keeps shadow stacks and the processor's prediction of returns right.
+    Call,
+}
+
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub addresses: Range<u64>,
+    pub form: Form,
+    /// Whether jumps led into the bytes that it overwrites. It is written after those are changed.
+    pub was_jumped_into: bool,
+}
+
+impl Window {
+    pub fn overwritten(&self) -> Range<u64> {
+        let start = self.addresses.start;
+        match self.form {
+            Form::Jump => start..start + JUMP_SIZE,
+            Form::Hop(_) => start..start + SHORT_JUMP_SIZE,
+            Form::Call => self.addresses.clone(),
+        }
+    }
+
+    fn end(&self) -> u64 {
+        self.addresses.end.max(self.overwritten().end)
+    }
+}
+
+pub struct Windows<'a> {
+    binary: &'a Binary,
+    pieces: &'a [Piece],
+    survey: &'a Survey,
+    /// In order.
+    immovable: Vec<Range<u64>>,
+    /// Whether a call may be replaced by a push and a jump, which a shadow stack would not take.
+    may_emulate_calls: bool,
+    /// A patch that lies in one page is written whole or not at all, even if we are killed.
+    keeps_within_pages: bool,
+    /// Go parks preempted goroutines on stacks of its own, where we cannot move them out of a window.
+    spares_instructions: bool,
+    /// What is still free, by its start.
+    padding: BTreeMap<u64, u64>,
+    pub windows: BTreeMap<u64, Window>,
+    /// The branches that stay where they are with a new target, each with its hop if it is short.
+    pub retargeted: BTreeMap<u64, (Branch, Option<u64>)>,
+    /// The piece that was last decoded whole.
+    decoded: (u64, Vec<Instruction>),
+}
+
+/// What a window may do besides.
+#[derive(Clone, Copy, Default)]
+struct Licence {
+    hop: bool,
+    /// Only at an entry: end in a call, and have the jumps into it redirected.
+    entry: bool,
+    redirect: bool,
+    /// Be bypassed by jumps to the instructions that it leaves whole.
+    bypass: bool,
+}
+
+impl<'a> Windows<'a> {
+    pub fn new(
+        binary: &'a Binary,
+        pieces: &'a [Piece],
+        survey: &'a Survey,
+        mut immovable: Vec<Range<u64>>,
+        is_running: bool,
+    ) -> Self {
+        immovable.sort_by_key(|code| code.start);
+        let mut joined: Vec<Range<u64>> = Vec::new();
+        for filler in &survey.found.padding {
+            match joined.last_mut() {
+                Some(last) if last.end == filler.start => last.end = filler.end,
+                _ => joined.push(filler.clone()),
+            }
+        }
+        let mut windows = Self {
+            binary,
+            pieces,
+            survey,
+            immovable,
+            may_emulate_calls: !may_have_shadow_stack(binary),
+            keeps_within_pages: is_running,
+            spares_instructions: is_running && binary.has_section(".go.buildinfo"),
+            padding: BTreeMap::new(),
+            windows: BTreeMap::new(),
+            retargeted: BTreeMap::new(),
+            decoded: (u64::MAX, Vec::new()),
+        };
+        let free = joined.into_iter().filter_map(|filler| {
+            let end = filler.clone().find(|&at| survey.is_target(at)).unwrap_or(filler.end);
+            let is_free = filler.start < end && windows.may_change(filler.start..end);
+            is_free.then_some((filler.start, end))
+        });
+        windows.padding = free.collect();
+        windows
+    }
+
+    pub fn window_at(&self, address: u64) -> Option<&Window> {
+        let (_, window) = self.windows.range(..=address).next_back()?;
+        window.addresses.contains(&address).then_some(window)
+    }
+
+    /// The usual case: a jump that takes nothing from other functions.
+    pub fn displace_entry_plainly(&mut self, address: u64) -> bool {
+        self.open(address, address, Licence { entry: true, ..Licence::default() })
+    }
+
+    pub fn displace_entry(&mut self, address: u64) -> bool {
+        let open = |windows: &mut Self, hop, redirect| {
+            windows.open(address, address, Licence { hop, entry: true, redirect, bypass: false })
+        };
+        self.window_at(address).is_some()
+            || open(self, false, true)
+            || self.with_hop(address, |it| open(it, true, false) || open(it, true, true))
+    }
+
+    /// Sees to it that the instruction at `address` runs only in a trampoline.
+    pub fn displace(&mut self, address: u64) -> bool {
+        self.window_at(address).is_some()
+            || self.extend(address)
+            || self.open_around(address, false)
+            || self.with_hop(address, |windows| windows.open_around(address, true))
+    }
+
+    /// Sees to it that a trampoline runs just before the instruction at `address`, which stays.
+    pub fn displace_before(&mut self, address: u64) -> bool {
+        let before = self.leading_to(address).first().copied();
+        before.is_some_and(|before| self.displace(before))
+    }
+
+    /// Sees to it that the branch can be given another target.
+    pub fn redirect(&mut self, branch: Branch) -> bool {
+        if self.window_at(branch.from).is_some() || self.retargeted.contains_key(&branch.from) {
+            return true;
+        }
+        let end = branch.from + u64::from(branch.length);
+        if !self.may_change(branch.from..end) || !self.is_readable(branch.from) {
+            return false;
+        }
+        if u64::from(branch.length) >= JUMP_SIZE && self.is_whole(end - 4..end) {
+            self.retargeted.insert(branch.from, (branch, None));
+            return true;
+        }
+        if self.extend(branch.from) || self.open_around(branch.from, false) {
+            return true;
+        }
+        u64::from(branch.length) < JUMP_SIZE
+            && self.with_hop(branch.from, |windows| {
+                let Some(hop) = windows.find_hop(end, 0..0) else { return false };
+                windows.take_padding(hop..hop + JUMP_SIZE);
+                windows.retargeted.insert(branch.from, (branch, Some(hop)));
+                true
+            })
+    }
+
+    /// Makes an attempt that needs a hop, and again after making room for one, if there was none.
+    fn with_hop(&mut self, address: u64, attempt: impl Fn(&mut Self) -> bool) -> bool {
+        attempt(self)
+            || (self.find_hop(address, 0..0).is_none()
+                && self.make_padding(address)
+                && (self.window_at(address).is_some() || attempt(self)))
+    }
+
+    /// Code that is built for size has no padding, but the bytes of a long window serve as well.
+    fn make_padding(&mut self, address: u64) -> bool {
+        const NEAR: u64 = 112;
+        let near = address.saturating_sub(NEAR)..address + NEAR;
+        let first = self.pieces.partition_point(|piece| piece.addresses.end <= near.start);
+        let pieces =
+            self.pieces[first..].iter().take_while(|piece| piece.addresses.start < near.end);
+        let code = pieces.filter(|it| it.function.is_some() && !it.is_stub && !self.is_opaque(it));
+        let code = code.flat_map(|piece| instructions(self.binary, &piece.addresses));
+        // Those that are displaced already come first, since they cost no further jump.
+        let mut starts: Vec<_> =
+            code.map(|it| it.ip()).filter(|start| near.contains(start)).collect();
+        starts.sort_by_key(|start| !self.windows.contains_key(start));
+        starts.into_iter().any(|start| {
+            let spare = start + JUMP_SIZE..start + 2 * JUMP_SIZE;
+            let holder = self.windows.remove(&start);
+            let is_plain = holder.as_ref().is_none_or(|it| {
+                it.form == Form::Jump && !it.was_jumped_into && it.addresses.end < spare.end
+            });
+            let last = self.instructions_before(spare.end).0.last().map_or(0, Instruction::ip);
+            let is_made = is_plain
+                && last > start
+                && !(start..spare.end).contains(&address)
+                && self.is_whole(spare.clone())
+                && self
+                    .fit(start, last, Licence::default())
+                    .is_some_and(|(it, _)| it.addresses.end >= spare.end)
+                && self.open(start, last, Licence::default());
+            match holder {
+                _ if is_made => _ = self.padding.insert(spare.start, spare.end),
+                Some(holder) => _ = self.windows.insert(start, holder),
+                None => {}
+            }
+            is_made
+        })
+    }
+
+    /// The same, but only for control that falls through from a little further up. That serves for
+    /// a loop around `exit`.
+    pub fn displace_first_way_to(&mut self, address: u64) -> bool {
+        let before = self.instructions_before(address).0.iter().rev().take(JUMP_SIZE as usize);
+        let plain =
+            before.take_while(|instruction| instruction.flow_control() == FlowControl::Next);
+        let starts: Vec<_> = plain.map(Instruction::ip).collect();
+        let licence = Licence { bypass: true, ..Licence::default() };
+        starts.iter().any(|&start| self.open(start, starts[0], licence))
+    }
+
+    /// The instructions of a piece before `address`, and the rest. glibc ends the unwind entry of
+    /// `clone` just before its system call, so a piece may end at `address`.
+    pub fn instructions_before(&mut self, address: u64) -> (&[Instruction], &[Instruction]) {
+        let Some(piece) = piece_at(self.pieces, address.wrapping_sub(1)) else { return (&[], &[]) };
+        if self.decoded.0 != piece.addresses.start {
+            let all = instructions(self.binary, &piece.addresses).collect();
+            self.decoded = (piece.addresses.start, all);
+        }
+        self.decoded.1.split_at(self.decoded.1.partition_point(|it| it.ip() < address))
+    }
+
+    /// The few instructions before `address` through which every way to it leads, the nearest first.
+    fn leading_to(&mut self, address: u64) -> Vec<u64> {
+        let survey = self.survey;
+        let before = self.instructions_before(address).0.iter().rev().take(JUMP_SIZE as usize);
+        let leading = before.take_while(|instruction| {
+            is_movable(instruction)
+                && continues(instruction)
+                && !survey.is_target(instruction.next_ip())
+        });
+        leading.map(Instruction::ip).collect()
+    }
+
+    fn open_around(&mut self, address: u64, hop: bool) -> bool {
+        let mut starts = [address].into_iter().chain(self.leading_to(address));
+        starts.any(|start| self.open(start, address, Licence { hop, ..Licence::default() }))
+    }
+
+    /// Lets the window before `address` grow over it.
+    fn extend(&mut self, address: u64) -> bool {
+        let Some((&start, window)) = self.windows.range(..address).next_back() else {
+            return false;
+        };
+        let Some(piece) = piece_at(self.pieces, start) else { return false };
+        let old_end = window.addresses.end;
+        if address - old_end > LONGEST_EXTENSION || self.is_opaque(piece) {
+            return false;
+        }
+        for instruction in instructions(self.binary, &(start..piece.addresses.end)) {
+            let is_new = instruction.ip() >= old_end;
+            let is_reached = is_new && bytes_of(&instruction).any(|at| self.survey.is_target(at));
+            if is_reached || !is_movable(&instruction) || instruction.ip() > address {
+                break;
+            }
+            if instruction.ip() == address && self.may_change(old_end..instruction.next_ip()) {
+                self.windows.entry(start).and_modify(|it| it.addresses.end = instruction.next_ip());
+                return true;
+            }
+            if !continues(&instruction) {
+                break;
+            }
+        }
+        false
+    }
+
+    /// Makes a window from `start` that holds the instruction at `through`.
+    fn open(&mut self, start: u64, through: u64, licence: Licence) -> bool {
+        let Some((window, inbound)) = self.fit(start, through, licence) else { return false };
+        self.take_padding(window.addresses.end..window.end());
+        if let Form::Hop(hop) = window.form {
+            self.take_padding(hop..hop + JUMP_SIZE);
+        }
+        self.windows.insert(start, window);
+        let is_redirected = inbound.into_iter().all(|branch| self.redirect(branch));
+        if !is_redirected {
+            self.windows.remove(&start);
+        }
+        is_redirected
+    }
+
+    /// The window, and the branches that must be redirected for it.
+    fn fit(&self, start: u64, through: u64, licence: Licence) -> Option<(Window, Vec<Branch>)> {
+        let piece = piece_at(self.pieces, start)?;
+        let size = if licence.hop { SHORT_JUMP_SIZE } else { JUMP_SIZE };
+        let (mut end, mut inbound, mut has_branch, mut form) =
+            (start, Vec::new(), false, Form::Jump);
+        let mut last = Instruction::default();
+        for instruction in instructions(self.binary, &(start..piece.addresses.end)) {
+            let (address, is_call) = (instruction.ip(), instruction.mnemonic() == Mnemonic::Call);
+            let is_split =
+                bytes_of(&instruction).skip(1).any(|at| self.survey.jump_targets.contains(at));
+            if is_split || !(is_movable(&instruction) || (is_call && licence.entry)) {
+                return None;
+            }
+            if self.spares_instructions && address > start && !is_go_stack_check(&last) {
+                return None;
+            }
+            if address > start
+                && self.survey.is_target(address)
+                && !(licence.bypass && address >= start + size)
+            {
+                let is_known = self.survey.knows_branches_to(address, piece)
+                    && !self.survey.fixed_targets.contains(address);
+                (licence.redirect && is_known).then_some(())?;
+                inbound.extend(self.survey.branches_to(address));
+            }
+            (end, last) = (instruction.next_ip(), instruction);
+            if is_call {
+                (end - start >= size).then_some(())?;
+                let is_replaceable = !licence.hop && end - start <= LONGEST_INSTRUCTION;
+                if is_replaceable && !has_branch && inbound.is_empty() {
+                    form = Form::Call;
+                } else if !self.may_emulate_calls {
+                    return None;
+                }
+            }
+            has_branch |= instruction.flow_control() == FlowControl::ConditionalBranch;
+            if (end - start >= size && address >= through) || !continues(&instruction) {
+                break;
+            }
+        }
+        let is_padded = || self.padding.get(&end).is_some_and(|&limit| limit >= start + size);
+        (last.ip() >= through && (end - start >= size || is_padded())).then_some(())?;
+        (licence.entry || !self.is_opaque(piece) || last.ip() == start).then_some(())?;
+        if licence.hop {
+            form = Form::Hop(self.find_hop(start + size, start..start + size)?);
+        }
+        let window = Window { addresses: start..end, form, was_jumped_into: !inbound.is_empty() };
+        let is_possible = self.is_readable(start)
+            && self.may_change(start..window.end())
+            && self.is_whole(window.overwritten());
+        is_possible.then_some((window, inbound))
+    }
+
+    /// Five bytes of padding that a short jump which ends at `from` can reach, and that are not `taken`.
+    fn find_hop(&self, from: u64, taken: Range<u64>) -> Option<u64> {
+        let reach = from.saturating_sub(128)..from + 128;
+        let near = self.padding.range(..reach.end).rev().take_while(|&(_, &end)| end > reach.start);
+        // A short function needs the start of the padding after it.
+        let places = near.flat_map(|(&start, &end)| (start..=end.saturating_sub(JUMP_SIZE)).rev());
+        places.into_iter().find(|&hop| {
+            reach.contains(&hop)
+                && (hop >= taken.end || hop + JUMP_SIZE <= taken.start)
+                && self.is_whole(hop..hop + JUMP_SIZE)
+        })
+    }
+
+    fn take_padding(&mut self, taken: Range<u64>) {
+        let holder = self.padding.range(..=taken.start).next_back().filter(|_| !taken.is_empty());
+        let Some((&start, &end)) = holder else { return };
+        self.padding.remove(&start);
+        let left = [(start, taken.start), (taken.end, end)];
+        self.padding.extend(left.into_iter().filter(|(start, end)| start < end));
+    }
+
+    fn may_change(&self, addresses: Range<u64>) -> bool {
+        let window = self.windows.range(..addresses.end).next_back();
+        let next = self.immovable.partition_point(|code| code.end <= addresses.start);
+        window.is_none_or(|(_, window)| window.end() <= addresses.start)
+            && self.immovable.get(next).is_none_or(|code| code.start >= addresses.end)
+            && !self.survey.is_accessed(addresses)
+    }
+
+    fn is_whole(&self, addresses: Range<u64>) -> bool {
+        !self.keeps_within_pages || addresses.start / PAGE == (addresses.end - 1) / PAGE
+    }
+
+    fn is_readable(&self, address: u64) -> bool {
+        let piece = piece_at(self.pieces, address);
+        piece.is_some_and(|piece| !self.survey.unreadable.contains(&piece.addresses.start))
+    }
+
+    fn is_opaque(&self, piece: &Piece) -> bool {
+        self.survey.opaque.contains(&piece.addresses.start)
+    }
+}
+
+/// `cmp rsp, [r14 + 16]`, after which a goroutine is never preempted.
+fn is_go_stack_check(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Cmp
+        && (instruction.op0_register(), instruction.memory_base()) == (Register::RSP, Register::R14)
+}
+
+fn bytes_of(instruction: &Instruction) -> Range<u64> {
+    instruction.ip()..instruction.next_ip()
+}
+
+/// A system call stays, since a thread that is cancelled in it must be unwound from there, and so
+/// does whatever is meant to raise a signal.
+fn is_movable(instruction: &Instruction) -> bool {
+    match instruction.flow_control() {
+        FlowControl::Next | FlowControl::Return => true,
+        FlowControl::ConditionalBranch => instruction.is_jcc_short_or_near(),
+        FlowControl::UnconditionalBranch => instruction.is_jmp_short_or_near(),
+        FlowControl::IndirectBranch => instruction.is_jmp_near_indirect(),
+        FlowControl::Exception => instruction.mnemonic() == Mnemonic::Ud2,
+        _ => false,
+    }
+}
+
+/// A process gets a shadow stack only if all its modules are marked for one.
+fn may_have_shadow_stack(binary: &Binary) -> bool {
+    const X86_FEATURES: u32 = 0xc000_0002;
+    const SHADOW_STACK: u32 = 2;
+    let Some((_, note)) = binary.section(".note.gnu.property") else { return false };
+    let words: Vec<_> = note.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect();
+    words.windows(3).any(|it| it[..2] == [X86_FEATURES, 4] && it[2] & SHADOW_STACK != 0)
+}

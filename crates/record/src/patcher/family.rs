@@ -1,0 +1,203 @@
+//! A patched program with its forks, which share an arena.
+
+use std::fs::File;
+use std::io;
+use std::mem::offset_of;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use anyhow::{Context, Result, ensure};
+use arcprof_instrument::x86_64::arena::*;
+use arcprof_instrument::x86_64::{Patch, Setting};
+use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
+use arcprof_linux::procfs::{Memory, Region};
+use arcprof_linux::ptrace::Tracee;
+use arcprof_tracer::Injector;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::arena::Arena;
+use super::counts::{Call, Counts};
+use super::files::Files;
+use super::layouts::{self, Layouts, Loaded};
+use super::regions::{self, Regions, Syscalls};
+
+/// The arena's name in a process's `maps`, after `/memfd:`.
+pub const ARENA_NAME: &str = "arcprof-calls";
+
+/// The system calls that `create` and `load` have a process make.
+pub const SYSCALLS_INJECTED: [libc::c_long; 6] = [
+    libc::SYS_memfd_create,
+    libc::SYS_flock,
+    libc::SYS_mmap,
+    libc::SYS_madvise,
+    libc::SYS_close,
+    libc::SYS_munmap,
+];
+
+pub struct Family {
+    pub arena: Arena,
+    pub setting: Setting,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    layouts: Layouts,
+    counts: Counts,
+}
+
+/// A thread that is stopped under ptrace.
+pub struct Injected(pub Injector, pub Tracee);
+
+impl Syscalls for Injected {
+    fn call(&mut self, number: libc::c_long, arguments: &[u64]) -> Result<io::Result<u64>> {
+        self.0.call(self.1, number, arguments)
+    }
+}
+
+impl Family {
+    /// Gives the stopped thread's process an arena.
+    pub fn create(thread: &mut Injected, memory: &Memory, harmless_filters: u64) -> Result<Self> {
+        const HWCAP2_FSGSBASE: u64 = 2;
+        let (tracee, data) = (thread.1, libc::PROT_READ | libc::PROT_WRITE);
+        let private = thread.map(0, PRIVATE_SIZE, data)?.context("it has no memory left")?;
+        let is_confined = tracee.status()?.seccomp_filters() > harmless_filters;
+        let name = private + size_of::<Private>() as u64;
+        for (address, bytes) in [
+            (private + offset_of!(Private, layout) as u64, &layouts::EMPTY.to_le_bytes()[..]),
+            (private + offset_of!(Private, is_confined) as u64, &[is_confined.into()]),
+            (
+                private + offset_of!(Private, harmless_filters) as u64,
+                &harmless_filters.to_le_bytes(),
+            ),
+            (private + EXHAUSTED_TABLE - 8, &NO_TABLE_LEFT.to_le_bytes()),
+            (name, ARENA_NAME.as_bytes()),
+        ] {
+            memory.write(address, bytes)?;
+        }
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        let descriptor = thread.call(libc::SYS_memfd_create, &[name, flags.into()])?;
+        let shared = descriptor.context("it cannot create shared memory").and_then(|descriptor| {
+            let shared = share(thread, descriptor, private);
+            _ = thread.call(libc::SYS_close, &[descriptor])?;
+            shared
+        });
+        let (arena, address) =
+            shared.inspect_err(|_| _ = thread.unmap(&(private..private + PRIVATE_SIZE)))?;
+        // SAFETY: it only reads our own auxiliary vector.
+        let has_wrgsbase = unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0;
+        log::debug!("process {tracee} has an arena at {address:#x}");
+        let setting = Setting { arena: address, private, has_wrgsbase };
+        Ok(Self { arena, setting, state: Mutex::default() })
+    }
+
+    /// Lets a stopped thread count.
+    pub fn admit(&self, tracee: Tracee) -> io::Result<()> {
+        let gs_base = self.setting.private + INITIAL_TABLE;
+        tracee.set_registers(libc::user_regs_struct { gs_base, ..tracee.registers()? })
+    }
+
+    pub fn private_field(&self, offset: usize) -> u64 {
+        self.setting.private + offset as u64
+    }
+
+    /// Notes a module that the process has mapped, and gives it trampolines. Returns the patches
+    /// that are yet to be made.
+    pub fn load(
+        &self,
+        (thread, memory): (&mut dyn Syscalls, &Memory),
+        mut module: Loaded,
+        files: &Files,
+    ) -> (Arc<Loaded>, Result<Vec<Patch>>) {
+        let layout_field = self.private_field(offset_of!(Private, layout));
+        let layout = memory.array(layout_field).map_or(layouts::EMPTY, u32::from_le_bytes);
+        let (regions, span) = (Regions { memory, private: self.setting.private }, module.span());
+        let replaced = self.state.lock().layouts.replaced(layout, &span);
+        for region in replaced.iter().flat_map(|old| &old.region) {
+            _ = regions.remove(thread, region.start);
+        }
+        let plan = &module.file.plan;
+        let added = (!plan.is_empty()).then(|| {
+            let (region, patches) = regions.add(thread, plan, module.bias, self.setting)?;
+            regions::check(memory, &patches)
+                .inspect_err(|_| _ = regions.remove(thread, region.start))?;
+            anyhow::Ok((region, patches))
+        });
+        let patches = added.transpose().map(|added| {
+            let (region, patches) = added.unzip();
+            module.region = region;
+            patches.unwrap_or_default()
+        });
+        // A plugin that is loaded again and again must not use up the tables.
+        let is_same = |old: &Arc<Loaded>| {
+            (old.file.index, old.bias, &old.region)
+                == (module.file.index, module.bias, &module.region)
+        };
+        if let Some(same) = replaced.into_iter().find(is_same) {
+            return (same, patches);
+        }
+        let module = Arc::new(module);
+        let State { layouts, counts } = &mut *self.state.lock();
+        counts.retire((&self.arena, layouts, files), span);
+        let new = layouts.add(layout, module.clone());
+        for table in &self.arena.header().table_layouts {
+            _ = table.compare_exchange(layout, new, AcqRel, Relaxed);
+        }
+        (module, memory.write(layout_field, &new.to_le_bytes()).map_err(Into::into).and(patches))
+    }
+
+    pub fn modules(&self) -> Vec<Arc<Loaded>> {
+        self.state.lock().layouts.all().cloned().collect()
+    }
+
+    pub fn take_calls(&self, files: &Files, is_wanted: bool, new: &mut FxHashMap<Call, u64>) {
+        let State { layouts, counts } = &mut *self.state.lock();
+        counts.take((&self.arena, layouts, files), is_wanted, new);
+    }
+}
+
+/// Maps the process's new memfd on both sides, and gives its address there.
+fn share(thread: &mut Injected, descriptor: u64, private: u64) -> Result<(Arena, u64)> {
+    let tid = thread.1.0;
+    let file =
+        File::options().read(true).write(true).open(format!("/proc/{tid}/fd/{descriptor}"))?;
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call only fills in `limit`.
+    unsafe { libc::prlimit(tid as _, libc::RLIMIT_AS, std::ptr::null(), &raw mut limit) };
+    let is_limited = (1..libc::RLIM_INFINITY).contains(&limit.rlim_cur);
+    let arena = Arena::create(file, is_limited)
+        .context("there is no memory for its counts; check `ulimit -f`")?;
+    arena.header().private_address.store(private, Relaxed);
+    thread.call(libc::SYS_flock, &[descriptor, libc::LOCK_SH as u64])??;
+    let (size, protection) = (arena.size(), (libc::PROT_READ | libc::PROT_WRITE) as u64);
+    let arguments = [0, size, protection, libc::MAP_SHARED as u64, descriptor, 0];
+    let address = thread
+        .call(libc::SYS_mmap, &arguments)?
+        .context("there is no room for its counts; check `ulimit -v`")?;
+    _ = thread.call(libc::SYS_madvise, &[address, size, libc::MADV_DONTDUMP as u64])?;
+    Ok((arena, address))
+}
+
+/// The module whose last code is mapped in `region`. A loader maps that last.
+pub fn module_in(region: &Region, tid: u32, files: &Files) -> Option<Loaded> {
+    let file = files.of_region(tid, region)?;
+    let bias = region.bias(&file.binary)?;
+    let last = file.module.text.end.0.wrapping_add(bias).wrapping_sub(1);
+    let first = file.binary.last_code_segment()?.start.0.wrapping_add(bias);
+    [first, last].iter().all(|at| region.addresses.contains(at)).then_some(Loaded {
+        file,
+        bias,
+        region: None,
+    })
+}
+
+/// Fails unless the process can be patched without harm.
+pub fn check_fit(tracee: Tracee, modules: &[Loaded]) -> Result<()> {
+    let registers = tracee.registers()?;
+    ensure!(registers.cs == CODE_SEGMENT_64, "it is a 32-bit program");
+    ensure!(registers.gs_base == 0 && !modules.iter().any(|it| it.file.plan.uses_gs), USES_GS);
+    Ok(())
+}
+
+pub const USES_GS: &str = "it uses the GS register, which counting needs";

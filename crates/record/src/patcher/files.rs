@@ -1,0 +1,139 @@
+//! The files that the patched processes map, each with its plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, OnceLock};
+
+use arcprof_collect::{Finder, Found, ThisMachine};
+use arcprof_instrument::x86_64::{Counter, Plan, Purpose};
+use arcprof_linux::procfs::Region;
+use arcprof_profile::names::names_module;
+use arcprof_profile::{Caveat, Module, ModuleAddress, ModuleKind};
+use arcprof_symbols::{Binary, DebugSearch, demangle};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::CallScope;
+
+pub struct File {
+    /// In the order in which they were met.
+    pub index: usize,
+    pub binary: Arc<Binary>,
+    pub module: Module,
+    pub plan: Plan,
+    pub is_counted: bool,
+}
+
+/// A device, an inode, a size and a time of change.
+type Version = (u64, u64, u64, i64, i64);
+
+pub struct Files {
+    scope: CallScope,
+    search: DebugSearch,
+    is_attaching: bool,
+    /// A process waits for no plan but those of its own files.
+    by_version: Mutex<FxHashMap<Version, Arc<OnceLock<Option<Arc<File>>>>>>,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    all: Vec<Arc<File>>,
+    by_first_counter: BTreeMap<u32, Arc<File>>,
+}
+
+impl Files {
+    pub fn new(scope: CallScope, search: DebugSearch, is_attaching: bool) -> Self {
+        Self { scope, search, is_attaching, by_version: Mutex::default(), known: Mutex::default() }
+    }
+
+    /// `None` unless an x86-64 program or library is behind the region.
+    pub fn of_region(&self, tid: u32, region: &Region) -> Option<Arc<File>> {
+        let status = region.open(tid)?.1.metadata().ok()?;
+        let version =
+            (status.dev(), status.ino(), status.len(), status.ctime(), status.ctime_nsec());
+        let cell = self.by_version.lock().entry(version).or_default().clone();
+        let plan = || match ThisMachine.find(&region.in_process(tid)) {
+            Found::Binary(it) if it.architecture() == object::Architecture::X86_64 => {
+                Some(self.add(it))
+            }
+            _ => None,
+        };
+        cell.get_or_init(plan).clone()
+    }
+
+    fn add(&self, binary: Arc<Binary>) -> Arc<File> {
+        let module = binary.describe();
+        let is_counted = self.scope.modules.iter().any(|name| names_module(name, &module.path))
+            || (self.scope.own_code
+                && (module.kind == ModuleKind::Executable || !binary.is_packaged()));
+        let purpose = Purpose { counts_calls: is_counted, is_running: self.is_attaching };
+        let plan = Plan::new(&binary, &self.search, purpose);
+        log::debug!(
+            "{:?}: {} counters, {} functions without room, {} bytes of trampolines",
+            module.path,
+            plan.counters.len(),
+            plan.uncounted.len(),
+            plan.region_size()
+        );
+        let mut known = self.known.lock();
+        let file = Arc::new(File { index: known.all.len(), binary, module, plan, is_counted });
+        known.all.push(file.clone());
+        if !file.plan.numbers.is_empty() {
+            known.by_first_counter.insert(file.plan.numbers.start, file.clone());
+        }
+        file
+    }
+
+    pub fn get(&self, index: usize) -> Arc<File> {
+        self.known.lock().all[index].clone()
+    }
+
+    pub fn counter(&self, number: u32) -> Option<(Arc<File>, Counter)> {
+        let file = self.known.lock().by_first_counter.range(..=number).next_back()?.1.clone();
+        let counter = *file.plan.counters.get((number - file.plan.numbers.start) as usize)?;
+        Some((file, counter))
+    }
+
+    /// What the plans leave out, and the names that fit no file.
+    pub fn caveats(&self) -> BTreeSet<Caveat> {
+        let known = self.known.lock();
+        let is_found =
+            |name: &str| known.all.iter().any(|file| names_module(name, &file.module.path));
+        let unfound =
+            self.scope.modules.iter().filter(|name| !known.all.is_empty() && !is_found(name));
+        let unfound = unfound.map(|name| Caveat::ModuleNeverLoaded { name: name.clone() });
+        known.all.iter().flat_map(|file| file.caveats()).chain(unfound).collect()
+    }
+}
+
+impl File {
+    fn caveats(&self) -> impl Iterator<Item = Caveat> {
+        let (plan, module) = (&self.plan, self.module.name());
+        let is_blank =
+            plan.obstacle.is_none() && plan.counters.is_empty() && plan.uncounted.is_empty();
+        let own = [
+            plan.obstacle,
+            is_blank.then_some("it has neither symbols nor unwind tables to find its functions by"),
+            plan.has_v8_builtins
+                .then_some("V8 runs copies of its `Builtins_` functions, so those have no counts"),
+        ];
+        let missed = plan
+            .misses_syscalls
+            .then_some("it starts threads or programs where there is no room for a patch");
+        let causes = own.into_iter().filter(|_| self.is_counted).chain([missed]).flatten();
+        let name = |&address: &u64| match plan.symbols.find(ModuleAddress(address)) {
+            Some(symbol) => demangle(&symbol.name).into_owned(),
+            None => format!("[{module}+{address:#x}]"),
+        };
+        let functions: Vec<_> = plan.uncounted.iter().map(name).collect();
+        functions
+            .iter()
+            .for_each(|function| log::debug!("{function:?} in {module:?} has no count"));
+        let uncounted = (!functions.is_empty())
+            .then(|| Caveat::FunctionsUncounted { module: module.to_string(), functions });
+        causes
+            .map(move |cause| Caveat::NotPatched { what: module.to_string(), cause: cause.into() })
+            .chain(uncounted)
+    }
+}

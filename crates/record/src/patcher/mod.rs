@@ -1,0 +1,199 @@
+//! Counts calls with no rebuild, by patching programs as they start and libraries as they are mapped.
+//!
+//! A patched process is not traced. It is stopped once, at its `exec`; after that its threads ring
+//! for a thread of ours, one for each program and its forks, when there is new code.
+
+mod arena;
+mod counts;
+mod detours;
+mod family;
+mod files;
+mod layouts;
+mod regions;
+mod requests;
+mod running;
+mod shared;
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use arcprof_collect::Collector;
+use arcprof_collect::batch::{Place, RawArc};
+use arcprof_collect::images::ImageId;
+use arcprof_linux::procfs::{self, Status};
+use arcprof_profile::{Caveat, ModuleAddress, Run};
+use rustc_hash::FxHashMap;
+
+use crate::holding::Holder;
+use crate::sampler::AfterExec;
+use crate::{CallScope, Options, Target};
+use counts::{Call, FileAddress};
+use family::Family;
+use files::Files;
+use layouts::Loaded;
+use running::Hold;
+use shared::{Shared, program_of};
+
+pub(crate) struct Patcher {
+    shared: Arc<Shared>,
+    images: FxHashMap<usize, ImageId>,
+    /// The modules that had departed by the last batch.
+    expiring: Vec<Arc<Loaded>>,
+}
+
+impl Patcher {
+    pub fn new(scope: &CallScope, options: &Options, collector: &mut Collector) -> Self {
+        let is_attaching = !matches!(options.target, Target::Command(_));
+        let shared = Shared {
+            files: Files::new(scope.clone(), options.debug_search.clone(), is_attaching),
+            registry: Arc::default(),
+            is_over: false.into(),
+            sampler_tid: nix::unistd::gettid().as_raw() as u32,
+            own_filters: Status::of(std::process::id()).map_or(0, |own| own.seccomp_filters()),
+            state: Default::default(),
+        };
+        collector.images.trampolines = Some(shared.registry.clone());
+        Self { shared: shared.into(), images: FxHashMap::default(), expiring: Vec::new() }
+    }
+
+    pub fn after_exec(&self) -> AfterExec {
+        let shared = self.shared.clone();
+        Box::new(move |tracee, follow| {
+            let known = shared.state.lock().harmless_filters.remove(&tracee.0);
+            shared.enter(tracee, follow, known.unwrap_or(shared.own_filters));
+        })
+    }
+
+    /// Patches the program that our child is about to execute.
+    pub fn follow_command(&self, pid: u32, program: &Path) {
+        self.shared.follow_exec(pid, program, self.shared.own_filters, true);
+    }
+
+    /// Plans the patches of a running process and its descendants.
+    pub fn prepare(&self, pid: u32) {
+        [pid]
+            .into_iter()
+            .chain(procfs::descendants(pid))
+            .for_each(|it| running::plan(it, &self.shared));
+    }
+
+    /// Patches them. A parent comes before its children, which may share its memory until then.
+    pub fn attach(&self, pid: u32, holder: &mut Holder) {
+        for pid in
+            [pid].into_iter().chain(std::iter::once_with(|| procfs::descendants(pid)).flatten())
+        {
+            if pid != std::process::id() && self.family_of(pid).is_none() {
+                let attach = |hold: &mut Hold| running::attach(hold, &self.shared);
+                if let Err(cause) = held(holder, pid, attach) {
+                    self.shared.warn(program_of(pid), format!("{cause:#}"));
+                }
+            }
+        }
+    }
+
+    /// Does what the threads that serve the processes cannot, since it may take the sampler's tracer.
+    pub fn serve(&self, holder: &mut Holder) {
+        let withdrawals = std::mem::take(&mut self.shared.state.lock().withdrawals);
+        withdrawals.into_iter().for_each(|(pid, _waiting)| self.withdraw(pid, holder));
+    }
+
+    /// Takes the patches out of all the processes that still run.
+    pub fn finish(&self, holder: &mut Holder) {
+        /// An `exec` may hang, as on a network file system.
+        const LONGEST_WAIT: Duration = Duration::from_secs(2);
+        let (began, mut tried) = (Instant::now(), BTreeSet::new());
+        if self.shared.is_over.swap(true, Release) {
+            return;
+        }
+        self.shared.state.lock().families.iter().for_each(|family| family.arena.ring());
+        while self.shared.state.lock().executing > 0 && began.elapsed() < LONGEST_WAIT {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.serve(holder);
+        // A process may fork until its turn has come.
+        while self.shared.state.lock().families.iter().any(|family| !family.arena.is_abandoned()) {
+            let members = procfs::processes()
+                .filter(|pid| !tried.contains(pid) && self.family_of(*pid).is_some());
+            let members: BTreeSet<_> = members.collect();
+            let is_child = |&pid: &u32| {
+                Status::of(pid)
+                    .and_then(|it| it.number("PPid"))
+                    .is_some_and(|it| members.contains(&(it as u32)))
+            };
+            let eldest: Vec<_> = members.iter().copied().filter(|pid| !is_child(pid)).collect();
+            if eldest.is_empty() {
+                break;
+            }
+            eldest.iter().for_each(|&pid| self.withdraw(pid, holder));
+            tried.extend(eldest);
+        }
+    }
+
+    fn family_of(&self, pid: u32) -> Option<Arc<Family>> {
+        let inode = running::arena_of(pid)?.inode;
+        let has_it = |family: &&Arc<Family>| {
+            family.arena.file().metadata().is_ok_and(|it| it.ino() == inode)
+        };
+        self.shared.state.lock().families.iter().find(has_it).cloned()
+    }
+
+    fn withdraw(&self, pid: u32, holder: &mut Holder) {
+        let modules = self.family_of(pid).map(|family| family.modules()).unwrap_or_default();
+        if let Err(cause) = held(holder, pid, |hold| running::withdraw(hold, &modules)) {
+            let caveat =
+                Caveat::PatchesLeft { program: program_of(pid), pid, cause: format!("{cause:#}") };
+            self.shared.state.lock().caveats.insert(caveat);
+        }
+    }
+
+    /// Adds the calls made since the last time to the collector's batch, or forgets them.
+    pub fn collect(&mut self, collector: &mut Collector, is_wanted: bool) {
+        let shared = &self.shared;
+        let mut state = shared.state.lock();
+        for family in state.families.clone() {
+            shared.take_counts(&family, is_wanted, &mut state);
+        }
+        let (calls, lost) =
+            (std::mem::take(&mut state.calls), std::mem::take(&mut state.lost_calls));
+        let expired = std::mem::replace(&mut self.expiring, std::mem::take(&mut state.departed));
+        drop(state);
+        expired.iter().for_each(|module| shared.registry.remove(module));
+        if !is_wanted {
+            return;
+        }
+        collector.run.lost_calls += lost;
+        let mut place = |FileAddress { file, address }| {
+            let find = || collector.images.of_binary(&shared.files.get(file).binary);
+            Place {
+                image: *self.images.entry(file).or_insert_with(find),
+                address: ModuleAddress(address),
+            }
+        };
+        let arcs = calls.into_iter().map(|(Call { site, callee }, calls)| {
+            (RawArc { site: site.map(&mut place), callee: place(callee) }, calls)
+        });
+        let mut arcs: Vec<_> = arcs.collect();
+        arcs.sort_unstable();
+        collector.batch.arcs.extend(arcs);
+    }
+
+    pub fn warn_of_gaps(&self, run: &mut Run) {
+        let met = self.shared.state.lock().caveats.clone();
+        met.into_iter().chain(self.shared.files.caveats()).for_each(|caveat| run.warn(caveat));
+    }
+}
+
+/// It is no error if the process ends meanwhile.
+fn held(
+    holder: &mut Holder,
+    pid: u32,
+    work: impl Fn(&mut Hold) -> Result<()> + Sync,
+) -> Result<()> {
+    let outcome = holder.hold(pid, &|tracer, client| work(&mut Hold { tracer, client, pid }));
+    outcome.or_else(|error| if procfs::has_ended(pid) { Ok(()) } else { Err(error) })
+}

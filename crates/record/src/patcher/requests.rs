@@ -1,0 +1,185 @@
+//! Answers the threads of a family, which tell us before they start a program or confine
+//! themselves, and after they have mapped a library.
+
+use std::io;
+use std::mem::offset_of;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use arcprof_abi::seccomp::{Instruction, always_allows};
+use arcprof_instrument::x86_64::SYSCALLS_USED;
+use arcprof_instrument::x86_64::arena::{Private, Request, state};
+use arcprof_linux::procfs::{self, Memory, Region, Status};
+
+use super::arena::set_and_wake;
+use super::family::{Family, SYSCALLS_INJECTED};
+use super::regions::Syscalls;
+
+/// How often a quiet family is checked for its end.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// What is done about each request. The thread waits meanwhile.
+pub trait Recorder {
+    fn is_over(&self) -> bool;
+    fn has_mapped(
+        &self,
+        family: &Family,
+        process: (&mut dyn Syscalls, &Memory),
+        tid: u32,
+        address: u64,
+    );
+    fn will_execute(&self, tid: u32, program: &Path, harmless_filters: u64);
+    fn will_set_gs(&self, tid: u32);
+    /// A request came from a process that we cannot look into.
+    fn is_closed(&self);
+}
+
+/// A thread that waits for its answer.
+struct Asker<'a> {
+    family: &'a Family,
+    request: &'a Request,
+    tid: u32,
+    memory: Memory,
+    number: libc::c_long,
+    arguments: [u64; 6],
+}
+
+/// Until the family is gone or the recording is over.
+pub fn serve(recorder: &dyn Recorder, family: &Family) {
+    let arena = &family.arena;
+    while !recorder.is_over() {
+        let seen = arena.header().doorbell.load(Acquire);
+        for request in arena.waiting_requests() {
+            match Asker::find(family, request) {
+                Some(asker) => asker.answer(recorder),
+                None if procfs::is_dead(request.tid.load(Relaxed)) => {}
+                None => recorder.is_closed(),
+            }
+            set_and_wake(&request.state, state::DONE);
+        }
+        if !arena.wait_for_ring(seen, PATIENCE) && arena.is_abandoned() {
+            return;
+        }
+    }
+}
+
+impl<'a> Asker<'a> {
+    fn find(family: &'a Family, request: &'a Request) -> Option<Self> {
+        let inner = request.tid.load(Relaxed);
+        let has_inner_id = |&tid: &u32| {
+            Status::of(tid)
+                .is_some_and(|it| it.field("NSpid").rsplit('\t').next() == Some(&inner.to_string()))
+        };
+        let in_namespaces = std::iter::once_with(|| procfs::processes().flat_map(procfs::threads));
+        let candidates = [inner].into_iter().chain(in_namespaces.flatten().filter(has_inner_id));
+        candidates.into_iter().find_map(|tid| Self::confirm(family, request, tid))
+    }
+
+    /// A process could name any thread, so that must show the request on its stack.
+    fn confirm(family: &'a Family, request: &'a Request, tid: u32) -> Option<Self> {
+        let inode = family.arena.file().metadata().ok()?.ino();
+        (Region::at(tid, family.setting.arena)?.inode == inode).then_some(())?;
+        let memory = Memory::for_writing(tid).ok()?;
+        let frame = memory.array::<64>(request.frame.load(Relaxed)).ok()?;
+        let [address, number, arguments @ ..] =
+            std::array::from_fn::<_, 8, _>(|index| u64::from_le_bytes(frame.as_chunks().0[index]));
+        let number = libc::c_long::from(number as u32);
+        (address == family.setting.arena + family.arena.offset_of(request)).then_some(Self {
+            family,
+            request,
+            tid,
+            memory,
+            number,
+            arguments,
+        })
+    }
+
+    fn answer(&self, recorder: &dyn Recorder) {
+        const SET_MODE_STRICT: u32 = 0;
+        const SET_MODE_FILTER: u32 = 1;
+        let [first, second, third, ..] = self.arguments;
+        match (self.number, first as u32, second as u32) {
+            (libc::SYS_mmap, ..) => {
+                recorder.has_mapped(self.family, (&mut &*self, &self.memory), self.tid, first)
+            }
+            (libc::SYS_execve, ..) => self.will_execute(recorder, libc::AT_FDCWD, first),
+            (libc::SYS_execveat, folder, _) => self.will_execute(recorder, folder as i32, second),
+            (libc::SYS_arch_prctl, ..) => recorder.will_set_gs(self.tid),
+            (libc::SYS_prctl, _, libc::SECCOMP_MODE_STRICT) => self.will_confine(None),
+            (libc::SYS_seccomp, SET_MODE_STRICT, 0) if third == 0 => self.will_confine(None),
+            (libc::SYS_prctl, _, libc::SECCOMP_MODE_FILTER)
+            | (libc::SYS_seccomp, SET_MODE_FILTER, _) => {
+                // Libraries probe for seccomp with a filter that cannot be read.
+                self.filter_at(third).inspect(|filter| self.will_confine(Some(filter)));
+            }
+            _ => {}
+        }
+    }
+
+    fn will_execute(&self, recorder: &dyn Recorder, folder: i32, path: u64) {
+        let mut buffer = [0; libc::PATH_MAX as usize];
+        let name = self.memory.read(path, &mut buffer).split(|&byte| byte == 0).next();
+        let name = PathBuf::from(std::ffi::OsStr::from_bytes(name.unwrap_or_default()));
+        let process = PathBuf::from(format!("/proc/{}", self.tid));
+        let path = match (name.strip_prefix("/"), folder) {
+            (Ok(relative), _) => process.join("root").join(relative),
+            (_, libc::AT_FDCWD) => process.join("cwd").join(&name),
+            _ => {
+                process.join(format!("fd/{folder}")).components().chain(name.components()).collect()
+            }
+        };
+        let harmless =
+            self.memory.word(self.family.private_field(offset_of!(Private, harmless_filters)));
+        recorder.will_execute(self.tid, &path, harmless.unwrap_or(0));
+    }
+
+    fn filter_at(&self, address: u64) -> Option<Vec<Instruction>> {
+        let length = u16::from_le_bytes(self.memory.array(address).ok()?);
+        let mut bytes = vec![0; usize::from(length) * size_of::<Instruction>()];
+        let bytes = self.memory.read(self.memory.word(address.wrapping_add(8)).ok()?, &mut bytes);
+        let instruction = |&[a, b, if_true, if_false, c, d, e, f]: &[u8; 8]| Instruction {
+            code: u16::from_le_bytes([a, b]),
+            if_true,
+            if_false,
+            constant: u32::from_le_bytes([c, d, e, f]),
+        };
+        (!bytes.is_empty()).then(|| bytes.as_chunks().0.iter().map(instruction).collect())
+    }
+
+    /// `None` stands for strict mode.
+    fn will_confine(&self, filter: Option<&[Instruction]>) {
+        let mut ours = SYSCALLS_USED.iter().chain(&SYSCALLS_INJECTED);
+        if filter.is_some_and(|filter| ours.all(|&call| always_allows(filter, call as usize))) {
+            let field = self.family.private_field(offset_of!(Private, harmless_filters));
+            let more = self.memory.word(field).map(|known| known.saturating_add(1));
+            _ = more.and_then(|more| self.memory.write(field, &more.to_le_bytes()));
+        } else {
+            _ = self
+                .memory
+                .write(self.family.private_field(offset_of!(Private, is_confined)), &[1]);
+        }
+    }
+}
+
+impl Syscalls for &Asker<'_> {
+    fn call(&mut self, number: libc::c_long, arguments: &[u64]) -> Result<io::Result<u64>> {
+        let (arena, request) = (&self.family.arena, self.request);
+        let words = [number as u64].into_iter().chain(arguments.iter().copied());
+        request.call.iter().zip(words).for_each(|(to, word)| to.store(word, Relaxed));
+        set_and_wake(&request.state, state::CALL);
+        loop {
+            let seen = arena.header().doorbell.load(Acquire);
+            if request.state.load(Acquire) == state::WAITING {
+                return Ok(arcprof_linux::syscall_result(request.call[0].load(Relaxed)));
+            }
+            ensure!(
+                arena.wait_for_ring(seen, PATIENCE) || !procfs::is_dead(self.tid),
+                "the process has ended"
+            );
+        }
+    }
+}

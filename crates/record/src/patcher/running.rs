@@ -1,0 +1,240 @@
+//! Patches a process whose threads run, and takes the patches out again.
+//!
+//! We may be killed at any point, so each step leaves a process that works.
+
+use std::mem::offset_of;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use arcprof_instrument::x86_64::arena::{Header, PRIVATE_SIZE};
+use arcprof_instrument::x86_64::{Patch, Role};
+use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
+use arcprof_linux::procfs::{self, Memory, Region};
+use arcprof_linux::ptrace::Tracee;
+use arcprof_tracer::{Client, Injector, Tracer};
+
+use super::family::{ARENA_NAME, Family, Injected, check_fit, module_in};
+use super::layouts::Loaded;
+use super::regions::{self, Regions, Syscalls};
+use super::shared::Shared;
+
+/// How often the threads are let run a little further, to get out of the way.
+const MOST_ROUNDS: u32 = 30;
+
+/// A tracer that has the process.
+pub struct Hold<'a> {
+    pub tracer: &'a mut Tracer,
+    pub client: &'a mut dyn Client,
+    pub pid: u32,
+}
+
+/// Where a thread goes on, now or when a signal handler returns.
+struct ResumePoint {
+    pc: u64,
+    thread: Tracee,
+    /// Its place in a signal frame.
+    saved_at: Option<u64>,
+}
+
+impl ResumePoint {
+    fn move_to(&self, rip: u64, memory: &Memory) -> Result<()> {
+        match self.saved_at {
+            Some(address) => memory.write(address, &rip.to_le_bytes())?,
+            None => self
+                .thread
+                .set_registers(libc::user_regs_struct { rip, ..self.thread.registers()? })?,
+        }
+        Ok(())
+    }
+}
+
+fn resume_points(threads: &[Tracee], memory: &Memory) -> Result<Vec<ResumePoint>> {
+    const DEEPEST: u64 = 8 << 20;
+    /// The kernel saves the selectors two words after `rip`: cs, gs, fs and ss.
+    const SELECTORS: u64 = CODE_SEGMENT_64 | 0x2b << 48;
+    let (mut points, mut bytes) = (Vec::new(), Vec::new());
+    for &thread in threads {
+        let libc::user_regs_struct { rip, rsp, .. } = thread.registers()?;
+        points.push(ResumePoint { pc: rip, thread, saved_at: None });
+        let start = rsp & !7;
+        let end = Region::at(thread.0, start).map_or(start, |stack| stack.addresses.end);
+        bytes.resize((end - start).min(DEEPEST) as usize, 0);
+        let words = memory.read(start, &mut bytes).as_chunks().0;
+        for (frame, address) in words.windows(3).zip((start..).step_by(8)) {
+            if u64::from_le_bytes(frame[2]) == SELECTORS {
+                points.push(ResumePoint {
+                    pc: u64::from_le_bytes(frame[0]),
+                    thread,
+                    saved_at: Some(address),
+                });
+            }
+        }
+    }
+    Ok(points)
+}
+
+impl Hold<'_> {
+    /// Stops all threads for `work`, again and again until it gives a result.
+    fn until<T>(
+        &mut self,
+        mut work: impl FnMut(&Tracer, &[Tracee]) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        for round in 1..=MOST_ROUNDS {
+            let threads = self.tracer.stop_all(self.pid, self.client);
+            let outcome = threads.and_then(|threads| {
+                ensure!(!threads.is_empty(), "it has ended");
+                work(self.tracer, &threads)
+            });
+            self.tracer.resume_all();
+            if !matches!(outcome, Ok(None)) {
+                return outcome;
+            }
+            for _ in 0..round {
+                self.tracer.poll(self.client)?;
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn modules_of(tid: u32, shared: &Shared) -> Vec<Loaded> {
+    Region::all_of(tid).iter().filter_map(|region| module_in(region, tid, &shared.files)).collect()
+}
+
+/// A main thread that has ended shows no mappings.
+fn live_thread(pid: u32) -> u32 {
+    procfs::threads(pid).find(|&tid| !procfs::is_dead(tid)).unwrap_or(pid)
+}
+
+pub fn arena_of(pid: u32) -> Option<Region> {
+    let is_arena = |region: &Region| {
+        region.plain_path().as_os_str().as_bytes().strip_prefix(b"/memfd:")
+            == Some(ARENA_NAME.as_bytes())
+    };
+    Region::with_permission(live_thread(pid), "s").find(is_arena)
+}
+
+/// Planning takes a while, so it is done before the process is stopped.
+pub fn plan(pid: u32, shared: &Shared) {
+    modules_of(live_thread(pid), shared);
+}
+
+pub fn attach(hold: &mut Hold, shared: &Arc<Shared>) -> Result<()> {
+    if let Some(arena) = arena_of(hold.pid) {
+        let owner = arena.addresses.start + offset_of!(Header, owner) as u64;
+        let owner = u32::from_le_bytes(Memory::for_reading(live_thread(hold.pid))?.array(owner)?);
+        ensure!(owner & libc::FUTEX_TID_MASK == 0, "another recording is counting its calls");
+        log::debug!("process {} still has the patches of a recorder that was killed", hold.pid);
+        withdraw(hold, &[])?;
+    }
+    let attached = hold.until(|tracer, threads| {
+        let (memory, modules) =
+            (Memory::for_writing(threads[0].0)?, modules_of(threads[0].0, shared));
+        threads.iter().try_for_each(|&thread| check_fit(thread, &modules))?;
+        let mut moves = Vec::new();
+        for point in resume_points(threads, &memory)? {
+            let Some(index) = modules.iter().position(|it| it.span().contains(&point.pc)) else {
+                continue;
+            };
+            match modules[index].file.plan.copy_of(point.pc.wrapping_sub(modules[index].bias)) {
+                Some(Some(offset)) => moves.push((point, index, u64::from(offset))),
+                Some(None) => return Ok(None),
+                None => {}
+            }
+        }
+        let mut thread = Injected(Injector::new(threads[0], tracer.follow())?, threads[0]);
+        let family = shared.adopt(Family::create(&mut thread, &memory, shared.own_filters)?);
+        threads.iter().try_for_each(|&thread| family.admit(thread))?;
+        // No module may count until those that start threads are watched.
+        let mut modules: Vec<_> = modules.into_iter().enumerate().collect();
+        modules.sort_by_key(|(_, module)| !module.file.plan.watches_syscalls);
+        for (index, module) in modules {
+            shared.patch(&family, (&mut thread, &memory), module, &|region| {
+                let mut own = moves.iter().filter(|(_, module, _)| *module == index);
+                own.try_for_each(|(point, _, offset)| point.move_to(region + offset, &memory))
+            });
+        }
+        Ok(Some(()))
+    })?;
+    attached.context("a thread stayed in the middle of the instructions that a patch replaces")
+}
+
+/// Restores the code, and unmaps what we have added once no thread is in it. The process itself
+/// lists what there is to undo; `modules` only help a thread out of a trampoline sooner.
+pub fn withdraw(hold: &mut Hold, modules: &[Arc<Loaded>]) -> Result<()> {
+    let (pid, mut is_restored) = (hold.pid, false);
+    let withdrawn = hold.until(|tracer, threads| {
+        let Some(arena) = arena_of(pid) else { return Ok(Some(())) };
+        let memory = Memory::for_writing(threads[0].0)?;
+        let private =
+            memory.word(arena.addresses.start + offset_of!(Header, private_address) as u64)?;
+        let regions = Regions { memory: &memory, private };
+        let listed: Vec<_> = regions.all().collect();
+        if !std::mem::replace(&mut is_restored, true) {
+            let points = resume_points(threads, &memory)?;
+            listed
+                .iter()
+                .try_for_each(|region| restore(&regions.patches(region), &points, &memory))?;
+        }
+        let mut busy = Vec::new();
+        for point in resume_points(threads, &memory)? {
+            let Some(region) = listed.iter().find(|it| it.addresses.contains(&point.pc)) else {
+                continue;
+            };
+            let mut its =
+                modules.iter().rev().filter(|it| it.region.as_ref() == Some(&region.addresses));
+            match its.find_map(|module| Some((module.origin(point.pc)?, module.bias))) {
+                Some(((address, Role::Moved), bias)) => {
+                    point.move_to(address.wrapping_add(bias), &memory)?
+                }
+                _ => busy.push(point.thread),
+            }
+        }
+        let ours = [arena.addresses, private..private.saturating_add(PRIVATE_SIZE)];
+        threads.iter().filter(|it| !busy.contains(it)).try_for_each(|&it| clear_gs(it, &ours))?;
+        if !busy.is_empty() {
+            return Ok(None);
+        }
+        let mut thread = Injected(Injector::new(threads[0], tracer.follow())?, threads[0]);
+        let mut unmap = || {
+            listed
+                .iter()
+                .try_for_each(|region| regions.remove(&mut thread, region.addresses.start))?;
+            ours.iter().try_for_each(|addresses| thread.unmap(addresses))
+        };
+        _ = unmap()
+            .inspect_err(|cause| log::debug!("our mappings stay in process {pid}: {cause:#}"));
+        Ok(Some(()))
+    })?;
+    match (withdrawn, is_restored) {
+        (None, true) => {
+            log::debug!("our mappings stay in process {pid}, since a thread may return to them")
+        }
+        (None, false) => bail!("it could not be stopped"),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn restore(patches: &[Patch], points: &[ResumePoint], memory: &Memory) -> Result<()> {
+    let hops = patches.iter().filter_map(|patch| Some((patch.address, patch.hop_target()?)));
+    for (hop, target) in hops {
+        points
+            .iter()
+            .filter(|point| point.pc == hop)
+            .try_for_each(|point| point.move_to(target, memory))?;
+    }
+    Ok(regions::undo(memory, patches)?)
+}
+
+fn clear_gs(thread: Tracee, ours: &[Range<u64>]) -> Result<()> {
+    let registers = thread.registers()?;
+    if ours.iter().any(|addresses| addresses.contains(&registers.gs_base)) {
+        thread.set_registers(libc::user_regs_struct { gs_base: 0, ..registers })?;
+    }
+    Ok(())
+}

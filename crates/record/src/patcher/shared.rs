@@ -1,0 +1,236 @@
+//! What the threads that serve the families have in common, and how a new program gets patched.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, mpsc};
+
+use anyhow::{Result, ensure};
+use arcprof_linux::launch::gains_privileges;
+use arcprof_linux::procfs::{self, Memory, Region, Status};
+use arcprof_linux::ptrace::{Event, Follow, Pace, Tracee};
+use arcprof_profile::Caveat;
+use arcprof_tracer::Injector;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::counts::Call;
+use super::detours::Registry;
+use super::family::{Family, Injected, USES_GS, check_fit, module_in};
+use super::files::Files;
+use super::layouts::Loaded;
+use super::regions::{self, Syscalls};
+use super::requests::{self, Recorder};
+
+const CONFINED: &str = "its seccomp filter may punish the system calls that patching takes";
+
+pub struct Shared {
+    pub files: Files,
+    pub registry: Arc<Registry>,
+    /// No more code is patched.
+    pub is_over: AtomicBool,
+    /// The thread of the ptrace sampler, which sees each `exec` by itself.
+    pub sampler_tid: u32,
+    /// How many seccomp filters we have ourselves.
+    pub own_filters: u64,
+    pub state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub families: Vec<Arc<Family>>,
+    /// Of the families that are gone.
+    pub calls: FxHashMap<Call, u64>,
+    pub lost_calls: u64,
+    /// Their modules, which late samples may still fall in.
+    pub departed: Vec<Arc<Loaded>>,
+    /// For the processes that are about to execute a program under the ptrace sampler.
+    pub harmless_filters: FxHashMap<u32, u64>,
+    /// How many threads are being followed through an `exec`.
+    pub executing: usize,
+    /// The processes that wait to have their patches taken out, each with a sender to drop then.
+    pub withdrawals: Vec<(u32, mpsc::Sender<()>)>,
+    pub caveats: BTreeSet<Caveat>,
+}
+
+pub fn program_of(tid: u32) -> String {
+    program_name(format!("/proc/{tid}/exe").as_ref())
+}
+
+fn program_name(path: &Path) -> String {
+    let path = path.read_link().unwrap_or_else(|_| path.into());
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+impl Shared {
+    pub fn warn(&self, what: String, cause: String) {
+        log::debug!("{what:?} is not patched: {cause}");
+        self.state.lock().caveats.insert(Caveat::NotPatched { what, cause });
+    }
+
+    pub fn take_counts(&self, family: &Family, is_wanted: bool, state: &mut State) {
+        let header = family.arena.header();
+        family.take_calls(&self.files, is_wanted, &mut state.calls);
+        state.lost_calls = state.lost_calls.saturating_add(header.lost_calls.swap(0, Relaxed));
+        if header.missed_requests.swap(0, Relaxed) > 0 {
+            let what = "what a process ran or loaded after it had confined itself".into();
+            state.caveats.insert(Caveat::NotPatched { what, cause: CONFINED.into() });
+        }
+    }
+
+    /// Returns once the thread cannot get through its `exec` unseen.
+    pub fn follow_exec(
+        self: &Arc<Self>,
+        tid: u32,
+        program: &Path,
+        harmless_filters: u64,
+        may_retry: bool,
+    ) {
+        let Some(status) = Status::of(tid) else { return };
+        let name = program_name(program);
+        // Tracing would cost it its privileges.
+        if !nix::unistd::geteuid().is_root() && gains_privileges(program) {
+            return self
+                .warn(name, "it runs with privileges of its own; run arcprof as root".into());
+        }
+        if status.tracer() == Some(self.sampler_tid) {
+            self.state
+                .lock()
+                .harmless_filters
+                .insert(status.pid().unwrap_or(tid), harmless_filters);
+            return;
+        }
+        let (shared, (sender, is_held)) = (self.clone(), mpsc::channel());
+        self.state.lock().executing += 1;
+        std::thread::spawn(move || {
+            match Tracee(tid).seize_for_exec() {
+                Ok(()) => {
+                    _ = sender.send(());
+                    if let Some(tracee) = Tracee(tid).await_exec(may_retry) {
+                        shared.enter(tracee, Follow::default(), harmless_filters);
+                        _ = tracee.detach();
+                    }
+                }
+                Err(_) if procfs::is_dead(tid) => {}
+                Err(refusal) => shared.warn(name, refusal.to_string()),
+            }
+            shared.state.lock().executing -= 1;
+        });
+        _ = is_held.recv();
+    }
+
+    /// Patches a process that has stopped in its `exec`, before its first instruction.
+    pub fn enter(self: &Arc<Self>, tracee: Tracee, follow: Follow, harmless_filters: u64) {
+        let name = program_of(tracee.0);
+        let enter = || -> Result<()> {
+            let regions = Region::all_of(tracee.0);
+            let modules: Vec<_> =
+                regions.iter().filter_map(|it| module_in(it, tracee.0, &self.files)).collect();
+            check_fit(tracee, &modules)?;
+            ensure!(tracee.status()?.seccomp_filters() <= harmless_filters, CONFINED);
+            let memory = Memory::for_writing(tracee.0)?;
+            ensure!(
+                tracee.advance(Pace::ToSyscall)? == Event::Syscall,
+                "it did not leave its exec"
+            );
+            let mut thread = Injected(Injector::new(tracee, follow)?, tracee);
+            thread.0.harmless_filters = harmless_filters;
+            let family = self.adopt(Family::create(&mut thread, &memory, harmless_filters)?);
+            family.admit(tracee)?;
+            modules.into_iter().for_each(|module| {
+                self.patch(&family, (&mut thread, &memory), module, &|_| Ok(()))
+            });
+            Ok(())
+        };
+        if !self.is_over.load(Acquire)
+            && let Err(error) = enter()
+            && !tracee.is_dying()
+        {
+            self.warn(name, format!("{error:#}"));
+        }
+    }
+
+    /// Starts the thread that serves a new family.
+    pub fn adopt(self: &Arc<Self>, family: Family) -> Arc<Family> {
+        let (shared, family, (sender, is_owned)) =
+            (self.clone(), Arc::new(family), mpsc::channel());
+        self.state.lock().families.push(family.clone());
+        let served = family.clone();
+        std::thread::spawn(move || {
+            served.arena.while_owned(|| {
+                _ = sender.send(());
+                requests::serve(&shared, &served);
+            });
+            if served.arena.is_abandoned() {
+                let mut state = shared.state.lock();
+                shared.take_counts(&served, true, &mut state);
+                state.families.retain(|other| !Arc::ptr_eq(other, &served));
+                state.departed.extend(served.modules());
+            }
+        });
+        _ = is_owned.recv();
+        family
+    }
+
+    /// Patches a module that no thread is running. `prepare` is first told where its trampolines are.
+    pub fn patch(
+        &self,
+        family: &Family,
+        (thread, memory): (&mut dyn Syscalls, &Memory),
+        module: Loaded,
+        prepare: &dyn Fn(u64) -> Result<()>,
+    ) {
+        let (module, patches) = family.load((thread, memory), module, &self.files);
+        self.registry.add(&module);
+        let patched = patches.and_then(|patches| {
+            module.region.iter().try_for_each(|region| prepare(region.start))?;
+            Ok(regions::apply(memory, &patches)?)
+        });
+        // The memory of a process that has been killed reads as empty.
+        if let Err(error) = patched
+            && memory.word(family.setting.private).is_ok()
+        {
+            self.warn(module.file.module.name().into(), format!("{error:#}"));
+        }
+    }
+}
+
+impl Recorder for Arc<Shared> {
+    fn is_over(&self) -> bool {
+        self.is_over.load(Acquire)
+    }
+
+    fn has_mapped(
+        &self,
+        family: &Family,
+        process: (&mut dyn Syscalls, &Memory),
+        tid: u32,
+        address: u64,
+    ) {
+        match Region::at(tid, address).and_then(|region| module_in(&region, tid, &self.files)) {
+            Some(module) if module.file.plan.uses_gs => self.will_set_gs(tid),
+            Some(module) => self.patch(family, process, module, &|_| Ok(())),
+            None => {}
+        }
+    }
+
+    fn will_execute(&self, tid: u32, program: &Path, harmless_filters: u64) {
+        self.follow_exec(tid, program, harmless_filters, false);
+    }
+
+    fn will_set_gs(&self, tid: u32) {
+        let (sender, is_done) = mpsc::channel();
+        let pid = Status::of(tid).and_then(|status| status.pid()).unwrap_or(tid);
+        self.warn(program_of(tid), USES_GS.into());
+        self.state.lock().withdrawals.push((pid, sender));
+        _ = is_done.recv();
+    }
+
+    fn is_closed(&self) {
+        self.warn(
+            "a process".into(),
+            "it forbids access to its memory; run arcprof as root".into(),
+        );
+    }
+}
