@@ -49,10 +49,10 @@ fn getting_started_works_for_cmake_fortran_and_rust() {
     assert_prints(&outputs, "arcprof annotate count", &["counts[word]++"]);
     assert_prints(&outputs, "arcprof report --callers relax", &["2,000", "MAIN__"]);
     assert_prints(&outputs, "arcprof annotate relax", &["%", "new(i, j) = "]);
-    assert_prints(&outputs, "arcprof doctor", &["Rust has no -pg", "arcprof step"]);
+    assert_prints(&outputs, "arcprof doctor", &["ok", "record --calls"]);
     assert_prints(&outputs, "arcprof report --by inline", &["is_multiple_of [inlined]"]);
     assert_prints(&outputs, "arcprof annotate is_prime", &["%", "divisors.all("]);
-    assert_prints(&outputs, "arcprof report calls.data", &["1,999,998", "primes::is_prime"]);
+    assert_prints(&outputs, "arcprof report --callers is_prime", &["1,999,998", "primes::is_prime"]);
 }
 
 #[test]

@@ -420,12 +420,7 @@ fn the_doctor_names_each_fault_and_no_other() {
 fn each_remedy_of_the_doctor_mends_its_fault() {
     let sandbox = Sandbox::new();
     for (faulty, remedy, added) in [
-        ("-g", "compile it with -pg", "-pg"),
-        (
-            "-g -static",
-            "compile it with -pg, and add $(arcprof runtime object)",
-            &format!("-pg {OBJECT}"),
-        ),
+        (&*format!("-g {OBJECT}"), "compile it with -pg", "-pg"),
         ("-g -pg -static", "add $(arcprof runtime object)", OBJECT),
         (
             "-pg -fno-asynchronous-unwind-tables",

@@ -117,7 +117,9 @@ fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
         return vec![code, Finding::fine(linked)];
     }
     if !binary.imports_counting_hook() && !has_static_gmon(binary) {
-        return vec![no_code()];
+        let is_patchable = cfg!(target_arch = "x86_64") && obstacle != Some(Obstacle::OtherArchitecture);
+        let fine = || Finding::fine("It has no -pg code, and needs none: `arcprof record --calls` counts its calls.");
+        return vec![if is_patchable { fine() } else { no_code() }];
     }
     let is_foreign = obstacle == Some(Obstacle::OtherArchitecture);
     let obstacle = obstacle_in(binary).filter(|_| is_executable || is_foreign);

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+debian gfortran golang-go musl-tools uftrace valgrind
