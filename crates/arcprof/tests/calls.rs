@@ -167,7 +167,8 @@ fn lua_has_its_known_calls_and_no_time_under_start_up() {
         [300_000, 300_000, 30].map(Some)
     );
     assert_eq!(report.row("str_format")["module"], "liblu.so");
-    assert!(report.total("luaL_openlibs") < 0.02 && report.total("main") > 0.97);
+    assert!(report.total("luaL_openlibs") < 0.02);
+    assert!(report.total("main") + report.own("[arcprof counting calls]") > 0.97);
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn getting_started_works_for_cmake_fortran_and_rust() {
     assert_prints(&outputs, "arcprof doctor", &["ok", "record --calls"]);
     assert_prints(&outputs, "arcprof report --by inline", &["is_multiple_of [inlined]"]);
     assert_prints(&outputs, "arcprof annotate is_prime", &["%", "divisors.all("]);
-    assert_prints(&outputs, "arcprof report --callers is_prime", &["1,999,998", "primes::is_prime"]);
+    assert_prints(&outputs, "arcprof report --callers is_prime", &["1,999,998", "primes::main"]);
 }
 
 #[test]

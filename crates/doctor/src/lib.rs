@@ -87,7 +87,8 @@ fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
         || binary.entry() != ModuleAddress(0) && !binary.path().to_string_lossy().contains(".so");
     let no_code = || {
         let language = match () {
-            () if binary.comment().contains("rustc") => Some("Rust"),
+            // The runtime is written in Rust too.
+            () if binary.comment().contains("rustc") && !has_linked_runtime(binary) => Some("Rust"),
             () if binary.has_section(".go.buildinfo") => Some("Go"),
             () => None,
         };
@@ -117,8 +118,13 @@ fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
         return vec![code, Finding::fine(linked)];
     }
     if !binary.imports_counting_hook() && !has_static_gmon(binary) {
-        let is_patchable = cfg!(target_arch = "x86_64") && obstacle != Some(Obstacle::OtherArchitecture);
-        let fine = || Finding::fine("It has no -pg code, and needs none: `arcprof record --calls` counts its calls.");
+        let is_patchable =
+            cfg!(target_arch = "x86_64") && obstacle != Some(Obstacle::OtherArchitecture);
+        let fine = || {
+            Finding::fine(
+                "It has no -pg code, and needs none: `arcprof record --calls` counts its calls.",
+            )
+        };
         return vec![if is_patchable { fine() } else { no_code() }];
     }
     let is_foreign = obstacle == Some(Obstacle::OtherArchitecture);
