@@ -7,11 +7,9 @@
 //! Its samples are thinned out until every age of a thread is sampled at the true rate.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use arcprof_linux::now_ns;
 use arcprof_linux::perf::PerfEvent;
-use nix::time::ClockId;
 use rustc_hash::FxHashMap;
 
 use super::open::Events;
@@ -27,6 +25,11 @@ const ENDS: usize = 4;
 const MOST_WASTED: u32 = 128;
 /// For all creators and CPUs together.
 const MOST_EVENTS: usize = 256;
+/// How long each event is left alone after its period is changed, and after it is opened: twenty times
+/// what that costs. The cost is not measured, since one hold-up would then keep a period in force for
+/// more threads than the later ones can make up for.
+const REST_AFTER_DRAW_NS: u64 = 200_000;
+const REST_AFTER_OPENING_NS: u64 = 1_000_000;
 const STRATA: usize = 32;
 
 pub(super) struct YoungThreads {
@@ -83,7 +86,7 @@ impl YoungThreads {
             || self.creators.get(&creator).is_some_and(|creator| creator.since_ns < time_ns)
         {
             self.heirs.insert(tid, Default::default());
-            self.periods.count_birth();
+            self.periods.count_birth(time_ns);
         }
     }
 
@@ -146,16 +149,21 @@ impl YoungThreads {
         }
         let has_births = self.periods.has_new_births;
         if started_ns >= self.next_draw_ns {
-            let (work, period_ns) = (Work::begin(), self.periods.draw());
+            let period_ns = self.periods.draw();
             let all = self.creators.values().flat_map(|creator| &creator.events);
             all.for_each(|event| _ = event.set_period(period_ns));
-            self.next_draw_ns = started_ns + work.interval_ns().max(self.periods.longest_ns);
+            self.periods.in_force_since_ns = now_ns();
+            let rest_ns = self.event_count() * REST_AFTER_DRAW_NS;
+            self.next_draw_ns = started_ns + rest_ns.max(self.periods.longest_ns);
         }
-        let work = Work::begin();
         if self.open_for_candidates(events) {
-            self.next_reopening_ns = started_ns + work.interval_ns();
+            self.next_reopening_ns = started_ns + self.event_count() * REST_AFTER_OPENING_NS;
         }
         (has_births || self.periods.is_short()).then_some(self.next_draw_ns)
+    }
+
+    fn event_count(&self) -> u64 {
+        self.creators.values().map(|creator| creator.events.len() as u64).sum()
     }
 
     /// Returns whether any event was opened.
@@ -178,25 +186,6 @@ impl YoungThreads {
     }
 }
 
-/// Measures work in CPU time. By the wall clock, one preemption would keep a period in force for
-/// twenty times as long, and for more threads than the later ones can make up for.
-struct Work(Duration);
-
-impl Work {
-    fn begin() -> Self {
-        Self(thread_cpu_time())
-    }
-
-    /// How often it may be repeated, if it is to take a twentieth of a CPU.
-    fn interval_ns(self) -> u64 {
-        20 * thread_cpu_time().saturating_sub(self.0).as_nanos() as u64
-    }
-}
-
-fn thread_cpu_time() -> Duration {
-    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
-}
-
 /// Spreads the periods of new threads evenly over a range.
 struct Periods {
     shortest_ns: u64,
@@ -205,6 +194,9 @@ struct Periods {
     position: f64,
     offsets: [f64; STRATA],
     current_ns: u64,
+    /// Births are read late, so some are from the part that was in use before this time.
+    in_force_since_ns: u64,
+    previous_stratum: usize,
     /// How many threads got a period in each part of the range.
     births: [u64; STRATA],
     has_new_births: bool,
@@ -219,6 +211,8 @@ impl Periods {
             position: 0.0,
             offsets: [0.0; STRATA],
             current_ns,
+            in_force_since_ns: 0,
+            previous_stratum: 0,
             births,
             has_new_births: false,
         }
@@ -233,8 +227,9 @@ impl Periods {
         self.current_ns < self.longest_ns / 8
     }
 
-    fn count_birth(&mut self) {
-        self.births[self.stratum()] += 1;
+    fn count_birth(&mut self, time_ns: u64) {
+        let is_current = time_ns >= self.in_force_since_ns;
+        self.births[if is_current { self.stratum() } else { self.previous_stratum }] += 1;
         self.has_new_births = true;
     }
 
@@ -246,6 +241,7 @@ impl Periods {
             true => self.births.iter().copied().min().unwrap_or(0),
             false => self.births.iter().sum::<u64>() / STRATA as u64,
         };
+        self.previous_stratum = self.stratum();
         loop {
             self.position = (self.position + GOLDEN_RATIO).fract();
             if self.births[self.stratum()] <= most {
@@ -290,7 +286,7 @@ mod tests {
         let mut parts = [0.0; 30];
         for _ in 0..THREADS {
             let period = periods.draw();
-            periods.count_birth();
+            periods.count_birth(0);
             for age in (period..PART_NS * parts.len() as u64).step_by(period as usize) {
                 parts[(age / PART_NS) as usize] += periods.weight(period, age) / THREADS as f64;
             }
@@ -300,11 +296,20 @@ mod tests {
     }
 
     #[test]
+    fn a_birth_that_is_read_late_counts_for_the_period_that_it_got() {
+        let mut periods = Periods::new(0, 3200);
+        let [old, new] = [periods.draw(), periods.draw()].map(|period| period as usize / 100);
+        periods.in_force_since_ns = 50;
+        [40, 45, 60].into_iter().for_each(|time_ns| periods.count_birth(time_ns));
+        assert_eq!((periods.births[old], periods.births[new]), (2, 1));
+    }
+
+    #[test]
     fn periods_are_spread_evenly_although_short_ones_are_kept_longer() {
         let mut periods = Periods::new(0, 1000);
         for _ in 0..2000 {
             let births = if periods.draw() < 500 { 5 } else { 1 };
-            (0..births).for_each(|_| periods.count_birth());
+            (0..births).for_each(|_| periods.count_birth(0));
         }
         let (least, most) = (periods.births.iter().min(), periods.births.iter().max());
         assert!(most.unwrap() - least.unwrap() <= 8, "{:?}", periods.births);
