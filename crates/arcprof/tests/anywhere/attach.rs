@@ -88,9 +88,15 @@ fn a_window_holds_only_its_own_samples_and_calls() {
         for sampler in samplers() {
             scope.spawn(move || {
                 let sandbox = built("phases", "-pg");
-                let record =
-                    format!("arcprof record {sampler} --delay 1 --duration 1.5 -- ./phases");
-                sandbox.fails(&as_user(&record), 4, &["waiting for the program"]);
+                // However long the profile takes to write, the command outlasts that.
+                sandbox.write(
+                    "script",
+                    "./phases; status=$?
+                    for i in $(seq 600); do grep -q 'waiting for the program' log && exit $status; sleep 0.1; done",
+                );
+                let window = "--delay 1 --duration 1.5";
+                let record = format!("arcprof record {sampler} {window} -- sh script 2>log");
+                sandbox.fails(&as_user(&record), 4, &[]);
                 let report = sandbox.report("");
                 assert_eq!((report.find("early"), report.find("late")), (None, None), "{sampler}");
                 assert_eq!(report.calls("middle"), Some(200));

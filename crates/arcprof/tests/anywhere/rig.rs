@@ -114,7 +114,8 @@ pub fn assert_whole_family(report: &Report) {
 #[track_caller]
 pub fn assert_true_shares(report: &Report, measured: &str, context: &str) {
     let whole: f64 = report.rows().iter().map(|row| row["self_seconds"].as_f64().unwrap()).sum();
-    assert_near(whole / report.summary("cpu_seconds"), 1.0, 0.04);
+    let part = whole / report.summary("cpu_seconds");
+    assert!((part - 1.0).abs() <= 0.04, "{context}: the rows add up to {part:.3} of the CPU time");
     assert!(measured.lines().count() >= 2, "{measured}");
     for (name, seconds) in measured.lines().map(|line| line.split_once(' ').unwrap()) {
         let rows = report.rows().iter().filter(|row| row["name"] == name);

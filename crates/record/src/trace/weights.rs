@@ -14,7 +14,7 @@ use super::phase::Phase;
 
 /// Enough to even out chance, and few enough to follow changes in the program and in the load.
 const GROUP_SIZE: usize = 32;
-/// A group with fewer samples, and fewer periods of CPU time, joins others of its name or is left as it is.
+/// A group with fewer samples, and fewer periods of CPU time, joins others of its name or is not scaled up.
 const SMALLEST_SCALED: u64 = 8;
 /// If more ticks than that were missed, the rest cannot be trusted to speak for them.
 const LARGEST_SCALE: f64 = 2.0;
@@ -87,7 +87,11 @@ impl Group {
         let weight: u64 = self.samples.iter().map(|sample| sample.amount.weight).sum();
         let largest = if phase == Phase::FIRST { LARGEST_FIRST_SCALE } else { LARGEST_SCALE };
         let scale = match self.is_small(period_ns) {
-            true => 1.0,
+            // Late ticks are heavy, and few of them are too little to go by.
+            true => {
+                let most_ns = self.cpu_ns.max(self.samples.len() as u64 * period_ns);
+                (most_ns as f64 / weight as f64).min(1.0)
+            }
             false => largest.min(self.cpu_ns as f64 / weight as f64),
         };
         self.samples.into_iter().map(move |mut sample| {
