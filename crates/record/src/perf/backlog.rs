@@ -22,6 +22,8 @@ use crate::sampler::spawn_prompt_thread;
 
 /// Beyond this, records are left in the kernel's buffers, which count what they lose.
 const MOST_BYTES: usize = 64 << 20;
+/// About a second of samples.
+const RESERVED_BYTES: usize = 8 << 20;
 
 /// Where a record comes from.
 #[derive(Clone, Copy)]
@@ -140,7 +142,7 @@ impl Records {
     /// Only the part that is used takes memory.
     fn reserved() -> Self {
         let mut records = Self::default();
-        _ = records.bytes.try_reserve(MOST_BYTES);
+        _ = records.bytes.try_reserve(RESERVED_BYTES);
         records
     }
 
