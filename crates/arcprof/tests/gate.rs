@@ -56,6 +56,33 @@ fn a_crash_or_another_ending_fails() {
 }
 
 #[test]
+fn a_pprof_export_keeps_the_evidence() {
+    let sandbox = built();
+    let export = "for name in old new; do arcprof export --format pprof -o $name.gz $name; done";
+    let gate = format!("{export}; arcprof diff old.gz new.gz --fail-above 1");
+    step(&sandbox, "./prog 9", "./prog 9");
+    assert_eq!(sandbox.run(&gate).stderr.matches("not checked").count(), 0);
+    sandbox.fails(
+        "arcprof export --format folded -o folded new; arcprof diff folded folded --fail-above 1",
+        0,
+        &["not checked"],
+    );
+    sandbox.fails(
+        "arcprof export --format pprof -o part.gz new --ignore strlen; arcprof diff old.gz part.gz --fail-above 1",
+        1,
+        &["--ignore strlen"],
+    );
+    for (new, reason) in [
+        ("./prog 9 crash", "the command was killed by SIGABRT"),
+        ("sh -c './prog 9 crash | cat'", "the process prog was killed by SIGABRT"),
+        ("--function measure ./prog 9", "--function measure"),
+    ] {
+        step(&sandbox, "./prog 9", new);
+        sandbox.fails(&gate, 1, &["cannot be compared", reason]);
+    }
+}
+
+#[test]
 fn a_failure_that_a_script_hides_fails() {
     let sandbox = built();
     step(&sandbox, "sh -c './prog 9 | cat'", "sh -c './prog 9 crash | cat'");

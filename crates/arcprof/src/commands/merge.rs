@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use arcprof_output::Kind;
-use arcprof_profile::analysis::{Filter, Merger};
+use arcprof_profile::Unit;
+use arcprof_profile::analysis::Merger;
 use arcprof_profile::formats::native;
 use arcprof_profile::text::counted;
-use arcprof_profile::{Run, Scope, Unit};
 
 use crate::input::{self, Input};
 use crate::output::{self, Output};
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut merged = Output::claim(&args.output, Kind::profile())?;
     let (mut profile, metric) =
         selection.apply(input::merge_files(files, symbols, merger)?, None)?;
-    note_filter(&mut profile.run, &selection.filter());
+    selection.narrow_scope(&mut profile.run);
     let bytes = native::write(&profile);
     let bytes = bytes.with_context(|| format!("cannot write {}", args.output.display()))?;
     merged.write(|out| Ok(out.write_all(&bytes)?))?;
@@ -49,15 +49,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.output.display()
     ));
     Ok(ExitCode::SUCCESS)
-}
-
-/// What a filter drops is gone from the file, so it narrows the scope.
-fn note_filter(run: &mut Run, filter: &Filter) {
-    let patterns = [("--focus", &filter.focus), ("--ignore", &filter.ignore)];
-    let options = patterns.map(|(option, pattern)| Some(format!("{option} {}", pattern.as_ref()?)));
-    let narrow = |mut scope: Scope| {
-        scope.filters.extend(options.iter().flatten().cloned());
-        scope
-    };
-    run.scopes = std::mem::take(&mut run.scopes).into_iter().map(narrow).collect();
 }

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail};
 use arcprof_formats::{folded, pprof};
 use arcprof_profile::analysis::{Filter, Merger};
 use arcprof_profile::formats::{check_limits, native};
-use arcprof_profile::{MetricId, Module, Profile};
+use arcprof_profile::{MetricId, Module, Profile, Run, Scope};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
 use regex::Regex;
@@ -84,6 +84,18 @@ impl Input {
 impl Selection {
     pub fn filter(&self) -> Filter {
         Filter { focus: self.focus.clone(), ignore: self.ignore.clone() }
+    }
+
+    /// For a profile that is written to a file, from which what the filter drops is gone.
+    pub fn narrow_scope(&self, run: &mut Run) {
+        let patterns = [("--focus", &self.focus), ("--ignore", &self.ignore)];
+        let options =
+            patterns.map(|(option, pattern)| Some(format!("{option} {}", pattern.as_ref()?)));
+        let narrow = |mut scope: Scope| {
+            scope.filters.extend(options.iter().flatten().cloned());
+            scope
+        };
+        run.scopes = std::mem::take(&mut run.scopes).into_iter().map(narrow).collect();
     }
 
     /// The filtered sum of the files, and the metric to show, which may be wall-clock time.

@@ -20,6 +20,11 @@ pub mod note {
     pub const WARNING: &str = "warning";
     pub const LOST_SAMPLES: &str = "lost-samples";
     pub const LOST_CALLS: &str = "lost-calls";
+    /// What `diff` judges by. Each value is one item of the `Run`'s field, as JSON.
+    pub const ENDING: &str = "ending";
+    pub const FAILED_CHILD: &str = "failed-child";
+    pub const SCOPE: &str = "scope";
+    pub const UNMEASURED: &str = "unmeasured";
     /// The value is a sample type.
     pub const NO_STACKS: &str = "no-stacks";
     pub const EXACT: &str = "exact";

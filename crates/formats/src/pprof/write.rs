@@ -203,6 +203,13 @@ fn type_name(profile: &Profile, id: MetricId) -> String {
     }
 }
 
+fn json_notes(
+    key: &'static str,
+    items: impl IntoIterator<Item: serde::Serialize>,
+) -> impl Iterator<Item = (&'static str, String)> {
+    items.into_iter().flat_map(|item| serde_json::to_string(&item)).map(move |json| (key, json))
+}
+
 fn comments(subject: &Subject) -> Vec<String> {
     let Profile { run, metrics, modules, functions, .. } = subject.profile;
     let mut notes = vec![
@@ -212,6 +219,10 @@ fn comments(subject: &Subject) -> Vec<String> {
         (note::LOST_CALLS, run.lost_calls.to_string()),
     ];
     notes.extend(run.caveats.iter().map(|caveat| (note::WARNING, caveat.stored())));
+    notes.extend(json_notes(note::ENDING, &run.endings));
+    notes.extend(json_notes(note::FAILED_CHILD, &run.failed_children));
+    notes.extend(json_notes(note::SCOPE, &run.scopes));
+    notes.extend(json_notes(note::UNMEASURED, &run.unmeasured));
     for (id, metric) in metrics.iter() {
         let name = type_name(subject.profile, id);
         notes.extend((!metric.has_stacks).then(|| (note::NO_STACKS, name.clone())));

@@ -59,12 +59,15 @@ impl Gate {
     }
 }
 
-/// Says so if only one of the two tells its scope, which may then well be another.
+/// Says so if either does not tell its scope, which may then well be another.
 fn unchecked(diff: &Diff, names: &[String; 2]) -> Option<String> {
     let name = match diff.sides.each_ref().map(|side| side.profile.run.scopes.is_empty()) {
         [true, false] => &names[0],
         [false, true] => &names[1],
-        _ => return None,
+        [true, true] => {
+            return Some("neither profile tells its scope or how it ended, so those were not checked; `arcprof record` and `arcprof step` keep both".into());
+        }
+        [false, false] => return None,
     };
     Some(format!(
         "{name} does not tell its scope or how it ended, so those were not checked; record it again"

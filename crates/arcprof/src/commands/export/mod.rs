@@ -139,7 +139,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.check_flags();
     output::refuse_to_replace(&args.output, args.input.paths())?;
     let mut file = Output::claim(&args.output, args.format.kind())?;
-    let (profile, metric) = args.input.load()?;
+    let (mut profile, metric) = args.input.load()?;
+    args.input.selection.narrow_scope(&mut profile.run);
     let is_estimate = !profile.metrics[metric].has_stacks
         && matches!(args.format, Format::Flamegraph | Format::Dot);
     if args.inline && is_estimate {

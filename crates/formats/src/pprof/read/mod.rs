@@ -121,6 +121,11 @@ impl<'a> Source<'a> {
         self.notes.contains(&(key.to_owned(), value.to_owned()))
     }
 
+    fn json_notes<T: serde::de::DeserializeOwned>(&self, key: &str) -> impl Iterator<Item = T> {
+        let notes = self.notes.iter().filter(move |note| note.0 == key);
+        notes.flat_map(|(_, json)| serde_json::from_str(json))
+    }
+
     fn run(&self) -> Run {
         let values = |wanted| {
             self.notes.iter().filter(move |(key, _)| key == wanted).map(|(_, value)| value)
@@ -138,6 +143,10 @@ impl<'a> Source<'a> {
             lost_samples: sum(note::LOST_SAMPLES),
             lost_calls: sum(note::LOST_CALLS),
             caveats: self.caveats.clone(),
+            endings: self.json_notes(note::ENDING).collect(),
+            failed_children: self.json_notes(note::FAILED_CHILD).collect(),
+            scopes: self.json_notes(note::SCOPE).collect(),
+            unmeasured: self.json_notes(note::UNMEASURED).collect(),
             ..Run::default()
         }
     }
