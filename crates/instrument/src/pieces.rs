@@ -111,10 +111,14 @@ pub fn pieces(binary: &Arc<Binary>, symbols: &ModuleSymbols) -> Vec<Piece> {
 fn is_padding(binary: &Binary, unwind: &UnwindTable, addresses: &Range<u64>) -> bool {
     /// Those of x86's no-ops and `int3`. No function can end with only these.
     const PADDING_BYTES: [u8; 11] = [0, 0x0f, 0x1f, 0x2e, 0x40, 0x44, 0x66, 0x80, 0x84, 0x90, 0xcc];
+    const ALIGNMENT: u64 = 16;
     let Range { start, end } = *addresses;
     let bytes = binary.bytes_at(ModuleAddress(start), end - start);
     bytes.is_some_and(|bytes| bytes.iter().all(|byte| PADDING_BYTES.contains(byte)))
-        && [start, end - 1].iter().all(|&at| unwind.function_extent(ModuleAddress(at)).is_none())
+        && (end - start < ALIGNMENT
+            || [start, end - 1]
+                .iter()
+                .all(|&at| unwind.function_extent(ModuleAddress(at)).is_none()))
 }
 
 /// The first piece of a stretch without symbols, where only unwind entries tell functions apart.

@@ -21,7 +21,7 @@ pub const TABLE_STRIDE: u64 = PAGE + THREAD_ENTRIES * size_of::<Entry>() as u64;
 pub const TABLE_IN_USE: u32 = u32::MAX;
 /// A key that no call has, for an entry whose addresses have changed their meaning.
 pub const RETIRED_KEY: u64 = 1;
-/// The counters of direct jumps are their own keys.
+/// The counters of direct calls and jumps are their own keys.
 pub const FIRST_COUNTER: u32 = RETIRED_KEY as u32 + 1;
 
 #[repr(C)]

@@ -17,13 +17,13 @@ const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";
 /// The frame's address is `rsp + 8`.
 const NO_FRAME: (u16, i64, bool) = (7, 8, false);
 
-/// What a trampoline counts. A site is the last byte of a jump.
+/// What a trampoline counts. A site is the last byte of a branch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counter {
     /// Arrivals at a function, by return address.
     Entry { function: u64 },
-    /// Tail calls that bypass the callee's `Entry`.
-    DirectJump { site: u64, function: u64 },
+    /// Calls and tail calls from one site, which bypass the callee's `Entry`.
+    Direct { site: u64, function: u64 },
     /// Jumps by target and return address. If the target has an `Entry`, that has counted them too.
     /// `stub` is the PLT stub through which they go.
     Jump { site: u64, stub: Option<u64> },
@@ -38,15 +38,17 @@ pub struct Entry {
     pub keeps_flags: bool,
 }
 
-/// Where a counted jump leads.
+/// Where a counted direct branch leads.
 #[derive(Clone, Copy)]
 pub enum Target {
     /// To the function with a hook at this address, past its count.
     Body(u64),
     Address(u64),
-    /// To the address that is stored here.
-    Slot(u64),
-    Operand,
+    /// To a PLT stub, which jumps through this slot.
+    Slot {
+        stub: u64,
+        slot: u64,
+    },
 }
 
 #[derive(Default)]
@@ -54,8 +56,9 @@ pub struct Hooks {
     pub counters: Vec<Counter>,
     /// By the address of the hook, which follows an `endbr64`.
     pub entries: FxHashMap<u64, Entry>,
-    /// The counted jumps, by their address.
-    pub jumps: FxHashMap<u64, (usize, Target)>,
+    /// The counters of branches, by their address.
+    pub branches: FxHashMap<u64, (usize, Target)>,
+    pub indirect_jumps: FxHashMap<u64, usize>,
     /// Jumps back to a hook of their own function.
     pub loops: FxHashMap<u64, u64>,
     pub syscalls: FxHashSet<u64>,
@@ -131,8 +134,7 @@ impl Planner<'_> {
 
     /// A return address names the caller's caller, so tail calls are counted where they leave.
     pub fn count_tail_calls(&mut self) {
-        let hook_of: FxHashMap<u64, u64> =
-            self.hooks.entries.iter().map(|(&hook, entry)| (entry.function, hook)).collect();
+        let hook_of = self.hooks_by_function();
         for &branch in &self.survey.found.branches {
             let Some(from) = piece_at(self.pieces, branch.from).filter(|it| !it.is_stub) else {
                 continue;
@@ -142,11 +144,11 @@ impl Planner<'_> {
             let (counter, target) = match hook_of.get(&branch.to) {
                 Some(_) if from.function == Some(branch.to) => continue,
                 Some(&hook) if self.has_body(hook) => {
-                    (Counter::DirectJump { site, function: branch.to }, Target::Body(hook))
+                    (Counter::Direct { site, function: branch.to }, Target::Body(hook))
                 }
                 Some(_) => (Counter::Jump { site, stub: None }, Target::Address(branch.to)),
                 None => match self.slot_of_stub(branch.to) {
-                    Some(slot) => (through_stub, Target::Slot(slot)),
+                    Some(slot) => (through_stub, Target::Slot { stub: branch.to, slot }),
                     None => continue,
                 },
             };
@@ -156,11 +158,35 @@ impl Planner<'_> {
             let Some(jump) = self.tail_jump_at(address) else { continue };
             if self.windows.displace(address) {
                 let counter = self.add(Counter::Jump { site: jump.next_ip() - 1, stub: None });
-                self.hooks.jumps.insert(address, (counter, Target::Operand));
+                self.hooks.indirect_jumps.insert(address, counter);
             } else {
                 log::debug!("{:?}: no room to count the jump at {address:#x}", self.binary.path());
             }
         }
+    }
+
+    /// A call that knows its site and its callee is counted faster there than at the entry.
+    pub fn count_direct_calls(&mut self) {
+        let hook_of = self.hooks_by_function();
+        for &call in &self.survey.found.calls {
+            let is_code = piece_at(self.pieces, call.from).is_some_and(|it| it.function.is_some());
+            if let Some(&hook) = hook_of.get(&call.to)
+                && is_code
+                && self.has_body(hook)
+                && self.windows.window_at(call.from).is_none()
+            {
+                let site = call.from + u64::from(call.length) - 1;
+                self.count_branch(
+                    call,
+                    Counter::Direct { site, function: call.to },
+                    Target::Body(hook),
+                );
+            }
+        }
+    }
+
+    fn hooks_by_function(&self) -> FxHashMap<u64, u64> {
+        self.hooks.entries.iter().map(|(&hook, entry)| (entry.function, hook)).collect()
     }
 
     fn add(&mut self, counter: Counter) -> usize {
@@ -172,7 +198,7 @@ impl Planner<'_> {
         let is_redirected = self.windows.redirect(branch);
         if is_redirected {
             let counter = self.add(counter);
-            self.hooks.jumps.insert(branch.from, (counter, target));
+            self.hooks.branches.insert(branch.from, (counter, target));
         }
         is_redirected
     }
@@ -214,7 +240,7 @@ impl Planner<'_> {
                 return true;
             }
             let counter = self.add(Counter::Loop { function });
-            self.hooks.jumps.insert(jump, (counter, Target::Operand));
+            self.hooks.indirect_jumps.insert(jump, counter);
             self.windows.displace(jump)
         })
     }

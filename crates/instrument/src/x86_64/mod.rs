@@ -2,6 +2,8 @@
 //! runs the instructions that the jump has displaced, and jumps back.
 
 pub mod arena;
+mod assembler;
+mod counting;
 mod hooks;
 pub mod immovable;
 mod plan;
@@ -11,7 +13,7 @@ mod syscall_sites;
 mod trampolines;
 mod windows;
 
+pub use assembler::{Origin, Role};
 pub use hooks::Counter;
 pub use plan::{Installation, Patch, Plan, Purpose};
 pub use routines::{SYSCALLS_USED, Setting};
-pub use trampolines::{Origin, Role};

@@ -11,17 +11,21 @@ use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use object::{Object, ObjectSegment, ObjectSymbol};
 
 use super::arena::{FIRST_COUNTER, PAGE};
+use super::assembler::{Assembler, CALL, JUMP, Origin, Role};
 use super::hooks::{Counter, Hooks, Planner};
 use super::immovable::{has_text_relocations, restartable_code};
-use super::routines::Setting;
+use super::routines::{self, Setting};
 use super::survey::Survey;
 use super::syscall_sites::may_need_hooks;
-use super::trampolines::{CALL, JUMP, Label, Origin, ROUTINES, Role, Writer};
+use super::trampolines::{Label, Writer};
 use super::windows::{Form, JUMP_SIZE, SHORT_JUMP_SIZE, Windows};
 use crate::pieces::{pieces, v8_builtins};
 
 /// Counters are numbered across all files, so that a number alone tells what was counted.
 static NEXT_COUNTER: AtomicU32 = AtomicU32::new(FIRST_COUNTER);
+
+/// A stub for each call takes several times the size of the code, and time to make.
+const MOST_CODE_WITH_CALL_STUBS: u64 = 4 << 20;
 
 /// The phases of patches. A hop may lie in a plain window.
 const PLAIN: u8 = 0;
@@ -151,7 +155,8 @@ impl Plan {
         pieces.retain(|piece| {
             builtins.as_ref().is_none_or(|it| !it.contains(&piece.addresses.start))
         });
-        let survey = Survey::of(binary, &pieces);
+        let is_small = binary.text().end.0 - binary.text().start.0 <= MOST_CODE_WITH_CALL_STUBS;
+        let survey = Survey::of(binary, &pieces, purpose.counts_calls && is_small);
         let mut immovable = restartable_code(binary, &pieces);
         immovable.extend(builtins.clone());
         let mut planner = Planner {
@@ -169,12 +174,13 @@ impl Plan {
         planner.watch_syscalls();
         if purpose.counts_calls {
             planner.count_tail_calls();
+            planner.count_direct_calls();
         }
         let Planner { windows, hooks, .. } = planner;
         let count = hooks.counters.len() as u32;
         let first = NEXT_COUNTER.fetch_add(count, Ordering::Relaxed);
         let writer = Writer::write(binary, &windows, &hooks, first);
-        if writer.is_out_of_reach {
+        if writer.assembler.is_out_of_reach {
             return Self { obstacle: Some("it is too large for a jump to cross"), ..nothing };
         }
         let mut plan = Self {
@@ -187,7 +193,7 @@ impl Plan {
             ..nothing
         };
         plan.add_patches(binary, &windows, &writer);
-        let Writer { base, code, outward, origins, .. } = writer;
+        let Assembler { base, code, outward, origins, .. } = writer.assembler;
         let Hooks { counters, uncounted, .. } = hooks;
         Self { counters, uncounted, base, code, outward, origins, ..plan }
     }
@@ -198,7 +204,9 @@ impl Plan {
             let offset = label.and_then(|label| writer.offset_of(label));
             let target = label.map(|label| match label {
                 Label::Original(address) => address,
-                _ => writer.base + u64::from(offset.expect("every label has been written")),
+                _ => {
+                    writer.assembler.base + u64::from(offset.expect("every label has been written"))
+                }
             });
             let distance = target.map(|target| (target.wrapping_sub(end) as u32).to_le_bytes());
             let (mut old, mut new, length) = ([0; 15], [0; 15], (end - address) as usize);
@@ -276,7 +284,8 @@ impl Plan {
         };
         let mut code = self.code.clone();
         let words = setting.words().map(u64::to_le_bytes);
-        code[ROUTINES..][..size_of_val(&words)].copy_from_slice(words.as_flattened());
+        code[routines::START as usize..][..size_of_val(&words)]
+            .copy_from_slice(words.as_flattened());
         self.outward.iter().try_for_each(|&field| shifted(&mut code[field as usize..], -shift))?;
         let patches = self.patches.iter().map(|&(mut patch, leads_to_region)| {
             if leads_to_region {

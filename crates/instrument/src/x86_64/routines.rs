@@ -11,8 +11,11 @@ use super::arena::*;
 /// Spread counters, jump targets and layouts over the keys. Two arcs share a key with a chance of
 /// one in 2^64.
 pub const COUNTER_SALT: u64 = 0x9e37_79b9_7f4a_7c15;
-const TARGET_SALT: u64 = 0xbf58_476d_1ce4_e5b9;
+pub const TARGET_SALT: u64 = 0xbf58_476d_1ce4_e5b9;
 const LAYOUT_SALT: u64 = 0x94d0_49bb_1331_11eb;
+
+/// Their offset in a region.
+pub const START: u32 = size_of::<RegionHeader>() as u32;
 
 /// The system calls that `before_syscall` acts on.
 pub const WATCHED_SYSCALLS: [libc::c_long; 12] = [

@@ -18,7 +18,7 @@ use crate::pieces::{Evidence, Piece};
 const ENTRY_ZONE: u64 = 24;
 const PIECES_IN_A_JOB: usize = 512;
 
-/// A direct jump, conditional or not.
+/// A direct call or jump.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Branch {
     pub to: u64,
@@ -51,8 +51,9 @@ impl AddressSet {
 /// What is noted of the instructions, in order of address.
 #[derive(Default)]
 pub struct Findings {
-    /// Those that leave their piece or lead near its start.
+    /// The jumps that leave their piece or lead near its start.
     pub branches: Vec<Branch>,
+    pub calls: Vec<Branch>,
     /// Those that are not known to go through a jump table.
     pub indirect_jumps: Vec<u64>,
     pub table_jumps: Vec<u64>,
@@ -67,7 +68,6 @@ pub struct Findings {
     pub accessed: Vec<u64>,
     pub uses_gs: bool,
     jump_targets: Vec<u64>,
-    call_targets: Vec<u64>,
     /// Code whose address is taken.
     pointed_to: Vec<u64>,
     /// Other addresses that are taken. Any may be a jump table's.
@@ -87,7 +87,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn of(binary: &Binary, pieces: &[Piece]) -> Self {
+    pub fn of(binary: &Binary, pieces: &[Piece], lists_calls: bool) -> Self {
         let text = binary.text().start.0..binary.text().end.0;
         let is_fixed = binary.with_object(|object| object.kind() == ObjectKind::Executable);
         let reader = Reader { binary, text: text.clone(), is_fixed };
@@ -99,11 +99,10 @@ impl Survey {
         let (mut found, mut call_targets) = (Findings::default(), AddressSet::new(&text));
         for part in parts {
             part.jump_targets.iter().for_each(|&target| jump_targets.insert(target));
-            part.call_targets.iter().for_each(|&target| call_targets.insert(target));
-            part.call_targets
-                .iter()
-                .chain(&part.pointed_to)
-                .for_each(|&target| fixed_targets.insert(target));
+            part.calls.iter().for_each(|call| call_targets.insert(call.to));
+            part.calls.iter().for_each(|call| fixed_targets.insert(call.to));
+            found.calls.extend(part.calls.iter().filter(|_| lists_calls));
+            part.pointed_to.iter().for_each(|&target| fixed_targets.insert(target));
             found.branches.extend(part.branches);
             found.indirect_jumps.extend(part.indirect_jumps);
             found.table_jumps.extend(part.table_jumps);
@@ -242,14 +241,14 @@ impl Reader<'_> {
     /// Gives the address of code that the instruction loads, if it does.
     fn note(&self, instruction: &Instruction, piece: &Piece, found: &mut Findings) -> Option<u64> {
         if let Some(to) = direct_target(instruction) {
+            let branch = Branch { to, from: instruction.ip(), length: instruction.len() as u8 };
             if instruction.is_call_near() {
-                found.call_targets.push(to);
+                found.calls.push(branch);
                 return None;
             }
             found.jump_targets.push(to);
             if !(piece.addresses.start + ENTRY_ZONE..piece.addresses.end).contains(&to) {
-                let (from, length) = (instruction.ip(), instruction.len() as u8);
-                found.branches.push(Branch { to, from, length });
+                found.branches.push(branch);
             }
             return None;
         }

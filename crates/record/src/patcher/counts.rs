@@ -161,7 +161,7 @@ fn meaning(
     let arrival = |callee| Call { site: place(return_address.wrapping_sub(1)), callee };
     Some(match counter {
         Counter::Entry { function } => Meaning::Arrival(arrival(own(function))),
-        Counter::DirectJump { site, function } => {
+        Counter::Direct { site, function } => {
             Meaning::Call(Call { site: Some(own(site)), callee: own(function) })
         }
         Counter::Loop { function } => {
