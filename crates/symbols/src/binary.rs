@@ -194,6 +194,15 @@ impl Binary {
         ModuleAddress(span.start)..ModuleAddress(span.end)
     }
 
+    /// Of all its segments in memory.
+    pub fn span(&self) -> Range<u64> {
+        self.with_object(|object| {
+            let segments =
+                object.segments().map(|it| it.address()..it.address().saturating_add(it.size()));
+            segments.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+        })
+    }
+
     pub fn last_code_segment(&self) -> Option<Range<ModuleAddress>> {
         let code = self.segments.iter().filter(|segment| segment.is_code);
         let Range { start, end } = code.max_by_key(|segment| segment.addresses.end)?.addresses;

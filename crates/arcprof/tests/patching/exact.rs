@@ -252,3 +252,27 @@ fn rust_fortran_and_every_linker_are_counted() {
         assert_eq!(sandbox.report("").calls(name), Some(21_891), "{build}");
     }
 }
+
+#[test]
+fn tail_calls_into_a_library_have_their_true_callers() {
+    let sandbox = Sandbox::new();
+    sandbox.write("library.c", "long in_library(long n) { return 2 * n + 100; }");
+    sandbox.run("gcc -O2 -fPIC -shared library.c -o library.so");
+    for flags in [
+        "",
+        "-fno-pie -no-pie",
+        "-fno-plt",
+        "-fcf-protection -Wl,-z,ibtplt",
+        "-fno-asynchronous-unwind-tables",
+    ] {
+        sandbox.run(&format!("gcc -O2 {flags} $SRC/patching/jumps.c ./library.so -o prog; arcprof record --calls -- ./prog"));
+        let report = sandbox.report("");
+        let callers = ["through_a_pointer", "through_a_stub", "main"];
+        assert_eq!(
+            callers.map(|it| report.arc(it, "in_library")),
+            [Some(100), Some(200), None],
+            "{flags}"
+        );
+        assert_eq!(["interprets", "late"].map(|it| report.calls(it)), [Some(1); 2], "{flags}");
+    }
+}

@@ -91,3 +91,32 @@ fn an_ordinary_user_gets_counts_in_another_pid_namespace_too() {
         assert_eq!(sandbox.report("").calls("work"), Some(14), "{script}");
     }
 }
+
+#[test]
+fn a_stopped_process_holds_up_none_of_its_forks() {
+    Sandbox::new().run(
+        "gcc -O2 -fPIC -shared -DNAME=a $SRC/patching/reloaded.c -o a.so
+         gcc -O2 $SRC/patching/stopper.c -o prog; arcprof record --calls -- timeout -s KILL 120 ./prog",
+    );
+}
+
+#[test]
+fn a_program_may_lock_or_limit_its_memory() {
+    if !is_root() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 $SRC/patching/limited.c -o prog; cp $(which arcprof) .; chmod 777 .");
+    let user = "ulimit -l 8192; setpriv --reuid 65534 --regid 65534 --clear-groups";
+    for (runner, sampler, way, calls) in
+        [(user, "", "lock", 1), (user, "--no-perf", "lock", 1), (user, "", "limit", 2)]
+    {
+        sandbox.run(&format!("{runner} ./arcprof record --calls {sampler} -- ./prog {way}"));
+        let report = sandbox.report("");
+        assert_eq!(
+            (report.calls("work"), caveats(&report, "not_patched").len()),
+            (Some(calls), 2 - calls as usize),
+            "{way}"
+        );
+    }
+}

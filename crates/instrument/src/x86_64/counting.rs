@@ -2,6 +2,8 @@
 //!
 //! The low bits of a key are its first place. If another key is there, or none, a routine does the work.
 
+use std::ops::Range;
+
 use super::arena::Entry;
 use super::assembler::{Assembler, Blank, CALL, JUMP, Role};
 use super::routines::{self, COUNTER_SALT, TARGET_SALT};
@@ -62,11 +64,13 @@ impl Assembler {
         Miss { from, resume: self.here(), address, counter, kind: Kind::Direct }
     }
 
-    /// By the return address and the target. `push_target` is told how many bytes of ours are on the stack.
+    /// By the return address and the target, unless that is `inside` its function, where the top of
+    /// the stack may be anything. `push_target` is told how many bytes of ours are on the stack.
     pub fn count_jump(
         &mut self,
         address: u64,
         counter: u32,
+        inside: Range<u64>,
         push_target: impl FnOnce(&mut Self, i32),
     ) -> Miss {
         self.mark(Role::CountingAside, address);
@@ -74,6 +78,14 @@ impl Assembler {
         // push r10; push r11
         self.raw(&[0x41, 0x52, 0x41, 0x53]);
         push_target(self, RED_ZONE + 16);
+        let stays = (!inside.is_empty()).then(|| {
+            // lea r10, [start]; mov r11, [rsp]; sub r11, r10; cmp r11, length; jb
+            self.outward(&[0x4c, 0x8d, 0x15], inside.start);
+            self.on_stack(LOAD, R11, 0);
+            self.raw(&[0x4d, 0x29, 0xd3, 0x49, 0x81, 0xfb]);
+            self.raw(&((inside.end - inside.start) as u32).to_le_bytes());
+            self.with_blank(&[0x0f, 0x82])
+        });
         self.load_constant(R11, TARGET_SALT);
         // imul r11, [rsp]
         self.on_stack(&[0x4c, 0x0f, 0xaf], R11, 0);
@@ -82,6 +94,7 @@ impl Assembler {
         // add r11, r10
         self.raw(&[0x4d, 0x01, 0xd3]);
         let miss = self.count_key_in_r11(address, counter, Kind::Jump);
+        stays.into_iter().for_each(|stays| self.fill(stays, self.here()));
         self.on_stack(LOAD, R11, 8);
         self.on_stack(LOAD, R10, 16);
         self.move_stack(JUMP_FRAME);

@@ -1,5 +1,7 @@
 //! Decides what is counted and watched where, and finds room for it.
 
+use std::ops::Range;
+
 use arcprof_isa::x86_64::instruction::{continues, instructions};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
@@ -58,11 +60,14 @@ pub struct Hooks {
     pub entries: FxHashMap<u64, Entry>,
     /// The counters of branches, by their address.
     pub branches: FxHashMap<u64, (usize, Target)>,
-    pub indirect_jumps: FxHashMap<u64, usize>,
+    /// Each with the rest of its piece, to which it is no call.
+    pub indirect_jumps: FxHashMap<u64, (usize, Range<u64>)>,
     /// Jumps back to a hook of their own function.
     pub loops: FxHashMap<u64, u64>,
     pub syscalls: FxHashSet<u64>,
     pub uncounted: Vec<u64>,
+    /// Tail calls that had no room for a patch.
+    pub unseen_jumps: Vec<u64>,
     /// Whether a thread or a program may be started unseen.
     pub misses_syscalls: bool,
 }
@@ -152,15 +157,17 @@ impl Planner<'_> {
                     None => continue,
                 },
             };
-            self.count_branch(branch, counter, target);
+            if !self.count_branch(branch, counter, target) {
+                self.hooks.unseen_jumps.push(branch.from);
+            }
         }
         for &address in &self.survey.found.indirect_jumps {
-            let Some(jump) = self.tail_jump_at(address) else { continue };
+            let Some((jump, inside)) = self.tail_jump_at(address) else { continue };
             if self.windows.displace(address) {
                 let counter = self.add(Counter::Jump { site: jump.next_ip() - 1, stub: None });
-                self.hooks.indirect_jumps.insert(address, counter);
+                self.hooks.indirect_jumps.insert(address, (counter, inside));
             } else {
-                log::debug!("{:?}: no room to count the jump at {address:#x}", self.binary.path());
+                self.hooks.unseen_jumps.push(address);
             }
         }
     }
@@ -240,7 +247,7 @@ impl Planner<'_> {
                 return true;
             }
             let counter = self.add(Counter::Loop { function });
-            self.hooks.indirect_jumps.insert(jump, counter);
+            self.hooks.indirect_jumps.insert(jump, (counter, function + 1..piece.addresses.end));
             self.windows.displace(jump)
         })
     }
@@ -309,12 +316,15 @@ impl Planner<'_> {
     }
 
     /// The indirect jump, if it may leave its function.
-    fn tail_jump_at(&self, address: u64) -> Option<Instruction> {
+    fn tail_jump_at(&self, address: u64) -> Option<(Instruction, Range<u64>)> {
         let piece =
             piece_at(self.pieces, address).filter(|it| !it.is_stub && it.function.is_some())?;
         let jump = instructions(self.binary, &(address..piece.addresses.end)).next()?;
         // The loader binds a stub on the way to its function, and is not that function's caller.
-        let is_binding = self.is_loader && jump.op0_register() == Register::R11;
-        (!is_binding && !self.has_frame(address)).then_some(jump)
+        let is_binding = self.is_loader
+            && jump.op0_register() == Register::R11
+            && self.has_frame(piece.addresses.start);
+        (!is_binding && !self.has_frame(address))
+            .then_some((jump, piece.addresses.start + 1..piece.addresses.end))
     }
 }

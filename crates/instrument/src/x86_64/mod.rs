@@ -16,4 +16,4 @@ mod windows;
 pub use assembler::{Origin, Role};
 pub use hooks::Counter;
 pub use plan::{Installation, Patch, Plan, Purpose};
-pub use routines::{SYSCALLS_USED, Setting};
+pub use routines::{RequestFrame, SYSCALLS_USED, Setting, leave_request};

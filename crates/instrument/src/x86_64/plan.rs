@@ -8,7 +8,7 @@ use arcprof_profile::ModuleAddress;
 use arcprof_symbols::table::SymbolTable;
 use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
-use object::{Object, ObjectSegment, ObjectSymbol};
+use object::{Object, ObjectSymbol};
 
 use super::arena::{FIRST_COUNTER, PAGE};
 use super::assembler::{Assembler, CALL, JUMP, Origin, Role};
@@ -108,6 +108,8 @@ pub struct Plan {
     pub counters: Vec<Counter>,
     /// The functions that had no room for a patch.
     pub uncounted: Vec<u64>,
+    /// The same for tail calls.
+    pub unseen_jumps: Vec<u64>,
     /// Why nothing in it can be patched.
     pub obstacle: Option<&'static str>,
     pub watches_syscalls: bool,
@@ -132,12 +134,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(binary: &Arc<Binary>, search: &DebugSearch, purpose: Purpose) -> Self {
-        let span = binary.with_object(|object| {
-            let segments =
-                object.segments().map(|it| it.address()..it.address().saturating_add(it.size()));
-            segments.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
-        });
-        let nothing = Self { span, ..Self::default() };
+        let nothing = Self { span: binary.span(), ..Self::default() };
         let unwind = UnwindTable::new(binary.clone(), DebugSearch::default());
         if !purpose.counts_calls && !may_need_hooks(binary, &unwind) {
             return nothing;
@@ -194,8 +191,8 @@ impl Plan {
         };
         plan.add_patches(binary, &windows, &writer);
         let Assembler { base, code, outward, origins, .. } = writer.assembler;
-        let Hooks { counters, uncounted, .. } = hooks;
-        Self { counters, uncounted, base, code, outward, origins, ..plan }
+        let Hooks { counters, uncounted, unseen_jumps, .. } = hooks;
+        Self { counters, uncounted, unseen_jumps, base, code, outward, origins, ..plan }
     }
 
     fn add_patches(&mut self, binary: &Binary, windows: &Windows, writer: &Writer) {

@@ -18,7 +18,7 @@ const LAYOUT_SALT: u64 = 0x94d0_49bb_1331_11eb;
 pub const START: u32 = size_of::<RegionHeader>() as u32;
 
 /// The system calls that `before_syscall` acts on.
-pub const WATCHED_SYSCALLS: [libc::c_long; 12] = [
+pub const WATCHED_SYSCALLS: [libc::c_long; 15] = [
     libc::SYS_mmap,
     libc::SYS_clone,
     libc::SYS_clone3,
@@ -31,6 +31,9 @@ pub const WATCHED_SYSCALLS: [libc::c_long; 12] = [
     libc::SYS_arch_prctl,
     libc::SYS_prctl,
     libc::SYS_seccomp,
+    libc::SYS_mlockall,
+    libc::SYS_setrlimit,
+    libc::SYS_prlimit64,
 ];
 
 /// The system calls that the routines make by themselves.
@@ -53,6 +56,21 @@ impl Setting {
     pub(super) fn words(self) -> [u64; 3] {
         [self.arena, self.private, self.has_wrgsbase.into()]
     }
+}
+
+/// What a waiting thread has at its request's `frame`, unless it has mapped code.
+pub type RequestFrame = [u64; 13];
+
+/// Takes a waiting thread back to the state in which it entered `before_syscall`, but for `rip`, which
+/// is then in the trampoline.
+pub fn leave_request(registers: &mut libc::user_regs_struct, address: u64, frame: RequestFrame) {
+    const RED_ZONE: u64 = 128;
+    let libc::user_regs_struct { rax, rdi, rsi, rdx, r10, r8, r9, rbp, rbx, eflags, rip, .. } =
+        registers;
+    [_, *rax, *rdi, *rsi, *rdx, *r10, *r8, *r9, *rbp, *rbx, _, *eflags, *rip] = frame;
+    registers.rsp = address + size_of_val(&frame) as u64 + RED_ZONE;
+    // Its wait is not to be restarted.
+    registers.orig_rax = u64::MAX;
 }
 
 std::arch::global_asm!(
@@ -280,8 +298,20 @@ std::arch::global_asm!(
     "cmp eax, \\number",
     "je .Lexecuting",
     ".endr",
-    "cmp eax, {seccomp}",
+    ".irp number, {seccomp}, {mlockall}",
+    "cmp eax, \\number",
     "je .Ltell",
+    ".endr",
+    "mov ecx, {address_space}",
+    "cmp eax, {setrlimit}",
+    "je .Ltell_if_option",
+    "cmp eax, {prlimit}",
+    "jne .Lno_limit",
+    "test rdx, rdx",
+    "jz .Lordinary",
+    "cmp esi, ecx",
+    "je .Ltell",
+    ".Lno_limit:",
     "mov ecx, {set_seccomp}",
     "cmp eax, {prctl}",
     "je .Ltell_if_option",
@@ -358,11 +388,12 @@ std::arch::global_asm!(
     "add rbp, {request_size}",
     "loop .Ltry_slot",
     ".Lmissed:",
-    // Only new code is missed by that.
-    ".irp number, {seccomp}, {prctl}",
+    ".irp number, {mmap}, {execve}, {execveat}",
     "cmp dword ptr [rsp], \\number",
-    "je .Lasked",
+    "je .Lmissed_code",
     ".endr",
+    "jmp .Lasked",
+    ".Lmissed_code:",
     "lock inc qword ptr [rbx + {missed_requests}]",
     "jmp .Lasked",
     ".Lhas_slot:",
@@ -377,7 +408,7 @@ std::arch::global_asm!(
     "mov eax, {futex}",
     "lea rdi, [rbx + {doorbell}]",
     "mov esi, {wake}",
-    "mov edx, 1",
+    "mov edx, 0x7fffffff",
     "syscall",
     ".Lwait:",
     "mov eax, {futex}",
@@ -471,6 +502,10 @@ std::arch::global_asm!(
     fork = const libc::SYS_fork,
     futex = const libc::SYS_futex,
     gettid = const libc::SYS_gettid,
+    address_space = const libc::RLIMIT_AS,
+    mlockall = const libc::SYS_mlockall,
+    prlimit = const libc::SYS_prlimit64,
+    setrlimit = const libc::SYS_setrlimit,
     mmap = const libc::SYS_mmap,
     prctl = const libc::SYS_prctl,
     seccomp = const libc::SYS_seccomp,

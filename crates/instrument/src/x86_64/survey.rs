@@ -193,6 +193,7 @@ impl Reader<'_> {
         let (mut last, mut instruction) = (Instruction::default(), Instruction::default());
         let (mut goes_on, mut padding) = (is_entered || piece.function.is_some(), None);
         let (mut points_inside, mut jumps_indirectly) = (false, false);
+        let mut has_switched_stacks = false;
         let lengths = (found.padding.len(), found.indirect_jumps.len());
         // What belongs to no function may be data, which only its leading filler is not.
         let is_sure = |&padding: &u64| padding == start || piece.start != Evidence::None;
@@ -223,9 +224,11 @@ impl Reader<'_> {
                 jumps_indirectly = true;
                 match self.is_table_jump(&instruction, &last, piece) {
                     true => found.table_jumps.push(address),
+                    false if has_switched_stacks => {}
                     false => found.indirect_jumps.push(address),
                 }
             }
+            has_switched_stacks = goes_on && (has_switched_stacks || switches_stacks(&instruction));
             last = instruction;
         }
         if points_inside && jumps_indirectly {
@@ -314,4 +317,11 @@ impl Reader<'_> {
             found.for_each(&mut *add);
         }
     }
+}
+
+/// As `longjmp` and a scheduler of coroutines do, whose jumps are no calls.
+fn switches_stacks(instruction: &Instruction) -> bool {
+    instruction.op0_register() == Register::RSP
+        && instruction.mnemonic() == Mnemonic::Mov
+        && instruction.op1_register() != Register::RBP
 }

@@ -177,11 +177,16 @@ impl<'a> Writer<'a> {
     fn moved(&mut self, instruction: &Instruction, original: &[u8], displacement: usize) -> bool {
         let address = instruction.ip();
         if instruction.is_jmp_near_indirect()
-            && let Some(&counter) = self.hooks.indirect_jumps.get(&address)
+            && let Some((counter, inside)) = self.hooks.indirect_jumps.get(&address)
         {
             let push =
                 |it: &mut Assembler, pushed| it.with_operand(instruction, Code::Push_rm64, pushed);
-            self.misses.push(self.assembler.count_jump(address, self.number(counter), push));
+            self.misses.push(self.assembler.count_jump(
+                address,
+                self.number(*counter),
+                inside.clone(),
+                push,
+            ));
         }
         self.assembler.mark(Role::Moved, address);
         if instruction.is_call_near() || instruction.is_call_near_indirect() {
@@ -218,7 +223,8 @@ impl<'a> Writer<'a> {
         let (miss, to) = match target {
             Target::Body(hook) => return self.count_and_enter(counter, hook),
             Target::Slot { stub, slot } => (
-                self.assembler.count_jump(from, counter, |it, _| it.outward(&[0xff, 0x35], slot)),
+                self.assembler
+                    .count_jump(from, counter, 0..0, |it, _| it.outward(&[0xff, 0x35], slot)),
                 stub,
             ),
             Target::Address(function) => {
@@ -226,7 +232,7 @@ impl<'a> Writer<'a> {
                     assembler.raw(&[0x50]);
                     overwrite_top_of_stack(assembler, function);
                 };
-                (self.assembler.count_jump(from, counter, push), function)
+                (self.assembler.count_jump(from, counter, 0..0, push), function)
             }
         };
         self.misses.push(miss);

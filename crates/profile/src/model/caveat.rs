@@ -128,6 +128,8 @@ pub enum Caveat {
         "{program} (process {pid}) still has arcprof's patches, which only slow it down: {cause}."
     )]
     PatchesLeft { program: String, pid: u32, cause: String },
+    #[error("A tail call in {module} had no room for a patch, and may count for its function's caller: {}.", first_of(.functions))]
+    TailCallsUnseen { module: String, functions: Vec<String> },
     #[error(
         "No module that was loaded is named `{name}`, so --calls-in has counted nothing for it."
     )]

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -10,6 +11,9 @@ use std::time::Duration;
 use arcprof_instrument::x86_64::arena::*;
 use memmap2::MmapRaw;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+
+/// The log records and tables of a small arena.
+const SMALL: (u64, u64) = (1 << 18, 8);
 
 pub struct Arena {
     /// The processes' mappings hold a lock on it, through another descriptor than this.
@@ -21,8 +25,7 @@ pub struct Arena {
 impl Arena {
     /// `file` is an empty memfd. A process whose address space is limited gets a small arena.
     pub fn create(file: File, is_limited: bool) -> io::Result<Self> {
-        let (log_capacity, tables) =
-            if is_limited { (1 << 18, 8) } else { (1 << 22, MOST_TABLES as u64) };
+        let (log_capacity, tables) = if is_limited { SMALL } else { (1 << 22, MOST_TABLES as u64) };
         let tables_start = LOG + log_capacity * size_of::<LogRecord>() as u64;
         file.set_len(tables_start + tables * TABLE_STRIDE)?;
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
@@ -32,6 +35,20 @@ impl Arena {
         header.first_table.store(tables_start + PAGE, Relaxed);
         header.table_count.store(tables, Relaxed);
         Ok(arena)
+    }
+
+    /// Takes most of its room out of use, and tells which. It leaves a wide margin for the threads
+    /// that are taking some just now.
+    pub fn shrink(&self) -> [Range<u64>; 2] {
+        let Header { log_capacity, table_count, table_layouts, .. } = self.header();
+        let lower = |word: &AtomicU64, to: u64| word.fetch_min(to, Relaxed).min(to);
+        let records = lower(log_capacity, SMALL.0.max(2 * self.log_length()));
+        let used = table_layouts.iter().rposition(|it| it.load(Relaxed) != 0).unwrap_or(0);
+        let tables = lower(table_count, used as u64 + SMALL.1);
+        let end_of_log =
+            |records: u64| (LOG + records * size_of::<LogRecord>() as u64).next_multiple_of(PAGE);
+        let tables_start = end_of_log(self.log_capacity);
+        [end_of_log(records)..tables_start, tables_start + tables * TABLE_STRIDE..self.size()]
     }
 
     pub fn size(&self) -> u64 {
@@ -65,7 +82,8 @@ impl Arena {
     }
 
     pub fn log_length(&self) -> u64 {
-        self.header().log_length.load(Acquire).min(self.log_capacity)
+        let Header { log_length, log_capacity, .. } = self.header();
+        log_length.load(Acquire).min(log_capacity.load(Relaxed)).min(self.log_capacity)
     }
 
     pub fn log_record(&self, index: u64) -> &LogRecord {
@@ -130,5 +148,5 @@ impl Arena {
 pub fn set_and_wake(word: &AtomicU32, value: u32) {
     word.store(value, Release);
     // SAFETY: the word outlives the call, which does not touch it.
-    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, 1) };
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
 }

@@ -170,14 +170,14 @@ fn meaning(
         }
         Counter::Jump { site, stub } => {
             let mut callee = place(target)?;
-            let symbols = &file.plan.symbols;
-            let is_function = symbols
-                .starting_at(ModuleAddress(callee.address))
-                .iter()
-                .any(|it| it.kind != SymbolKind::Stub);
-            // The first jump through a stub finds its slot still leading to the loader.
-            if let Some(stub) = stub.filter(|_| callee.file == file.index && !is_function) {
-                let name = symbols.find(ModuleAddress(stub))?.name.strip_suffix("@plt")?;
+            let holder = files.get(callee.file);
+            let symbol_at = |address| holder.plan.symbols.find(ModuleAddress(address));
+            // A pointer to a function may be a stub's address, and the first jump through a stub
+            // finds its slot still leading to the loader.
+            let is_stub = symbol_at(callee.address).is_some_and(|it| it.kind == SymbolKind::Stub);
+            if is_stub {
+                let stub = stub.filter(|_| callee.file == file.index).unwrap_or(callee.address);
+                let name = symbol_at(stub)?.name.strip_suffix("@plt")?;
                 let exports = layouts.modules(layout).filter_map(|module| {
                     let symbol = module.file.plan.symbols.named(name).find(|it| it.is_export())?;
                     Some(FileAddress { file: module.file.index, address: symbol.start.0 })

@@ -13,6 +13,7 @@ use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
 use arcprof_linux::procfs::{Memory, Region};
 use arcprof_linux::ptrace::Tracee;
 use arcprof_tracer::Injector;
+use nix::sys::resource::Resource;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -162,10 +163,7 @@ fn share(thread: &mut Injected, descriptor: u64, private: u64) -> Result<(Arena,
     let tid = thread.1.0;
     let file =
         File::options().read(true).write(true).open(format!("/proc/{tid}/fd/{descriptor}"))?;
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the call only fills in `limit`.
-    unsafe { libc::prlimit(tid as _, libc::RLIMIT_AS, std::ptr::null(), &raw mut limit) };
-    let is_limited = (1..libc::RLIM_INFINITY).contains(&limit.rlim_cur);
+    let is_limited = limit_of(tid, Resource::RLIMIT_AS) != libc::RLIM_INFINITY;
     let arena = Arena::create(file, is_limited)
         .context("there is no memory for its counts; check `ulimit -f`")?;
     arena.header().private_address.store(private, Relaxed);
@@ -177,6 +175,13 @@ fn share(thread: &mut Injected, descriptor: u64, private: u64) -> Result<(Arena,
         .context("there is no room for its counts; check `ulimit -v`")?;
     _ = thread.call(libc::SYS_madvise, &[address, size, libc::MADV_DONTDUMP as u64])?;
     Ok((arena, address))
+}
+
+pub fn limit_of(tid: u32, resource: Resource) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: the call only fills in `limit`.
+    unsafe { libc::prlimit(tid as _, resource as _, std::ptr::null(), &raw mut limit) };
+    limit.rlim_cur
 }
 
 /// The module whose last code is mapped in `region`. A loader maps that last.

@@ -132,8 +132,14 @@ impl File {
             .for_each(|function| log::debug!("{function:?} in {module:?} has no count"));
         let uncounted = (!functions.is_empty())
             .then(|| Caveat::FunctionsUncounted { module: module.to_string(), functions });
+        let mut functions: Vec<_> = plan.unseen_jumps.iter().map(name).collect();
+        functions.sort();
+        functions.dedup();
+        let unseen = (!functions.is_empty())
+            .then(|| Caveat::TailCallsUnseen { module: module.to_string(), functions });
         causes
             .map(move |cause| Caveat::NotPatched { what: module.to_string(), cause: cause.into() })
             .chain(uncounted)
+            .chain(unseen)
     }
 }

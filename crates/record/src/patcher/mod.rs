@@ -26,6 +26,7 @@ use arcprof_collect::Collector;
 use arcprof_collect::batch::{Place, RawArc};
 use arcprof_collect::images::ImageId;
 use arcprof_linux::procfs::{self, Status};
+use arcprof_linux::ptrace::Tracee;
 use arcprof_profile::{Caveat, ModuleAddress, Run};
 use rustc_hash::FxHashMap;
 
@@ -36,6 +37,7 @@ use counts::{Call, FileAddress};
 use family::Family;
 use files::Files;
 use layouts::Loaded;
+use requests::Withdrawal;
 use running::Hold;
 use shared::{Shared, program_of};
 
@@ -99,7 +101,10 @@ impl Patcher {
     /// Does what the threads that serve the processes cannot, since it may take the sampler's tracer.
     pub fn serve(&self, holder: &mut Holder) {
         let withdrawals = std::mem::take(&mut self.shared.state.lock().withdrawals);
-        withdrawals.into_iter().for_each(|(pid, _waiting)| self.withdraw(pid, holder));
+        for (Withdrawal { tid, frame }, _waiting) in withdrawals {
+            let pid = Status::of(tid).and_then(|status| status.pid()).unwrap_or(tid);
+            self.withdraw(pid, frame.map(|frame| (Tracee(tid), frame)), holder);
+        }
     }
 
     /// Takes the patches out of all the processes that still run.
@@ -129,7 +134,7 @@ impl Patcher {
             if eldest.is_empty() {
                 break;
             }
-            eldest.iter().for_each(|&pid| self.withdraw(pid, holder));
+            eldest.iter().for_each(|&pid| self.withdraw(pid, None, holder));
             tried.extend(eldest);
         }
     }
@@ -142,9 +147,9 @@ impl Patcher {
         self.shared.state.lock().families.iter().find(has_it).cloned()
     }
 
-    fn withdraw(&self, pid: u32, holder: &mut Holder) {
+    fn withdraw(&self, pid: u32, asker: Option<(Tracee, u64)>, holder: &mut Holder) {
         let modules = self.family_of(pid).map(|family| family.modules()).unwrap_or_default();
-        if let Err(cause) = held(holder, pid, |hold| running::withdraw(hold, &modules)) {
+        if let Err(cause) = held(holder, pid, |hold| running::withdraw(hold, &modules, asker)) {
             let caveat =
                 Caveat::PatchesLeft { program: program_of(pid), pid, cause: format!("{cause:#}") };
             self.shared.state.lock().caveats.insert(caveat);

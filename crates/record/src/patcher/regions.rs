@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use arcprof_instrument::placement::{REACH, places_near};
+use arcprof_instrument::placement::{is_in_reach, places_near};
 use arcprof_instrument::x86_64::arena::{PAGE, Private, RegionHeader};
 use arcprof_instrument::x86_64::{Patch, Plan, Setting};
 use arcprof_linux::procfs::Memory;
@@ -108,7 +108,7 @@ fn map_near(thread: &mut dyn Syscalls, span: &Range<u64>, size: u64) -> Result<u
     const CODE: libc::c_int = libc::PROT_READ | libc::PROT_EXEC;
     // That is next to a library that has just been loaded.
     let start = thread.map(0, size, CODE)?.context("the system forbids new code in it")?;
-    if (start + size).max(span.end) - start.min(span.start) < REACH {
+    if is_in_reach(span, start, size) {
         return Ok(start);
     }
     thread.unmap(&(start..start + size))?;

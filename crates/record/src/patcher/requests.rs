@@ -14,16 +14,27 @@ use arcprof_abi::seccomp::{Instruction, always_allows};
 use arcprof_instrument::x86_64::SYSCALLS_USED;
 use arcprof_instrument::x86_64::arena::{Private, Request, state};
 use arcprof_linux::procfs::{self, Memory, Region, Status};
+use nix::sys::resource::Resource;
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 
 use super::arena::set_and_wake;
-use super::family::{Family, SYSCALLS_INJECTED};
+use super::family::{Family, SYSCALLS_INJECTED, USES_GS, limit_of};
 use super::regions::Syscalls;
 
 /// How often a quiet family is checked for its end.
 const PATIENCE: Duration = Duration::from_millis(100);
 
+/// A thread that waits to have the patches taken out of its process.
+#[derive(Clone, Copy)]
+pub struct Withdrawal {
+    pub tid: u32,
+    /// That of its request, if it has yet to make its system call.
+    pub frame: Option<u64>,
+}
+
 /// What is done about each request. The thread waits meanwhile.
-pub trait Recorder {
+pub trait Recorder: Sync {
     fn is_over(&self) -> bool;
     fn has_mapped(
         &self,
@@ -33,13 +44,15 @@ pub trait Recorder {
         address: u64,
     );
     fn will_execute(&self, tid: u32, program: &Path, harmless_filters: u64);
-    fn will_set_gs(&self, tid: u32);
+    /// The process cannot go on with its patches.
+    fn withdraw(&self, withdrawal: Withdrawal, cause: &str);
     /// A request came from a process that we cannot look into.
     fn is_closed(&self);
 }
 
 /// A thread that waits for its answer.
 struct Asker<'a> {
+    recorder: &'a dyn Recorder,
     family: &'a Family,
     request: &'a Request,
     tid: u32,
@@ -48,27 +61,36 @@ struct Asker<'a> {
     arguments: [u64; 6],
 }
 
-/// Until the family is gone or the recording is over.
+/// Until the family is gone or the recording is over. Each request gets a thread, since its own may
+/// be stopped before it is through.
 pub fn serve(recorder: &dyn Recorder, family: &Family) {
-    let arena = &family.arena;
-    while !recorder.is_over() {
-        let seen = arena.header().doorbell.load(Acquire);
-        for request in arena.waiting_requests() {
-            match Asker::find(family, request) {
-                Some(asker) => asker.answer(recorder),
-                None if procfs::is_dead(request.tid.load(Relaxed)) => {}
-                None => recorder.is_closed(),
+    let (arena, taken) = (&family.arena, Mutex::new(FxHashSet::default()));
+    let answer = |request: &Request| {
+        match Asker::find(recorder, family, request) {
+            Some(asker) => asker.answer(),
+            None if procfs::is_dead(request.tid.load(Relaxed)) => {}
+            None => recorder.is_closed(),
+        }
+        let mut taken = taken.lock();
+        set_and_wake(&request.state, state::DONE);
+        taken.remove(&arena.offset_of(request));
+    };
+    std::thread::scope(|scope| {
+        while !recorder.is_over() {
+            let (seen, mut taken) = (arena.header().doorbell.load(Acquire), taken.lock());
+            for request in arena.waiting_requests().filter(|it| taken.insert(arena.offset_of(it))) {
+                scope.spawn(|| answer(request));
             }
-            set_and_wake(&request.state, state::DONE);
+            drop(taken);
+            if !arena.wait_for_ring(seen, PATIENCE) && arena.is_abandoned() {
+                return;
+            }
         }
-        if !arena.wait_for_ring(seen, PATIENCE) && arena.is_abandoned() {
-            return;
-        }
-    }
+    });
 }
 
 impl<'a> Asker<'a> {
-    fn find(family: &'a Family, request: &'a Request) -> Option<Self> {
+    fn find(recorder: &'a dyn Recorder, family: &'a Family, request: &'a Request) -> Option<Self> {
         let inner = request.tid.load(Relaxed);
         let has_inner_id = |&tid: &u32| {
             Status::of(tid)
@@ -76,11 +98,16 @@ impl<'a> Asker<'a> {
         };
         let in_namespaces = std::iter::once_with(|| procfs::processes().flat_map(procfs::threads));
         let candidates = [inner].into_iter().chain(in_namespaces.flatten().filter(has_inner_id));
-        candidates.into_iter().find_map(|tid| Self::confirm(family, request, tid))
+        candidates.into_iter().find_map(|tid| Self::confirm(recorder, family, request, tid))
     }
 
     /// A process could name any thread, so that must show the request on its stack.
-    fn confirm(family: &'a Family, request: &'a Request, tid: u32) -> Option<Self> {
+    fn confirm(
+        recorder: &'a dyn Recorder,
+        family: &'a Family,
+        request: &'a Request,
+        tid: u32,
+    ) -> Option<Self> {
         let inode = family.arena.file().metadata().ok()?.ino();
         (Region::at(tid, family.setting.arena)?.inode == inode).then_some(())?;
         let memory = Memory::for_writing(tid).ok()?;
@@ -89,6 +116,7 @@ impl<'a> Asker<'a> {
             std::array::from_fn::<_, 8, _>(|index| u64::from_le_bytes(frame.as_chunks().0[index]));
         let number = libc::c_long::from(number as u32);
         (address == family.setting.arena + family.arena.offset_of(request)).then_some(Self {
+            recorder,
             family,
             request,
             tid,
@@ -98,17 +126,21 @@ impl<'a> Asker<'a> {
         })
     }
 
-    fn answer(&self, recorder: &dyn Recorder) {
+    fn answer(&self) {
         const SET_MODE_STRICT: u32 = 0;
         const SET_MODE_FILTER: u32 = 1;
         let [first, second, third, ..] = self.arguments;
         match (self.number, first as u32, second as u32) {
             (libc::SYS_mmap, ..) => {
-                recorder.has_mapped(self.family, (&mut &*self, &self.memory), self.tid, first)
+                self.recorder.has_mapped(self.family, (&mut &*self, &self.memory), self.tid, first)
             }
-            (libc::SYS_execve, ..) => self.will_execute(recorder, libc::AT_FDCWD, first),
-            (libc::SYS_execveat, folder, _) => self.will_execute(recorder, folder as i32, second),
-            (libc::SYS_arch_prctl, ..) => recorder.will_set_gs(self.tid),
+            (libc::SYS_execve, ..) => self.will_execute(libc::AT_FDCWD, first),
+            (libc::SYS_execveat, folder, _) => self.will_execute(folder as i32, second),
+            (libc::SYS_arch_prctl, ..) => self.withdraw(USES_GS),
+            (libc::SYS_mlockall, flags, _) if flags & libc::MCL_CURRENT as u32 != 0 => {
+                self.will_lock_memory()
+            }
+            (libc::SYS_setrlimit | libc::SYS_prlimit64, ..) => self.shrink_arena(),
             (libc::SYS_prctl, _, libc::SECCOMP_MODE_STRICT) => self.will_confine(None),
             (libc::SYS_seccomp, SET_MODE_STRICT, 0) if third == 0 => self.will_confine(None),
             (libc::SYS_prctl, _, libc::SECCOMP_MODE_FILTER)
@@ -120,7 +152,7 @@ impl<'a> Asker<'a> {
         }
     }
 
-    fn will_execute(&self, recorder: &dyn Recorder, folder: i32, path: u64) {
+    fn will_execute(&self, folder: i32, path: u64) {
         let mut buffer = [0; libc::PATH_MAX as usize];
         let name = self.memory.read(path, &mut buffer).split(|&byte| byte == 0).next();
         let name = PathBuf::from(std::ffi::OsStr::from_bytes(name.unwrap_or_default()));
@@ -134,7 +166,34 @@ impl<'a> Asker<'a> {
         };
         let harmless =
             self.memory.word(self.family.private_field(offset_of!(Private, harmless_filters)));
-        recorder.will_execute(self.tid, &path, harmless.unwrap_or(0));
+        self.recorder.will_execute(self.tid, &path, harmless.unwrap_or(0));
+    }
+
+    fn withdraw(&self, cause: &str) {
+        let frame = Some(self.request.frame.load(Relaxed));
+        self.recorder.withdraw(Withdrawal { tid: self.tid, frame }, cause);
+    }
+
+    /// The kernel refuses if all that the process has mapped exceeds its limit.
+    fn will_lock_memory(&self) {
+        const CAP_IPC_LOCK: u64 = 1 << 14;
+        self.shrink_arena();
+        let Some(status) = Status::of(self.tid) else { return };
+        let kilobytes = status.field("VmSize").split(' ').find_map(|word| word.parse::<u64>().ok());
+        let fits =
+            kilobytes.is_some_and(|it| it << 10 <= limit_of(self.tid, Resource::RLIMIT_MEMLOCK));
+        if !fits && status.signals("CapEff") & CAP_IPC_LOCK == 0 {
+            self.withdraw(
+                "it locks all its memory, which would fail with ours; raise `ulimit -l` by 50 MB",
+            );
+        }
+    }
+
+    fn shrink_arena(mut self: &Self) {
+        let start = self.family.setting.arena;
+        for unused in self.family.arena.shrink().into_iter().filter(|it| !it.is_empty()) {
+            _ = self.unmap(&(start + unused.start..start + unused.end));
+        }
     }
 
     fn filter_at(&self, address: u64) -> Option<Vec<Instruction>> {
@@ -176,9 +235,10 @@ impl Syscalls for &Asker<'_> {
             if request.state.load(Acquire) == state::WAITING {
                 return Ok(arcprof_linux::syscall_result(request.call[0].load(Relaxed)));
             }
+            let is_gone = || procfs::is_dead(self.tid) || self.recorder.is_over();
             ensure!(
-                arena.wait_for_ring(seen, PATIENCE) || !procfs::is_dead(self.tid),
-                "the process has ended"
+                arena.wait_for_ring(seen, PATIENCE) || !is_gone(),
+                "it was stopped while it loaded that"
             );
         }
     }

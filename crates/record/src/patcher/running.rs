@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use arcprof_instrument::x86_64::arena::{Header, PRIVATE_SIZE};
-use arcprof_instrument::x86_64::{Patch, Role};
+use arcprof_instrument::x86_64::{Patch, RequestFrame, Role, leave_request};
 use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
 use arcprof_linux::procfs::{self, Memory, Region};
 use arcprof_linux::ptrace::Tracee;
@@ -111,11 +111,15 @@ fn live_thread(pid: u32) -> u32 {
 }
 
 pub fn arena_of(pid: u32) -> Option<Region> {
+    arena_parts(pid).next()
+}
+
+fn arena_parts(pid: u32) -> impl Iterator<Item = Region> {
     let is_arena = |region: &Region| {
         region.plain_path().as_os_str().as_bytes().strip_prefix(b"/memfd:")
             == Some(ARENA_NAME.as_bytes())
     };
-    Region::with_permission(live_thread(pid), "s").find(is_arena)
+    Region::with_permission(live_thread(pid), "s").filter(is_arena)
 }
 
 /// Planning takes a while, so it is done before the process is stopped.
@@ -129,7 +133,7 @@ pub fn attach(hold: &mut Hold, shared: &Arc<Shared>) -> Result<()> {
         let owner = u32::from_le_bytes(Memory::for_reading(live_thread(hold.pid))?.array(owner)?);
         ensure!(owner & libc::FUTEX_TID_MASK == 0, "another recording is counting its calls");
         log::debug!("process {} still has the patches of a recorder that was killed", hold.pid);
-        withdraw(hold, &[])?;
+        withdraw(hold, &[], None)?;
     }
     let attached = hold.until(|tracer, threads| {
         let (memory, modules) =
@@ -164,8 +168,13 @@ pub fn attach(hold: &mut Hold, shared: &Arc<Shared>) -> Result<()> {
 }
 
 /// Restores the code, and unmaps what we have added once no thread is in it. The process itself
-/// lists what there is to undo; `modules` only help a thread out of a trampoline sooner.
-pub fn withdraw(hold: &mut Hold, modules: &[Arc<Loaded>]) -> Result<()> {
+/// lists what there is to undo; `modules` only help a thread out of a trampoline sooner. An `asker`
+/// waits with that frame, and is sent on to its system call.
+pub fn withdraw(
+    hold: &mut Hold,
+    modules: &[Arc<Loaded>],
+    asker: Option<(Tracee, u64)>,
+) -> Result<()> {
     let (pid, mut is_restored) = (hold.pid, false);
     let withdrawn = hold.until(|tracer, threads| {
         let Some(arena) = arena_of(pid) else { return Ok(Some(())) };
@@ -175,6 +184,7 @@ pub fn withdraw(hold: &mut Hold, modules: &[Arc<Loaded>]) -> Result<()> {
         let regions = Regions { memory: &memory, private };
         let listed: Vec<_> = regions.all().collect();
         if !std::mem::replace(&mut is_restored, true) {
+            asker.iter().try_for_each(|&(thread, frame)| dismiss(thread, frame, modules))?;
             let points = resume_points(threads, &memory)?;
             listed
                 .iter()
@@ -194,7 +204,10 @@ pub fn withdraw(hold: &mut Hold, modules: &[Arc<Loaded>]) -> Result<()> {
                 _ => busy.push(point.thread),
             }
         }
-        let ours = [arena.addresses, private..private.saturating_add(PRIVATE_SIZE)];
+        // The first part of the arena goes last, since it leads to all the rest.
+        let mut ours: Vec<_> = arena_parts(pid).map(|part| part.addresses).collect();
+        ours.reverse();
+        ours.push(private..private.saturating_add(PRIVATE_SIZE));
         threads.iter().filter(|it| !busy.contains(it)).try_for_each(|&it| clear_gs(it, &ours))?;
         if !busy.is_empty() {
             return Ok(None);
@@ -216,6 +229,21 @@ pub fn withdraw(hold: &mut Hold, modules: &[Arc<Loaded>]) -> Result<()> {
         }
         (None, false) => bail!("it could not be stopped"),
         _ => {}
+    }
+    Ok(())
+}
+
+fn dismiss(thread: Tracee, address: u64, modules: &[Arc<Loaded>]) -> Result<()> {
+    let (mut registers, frame): (_, RequestFrame) =
+        (thread.registers()?, thread.read_words(address)?);
+    let is_waiting = registers.rsp == address;
+    leave_request(&mut registers, address, frame);
+    let mut origins = modules
+        .iter()
+        .rev()
+        .filter_map(|it| Some(it.origin(registers.rip)?.0.wrapping_add(it.bias)));
+    if let Some(rip) = origins.next().filter(|_| is_waiting) {
+        thread.set_registers(libc::user_regs_struct { rip, ..registers })?;
     }
     Ok(())
 }

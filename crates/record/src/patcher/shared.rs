@@ -21,7 +21,7 @@ use super::family::{Family, Injected, USES_GS, check_fit, module_in};
 use super::files::Files;
 use super::layouts::Loaded;
 use super::regions::{self, Syscalls};
-use super::requests::{self, Recorder};
+use super::requests::{self, Recorder, Withdrawal};
 
 const CONFINED: &str = "its seccomp filter may punish the system calls that patching takes";
 
@@ -49,8 +49,8 @@ pub struct State {
     pub harmless_filters: FxHashMap<u32, u64>,
     /// How many threads are being followed through an `exec`.
     pub executing: usize,
-    /// The processes that wait to have their patches taken out, each with a sender to drop then.
-    pub withdrawals: Vec<(u32, mpsc::Sender<()>)>,
+    /// Each with a sender to drop when it is done.
+    pub withdrawals: Vec<(Withdrawal, mpsc::Sender<()>)>,
     pub caveats: BTreeSet<Caveat>,
 }
 
@@ -209,7 +209,9 @@ impl Recorder for Arc<Shared> {
         address: u64,
     ) {
         match Region::at(tid, address).and_then(|region| module_in(&region, tid, &self.files)) {
-            Some(module) if module.file.plan.uses_gs => self.will_set_gs(tid),
+            Some(module) if module.file.plan.uses_gs => {
+                self.withdraw(Withdrawal { tid, frame: None }, USES_GS)
+            }
             Some(module) => self.patch(family, process, module, &|_| Ok(())),
             None => {}
         }
@@ -219,11 +221,10 @@ impl Recorder for Arc<Shared> {
         self.follow_exec(tid, program, harmless_filters, false);
     }
 
-    fn will_set_gs(&self, tid: u32) {
+    fn withdraw(&self, withdrawal: Withdrawal, cause: &str) {
         let (sender, is_done) = mpsc::channel();
-        let pid = Status::of(tid).and_then(|status| status.pid()).unwrap_or(tid);
-        self.warn(program_of(tid), USES_GS.into());
-        self.state.lock().withdrawals.push((pid, sender));
+        self.warn(program_of(withdrawal.tid), cause.into());
+        self.state.lock().withdrawals.push((withdrawal, sender));
         _ = is_done.recv();
     }
 

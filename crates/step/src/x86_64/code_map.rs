@@ -7,14 +7,19 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
+use arcprof_instrument::pieces::{Evidence, Piece};
+use arcprof_instrument::x86_64::immovable::has_text_relocations;
 use arcprof_isa::instruction::InstructionKind;
+use arcprof_isa::x86_64::instruction::{
+    accessed_address, continues, direct_target, instructions, is_filler, is_odd,
+};
 use arcprof_isa::x86_64::instruction::{decode, kind_of};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
-use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Decoder, FlowControl, Instruction};
 
 use super::outline::Outline;
-use crate::scope::{Evidence, Piece, Selection};
+use crate::scope::Selection;
 
 const LONGEST_INSTRUCTION: u64 = 15;
 
@@ -347,70 +352,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub fn instructions<'a>(
-    binary: &'a Binary,
-    at: &Range<u64>,
-) -> impl Iterator<Item = Instruction> + use<'a> {
-    let bytes = binary.bytes_at(ModuleAddress(at.start), at.end - at.start).unwrap_or_default();
-    Decoder::with_ip(64, bytes, at.start, 0).into_iter()
-}
-
-pub fn direct_target(instruction: &Instruction) -> Option<u64> {
-    (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64())
-}
-
-/// Whether the next instruction may run after this one.
-pub fn continues(instruction: &Instruction) -> bool {
-    use FlowControl::*;
-    let leaves = matches!(
-        instruction.flow_control(),
-        UnconditionalBranch | IndirectBranch | Return | Exception
-    );
-    !leaves && instruction.mnemonic() != Mnemonic::Hlt
-}
-
 fn may_not_return(instruction: &Instruction) -> bool {
     matches!(kind_of(instruction), InstructionKind::Call | InstructionKind::Syscall)
-}
-
-pub fn is_filler(instruction: &Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
-}
-
-/// The fixed address that an instruction reads or writes, or indexes from.
-fn accessed_address(instruction: &Instruction) -> Option<u64> {
-    let is_fixed = matches!(instruction.memory_base(), Register::RIP | Register::None)
-        && instruction.memory_displ_size() > 0
-        && instruction.op_kinds().any(|kind| kind == OpKind::Memory)
-        && !matches!(instruction.segment_prefix(), Register::FS | Register::GS)
-        && !matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop);
-    is_fixed.then(|| instruction.memory_displacement64())
-}
-
-/// What programs do not hold, and data readily decodes as.
-fn is_odd(instruction: &Instruction, binary: &Binary) -> bool {
-    use Mnemonic::*;
-    let is_zeros = instruction.code() == iced_x86::Code::Add_rm8_r8
-        && instruction.len() == 2
-        && (instruction.memory_base(), instruction.op1_register()) == (Register::RAX, Register::AL);
-    let is_stray = |target| !binary.text().contains(&ModuleAddress(target));
-    instruction.is_invalid()
-        || is_zeros
-        || (instruction.is_privileged() && instruction.mnemonic() != Hlt)
-        || matches!(instruction.mnemonic(), Retf | Iret | Iretd | Int1 | Xlatb)
-        || (instruction.is_jcc_short_or_near() && direct_target(instruction).is_some_and(is_stray))
-}
-
-/// Whether the loader writes into the file's code, so that the file does not tell what runs.
-pub fn has_text_relocations(binary: &Binary) -> bool {
-    const DT_TEXTREL: u64 = 22;
-    const DT_FLAGS: u64 = 30;
-    const DF_TEXTREL: u64 = 4;
-    let Some((_, dynamic)) = binary.section(".dynamic") else { return false };
-    dynamic.as_chunks::<8>().0.as_chunks::<2>().0.iter().any(|entry| {
-        let [tag, value] = entry.map(u64::from_le_bytes);
-        tag == DT_TEXTREL || (tag == DT_FLAGS && value & DF_TEXTREL != 0)
-    })
 }
 
 /// The code of a scope, if breakpoints can cover all of it.

@@ -8,11 +8,12 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use arcprof_isa::x86_64::instruction::{continues, is_filler};
 use arcprof_profile::ModuleAddress;
 
 use super::assembler::{Assembler, JUMP, JUMP_SIZE, SHORT_JUMP, TRAP};
 use super::translation::{Patch, Translation};
-use crate::cpu::code_map::{Byte, CodeMap, continues, is_filler};
+use crate::cpu::code_map::{Byte, CodeMap};
 use crate::scope::{Selection, joined};
 
 /// `int3` and the one-byte opcodes that 64-bit mode rejects, farthest reaching first.

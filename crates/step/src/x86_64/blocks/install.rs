@@ -6,24 +6,21 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
+use arcprof_instrument::placement::{is_in_reach, places_near};
+use arcprof_instrument::x86_64::immovable::{has_text_relocations, restartable_code};
 use arcprof_linux::procfs::Memory;
 use arcprof_linux::ptrace::Tracee;
 use arcprof_profile::{Caveat, Gap, Run};
 use arcprof_tracer::{Injector, LoadedModule};
-use object::{Object, ObjectSegment};
 
 use super::entry_jumps::{EntryJumps, roomy_map, shadow_distances};
 use super::routines::INSIDE_BLOCK;
-use super::rseq::restartable_code;
 use super::slots::MOST_COUNTERS;
 use super::translation::{Patch, Translation};
-use crate::cpu::code_map::{CodeMap, has_text_relocations};
+use crate::cpu::code_map::CodeMap;
 use crate::scope::Selection;
 
 const PAGE: u64 = 4096;
-/// A little less than a 32-bit distance reaches.
-const REACH: u64 = (2 << 30) - (16 << 20);
-const ARENA_STRIDE: usize = 32 << 20;
 const MOST_KEPT_BYTES: usize = 128 << 20;
 
 #[derive(Clone)]
@@ -124,7 +121,10 @@ impl Installer<'_> {
             !has_text_relocations(&selection.binary),
             "{name} has text relocations, so its code cannot be copied; build it with -fPIC, or add --single-step"
         );
-        let restartable = (restartable_code(&selection), Gap::Restartable(name.clone()));
+        let restartable = (
+            restartable_code(&selection.binary, &selection.pieces),
+            Gap::Restartable(name.clone()),
+        );
         let builtins =
             (Vec::from_iter(selection.v8_builtins.clone()), Gap::V8Builtins(name.clone()));
         let may_widen = restartable.0.is_empty() && builtins.0.is_empty();
@@ -202,8 +202,7 @@ impl Installer<'_> {
         Ok(None)
     }
 
-    /// The copy must reach all of the module, and the shadow must reach the copy. It goes far away,
-    /// and below if it can, to leave room for the heap and the stack.
+    /// The copy must reach all of the module, and the shadow must reach the copy.
     fn map_arena(
         &self,
         map: &CodeMap,
@@ -212,30 +211,15 @@ impl Installer<'_> {
         shadow: Option<&Range<u64>>,
     ) -> Result<Range<u64>> {
         let binary = &map.selection.binary;
-        let mut neighbours: Vec<Range<u64>> = binary.with_object(|object| {
-            let segments =
-                object.segments().map(|segment| (segment.address() + bias, segment.size()));
-            segments.map(|(start, size)| start..start.saturating_add(size)).collect()
-        });
-        neighbours.extend(shadow.cloned());
-        let lowest =
-            neighbours.iter().map(|near| near.end.saturating_sub(REACH)).max().unwrap_or(0);
-        let highest = neighbours
-            .iter()
-            .map(|near| near.start + REACH)
-            .min()
-            .unwrap_or(0)
-            .saturating_sub(size);
-        let lowest = lowest.div_ceil(PAGE).max(1 << 16) * PAGE;
+        let own = binary.span().start + bias..binary.span().end + bias;
+        let span = shadow.iter().fold(own, |all, it| all.start.min(it.start)..all.end.max(it.end));
         let taken =
             || self.others.iter().flat_map(|it| it.shadow.iter().chain([&it.translation.arena]));
-        let mut starts: Vec<_> = (lowest..highest).step_by(ARENA_STRIDE).collect();
-        starts.extend(taken().map(|pages| pages.end).filter(|end| (lowest..highest).contains(end)));
-        starts.retain(|&start| taken().all(|old| old.end <= start || start + size <= old.start));
-        starts.sort_unstable();
-        let (below, above): (Vec<_>, Vec<_>) =
-            starts.into_iter().partition(|&start| start < map.span.start + bias);
-        for start in below.into_iter().chain(above.into_iter().rev()) {
+        let is_free =
+            |&start: &u64| taken().all(|old| old.end <= start || start + size <= old.start);
+        let after_others =
+            taken().map(|pages| pages.end).filter(|&end| is_in_reach(&span, end, size));
+        for start in places_near(&span, size).chain(after_others).filter(is_free) {
             let arena = start..start + size.next_multiple_of(PAGE);
             if self.injector.map_code(self.tracee, &arena)? {
                 return Ok(arena);

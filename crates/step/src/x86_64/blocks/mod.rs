@@ -6,7 +6,6 @@ mod entry_jumps;
 mod heads;
 mod install;
 mod routines;
-mod rseq;
 mod signals;
 mod slots;
 mod translation;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use arcprof_isa::x86_64::instruction::{continues, direct_target};
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
 
 use super::assembler::Scratch::{self, Rax, Rcx};
@@ -9,7 +10,7 @@ use super::assembler::{Assembler, Blank, CALL_NEAR, JUMP, JUMP_SIZE, LOAD_ADDRES
 use super::routines::{CALL, DISPATCH, HOOK, RETURN};
 use super::slots::*;
 use super::translation::{Block, Point, Stage, Translation};
-use crate::cpu::code_map::{Byte, Reader, continues, direct_target};
+use crate::cpu::code_map::{Byte, Reader};
 
 /// How far before a function's first block lies the way in that counts a call.
 pub const PROLOGUE_SIZE: u64 = 21;
