@@ -120,3 +120,13 @@ fn a_program_may_lock_or_limit_its_memory() {
         );
     }
 }
+
+#[test]
+fn a_stripped_cold_part_keeps_its_red_zone_and_a_recovered_load_its_address() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "gcc -O2 $SRC/patching/fragile.c -o prog; strip prog -o bare
+         arcprof record --calls -- ./bare; arcprof record --calls -- ./prog",
+    );
+    assert!(caveats(&sandbox.report(""), "functions_uncounted")[0].contains("safe_fetch"));
+}

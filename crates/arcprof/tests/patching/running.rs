@@ -64,7 +64,10 @@ fn a_running_process_is_counted_and_then_is_as_before() {
             // Each of the three threads may be inside `middle` at either end.
             let (middle, leaf) = (report.calls("middle").unwrap(), report.calls("leaf").unwrap());
             assert!(middle > 0 && leaf.abs_diff(3 * middle) <= 9, "{middle} and {leaf}");
-            assert_eq!(caveats(&report, "not_patched"), [""; 0]);
+            assert_eq!(
+                ["not_patched", "patches_left"].map(|it| caveats(&report, it).len()),
+                [0; 2]
+            );
         }
     }
 }

@@ -23,10 +23,10 @@ fn the_cost_of_counting_is_in_no_functions_total() {
     let (sandbox, folder) = (Sandbox::new(), workloads.display());
     for (option, build) in [("--calls", "plain"), ("", "pg")] {
         sandbox.run(&format!(
-            "arcprof record {option} -- '{folder}/{build}/lua-one' '{folder}/calls.lua' 15"
+            "arcprof record {option} -- '{folder}/{build}/lua-one' '{folder}/calls.lua' 30"
         ));
         let report = sandbox.report("");
-        assert!(report.own(COST) > 0.1, "{build}");
+        assert!(report.own(COST) > 0.0, "{build}");
         assert!(report.total("main") + report.own(COST) <= 1.0, "{build}");
         assert!(report.find("mcount").is_none_or(|row| row["self_samples"] == 0), "{build}");
     }

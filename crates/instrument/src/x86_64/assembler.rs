@@ -119,7 +119,9 @@ impl Assembler {
 
     /// `lea rsp, [rsp + bytes]`
     pub fn move_stack(&mut self, bytes: i32) {
-        self.on_stack(&[0x48, 0x8d], 4, bytes);
+        if bytes != 0 {
+            self.on_stack(&[0x48, 0x8d], 4, bytes);
+        }
     }
 
     /// `push qword [rsp + offset]`

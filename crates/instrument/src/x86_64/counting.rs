@@ -28,7 +28,7 @@ pub struct Miss {
 }
 
 enum Kind {
-    Entry,
+    Entry { kept: i32 },
     Direct,
     Jump,
 }
@@ -37,16 +37,20 @@ enum Kind {
 const JUMP_FRAME: i32 = RED_ZONE + 24;
 
 impl Assembler {
-    /// By the return address. At a function's entry, the red zone is free.
-    pub fn count_entry(&mut self, address: u64, counter: u32) -> Miss {
-        self.mark(Role::Counting, address);
+    /// By the return address. At a function's entry the red zone is free, but what only looks like
+    /// one may have data there.
+    pub fn count_entry(&mut self, address: u64, counter: u32, keeps_red_zone: bool) -> Miss {
+        let kept = if keeps_red_zone { RED_ZONE } else { 0 };
+        self.mark(if keeps_red_zone { Role::CountingAside } else { Role::Counting }, address);
+        self.move_stack(-kept);
         self.on_stack(STORE, R10, -8);
         self.on_stack(STORE, R11, -16);
         self.load_constant(R11, u64::from(counter).wrapping_mul(COUNTER_SALT));
-        self.on_stack(ADD, R11, 0);
-        let miss = self.count_key_in_r11(address, counter, Kind::Entry);
+        self.on_stack(ADD, R11, kept);
+        let miss = self.count_key_in_r11(address, counter, Kind::Entry { kept });
         self.on_stack(LOAD, R10, -8);
         self.on_stack(LOAD, R11, -16);
+        self.move_stack(kept);
         miss
     }
 
@@ -117,7 +121,7 @@ impl Assembler {
         self.fill(from, self.here());
         self.mark(Role::CountingAside, address);
         let (kept, return_address, target) = match kind {
-            Kind::Entry => (16, Some(16), None),
+            Kind::Entry { kept } => (16, Some(16 + kept), None),
             Kind::Direct => (RED_ZONE, None, None),
             Kind::Jump => (0, Some(JUMP_FRAME), Some(0)),
         };

@@ -6,7 +6,7 @@ use arcprof_isa::x86_64::instruction::{continues, instructions};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
 use arcprof_symbols::unwind::UnwindTable;
-use iced_x86::{FlowControl, Instruction, Mnemonic, Register, RflagsBits};
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::survey::{Branch, Survey};
@@ -38,6 +38,8 @@ pub struct Entry {
     pub counter: usize,
     /// As in a part of a function that only looks like one, or in Go's `asyncPreempt`.
     pub keeps_flags: bool,
+    /// Without its symbol, the unlikely part of a leaf function cannot be told from a function.
+    pub keeps_red_zone: bool,
 }
 
 /// Where a counted direct branch leads.
@@ -116,7 +118,11 @@ impl Planner<'_> {
 
     pub fn count_entries(&mut self) {
         let pieces = self.pieces.iter().filter(|piece| self.is_function(piece));
-        let functions: Vec<_> = pieces.map(|piece| (piece, self.hook_address(piece))).collect();
+        let (recovered, pieces): (Vec<_>, Vec<_>) =
+            pieces.partition(|it| self.is_recovered_from(it));
+        self.hooks.uncounted.extend(recovered.iter().map(|piece| piece.addresses.start));
+        let functions: Vec<_> =
+            pieces.into_iter().map(|piece| (piece, self.hook_address(piece))).collect();
         // Short functions get the padding after them before it goes to hops.
         let is_easy: Vec<_> =
             functions.iter().map(|&(_, hook)| self.windows.displace_entry_plainly(hook)).collect();
@@ -130,7 +136,15 @@ impl Planner<'_> {
             if has_room && self.take_out_loops(function, hook) && self.count_table_loops(piece) {
                 let counter = self.add(Counter::Entry { function });
                 let keeps_flags = self.reads_flags(piece);
-                self.hooks.entries.insert(hook, Entry { function, counter, keeps_flags });
+                self.hooks.entries.insert(
+                    hook,
+                    Entry {
+                        function,
+                        counter,
+                        keeps_flags,
+                        keeps_red_zone: !self.is_surely_function(piece),
+                    },
+                );
             } else {
                 self.hooks.uncounted.push(function);
             }
@@ -270,9 +284,29 @@ impl Planner<'_> {
         piece.function == Some(start)
             && !piece.is_stub
             && [0, 1].into_iter().all(|skip| bytes(skip) != Some(SIGNAL_RETURN))
-            && (piece.start == Evidence::Certain
-                || self.survey.call_targets.contains(start)
-                || is_entry())
+            && (self.is_surely_function(piece)
+                || (is_entry() && !self.survey.cases.contains(start)))
+    }
+
+    fn is_surely_function(&self, piece: &Piece) -> bool {
+        piece.start == Evidence::Certain || self.survey.call_targets.contains(piece.addresses.start)
+    }
+
+    /// Whether its first instruction is a load that may fault, for a signal handler to recognise by
+    /// its address and to go on at the label after the `ret`, as in the JVM's `SafeFetch`.
+    fn is_recovered_from(&self, piece: &Piece) -> bool {
+        let (taken, start) = (&self.survey.taken_addresses, piece.addresses.start);
+        let is_label = |address| {
+            piece_at(self.pieces, address)
+                .is_some_and(|it| it.addresses.start != address || it.start != Evidence::Certain)
+        };
+        taken.contains(start)
+            && matches!(instructions(self.binary, &piece.addresses).take(2).collect::<Vec<_>>()[..], [load, last]
+                if load.op1_kind() == OpKind::Memory
+                    && last.flow_control() == FlowControl::Return
+                    && taken.contains(last.next_ip())
+                    && is_label(last.next_ip())
+                    && self.unwind.function_extent(ModuleAddress(last.next_ip())).is_none_or(|it| it.start.0 != last.next_ip()))
     }
 
     /// Only a loader or a static program may have code without symbols or unwind entries.

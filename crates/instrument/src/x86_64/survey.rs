@@ -82,6 +82,9 @@ pub struct Survey {
     pub fixed_targets: AddressSet,
     /// Those of them that a table holds.
     pub table_targets: AddressSet,
+    /// Those that a table of offsets holds, as only a `switch` has.
+    pub cases: AddressSet,
+    pub taken_addresses: AddressSet,
     pub unreadable: FxHashSet<u64>,
     pub opaque: FxHashSet<u64>,
 }
@@ -97,7 +100,9 @@ impl Survey {
         let (mut jump_targets, mut fixed_targets) =
             (AddressSet::new(&text), AddressSet::new(&text));
         let (mut found, mut call_targets) = (Findings::default(), AddressSet::new(&text));
+        let (mut cases, mut taken_addresses) = (AddressSet::new(&text), AddressSet::new(&text));
         for part in parts {
+            part.pointed_to.iter().for_each(|&target| taken_addresses.insert(target));
             part.jump_targets.iter().for_each(|&target| jump_targets.insert(target));
             part.calls.iter().for_each(|call| call_targets.insert(call.to));
             part.calls.iter().for_each(|call| fixed_targets.insert(call.to));
@@ -122,7 +127,10 @@ impl Survey {
         let starts = pieces.iter().filter(|piece| piece.start != Evidence::None);
         starts.for_each(|piece| fixed_targets.insert(piece.addresses.start));
         let mut table_targets = AddressSet::new(&text);
-        reader.read_tables(&found.tables, &mut |target| {
+        reader.read_tables(&found.tables, &mut |target, is_offset| {
+            if is_offset {
+                cases.insert(target);
+            }
             table_targets.insert(target);
             fixed_targets.insert(target);
         });
@@ -133,7 +141,17 @@ impl Survey {
         });
         let (unreadable, opaque) =
             (found.unreadable.iter().copied().collect(), found.opaque.iter().copied().collect());
-        Self { found, jump_targets, call_targets, fixed_targets, table_targets, unreadable, opaque }
+        Self {
+            found,
+            jump_targets,
+            call_targets,
+            fixed_targets,
+            table_targets,
+            cases,
+            taken_addresses,
+            unreadable,
+            opaque,
+        }
     }
 
     pub fn is_target(&self, address: u64) -> bool {
@@ -301,7 +319,7 @@ impl Reader<'_> {
 
     /// Reads each as a table of offsets and as one of addresses, up to the next, and for as long as
     /// it leads into the code. Too many targets only cost a patch; too few would break the program.
-    fn read_tables(&self, tables: &[u64], add: &mut dyn FnMut(u64)) {
+    fn read_tables(&self, tables: &[u64], add: &mut dyn FnMut(u64, bool)) {
         let ends = tables.iter().skip(1).chain([&u64::MAX]);
         for (&table, &end) in tables.iter().zip(ends) {
             let bytes = |size| {
@@ -313,8 +331,8 @@ impl Reader<'_> {
             let relative = offsets.map(|offset| table.wrapping_add_signed(offset.into()));
             let absolute = bytes(8).flat_map(<[u8; 8]>::try_from).map(u64::from_le_bytes);
             let is_code = |address: &u64| self.text.contains(address);
-            let found = relative.take_while(is_code).chain(absolute.take_while(is_code));
-            found.for_each(&mut *add);
+            relative.take_while(is_code).for_each(|target| add(target, true));
+            absolute.take_while(is_code).for_each(|target| add(target, false));
         }
     }
 }

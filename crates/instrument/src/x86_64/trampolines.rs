@@ -145,7 +145,11 @@ impl<'a> Writer<'a> {
                 let counter = writer.number(entry.counter);
                 match entry.keeps_flags {
                     true => writer.assembler.count_keeping_flags(address, counter, true),
-                    false => writer.misses.push(writer.assembler.count_entry(address, counter)),
+                    false => writer.misses.push(writer.assembler.count_entry(
+                        address,
+                        counter,
+                        entry.keeps_red_zone,
+                    )),
                 }
             }
             writer.copied.push(Copied { address, trampoline, copy, body: writer.assembler.here() });

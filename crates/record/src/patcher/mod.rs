@@ -111,15 +111,15 @@ impl Patcher {
     pub fn finish(&self, holder: &mut Holder) {
         /// An `exec` may hang, as on a network file system.
         const LONGEST_WAIT: Duration = Duration::from_secs(2);
-        let (began, mut tried) = (Instant::now(), BTreeSet::new());
+        let (began, mut tried) = (Instant::now(), BTreeSet::from([std::process::id()]));
         if self.shared.is_over.swap(true, Release) {
             return;
         }
         self.shared.state.lock().families.iter().for_each(|family| family.arena.ring());
-        while self.shared.state.lock().executing > 0 && began.elapsed() < LONGEST_WAIT {
+        while self.shared.state.lock().busy > 0 && began.elapsed() < LONGEST_WAIT {
+            self.serve(holder);
             std::thread::sleep(Duration::from_millis(1));
         }
-        self.serve(holder);
         // A process may fork until its turn has come.
         while self.shared.state.lock().families.iter().any(|family| !family.arena.is_abandoned()) {
             let members = procfs::processes()

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use arcprof_instrument::x86_64::arena::{Header, PRIVATE_SIZE};
 use arcprof_instrument::x86_64::{Patch, RequestFrame, Role, leave_request};
 use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
@@ -173,9 +173,9 @@ pub fn attach(hold: &mut Hold, shared: &Arc<Shared>) -> Result<()> {
 pub fn withdraw(
     hold: &mut Hold,
     modules: &[Arc<Loaded>],
-    asker: Option<(Tracee, u64)>,
+    mut asker: Option<(Tracee, u64)>,
 ) -> Result<()> {
-    let (pid, mut is_restored) = (hold.pid, false);
+    let pid = hold.pid;
     let withdrawn = hold.until(|tracer, threads| {
         let Some(arena) = arena_of(pid) else { return Ok(Some(())) };
         let memory = Memory::for_writing(threads[0].0)?;
@@ -183,13 +183,10 @@ pub fn withdraw(
             memory.word(arena.addresses.start + offset_of!(Header, private_address) as u64)?;
         let regions = Regions { memory: &memory, private };
         let listed: Vec<_> = regions.all().collect();
-        if !std::mem::replace(&mut is_restored, true) {
-            asker.iter().try_for_each(|&(thread, frame)| dismiss(thread, frame, modules))?;
-            let points = resume_points(threads, &memory)?;
-            listed
-                .iter()
-                .try_for_each(|region| restore(&regions.patches(region), &points, &memory))?;
-        }
+        asker.take().iter().try_for_each(|&(thread, frame)| dismiss(thread, frame, modules))?;
+        // Each round does this, since a library that was being loaded may have been patched since.
+        let points = resume_points(threads, &memory)?;
+        listed.iter().try_for_each(|region| restore(&regions.patches(region), &points, &memory))?;
         let mut busy = Vec::new();
         for point in resume_points(threads, &memory)? {
             let Some(region) = listed.iter().find(|it| it.addresses.contains(&point.pc)) else {
@@ -223,12 +220,8 @@ pub fn withdraw(
             .inspect_err(|cause| log::debug!("our mappings stay in process {pid}: {cause:#}"));
         Ok(Some(()))
     })?;
-    match (withdrawn, is_restored) {
-        (None, true) => {
-            log::debug!("our mappings stay in process {pid}, since a thread may return to them")
-        }
-        (None, false) => bail!("it could not be stopped"),
-        _ => {}
+    if withdrawn.is_none() {
+        log::debug!("our mappings stay in process {pid}, since a thread may return to them");
     }
     Ok(())
 }

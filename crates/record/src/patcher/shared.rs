@@ -47,8 +47,8 @@ pub struct State {
     pub departed: Vec<Arc<Loaded>>,
     /// For the processes that are about to execute a program under the ptrace sampler.
     pub harmless_filters: FxHashMap<u32, u64>,
-    /// How many threads are being followed through an `exec`.
-    pub executing: usize,
+    /// How many of our threads are following an `exec` or patching a library.
+    pub busy: usize,
     /// Each with a sender to drop when it is done.
     pub withdrawals: Vec<(Withdrawal, mpsc::Sender<()>)>,
     pub caveats: BTreeSet<Caveat>,
@@ -102,7 +102,7 @@ impl Shared {
             return;
         }
         let (shared, (sender, is_held)) = (self.clone(), mpsc::channel());
-        self.state.lock().executing += 1;
+        self.state.lock().busy += 1;
         std::thread::spawn(move || {
             match Tracee(tid).seize_for_exec() {
                 Ok(()) => {
@@ -115,7 +115,7 @@ impl Shared {
                 Err(_) if procfs::is_dead(tid) => {}
                 Err(refusal) => shared.warn(name, refusal.to_string()),
             }
-            shared.state.lock().executing -= 1;
+            shared.state.lock().busy -= 1;
         });
         _ = is_held.recv();
     }
@@ -208,13 +208,16 @@ impl Recorder for Arc<Shared> {
         tid: u32,
         address: u64,
     ) {
-        match Region::at(tid, address).and_then(|region| module_in(&region, tid, &self.files)) {
+        self.state.lock().busy += 1;
+        let region = Region::at(tid, address).filter(|_| !self.is_over());
+        match region.and_then(|region| module_in(&region, tid, &self.files)) {
             Some(module) if module.file.plan.uses_gs => {
                 self.withdraw(Withdrawal { tid, frame: None }, USES_GS)
             }
             Some(module) => self.patch(family, process, module, &|_| Ok(())),
             None => {}
         }
+        self.state.lock().busy -= 1;
     }
 
     fn will_execute(&self, tid: u32, program: &Path, harmless_filters: u64) {
