@@ -294,3 +294,18 @@ fn a_missing_binary_is_found_by_the_command_that_the_screen_names() {
     let found = pane.0.run("arcprof annotate early -x moved --asm --all");
     assert!(!found.stderr.contains("no assembly") && found.stdout.contains("ret"), "{found:?}");
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn calls_are_counted_live_and_the_cost_of_that_is_not_what_it_opens_on() {
+    let build = "echo '__attribute__((noipa)) int tiny(int n) { return n + 1; }
+        int (*volatile call)(int) = tiny; int main() { for (;;) call(1); }' | gcc -O2 -g -xc - -o prog";
+    let Some(pane) = Pane::start(build, "arcprof top --calls -- ./prog") else { return };
+    let has_calls = |line: &str| line.ends_with(" tiny") && line.matches(',').count() >= 2;
+    pane.wait_until(|screen| screen.contains("counting calls]") && screen.lines().any(has_calls));
+    pane.press("s s s");
+    pane.wait_for("by name");
+    pane.press("c");
+    let callers = pane.wait_until(|screen| !screen.contains("Calls so far"));
+    assert!(!callers.contains("counting"), "{callers}");
+}

@@ -141,11 +141,11 @@ pub fn attach(hold: &mut Hold, shared: &Arc<Shared>) -> Result<()> {
         threads.iter().try_for_each(|&thread| check_fit(thread, &modules))?;
         let mut moves = Vec::new();
         for point in resume_points(threads, &memory)? {
-            let Some(index) = modules.iter().position(|it| it.span().contains(&point.pc)) else {
+            let Some(module) = modules.iter().find(|it| it.span().contains(&point.pc)) else {
                 continue;
             };
-            match modules[index].file.plan.copy_of(point.pc.wrapping_sub(modules[index].bias)) {
-                Some(Some(offset)) => moves.push((point, index, u64::from(offset))),
+            match module.file.plan.copy_of(point.pc.wrapping_sub(module.bias)) {
+                Some(Some(offset)) => moves.push((point, u64::from(offset))),
                 Some(None) => return Ok(None),
                 None => {}
             }
@@ -153,15 +153,10 @@ pub fn attach(hold: &mut Hold, shared: &Arc<Shared>) -> Result<()> {
         let mut thread = Injected(Injector::new(threads[0], tracer.follow())?, threads[0]);
         let family = shared.adopt(Family::create(&mut thread, &memory, shared.own_filters)?);
         threads.iter().try_for_each(|&thread| family.admit(thread))?;
-        // No module may count until those that start threads are watched.
-        let mut modules: Vec<_> = modules.into_iter().enumerate().collect();
-        modules.sort_by_key(|(_, module)| !module.file.plan.watches_syscalls);
-        for (index, module) in modules {
-            shared.patch(&family, (&mut thread, &memory), module, &|region| {
-                let mut own = moves.iter().filter(|(_, module, _)| *module == index);
-                own.try_for_each(|(point, _, offset)| point.move_to(region + offset, &memory))
-            });
-        }
+        shared.patch(&family, (&mut thread, &memory), modules, &|module, region| {
+            let mut own = moves.iter().filter(|(point, _)| module.span().contains(&point.pc));
+            own.try_for_each(|(point, offset)| point.move_to(region + offset, &memory))
+        })?;
         Ok(Some(()))
     })?;
     attached.context("a thread stayed in the middle of the instructions that a patch replaces")

@@ -138,10 +138,7 @@ impl Shared {
             thread.0.harmless_filters = harmless_filters;
             let family = self.adopt(Family::create(&mut thread, &memory, harmless_filters)?);
             family.admit(tracee)?;
-            modules.into_iter().for_each(|module| {
-                self.patch(&family, (&mut thread, &memory), module, &|_| Ok(()))
-            });
-            Ok(())
+            self.patch(&family, (&mut thread, &memory), modules, &|_, _| Ok(()))
         };
         if !self.is_over.load(Acquire)
             && let Err(error) = enter()
@@ -173,26 +170,36 @@ impl Shared {
         family
     }
 
-    /// Patches a module that no thread is running. `prepare` is first told where its trampolines are.
+    /// Patches modules that no thread is running. `prepare` is first told where each one's trampolines
+    /// are. It fails if new threads would go unseen, and so share their creators' tables.
     pub fn patch(
         &self,
         family: &Family,
         (thread, memory): (&mut dyn Syscalls, &Memory),
-        module: Loaded,
-        prepare: &dyn Fn(u64) -> Result<()>,
-    ) {
-        let (module, patches) = family.load((thread, memory), module, &self.files);
-        self.registry.add(&module);
-        let patched = patches.and_then(|patches| {
-            module.region.iter().try_for_each(|region| prepare(region.start))?;
-            Ok(regions::apply(memory, &patches)?)
-        });
-        // The memory of a process that has been killed reads as empty.
-        if let Err(error) = patched
-            && memory.word(family.setting.private).is_ok()
-        {
-            self.warn(module.file.module.name().into(), format!("{error:#}"));
+        mut modules: Vec<Loaded>,
+        prepare: &dyn Fn(&Loaded, u64) -> Result<()>,
+    ) -> Result<()> {
+        modules.sort_by_key(|module| !module.file.plan.watches_syscalls);
+        for module in modules {
+            let (module, patches) = family.load((thread, memory), module, &self.files);
+            self.registry.add(&module);
+            let patched = patches.and_then(|patches| {
+                module.region.iter().try_for_each(|region| prepare(&module, region.start))?;
+                Ok(regions::apply(memory, &patches)?)
+            });
+            // The memory of a process that has been killed reads as empty.
+            if let Err(error) = patched
+                && memory.word(family.setting.private).is_ok()
+            {
+                let name = module.file.module.name();
+                ensure!(
+                    !module.file.plan.watches_syscalls,
+                    "{name} cannot be patched, since {error:#}"
+                );
+                self.warn(name.into(), format!("{error:#}"));
+            }
         }
+        Ok(())
     }
 }
 
@@ -210,12 +217,13 @@ impl Recorder for Arc<Shared> {
     ) {
         self.state.lock().busy += 1;
         let region = Region::at(tid, address).filter(|_| !self.is_over());
-        match region.and_then(|region| module_in(&region, tid, &self.files)) {
-            Some(module) if module.file.plan.uses_gs => {
-                self.withdraw(Withdrawal { tid, frame: None }, USES_GS)
-            }
-            Some(module) => self.patch(family, process, module, &|_| Ok(())),
-            None => {}
+        let patch = |module: Loaded| {
+            ensure!(!module.file.plan.uses_gs, USES_GS);
+            self.patch(family, process, vec![module], &|_, _| Ok(()))
+        };
+        if let Some(Err(cause)) = region.and_then(|it| module_in(&it, tid, &self.files)).map(patch)
+        {
+            self.withdraw(Withdrawal { tid, frame: None }, &format!("{cause:#}"));
         }
         self.state.lock().busy -= 1;
     }
