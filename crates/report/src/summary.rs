@@ -69,7 +69,9 @@ pub(super) fn all_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
         lines.push(fact(format!("Also recorded, for --event: {}.", others.join(", "))));
     }
     lines.extend(losses(profile, &profile.metrics[metric], &trust));
-    lines.push(calls(profile, &profile.metrics[metric], &trust));
+    // Counting costs CPU time, which is the first part of wall time.
+    let running = (shown[0] != metric).then(|| Trust::new(profile, shown[0]));
+    lines.push(calls(profile, &profile.metrics[metric], running.as_ref().unwrap_or(&trust)));
     lines.extend(unnamed(profile, &trust));
     lines.extend(
         few_samples(profile, metric, &trust).map(|text| warning_if(true, "few_samples", text)),

@@ -21,6 +21,7 @@ fn hard_entries_loops_and_tail_calls_have_their_known_calls() {
         "jumps_to_a_caller",
         "keeps_registers",
         "has_no_padding",
+        "has_one_byte_only",
     ];
     let others = [
         ("calls_at_once", "return_address", 1000),

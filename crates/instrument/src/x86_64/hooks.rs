@@ -281,7 +281,15 @@ impl Planner<'_> {
             let extent = self.unwind.function_extent(ModuleAddress(start));
             extent.is_some_and(|it| it.start.0 == start) && !self.has_frame(start)
         };
+        // A damaged symbol may cut an instruction in two.
+        let is_cut = piece_at(self.pieces, start.wrapping_sub(1))
+            .is_some_and(|it| self.survey.unreadable.contains(&it.addresses.start))
+            && self
+                .unwind
+                .function_extent(ModuleAddress(start))
+                .is_some_and(|it| it.start.0 != start);
         piece.function == Some(start)
+            && !is_cut
             && !piece.is_stub
             && [0, 1].into_iter().all(|skip| bytes(skip) != Some(SIGNAL_RETURN))
             && (self.is_surely_function(piece)

@@ -235,14 +235,16 @@ impl Plan {
             let label = Some(Label::Trampoline(start));
             let phase = match window.form {
                 _ if window.was_jumped_into => JUMPED_INTO,
-                Form::Hop(_) => TO_HOP,
-                Form::Jump | Form::Call => PLAIN,
+                Form::Hop(_) | Form::OverlappingHop(_) => TO_HOP,
+                Form::Jump | Form::PrefixedJump(_) | Form::Call => PLAIN,
             };
             match window.form {
                 Form::Jump => add(start, phase, JUMP, label),
-                Form::Hop(hop) => {
+                Form::PrefixedJump(prefix) => add(start, phase, &[prefix, JUMP[0]], label),
+                Form::Hop(hop) | Form::OverlappingHop(hop) => {
                     add(hop, HOP, JUMP, label);
-                    add(start, phase, &[0xeb, short(start + SHORT_JUMP_SIZE, hop)], None);
+                    let jump = [0xeb, short(start + SHORT_JUMP_SIZE, hop)];
+                    add(start, phase, &jump[..(end - start) as usize], None);
                     self.hops.push((hop, start));
                 }
                 // Prefixes that mean nothing fill it, so that it is one instruction.

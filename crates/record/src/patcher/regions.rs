@@ -179,6 +179,13 @@ pub fn apply(memory: &Memory, patches: &[Patch]) -> io::Result<()> {
 
 /// Leaves alone what is not ours, as where a library has been unloaded.
 pub fn undo(memory: &Memory, patches: &[Patch]) -> io::Result<()> {
+    // A byte or two may be there by chance. The long patches are undone last.
+    let is_there = |patch: &Patch| {
+        memory.read(patch.address, &mut [0; 15][..patch.length.into()]) == patch.new_bytes()
+    };
+    if !patches.iter().filter(|patch| patch.length >= 4).any(is_there) {
+        return Ok(());
+    }
     edit(memory, runs(patches).rev(), |patch, bytes| replace(bytes, patch.new_bytes(), patch.old()))
 }
 

@@ -127,6 +127,9 @@ WALL(wall_2)
 FUNCTION(has_no_room)
 	ret
 END(has_no_room)
+FUNCTION(has_one_byte_only)
+	ret
+END(has_one_byte_only)
 WALL(wall_3)
 FUNCTION(has_no_padding)
 	mov eax, edi

@@ -5,7 +5,7 @@ typedef long unary(long);
 typedef long with_callee(long, unary *);
 unary one_byte, increment, reads_global, loops_to_entry, loops_to_second_byte,
     loops_within_the_patch, loops_through_a_table, calls_at_once, jumps_short, jumps_if_odd,
-    keeps_registers, has_no_room, has_no_padding;
+    keeps_registers, has_no_room, has_one_byte_only, has_no_padding;
 with_callee calls_its_argument, jumps_to_its_argument, jumps_to_a_caller;
 extern char after_the_call[];
 
@@ -14,6 +14,7 @@ int main(void) {
     for (long i = 0; i < 1000; i++) {
         one_byte(0);
         has_no_room(0);
+        has_one_byte_only(0);
         assert(has_no_padding(i) == i);
         assert(reads_global(0) == 7);
         assert(loops_to_entry(5) == 0 && loops_to_second_byte(5) == 0);

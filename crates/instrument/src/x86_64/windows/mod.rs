@@ -3,6 +3,8 @@
 //! A *window* is a run of instructions that a trampoline executes instead. Only its first bytes are
 //! overwritten, and control must never arrive among those but at the first.
 
+mod hops;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -10,9 +12,9 @@ use arcprof_isa::x86_64::instruction::{continues, instructions};
 use arcprof_symbols::Binary;
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
-use super::arena::PAGE;
-use super::survey::{Branch, Survey};
 use crate::pieces::{Piece, piece_at};
+use crate::x86_64::arena::PAGE;
+use crate::x86_64::survey::{Branch, Survey};
 
 pub const JUMP_SIZE: u64 = 5;
 pub const SHORT_JUMP_SIZE: u64 = 2;
@@ -26,6 +28,10 @@ pub enum Form {
     Jump,
     /// A short jump to a near one, which lies in padding at this address.
     Hop(u64),
+    /// The same for a function of one byte. The distance is the first byte of the next one's jump.
+    OverlappingHop(u64),
+    /// A jump after a prefix that means nothing, except to the `OverlappingHop` before it.
+    PrefixedJump(u8),
     /// The window ends in a call, and is replaced by one call that returns to the same address. That
     /// keeps shadow stacks and the processor's prediction of returns right.
     Call,
@@ -45,6 +51,8 @@ impl Window {
         match self.form {
             Form::Jump => start..start + JUMP_SIZE,
             Form::Hop(_) => start..start + SHORT_JUMP_SIZE,
+            Form::OverlappingHop(_) => start..start + 1,
+            Form::PrefixedJump(_) => start..start + 1 + JUMP_SIZE,
             Form::Call => self.addresses.clone(),
         }
     }
@@ -141,6 +149,7 @@ impl<'a> Windows<'a> {
         self.window_at(address).is_some()
             || open(self, false, true)
             || self.with_hop(address, |it| open(it, true, false) || open(it, true, true))
+            || self.displace_last_byte(address)
     }
 
     /// Sees to it that the instruction at `address` runs only in a trampoline.
@@ -180,51 +189,6 @@ impl<'a> Windows<'a> {
                 windows.retargeted.insert(branch.from, (branch, Some(hop)));
                 true
             })
-    }
-
-    /// Makes an attempt that needs a hop, and again after making room for one, if there was none.
-    fn with_hop(&mut self, address: u64, attempt: impl Fn(&mut Self) -> bool) -> bool {
-        attempt(self)
-            || (self.find_hop(address, 0..0).is_none()
-                && self.make_padding(address)
-                && (self.window_at(address).is_some() || attempt(self)))
-    }
-
-    /// Code that is built for size has no padding, but the bytes of a long window serve as well.
-    fn make_padding(&mut self, address: u64) -> bool {
-        const NEAR: u64 = 112;
-        let near = address.saturating_sub(NEAR)..address + NEAR;
-        let first = self.pieces.partition_point(|piece| piece.addresses.end <= near.start);
-        let pieces =
-            self.pieces[first..].iter().take_while(|piece| piece.addresses.start < near.end);
-        let code = pieces.filter(|it| it.function.is_some() && !it.is_stub && !self.is_opaque(it));
-        let code = code.flat_map(|piece| instructions(self.binary, &piece.addresses));
-        // Those that are displaced already come first, since they cost no further jump.
-        let mut starts: Vec<_> =
-            code.map(|it| it.ip()).filter(|start| near.contains(start)).collect();
-        starts.sort_by_key(|start| !self.windows.contains_key(start));
-        starts.into_iter().any(|start| {
-            let spare = start + JUMP_SIZE..start + 2 * JUMP_SIZE;
-            let holder = self.windows.remove(&start);
-            let is_plain = holder.as_ref().is_none_or(|it| {
-                it.form == Form::Jump && !it.was_jumped_into && it.addresses.end < spare.end
-            });
-            let last = self.instructions_before(spare.end).0.last().map_or(0, Instruction::ip);
-            let is_made = is_plain
-                && last > start
-                && !(start..spare.end).contains(&address)
-                && self.is_whole(spare.clone())
-                && self
-                    .fit(start, last, Licence::default())
-                    .is_some_and(|(it, _)| it.addresses.end >= spare.end)
-                && self.open(start, last, Licence::default());
-            match holder {
-                _ if is_made => _ = self.padding.insert(spare.start, spare.end),
-                Some(holder) => _ = self.windows.insert(start, holder),
-                None => {}
-            }
-            is_made
-        })
     }
 
     /// The same, but only for control that falls through from a little further up. That serves for
@@ -317,8 +281,9 @@ impl<'a> Windows<'a> {
         let mut last = Instruction::default();
         for instruction in instructions(self.binary, &(start..piece.addresses.end)) {
             let (address, is_call) = (instruction.ip(), instruction.mnemonic() == Mnemonic::Call);
-            let is_split =
-                bytes_of(&instruction).skip(1).any(|at| self.survey.jump_targets.contains(at));
+            let is_split = bytes_of(&instruction).skip(1).any(|at| {
+                self.survey.jump_targets.contains(at) || self.survey.call_targets.contains(at)
+            });
             if is_split || !(is_movable(&instruction) || (is_call && licence.entry)) {
                 return None;
             }
@@ -360,27 +325,6 @@ impl<'a> Windows<'a> {
             && self.may_change(start..window.end())
             && self.is_whole(window.overwritten());
         is_possible.then_some((window, inbound))
-    }
-
-    /// Five bytes of padding that a short jump which ends at `from` can reach, and that are not `taken`.
-    fn find_hop(&self, from: u64, taken: Range<u64>) -> Option<u64> {
-        let reach = from.saturating_sub(128)..from + 128;
-        let near = self.padding.range(..reach.end).rev().take_while(|&(_, &end)| end > reach.start);
-        // A short function needs the start of the padding after it.
-        let places = near.flat_map(|(&start, &end)| (start..=end.saturating_sub(JUMP_SIZE)).rev());
-        places.into_iter().find(|&hop| {
-            reach.contains(&hop)
-                && (hop >= taken.end || hop + JUMP_SIZE <= taken.start)
-                && self.is_whole(hop..hop + JUMP_SIZE)
-        })
-    }
-
-    fn take_padding(&mut self, taken: Range<u64>) {
-        let holder = self.padding.range(..=taken.start).next_back().filter(|_| !taken.is_empty());
-        let Some((&start, &end)) = holder else { return };
-        self.padding.remove(&start);
-        let left = [(start, taken.start), (taken.end, end)];
-        self.padding.extend(left.into_iter().filter(|(start, end)| start < end));
     }
 
     fn may_change(&self, addresses: Range<u64>) -> bool {
