@@ -182,7 +182,7 @@ fn a_function_too_short_for_a_jump_is_entered_without_traps() {
     for function in ["empty", "increment", "wrapper"] {
         let stops =
             sandbox.run(&format!("arcprof step --function {function} ./short 20000")).stdout;
-        assert!(stops.trim().parse::<u32>().unwrap() < 2000, "{function} stopped {stops} times");
+        assert!(stops.trim().parse::<u32>().unwrap() < 100, "{function} stopped {stops} times");
         let report = sandbox.report("");
         assert_eq!(report.arc("main", function), Some(20000));
         assert_eq!(report.summary("samples") as u64, own(&report, function));

@@ -57,7 +57,7 @@ fn a_wrong_name_is_suspected_before_the_program_ends() {
         // Progress comes only after five seconds.
         let said: String =
             lines.take_while(|it| !it.contains("goes on") && !it.contains(" after ")).collect();
-        _ = child.kill();
+        _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM);
         child.wait().unwrap();
         assert!(said.contains("`wrok`") && said.contains("work"), "{said}");
     }

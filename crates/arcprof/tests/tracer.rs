@@ -76,3 +76,35 @@ fn each_of_many_plugins_is_followed() {
     is_ok_under(&sandbox, &[SAMPLER]);
     assert!(in_plugins("self_samples") > sandbox.report("out").summary("samples") / 2.0);
 }
+
+#[test]
+fn no_system_call_is_injected_that_a_seccomp_filter_forbids() {
+    let sandbox = build("sandboxed", "-static");
+    is_ok_under(&sandbox, &[PROBE, SINGLE_STEP]);
+    if support::is_root() {
+        let unprivileged = format!("setpriv --bounding-set -sys_admin {PROBE}");
+        is_ok_under(&sandbox, &[&unprivileged]);
+    }
+}
+
+#[test]
+fn the_program_outlives_a_sigkill_of_arcprof() {
+    let sandbox = build("orphan", "");
+    for command in [SAMPLER, PROBE, "arcprof probe mark -o out --", STEP] {
+        // `cat` ends when the last process that has the pipe does.
+        let script = format!("rm -f out; ({command} ./prog || true) 2>&1 | cat");
+        assert!(sandbox.run(&script).stdout.lines().any(|line| line == "ok"), "{command}");
+    }
+    assert!(sandbox.files("out").is_empty() && sandbox.files(".arcprof").is_empty());
+}
+
+#[test]
+fn libraries_are_followed_with_the_runtime_at_the_loaders_hook() {
+    let sandbox = build("plugins", "-pg");
+    sandbox.run(
+        "gcc -O1 -g -pg -DPLUGIN -shared -fPIC $SRC/tracer/plugins.c -o plugin.so
+         for i in $(seq 0 99); do cp plugin.so p$i.so; done",
+    );
+    is_ok_under(&sandbox, &[&format!("{PROBE} env LD_PRELOAD=$(arcprof runtime shared)")]);
+    assert_eq!(sandbox.run("grep -c mark out").stdout, "100\n");
+}

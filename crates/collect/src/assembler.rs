@@ -8,7 +8,7 @@ use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols, debuginfod};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::batch::{Batch, Place, RawArc, RawFrame, RawStack};
+use crate::batch::{Batch, ImageAddress, RawArc, RawFrame, RawStack};
 use crate::images::{Image, ImageId, Names};
 use crate::tail_calls::TailCalls;
 
@@ -106,7 +106,7 @@ impl Assembler {
         let old = self.builder.profile().clone();
         let locations = old.locations.map(|Location { address, frame, .. }| {
             let image = *renewed.get(&old.functions[frame.function].module?)?;
-            Some(self.locate(Place { image, address: *address }))
+            Some(self.locate(ImageAddress { image, address: *address }))
         });
         let mut remap = Remap::new(&old, &mut self.builder);
         remap.locations = locations;
@@ -130,7 +130,7 @@ impl Assembler {
     }
 
     /// Loads and parses, for all images at once, what naming these places will need.
-    fn read_symbols(&mut self, places: impl Iterator<Item = Place>) {
+    fn read_symbols(&mut self, places: impl Iterator<Item = ImageAddress>) {
         let mut wanted: FxHashMap<ImageId, Vec<ModuleAddress>> = FxHashMap::default();
         places.for_each(|place| wanted.entry(place.image).or_default().push(place.address));
         let mut jobs = Vec::new();
@@ -173,7 +173,7 @@ impl Assembler {
         }
     }
 
-    fn locate(&mut self, place: Place) -> LocationId {
+    fn locate(&mut self, place: ImageAddress) -> LocationId {
         let locator = self.locators.get_mut(&place.image).expect("`read_symbols` saw every place");
         locator.locate(&mut self.builder, place.address)
     }

@@ -5,16 +5,16 @@ use arcprof_profile::{Amount, Metric, ModuleAddress, Run, Thread};
 use crate::images::{Image, ImageId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
+pub struct ImageAddress {
     pub image: ImageId,
     pub address: ModuleAddress,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RawFrame {
-    Interrupted(Place),
+    Interrupted(ImageAddress),
     /// The last byte of a call that has not returned.
-    Calling(Place),
+    Calling(ImageAddress),
     /// An address at which nothing is known to be mapped.
     Unmapped,
     Cut,
@@ -25,7 +25,7 @@ pub enum RawFrame {
 }
 
 impl RawFrame {
-    pub fn place(self) -> Option<Place> {
+    pub fn place(self) -> Option<ImageAddress> {
         match self {
             Self::Interrupted(place) | Self::Calling(place) => Some(place),
             Self::Unmapped | Self::Cut | Self::Unsampled | Self::Counting => None,
@@ -52,9 +52,9 @@ pub struct RawSample {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RawArc {
     /// The last byte of the call.
-    pub site: Option<Place>,
+    pub site: Option<ImageAddress>,
     /// The callee's entry, or the last byte of its call to `mcount`.
-    pub callee: Place,
+    pub callee: ImageAddress,
 }
 
 /// All that is new since the batch before, except `run` and `metrics`, which are whole.

@@ -11,7 +11,7 @@ use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackCopy, StackMemory
 use arcprof_symbols::{Binary, CodePointer, DebugSearch, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
-use crate::batch::{Batch, Place, RawFrame, RawSample, RawStack};
+use crate::batch::{Batch, ImageAddress, RawFrame, RawSample, RawStack};
 use crate::images::{Excerpts, Finder, ImageId, Images, Names};
 use crate::processes::{AddressSpace, Mapping, Process, ProcessCode, Task, ThreadState};
 use crate::unsampled::Unsampled;
@@ -259,7 +259,7 @@ impl Collector {
         let code = ProcessCode { space: &process.space, images };
         let is_counting =
             matches!(user, [CodePointer::Instruction(pc)] if code.detour_at(*pc).is_some());
-        let frame = |pointer: CodePointer, place: Option<Place>| match (pointer, place) {
+        let frame = |pointer: CodePointer, place: Option<ImageAddress>| match (pointer, place) {
             (CodePointer::Instruction(_), Some(place)) => RawFrame::Interrupted(place),
             (CodePointer::Return(_), Some(place)) => RawFrame::Calling(place),
             (_, None) => RawFrame::Unmapped,
@@ -272,7 +272,8 @@ impl Collector {
             let pointer = if depth == 0 { CodePointer::Instruction } else { CodePointer::Return }(
                 RuntimeAddress(address),
             );
-            let core = Place { image: Images::KERNEL, address: ModuleAddress(pointer.inside().0) };
+            let core =
+                ImageAddress { image: Images::KERNEL, address: ModuleAddress(pointer.inside().0) };
             frame(pointer, kernel_parts.place(pointer.inside()).or(is_one_kernel.then_some(core)))
         });
         let mut push = |callers, frame| intern(stacks, batch, RawStack { callers, frame });

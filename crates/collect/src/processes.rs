@@ -10,7 +10,7 @@ use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Code, CodeMap, Detour};
 use rustc_hash::FxHashMap;
 
-use crate::batch::Place;
+use crate::batch::ImageAddress;
 use crate::images::{ImageId, Images};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,10 +45,10 @@ impl AddressSpace {
         self.0.insert(start, new);
     }
 
-    pub fn place(&self, RuntimeAddress(address): RuntimeAddress) -> Option<Place> {
+    pub fn place(&self, RuntimeAddress(address): RuntimeAddress) -> Option<ImageAddress> {
         let (_, mapping) =
             self.0.range(..=address).next_back().filter(|(_, mapping)| address < mapping.end)?;
-        Some(Place {
+        Some(ImageAddress {
             image: mapping.image,
             address: ModuleAddress(address.wrapping_sub(mapping.bias)),
         })

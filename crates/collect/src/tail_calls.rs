@@ -8,7 +8,7 @@ use arcprof_symbols::table::{Symbol, SymbolKind};
 use arcprof_symbols::{Locator, ModuleSymbols};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::batch::{Place, RawArc};
+use crate::batch::{ImageAddress, RawArc};
 use crate::images::ImageId;
 
 pub type Locators = FxHashMap<ImageId, Locator>;
@@ -17,9 +17,9 @@ pub type Locators = FxHashMap<ImageId, Locator>;
 #[derive(Default)]
 pub struct TailCalls {
     /// For each call site, a place in every counted function that returns to it.
-    entered: FxHashMap<Place, FxHashSet<Place>>,
+    entered: FxHashMap<ImageAddress, FxHashSet<ImageAddress>>,
     /// The jump, if one is found, from one function to another.
-    jumps: FxHashMap<(Place, Place), Option<Place>>,
+    jumps: FxHashMap<(ImageAddress, ImageAddress), Option<ImageAddress>>,
 }
 
 impl TailCalls {
@@ -33,15 +33,20 @@ impl TailCalls {
     pub fn skipped_frame(
         &mut self,
         locators: &Locators,
-        site: Place,
-        callee: Place,
-    ) -> Option<Place> {
+        site: ImageAddress,
+        callee: ImageAddress,
+    ) -> Option<ImageAddress> {
         let (called, callee) = mismatch(locators, site, callee)?;
         Some(self.jump(locators, called, callee).unwrap_or(called))
     }
 
     /// Where the calls that reached `callee` and return to `site` came from.
-    pub fn true_site(&mut self, locators: &Locators, site: Place, callee: Place) -> Place {
+    pub fn true_site(
+        &mut self,
+        locators: &Locators,
+        site: ImageAddress,
+        callee: ImageAddress,
+    ) -> ImageAddress {
         let Some((called, callee)) = mismatch(locators, site, callee) else { return site };
         // In a chain of tail calls, all the functions return to one site.
         let chain = self
@@ -50,9 +55,9 @@ impl TailCalls {
             .into_iter()
             .flatten()
             .filter_map(|&place| function_at(locators, place));
-        let chain: FxHashSet<Place> =
+        let chain: FxHashSet<ImageAddress> =
             chain.chain([called]).filter(|&function| function != callee).collect();
-        let jumps: Vec<Place> =
+        let jumps: Vec<ImageAddress> =
             chain.into_iter().filter_map(|from| self.jump(locators, from, callee)).collect();
         match jumps[..] {
             [only] => only,
@@ -62,7 +67,12 @@ impl TailCalls {
 
     /// The same where `callee` is an entry and nothing may be guessed: `None` if the call went to
     /// another function, and that has no jump to the callee.
-    pub fn exact_site(&mut self, locators: &Locators, site: Place, callee: Place) -> Option<Place> {
+    pub fn exact_site(
+        &mut self,
+        locators: &Locators,
+        site: ImageAddress,
+        callee: ImageAddress,
+    ) -> Option<ImageAddress> {
         match called_at(locators, site, callee.image) {
             Called::Function(called) if called != callee => self.jump(locators, called, callee),
             Called::Function(_) | Called::Unknown => Some(site),
@@ -70,14 +80,19 @@ impl TailCalls {
         }
     }
 
-    fn jump(&mut self, locators: &Locators, from: Place, to: Place) -> Option<Place> {
+    fn jump(
+        &mut self,
+        locators: &Locators,
+        from: ImageAddress,
+        to: ImageAddress,
+    ) -> Option<ImageAddress> {
         *self.jumps.entry((from, to)).or_insert_with(|| {
             let symbols = symbols(locators, from.image)?;
             let mut jumps = symbols.tail_calls(symbols.table.find(from.address)?).into_iter();
             let (address, _) = jumps.find(|(_, target)| {
                 resolve(locators, from.image, target, to.image) == Called::Function(to)
             })?;
-            Some(Place { address, ..from })
+            Some(ImageAddress { address, ..from })
         })
     }
 }
@@ -86,14 +101,18 @@ fn symbols(locators: &Locators, image: ImageId) -> Option<&ModuleSymbols> {
     Some(&locators.get(&image)?.symbols)
 }
 
-fn function_at(locators: &Locators, place: Place) -> Option<Place> {
+fn function_at(locators: &Locators, place: ImageAddress) -> Option<ImageAddress> {
     let symbol = symbols(locators, place.image)?.table.find(place.address)?;
     // A stub jumps on as a matter of course, and a label may just be where the code fell through.
-    (symbol.kind == SymbolKind::Function).then_some(Place { address: symbol.start, ..place })
+    (symbol.kind == SymbolKind::Function).then_some(ImageAddress { address: symbol.start, ..place })
 }
 
 /// The function that `site` called and the one that holds `callee`, if both are known and differ.
-fn mismatch(locators: &Locators, site: Place, callee: Place) -> Option<(Place, Place)> {
+fn mismatch(
+    locators: &Locators,
+    site: ImageAddress,
+    callee: ImageAddress,
+) -> Option<(ImageAddress, ImageAddress)> {
     let Called::Function(called) = called_at(locators, site, callee.image) else { return None };
     let callee = function_at(locators, callee)?;
     // The dynamic loader runs between a stub and its function, the first time.
@@ -104,13 +123,13 @@ fn mismatch(locators: &Locators, site: Place, callee: Place) -> Option<(Place, P
 /// Where a call or jump leads.
 #[derive(PartialEq)]
 enum Called {
-    Function(Place),
+    Function(ImageAddress),
     InAnotherImage,
     /// It is indirect, or an ifunc decides.
     Unknown,
 }
 
-fn called_at(locators: &Locators, site: Place, arrived_in: ImageId) -> Called {
+fn called_at(locators: &Locators, site: ImageAddress, arrived_in: ImageId) -> Called {
     let after = ModuleAddress(site.address.0.wrapping_add(1));
     let target = symbols(locators, site.image).and_then(|symbols| symbols.called_before(after));
     let target = target.filter(|target| !target.name.starts_with("__x86_indirect"));
@@ -119,7 +138,8 @@ fn called_at(locators: &Locators, site: Place, arrived_in: ImageId) -> Called {
 
 /// Follows a stub to the image where the call arrived, or else to the caller's own.
 fn resolve(locators: &Locators, image: ImageId, target: &Symbol, arrived_in: ImageId) -> Called {
-    let entry = |image, symbol: &Symbol| Called::Function(Place { image, address: symbol.start });
+    let entry =
+        |image, symbol: &Symbol| Called::Function(ImageAddress { image, address: symbol.start });
     let Some(name) = target.name.strip_suffix("@plt") else { return entry(image, target) };
     let export = |image| {
         let function = symbols(locators, image)?.export(name)?;

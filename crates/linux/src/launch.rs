@@ -84,6 +84,19 @@ pub struct HeldChild {
 impl HeldChild {
     /// `variables` are appended to our own environment, which is passed on exactly as it is.
     pub fn new(command: &[OsString], variables: &[(OsString, OsString)]) -> Result<Self> {
+        Self::start(command, variables, false)
+    }
+
+    /// Yama would otherwise let only its ancestors trace it.
+    pub(crate) fn traceable_by_sibling(command: &[OsString]) -> Result<Self> {
+        Self::start(command, &[], true)
+    }
+
+    fn start(
+        command: &[OsString],
+        variables: &[(OsString, OsString)],
+        allows_sibling: bool,
+    ) -> Result<Self> {
         let program = find_program(Path::new(command.first().context("no command was given")?))?;
         let own = own_environment().iter().map(|entry| OsStr::from_bytes(entry.to_bytes()).into());
         let added = variables.iter().map(|(name, value)| [&**name, value].join("=".as_ref()));
@@ -91,16 +104,23 @@ impl HeldChild {
         let envp = StringList::new(own.chain(added))?;
         let path = CString::new(program.clone().into_os_string().into_vec())?;
         let ((mut waiting, gate), (failure, mut reporting)) = (io::pipe()?, io::pipe()?);
+        let (mut unready, readying) = io::pipe()?;
 
         // SAFETY: the child makes only async-signal-safe calls before it execs or exits.
         match unsafe { fork() }.context("cannot start a process")? {
             ForkResult::Parent { child } => {
+                drop(readying);
+                _ = unready.read_to_end(&mut Vec::new());
                 Ok(Self { pid: child, program, gate: Some(gate), failure })
             }
             // SAFETY: the arrays end in null and their strings outlive the call. The closed
-            // descriptor is not used or dropped again, since this arm never returns.
+            // descriptors are not used or dropped again, since this arm never returns.
             ForkResult::Child => unsafe {
                 libc::close(gate.as_raw_fd());
+                if allows_sibling {
+                    libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong);
+                }
+                libc::close(readying.as_raw_fd());
                 if waiting.read_exact(&mut [0]).is_ok() {
                     crate::signals::restore_inherited();
                     libc::execvpe(path.as_ptr(), argv.pointers.as_ptr(), envp.pointers.as_ptr());

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 mod clock;
+pub mod guard;
 pub mod launch;
 pub mod perf;
 pub mod procfs;

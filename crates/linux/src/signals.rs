@@ -13,6 +13,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use nix::unistd::Pid;
 
 static CHILD: AtomicI32 = AtomicI32::new(0);
+static WORKER: AtomicI32 = AtomicI32::new(0);
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
 static REQUESTS: AtomicU32 = AtomicU32::new(0);
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -78,6 +79,18 @@ pub fn forget_child() {
     relay::stop();
 }
 
+/// Requests to end are passed on to the process that does our work, too.
+pub(crate) fn forward_to_worker(worker: Pid) {
+    WORKER.store(worker.as_raw(), Relaxed);
+    received().inspect(|&signal| _ = nix::sys::signal::kill(worker, signal));
+}
+
+/// In that process, signals are only noted or survived.
+pub(crate) fn leave_forwarding_to_parent() {
+    CHILD.store(0, Relaxed);
+    relay::disown();
+}
+
 /// The last request to end, if there was one.
 pub fn received() -> Option<Signal> {
     Signal::try_from(RECEIVED.load(Relaxed)).ok()
@@ -91,9 +104,13 @@ pub fn requests() -> u32 {
 extern "C" fn note_and_forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     RECEIVED.store(signal, Relaxed);
     REQUESTS.fetch_add(1, Relaxed);
-    let (child, errno) = (CHILD.load(Relaxed), Errno::last_raw());
+    let (child, worker, errno) = (CHILD.load(Relaxed), WORKER.load(Relaxed), Errno::last_raw());
     // SAFETY: the kernel passes a valid `siginfo_t`, and `kill` is async-signal-safe.
     unsafe {
+        // First, so that it knows why the child ends. With a child, it shares our terminal.
+        if worker != 0 && (child == 0 || (*info).si_code != libc::SI_KERNEL) {
+            libc::kill(worker, signal);
+        }
         // The terminal, and a child that signals its own group, have reached the child already.
         if child != 0 && (*info).si_code != libc::SI_KERNEL && (*info).si_pid() != child {
             libc::kill(child, signal);

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 pub mod calls;
+mod choice;
 mod holding;
 mod journal;
 mod options;

@@ -1,4 +1,4 @@
-//! What the samplers have in common, and the choice between them.
+//! What the samplers have in common.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -6,9 +6,8 @@ use std::os::fd::BorrowedFd;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use arcprof_collect::Collector;
-use arcprof_linux::launch::raise_descriptor_limit;
 use arcprof_linux::procfs;
 use arcprof_linux::ptrace::{Follow, Tracee};
 use arcprof_profile::{Caveat, Run};
@@ -16,10 +15,7 @@ use arcprof_tracer::{Client, Tracer};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::{Pid, gettid};
 
-use crate::perf::{PerfSampler, Scope, allowed_frequency};
 use crate::program::Program;
-use crate::trace::PtraceSampler;
-use crate::{Method, Options};
 
 /// Is given a thread that has stopped in its `exec`, and the way in which it is traced.
 pub(crate) type AfterExec = Box<dyn Fn(Tracee, Follow)>;
@@ -76,40 +72,6 @@ pub(crate) struct Totals {
     pub lost: u64,
 }
 
-/// The sampler, and a note for the user if it is not the best one.
-pub(crate) fn choose(
-    scope: Scope,
-    options: &Options,
-    collector: &mut Collector,
-) -> Result<(Box<dyn Sampler>, Option<Caveat>)> {
-    raise_descriptor_limit();
-    ask_for_prompt_service();
-    let refusal = if matches!(options.method, Method::Best | Method::Perf) {
-        let frequency = allowed_frequency(options)?;
-        match PerfSampler::open(scope, options, frequency, collector) {
-            Ok(sampler) => return Ok((Box::new(sampler), None)),
-            Err(refusal) if options.method == Method::Perf => return Err(refusal),
-            Err(refusal) => {
-                log::debug!("{refusal:#}; trying ptrace");
-                Some(refusal)
-            }
-        }
-    } else {
-        None
-    };
-    let (Scope::FromExec(pid) | Scope::Thread(pid)) = scope else {
-        return Err(refusal.unwrap_or_else(|| anyhow!("ptrace can only sample a process")));
-    };
-    let tracer =
-        PtraceSampler::attach(pid, options, collector).map_err(|error| match &refusal {
-            Some(refusal) => anyhow!("there is no way to sample:\n  {refusal}\n  {error}"),
-            None => error,
-        })?;
-    let note = (refusal.is_some() || options.method == Method::Ptrace)
-        .then(|| Caveat::Ptrace { refusal: refusal.map(|it| it.to_string()) });
-    Ok((Box::new(tracer), note))
-}
-
 /// Calls `attach` for each descendant of a running process, and warns of those for which it fails.
 /// What an attached process starts is followed by the kernel.
 pub(crate) fn attach_descendants(
@@ -146,7 +108,7 @@ pub(crate) fn attach_descendants(
 /// A sampler must get the CPU promptly, however many threads are busy. Anyone may ask for short time
 /// slices, which are served first; a higher priority takes privilege. Call it after the program is
 /// forked, so that it inherits nothing of this.
-fn ask_for_prompt_service() {
+pub(crate) fn ask_for_prompt_service() {
     _ = nix::sys::prctl::set_timerslack(1);
     // SAFETY: all zeros is a valid `sched_attr`, which is as large as the calls are told.
     unsafe {

@@ -11,11 +11,12 @@ use arcprof_linux::{procfs, signals};
 use arcprof_profile::Caveat;
 
 use crate::calls::CallCounter;
+use crate::choice::choose;
 use crate::holding::Holder;
 use crate::patcher::Patcher;
 use crate::perf::Scope;
 use crate::program::Program;
-use crate::sampler::{self, NoSampler, Sampler, Totals};
+use crate::sampler::{NoSampler, Sampler, Totals};
 use crate::{Method, Options, Target};
 
 pub(crate) struct Watch {
@@ -108,7 +109,7 @@ impl Watch {
             self.sample(Scope::FromExec(pid), options, collector)?;
         } else if options.method == Method::Perf {
             // An event that cannot be had is an error before the program starts.
-            sampler::choose(Scope::FromExec(pid), options, collector)?;
+            choose(Scope::FromExec(pid), options, collector)?;
         }
         if let Some(patcher) = &self.patcher {
             patcher.follow_command(pid, &path);
@@ -121,7 +122,7 @@ impl Watch {
 
     fn sample(&mut self, scope: Scope, options: &Options, collector: &mut Collector) -> Result<()> {
         let note;
-        (self.sampler, note) = sampler::choose(scope, options, collector)?;
+        (self.sampler, note) = choose(scope, options, collector)?;
         self.patcher.iter().for_each(|patcher| self.sampler.call_after_exec(patcher.after_exec()));
         collector.run.caveats.extend(note);
         Ok(())

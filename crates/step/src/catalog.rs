@@ -3,19 +3,17 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use anyhow::{Result, ensure};
 use arcprof_collect::ThisMachine;
 use arcprof_collect::images::{ImageId, Images};
 use arcprof_linux::ptrace::Tracee;
 use arcprof_profile::Gap;
-use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
+use arcprof_symbols::{Binary, DebugSearch};
 use arcprof_tracer::{AddressSpace, Change, LoadedModule};
 use rustc_hash::FxHashMap;
 
-use crate::scope::{Scope, Selection, Selector};
+use crate::scope::{CodeFile, Scope, Selection, Selector};
 
 pub const NEEDS_ROOT: &str = "a program that is unreadable or not dumpable needs root";
 
@@ -26,41 +24,9 @@ pub const EXECUTABLE: FileIndex = 0;
 
 /// A link-time address in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
+pub struct FileAddress {
     pub file: FileIndex,
     pub address: u64,
-}
-
-pub struct CodeFile {
-    pub binary: Arc<Binary>,
-    symbols: Option<ModuleSymbols>,
-    /// The thread that has the symbols meanwhile.
-    indexing: Option<JoinHandle<ModuleSymbols>>,
-    pub selection: Option<Rc<Selection>>,
-}
-
-impl CodeFile {
-    pub fn symbols(&mut self) -> &ModuleSymbols {
-        let symbols = self.take_symbols();
-        self.symbols.insert(symbols)
-    }
-
-    pub fn take_symbols(&mut self) -> ModuleSymbols {
-        let load = || ModuleSymbols::load(self.binary.clone(), &DebugSearch::default());
-        let indexed = || self.indexing.take()?.join().ok();
-        self.symbols.take().or_else(indexed).unwrap_or_else(load)
-    }
-
-    /// Decompresses and indexes the debug information while the program runs.
-    fn start_indexing(&mut self) {
-        let Some(symbols) = self.symbols.take_if(|symbols| symbols.debug.is_some()) else { return };
-        let start = self.binary.text().start;
-        let index = move || {
-            symbols.prepare([start]);
-            symbols
-        };
-        self.indexing = std::thread::Builder::new().spawn(index).ok();
-    }
 }
 
 pub struct Catalog {
@@ -96,8 +62,8 @@ impl Catalog {
         self.files[self.file_of(module)].selection.as_ref()
     }
 
-    pub fn place(&self, module: &LoadedModule, address: u64) -> Place {
-        Place { file: self.file_of(module), address: module.link_address(address) }
+    pub fn place(&self, module: &LoadedModule, address: u64) -> FileAddress {
+        FileAddress { file: self.file_of(module), address: module.link_address(address) }
     }
 
     /// The last byte of the instruction that ends at `after`, in a module that may just have gone.
@@ -106,7 +72,7 @@ impl Catalog {
         space: &AddressSpace,
         gone: &[Rc<LoadedModule>],
         after: u64,
-    ) -> Option<Place> {
+    ) -> Option<FileAddress> {
         let inside = after.checked_sub(1)?;
         let gone = gone.iter().find(|module| module.text.contains(&inside)).cloned();
         Some(self.place(&*gone.or_else(|| space.module_at(inside))?, inside))
@@ -140,8 +106,7 @@ impl Catalog {
         if let Some(&known) = self.by_image.get(&module.image) {
             return Ok(known);
         }
-        let (index, binary) = (self.files.len(), module.binary.clone());
-        let mut file = CodeFile { binary, symbols: None, indexing: None, selection: None };
+        let (index, mut file) = (self.files.len(), CodeFile::new(module.binary.clone()));
         file.selection = self.selector.select(&mut file, index == EXECUTABLE)?.map(Rc::new);
         if self.selector.is_everything() {
             file.start_indexing();

@@ -9,11 +9,11 @@ use arcprof_profile::Gap;
 use arcprof_tracer::{AddressSpace, Change, Resume, Stop, Tracer};
 
 use crate::catalog::Catalog;
-use crate::tally::{Tally, ThreadIndex};
+use crate::tally::{Counts, ThreadIndex};
 
 pub struct Context<'a> {
     pub catalog: Catalog,
-    pub tally: Tally,
+    pub tally: Counts,
     pub trace: Option<&'a mut dyn Write>,
 }
 

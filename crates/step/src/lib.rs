@@ -22,7 +22,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use arcprof_linux::launch::{HeldChild, command_line};
 use arcprof_linux::ptrace::Follow;
-use arcprof_linux::signals;
+use arcprof_linux::{guard, signals};
 use arcprof_profile::{Caveat, Ending, Profile};
 use arcprof_tracer::Tracer;
 
@@ -37,8 +37,6 @@ pub struct Request<'a> {
     pub command: &'a [OsString],
     pub scope: Scope,
     pub engine: Engine,
-    /// Leave addresses random, although counts then vary in code that hashes or aligns pointers.
-    pub randomize: bool,
     /// Gets a line for each counted instruction. Only single-stepping writes to it.
     pub trace: Option<&'a mut dyn Write>,
     /// Gets what the user should know while the program runs.
@@ -56,12 +54,15 @@ pub struct Outcome {
 }
 
 /// Runs a command to its end. After an error its processes stay stopped, and die when we exit.
-pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Outcome> {
+pub fn count(
+    child: HeldChild,
+    request: Request,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<Outcome> {
     ensure!(
         cfg!(target_arch = "x86_64") || request.engine != Engine::Blocks,
         "the fast engine is for x86-64 only; add --single-step"
     );
-    let child = hold(&request)?;
     // The program cannot go on without us, since its code holds traps.
     let mut tracer = Tracer::new(Follow {
         exit: true,
@@ -72,7 +73,6 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     })?;
     // Each process that the command starts takes descriptors.
     arcprof_linux::launch::raise_descriptor_limit();
-    signals::catch_endings(Some(child.pid()));
     let started = Instant::now();
     let first = child.pid().into();
     tracer.launch(child)?;
@@ -83,6 +83,7 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     arcprof_collect::note_start(&mut context.tally.run);
     let mut session = Session::new(first, request.engine, context);
     let status = session.run(&mut tracer, progress, request.warn);
+    ensure!(!guard::is_abandoned(), "the counts are not saved, since arcprof was killed");
     if status.is_err() {
         session.abandon(&tracer, Caveat::CountingFailed);
     }
@@ -111,12 +112,14 @@ pub fn count(request: Request, progress: &mut dyn FnMut(Progress)) -> Result<Out
     Ok(Outcome { status, profile, counted_modules, table })
 }
 
-fn hold(request: &Request) -> Result<HeldChild> {
+/// Call it before any thread is started. It returns in a new process, which outlives a SIGKILL of
+/// this one. `randomize` leaves addresses random, although counts then vary in code that hashes them.
+pub fn hold(command: &[OsString], randomize: bool) -> Result<HeldChild> {
     // The child inherits this. Some containers forbid it, which costs only repeatability.
-    if !request.randomize {
+    if !randomize {
         const QUERY: libc::c_ulong = 0xffff_ffff;
         // SAFETY: it touches no memory, and takes effect only at an `exec`.
         unsafe { libc::personality((libc::personality(QUERY) | libc::ADDR_NO_RANDOMIZE) as _) };
     }
-    HeldChild::new(request.command, &[])
+    guard::hold_command(command)
 }

@@ -8,7 +8,7 @@ use arcprof_report::table::{Column, TextTable};
 use rustc_hash::FxHashMap;
 
 use crate::catalog::Catalog;
-use crate::tally::Tally;
+use crate::tally::Counts;
 
 struct Row {
     main_threads: u64,
@@ -23,7 +23,7 @@ pub struct ModuleTable {
 }
 
 impl ModuleTable {
-    pub(crate) fn new(tally: &Tally, catalog: &Catalog) -> Self {
+    pub(crate) fn new(tally: &Counts, catalog: &Catalog) -> Self {
         let mut rows = FxHashMap::default();
         for thread in &tally.threads {
             for (&file, &(base, instructions)) in &thread.by_file {

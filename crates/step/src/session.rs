@@ -11,7 +11,7 @@ use arcprof_collect::images::Images;
 use arcprof_isa::native::ARCHITECTURE;
 use arcprof_linux::launch::command_line;
 use arcprof_linux::ptrace::{Event, Pace, Tracee};
-use arcprof_linux::{procfs, signals};
+use arcprof_linux::{guard, procfs, signals};
 use arcprof_profile::{Caveat, Ending, Gap, Thread};
 use arcprof_symbols::Binary;
 use arcprof_tracer::{AddressSpace, Change, Client, End, Origin, Resume, Stop, Tracer};
@@ -21,7 +21,7 @@ use crate::catalog::{Catalog, EXECUTABLE, NEEDS_ROOT};
 use crate::counter::{Context, Counter};
 use crate::cpu;
 use crate::single_step::Stepper;
-use crate::tally::{ThreadIndex, ThreadTally};
+use crate::tally::{ThreadCounts, ThreadIndex};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -81,7 +81,10 @@ impl<'a> Session<'a> {
                 return Ok(exit.status);
             }
             if is_due {
-                self.check_names(tracer, warn);
+                match guard::is_abandoned() {
+                    true => self.context.trace = None,
+                    false => self.check_names(tracer, warn),
+                }
                 progress(self.progress(tracer));
                 last_report = Instant::now();
             }
@@ -167,7 +170,7 @@ impl<'a> Session<'a> {
             self.children.insert(tracee, thread.process_name.clone());
         }
         let threads = &mut self.context.tally.threads;
-        threads.push(ThreadTally { thread, ..ThreadTally::default() });
+        threads.push(ThreadCounts { thread, ..ThreadCounts::default() });
         counter.borrow_mut().add_thread(tracee, threads.len() - 1)?;
         self.counted.insert(tracee, (counter, threads.len() - 1));
         Ok(())

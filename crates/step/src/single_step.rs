@@ -17,7 +17,7 @@ use arcprof_profile::text::printable;
 use arcprof_tracer::{AddressSpace, Change, LoadedModule, Resume, Stop, Tracer};
 use rustc_hash::FxHashMap;
 
-use crate::catalog::{Catalog, Place};
+use crate::catalog::{Catalog, FileAddress};
 use crate::counter::{Context, Counter, gap_at};
 use crate::cpu;
 use crate::scope::Selection;
@@ -114,12 +114,16 @@ impl Stepper {
     }
 
     /// Its place and the scope of its module, if that has one.
-    fn locate<'a>(&self, address: u64, catalog: &'a Catalog) -> Option<(Place, &'a Selection)> {
+    fn locate<'a>(
+        &self,
+        address: u64,
+        catalog: &'a Catalog,
+    ) -> Option<(FileAddress, &'a Selection)> {
         let module = self.space.module_at(address)?;
         Some((catalog.place(&module, address), catalog.selection_of(&module)?))
     }
 
-    fn in_scope(&self, address: u64, catalog: &Catalog) -> Option<Place> {
+    fn in_scope(&self, address: u64, catalog: &Catalog) -> Option<FileAddress> {
         let (place, selection) = self.locate(address, catalog)?;
         selection.contains(place.address).then_some(place)
     }
@@ -150,7 +154,11 @@ impl Stepper {
         Ok(())
     }
 
-    fn entry_at<'a>(&self, address: u64, catalog: &'a Catalog) -> Option<(Place, &'a Selection)> {
+    fn entry_at<'a>(
+        &self,
+        address: u64,
+        catalog: &'a Catalog,
+    ) -> Option<(FileAddress, &'a Selection)> {
         self.locate(address, catalog).filter(|(place, selection)| selection.is_entry(place.address))
     }
 

@@ -8,36 +8,36 @@ use arcprof_symbols::Locator;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::catalog::{Catalog, FileIndex, Place};
+use crate::catalog::{Catalog, FileAddress, FileIndex};
 
 pub type ThreadIndex = usize;
 
 #[derive(Default)]
-pub struct ThreadTally {
+pub struct ThreadCounts {
     pub thread: Thread,
-    pub instructions: FxHashMap<Place, u64>,
+    pub instructions: FxHashMap<FileAddress, u64>,
     /// Where each file was loaded, and all its instructions. Kept only if everything is stepped.
     pub by_file: FxHashMap<Option<FileIndex>, (u64, u64)>,
 }
 
 #[derive(Default)]
-pub struct Tally {
-    pub threads: Vec<ThreadTally>,
+pub struct Counts {
+    pub threads: Vec<ThreadCounts>,
     /// By the last byte of the calling instruction, and the callee's entry.
-    calls: FxHashMap<(Option<Place>, Place), u64>,
+    calls: FxHashMap<(Option<FileAddress>, FileAddress), u64>,
     pub instructions: u64,
     pub run: Run,
 }
 
-impl Tally {
-    pub fn add_instruction(&mut self, thread: ThreadIndex, place: Place, times: u64) {
+impl Counts {
+    pub fn add_instruction(&mut self, thread: ThreadIndex, place: FileAddress, times: u64) {
         if times > 0 {
             *self.threads[thread].instructions.entry(place).or_default() += times;
             self.instructions += times;
         }
     }
 
-    pub fn add_calls(&mut self, site: Option<Place>, callee: Place, calls: u64) {
+    pub fn add_calls(&mut self, site: Option<FileAddress>, callee: FileAddress, calls: u64) {
         if calls > 0 {
             *self.calls.entry((site, callee)).or_default() += calls;
         }
@@ -92,17 +92,21 @@ fn sorted<K: Ord>(counts: FxHashMap<K, u64>) -> Vec<(K, u64)> {
     counts
 }
 
-fn in_image(place: Place) -> batch::Place {
-    batch::Place { image: place.file as ImageId, address: ModuleAddress(place.address) }
+fn in_image(place: FileAddress) -> batch::ImageAddress {
+    batch::ImageAddress { image: place.file as ImageId, address: ModuleAddress(place.address) }
 }
 
-fn locate(locators: &mut Locators, builder: &mut ProfileBuilder, at: batch::Place) -> LocationId {
+fn locate(
+    locators: &mut Locators,
+    builder: &mut ProfileBuilder,
+    at: batch::ImageAddress,
+) -> LocationId {
     locators.get_mut(&at.image).expect("every file has one").locate(builder, at.address)
 }
 
 /// Adds the files that hold `places`, and parses their debug information side by side.
 fn locators<'a>(
-    places: impl Iterator<Item = &'a Place>,
+    places: impl Iterator<Item = &'a FileAddress>,
     catalog: &mut Catalog,
     builder: &mut ProfileBuilder,
 ) -> Locators {
@@ -124,7 +128,7 @@ fn locators<'a>(
 
 /// The return address of a signal handler or a coroutine is the start of a function, and follows
 /// no call.
-fn is_made_up(site: Place, catalog: &Catalog, locators: &Locators) -> bool {
+fn is_made_up(site: FileAddress, catalog: &Catalog, locators: &Locators) -> bool {
     let is_counted = catalog.selection(site.file).is_some_and(|it| it.contains(site.address));
     let (symbols, after) =
         (&locators[&in_image(site).image].symbols, ModuleAddress(site.address + 1));

@@ -8,7 +8,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use arcprof_collect::downloads;
-use arcprof_linux::launch::exit_code;
+use arcprof_linux::guard;
+use arcprof_linux::launch::{HeldChild, exit_code};
 use arcprof_output::{Destination, failed_to_start};
 use arcprof_profile::formats::native;
 use arcprof_profile::text::{counted, printable};
@@ -95,10 +96,13 @@ fn parse_range(text: &str) -> Result<Range<u64>, String> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (mut destination, gmon, trace) = claim_outputs(&args)?;
+    let (destination, gmon, trace) = claim_outputs(&args)?;
+    let child = arcprof_step::hold(&args.command, args.aslr)?;
     downloads::begin();
     await_functions(&args);
-    let outcome = count(&args, trace)?;
+    let mut outputs = Some((destination, gmon));
+    let outcome = count(&args, child, trace, &mut || outputs = None)?;
+    let (mut destination, gmon) = outputs.expect("an abandoned count is an error");
     let profile = &outcome.profile;
     let instructions = profile.samples.rows().iter().map(|sample| sample.amount.samples).sum();
     if instructions == 0
@@ -191,7 +195,13 @@ fn await_functions(args: &Args) {
     });
 }
 
-fn count(args: &Args, trace: Option<Output>) -> Result<Outcome> {
+/// After a SIGKILL, this process stays only for the program's sake, and frees the outputs' names.
+fn count(
+    args: &Args,
+    child: HeldChild,
+    trace: Option<Output>,
+    free_outputs: &mut dyn FnMut(),
+) -> Result<Outcome> {
     let engine = match args.single_step || args.table || args.trace.is_some() {
         true => Engine::SingleStep { everything: args.table },
         false => Engine::Blocks,
@@ -205,20 +215,22 @@ fn count(args: &Args, trace: Option<Output>) -> Result<Outcome> {
         command: &args.command,
         scope,
         engine,
-        randomize: args.aslr,
         trace: None,
         warn: &|warning| output::say(warning),
     };
     let mut display = ProgressDisplay::default();
     let mut show = |progress| {
-        if !args.quiet {
+        if guard::is_abandoned() {
+            free_outputs()
+        } else if !args.quiet {
             display.show(progress)
         }
     };
-    let Some(mut trace) = trace else { return arcprof_step::count(request, &mut show) };
+    let Some(mut trace) = trace else { return arcprof_step::count(child, request, &mut show) };
     let mut outcome = None;
     trace.write(|trace| {
-        outcome = Some(arcprof_step::count(Request { trace: Some(trace), ..request }, &mut show)?);
+        outcome =
+            Some(arcprof_step::count(child, Request { trace: Some(trace), ..request }, &mut show)?);
         Ok(())
     })?;
     Ok(outcome.expect("it is set unless there was an error"))

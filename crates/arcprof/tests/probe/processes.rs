@@ -207,9 +207,11 @@ fn a_later_run_clears_what_a_killed_one_left() {
     let sandbox = family();
     let mut killed = server(&sandbox, "arcprof probe --backend uprobe work -o hits --");
     wait_until(|| has_hits(&sandbox));
-    let pid = killed.id().to_string();
+    let children = sandbox.run(&format!("cat /proc/{0}/task/{0}/children", killed.id())).stdout;
+    // The last child does the probing.
+    let pid = children.split_whitespace().last().unwrap().to_owned();
     assert_eq!(definitions_of(&sandbox, &pid), 1);
-    killed.kill().unwrap();
+    kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGKILL).unwrap();
     killed.wait().unwrap();
     // The kernel lets go of a dead process's events in its own time.
     wait_until(|| {

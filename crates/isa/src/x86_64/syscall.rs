@@ -21,6 +21,10 @@ impl Syscall {
         self.0.orig_rax as i64
     }
 
+    pub fn with_number(self, number: i64) -> Self {
+        Self(Registers { orig_rax: number as u64, ..self.0 })
+    }
+
     pub fn result(&self) -> i64 {
         self.0.rax as i64
     }

@@ -13,7 +13,6 @@ use arcprof_symbols::{Binary, FileOffset};
 use nix::errno::Errno;
 
 use super::mapped_file::{FileIdentity, MappedFile, plain_path};
-use super::read;
 
 /// A line of a `maps` file.
 #[derive(Clone, Debug, PartialEq)]
@@ -88,7 +87,7 @@ impl Region {
 
     /// Those whose permissions, such as `rw-p`, hold these letters.
     pub fn with_permission(tid: u32, letters: &str) -> impl Iterator<Item = Self> + use<> {
-        let maps = read(tid, "maps");
+        let maps = std::fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
         let regions =
             maps.split(|&byte| byte == b'\n').filter_map(|line| Self::parse(line, letters));
         regions.collect::<Vec<_>>().into_iter()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use arcprof_collect::batch::{Place, RawArc, RawFrame, RawSample, RawStack};
+use arcprof_collect::batch::{ImageAddress, RawArc, RawFrame, RawSample, RawStack};
 use arcprof_collect::images::{ImageId, Images, Names};
 use arcprof_collect::{Assembler, Collector, ThisMachine};
 use arcprof_profile::formats::live::{LiveFile, LiveModule, LivePlace};
@@ -63,8 +63,8 @@ impl ModuleImages {
         self.0[&file.modules[module].number]
     }
 
-    fn place(&self, file: &LiveFile, place: LivePlace, back: u64) -> Place {
-        Place {
+    fn place(&self, file: &LiveFile, place: LivePlace, back: u64) -> ImageAddress {
+        ImageAddress {
             image: self.image(file, place.module),
             address: ModuleAddress(place.address.0.wrapping_sub(back)),
         }

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use arcprof_collect::Collector;
-use arcprof_collect::batch::{Place, RawArc};
+use arcprof_collect::batch::{ImageAddress, RawArc};
 use arcprof_collect::images::ImageId;
 use arcprof_linux::procfs::{self, Status};
 use arcprof_linux::ptrace::Tracee;
@@ -174,7 +174,7 @@ impl Patcher {
         collector.run.lost_calls += lost;
         let mut place = |FileAddress { file, address }| {
             let find = || collector.images.of_binary(&shared.files.get(file).binary);
-            Place {
+            ImageAddress {
                 image: *self.images.entry(file).or_insert_with(find),
                 address: ModuleAddress(address),
             }

@@ -17,7 +17,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
 
-use super::records::{FORMAT, next_time};
+use super::format::{FORMAT, next_time};
 use crate::sampler::spawn_prompt_thread;
 
 /// Beyond this, records are left in the kernel's buffers, which count what they lose.

@@ -3,6 +3,7 @@
 mod backlog;
 mod event_kind;
 mod existing;
+mod format;
 mod multiplexing;
 mod on_cpu;
 mod open;

@@ -10,8 +10,9 @@ use arcprof_linux::perf::{PerfEvent, Ring};
 use arcprof_linux::procfs::{kernel_setting, online_cpus};
 use perf_event_open_sys::bindings::*;
 
+use super::EventKind;
 use super::backlog::{Backlog, Origin};
-use super::{EventKind, records};
+use super::format::{FORMAT, Source};
 use crate::Options;
 
 const SMALLEST_RING: usize = 1 << 16;
@@ -42,16 +43,6 @@ impl Scope<'_> {
             Self::Machine => (-1, 0),
         }
     }
-}
-
-/// Which event a sample comes from.
-#[derive(Clone, Copy)]
-pub(super) struct Source {
-    /// Its index among the kinds that were asked for.
-    pub metric: usize,
-    pub cpu: i32,
-    /// Its scope's index among those that were added.
-    pub scope: usize,
 }
 
 pub(super) struct OpenEvent {
@@ -260,13 +251,13 @@ impl Events {
         let mut attributes = perf_event_attr {
             type_: kind.source,
             config: kind.config,
-            sample_type: records::FORMAT.fields,
+            sample_type: FORMAT.fields,
             read_format: u64::from(
                 PERF_FORMAT_TOTAL_TIME_ENABLED
                     | PERF_FORMAT_TOTAL_TIME_RUNNING
                     | if self.modern { PERF_FORMAT_LOST } else { 0 },
             ),
-            sample_regs_user: records::FORMAT.user_registers,
+            sample_regs_user: FORMAT.user_registers,
             sample_stack_user: self.copy_size() as u32,
             ..common_attributes()
         };

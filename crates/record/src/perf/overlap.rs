@@ -3,7 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::open::Source;
+use super::format::Source;
 
 #[derive(Default)]
 pub(super) struct Overlap {

@@ -1,7 +1,7 @@
 //! Tells a collector what the kernel's records say.
 
 use arcprof_collect::{Collector, Overflows, StackSample, Task, WatchedCopy};
-use arcprof_linux::perf::{Fields, Mode, Record, Ring, Sample, SampleFormat, SideBand};
+use arcprof_linux::perf::{Fields, Mode, Record, Sample, SideBand};
 use arcprof_profile::Caveat;
 use arcprof_symbols::CodePointer;
 use arcprof_symbols::unwind::{Ending, StackCopy};
@@ -9,29 +9,11 @@ use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::existing;
+use super::format::{FORMAT, Source};
 use super::on_cpu::OnCpu;
-use super::open::Source;
 use super::overlap::Overlap;
 use super::roots::{Overflow, Roots};
 use super::young::YoungThreads;
-
-pub(super) const FORMAT: SampleFormat = SampleFormat::of(
-    PERF_SAMPLE_IDENTIFIER
-        | PERF_SAMPLE_IP
-        | PERF_SAMPLE_TID
-        | PERF_SAMPLE_TIME
-        | PERF_SAMPLE_PERIOD
-        | PERF_SAMPLE_CALLCHAIN
-        | PERF_SAMPLE_REGS_USER
-        | PERF_SAMPLE_STACK_USER,
-    arcprof_isa::native::LAYOUT.mask,
-);
-
-/// When the oldest record in `ring` was made.
-pub(super) fn next_time(ring: &Ring) -> Option<u64> {
-    let (kind, size) = ring.peek()?;
-    ring.peek_word(8 + FORMAT.time_offset(kind, size as u64 - 8)? as usize)
-}
 
 #[derive(Default)]
 pub(super) struct Reader {

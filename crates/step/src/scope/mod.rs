@@ -1,5 +1,6 @@
 //! Which code is counted.
 
+mod code_file;
 mod selection;
 
 use std::ops::Range;
@@ -11,7 +12,7 @@ use arcprof_symbols::table::{Symbol, SymbolKind};
 use arcprof_symbols::{ModuleSymbols, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::catalog::CodeFile;
+pub use code_file::CodeFile;
 pub use selection::*;
 
 /// With nothing set, it is every module of every process.

@@ -84,26 +84,26 @@ impl SyscallRestart {
         }
         let own = Syscall::of(tracee.registers().ok()?)?;
         let again = match own.result() {
-            INTERRUPTED if timeout::is_repeatable(own.number()) => own,
+            INTERRUPTED if timeout::is_repeatable(own.number()) => transfer::repeated(own),
             1.. if may_continue && ended.is_none_or(|it| it.0 != own.0) => {
                 transfer::rest(tracee, own)?
             }
             _ => return None,
         };
         let is_ours = match event {
+            // An interrupt of ours leaves no trace once the thread has stopped for its call.
+            Event::Syscall if own.result() == INTERRUPTED => true,
             // These return the same when their time is up, so only a signal is a sign of being cut short.
             Event::Syscall | Event::Woken if own.result() > 0 && timeout::is_wait(own.number()) => {
                 false
             }
-            // An interrupt of ours leaves no trace once the thread has stopped for its call.
-            Event::Syscall => own.result() == INTERRUPTED || is_blocking(tracee, own),
+            // Another attempt would use up the error that has ended it.
+            Event::Syscall if own.number() == libc::SYS_recvmmsg => false,
+            Event::Syscall => is_blocking(tracee, own),
             _ => is_unseen(tracee, event),
         };
         is_ours.then_some(())?;
-        // Threads that we interrupt were running, or have only just begun to wait.
-        let start =
-            || if event == Event::Woken { Instant::now() } else { clock.start_of_wait(tracee) };
-        let expiry = expiry(tracee, own, start);
+        let expiry = expiry(tracee, own, || clock.start_of_wait(tracee));
         tracee.set_registers(again.rewound()).ok()?;
         let owes_exit = event == Event::Syscall;
         self.call = Some(Restarted { own, expiry, has_entered: false, owes_exit });
@@ -148,11 +148,12 @@ impl Restarted {
     /// Takes in the result of an attempt. `None` if that was the last.
     fn next_attempt(&mut self, tracee: Tracee, must_end: bool) -> Option<Syscall> {
         self.has_entered = false;
-        let (before, result) = (self.own.result(), Syscall::of(tracee.registers().ok()?)?.result());
+        let attempt = Syscall::of(tracee.registers().ok()?)?;
+        let (before, result) = (self.own.result(), attempt.result());
         let was_interrupted = result == INTERRUPTED || will_restart(result);
         let expired = self.expiry.filter(|(deadline, _)| *deadline <= Instant::now());
         self.own = self.own.with_result(match expired {
-            _ if before > 0 => before + result.max(0),
+            _ if before > 0 => transfer::total(tracee, self.own, attempt),
             _ if !was_interrupted => result,
             Some((_, timed_out)) => timed_out,
             None => INTERRUPTED,
@@ -162,7 +163,7 @@ impl Restarted {
         }
         match self.own.result() {
             _ if expired.is_some() || must_end => None,
-            INTERRUPTED => Some(self.own),
+            INTERRUPTED => Some(transfer::repeated(self.own)),
             1.. if was_interrupted || result > 0 => transfer::rest(tracee, self.own),
             _ => None,
         }

@@ -102,8 +102,14 @@ fn socket_timeout(tracee: Tracee, descriptor: u64, sends: bool) -> Option<Durati
     // SAFETY: the calls take no pointers, and a descriptor that one returns is new and ours.
     let socket = unsafe {
         let own = |result| Errno::result(result).ok().map(|it| OwnedFd::from_raw_fd(it as i32));
-        let process = own(syscall(SYS_pidfd_open, pid, 0))?;
-        own(syscall(SYS_pidfd_getfd, process.as_raw_fd(), descriptor as i32, 0))?
+        let copy = |process: OwnedFd| {
+            own(syscall(SYS_pidfd_getfd, process.as_raw_fd(), descriptor as i32, 0))
+        };
+        own(syscall(SYS_pidfd_open, pid, 0)).and_then(copy)
+    };
+    let Some(socket) = socket else {
+        log::debug!("a socket's timeout in thread {tracee} starts again: {}", Errno::last());
+        return None;
     };
     let time = match sends {
         true => getsockopt(&socket, sockopt::SendTimeout).ok()?,

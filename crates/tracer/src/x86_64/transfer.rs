@@ -15,6 +15,8 @@ const MEMORY_DEVICES: u32 = 1;
 /// The one among them that is read a record at a time.
 const KERNEL_LOG: u32 = 11;
 const IO_EVENT_SIZE: u64 = 32;
+const MESSAGE_SIZE: u64 = size_of::<mmsghdr>() as u64;
+const MESSAGE_LENGTH: u64 = std::mem::offset_of!(mmsghdr, msg_len) as u64;
 const IORING_ENTER_GETEVENTS: u64 = 1;
 
 /// The call that moves more of what `call` has left, if that would have gone on undisturbed.
@@ -35,10 +37,7 @@ pub fn rest(tracee: Tracee, call: Syscall) -> Option<Syscall> {
                 && minor(file.rdev()) != KERNEL_LOG
         })
     };
-    let is_stream = || {
-        let name = protocol(tracee, first);
-        name.starts_with(b"TCP") || name.starts_with(b"UNIX-STREAM")
-    };
+    let is_stream = || is_stream(tracee, first);
     // A datagram is short by nature, and the next one must not be joined to it.
     let waits_for_all =
         |flags: u64| flags as i32 & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL && is_stream();
@@ -62,19 +61,40 @@ pub fn rest(tracee: Tracee, call: Syscall) -> Option<Syscall> {
             [arguments[1], arguments[2]] = rest_of_vector(tracee, [second, third], moved, place)?;
             true
         }
-        number @ (SYS_sendmsg | SYS_recvmsg) => {
-            let [_, _, vector, count, control, _] = tracee.read_words(second).ok()?;
-            // Control data that is sent has gone with the first part. What is received would be lost.
-            (number == SYS_sendmsg || (control == 0 && waits_for_all(third))).then_some(())?;
-            let [vector, count] = rest_of_vector(tracee, [vector, count], moved, place)?;
-            arguments[1] = place + 16;
-            tracee.write_words(arguments[1], &[0, 0, vector, count, 0, 0, 0]).is_ok()
+        SYS_sendmsg => {
+            arguments[1] = rest_of_message(tracee, second, moved, place)?;
+            true
         }
-        // In a stream, the last message may have gone only in part.
-        SYS_sendmmsg => {
-            arguments[1] = second + moved * size_of::<mmsghdr>() as u64;
+        SYS_recvmsg => {
+            // The kernel has overwritten the size of the room for control data, so more would be
+            // lost. TCP has some with each part or with none.
+            let [_, _, _, _, control, size] = tracee.read_words(second).ok()?;
+            let is_tcp = || protocol(tracee, first).starts_with(b"TCP");
+            ((control == 0 || (size == 0 && is_tcp())) && waits_for_all(third)).then_some(())?;
+            arguments[1] = rest_of_message(tracee, second, moved, place)?;
+            true
+        }
+        number @ (SYS_sendmmsg | SYS_recvmmsg) => {
+            let last = second + (moved - 1) * MESSAGE_SIZE;
+            // In a stream, the last message may have gone only in part.
+            if number == SYS_sendmmsg
+                && is_stream()
+                && let Ok([sent]) = tracee.read_words(last + MESSAGE_LENGTH)
+                && let Some(message) = rest_of_message(tracee, last, u64::from(sent as u32), place)
+            {
+                return Some(
+                    call.with_number(SYS_sendmsg).with_arguments([first, message, fourth, 0, 0, 0]),
+                );
+            }
+            arguments[1] = last + MESSAGE_SIZE;
             arguments[2] = left(u64::from(third as u32).min(UIO_MAXIOV as u64))?;
-            !is_stream()
+            if number == SYS_recvmmsg {
+                // The kernel has written back what is left of its timeout.
+                let is_over = tracee.read_words(arguments[4]).is_ok_and(|left| left == [0, 0]);
+                let waits = fourth as i32 & (MSG_WAITFORONE | MSG_DONTWAIT) == 0 && !is_over;
+                return waits.then(|| repeated(call.with_arguments(arguments)));
+            }
+            true
         }
         SYS_io_getevents => {
             (arguments[1], arguments[2]) = (left(second)?, left(third)?);
@@ -106,11 +126,47 @@ pub fn rest(tracee: Tracee, call: Syscall) -> Option<Syscall> {
     goes_on.then(|| call.with_arguments(arguments))
 }
 
+/// The call to make for one that has done nothing. An interrupted `recvmmsg` that has some of its
+/// messages leaves an error in the socket, so it is asked for one at a time.
+pub fn repeated(call: Syscall) -> Syscall {
+    let mut arguments = call.arguments();
+    if call.number() == SYS_recvmmsg && arguments[3] as i32 & MSG_WAITFORONE == 0 {
+        arguments[2] = 1;
+    }
+    call.with_arguments(arguments)
+}
+
+/// What `call` returns, now that `attempt` has moved more for it.
+pub fn total(tracee: Tracee, call: Syscall, attempt: Syscall) -> i64 {
+    let more = attempt.result().max(0);
+    if attempt.number() == call.number() {
+        return call.result() + more;
+    }
+    // It was the rest of the last message of a `sendmmsg`.
+    let length = call.arguments()[1] + (call.result() as u64 - 1) * MESSAGE_SIZE + MESSAGE_LENGTH;
+    _ = tracee
+        .read_words(length)
+        .and_then(|[sent]| tracee.write_words(length, &[sent + more as u64]));
+    call.result()
+}
+
+fn is_stream(tracee: Tracee, descriptor: u64) -> bool {
+    let name = protocol(tracee, descriptor);
+    name.starts_with(b"TCP") || name.starts_with(b"UNIX-STREAM")
+}
+
+/// Writes a `msghdr` for what is left of one. Its address and control data went with the first part.
+fn rest_of_message(tracee: Tracee, message: u64, moved: u64, place: u64) -> Option<u64> {
+    let [_, _, vector, count] = tracee.read_words(message).ok()?;
+    let [vector, count] = rest_of_vector(tracee, [vector, count], moved, place)?;
+    tracee.write_words(place + 16, &[0, 0, vector, count, 0, 0, 0]).ok().map(|()| place + 16)
+}
+
 /// Whether the socket's timeout starts again whenever the call has moved something.
 pub fn renews_timeout(tracee: Tracee, call: Syscall) -> bool {
     let receives = [SYS_recvfrom, SYS_recvmsg].contains(&call.number());
-    let splices = [SYS_sendfile, SYS_splice].contains(&call.number());
-    splices || (!receives && protocol(tracee, call.arguments()[0]).starts_with(b"UNIX"))
+    [SYS_sendfile, SYS_splice, SYS_recvmmsg].contains(&call.number())
+        || (!receives && protocol(tracee, call.arguments()[0]).starts_with(b"UNIX"))
 }
 
 /// The address and length of an array of `iovec`. An element that is partly done gets an array of its

@@ -3,11 +3,12 @@
 #include "spin.h"
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 static pthread_barrier_t held;
-static int status = -1;
+static int status = -1, tracer;
 
 KEEP int work(void) { return 0; }
 
@@ -21,13 +22,17 @@ static void *helper(void *role) {
         wait(&status);
     } else {
         usleep(200000);
-        kill(getppid(), SIGCONT);
+        kill(tracer, SIGCONT);
     }
     return 0;
 }
 
 int main(void) {
     pthread_t forker, other;
+    char line[256];
+    FILE *own = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, own)) sscanf(line, "TracerPid: %d", &tracer);
+    if (!tracer) return 1;
     /* A program's first system calls stop for the tracer. */
     for (int i = 0; i < 1000; i++) getppid();
     pthread_barrier_init(&held, 0, 4);
@@ -35,7 +40,7 @@ int main(void) {
     pthread_create(&other, 0, helper, "wake");
     pthread_create(&other, 0, helper, "wake");
     pthread_barrier_wait(&held);
-    kill(getppid(), SIGSTOP);
+    kill(tracer, SIGSTOP);
     usleep(20000);
     pthread_barrier_wait(&held);
     pthread_create(&other, 0, helper, 0);

@@ -14,12 +14,19 @@ __asm__(".text\n"
         "function increment, \"lea 1(%rdi), %eax\", ret\n"
         "function wrapper, \"push %rbx\", \"call getpid@PLT\", \"pop %rbx\", ret\n");
 
+static long stops(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_nvcsw;
+}
+
 int main(int argc, char **argv) {
+    /* A program is stopped at its first system calls. */
+    for (int i = 0; i < 500; i++) stops();
+    long before = stops();
     for (int i = 0, calls = atoi(argv[1]); i < calls; i = increment(i)) {
         empty();
         wrapper();
     }
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    printf("%ld\n", usage.ru_nvcsw);
+    printf("%ld\n", stops() - before);
 }

@@ -73,5 +73,12 @@ int main(void) {
     TIMES_OUT(read(ends[0], bytes, 1), EAGAIN);
     TIMES_OUT(write(ends[0], bytes, sizeof bytes) <= 0, 0);
     TIMES_OUT(write(ends[0], bytes, sizeof bytes), EAGAIN);
+    /* One datagram, where two are awaited. */
+    struct iovec part = {bytes, 1};
+    struct mmsghdr messages[] = {{{.msg_iov = &part, .msg_iovlen = 1}}, {{.msg_iov = &part, .msg_iovlen = 1}}};
+    assert(!socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) && write(ends[1], bytes, 1) == 1);
+    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &time, sizeof time);
+    TIMES_OUT(recvmmsg(ends[0], messages, 2, 0, 0) != 1, 0);
+    TIMES_OUT(recvmmsg(ends[0], messages, 2, 0, 0), EAGAIN);
     puts("ok");
 }

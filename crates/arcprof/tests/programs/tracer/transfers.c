@@ -44,12 +44,55 @@ static void send_datagrams(void) {
     assert(waitpid(reader, &status, 0) == reader && status == 0);
 }
 
+/* A stream takes messages in parts. */
+static void send_messages(void) {
+    int ends[2], status;
+    assert(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    pid_t reader = fork();
+    for (int at = 0; !reader; at += SIZE / 16) {
+        if (at == SIZE) _exit(memcmp(bytes, copy, SIZE) != 0);
+        usleep(2000);
+        assert(recv(ends[1], copy + at, SIZE / 16, MSG_WAITALL) == SIZE / 16);
+    }
+    struct iovec parts[] = {{bytes, 7}, {bytes + 7, SIZE / 2 - 7}, {bytes + SIZE / 2, SIZE / 2}};
+    struct mmsghdr messages[] = {{{.msg_iov = parts, .msg_iovlen = 2}}, {{.msg_iov = parts + 2, .msg_iovlen = 1}}};
+    assert(sendmmsg(ends[0], messages, 2, 0) == 2);
+    assert(messages[0].msg_len == SIZE / 2 && messages[1].msg_len == SIZE / 2);
+    assert(waitpid(reader, &status, 0) == reader && status == 0);
+}
+
+/* The call must also leave no error in the socket. */
+static void receive_datagrams(int timeout_seconds) {
+    enum { COUNT = 16, EACH = 100 };
+    int ends[2], status, error;
+    assert(!socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
+    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){timeout_seconds}, sizeof(struct timeval));
+    pid_t writer = fork();
+    for (int i = 0; !writer; i++) {
+        if (i == COUNT) _exit(0);
+        usleep(5000);
+        write(ends[1], bytes + i * EACH, EACH);
+    }
+    struct iovec parts[COUNT];
+    struct mmsghdr messages[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        parts[i] = (struct iovec){memset(copy + i * EACH, 0, EACH), EACH};
+        messages[i] = (struct mmsghdr){{.msg_iov = &parts[i], .msg_iovlen = 1}};
+    }
+    assert(recvmmsg(ends[0], messages, COUNT, 0, 0) == COUNT && !memcmp(copy, bytes, COUNT * EACH));
+    assert(!getsockopt(ends[0], SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) && error == 0);
+    assert(waitpid(writer, &status, 0) == writer && status == 0);
+}
+
 int main(void) {
     mark();
     pester();
     signal(SIGPIPE, SIG_IGN);
     for (unsigned i = 0; i < SIZE; i++) bytes[i] = i * 2654435761u >> 24;
     send_datagrams();
+    send_messages();
+    receive_datagrams(0);
+    receive_datagrams(60);
     int ends[2], pipe_ends[2], file = memfd_create("", 0), status;
     assert(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
     pid_t reader = fork();

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::calls::{Call, CallerState, Calls, Frame};
 use super::catalog::{Catalog, LiveSite};
-use super::output::{Durations, Printer};
+use super::output::Printer;
 use crate::arch::x86;
 use crate::code;
 use crate::resolve::Capture;
@@ -18,17 +18,32 @@ pub use super::calls::Moment;
 type Notes = FxHashMap<(usize, u64, u64), Vec<Result<u64, Reason>>>;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct SiteCounts {
     pub hits: u64,
     /// For `%return`: the calls that were seen to begin.
     pub calls: u64,
     pub durations: Durations,
 }
 
+#[derive(Default)]
+pub struct Durations {
+    pub total: u64,
+    /// The shortest and the longest.
+    pub extremes: Option<(u64, u64)>,
+}
+
+impl Durations {
+    pub fn add(&mut self, nanoseconds: u64) {
+        let (least, most) = self.extremes.unwrap_or((nanoseconds, nanoseconds));
+        self.total = self.total.saturating_add(nanoseconds);
+        self.extremes = Some((least.min(nanoseconds), most.max(nanoseconds)));
+    }
+}
+
 pub struct Hits<'a> {
     pub printer: Printer<'a>,
     /// By site.
-    pub tallies: Vec<Tally>,
+    pub counts: Vec<SiteCounts>,
     pub lost: u64,
     notes: FxHashMap<Tracee, Notes>,
     calls: Calls,
@@ -40,7 +55,7 @@ impl<'a> Hits<'a> {
     pub fn new(printer: Printer<'a>) -> Self {
         Self {
             printer,
-            tallies: Vec::new(),
+            counts: Vec::new(),
             lost: 0,
             notes: FxHashMap::default(),
             calls: Calls::default(),
@@ -72,7 +87,7 @@ impl<'a> Hits<'a> {
         machine: &dyn Machine,
         watch: &mut dyn FnMut(u64) -> Option<u64>,
     ) {
-        self.tallies.resize_with(catalog.sites.len(), Tally::default);
+        self.counts.resize_with(catalog.sites.len(), SiteCounts::default);
         let (trap, notes) = (&catalog.traps[trap], self.notes.entry(moment.tid).or_default());
         let plain = Context { machine, bias, entries: &|_, _, _| Err(NOT_SEEN.into()) };
         if let Some(Ok(stack)) = (!trap.notes.is_empty()).then(|| machine.register(x86::SP)) {
@@ -90,7 +105,7 @@ impl<'a> Hits<'a> {
             let Some(returning) = &site.returning else {
                 self.values.clear();
                 self.values.extend(site.arguments.iter().map(|argument| read(argument, &context)));
-                self.tallies[index].hits += 1;
+                self.counts[index].hits += 1;
                 self.printer.hit(catalog, index, moment, &self.values, None);
                 continue;
             };
@@ -124,7 +139,7 @@ impl<'a> Hits<'a> {
                 is_in_doubt: false,
             };
             self.calls.begin(key, call);
-            self.tallies[index].calls += u64::from(!is_repeat);
+            self.counts[index].calls += u64::from(!is_repeat);
         }
     }
 
@@ -164,10 +179,10 @@ impl<'a> Hits<'a> {
                 arguments
                     .map(|(argument, early)| early.unwrap_or_else(|| read(argument, &context))),
             );
-            let (duration, tally) =
-                (moment.time_ns.saturating_sub(call.began.time_ns), &mut self.tallies[call.site]);
-            tally.hits += 1;
-            tally.durations.add(duration);
+            let (duration, counts) =
+                (moment.time_ns.saturating_sub(call.began.time_ns), &mut self.counts[call.site]);
+            counts.hits += 1;
+            counts.durations.add(duration);
             self.printer.hit(catalog, call.site, moment, &self.values, Some(duration));
         }
         was_awaited

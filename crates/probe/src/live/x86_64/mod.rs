@@ -5,20 +5,20 @@
 
 mod calls;
 mod catalog;
-mod guard;
 mod hits;
 mod machine;
 mod output;
 mod prober;
+mod summary;
 mod uprobe;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use arcprof_collect::downloads;
-use arcprof_linux::launch::{HeldChild, exit_code, raise_descriptor_limit};
+use arcprof_linux::launch::{exit_code, raise_descriptor_limit};
 use arcprof_linux::ptrace::{Follow, Tracee};
-use arcprof_linux::{procfs, signals};
+use arcprof_linux::{guard, procfs, signals};
 use arcprof_symbols::{Binary, debuginfod};
 use arcprof_tracer::Tracer;
 
@@ -32,16 +32,13 @@ pub fn run(options: &Options, streams: Streams) -> Result<u8> {
     let Streams { hits, summary, warn } = streams;
     let (pid, child, arrivals) = match &options.target {
         Target::Command(command) => {
+            let child = guard::hold_command(command)?;
             let arrivals = await_debug_files(options, downloads::files_of_command(command), warn);
-            let child = HeldChild::new(command, &[])?;
-            signals::catch_endings(Some(child.pid()));
             (child.pid().as_raw() as u32, Some(child), arrivals)
         }
         Target::Process(pid) => {
             let pid = procfs::running_process(*pid)?;
-            if let Some(status) = guard::work_in_child()? {
-                return Ok(status);
-            }
+            guard::before_attaching()?;
             (pid, None, await_debug_files(options, downloads::files_of_process(pid), warn))
         }
     };
@@ -74,7 +71,7 @@ pub fn run(options: &Options, streams: Streams) -> Result<u8> {
     }
     outcome?;
     prober.hits.printer.error.take().map_or(Ok(()), Err).context("some hits are lost")?;
-    _ = output::write_summary(&prober.catalog, &prober.hits, summary);
+    _ = summary::write_summary(&prober.catalog, &prober.hits, summary);
     match prober.catalog.failure(true) {
         Some(failure) if status == 0 => return Err(failure),
         Some(failure) => warn(&format!("{failure:#}")),
@@ -98,6 +95,7 @@ fn follow(tracer: &mut Tracer, prober: &mut Prober, is_attached: bool) -> Result
     while tracer.root_exit().is_none()
         && !tracer.is_empty()
         && !(is_attached && signals::received().is_some())
+        && !guard::is_abandoned()
         && prober.hits.printer.error.is_none()
     {
         if !prober.uprobes.as_ref().is_some_and(|uprobes| uprobes.is_active()) {
@@ -124,10 +122,14 @@ fn finish(tracer: &mut Tracer, prober: &mut Prober, command: Option<Tracee>, war
     if let Some(uprobes) = prober.uprobes.take() {
         uprobes.close(&prober.catalog, &mut prober.hits);
     }
-    if prober.catalog.is_complete() && prober.has_started || !prober.hits.tallies.is_empty() {
+    if prober.catalog.is_complete() && prober.has_started || !prober.hits.counts.is_empty() {
         prober.hits.printer.flush();
     }
-    while running.is_some() && tracer.root_exit().is_none() && tracer.wait(&mut ()).is_ok() {}
+    while running.is_some()
+        && tracer.root_exit().is_none()
+        && !guard::is_abandoned()
+        && tracer.wait(&mut ()).is_ok()
+    {}
 }
 
 /// Nothing may wait for a server once the target is held, so this is the time to get what the

@@ -1,25 +1,18 @@
-//! Hits as lines of text or JSON, and the summary.
+//! Hits as lines of text or JSON.
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use arcprof_linux::now_ns;
-use arcprof_profile::text::{count, counted, duration, file_name, printable};
-use arcprof_report::table::{Column, TextTable};
+use arcprof_profile::text::{duration, printable};
 use serde_json::{json, to_writer};
 
+use super::calls::Moment;
 use super::catalog::{Catalog, LiveSite};
-use super::hits::{Hits, Moment, Tally};
-use crate::live::Backend;
 use crate::value::Value;
-
-use anstyle::Style;
 
 const BUFFER_BYTES: usize = 1 << 16;
 const LONGEST_DELAY: Duration = Duration::from_millis(50);
-/// Of the sites that were never hit, more than this many are only counted.
-const MOST_IDLE_ROWS: usize = 20;
-
 /// The parts of a site's lines that never change.
 struct Template {
     head: String,
@@ -189,79 +182,4 @@ fn write_text(
     }
     out.pop_if(|last| *last == b' ');
     out.write_all(b"\n")
-}
-
-#[derive(Default)]
-pub struct Durations {
-    total: u64,
-    /// The shortest and the longest.
-    extremes: Option<(u64, u64)>,
-}
-
-impl Durations {
-    pub fn add(&mut self, nanoseconds: u64) {
-        let (least, most) = self.extremes.unwrap_or((nanoseconds, nanoseconds));
-        self.total = self.total.saturating_add(nanoseconds);
-        self.extremes = Some((least.min(nanoseconds), most.max(nanoseconds)));
-    }
-}
-
-pub fn write_summary(catalog: &Catalog, hits: &Hits, out: &mut dyn Write) -> io::Result<()> {
-    if catalog.sites.is_empty() {
-        return Ok(());
-    }
-    let idle = Tally::default();
-    let rows: Vec<_> = catalog
-        .sites
-        .iter()
-        .enumerate()
-        .map(|(index, site)| (site, hits.tallies.get(index).unwrap_or(&idle)))
-        .collect();
-    let is_idle = |tally: &Tally| tally.hits + tally.calls == 0;
-    let hidden = Some(rows.iter().filter(|row| is_idle(row.1)).count())
-        .filter(|idle| *idle > MOST_IDLE_ROWS);
-    let numbers = ["hits", "total", "mean", "shortest", "longest"].map(Column::number);
-    let texts = ["module", "by", "source", "site"].map(Column::text);
-    let mut table = TextTable::new(numbers.into_iter().chain(texts).collect());
-    for (site, tally) in rows.iter().filter(|row| hidden.is_none() || !is_idle(row.1)) {
-        table.row(Style::new(), cells(catalog, site, tally));
-    }
-    table.write(out, None)?;
-    if let Some(hidden) = hidden {
-        writeln!(out, "{} had no hits.", counted(hidden as u64, "other site"))?;
-    }
-    let total = rows.iter().map(|row| row.1.hits).sum();
-    writeln!(
-        out,
-        "{} at {}, {} lost.",
-        counted(total, "hit"),
-        counted(rows.len() as u64, "site"),
-        count(hits.lost)
-    )?;
-    let unfinished: u64 = rows.iter().map(|row| row.1.calls.saturating_sub(row.1.hits)).sum();
-    if unfinished > 0 {
-        writeln!(out, "No return was seen for {}.", counted(unfinished, "call"))?;
-    }
-    if rows.iter().any(|row| row.1.durations.extremes.is_some()) {
-        writeln!(
-            out,
-            "Durations include the cost of the probes, which is microseconds for each hit within the call."
-        )?;
-    }
-    out.flush()
-}
-
-fn cells(catalog: &Catalog, LiveSite { site, image }: &LiveSite, tally: &Tally) -> Vec<String> {
-    let Durations { total, extremes } = tally.durations;
-    let times =
-        extremes.map(|(least, most)| [total, total / tally.hits.max(1), least, most].map(duration));
-    let image = &catalog.images[*image];
-    let backend = match image.backend {
-        Some(Backend::Uprobe) => "uprobe",
-        Some(Backend::Ptrace) => "ptrace",
-        None => "never loaded",
-    };
-    let source = site.source.as_ref().map(|(file, line)| format!("{}:{line}", file_name(file)));
-    let texts = [image.module.name(), backend.into(), source.unwrap_or_default(), site.title()];
-    [count(tally.hits)].into_iter().chain(times.unwrap_or_default()).chain(texts).collect()
 }

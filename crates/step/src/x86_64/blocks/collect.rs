@@ -4,14 +4,13 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use arcprof_tracer::{AddressSpace, LoadedModule};
-use rustc_hash::FxHashMap;
 
 use super::install::Installed;
 use super::routines::INSIDE_BLOCK_SITE;
 use super::slots::{CountedArc, EXIT_COUNT, EXITS, LOST_CALLS, Pool, counter_offset};
 use super::translation::{Point, Stage};
 use super::{BlockCounter, Thread};
-use crate::catalog::Place;
+use crate::catalog::FileAddress;
 use crate::counter::{Context, gap_at};
 
 impl Thread {
@@ -44,8 +43,10 @@ impl Thread {
             if arc.site as i64 == INSIDE_BLOCK_SITE {
                 self.correct(installed, point, arc.calls as i64);
             } else {
-                let callee =
-                    Place { file: catalog.file_of(module), address: translation.original(point) };
+                let callee = FileAddress {
+                    file: catalog.file_of(module),
+                    address: translation.original(point),
+                };
                 tally.add_calls(catalog.site_before(space, gone, arc.site), callee, arc.calls);
             }
         }
@@ -72,13 +73,13 @@ impl Thread {
                 let correction = corrections.as_ref().and_then(|it| it.get(&address).copied());
                 times = count.saturating_add_signed(correction.unwrap_or(0));
                 if translation.scope.contains(address) {
-                    tally.add_instruction(self.index, Place { file, address }, times);
+                    tally.add_instruction(self.index, FileAddress { file, address }, times);
                 }
             }
             if let Some((address, after)) = block.call {
                 tally.add_calls(
-                    Some(Place { file, address: after - 1 }),
-                    Place { file, address },
+                    Some(FileAddress { file, address: after - 1 }),
+                    FileAddress { file, address },
                     times,
                 );
             }
@@ -86,9 +87,6 @@ impl Thread {
         Ok(())
     }
 }
-
-/// For each counter and address, how much more often that instruction ran than its block was counted.
-pub type Corrections = FxHashMap<u32, FxHashMap<u64, i64>>;
 
 /// The index and count of each block that has run.
 fn block_counts(

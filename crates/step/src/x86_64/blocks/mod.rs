@@ -34,12 +34,15 @@ use slots::{OWN_ADDRESS, Pool, SLOT_SIZE, Slot};
 const NO_ROOM: &str =
     "cannot map counters into the program; check `ulimit -v`, or add --single-step";
 
+/// For each counter and address, how much more often that instruction ran than its block was counted.
+type Corrections = FxHashMap<u32, FxHashMap<u64, i64>>;
+
 struct Thread {
     index: ThreadIndex,
     slot: Slot,
     /// Where the program sees the slot.
     gs_base: u64,
-    corrections: collect::Corrections,
+    corrections: Corrections,
     /// The handlers that will return with the signals of our traps blocked, and must not meet one.
     watched_handlers: u32,
     /// By program counter and stack pointer, the function entries at which a signal came after the

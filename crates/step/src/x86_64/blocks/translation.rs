@@ -6,14 +6,13 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
-
-use super::assembler::TRAP;
 use super::heads::Heads;
-use super::routines::{FUNCTION, INSIDE_BLOCK, MISS, routines};
-use super::translator::{PROLOGUE_SIZE, Translator};
-use crate::cpu::code_map::{Byte, CodeMap};
+use super::routines::{FUNCTION, INSIDE_BLOCK, MISS};
+use crate::cpu::code_map::CodeMap;
 use crate::scope::Selection;
+
+/// How far before a function's first block lies the way in that counts a call.
+pub const PROLOGUE_SIZE: u64 = 21;
 
 /// Bytes to write into the program.
 pub type Patch = (u64, Vec<u8>);
@@ -101,46 +100,6 @@ impl Translation {
         }
     }
 
-    /// Translates all the code that is known beforehand.
-    pub fn begin(&mut self, leaders: &[u64]) -> Result<Vec<Patch>> {
-        let span = &self.map.span;
-        let routines = routines(span.start + self.bias..span.end + self.bias, self.arena.start);
-        self.end += routines.len() as u64;
-        let mut patches = vec![(self.routines, routines), self.translate(leaders)?];
-        let stretches = self.map.stretches(|byte| byte != Byte::Outside);
-        patches.extend(self.whole_table(&stretches));
-        Ok(patches)
-    }
-
-    /// Makes a block that starts at `address`, which the program is about to execute.
-    pub fn extend(&mut self, address: u64) -> Result<Vec<Patch>> {
-        let found = self.map.discover(address);
-        let mut starts: Vec<_> = found.iter().map(|instruction| instruction.ip()).collect();
-        starts.retain(|&start| self.map.at(start) == Byte::Leader);
-        starts.push(address);
-        starts.sort_unstable();
-        starts.dedup();
-        let mut patches = vec![self.translate(&starts)?];
-        patches.extend(starts.iter().map(|&start| self.table_entry(start)));
-        patches.extend(found.iter().map(|code| (code.ip() + self.bias, vec![TRAP; code.len()])));
-        Ok(patches)
-    }
-
-    fn translate(&mut self, starts: &[u64]) -> Result<Patch> {
-        let start = self.end;
-        let contents = self.map.contents();
-        let code = Translator::new(self, &contents, starts).run();
-        self.end += code.bytes.len() as u64;
-        let name = self.map.selection.binary.path().display();
-        let fits = !code.is_out_of_reach && self.end - self.routines < FUNCTION.into();
-        ensure!(fits, "{name} is too large to copy; add --single-step");
-        ensure!(
-            self.end <= self.arena.end && self.blocks.len() <= self.counters.len(),
-            "{name} is entered at too many unforeseen places; choose a smaller scope"
-        );
-        Ok((start, code.bytes))
-    }
-
     /// Where the dispatcher looks `address` up.
     pub fn table_address(&self, address: u64) -> u64 {
         self.arena.start + (address - self.map.span.start) * 4
@@ -157,7 +116,7 @@ impl Translation {
     }
 
     /// Every instruction has an entry, so that a jump into a block needs no trap.
-    fn whole_table(&self, stretches: &[Range<u64>]) -> Vec<Patch> {
+    pub(super) fn whole_table(&self, stretches: &[Range<u64>]) -> Vec<Patch> {
         let miss = (MISS as u32).to_le_bytes();
         // The first points are in the order of the original.
         let mut points = self

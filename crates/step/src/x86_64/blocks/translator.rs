@@ -2,25 +2,65 @@
 
 use std::ops::Range;
 
+use anyhow::{Result, ensure};
 use arcprof_isa::x86_64::instruction::{continues, direct_target};
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
 
 use super::assembler::Scratch::{self, Rax, Rcx};
-use super::assembler::{Assembler, Blank, CALL_NEAR, JUMP, JUMP_SIZE, LOAD_ADDRESS};
-use super::routines::{CALL, DISPATCH, HOOK, RETURN};
+use super::assembler::{Assembler, Blank, CALL_NEAR, JUMP, JUMP_SIZE, LOAD_ADDRESS, TRAP};
+use super::routines::{CALL, DISPATCH, FUNCTION, HOOK, RETURN, routines};
 use super::slots::*;
-use super::translation::{Block, Point, Stage, Translation};
+use super::translation::{Block, PROLOGUE_SIZE, Patch, Point, Stage, Translation};
 use crate::cpu::code_map::{Byte, Reader};
-
-/// How far before a function's first block lies the way in that counts a call.
-pub const PROLOGUE_SIZE: u64 = 21;
 
 /// How many instructions to search for the one that overwrites the flags.
 const FLAGS_HORIZON: usize = 24;
 /// Bounds the work of entering a block in the middle, which copies the rest of it.
 const LONGEST_BLOCK: usize = 64;
 
-pub struct Translator<'a> {
+impl Translation {
+    /// Translates all the code that is known beforehand.
+    pub fn begin(&mut self, leaders: &[u64]) -> Result<Vec<Patch>> {
+        let span = &self.map.span;
+        let routines = routines(span.start + self.bias..span.end + self.bias, self.arena.start);
+        self.end += routines.len() as u64;
+        let mut patches = vec![(self.routines, routines), self.translate(leaders)?];
+        let stretches = self.map.stretches(|byte| byte != Byte::Outside);
+        patches.extend(self.whole_table(&stretches));
+        Ok(patches)
+    }
+
+    /// Makes a block that starts at `address`, which the program is about to execute.
+    pub fn extend(&mut self, address: u64) -> Result<Vec<Patch>> {
+        let found = self.map.discover(address);
+        let mut starts: Vec<_> = found.iter().map(|instruction| instruction.ip()).collect();
+        starts.retain(|&start| self.map.at(start) == Byte::Leader);
+        starts.push(address);
+        starts.sort_unstable();
+        starts.dedup();
+        let mut patches = vec![self.translate(&starts)?];
+        patches.extend(starts.iter().map(|&start| self.table_entry(start)));
+        patches.extend(found.iter().map(|code| (code.ip() + self.bias, vec![TRAP; code.len()])));
+        Ok(patches)
+    }
+
+    fn translate(&mut self, starts: &[u64]) -> Result<Patch> {
+        let start = self.end;
+        let contents = self.map.contents();
+        let code = Translator::new(self, &contents, starts).run();
+        self.end += code.bytes.len() as u64;
+        let name = self.map.selection.binary.path().display();
+        let fits = !code.is_out_of_reach && self.end - self.routines < FUNCTION.into();
+        ensure!(fits, "{name} is too large to copy; add --single-step");
+        ensure!(
+            self.end <= self.arena.end && self.blocks.len() <= self.counters.len(),
+            "{name} is entered at too many unforeseen places; choose a smaller scope"
+        );
+        Ok((start, code.bytes))
+    }
+}
+
+struct Translator<'a> {
     translation: &'a mut Translation,
     /// In order.
     starts: &'a [u64],
@@ -37,7 +77,7 @@ pub struct Translator<'a> {
 }
 
 impl<'a> Translator<'a> {
-    pub fn new(translation: &'a mut Translation, contents: &'a [u8], starts: &'a [u64]) -> Self {
+    fn new(translation: &'a mut Translation, contents: &'a [u8], starts: &'a [u64]) -> Self {
         let is_first = translation.blocks.is_empty();
         let reader = Reader::new(contents, translation.map.span.start);
         let code = Assembler::new(translation.end);
@@ -45,7 +85,7 @@ impl<'a> Translator<'a> {
         Self { translation, starts, is_first, reader, code, following, links, open_calls }
     }
 
-    pub fn run(mut self) -> Assembler {
+    fn run(mut self) -> Assembler {
         for (index, &start) in self.starts.iter().enumerate() {
             self.following = self.starts.get(index + 1).copied();
             let mut rest = self.block(start);

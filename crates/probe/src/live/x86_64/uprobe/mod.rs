@@ -5,10 +5,11 @@ mod probes;
 mod records;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
-use arcprof_linux::perf::{PerfEvent, Ring};
+use arcprof_linux::perf::{PerfEvent, Ring, SampleFormat};
 use arcprof_linux::procfs;
 use arcprof_linux::ptrace::Tracee;
 use arcprof_linux::signals::ChildAlarm;
@@ -23,8 +24,9 @@ use super::hits::Hits;
 
 use probes::Probe;
 pub use probes::plan_image;
-use records::Batch;
 
+const FORMAT: SampleFormat =
+    SampleFormat::of(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW, 0);
 const POLL_MILLISECONDS: u8 = 50;
 /// A thread's ring is this large, until all of them together take `RING_BUDGET`.
 const RING_BYTES: usize = 4 << 20;
@@ -40,6 +42,13 @@ struct Binding {
     has_overflowed: bool,
     size: usize,
     has_ended: bool,
+}
+
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    /// The time, thread and bytes of each, latest first. One without bytes marks a loss.
+    records: Vec<(u64, Tracee, Range<u32>)>,
 }
 
 pub struct Uprobes {
@@ -151,7 +160,7 @@ impl Uprobes {
         let mut attributes = perf_event_attr {
             type_: PERF_TYPE_TRACEPOINT,
             config: id,
-            sample_type: records::FORMAT.fields,
+            sample_type: FORMAT.fields,
             ..Default::default()
         };
         attributes.__bindgen_anon_1.sample_period = 1;

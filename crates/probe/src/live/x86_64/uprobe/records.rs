@@ -2,31 +2,22 @@
 
 use std::ops::Range;
 
-use arcprof_linux::perf::{Fields, Record, Sample, SampleFormat};
+use arcprof_linux::perf::{Fields, Record, Sample};
 use arcprof_linux::ptrace::Tracee;
 use perf_event_open_sys::bindings::*;
 
 use super::super::catalog::Catalog;
 use super::super::hits::{Hits, Moment};
-use super::Uprobes;
 use super::plan::Recorded;
 use super::probes::Purpose;
+use super::{Batch, FORMAT, Uprobes};
 
-pub const FORMAT: SampleFormat =
-    SampleFormat::of(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW, 0);
 const LARGEST_RECORD: usize = 8192;
 
 /// If printing falls further behind than this, the rings fill and the kernel drops hits.
 const BACKLOG_BYTES: usize = 512 << 20;
 /// The rings are emptied again after this many records.
 const RECORDS_AT_A_TIME: usize = 4096;
-
-#[derive(Default)]
-pub struct Batch {
-    bytes: Vec<u8>,
-    /// The time, thread and bytes of each, latest first. One without bytes marks a loss.
-    records: Vec<(u64, Tracee, Range<u32>)>,
-}
 
 fn sample(record: &[u8]) -> Option<Sample<'_>> {
     Sample::read(&FORMAT, Record::take(&mut Fields::native(record))?.body)
