@@ -275,7 +275,13 @@ impl Annotator {
             self.options.source_map.iter().filter_map(|mapping| mapping.apply(Path::new(path)));
         let beside_module = module.path.parent().map(|folder| folder.join(path));
         let mut local = mapped.chain([path.into()]).chain(beside_module);
-        local.find_map(|path| SourceFile::read(&path)).or_else(|| {
+        let read = |path: PathBuf| {
+            SourceFile::read(&path).or_else(|| {
+                log::debug!("cannot read the source {}; looking elsewhere", path.display());
+                None
+            })
+        };
+        local.find_map(read).or_else(|| {
             let mut downloaded = SourceFile::read(&debuginfod::source(&module.build_id, path)?)?;
             downloaded.modified = None;
             Some(downloaded)

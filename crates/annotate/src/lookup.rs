@@ -33,6 +33,7 @@ impl Annotator {
         let found = match matching(profile, wanted, of_kind(inlined)) {
             Err(_) if !inlined => matching(profile, wanted, of_kind(false).chain(of_kind(true)))
                 .or_else(|unknown| {
+                    log::debug!("`{wanted}` has no samples; looking in the binaries");
                     let unsampled = self.functions_in_binaries(profile);
                     // An alias leads to the row that its code has under another name.
                     let row = |found: Function| {

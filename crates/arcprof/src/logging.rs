@@ -1,6 +1,7 @@
 //! `ARCPROF_LOG=debug` tells each fallback and its cause on standard error.
 
 use anyhow::{Result, anyhow};
+use arcprof_profile::text::printable;
 use log::{LevelFilter, Log, Metadata, Record};
 
 use crate::output::say;
@@ -29,11 +30,7 @@ impl Log for Logger {
         if self.enabled(record.metadata()) {
             let level = record.level().as_str().to_lowercase();
             let module = record.target().trim_start_matches("arcprof_");
-            // One line each, whatever the names in it hold.
-            say(format_args!(
-                "{level}: {module}: {}",
-                record.args().to_string().replace('\n', " ")
-            ));
+            say(format_args!("{level}: {module}: {}", printable(&record.args().to_string())));
         }
     }
 

@@ -137,6 +137,11 @@ impl Programs {
     }
 
     fn add(&mut self, clue: &Clue, binary: Option<Binary>, search: &DebugSearch) -> usize {
+        let found = binary.as_ref().map_or("no binary".as_ref(), Binary::path).display();
+        log::debug!(
+            "no -x names a gmon file's binary; found {found} for {}",
+            clue.folder.display()
+        );
         let program = match (binary, &clue.library) {
             (Some(binary), _) => Program::of(Arc::new(binary), search),
             (None, Some(library)) => Program::unknown(library.as_ref(), ModuleKind::Library),
@@ -212,6 +217,10 @@ impl Matcher<'_> {
             candidates.iter().map(|&index| (index, fit(file, self.codes[index]))).collect();
         let mut fits = trials.iter().filter_map(|(index, fit)| Some((*index, *fit.as_ref().ok()?)));
         let name = |index: usize| self.codes[index].module.path.display();
+        let objections = trials
+            .iter()
+            .filter_map(|(index, fit)| Some(format!("{}: {}", name(*index), fit.as_ref().err()?)));
+        objections.clone().for_each(|it| log::debug!("{} does not belong to {it}", path.display()));
         if let Some((program, shift)) = fits.next() {
             let rival = fits.find(|(other, _)| {
                 likelihood(other) == likelihood(&program) && !clue.is_build(code)
@@ -223,9 +232,6 @@ impl Matcher<'_> {
             return Ok(Placement { program, shift, warning });
         }
 
-        let objections = trials
-            .iter()
-            .filter_map(|(index, fit)| Some(format!("{}: {}", name(*index), fit.as_ref().err()?)));
         ensure!(
             self.force,
             "mismatch: {} does not belong to {}; name the build that wrote it, profile this build \

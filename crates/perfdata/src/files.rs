@@ -194,7 +194,11 @@ impl Finder for Files {
             }
             return Found::Binary(given);
         }
-        let copy = || Some(Arc::new(self.copy_of(path, build_id?)?));
+        let copy = || {
+            let cause = if here.is_some() { "may be another build" } else { "cannot be read" };
+            log::debug!("{} {cause}; looking for a copy by its build id", path.display());
+            Some(Arc::new(self.copy_of(path, build_id?)?))
+        };
         if let Some(found) = here.clone().filter(|_| is_here).or_else(copy) {
             return Found::Binary(found);
         }

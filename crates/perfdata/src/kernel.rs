@@ -95,6 +95,7 @@ impl<'a> Kernel<'a> {
         {
             return collector.loaded_in_kernel(onwards, bias, vmlinux);
         }
+        log::debug!("no vmlinux with `{}` is at hand; trying kallsyms", anchor.0);
         let module =
             Module { path: KERNEL_NAME.into(), build_id: build_id.into(), ..Module::default() };
         let is_open = self.listing.is_some() || mapped.addresses.is_empty();
@@ -122,7 +123,12 @@ impl<'a> Kernel<'a> {
             let mut listings = texts.filter_map(|text| {
                 Kallsyms::anchored(String::from_utf8_lossy(&text).into(), &anchor.0, anchor.1)
             });
-            listings.find(|listing| may_have_moved || listing.shift == 0).unwrap_or_default()
+            listings.find(|listing| may_have_moved || listing.shift == 0).unwrap_or_else(|| {
+                log::debug!(
+                    "kallsyms hides its addresses or is of another boot, so it is not used"
+                );
+                Kallsyms::default()
+            })
         };
         Some(Arc::new(LazyLock::new(Box::new(read))))
     }

@@ -34,10 +34,17 @@ impl DebugSearch {
         let linked = link.iter().flat_map(|(name, _)| self.near(binary, name));
         let paths = self.paths_by_id(binary.root(), build_id, ".debug");
         let paths = paths.chain(linked).chain(self.paths_by_name(binary.path()));
-        let is_its_own = |found: &Binary| match (build_id, &link) {
+        let is_same = |found: &Binary| match (build_id, &link) {
             ([], Some((_, checksum))) => crc32fast::hash(found.bytes()) == *checksum,
             ([], None) => false,
             _ => found.has_build_id(build_id),
+        };
+        let is_its_own = |found: &Binary| {
+            is_same(found) || {
+                let (found, path) = (found.path().display(), binary.path().display());
+                log::debug!("passing over {found}: it is not known to be of the build of {path}");
+                false
+            }
         };
         let adds = |section| {
             let is_lacking = !binary.has_section(section);
@@ -175,6 +182,7 @@ pub(crate) fn embedded(binary: &Binary) -> Option<Binary> {
     lzma_rust2::XzReader::new_mem_limit(&packed[..], false, XZ_MEMORY_KIB)
         .take(longest + 1)
         .read_to_end(&mut bytes)
+        .inspect_err(|cause| log::debug!("{}: .gnu_debugdata: {cause}", binary.path().display()))
         .ok()
         .filter(|&length| length as u64 <= longest)?;
     Binary::from_bytes(binary.path(), bytes).ok()
@@ -203,7 +211,9 @@ fn entry_by_id(build_id: &[u8]) -> Option<String> {
 }
 
 fn opened(paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = Binary> {
-    paths.into_iter().filter_map(|path| Binary::open(&path).ok())
+    let present = paths.into_iter().filter(|path| path.is_file());
+    present
+        .filter_map(|path| Binary::open(&path).inspect_err(|error| log::debug!("{error:#}")).ok())
 }
 
 fn below(root: &Path, path: &Path) -> PathBuf {

@@ -147,7 +147,11 @@ impl Request {
                 Ok(Some(file)) if self.is_met_by(&file) => {
                     return file.persist(&self.cached).is_ok();
                 }
-                Ok(_) => _ = given_up().insert(url),
+                Ok(file) => {
+                    let answer = if file.is_some() { "another build" } else { "no such file" };
+                    log::debug!("{url}: the server has {answer}");
+                    given_up().insert(url);
+                }
                 Err(error) => {
                     if given_up().insert(server.to_owned()) {
                         complain(&format!("cannot use the debuginfod server {server}: {error}"));

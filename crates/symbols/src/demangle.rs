@@ -39,8 +39,11 @@ fn libstdcxx(mangled: &str) -> Option<String> {
     // that the C++ ABI gives `__cxa_demangle`.
     let demangler = (*DEMANGLER.get_or_init(|| unsafe {
         let library = libc::dlopen(c"libstdc++.so.6".as_ptr(), libc::RTLD_LAZY);
-        let function =
-            (!library.is_null()).then(|| libc::dlsym(library, c"__cxa_demangle".as_ptr()))?;
+        if library.is_null() {
+            log::debug!("libstdc++.so.6 cannot be loaded, so the built-in demangler is used");
+            return None;
+        }
+        let function = libc::dlsym(library, c"__cxa_demangle".as_ptr());
         std::mem::transmute::<*mut c_void, Option<CxaDemangle>>(function)
     }))?;
     let mangled = CString::new(mangled).ok()?;

@@ -88,10 +88,14 @@ impl DebugSearch {
         };
         match in_place.map(Arc::new) {
             Some(binary) if binary.is_build_of(module) => Whereabouts::Found(binary),
-            other => match self.module(&module.path, &module.build_id).map(Arc::new).or(given) {
-                Some(binary) => Whereabouts::Found(binary),
-                None => other.map_or(Whereabouts::Missing, Whereabouts::Changed),
-            },
+            other => {
+                let cause = if other.is_some() { "is now another build" } else { "cannot be read" };
+                log::debug!("{} {cause}; looking for a copy", module.path.display());
+                match self.module(&module.path, &module.build_id).map(Arc::new).or(given) {
+                    Some(binary) => Whereabouts::Found(binary),
+                    None => other.map_or(Whereabouts::Missing, Whereabouts::Changed),
+                }
+            }
         }
     }
 }

@@ -45,6 +45,15 @@ impl ModuleSymbols {
             (None, false) => SymbolQuality::Functions,
             (None, true) => SymbolQuality::Exports,
         };
+        let source = separate.as_ref().unwrap_or(&binary).path().display();
+        let names = match symbols {
+            SymbolQuality::Lines => "names and lines",
+            SymbolQuality::Functions => "no debug information was found, so only names",
+            _ => "it is stripped and no debug file was found, so only exported names",
+        };
+        if search.is_some() {
+            log::debug!("{}: {names} come from {source}", binary.path().display());
+        }
         let unwind = UnwindTable::new(binary.clone(), search.cloned().unwrap_or_default());
         let mut listed = table::read_with(&binary, separate.as_deref());
         table::reach::limit(&mut listed, &binary, is_stripped.then_some(&unwind));

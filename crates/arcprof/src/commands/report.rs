@@ -95,6 +95,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(name) = &args.callers {
         // A function that was inlined everywhere has no row among those of the machine code.
         if grouping == Grouping::Function && report.find(name).is_err() {
+            log::debug!("no machine code is named `{name}`; trying inlined functions");
             report.flat = inline.get_or_init(|| Flat::new(&profile, metric, Grouping::Inline));
         }
         callers_of = Some(report.find(name)?);

@@ -1,5 +1,6 @@
 //! `arcprof view`
 
+use std::fmt::Display;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
@@ -82,6 +83,11 @@ fn open(page: &Path) -> bool {
             None => words.push(page),
         }
         let start = || Command::new(words[0]).args(&words[1..]).stderr(Stdio::null()).status();
-        words.len() > 1 && start().is_ok_and(|status| status.success())
+        let tell = |outcome: &dyn Display| log::debug!("the browser {browser}: {outcome}");
+        words.len() > 1
+            && start()
+                .inspect(|it| tell(it))
+                .inspect_err(|it| tell(it))
+                .is_ok_and(|it| it.success())
     })
 }

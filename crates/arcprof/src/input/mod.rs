@@ -235,7 +235,9 @@ fn sort_by_format(files: &[PathBuf]) -> Result<[(Format, Vec<&Path>); Format::AL
     }
     let [_, (_, live_paths), .., (_, gmon_paths)] = &mut by_format;
     if !live_paths.is_empty() {
-        gmon_paths.retain(|path| !live::supersedes(live_paths, path));
+        for path in gmon_paths.extract_if(.., |path| live::supersedes(live_paths, path)) {
+            log::debug!("leaving out {}: a live file has all its counts", path.display());
+        }
     }
     Ok(by_format)
 }

@@ -56,6 +56,7 @@ fn seekable(input: File) -> Result<File> {
     // What is no profile may be endless.
     let head = head(&input)?;
     Format::of_head(&head)?;
+    log::debug!("a pipe can be read only once; copying it to a temporary file");
     let copy = tempfile::tempfile()
         .and_then(|mut copy| io::copy(&mut head.chain(input), &mut copy).map(|_| copy));
     let folder = std::env::temp_dir();

@@ -51,6 +51,7 @@ impl Sandbox {
         command.args(["-e", "-o", "pipefail", "-c", script]).current_dir(self.0.path());
         command.env("PATH", path).env("SRC", &programs).env("CPATH", &programs).env("ROOT", root());
         command.env("XDG_CACHE_HOME", self.path(".cache")).env_remove("DEBUGINFOD_URLS");
+        command.env_remove("ARCPROF_LOG");
         // A test run in the background or under `nohup` ignores these, and so would its programs.
         // SAFETY: `signal` is async-signal-safe, and the default action runs none of our code.
         unsafe {

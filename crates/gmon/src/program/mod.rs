@@ -55,6 +55,7 @@ impl Program {
         let listing = read().with_context(|| format!("cannot read {}", path.display()))?;
         let binary = binary.filter(|binary| listing.describes(binary.code()));
         let mut program = binary.unwrap_or_else(|| {
+            log::debug!("{} describes no binary that was named; using it alone", path.display());
             let mut program = Self::unknown(path, ModuleKind::Executable);
             program.symbols.module.text = listing.text.clone();
             program.facts.starts = listing.starts();

@@ -13,7 +13,11 @@ const WORTHWHILE_BYTES: usize = 1 << 20;
 impl<'a, 'd> Dwarf<'a, 'd> {
     /// The units in which an entry may be named `identifier`.
     pub fn roots_naming(&self, identifier: Option<&str>) -> Vec<Die<'a, 'd>> {
-        identifier.and_then(|name| self.search(name)).unwrap_or_else(|| self.roots().collect())
+        identifier.and_then(|name| self.search(name)).unwrap_or_else(|| {
+            let name = self.module.name();
+            log::debug!("{name}: parsing every unit, since a search for the name would be unsound or no quicker");
+            self.roots().collect()
+        })
     }
 
     /// `None` where a unit could use a name without holding it or its offset: with indexed

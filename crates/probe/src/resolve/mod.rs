@@ -127,6 +127,7 @@ fn resolve(finder: Finder, spec: &Spec) -> Result<Resolution> {
             let scope = Scope { finder, point, is_return: spec.is_return() };
             let captures = scope.captures(argument, &mut warnings).inspect(|_| was_found = true);
             for capture in captures.unwrap_or_else(|error| {
+                log::debug!("`{}` is unavailable at {}: {error}", argument.name, site.label);
                 let unavailable = Capture::unavailable(&argument.name, &error);
                 first_failure.get_or_insert(error);
                 vec![unavailable]

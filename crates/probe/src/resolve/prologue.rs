@@ -20,7 +20,14 @@ pub fn end<'a, 'd>(dwarf: &Dwarf<'a, 'd>, function: &Instance<'a, 'd>) -> Option
     let body =
         marked.or_else(|| rows.iter().find(|row| row.address > entry && row.is_statement))?.address;
     // A body that starts with a loop would be hit on every round.
-    (body > entry && !dwarf.module.is_jumped_to(body)).then_some(body)
+    if dwarf.module.is_jumped_to(body) {
+        log::debug!(
+            "{}: probing before its prologue, since its body is a loop",
+            function.function.name
+        );
+        return None;
+    }
+    (body > entry).then_some(body)
 }
 
 fn is_unoptimised<'a, 'd>(frame: &Frame<'_, 'a, 'd>, function: Die<'a, 'd>) -> bool {

@@ -59,6 +59,7 @@ impl Store {
         let warning = Caveat::IncompleteLines { path, reason: problem.into() };
         let mut warnings = self.warnings.borrow_mut();
         if !warnings.contains(&warning) {
+            log::debug!("{warning}");
             warnings.push(warning);
         }
     }

@@ -22,6 +22,10 @@ pub fn read_with(module: &Binary, debug_file: Option<&Binary>) -> Vec<Symbol> {
             let (mut unit, before, mut fits) = (0, symbols.len(), file.names_fit());
             for symbol in object.symbols().chain(object.dynamic_symbols()) {
                 if !fits(&symbol) {
+                    log::debug!(
+                        "{}: its symbol names are damaged, and left out",
+                        file.path().display()
+                    );
                     return symbols.truncate(before);
                 }
                 unit += u32::from(symbol.kind() == object::SymbolKind::File);

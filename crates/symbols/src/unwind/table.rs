@@ -165,7 +165,8 @@ impl UnwindTable {
 
     fn debug_frame(&self) -> Option<(DebugFrame<Slice<'_>>, &Index)> {
         if self.debug_frame.get().is_none() && self.sought_at.get().is_none() {
-            let arrivals = debuginfod::arrivals();
+            let (arrivals, path) = (debuginfod::arrivals(), self.binary.path().display());
+            log::debug!("{path}: some code is not in .eh_frame; trying .debug_frame");
             let read = |binary: &Binary| Some(binary.section(".debug_frame")?.1.into_owned());
             match read(&self.binary).or_else(|| read(&self.search.find(&self.binary)?)) {
                 Some(bytes) => {
