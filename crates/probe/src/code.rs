@@ -30,8 +30,17 @@ pub fn instruction_start(module: &Module, symbol: &Symbol, address: u64) -> u64 
     }
 }
 
+impl Module {
+    /// Whether its own function jumps back to `address`, so that one call may pass it many times.
+    pub(crate) fn is_jumped_to(&self, address: u64) -> bool {
+        *self.jump_targets.borrow_mut().entry(address).or_insert_with(|| {
+            self.symbol_at(address).is_some_and(|symbol| jumps_to(self, symbol, address))
+        })
+    }
+}
+
 /// Looks only at x86-64 code, since nothing else is probed live.
-pub fn jumps_to(module: &Module, symbol: &Symbol, address: u64) -> bool {
+fn jumps_to(module: &Module, symbol: &Symbol, address: u64) -> bool {
     let jumps_there = |it: Instruction| {
         !it.is_call_near() && it.ip() >= address && it.near_branch_target() == address
     };

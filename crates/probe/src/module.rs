@@ -16,7 +16,6 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use crate::arch::{Arch, x86};
-use crate::code;
 use crate::value::expr::Expr;
 
 const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".gopclntab", ".note.go.buildid"];
@@ -31,8 +30,8 @@ pub struct Module {
     cfi: UnwindTable,
     /// On ppc64le, how far into each function the calls from its own module enter.
     local_entries: OnceCell<FxHashMap<u64, u64>>,
-    jump_targets: RefCell<FxHashMap<u64, bool>>,
-    branches: OnceCell<Vec<(u64, u64, bool)>>,
+    pub(crate) jump_targets: RefCell<FxHashMap<u64, bool>>,
+    pub(crate) branches: OnceCell<Vec<(u64, u64, bool)>>,
 }
 
 /// A word that the loader fills with an address.
@@ -116,17 +115,6 @@ impl Module {
         let entries = (self.arch == Arch::Ppc64le)
             .then(|| self.local_entries.get_or_init(|| self.binary.with_object(read)));
         start + entries.and_then(|entries| entries.get(&start)).unwrap_or(&0)
-    }
-
-    /// Whether its own function jumps back to `address`, so that one call may pass it many times.
-    pub(crate) fn is_jumped_to(&self, address: u64) -> bool {
-        *self.jump_targets.borrow_mut().entry(address).or_insert_with(|| {
-            self.symbol_at(address).is_some_and(|symbol| code::jumps_to(self, symbol, address))
-        })
-    }
-
-    pub(crate) fn branches(&self) -> &[(u64, u64, bool)] {
-        self.branches.get_or_init(|| crate::result_use::branches(self))
     }
 
     pub(crate) fn slots(&self) -> Vec<Slot> {

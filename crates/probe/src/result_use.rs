@@ -21,7 +21,7 @@ pub enum Use {
 }
 
 /// Everything in x86-64 code that reads as a direct call or jump: (target, address after, is a call).
-pub fn branches(module: &Module) -> Vec<(u64, u64, bool)> {
+fn branches(module: &Module) -> Vec<(u64, u64, bool)> {
     let text = module.binary.text();
     let code = module.binary.bytes_at(text.start, text.end.0 - text.start.0).unwrap_or_default();
     let found = memchr::memchr2_iter(CALL, JUMP, code).filter_map(|at| {
@@ -37,7 +37,7 @@ pub fn branches(module: &Module) -> Vec<(u64, u64, bool)> {
 /// A function that is never called directly is called through a pointer, and keeps its result.
 pub fn of(module: &Module, entry: u64, is_float: bool) -> Use {
     let register = if is_float { Register::ZMM0 } else { Register::RAX };
-    let all = module.branches();
+    let all = module.branches.get_or_init(|| branches(module));
     let here = all[all.partition_point(|it| it.0 < entry)..].iter().take_while(|it| it.0 == entry);
     let uses = here.map(
         |&(_, after, is_call)| {

@@ -1,4 +1,4 @@
-//! Tells the formats of profiles apart by their content.
+//! Tells the formats of profiles apart by their content, and has what their readers share.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
@@ -6,7 +6,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use arcprof_formats::{folded, pprof};
+use arcprof_profile::Profile;
 use arcprof_profile::formats::{live, native};
+
+/// Takes each profile that was read, with the file that it came from.
+pub type Sink<'a> = &'a mut dyn FnMut(&Path, Profile) -> Result<()>;
+
+pub fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {

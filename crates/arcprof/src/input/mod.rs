@@ -21,7 +21,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
 use regex::Regex;
 
-pub use format::Format;
+use format::Sink;
+pub use format::{Format, cannot_read};
 pub use named::await_downloads;
 use named::read_foreign;
 pub use options::SymbolOptions;
@@ -31,9 +32,6 @@ use sum::Sum;
 use crate::output;
 
 pub const DEFAULT_FILE: &str = "arcprof.data";
-
-/// Takes each profile that was read, with the file that it came from.
-type Sink<'a> = &'a mut dyn FnMut(&Path, Profile) -> Result<()>;
 
 #[derive(clap::Args)]
 pub struct Input {
@@ -207,10 +205,6 @@ fn load(format: Format, paths: &[&Path], options: &SymbolOptions, sink: Sink) ->
         Format::Pprof => named::load(paths, |it| pprof::read(&read_foreign(it)?), options, sink),
         Format::Gmon => gmon::load(paths, options, sink),
     }
-}
-
-pub fn cannot_read(path: &Path) -> String {
-    format!("cannot read {}", path.display())
 }
 
 /// Drawn only on a terminal, and only for several files.

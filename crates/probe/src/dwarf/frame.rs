@@ -7,29 +7,28 @@ use gimli::*;
 use super::Dwarf;
 use super::die::{Attribute, Die, has_attribute};
 use super::functions::Instance;
-use super::location::compile;
 use crate::value::expr::{Expr, OPTIMISED_OUT};
 use crate::value::place::Place;
-
-/// How many callers up a removed parameter is followed, and through how many calls in each.
-const MOST_CALLERS: usize = 2;
-const MOST_CALLS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Frame<'f, 'a, 'd> {
     pub dwarf: &'f Dwarf<'a, 'd>,
     /// Out of line.
-    function: Die<'a, 'd>,
+    pub(super) function: Die<'a, 'd>,
     entry: u64,
     pub address: u64,
     /// The frame that the thread is in, if this one only waits for it to return.
-    callee: Option<&'f Frame<'f, 'a, 'd>>,
+    pub(super) callee: Option<&'f Frame<'f, 'a, 'd>>,
 }
 
 impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
     pub fn new(dwarf: &'f Dwarf<'a, 'd>, instance: &Instance<'a, 'd>, address: u64) -> Self {
         let entry = dwarf.module.local_entry(instance.outer_entry);
         Self { dwarf, function: instance.outer, entry, address, callee: None }
+    }
+
+    pub fn called_by(&self, caller: &Instance<'a, 'd>, address: u64) -> Frame<'_, 'a, 'd> {
+        Frame { callee: Some(self), ..Frame::new(self.dwarf, caller, address) }
     }
 
     pub fn is_at_entry(&self) -> bool {
@@ -75,16 +74,6 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
         code.is_none_or(|code| *code.0 == [DW_OP_call_frame_cfa.0])
     }
 
-    pub fn base(&self) -> Expr {
-        let code =
-            self.function.own(DW_AT_frame_base).and_then(|base| self.select(self.function, base));
-        match code.map(|code| compile(self, self.function, code, false)) {
-            Some(Place::Memory(address)) => address,
-            Some(register) => register.bits(0, 64),
-            None => Expr::missing("the function has no frame base"),
-        }
-    }
-
     /// What `value` was at the function's entry, where a probe of its own will note it.
     pub fn entry_value(&self, value: Expr) -> Expr {
         if self.is_at_entry() || matches!(value, Expr::Missing(_)) {
@@ -101,59 +90,11 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
         .folded()
     }
 
-    /// A parameter that a clone does not take, from what each call says that it would have been.
-    pub fn removed_parameter(&self, parameter: Die<'a, 'd>) -> Expr {
-        let mut value = Expr::missing(OPTIMISED_OUT);
-        let depth = std::iter::successors(self.callee, |frame| frame.callee).count();
-        if depth >= MOST_CALLERS || self.dwarf.module.arch != crate::arch::Arch::X86_64 {
-            return value;
-        }
-        let returns_to = self.canonical_address().plus(8_u64.wrapping_neg()).load(8);
-        for (after, passed) in calls_passing(parameter).into_iter().take(MOST_CALLS) {
-            let code = passed.own(DW_AT_call_value).or(passed.own(DW_AT_GNU_call_site_value));
-            let (Some(AttributeValue::Exprloc(code)), Some(function)) =
-                (code, self.dwarf.function_at(after - 1))
-            else {
-                continue;
-            };
-            let caller =
-                Frame { callee: Some(self), ..Frame::new(self.dwarf, &function, after - 1) };
-            let Place::Memory(passed) = compile(&caller, passed, code, true) else { continue };
-            let is_it =
-                Expr::apply(DW_OP_eq, ValueType::Generic, returns_to.clone(), Expr::Address(after));
-            value = Expr::Select([is_it, passed, value].into());
-        }
-        value
-    }
-
-    /// Where `variable` is here.
-    pub fn place_of(&self, variable: Die<'a, 'd>) -> Place {
-        if let Some((owner, location)) = variable.inherited(DW_AT_location) {
-            let code = self.select(owner, location);
-            return code.map_or(Place::missing("optimised out at this address"), |code| {
-                compile(self, owner, code, true)
-            });
-        }
-        match variable.inherited(DW_AT_const_value) {
-            Some((_, AttributeValue::Block(bytes))) => Place::Bytes(bytes.to_vec()),
-            Some((_, AttributeValue::Data16(number))) => Place::Bytes(number.to_le_bytes().into()),
-            Some((_, AttributeValue::Sdata(number))) => {
-                Place::Bytes(i128::from(number).to_le_bytes().into())
-            }
-            Some((owner, value)) => match (value.udata_value(), owner.unit.attr_string(value)) {
-                (Some(number), _) => Place::Bytes(u128::from(number).to_le_bytes().into()),
-                (_, Ok(text)) => Place::Bytes([&*text, b"\0"].concat()),
-                _ => Place::missing(OPTIMISED_OUT),
-            },
-            None => Place::missing(OPTIMISED_OUT),
-        }
-    }
-
     /// The expression of a location list that applies here.
     ///
     /// GCC gives an empty range to a location that holds only until the next statement at the same
     /// address. At a function's entry that is the one wanted; elsewhere it is better than none.
-    fn select(
+    pub(super) fn select(
         &self,
         owner: Die<'a, 'd>,
         location: Attribute<'d>,
@@ -195,7 +136,7 @@ fn widen_if_empty(entry: &mut RawLocListEntry<Reader>) -> bool {
 }
 
 /// The return address of each call that describes `parameter`, with that description.
-fn calls_passing<'a, 'd>(parameter: Die<'a, 'd>) -> Vec<(u64, Die<'a, 'd>)> {
+pub(super) fn calls_passing<'a, 'd>(parameter: Die<'a, 'd>) -> Vec<(u64, Die<'a, 'd>)> {
     let (mut found, mut call) = (Vec::new(), None);
     parameter.unit_root().walk(|die, abbreviation, _| match abbreviation.tag() {
         DW_TAG_call_site | DW_TAG_GNU_call_site => call = Some(die),

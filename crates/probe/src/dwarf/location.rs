@@ -6,7 +6,7 @@ use arcprof_symbols::dwarf::Reader;
 use gimli::{Reader as _, *};
 
 use super::die::Die;
-use super::frame::Frame;
+use super::frame::{Frame, calls_passing};
 use super::types::encoding;
 use crate::value::expr::{Expr, OPTIMISED_OUT};
 use crate::value::place::{Piece, Place};
@@ -19,6 +19,9 @@ const MOST_STEPS: u32 = 1000;
 const MOST_NESTING: u32 = 12;
 const MOST_NESTED_STEPS: u32 = 100_000;
 const MOST_NODES: usize = 4000;
+/// How many callers up a removed parameter is followed, and through how many calls in each.
+const MOST_CALLERS: usize = 2;
+const MOST_CALLS: usize = 64;
 
 thread_local! {
     static NESTING: Cell<u32> = const { Cell::new(0) };
@@ -28,8 +31,67 @@ thread_local! {
 
 type Outcome<T> = std::result::Result<T, &'static str>;
 
+impl<'a, 'd> Frame<'_, 'a, 'd> {
+    pub fn base(&self) -> Expr {
+        let code =
+            self.function.own(DW_AT_frame_base).and_then(|base| self.select(self.function, base));
+        match code.map(|code| compile(self, self.function, code, false)) {
+            Some(Place::Memory(address)) => address,
+            Some(register) => register.bits(0, 64),
+            None => Expr::missing("the function has no frame base"),
+        }
+    }
+
+    /// A parameter that a clone does not take, from what each call says that it would have been.
+    pub fn removed_parameter(&self, parameter: Die<'a, 'd>) -> Expr {
+        let mut value = Expr::missing(OPTIMISED_OUT);
+        let depth = std::iter::successors(self.callee, |frame| frame.callee).count();
+        if depth >= MOST_CALLERS || self.dwarf.module.arch != crate::arch::Arch::X86_64 {
+            return value;
+        }
+        let returns_to = self.canonical_address().plus(8_u64.wrapping_neg()).load(8);
+        for (after, passed) in calls_passing(parameter).into_iter().take(MOST_CALLS) {
+            let code = passed.own(DW_AT_call_value).or(passed.own(DW_AT_GNU_call_site_value));
+            let (Some(AttributeValue::Exprloc(code)), Some(function)) =
+                (code, self.dwarf.function_at(after - 1))
+            else {
+                continue;
+            };
+            let caller = self.called_by(&function, after - 1);
+            let Place::Memory(passed) = compile(&caller, passed, code, true) else { continue };
+            let is_it =
+                Expr::apply(DW_OP_eq, ValueType::Generic, returns_to.clone(), Expr::Address(after));
+            value = Expr::Select([is_it, passed, value].into());
+        }
+        value
+    }
+
+    /// Where `variable` is here.
+    pub fn place_of(&self, variable: Die<'a, 'd>) -> Place {
+        if let Some((owner, location)) = variable.inherited(DW_AT_location) {
+            let code = self.select(owner, location);
+            return code.map_or(Place::missing("optimised out at this address"), |code| {
+                compile(self, owner, code, true)
+            });
+        }
+        match variable.inherited(DW_AT_const_value) {
+            Some((_, AttributeValue::Block(bytes))) => Place::Bytes(bytes.to_vec()),
+            Some((_, AttributeValue::Data16(number))) => Place::Bytes(number.to_le_bytes().into()),
+            Some((_, AttributeValue::Sdata(number))) => {
+                Place::Bytes(i128::from(number).to_le_bytes().into())
+            }
+            Some((owner, value)) => match (value.udata_value(), owner.unit.attr_string(value)) {
+                (Some(number), _) => Place::Bytes(u128::from(number).to_le_bytes().into()),
+                (_, Ok(text)) => Place::Bytes([&*text, b"\0"].concat()),
+                _ => Place::missing(OPTIMISED_OUT),
+            },
+            None => Place::missing(OPTIMISED_OUT),
+        }
+    }
+}
+
 /// `may_use_base` is false for the frame base itself.
-pub fn compile<'a, 'd>(
+fn compile<'a, 'd>(
     frame: &Frame<'_, 'a, 'd>,
     owner: Die<'a, 'd>,
     code: Expression<Reader<'d>>,

@@ -5,6 +5,7 @@ mod candidates;
 pub mod die;
 pub mod frame;
 pub mod functions;
+mod instances;
 mod location;
 mod types;
 pub mod variables;
@@ -19,10 +20,6 @@ use crate::module::Module;
 use crate::value::types::Type;
 use die::{Die, Key};
 use functions::{Function, UnitCode};
-
-/// The target of a pointer type, among those that one `Dwarf` has met.
-#[derive(Clone, Copy, Debug)]
-pub struct DieId(usize);
 
 type Cache<T> = RefCell<FxHashMap<Key, Rc<T>>>;
 

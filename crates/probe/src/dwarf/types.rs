@@ -5,10 +5,10 @@ use std::rc::Rc;
 use gimli::*;
 
 use super::die::Die;
-use super::{DieId, Dwarf, cached};
+use super::{Dwarf, cached};
 use crate::arch::Arch;
 use crate::value::expr::low_bits;
-use crate::value::types::{Format, Kind, MOST_DEPTH, Member, Record, Type};
+use crate::value::types::{DieId, Format, Kind, MOST_DEPTH, Member, Record, Type};
 
 impl<'a, 'd> Dwarf<'a, 'd> {
     /// The type of a variable, or of a function's result.

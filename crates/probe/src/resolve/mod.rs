@@ -4,6 +4,7 @@ mod arguments;
 mod lines;
 mod object;
 pub mod points;
+mod positions;
 mod prologue;
 
 use anyhow::{Result, anyhow, bail};
@@ -12,11 +13,11 @@ use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_profile::text::file_name;
 use arcprof_symbols::demangle;
 
+pub use self::object::Capture;
 use crate::dwarf::Dwarf;
 use crate::module::Module;
 use crate::spec::{Position, Spec};
 use crate::value::expr::Expr;
-use crate::value::shape::Shape;
 use arguments::Scope;
 use points::{Finder, Point};
 
@@ -56,18 +57,6 @@ pub struct Returning {
     pub entry: u64,
     /// The stack pointer after the return, as computed at the site's address.
     pub frame: Expr,
-}
-
-pub struct Capture {
-    pub name: String,
-    pub type_name: String,
-    pub shape: Shape,
-    /// Read when the function returns, and not when it begins.
-    pub at_return: bool,
-    /// A local whose declaration has not been reached: its memory holds something else still.
-    pub is_unset: bool,
-    /// A `char *`, which the kernel's definitions show as an address unless it is cast.
-    pub is_plain_pointer: bool,
 }
 
 #[derive(Default)]

@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::Capture;
 use crate::dwarf::Dwarf;
 use crate::spec::{Cast, Step};
 use crate::value::expr::Expr;
@@ -130,6 +129,18 @@ impl Object {
 
 /// The type of `+OFFSET(...)`, whose string starts at that address.
 const MEMORY: &str = "x64 in memory";
+
+pub struct Capture {
+    pub name: String,
+    pub type_name: String,
+    pub shape: Shape,
+    /// Read when the function returns, and not when it begins.
+    pub at_return: bool,
+    /// A local whose declaration has not been reached: its memory holds something else still.
+    pub is_unset: bool,
+    /// A `char *`, which the kernel's definitions show as an address unless it is cast.
+    pub is_plain_pointer: bool,
+}
 
 impl Capture {
     pub(super) fn unavailable(name: &str, reason: &anyhow::Error) -> Self {

@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use crate::dwarf::DieId;
+/// The target of a pointer type, among those that one `Dwarf` has met.
+#[derive(Clone, Copy, Debug)]
+pub struct DieId(pub usize);
 
 /// Types nest deeper only in damaged files.
 pub const MOST_DEPTH: usize = 48;
