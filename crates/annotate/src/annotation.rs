@@ -38,14 +38,14 @@ pub struct Annotation {
 
 impl Annotation {
     /// The source text of a line.
-    pub fn text_at(&self, place: &Place) -> Option<std::borrow::Cow<'_, str>> {
+    pub fn text_at(&self, place: &SourceLocation) -> Option<std::borrow::Cow<'_, str>> {
         self.sources.get(place.file.as_ref()?)?.line(place.line)
     }
 }
 
 /// A line, and the function that it is a line of.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
+pub struct SourceLocation {
     /// The inlined function, or `None` for the one that is annotated.
     pub inlined: Option<Arc<str>>,
     pub file: Option<Arc<str>>,
@@ -84,7 +84,7 @@ pub struct Calls {
 
 #[derive(Clone, Debug)]
 pub struct Line {
-    pub place: Place,
+    pub place: SourceLocation,
     pub cost: Cost,
     /// The functions that were inlined at this line.
     pub inlines: Vec<Arc<str>>,
@@ -104,6 +104,6 @@ pub struct Instruction {
     /// Another instruction of the function branches here.
     pub is_target: bool,
     /// The function's own line, then that of each inlined function.
-    pub places: Arc<[Place]>,
+    pub places: Arc<[SourceLocation]>,
     pub cost: Cost,
 }

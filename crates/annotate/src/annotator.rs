@@ -13,7 +13,7 @@ use arcprof_symbols::{
 use rustc_hash::FxHashMap;
 
 use crate::code::{Listed, ModuleCode};
-use crate::tally::{Subject, tally};
+use crate::costs::{Subject, attribute};
 use crate::{Annotation, PathMapping, SourceFile, Syntax};
 
 const MISALIGNED: &str = "Some samples are not at the start of an instruction, as when a gmon \
@@ -95,8 +95,8 @@ impl Annotator {
             warnings
                 .push("There is no source or assembly: the profile names no binary for it.".into());
         }
-        let tally = tally(subject, metric, listing.unwrap_or_default());
-        if tally.is_misaligned {
+        let costs = attribute(subject, metric, listing.unwrap_or_default());
+        if costs.is_misaligned {
             warnings.push(MISALIGNED.into());
         }
         let mut annotation = Annotation {
@@ -105,12 +105,12 @@ impl Annotator {
             is_inlined: subject.is_inlined(),
             unit: profile.metrics[metric].unit,
             has_stacks: profile.metrics[metric].has_stacks,
-            own: tally.own,
-            total: tally.total,
+            own: costs.own,
+            total: costs.total,
             all: profile.total_of(metric),
-            calls: tally.calls,
-            lines: tally.lines,
-            instructions: tally.instructions,
+            calls: costs.calls,
+            lines: costs.lines,
+            instructions: costs.instructions,
             sources: BTreeMap::new(),
             binary_changed: module.is_some_and(|module| self.open(module).has_changed)
                 && !self.options.force,

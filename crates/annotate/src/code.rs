@@ -11,7 +11,7 @@ use arcprof_symbols::{Binary, ModuleSymbols, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::disassemble::{Decoded, Role, disassemble};
-use crate::{Cost, Instruction, Place, Syntax};
+use crate::{Cost, Instruction, SourceLocation, Syntax};
 
 /// A symbol without a size may reach very far; no compiler's function is this long.
 const LARGEST_FUNCTION: u64 = 4 << 20;
@@ -189,11 +189,11 @@ struct LineReader<'a> {
     symbols: &'a ModuleSymbols,
     /// The names of inlined functions.
     names: FxHashMap<(usize, usize), Arc<str>>,
-    last: Arc<[Place]>,
+    last: Arc<[SourceLocation]>,
 }
 
 impl LineReader<'_> {
-    fn at(&mut self, address: ModuleAddress) -> Arc<[Place]> {
+    fn at(&mut self, address: ModuleAddress) -> Arc<[SourceLocation]> {
         let mut places = Vec::new();
         if let Some(debug) = &self.symbols.debug {
             debug.frames(address, |frame| {
@@ -207,7 +207,7 @@ impl LineReader<'_> {
                 let file = frame
                     .file
                     .map(|path| { known }.find(|it| **it == *path).unwrap_or_else(|| path.into()));
-                places.push(Place { inlined, file, line: frame.line });
+                places.push(SourceLocation { inlined, file, line: frame.line });
             });
         }
         places.reverse();

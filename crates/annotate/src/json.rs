@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::{Annotation, Cost, Instruction, Line, Place};
+use crate::{Annotation, Cost, Instruction, Line, SourceLocation};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -62,7 +62,7 @@ impl Annotation {
         row
     }
 
-    fn row_json(&self, place: Option<&Place>, cost: &Cost) -> Value {
+    fn row_json(&self, place: Option<&SourceLocation>, cost: &Cost) -> Value {
         let callees = cost.calls.iter().map(|it| json!({"callee": it.callee, "calls": it.count}));
         json!({
             "function": place.and_then(|place| place.inlined.as_deref()).unwrap_or(&self.function),

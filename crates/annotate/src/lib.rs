@@ -10,12 +10,12 @@
 mod annotation;
 mod annotator;
 mod code;
+mod costs;
 mod disassemble;
 mod json;
 mod layout;
 mod lookup;
 mod source;
-mod tally;
 
 pub use annotation::*;
 pub use annotator::{Annotator, Options};

@@ -10,7 +10,7 @@ use arcprof_profile::*;
 use arcprof_symbols::{demangle, hexadecimal};
 
 use crate::Annotator;
-use crate::tally::Subject;
+use crate::costs::Subject;
 
 const MOST_CANDIDATES: usize = 20;
 

@@ -10,7 +10,7 @@ use arcprof_symbols::table::{Symbol, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::program::{Call, Code};
-use crate::tally::{ArcKey, Precision, apportion};
+use crate::totals::{ArcKey, Precision, apportion};
 
 /// The fewest bytes of a call instruction.
 const SHORTEST_CALL: u64 = 2;

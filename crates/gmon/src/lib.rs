@@ -14,7 +14,7 @@ mod import;
 mod matching;
 pub mod program;
 mod sum;
-mod tally;
+mod totals;
 
 pub use export::export;
 pub use files::{Files, read_file};

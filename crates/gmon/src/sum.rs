@@ -7,7 +7,7 @@ use arcprof_profile::Caveat;
 
 use crate::fit::Shift;
 use crate::format::{Block, GmonFile, Histogram, Histograms, Processes, RawArc};
-use crate::tally::Counts;
+use crate::totals::Counts;
 use crate::{Files, Programs};
 
 #[derive(Default)]

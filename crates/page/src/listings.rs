@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use arcprof_annotate::{Annotation, Annotator, Cost, Instruction, Place};
+use arcprof_annotate::{Annotation, Annotator, Cost, Instruction, SourceLocation};
 use arcprof_profile::analysis::Flat;
 use arcprof_profile::text::{count, counted, file_name, printable};
 use arcprof_profile::*;
@@ -137,9 +137,9 @@ fn shown(text: &str) -> String {
 
 /// The function's own lines, then those of each inlined function that has samples.
 fn source(annotation: &Annotation) -> Vec<Passage> {
-    let mut bodies: BTreeMap<Place, BTreeMap<usize, &Cost>> = BTreeMap::new();
+    let mut bodies: BTreeMap<SourceLocation, BTreeMap<usize, &Cost>> = BTreeMap::new();
     for line in &annotation.lines {
-        let body = bodies.entry(Place { line: 0, ..line.place.clone() }).or_default();
+        let body = bodies.entry(SourceLocation { line: 0, ..line.place.clone() }).or_default();
         body.insert(line.place.line as usize, &line.cost);
     }
     bodies.retain(|body, costs| {
@@ -163,7 +163,7 @@ fn source(annotation: &Annotation) -> Vec<Passage> {
             _ => vec![measured.collect()],
         };
         let numbered = |number: usize| {
-            let text = annotation.text_at(&Place { line: number as u32, ..body.clone() });
+            let text = annotation.text_at(&SourceLocation { line: number as u32, ..body.clone() });
             line(
                 number.to_string(),
                 costs.get(&number).copied(),

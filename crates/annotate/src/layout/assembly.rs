@@ -6,7 +6,7 @@ use super::regions::choose;
 use super::source::without;
 use super::{Page, RowKind, View, brief, callees, untabbed};
 use crate::code::signed_hexadecimal;
-use crate::{Cost, Instruction, Place};
+use crate::{Cost, Instruction, SourceLocation};
 
 /// The room for an instruction before its line is named.
 const INSTRUCTION_WIDTH: usize = 34;
@@ -51,7 +51,7 @@ impl Page<'_> {
     fn instruction_row(
         &mut self,
         instruction: &Instruction,
-        new_place: Option<&Place>,
+        new_place: Option<&SourceLocation>,
         width: usize,
     ) {
         let mut text = instruction.text.clone().unwrap_or_else(|| "?".into());
@@ -82,7 +82,7 @@ impl Page<'_> {
 }
 
 /// `util.h:12 leaf [inlined]`
-fn label(place: &Place) -> String {
+fn label(place: &SourceLocation) -> String {
     let line = match (&place.file, place.line) {
         (Some(file), 1..) => format!("{}:{}", file_name(file), place.line),
         _ => "(no line)".to_owned(),

@@ -5,13 +5,13 @@ use arcprof_profile::text::file_name;
 
 use super::regions::choose;
 use super::{Page, RowKind, brief, callees, untabbed};
-use crate::{Cost, Line, Place};
+use crate::{Cost, Line, SourceLocation};
 
 /// Lines of one function that lie further apart are not shown as one stretch.
 const LONGEST_GAP: u32 = 200;
 
 /// A line of the file, which may have no code.
-type SourceRow<'a> = (Place, Option<&'a Line>);
+type SourceRow<'a> = (SourceLocation, Option<&'a Line>);
 
 impl<'a> Page<'a> {
     pub(super) fn source(&mut self) {
@@ -59,13 +59,14 @@ impl<'a> Page<'a> {
             file.line(first.line).is_some_and(|text| text.trim_start().starts_with('{'));
         let start = (first.line - u32::from(opens_body)).max(1);
         let mut lines = lines.iter().peekable();
-        let row =
-            |line| (Place { line, ..first.clone() }, lines.next_if(|it| it.place.line == line));
+        let row = |line| {
+            (SourceLocation { line, ..first.clone() }, lines.next_if(|it| it.place.line == line))
+        };
         (start..=last.line).map(row).collect()
     }
 
     /// `leaf [inlined], util.h:10-14`
-    fn describe(&self, first: &Place, last_line: u32) -> String {
+    fn describe(&self, first: &SourceLocation, last_line: u32) -> String {
         let name = match &first.inlined {
             Some(name) => format!("{} [inlined]", brief(name)),
             None => brief(&self.annotation.function).into(),

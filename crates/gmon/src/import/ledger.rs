@@ -10,7 +10,7 @@ use arcprof_profile::{Amount, Caveat, Metric, Run, Unit};
 use crate::format::{Dialect, GmonFile, Histogram, Processes};
 use crate::matching::Placement;
 use crate::program::Code;
-use crate::tally::weight;
+use crate::totals::weight;
 
 /// The highest rate and the widest bucket among the files.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use arcprof_profile::*;
 use crate::callers::Callers;
 use crate::format::{Block, Dialect};
 use crate::program::{Code, Program};
-use crate::tally::{ArcKey, Place, Tally};
+use crate::totals::{ArcKey, BucketShare, Totals};
 use crate::{Files, Programs};
 use ledger::Ledger;
 pub use ledger::Sampling;
@@ -28,17 +28,17 @@ pub struct Import {
 
 pub fn import(files: Files, mut programs: Programs, detail: Detail) -> Result<Import> {
     programs.discover(files.paths, files.search);
-    let (ledger, tallies) = add_up(files, &programs)?;
+    let (ledger, all_totals) = add_up(files, &programs)?;
 
     let mut builder = ProfileBuilder::default();
     let metric = builder.metric(ledger.metric());
     let thread = builder.thread(Thread::default());
     let mut importer = Importer { builder, metric, thread, detail, shared_samples: 0 };
-    let import = |(program, tally): (Program, Option<Tally>)| match tally {
-        Some(tally) => importer.add_module(program, tally),
+    let import = |(program, totals): (Program, Option<Totals>)| match totals {
+        Some(totals) => importer.add_module(program, totals),
         None => (program, Vec::new()),
     };
-    let programs = programs.all.into_iter().zip(tallies).map(import).collect();
+    let programs = programs.all.into_iter().zip(all_totals).map(import).collect();
 
     let mut profile = importer.builder.finish();
     let sampled = profile.total_of(metric);
@@ -53,23 +53,23 @@ pub fn import(files: Files, mut programs: Programs, detail: Detail) -> Result<Im
     Ok(Import { profile, programs, dialect, sampling: ledger.sampling() })
 }
 
-type Sum = (Ledger, Vec<Option<Tally>>);
+type Sum = (Ledger, Vec<Option<Totals>>);
 
 fn add_up(files: Files, programs: &Programs) -> Result<Sum> {
     let matcher = programs.matcher();
     files.fold(
         || (Ledger::default(), matcher.codes.iter().map(|_| None).collect()),
-        |(ledger, tallies): &mut Sum, path, file| {
+        |(ledger, all_totals): &mut Sum, path, file| {
             let placement = matcher.place(path, &file)?;
             let code = matcher.codes[placement.program];
-            tallies[placement.program].get_or_insert_default().add(&file, placement.shift, code);
+            all_totals[placement.program].get_or_insert_default().add(&file, placement.shift, code);
             ledger.join(Ledger::of(path, &file, placement, code)?)
         },
-        |(ledger, tallies), (other_ledger, others)| {
-            for (tally, other) in tallies.iter_mut().zip(others) {
-                match (tally, other) {
-                    (Some(tally), Some(other)) => tally.join(other),
-                    (tally, other) => *tally = tally.take().or(other),
+        |(ledger, all_totals), (other_ledger, others)| {
+            for (totals, other) in all_totals.iter_mut().zip(others) {
+                match (totals, other) {
+                    (Some(totals), Some(other)) => totals.join(other),
+                    (totals, other) => *totals = totals.take().or(other),
                 }
             }
             ledger.join(other_ledger)
@@ -94,11 +94,11 @@ struct Calls {
 }
 
 impl Importer {
-    fn add_module(&mut self, mut program: Program, mut tally: Tally) -> (Program, Vec<Block>) {
+    fn add_module(&mut self, mut program: Program, mut totals: Totals) -> (Program, Vec<Block>) {
         let blocks =
-            tally.blocks.iter().map(|(&address, &count)| Block { address, count }).collect();
-        let calls = self.calls(program.code(), tally.take_arcs());
-        let samples = self.samples(program.code(), tally);
+            totals.blocks.iter().map(|(&address, &count)| Block { address, count }).collect();
+        let calls = self.calls(program.code(), totals.take_arcs());
+        let samples = self.samples(program.code(), totals);
 
         let (builder, is_known) = (&mut self.builder, program.code().is_known());
         // A module without a span of code would be taken to hold file offsets.
@@ -132,10 +132,11 @@ impl Importer {
         (Program { symbols, ..program }, blocks)
     }
 
-    fn samples(&mut self, code: Code, tally: Tally) -> Vec<(u64, Amount)> {
+    fn samples(&mut self, code: Code, totals: Totals) -> Vec<(u64, Amount)> {
         let mut all = Vec::new();
-        for places in tally.buckets() {
-            let function = |place: &Place| code.table.position_of(ModuleAddress(place.address));
+        for places in totals.buckets() {
+            let function =
+                |place: &BucketShare| code.table.position_of(ModuleAddress(place.address));
             if places[1..].iter().any(|place| function(place) != function(&places[0])) {
                 let samples = places.iter().map(|place| place.amount).sum::<Amount>().samples;
                 self.shared_samples = self.shared_samples.saturating_add(samples);

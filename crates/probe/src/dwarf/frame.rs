@@ -8,7 +8,7 @@ use super::Dwarf;
 use super::die::{Attribute, Die, has_attribute};
 use super::functions::Instance;
 use crate::value::expr::{Expr, OPTIMISED_OUT};
-use crate::value::place::Place;
+use crate::value::storage::Storage;
 
 #[derive(Clone, Copy)]
 pub struct Frame<'f, 'a, 'd> {
@@ -39,16 +39,18 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
         Self { address: self.entry, callee: None, ..*self }
     }
 
-    pub fn register(&self, number: u16) -> Place {
-        let Some(callee) = self.callee else { return Place::Register(number) };
+    pub fn register(&self, number: u16) -> Storage {
+        let Some(callee) = self.callee else { return Storage::Register(number) };
         let module = self.dwarf.module;
         match module.cfi().saved(callee.address, number) {
-            _ if number == module.arch.stack_pointer() => Place::Value(callee.canonical_address()),
+            _ if number == module.arch.stack_pointer() => {
+                Storage::Value(callee.canonical_address())
+            }
             Saved::At(offset) => {
-                Place::Value(callee.canonical_address().plus(offset as u64).load(8))
+                Storage::Value(callee.canonical_address().plus(offset as u64).load(8))
             }
             Saved::Untouched if module.arch.is_kept_across_calls(number) => callee.register(number),
-            _ => Place::missing(OPTIMISED_OUT),
+            _ => Storage::missing(OPTIMISED_OUT),
         }
     }
 

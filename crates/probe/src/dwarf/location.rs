@@ -9,7 +9,7 @@ use super::die::Die;
 use super::frame::{Frame, calls_passing};
 use super::types::encoding;
 use crate::value::expr::{Expr, OPTIMISED_OUT};
-use crate::value::place::{Piece, Place};
+use crate::value::storage::{Piece, Storage};
 
 const UNSUPPORTED: &str = "its location uses a DWARF operation that is not supported";
 const DAMAGED: &str = "its location is damaged";
@@ -36,7 +36,7 @@ impl<'a, 'd> Frame<'_, 'a, 'd> {
         let code =
             self.function.own(DW_AT_frame_base).and_then(|base| self.select(self.function, base));
         match code.map(|code| compile(self, self.function, code, false)) {
-            Some(Place::Memory(address)) => address,
+            Some(Storage::Memory(address)) => address,
             Some(register) => register.bits(0, 64),
             None => Expr::missing("the function has no frame base"),
         }
@@ -58,7 +58,7 @@ impl<'a, 'd> Frame<'_, 'a, 'd> {
                 continue;
             };
             let caller = self.called_by(&function, after - 1);
-            let Place::Memory(passed) = compile(&caller, passed, code, true) else { continue };
+            let Storage::Memory(passed) = compile(&caller, passed, code, true) else { continue };
             let is_it =
                 Expr::apply(DW_OP_eq, ValueType::Generic, returns_to.clone(), Expr::Address(after));
             value = Expr::Select([is_it, passed, value].into());
@@ -67,25 +67,27 @@ impl<'a, 'd> Frame<'_, 'a, 'd> {
     }
 
     /// Where `variable` is here.
-    pub fn place_of(&self, variable: Die<'a, 'd>) -> Place {
+    pub fn storage_of(&self, variable: Die<'a, 'd>) -> Storage {
         if let Some((owner, location)) = variable.inherited(DW_AT_location) {
             let code = self.select(owner, location);
-            return code.map_or(Place::missing("optimised out at this address"), |code| {
+            return code.map_or(Storage::missing("optimised out at this address"), |code| {
                 compile(self, owner, code, true)
             });
         }
         match variable.inherited(DW_AT_const_value) {
-            Some((_, AttributeValue::Block(bytes))) => Place::Bytes(bytes.to_vec()),
-            Some((_, AttributeValue::Data16(number))) => Place::Bytes(number.to_le_bytes().into()),
+            Some((_, AttributeValue::Block(bytes))) => Storage::Bytes(bytes.to_vec()),
+            Some((_, AttributeValue::Data16(number))) => {
+                Storage::Bytes(number.to_le_bytes().into())
+            }
             Some((_, AttributeValue::Sdata(number))) => {
-                Place::Bytes(i128::from(number).to_le_bytes().into())
+                Storage::Bytes(i128::from(number).to_le_bytes().into())
             }
             Some((owner, value)) => match (value.udata_value(), owner.unit.attr_string(value)) {
-                (Some(number), _) => Place::Bytes(u128::from(number).to_le_bytes().into()),
-                (_, Ok(text)) => Place::Bytes([&*text, b"\0"].concat()),
-                _ => Place::missing(OPTIMISED_OUT),
+                (Some(number), _) => Storage::Bytes(u128::from(number).to_le_bytes().into()),
+                (_, Ok(text)) => Storage::Bytes([&*text, b"\0"].concat()),
+                _ => Storage::missing(OPTIMISED_OUT),
             },
-            None => Place::missing(OPTIMISED_OUT),
+            None => Storage::missing(OPTIMISED_OUT),
         }
     }
 }
@@ -96,9 +98,9 @@ fn compile<'a, 'd>(
     owner: Die<'a, 'd>,
     code: Expression<Reader<'d>>,
     may_use_base: bool,
-) -> Place {
+) -> Storage {
     if NESTING.get() >= MOST_NESTING {
-        return Place::missing(TOO_LONG);
+        return Storage::missing(TOO_LONG);
     }
     if NESTING.replace(NESTING.get() + 1) == 0 {
         NESTED_STEPS.set(0);
@@ -115,7 +117,7 @@ fn compile<'a, 'd>(
         pieces,
         place: None,
     };
-    let place = compiler.run(code.0).unwrap_or_else(Place::missing);
+    let place = compiler.run(code.0).unwrap_or_else(Storage::missing);
     NESTING.set(NESTING.get() - 1);
     place
 }
@@ -130,11 +132,11 @@ struct Compiler<'c, 'a, 'd> {
     stack: Vec<(Expr, ValueType)>,
     pieces: Vec<Piece>,
     /// Set by an operation that names something other than memory.
-    place: Option<Place>,
+    place: Option<Storage>,
 }
 
 impl<'d> Compiler<'_, '_, 'd> {
-    fn run(mut self, mut code: Reader<'d>) -> Outcome<Place> {
+    fn run(mut self, mut code: Reader<'d>) -> Outcome<Storage> {
         while let Some(&opcode) = code.first() {
             self.steps.set(self.steps.get() + 1);
             NESTED_STEPS.set(NESTED_STEPS.get() + 1);
@@ -162,13 +164,13 @@ impl<'d> Compiler<'_, '_, 'd> {
                 operation => {
                     if let Err(reason) = self.step(DwOp(opcode), operation) {
                         // The other pieces may still be whole.
-                        self.place = Some(Place::missing(reason));
+                        self.place = Some(Storage::missing(reason));
                         code = self.next_piece(code);
                     }
                 }
             }
         }
-        Ok(if self.pieces.is_empty() { self.finish() } else { Place::Pieces(self.pieces) })
+        Ok(if self.pieces.is_empty() { self.finish() } else { Storage::Pieces(self.pieces) })
     }
 
     fn jump(&self, code: Reader<'d>, distance: i16) -> Outcome<Reader<'d>> {
@@ -188,10 +190,10 @@ impl<'d> Compiler<'_, '_, 'd> {
         }
     }
 
-    fn finish(&mut self) -> Place {
+    fn finish(&mut self) -> Storage {
         let address =
-            std::mem::take(&mut self.stack).pop().map(|(address, _)| Place::Memory(address));
-        self.place.take().or(address).unwrap_or(Place::missing(OPTIMISED_OUT))
+            std::mem::take(&mut self.stack).pop().map(|(address, _)| Storage::Memory(address));
+        self.place.take().or(address).unwrap_or(Storage::missing(OPTIMISED_OUT))
     }
 
     fn push(&mut self, value: (Expr, ValueType)) -> Outcome<()> {
@@ -216,17 +218,17 @@ impl<'d> Compiler<'_, '_, 'd> {
             Operation::Swap => self.stack[below(2)?..].reverse(),
             Operation::Rot => self.stack[below(3)?..].rotate_right(1),
             Operation::Register { register } => self.place = Some(frame.register(register.0)),
-            Operation::StackValue => self.place = Some(Place::Value(self.pop()?.0)),
-            Operation::ImplicitValue { data } => self.place = Some(Place::Bytes(data.to_vec())),
+            Operation::StackValue => self.place = Some(Storage::Value(self.pop()?.0)),
+            Operation::ImplicitValue { data } => self.place = Some(Storage::Bytes(data.to_vec())),
             Operation::ImplicitPointer { value, byte_offset } => {
-                let target =
-                    Place::PointerTo(frame.place_of(referred(value)?).into()).pointee(byte_offset);
-                self.place = Some(Place::PointerTo(target.into()));
+                let target = Storage::PointerTo(frame.storage_of(referred(value)?).into())
+                    .pointee(byte_offset);
+                self.place = Some(Storage::PointerTo(target.into()));
             }
             Operation::VariableValue { offset } => {
                 let variable = referred(offset)?;
                 let width = frame.dwarf.type_of(variable).width().clamp(8, 64);
-                self.push((frame.place_of(variable).bits(0, width), ValueType::Generic))?;
+                self.push((frame.storage_of(variable).bits(0, width), ValueType::Generic))?;
             }
             operation => {
                 let value = self.value(opcode, operation)?;
@@ -269,7 +271,7 @@ impl<'d> Compiler<'_, '_, 'd> {
                 (self.pop()?.0.load(size), self.kind(base_type)?)
             }
             TypedLiteral { base_type, value } => {
-                (Place::Bytes(value.to_vec()).bits(0, 64), self.kind(base_type)?)
+                (Storage::Bytes(value.to_vec()).bits(0, 64), self.kind(base_type)?)
             }
             Reinterpret { base_type } => (self.pop()?.0, self.kind(base_type)?),
             Convert { base_type } => {
@@ -303,7 +305,7 @@ impl<'d> Compiler<'_, '_, 'd> {
             _ => ValueType::Generic,
         };
         let value = match compile(&self.frame.at_entry(), self.owner, Expression(code), true) {
-            Place::Memory(value) => value,
+            Storage::Memory(value) => value,
             register => register.bits(0, 64),
         };
         Ok((self.frame.entry_value(value), kind))
@@ -327,17 +329,17 @@ impl<'d> Compiler<'_, '_, 'd> {
 }
 
 /// The place that is `taken` if `condition` holds, and `other` if not.
-fn either(condition: &Expr, taken: Place, other: Place) -> Outcome<Place> {
+fn either(condition: &Expr, taken: Storage, other: Storage) -> Outcome<Storage> {
     let select = |taken, other| Expr::Select([condition.clone(), taken, other].into());
     Ok(match (taken, other) {
         (taken, other) if taken == other => taken,
-        (Place::Value(taken), Place::Value(other)) => Place::Value(select(taken, other)),
-        (Place::Memory(taken), Place::Memory(other)) => Place::Memory(select(taken, other)),
-        (Place::Pieces(taken), Place::Pieces(other)) if taken.len() == other.len() => {
+        (Storage::Value(taken), Storage::Value(other)) => Storage::Value(select(taken, other)),
+        (Storage::Memory(taken), Storage::Memory(other)) => Storage::Memory(select(taken, other)),
+        (Storage::Pieces(taken), Storage::Pieces(other)) if taken.len() == other.len() => {
             let pieces = taken.into_iter().zip(other).map(|(taken, other)| {
                 Ok(Piece { place: either(condition, taken.place, other.place)?, ..taken })
             });
-            Place::Pieces(pieces.collect::<Outcome<_>>()?)
+            Storage::Pieces(pieces.collect::<Outcome<_>>()?)
         }
         _ => return Err(UNSUPPORTED),
     })

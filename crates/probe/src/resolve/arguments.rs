@@ -16,7 +16,7 @@ use crate::result_use::{self, Use};
 use crate::spec::{Argument, Root};
 use crate::value::abi;
 use crate::value::expr::Expr;
-use crate::value::place::Place;
+use crate::value::storage::Storage;
 use crate::value::types::{Format, Kind, Type};
 
 pub struct Scope<'s, 'a, 'd> {
@@ -51,11 +51,11 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
             }
             Root::ReturnValue => self.result(warnings),
             Root::Variable(name) => self.named(name)?,
-            Root::Register(name) => raw(Place::Register(
+            Root::Register(name) => raw(Storage::Register(
                 arch.register_number(name)
                     .with_context(|| format!("there is no register %{name}"))?,
             )),
-            Root::Stack => raw(Place::Register(arch.stack_pointer())),
+            Root::Stack => raw(Storage::Register(arch.stack_pointer())),
             Root::Nth(index) => Object::new(self.nth_argument(*index)?, Type::word()),
         };
         let object = argument
@@ -81,7 +81,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
             .collect()
     }
 
-    fn nth_argument(&self, index: usize) -> Result<Place> {
+    fn nth_argument(&self, index: usize) -> Result<Storage> {
         ensure!(
             !self.point.is_inlined(),
             "an inlined function has no calling convention; name its parameter"
@@ -89,7 +89,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
         let place = abi::nth_argument(self.finder.module.arch, index);
         match self.point.frame(self.finder) {
             _ if self.point.address == self.point.entry => Ok(place),
-            Some(frame) => Ok(Place::Value(frame.entry_value(place.bits(0, 64)))),
+            Some(frame) => Ok(Storage::Value(frame.entry_value(place.bits(0, 64)))),
             None => bail!("it is known only at the function's entry"),
         }
     }
@@ -97,7 +97,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
     fn named(&self, name: &str) -> Result<Object> {
         let module = self.finder.module;
         let symbol = || {
-            module.variable(name).map(|address| Object::new(Place::Memory(address), Type::word()))
+            module.variable(name).map(|address| Object::new(Storage::Memory(address), Type::word()))
         };
         let (Some(frame), Some(instance)) = (self.point.frame(self.finder), &self.point.instance)
         else {
@@ -112,7 +112,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
             let exported = die
                 .flag(DW_AT_external)
                 .then(|| module.variable(&die.linkage_name().or(die.name())?));
-            let place = exported.flatten().map_or_else(|| frame.place_of(die), Place::Memory);
+            let place = exported.flatten().map_or_else(|| frame.storage_of(die), Storage::Memory);
             Object::new(place, frame.dwarf.type_of(die))
         });
         let object = global.or_else(symbol).ok_or_else(|| {
@@ -124,16 +124,16 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
     }
 
     fn variable(&self, frame: &Frame<'_, 'a, 'd>, die: Die<'a, 'd>) -> Object {
-        let mut object = Object::new(frame.place_of(die), frame.dwarf.type_of(die));
+        let mut object = Object::new(frame.storage_of(die), frame.dwarf.type_of(die));
         let is_in_frame = die.own(DW_AT_location).is_some_and(|it| it.exprloc_value().is_some())
-            && matches!(&object.place, Place::Memory(address) if matches!(address.split_offset().0, Expr::Register(_)));
+            && matches!(&object.place, Storage::Memory(address) if matches!(address.split_offset().0, Expr::Register(_)));
         if die.origin().tag() != gimli::DW_TAG_formal_parameter {
             let line = self.point.source.as_ref().map_or(u64::MAX, |(_, line)| *line);
             object.is_unset = is_in_frame && (die.declared_line() >= line || frame.is_at_entry());
         } else if frame.is_at_entry() && prologue::is_unfilled(frame, die) {
             object.place = self
                 .as_passed(frame, die)
-                .unwrap_or(Place::missing("the prologue has not stored it yet"));
+                .unwrap_or(Storage::missing("the prologue has not stored it yet"));
         }
         object
     }
@@ -147,7 +147,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
             && function.inherited(DW_AT_calling_convention).is_none()
     }
 
-    fn as_passed(&self, frame: &Frame<'_, 'a, 'd>, parameter: Die<'a, 'd>) -> Option<Place> {
+    fn as_passed(&self, frame: &Frame<'_, 'a, 'd>, parameter: Die<'a, 'd>) -> Option<Storage> {
         let function = self.point.instance.as_ref().filter(|it| !it.is_inlined())?.die;
         (self.finder.module.arch == Arch::X86_64 && self.has_standard_convention(function))
             .then_some(())?;
@@ -180,7 +180,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
                     }
                     _ => "Go returns several values, in registers; ask for %ax, %bx and %cx",
                 };
-                return Object::new(Place::missing(reason), Type::word()).read_at_return(true);
+                return Object::new(Storage::missing(reason), Type::word()).read_at_return(true);
             }
             (Some(dwarf), Some(it)) if !is_assembly(it.die) => {
                 (dwarf.type_of(it.die), self.has_standard_convention(it.die))
@@ -188,9 +188,9 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
             _ => (Type::word(), true),
         };
         let place = match (&of.kind, self.use_of_result(&of)) {
-            (Kind::Opaque, _) => Place::missing("the function returns nothing"),
+            (Kind::Opaque, _) => Storage::missing("the function returns nothing"),
             (_, Use::Ignored) => {
-                Place::missing("no caller uses it, so the compiler need not compute it")
+                Storage::missing("no caller uses it, so the compiler need not compute it")
             }
             (_, Use::Unknown) => {
                 let name = &self.point.function;

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use crate::dwarf::Dwarf;
 use crate::spec::{Cast, Step};
 use crate::value::expr::Expr;
-use crate::value::place::Place;
 use crate::value::shape::Shape;
+use crate::value::storage::Storage;
 use crate::value::types::{Format, Kind, Record, Type};
 
 /// A variable, or a part of one.
 pub struct Object {
-    pub place: Place,
+    pub place: Storage,
     of: Rc<Type>,
     /// Where a bit field starts in `place`, and the width of any value, in bits.
     offset: u64,
@@ -23,7 +23,7 @@ pub struct Object {
 }
 
 impl Object {
-    pub fn new(place: Place, of: Rc<Type>) -> Self {
+    pub fn new(place: Storage, of: Rc<Type>) -> Self {
         Self { place, offset: 0, width: of.width(), of, at_return: false, is_unset: false }
     }
 
@@ -31,7 +31,7 @@ impl Object {
         Self { at_return, ..self }
     }
 
-    fn moved(self, place: Place, of: Rc<Type>) -> Self {
+    fn moved(self, place: Storage, of: Rc<Type>) -> Self {
         Self { at_return: self.at_return, is_unset: self.is_unset, ..Self::new(place, of) }
     }
 
@@ -100,7 +100,7 @@ impl Object {
                     || of.size != 8
                     || of.name == MEMORY;
                 let address = match place {
-                    Place::Memory(address) if holds_text => address,
+                    Storage::Memory(address) if holds_text => address,
                     _ if holds_text => Expr::missing("it is not in memory"),
                     pointer => pointer.bits(0, 64),
                 };
@@ -144,7 +144,7 @@ pub struct Capture {
 
 impl Capture {
     pub(super) fn unavailable(name: &str, reason: &anyhow::Error) -> Self {
-        let place = Place::Value(Expr::Missing(reason.to_string().into()));
+        let place = Storage::Value(Expr::Missing(reason.to_string().into()));
         Object::new(place, Type::new("unknown", 0, Kind::Opaque)).capture(name, None)
     }
 }

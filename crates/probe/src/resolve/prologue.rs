@@ -8,7 +8,7 @@ use crate::dwarf::frame::Frame;
 use crate::dwarf::functions::Instance;
 use crate::dwarf::variables::parameters;
 use crate::value::expr::Expr;
-use crate::value::place::Place;
+use crate::value::storage::Storage;
 
 /// The first address of the body, if the function must be probed there.
 pub fn end<'a, 'd>(dwarf: &Dwarf<'a, 'd>, function: &Instance<'a, 'd>) -> Option<u64> {
@@ -46,7 +46,7 @@ fn is_unoptimised<'a, 'd>(frame: &Frame<'_, 'a, 'd>, function: Die<'a, 'd>) -> b
     }
     let parameters = parameters(function);
     let is_in_register =
-        |it: Die<'a, 'd>| matches!(frame.place_of(it), Place::Register(_) | Place::Pieces(_));
+        |it: Die<'a, 'd>| matches!(frame.storage_of(it), Storage::Register(_) | Storage::Pieces(_));
     // GCC's option holds for a unit, but an attribute can exempt one function.
     let is_exempt = !is_gcc || !has_location_lists(function);
     is_exempt
@@ -68,7 +68,7 @@ pub fn is_unfilled<'a, 'd>(frame: &Frame<'_, 'a, 'd>, variable: Die<'a, 'd>) -> 
         |number| number == arch.stack_pointer() || arch.is_kept_across_calls(number);
     if !frame.has_canonical_base() {
         // LLVM counts from where these registers will be after the prologue, even in a list.
-        let Place::Memory(mut address) = frame.place_of(variable) else { return false };
+        let Storage::Memory(mut address) = frame.storage_of(variable) else { return false };
         while let [inner] = address.operands() {
             address = inner.clone();
         }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::expr::Expr;
-use super::place::Place;
+use super::storage::Storage;
 use super::types::{Format, Kind, Type};
 use crate::arch::{Arch, x86};
 
@@ -52,7 +52,7 @@ fn assign(
     words: &[Class],
     integers: &mut &[u16],
     vectors: &mut std::ops::Range<u16>,
-) -> Option<Place> {
+) -> Option<Storage> {
     let count = |class| words.iter().filter(|word| **word == class).count();
     (count(Class::Integer) <= integers.len() && count(Class::Vector) <= vectors.len())
         .then_some(())?;
@@ -61,8 +61,8 @@ fn assign(
         Class::Vector => vectors.next(),
         Class::Padding => None,
     });
-    Some(Place::from_words(
-        registers.map(|register| register.map_or(Place::missing("padding"), Place::Register)),
+    Some(Storage::from_words(
+        registers.map(|register| register.map_or(Storage::missing("padding"), Storage::Register)),
     ))
 }
 
@@ -71,27 +71,27 @@ fn is_vector(of: &Type) -> bool {
 }
 
 /// Where a result is just after the return. `is_standard` is false for Rust's own convention.
-pub fn result(arch: Arch, of: &Type, is_standard: bool) -> Place {
+pub fn result(arch: Arch, of: &Type, is_standard: bool) -> Storage {
     let (integer, float) = arch.result_registers();
     match &of.kind {
-        Kind::Scalar(Format::Extended) => Place::Register(x86::ST0),
-        Kind::Scalar(Format::Float) => Place::Register(float),
-        Kind::Scalar(_) | Kind::Pointer { .. } if of.size <= 8 => Place::Register(integer),
+        Kind::Scalar(Format::Extended) => Storage::Register(x86::ST0),
+        Kind::Scalar(Format::Float) => Storage::Register(float),
+        Kind::Scalar(_) | Kind::Pointer { .. } if of.size <= 8 => Storage::Register(integer),
         _ if arch == Arch::X86_64 && (of.name == "&str" || matches!(of.kind, Kind::Scalar(_))) => {
-            Place::from_words([x86::AX, x86::DX].map(Place::Register))
+            Storage::from_words([x86::AX, x86::DX].map(Storage::Register))
         }
         _ if arch != Arch::X86_64 || !is_standard => {
-            Place::missing("it is not known where this function returns such a value")
+            Storage::missing("it is not known where this function returns such a value")
         }
-        _ if is_vector(of) => Place::Register(float),
+        _ if is_vector(of) => Storage::Register(float),
         _ => classify(of)
             .and_then(|words| assign(&words, &mut &[x86::AX, x86::DX][..], &mut (float..float + 2)))
-            .unwrap_or(Place::Memory(Expr::Register(integer))),
+            .unwrap_or(Storage::Memory(Expr::Register(integer))),
     }
 }
 
 /// Where the last of `parameters` is at the entry of an x86-64 function.
-pub fn last_parameter(parameters: &[Rc<Type>], result: &Type) -> Option<Place> {
+pub fn last_parameter(parameters: &[Rc<Type>], result: &Type) -> Option<Storage> {
     let in_memory = |of: &Type| matches!(of.kind, Kind::Record(_)) && classify(of).is_none();
     let mut integers = &Arch::X86_64.argument_registers()[in_memory(result).into()..];
     let (mut vectors, mut stacked, mut place) = (x86::XMM0..x86::XMM0 + 8, 0_u64, None);
@@ -107,7 +107,7 @@ pub fn last_parameter(parameters: &[Rc<Type>], result: &Type) -> Option<Place> {
             let start =
                 stacked.checked_next_multiple_of(if is_widely_aligned(passed) { 16 } else { 8 })?;
             stacked = start.checked_add(passed.size)?;
-            Some(Place::Memory(Expr::Register(x86::SP).plus(start).plus(8)))
+            Some(Storage::Memory(Expr::Register(x86::SP).plus(start).plus(8)))
         })?;
         place = Some(if is_by_address { found.pointee(0) } else { found });
     }
@@ -123,11 +123,11 @@ fn is_widely_aligned(of: &Type) -> bool {
 }
 
 /// The integer argument of that index, from 0, at a function's entry.
-pub fn nth_argument(arch: Arch, index: usize) -> Place {
+pub fn nth_argument(arch: Arch, index: usize) -> Storage {
     let registers = arch.argument_registers();
     let Some(slot) = index.checked_sub(registers.len()) else {
-        return Place::Register(registers[index]);
+        return Storage::Register(registers[index]);
     };
     let first = if arch == Arch::Ppc64le { 96 } else { arch.frame_offset_at_entry() };
-    Place::Memory(Expr::Register(arch.stack_pointer()).plus(first + slot as u64 * 8))
+    Storage::Memory(Expr::Register(arch.stack_pointer()).plus(first + slot as u64 * 8))
 }

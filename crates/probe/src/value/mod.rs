@@ -2,8 +2,8 @@
 
 pub mod abi;
 pub mod expr;
-pub mod place;
 pub mod shape;
+pub mod storage;
 pub mod types;
 
 use std::fmt;

@@ -2,7 +2,7 @@
 
 use super::Value;
 use super::expr::{Context, Expr, NULL_POINTER, Reason};
-use super::place::Place;
+use super::storage::Storage;
 use super::types::{Format, Kind, Member, Record, Type};
 
 /// Longer strings, arrays and structs are cut, and marked so.
@@ -48,11 +48,11 @@ impl Shape {
     }
 
     /// `width` is in bits, and is less than the type's for a bit field.
-    pub fn of(place: &Place, of: &Type, width: u64) -> Self {
+    pub fn of(place: &Storage, of: &Type, width: u64) -> Self {
         Layout { parts_left: MOST_PARTS }.shape(place, of, 0, width)
     }
 
-    pub fn scalar(place: &Place, offset: u64, width: u64, format: Format) -> Self {
+    pub fn scalar(place: &Storage, offset: u64, width: u64, format: Format) -> Self {
         let width = if format == Format::Extended { 80 } else { width };
         if !(1..=128).contains(&width) || (format == Format::Float && width != 32 && width != 64) {
             return Self::missing("numbers of its size are not supported");
@@ -153,8 +153,10 @@ struct Layout {
 }
 
 impl Layout {
-    fn shape(&mut self, place: &Place, of: &Type, offset: u64, width: u64) -> Shape {
-        if let Place::Value(Expr::Missing(reason)) | Place::Memory(Expr::Missing(reason)) = place {
+    fn shape(&mut self, place: &Storage, of: &Type, offset: u64, width: u64) -> Shape {
+        if let Storage::Value(Expr::Missing(reason)) | Storage::Memory(Expr::Missing(reason)) =
+            place
+        {
             return Shape::Missing(reason.clone());
         }
         if self.parts_left == 0 || offset > u64::MAX / 4 {
@@ -164,9 +166,9 @@ impl Layout {
         match &of.kind {
             Kind::Scalar(format) => Shape::scalar(place, offset, width, format.clone()),
             Kind::Pointer { is_string: true, .. } => match place.part(offset, 64) {
-                Place::PointerTo(target) => match *target {
-                    Place::Bytes(bytes) => {
-                        characters(&Place::Bytes(bytes.clone()), bytes.len() as u64)
+                Storage::PointerTo(target) => match *target {
+                    Storage::Bytes(bytes) => {
+                        characters(&Storage::Bytes(bytes.clone()), bytes.len() as u64)
                     }
                     _ => Shape::string(place.bits(offset, 64), None),
                 },
@@ -184,7 +186,7 @@ impl Layout {
         }
     }
 
-    fn member(&mut self, place: &Place, member: &Member) -> Shape {
+    fn member(&mut self, place: &Storage, member: &Member) -> Shape {
         match member.offset {
             Some(offset) if member.width == member.of.width() && offset.is_multiple_of(8) => {
                 self.shape(&place.part(offset, member.width.max(8)), &member.of, 0, member.width)
@@ -194,7 +196,7 @@ impl Layout {
         }
     }
 
-    fn record(&mut self, place: &Place, record: &Record) -> Shape {
+    fn record(&mut self, place: &Storage, record: &Record) -> Shape {
         if !record.variants.is_empty() {
             let tag = record.tag.as_ref().map_or(Expr::Constant(0), |tag| {
                 place.bits(tag.offset.unwrap_or(0), tag.width.clamp(1, 64))
@@ -215,9 +217,9 @@ impl Layout {
         Shape::Record(members)
     }
 
-    fn array(&mut self, place: &Place, element: &Type, count: Option<u64>) -> Shape {
+    fn array(&mut self, place: &Storage, element: &Type, count: Option<u64>) -> Shape {
         match (place, &element.kind, count) {
-            (Place::Memory(address), Kind::Scalar(Format::Char { .. }), _) => {
+            (Storage::Memory(address), Kind::Scalar(Format::Char { .. }), _) => {
                 Shape::string(address.clone(), count.filter(|&count| count > 0))
             }
             (_, Kind::Scalar(Format::Char { .. }), Some(count @ ..=MOST_ELEMENTS)) => {
@@ -234,6 +236,6 @@ impl Layout {
     }
 }
 
-fn characters(place: &Place, count: u64) -> Shape {
+fn characters(place: &Storage, count: u64) -> Shape {
     Shape::Characters((0..count).map(|index| place.bits(index * 8, 8)).collect())
 }

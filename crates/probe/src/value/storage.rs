@@ -5,26 +5,26 @@ use gimli::ValueType;
 use super::expr::{Expr, OPTIMISED_OUT};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Place {
+pub enum Storage {
     Memory(Expr),
     Register(u16),
     /// A value that is computed and stored nowhere.
     Value(Expr),
     Bytes(Vec<u8>),
     /// A pointer that was optimised away, although what it pointed to is known.
-    PointerTo(Box<Place>),
+    PointerTo(Box<Storage>),
     Pieces(Vec<Piece>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Piece {
-    pub place: Place,
+    pub place: Storage,
     /// In bits, as is `skip`, which is where the piece starts in its place.
     pub width: u64,
     pub skip: u64,
 }
 
-impl Place {
+impl Storage {
     pub fn missing(reason: &'static str) -> Self {
         Self::Value(Expr::missing(reason))
     }
@@ -151,8 +151,8 @@ mod tests {
         fn any_field_survives_any_cut_into_pieces(
             number: u128, cut in 1_u64..128, offset in 0_u64..64, width in 1_u64..=64,
         ) {
-            let bytes = Place::Bytes(number.to_le_bytes().into());
-            let place = Place::Pieces(vec![
+            let bytes = Storage::Bytes(number.to_le_bytes().into());
+            let place = Storage::Pieces(vec![
                 Piece { place: bytes.clone(), width: cut, skip: 0 },
                 Piece { place: bytes, width: 128 - cut, skip: cut },
             ]);

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::code::Listed;
 use crate::disassemble::Role;
-use crate::{Cost, Instruction, Line, Place};
+use crate::{Cost, Instruction, Line, SourceLocation};
 
 /// The code that is annotated: a function, or the inlined copies of one.
 #[derive(Clone, Copy)]
@@ -76,8 +76,8 @@ impl<'a> Subject<'a> {
     }
 
     /// The lines that the profile itself has for a location.
-    fn places(self, location: &Location, depth: usize) -> Arc<[Place]> {
-        let place = |(index, frame): (usize, &Frame)| Place {
+    fn places(self, location: &Location, depth: usize) -> Arc<[SourceLocation]> {
+        let place = |(index, frame): (usize, &Frame)| SourceLocation {
             inlined: (index > 0)
                 .then(|| self.profile.functions[frame.function].name.as_str().into()),
             file: frame.source.file.map(|file| self.profile.files[file].as_str().into()),
@@ -89,7 +89,7 @@ impl<'a> Subject<'a> {
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Costs {
     pub instructions: Vec<Instruction>,
     pub lines: Vec<Line>,
     pub own: Amount,
@@ -100,20 +100,20 @@ pub struct Tally {
 }
 
 /// Every location of the subject gets an instruction: the one that holds it, or else a blank one.
-pub fn tally(subject: Subject, metric: MetricId, listing: Vec<Listed>) -> Tally {
+pub fn attribute(subject: Subject, metric: MetricId, listing: Vec<Listed>) -> Costs {
     let profile = subject.profile;
     let (mut listing, positions) = place_locations(subject, listing);
     let mut lines = Lines::of(&listing);
-    let mut tally = Tally::default();
+    let mut costs = Costs::default();
     let inside = stacks_inside(profile, &positions);
     for sample in profile.samples_of(metric).filter(|sample| inside[sample.stack].is_some()) {
         let amount = sample.amount;
-        tally.total += amount;
+        costs.total += amount;
         let location = profile.stacks[sample.stack].location;
         if let Some(leaf) = positions[location] {
-            tally.is_misaligned |=
+            costs.is_misaligned |=
                 listing[leaf].instruction.address != profile.locations[location].address;
-            tally.own += amount;
+            costs.own += amount;
             listing[leaf].instruction.cost.own += amount;
             lines.innermost(leaf).into_iter().for_each(|line| line.cost.own += amount);
         }
@@ -130,7 +130,7 @@ pub fn tally(subject: Subject, metric: MetricId, listing: Vec<Listed>) -> Tally 
     for arc in &profile.arcs {
         let callee = profile.function_at(arc.callee);
         if subject.is(callee) {
-            tally.calls = Some(tally.calls.unwrap_or(0).saturating_add(arc.calls));
+            costs.calls = Some(costs.calls.unwrap_or(0).saturating_add(arc.calls));
         }
         if let Some(position) = arc.site.and_then(|site| positions[site]) {
             let position = call_near(&listing, position, callee);
@@ -145,10 +145,10 @@ pub fn tally(subject: Subject, metric: MetricId, listing: Vec<Listed>) -> Tally 
     listing.retain(|it| {
         is_used(&it.instruction.cost) || (it.instruction.size > 0 && it.role != Role::Padding)
     });
-    tally.instructions = listing.into_iter().map(|listed| listed.instruction).collect();
-    tally.lines = lines.rows;
-    tally.lines.retain(|line| is_used(&line.cost) || line.place.line > 0);
-    tally
+    costs.instructions = listing.into_iter().map(|listed| listed.instruction).collect();
+    costs.lines = lines.rows;
+    costs.lines.retain(|line| is_used(&line.cost) || line.place.line > 0);
+    costs
 }
 
 fn distinct(items: impl Iterator<Item = usize>) -> Vec<usize> {
@@ -242,17 +242,17 @@ impl Lines {
     fn of(listing: &[Listed]) -> Self {
         // Once any instruction has a line, those without share one, so that the lines add up.
         let has_lines = listing.iter().any(|listed| !listed.instruction.places.is_empty());
-        let unknown = has_lines.then_some(Place { inlined: None, file: None, line: 0 });
+        let unknown = has_lines.then_some(SourceLocation { inlined: None, file: None, line: 0 });
         let chains = listing.iter().map(|listed| match &*listed.instruction.places {
             [] => unknown.as_slice(),
             places => places,
         });
-        let mut places: Vec<&Place> = chains.clone().flatten().collect();
+        let mut places: Vec<&SourceLocation> = chains.clone().flatten().collect();
         places.dedup();
         places.sort_unstable();
         places.dedup();
-        let numbers: FxHashMap<&Place, usize> = places.iter().copied().zip(0..).collect();
-        let line = |place: &&Place| Line {
+        let numbers: FxHashMap<&SourceLocation, usize> = places.iter().copied().zip(0..).collect();
+        let line = |place: &&SourceLocation| Line {
             place: (*place).clone(),
             cost: Cost::default(),
             inlines: Vec::new(),

@@ -56,7 +56,7 @@ pub enum Precision {
 }
 
 /// An address that a bucket's samples may have hit, and what it has been given.
-pub struct Place {
+pub struct BucketShare {
     pub address: u64,
     share: u64,
     pub amount: Amount,
@@ -64,18 +64,18 @@ pub struct Place {
 
 struct Bucket {
     range: Range<u64>,
-    /// Its part of the tally's places.
+    /// Its part of the totals's places.
     places: Range<usize>,
 }
 
 /// A sample hits the start of an instruction, and padding between functions never runs.
 fn add_places(
-    places: &mut Vec<Place>,
+    places: &mut Vec<BucketShare>,
     range: &Range<u64>,
     code: Code,
     instructions: &mut Instructions,
 ) {
-    let place = |address, share| Place { address, share, amount: Amount::default() };
+    let place = |address, share| BucketShare { address, share, amount: Amount::default() };
     let (parts, first) = (code.table.parts_of(range.clone()).map(|(part, _)| part), places.len());
     for part in parts.clone() {
         places.extend(instructions.starting_in(part).iter().map(|&address| place(address, 1)));
@@ -89,24 +89,28 @@ fn add_places(
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Totals {
     known: Distinct,
     buckets: Vec<Bucket>,
-    places: Vec<Place>,
+    places: Vec<BucketShare>,
     /// Most reports are of one file, whose arcs need no adding up.
     first_arcs: Vec<(ArcKey, u64)>,
     arcs: Counts<ArcKey>,
     pub blocks: BTreeMap<u64, u64>,
 }
 
-impl Tally {
+impl Totals {
     /// The places of each bucket.
-    pub fn buckets(&self) -> impl Iterator<Item = &[Place]> {
+    pub fn buckets(&self) -> impl Iterator<Item = &[BucketShare]> {
         self.buckets.iter().map(|bucket| &self.places[bucket.places.clone()])
     }
 
     /// The places of the bucket at `range`, which `fill` appends if the bucket is new.
-    fn bucket(&mut self, range: &Range<u64>, fill: impl FnOnce(&mut Vec<Place>)) -> &mut [Place] {
+    fn bucket(
+        &mut self,
+        range: &Range<u64>,
+        fill: impl FnOnce(&mut Vec<BucketShare>),
+    ) -> &mut [BucketShare] {
         let known = self.known.find_or_add(range, |row| self.buckets[row].range == *range);
         let row = known.unwrap_or_else(|| {
             let first = self.places.len();
@@ -169,7 +173,8 @@ impl Tally {
 
     pub fn join(&mut self, mut other: Self) {
         for (bucket, theirs) in other.buckets.iter().zip(other.buckets()) {
-            let empty = theirs.iter().map(|place| Place { amount: Amount::default(), ..*place });
+            let empty =
+                theirs.iter().map(|place| BucketShare { amount: Amount::default(), ..*place });
             let ours = self.bucket(&bucket.range, |places| places.extend(empty));
             ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| ours.amount += theirs.amount);
         }
