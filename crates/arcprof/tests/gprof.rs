@@ -150,11 +150,8 @@ fn lines_and_source() {
         &["locate", "-I"],
     );
     assert_eq!(sandbox.run("GPROF_PATH=moved arcprof gprof -A -m 5 prog").stdout, source);
-    assert!(
-        source.ends_with(
-            &sandbox.run("arcprof gprof -A -y -m 5 -I moved prog; cat calls.c-ann").stdout
-        )
-    );
+    let written = sandbox.run("arcprof gprof -A -y -m 5 -I moved prog; cat calls.c-ann").stdout;
+    assert!(written.contains("27 -> KEEP void leaf") && source.ends_with(&written), "{written}");
 }
 
 #[test]

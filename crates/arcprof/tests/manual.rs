@@ -36,7 +36,7 @@ fn the_readme_works() {
     assert_prints(&outputs, "arcprof report", &["2,000,000", "libwords.so", "edit_distance"]);
     assert_prints(&outputs, "arcprof annotate", &["%", "row[j] = least("]);
     assert_prints(&outputs, "arcprof probe", &["nearest_word", "count=2000"]);
-    assert_prints(&outputs, "arcprof view", &[]);
+    assert_prints(&outputs, "arcprof view", &["/report.html"]);
 }
 
 #[test]

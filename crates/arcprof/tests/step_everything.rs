@@ -48,7 +48,8 @@ fn a_thread_that_blocks_signals_keeps_its_mask_and_the_handlers() {
     assert!(has_module(&report, "libm.so"));
     let callers =
         report.0["arcs"].as_array().unwrap().iter().filter(|arc| arc["callee"] == "count");
-    assert!(callers.into_iter().all(|arc| arc["caller"].is_null()), "the kernel calls a handler");
+    let callers: Vec<_> = callers.map(|arc| &arc["caller"]).collect();
+    assert_eq!(callers, [&json!(null)], "the kernel calls a handler");
     assert_eq!(
         sandbox.run("arcprof step --function count ./prog").stdout,
         sandbox.run("./prog").stdout

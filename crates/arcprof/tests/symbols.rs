@@ -152,7 +152,8 @@ fn the_vdso_is_named_and_disassembled() {
     let name = hottest["name"].as_str().unwrap();
     assert!(name.contains("clock_gettime"), "{name}");
     let annotation = sandbox.json(&format!("arcprof annotate --json '[vdso]:{name}'"));
-    assert!(annotation["instructions"].as_array().unwrap().iter().all(|it| it["text"].is_string()));
+    let instructions = annotation["instructions"].as_array().unwrap();
+    assert!(!instructions.is_empty() && instructions.iter().all(|it| it["text"].is_string()));
 }
 
 #[test]

@@ -78,8 +78,10 @@ fn sixty_four_busy_threads_lose_no_sample() {
     for sampler in samplers() {
         sandbox.run(&as_user(&format!("arcprof record {sampler} -- ./crowd 64 0.03")));
         let report = sandbox.report("");
-        assert_eq!(report.summary("lost_samples"), 0.0);
+        // Only perf events count their losses; with either sampler, a loss leaves time unsampled.
+        assert!(sampler == "--no-perf" || report.summary("lost_samples") == 0.0);
         assert_seconds(&report, "busy", 64.0 * 0.03);
-        assert!(sandbox.report("--by thread").rows().len() >= 64);
+        let sampled = sandbox.report("--by thread --focus busy");
+        assert_eq!(sampled.rows().iter().filter(|row| row["self_samples"] != 0).count(), 64);
     }
 }

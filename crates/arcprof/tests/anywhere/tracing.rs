@@ -30,10 +30,8 @@ fn what_cannot_be_sampled_does_not_start() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn system_calls_signals_and_job_control_behave_as_untraced() {
-    if !available(cfg!(target_arch = "x86_64"), "x86-64") {
-        return;
-    }
     let sandbox = built("undisturbed", "-fno-omit-frame-pointer");
     for mode in ["--no-perf", "--wall"] {
         let outcome =

@@ -3,17 +3,15 @@
 use crate::support::*;
 use crate::{CAPPED, with_gmon};
 
-fn built(fault: &str) -> Option<Sandbox> {
-    available(cfg!(target_arch = "x86_64"), "x86-64").then(|| {
-        let sandbox = Sandbox::new();
-        sandbox.run(&format!("gcc -D{fault} $SRC/hardening/dwarf.S -o prog"));
-        sandbox
-    })
+fn built(fault: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("gcc -D{fault} $SRC/hardening/dwarf.S -o prog"));
+    sandbox
 }
 
 #[test]
 fn sound_information_gives_no_warning() {
-    let Some(sandbox) = built("SOUND") else { return };
+    let sandbox = built("SOUND");
     let outcome = sandbox.run("arcprof probe -x prog -D 'main x'");
     assert!(outcome.stdout.contains("x=%di:u8") && outcome.stderr.is_empty(), "{outcome:?}");
 }
@@ -21,7 +19,7 @@ fn sound_information_gives_no_warning() {
 #[test]
 fn the_search_for_a_member_ends() {
     for fault in ["HOLDS_ITSELF", "DOUBLES"] {
-        let Some(sandbox) = built(fault) else { return };
+        let sandbox = built(fault);
         let script = format!("{CAPPED} arcprof probe -x prog -D 'main x.absent'");
         sandbox.fails(&script, 1, &["no member `absent`"]);
     }
@@ -29,7 +27,7 @@ fn the_search_for_a_member_ends() {
 
 #[test]
 fn a_location_that_needs_itself_is_given_up() {
-    let Some(sandbox) = built("LOCATED_BY_ITSELF") else { return };
+    let sandbox = built("LOCATED_BY_ITSELF");
     let listed = sandbox.run(&format!("{CAPPED} arcprof probe -x prog -V main")).stdout;
     assert!(listed.contains("x\t(its location takes too many steps"), "{listed}");
 }
@@ -37,7 +35,7 @@ fn a_location_that_needs_itself_is_given_up() {
 #[test]
 fn entries_that_cannot_be_read_are_warned_of() {
     for fault in ["NESTED", "BROKEN_ENTRY"] {
-        let Some(sandbox) = built(fault) else { return };
+        let sandbox = built(fault);
         let outcome = sandbox.run(&format!("{CAPPED} arcprof probe -x prog -V main"));
         assert!(outcome.stderr.contains("prog is damaged"), "{fault}: {outcome:?}");
     }

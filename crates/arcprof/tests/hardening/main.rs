@@ -1,6 +1,7 @@
 //! Damaged, enormous and untidy input, and output that cannot be written.
 
 mod damage;
+#[cfg(target_arch = "x86_64")]
 mod dwarf;
 mod limits;
 mod streams;

@@ -179,8 +179,15 @@ pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
 }
 
-/// Says that the test is skipped, unless `present`. Use it as `if !available(..) { return }`.
+/// Says that the test is skipped, unless `present`; in CI, fails it. Use it as
+/// `if !available(..) { return }`.
 pub fn available(present: bool, what: &str) -> bool {
+    let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");
+    assert!(present || !is_ci, "no test may be skipped in CI, and this one needs {what}");
+    skip_unless(present, what)
+}
+
+fn skip_unless(present: bool, what: &str) -> bool {
     if !present {
         // Written directly, since the harness hides what a passing test prints.
         let test = std::thread::current().name().unwrap_or_default().to_owned();
@@ -204,7 +211,7 @@ pub fn is_root() -> bool {
 /// A path in the optional folder of published profiles beside the checkout.
 pub fn shared(path: &str) -> Option<PathBuf> {
     let full = root().join("../shared").join(path);
-    available(full.exists(), &format!("../shared/{path}")).then_some(full)
+    skip_unless(full.exists(), &format!("../shared/{path}")).then_some(full)
 }
 
 /// The folder with the `plain/` and `pg/` builds of SQLite and Lua, which `scripts/test` makes.

@@ -38,15 +38,7 @@ fn build(name: &str) -> Arc<Binary> {
 fn read_given(binary: Arc<Binary>, bytes: &[u8]) -> Profile {
     let profile =
         read_from(bytes, Sources::new(vec![binary], Default::default(), None, false)).unwrap();
-    assert!(
-        profile
-            .run
-            .caveats
-            .iter()
-            .map(ToString::to_string)
-            .collect::<String>()
-            .contains("No build id was recorded")
-    );
+    assert!(matches!(profile.run.caveats[..], [.., Caveat::UncheckedBuild { .. }]));
     profile
 }
 

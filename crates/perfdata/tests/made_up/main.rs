@@ -6,7 +6,7 @@ mod writer;
 use std::rc::Rc;
 
 use arcprof_perfdata::Sources;
-use arcprof_profile::{FunctionKind, Profile};
+use arcprof_profile::{Caveat, FunctionKind, Profile};
 use proptest::prelude::*;
 use writer::*;
 
@@ -102,9 +102,9 @@ fn unknown_records_and_traces_are_skipped_and_counted() {
     let profile = read(&LITTLE.file(&[trace, unknown, lost, records(LITTLE)].concat()));
     assert_eq!(stacks(&profile), STACKS);
     assert_eq!(profile.run.lost_samples, 11);
-    let warnings = profile.run.caveats.iter().map(ToString::to_string).collect::<String>();
-    assert!(warnings.contains("Skipped 3 records of unknown kind (50, 999)."), "{warnings}");
-    assert!(warnings.contains("Skipped 1 block of hardware trace"), "{warnings}");
+    let caveats = &profile.run.caveats;
+    assert!(caveats.contains(&Caveat::UnknownRecords { records: 3, kinds: "50, 999".into() }));
+    assert!(caveats.contains(&Caveat::HardwareTrace { blocks: 1 }));
 }
 
 #[test]
@@ -134,15 +134,8 @@ fn no_cut_passes_unnoticed() {
         assert!(error.contains("cut short"), "{length}: {error}");
     }
     let pipe = LITTLE.pipe(&records(LITTLE));
-    assert!(
-        read(&pipe[..pipe.len() - 3])
-            .run
-            .caveats
-            .iter()
-            .map(ToString::to_string)
-            .collect::<String>()
-            .contains("last 5 bytes")
-    );
+    let caveats = read(&pipe[..pipe.len() - 3]).run.caveats;
+    assert!(caveats.contains(&Caveat::PartialRecord { bytes: 5 }));
 }
 
 #[test]
@@ -152,15 +145,7 @@ fn the_file_of_a_killed_perf_is_read_to_its_end() {
     file[48..56].fill(0);
     let profile = read(&file);
     assert_eq!(stacks(&profile), STACKS);
-    assert!(
-        profile
-            .run
-            .caveats
-            .iter()
-            .map(ToString::to_string)
-            .collect::<String>()
-            .contains("did not finish")
-    );
+    assert!(profile.run.caveats.contains(&Caveat::PerfUnfinished));
 }
 
 proptest! {
