@@ -14,4 +14,6 @@ pub mod preload;
 pub mod program;
 pub mod seccomp;
 pub mod sys;
+#[cfg(test)]
+mod tests;
 pub mod text;

@@ -203,3 +203,43 @@ impl Output<'_> {
         self.offset += core::mem::take(&mut self.used);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::IntoRawFd;
+
+    use super::*;
+
+    #[test]
+    fn buckets_of_any_number_are_sorted() {
+        for length in 0..200 {
+            let mut buckets: Vec<_> = (0..length).map(|at| (at * 7919 % 101, at as u64)).collect();
+            let mut expected = buckets.clone();
+            sort(&mut buckets);
+            assert!(buckets.is_sorted_by_key(|(index, _)| *index), "{length}");
+            [&mut buckets, &mut expected].into_iter().for_each(|it| it.sort());
+            assert_eq!(buckets, expected);
+        }
+    }
+
+    #[test]
+    fn a_count_past_16_bits_goes_on_in_another_histogram() {
+        const HEAD: usize = 41;
+        const BUCKETS: usize = 5000;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (descriptor, buffer) = (file.reopen().unwrap().into_raw_fd() as usize, &mut [0; 100]);
+        let mut out = Output { file: File(descriptor), buffer, used: 0, offset: 0, result: Ok(()) };
+        let mut buckets = [(1, 40_000), (1, 30_000), (BUCKETS - 1, 9)];
+        while write_histogram(&mut out, 0, BUCKETS * BYTES_PER_BUCKET, &mut buckets) {}
+        out.flush();
+        files::set_length(&out.file, out.offset).unwrap();
+
+        let counts = |record: &[u8]| -> Vec<(usize, u16)> {
+            let counts = record[HEAD..].as_chunks().0.iter().map(|it| u16::from_ne_bytes(*it));
+            counts.enumerate().filter(|(_, count)| *count > 0).collect()
+        };
+        let bytes = std::fs::read(file.path()).unwrap();
+        let records: Vec<_> = bytes.chunks(HEAD + 2 * BUCKETS).map(counts).collect();
+        assert_eq!(records, [vec![(1, u16::MAX), (BUCKETS - 1, 9)], vec![(1, 4465)]]);
+    }
+}

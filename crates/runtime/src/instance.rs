@@ -57,10 +57,10 @@ impl Instance {
 
 /// The lowest priority runs before the module's own constructors, and after its destructors.
 #[used]
-#[unsafe(link_section = ".init_array.00000")]
+#[cfg_attr(not(test), unsafe(link_section = ".init_array.00000"))]
 static CONSTRUCTOR: extern "C" fn(c_int, List, List) = on_load;
 #[used]
-#[unsafe(link_section = ".fini_array.00000")]
+#[cfg_attr(not(test), unsafe(link_section = ".fini_array.00000"))]
 static DESTRUCTOR: extern "C" fn() = on_unload;
 
 /// Calls that come before the start, as those of an ifunc resolver do: (site, target, count).

@@ -7,7 +7,8 @@
 //! The code may run in a signal handler, inside `malloc`, before libc is ready or in a process that
 //! has given up its system calls. So it has its own memory, which it reserves while modules are
 //! loaded, takes no lock to count, makes system calls directly, and keeps no descriptor open.
-#![no_std]
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(test, allow(dead_code, reason = "a test program is not profiled or intercepted"))]
 #![doc(hidden)]
 
 mod api;
@@ -31,6 +32,8 @@ mod sampler;
 mod shared;
 mod signal;
 mod sys;
+#[cfg(test)]
+mod tests;
 mod text;
 mod threads;
 mod watching;

@@ -29,13 +29,13 @@ pub fn install() {
 }
 
 #[unsafe(naked)]
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn prctl() {
     intercept!(before_prctl)
 }
 
 #[unsafe(naked)]
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn syscall() {
     intercept!(before_syscall)
 }
