@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Fails if files of one crate import each other in a circle. The arguments are the crates' folders.
+"""Fails if files of one crate import each other in a circle.
 
 A name counts for the file that defines it, whichever `pub use` it came through. Calls of methods are not seen.
 """
 
+import argparse
 import graphlib
 import re
 import sys
@@ -84,10 +85,13 @@ class Crate:
 
 
 def main() -> int:
-    status = 0
-    for folder in sys.argv[1:]:
-        crate = Crate(Path(folder))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("crates", nargs="+", type=Path)
+    parser.add_argument("--skip", nargs="*", default=[], type=Path, help="folders whose files are not checked")
+    arguments, status = parser.parse_args(), 0
+    for crate in map(Crate, arguments.crates):
         graph = {module.file: crate.imported_by(at) for at, module in crate.modules.items()}
+        graph = {file: used for file, used in graph.items() if not any(map(file.is_relative_to, arguments.skip))}
         try:
             graphlib.TopologicalSorter(graph).prepare()
         except graphlib.CycleError as error:
