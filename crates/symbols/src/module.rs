@@ -51,7 +51,7 @@ impl ModuleSymbols {
             SymbolQuality::Functions => "no debug information was found, so only names",
             _ => "it is stripped and no debug file was found, so only exported names",
         };
-        if search.is_some() {
+        if wants_lines {
             log::debug!("{}: {names} come from {source}", binary.path().display());
         }
         let unwind = UnwindTable::new(binary.clone(), search.cloned().unwrap_or_default());
