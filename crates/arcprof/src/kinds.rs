@@ -116,7 +116,9 @@ pub fn probe_output(functions: Vec<String>) -> Kind {
         let known =
             text.lines().filter(|line| functions.binary_search_by(|it| (**it).cmp(line)).is_ok());
         let is_functions = known.count() * 2 > text.lines().count();
-        is_definition || is_source || is_variables || is_functions
+        let is_summary = (words.first() == Some(&"Calls") && line.ends_with("  Probe"))
+            || line.starts_with(r#"{"version":1,"probes":"#);
+        is_definition || is_source || is_variables || is_functions || is_summary
     });
     answers.or(probe_hits())
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use arcprof_probe::Spec;
 use arcprof_record::perf::EventKind;
 use arcprof_record::{CallScope, Method, Options, Target};
 use arcprof_symbols::DebugSearch;
@@ -88,15 +89,16 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.ok_or("give a number of seconds, such as 10 or 0.5")
 }
 
-fn positive_seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn positive_seconds(text: &str) -> Result<Duration, &'static str> {
     Some(seconds(text)?).filter(|time| !time.is_zero()).ok_or("give more than 0 seconds")
 }
 
 impl Sampling {
-    pub fn options(&self) -> Result<Options> {
-        let patched = (self.calls || !self.calls_in.is_empty())
-            .then(|| CallScope { own_code: self.calls, modules: self.calls_in.clone() });
-        let counts_calls = !self.no_calls && patched.is_none() && !self.subject.command.is_empty();
+    pub fn options(&self, probes: Vec<Spec>) -> Result<Options> {
+        let counted = CallScope { own_code: self.calls, modules: self.calls_in.clone() };
+        // The runtime and the patcher would both change `execve`.
+        let is_patched = !counted.is_empty() || !probes.is_empty();
+        let counts_calls = !self.no_calls && !is_patched && !self.subject.command.is_empty();
         Ok(Options {
             target: self.subject.target(),
             method: self.method(),
@@ -105,7 +107,8 @@ impl Sampling {
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
             runtime: counts_calls.then(crate::runtime_files::for_preloading).transpose()?,
-            patched,
+            counted,
+            probes,
             debug_search: DebugSearch { folders: self.debug_folders.clone() },
         })
     }

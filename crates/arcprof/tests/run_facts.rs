@@ -46,8 +46,11 @@ fn caveats(sandbox: &Sandbox, arguments: &str, field: &str) -> Vec<Value> {
 
 #[test]
 fn json_has_every_line_that_the_text_marks() {
-    let sandbox = with_program("-s");
-    sandbox.run("arcprof record --no-perf -F 10 -- ./prog");
+    let sandbox = Sandbox::new();
+    // Half a second, however fast the machine: more samples than none, and fewer than enough.
+    let source = "#include <time.h>\nint main() { while (clock() < 500000) for (volatile int i = 0; i < 1000000; i++); }";
+    sandbox.write("prog.c", source);
+    sandbox.run("gcc -O2 -s prog.c -o prog; arcprof record --no-perf -F 50 -- ./prog");
     let text = sandbox.run("arcprof report --ignore nothing").stdout;
     let marked: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("! ")).collect();
     assert_eq!(caveats(&sandbox, "--ignore nothing", "message"), marked);

@@ -8,7 +8,7 @@ use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols, debuginfod};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::batch::{Batch, ImageAddress, RawArc, RawFrame, RawStack};
+use crate::batch::{Batch, ImageAddress, RawArc, RawCalls, RawFrame, RawStack};
 use crate::images::{Image, ImageId, Names};
 use crate::tail_calls::TailCalls;
 
@@ -25,12 +25,24 @@ pub struct Assembler {
     nameless: BTreeMap<String, BTreeSet<ImageId>>,
     /// How many downloads `use_downloads` has seen.
     arrivals: usize,
+    /// The samples in probed calls that have not returned, by number, each with its time.
+    unlabelled: FxHashMap<u64, (Sample, Option<u64>)>,
 }
 
 impl Assembler {
     pub fn new(search: DebugSearch) -> Self {
         let (builder, images, locators, stacks, tail_calls, nameless) = Default::default();
-        Self { builder, search, images, locators, stacks, tail_calls, nameless, arrivals: 0 }
+        Self {
+            builder,
+            search,
+            images,
+            locators,
+            stacks,
+            tail_calls,
+            nameless,
+            arrivals: 0,
+            unlabelled: FxHashMap::default(),
+        }
     }
 
     /// Batches must be added in the order in which they were taken.
@@ -39,8 +51,10 @@ impl Assembler {
         if batch.renumbers_stacks {
             self.stacks.clear();
         }
-        let arc_ends =
-            batch.arcs.iter().flat_map(|(arc, _)| arc.site.into_iter().chain([arc.callee]));
+        let timed = batch.timed_calls.iter().flat_map(|calls| &calls.arc);
+        let probed = timed.chain(batch.slow_calls.iter().flat_map(|call| &call.arc));
+        let arcs = batch.arcs.iter().map(|(arc, _)| arc).chain(probed);
+        let arc_ends = arcs.flat_map(|arc| arc.site.into_iter().chain([arc.callee]));
         self.read_symbols(
             batch.stacks.iter().filter_map(|stack| stack.frame.place()).chain(arc_ends),
         );
@@ -48,6 +62,21 @@ impl Assembler {
         batch.stacks.iter().for_each(|&stack| self.add_stack(stack));
         self.tail_calls.note_entries(batch.arcs.iter().map(|(arc, _)| *arc));
         batch.arcs.iter().for_each(|&(arc, calls)| self.add_arc(arc, calls));
+        for calls in batch.timed_calls {
+            let (probe, thread, site, labels, figures) = self.name_calls(calls);
+            self.builder.add_timed_calls(TimedCalls { probe, thread, site, labels, figures });
+        }
+        for call in batch.slow_calls {
+            let (probe, thread, site, labels, (start_ns, duration_ns)) = self.name_calls(call);
+            self.builder.add_slow_call(SlowCall {
+                probe,
+                thread,
+                site,
+                labels,
+                start_ns,
+                duration_ns,
+            });
+        }
 
         let builder = &mut self.builder;
         let metrics: Vec<_> =
@@ -56,19 +85,17 @@ impl Assembler {
             batch.threads.into_iter().map(|thread| builder.thread(thread)).collect();
         for raw in batch.samples {
             let stack = without_callers_if_counting(builder, self.stacks[raw.stack as usize].1);
-            let sample = builder.add_sample(Sample {
-                metric: metrics[raw.metric as usize],
-                thread: threads[raw.thread as usize],
-                stack,
-                labels: None,
-                amount: raw.amount,
-            });
-            if let Some(time_ns) = raw.time_ns {
-                builder.add_moment(Moment {
-                    microseconds: time_ns / 1000,
-                    sample,
-                    weight: raw.amount.weight,
-                });
+            let (metric, thread) = (metrics[raw.metric as usize], threads[raw.thread as usize]);
+            let sample = Sample { metric, thread, stack, labels: None, amount: raw.amount };
+            match raw.awaits_labels {
+                Some(number) => _ = self.unlabelled.insert(number, (sample, raw.time_ns)),
+                None => add_sample(builder, sample, raw.time_ns),
+            }
+        }
+        for (number, labels) in batch.labels {
+            if let Some((sample, time_ns)) = self.unlabelled.remove(&number) {
+                let labels = builder.labels(labels);
+                add_sample(builder, Sample { labels, ..sample }, time_ns);
             }
         }
         *builder.run() = batch.run;
@@ -197,9 +224,37 @@ impl Assembler {
     }
 
     fn add_arc(&mut self, arc: RawArc, calls: u64) {
-        let site = arc.site.map(|site| self.tail_calls.true_site(&self.locators, site, arc.callee));
-        let (site, callee) = (site.map(|site| self.locate(site)), self.locate(arc.callee));
+        let (site, callee) = (self.site_of(arc), self.locate(arc.callee));
         self.builder.add_arc(CallArc { site, callee, labels: None, calls });
+    }
+
+    fn site_of(&mut self, arc: RawArc) -> Option<LocationId> {
+        let site = self.tail_calls.true_site(&self.locators, arc.site?, arc.callee);
+        Some(self.locate(site))
+    }
+
+    fn name_calls<T>(
+        &mut self,
+        RawCalls { probe, thread, arc, labels, measured }: RawCalls<T>,
+    ) -> (String, ThreadId, Option<LocationId>, Option<LabelsId>, T) {
+        let site = arc.and_then(|arc| self.site_of(arc));
+        ((*probe).into(), self.builder.thread(thread), site, self.builder.labels(labels), measured)
+    }
+
+    /// The functions of a stack of the last batch, innermost first, the inlined ones too.
+    pub fn functions_in(&self, stack: u32) -> Vec<String> {
+        let profile = self.builder.profile();
+        let frames = profile.walk(self.stacks[stack as usize].1).flat_map(|location| {
+            Vec::from_iter(profile.locations[location].frames()).into_iter().rev()
+        });
+        frames.map(|frame| profile.functions[frame.function].name.clone()).collect()
+    }
+}
+
+fn add_sample(builder: &mut ProfileBuilder, row: Sample, time_ns: Option<u64>) {
+    let (sample, weight) = (builder.add_sample(row), row.amount.weight);
+    if let Some(time_ns) = time_ns {
+        builder.add_moment(Moment { microseconds: time_ns / 1000, sample, weight });
     }
 }
 

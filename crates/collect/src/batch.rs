@@ -1,6 +1,9 @@
 //! What a collector hands to an assembler: plain addresses, not yet named.
 
-use arcprof_profile::{Amount, Metric, ModuleAddress, Run, Thread};
+use std::sync::Arc;
+
+use arcprof_linux::Task;
+use arcprof_profile::{Amount, CallFigures, Labels, Metric, ModuleAddress, Run, Thread};
 
 use crate::images::{Image, ImageId};
 
@@ -47,6 +50,39 @@ pub struct RawSample {
     pub stack: u32,
     pub amount: Amount,
     pub time_ns: Option<u64>,
+    /// The number of its [`CallFrames`]. Its labels come in this batch or a later one.
+    pub awaits_labels: Option<u64>,
+}
+
+/// The calls that a sample's thread was in, by which probed calls know their samples.
+pub struct CallFrames {
+    pub number: u64,
+    pub task: Task,
+    /// On the monotonic clock.
+    pub time_ns: u64,
+    pub frames: Vec<CallFrame>,
+    /// If the frames are not all known: the others lie above this address.
+    pub unknown_above: Option<u64>,
+    /// What is in the register that holds a goroutine.
+    pub goroutine: Option<u64>,
+}
+
+pub struct CallFrame {
+    /// The stack pointer after the return.
+    pub address: u64,
+    pub return_address: u64,
+    /// Where the called function is at work.
+    pub callee: Option<ModuleAddress>,
+}
+
+/// The calls of a probe that are alike.
+pub struct RawCalls<T> {
+    pub probe: Arc<str>,
+    pub thread: Thread,
+    /// The last byte of the call, and the callee's entry.
+    pub arc: Option<RawArc>,
+    pub labels: Labels,
+    pub measured: T,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,6 +105,11 @@ pub struct Batch {
     pub threads: Vec<Thread>,
     pub samples: Vec<RawSample>,
     pub arcs: Vec<(RawArc, u64)>,
+    pub timed_calls: Vec<RawCalls<CallFigures>>,
+    /// With the start and the duration.
+    pub slow_calls: Vec<RawCalls<(u64, u64)>>,
+    /// For the samples that await them.
+    pub labels: Vec<(u64, Labels)>,
 }
 
 impl Batch {

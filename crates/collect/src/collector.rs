@@ -11,9 +11,10 @@ use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackCopy, StackMemory
 use arcprof_symbols::{Binary, CodePointer, DebugSearch, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
-use crate::batch::{Batch, ImageAddress, RawFrame, RawSample, RawStack};
+use crate::batch::{Batch, CallFrame, CallFrames, ImageAddress, RawFrame, RawSample, RawStack};
 use crate::images::{Excerpts, Finder, ImageId, Images, Names};
 use crate::processes::{AddressSpace, Mapping, Process, ProcessCode, Task, ThreadState};
+use crate::stack::UserStack;
 use crate::unsampled::Unsampled;
 
 /// Past this many stacks the collector starts afresh, so that a long run does not fill memory.
@@ -53,6 +54,9 @@ pub struct Collector {
     uncounted: BTreeSet<ImageId>,
     /// The images in the stacks of the batches that were taken.
     sampled: BTreeSet<ImageId>,
+    /// Only if calls are probed. Whoever takes them must give each its labels, in some batch.
+    pub call_frames: Option<Vec<CallFrames>>,
+    next_number: u64,
 }
 
 impl Collector {
@@ -73,6 +77,8 @@ impl Collector {
             unsampled: None,
             uncounted,
             sampled: BTreeSet::new(),
+            call_frames: None,
+            next_number: 0,
         }
     }
 
@@ -236,8 +242,7 @@ impl Collector {
         stack: &impl StackMemory,
         frames: &mut Vec<CodePointer>,
     ) -> Ending {
-        let space = &self.processes.entry(pid).or_default().space;
-        unwind(registers, stack, &ProcessCode { space, images: &self.images }, frames)
+        unwind(registers, stack, &self.code_of(pid), frames)
     }
 
     /// Adds a sample whose user frames are known already, innermost first; `sample.user` is not read.
@@ -292,7 +297,48 @@ impl Collector {
             stack,
             amount: Amount { samples: 1, weight },
             time_ns: Some(time_ns),
+            awaits_labels: None,
         }
+    }
+
+    pub fn code_of(&mut self, pid: u32) -> ProcessCode<'_> {
+        ProcessCode { space: &self.processes.entry(pid).or_default().space, images: &self.images }
+    }
+
+    /// As `place`, for a sample that may have been taken in probed calls.
+    pub fn place_stack(&mut self, sample: &StackSample, stack: &UserStack) -> RawSample {
+        let placed = self.place(sample, &stack.frames, stack.ending);
+        let Some(all) = &mut self.call_frames else { return placed };
+        let space = &self.processes.entry(sample.task.pid).or_default().space;
+        let known = stack.frames.windows(2).zip(stack.stack_pointers.iter().skip(1));
+        let frames = known.filter_map(|(pair, &address)| {
+            let CodePointer::Return(RuntimeAddress(return_address)) = pair[1] else { return None };
+            let callee = space.place(pair[0].inside()).map(|place| place.address);
+            Some(CallFrame { address, return_address, callee })
+        });
+        let is_whole =
+            stack.ending == Ending::Whole && stack.stack_pointers.len() >= stack.frames.len();
+        self.next_number += 1;
+        all.push(CallFrames {
+            number: self.next_number,
+            task: sample.task,
+            time_ns: stack.time_ns,
+            frames: frames.collect(),
+            unknown_above: stack.stack_pointers.last().copied().filter(|_| !is_whole),
+            goroutine: stack.goroutine,
+        });
+        RawSample { awaits_labels: Some(self.next_number), ..placed }
+    }
+
+    /// What is known of a thread, which may have been forgotten.
+    pub fn describe(&mut self, task: Task) -> Thread {
+        let known =
+            self.processes.get(&task.pid).is_some_and(|it| it.threads.contains_key(&task.tid));
+        if !known {
+            return Thread { pid: task.pid, tid: task.tid, ..Thread::default() };
+        }
+        self.seek_command_line(task.pid);
+        self.processes.entry(task.pid).or_default().describe(task)
     }
 
     /// CPU time of a thread that has no stack to show for it.
@@ -431,7 +477,14 @@ fn unsampled_time(
     weight: u64,
 ) -> RawSample {
     let stack = intern(stacks, batch, RawStack { callers: None, frame: RawFrame::Unsampled });
-    RawSample { metric, thread, stack, amount: Amount { samples: 0, weight }, time_ns: None }
+    RawSample {
+        metric,
+        thread,
+        stack,
+        amount: Amount { samples: 0, weight },
+        time_ns: None,
+        awaits_labels: None,
+    }
 }
 
 /// A debug file has lost its file offsets, so a mapping is placed by its length: the result is the

@@ -1,5 +1,6 @@
 //! The Firefox Profiler's processed format, in version 55, which later viewers upgrade.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use arcprof_profile::*;
@@ -24,15 +25,39 @@ type FrameKey = (LocationId, usize);
 
 pub fn write(subject: &Subject, out: &mut dyn Write) -> io::Result<()> {
     let libraries: Vec<_> = subject.profile.modules.rows().iter().map(library).collect();
-    let threads = timeline::by_thread(subject);
+    let (mut threads, calls) = (timeline::by_thread(subject), slow_calls_by_thread(subject));
+    let sampled = BTreeSet::from_iter(threads.iter().map(|&(id, _)| id));
+    threads.extend(calls.keys().filter(|id| !sampled.contains(id)).map(|&id| (id, Vec::new())));
     let in_milliseconds = subject.metric().unit.is_time() && !subject.has_equal_samples();
     write!(out, r#"{{"meta":{},"libs":{},"threads":["#, meta(subject), json!(libraries))?;
     // One at a time, since the tables of a thread are large as JSON values.
     for (position, (id, ticks)) in threads.iter().enumerate() {
         out.write_all(if position > 0 { b"," } else { b"" })?;
-        serde_json::to_writer(&mut *out, &thread(subject, *id, ticks, in_milliseconds))?;
+        let calls = calls.get(id).map_or(&[][..], Vec::as_slice);
+        serde_json::to_writer(&mut *out, &thread(subject, *id, ticks, calls, in_milliseconds))?;
     }
     write!(out, "]}}")
+}
+
+/// A merged profile has no clock to place them by.
+fn slow_calls_by_thread<'a>(subject: &Subject<'a>) -> BTreeMap<ThreadId, Vec<&'a SlowCall>> {
+    let (profile, mut calls) = (subject.profile, BTreeMap::<_, Vec<_>>::new());
+    let has_clock = !profile.timeline.is_empty() || subject.all().samples == 0;
+    for call in profile.slow_calls.iter().filter(|_| has_clock) {
+        calls.entry(call.thread).or_default().push(call);
+    }
+    calls.values_mut().for_each(|calls| calls.sort_by_key(|call| call.start_ns));
+    calls
+}
+
+fn marker_schema() -> Value {
+    let field =
+        |key, label| json!({"key": key, "label": label, "format": "string", "searchable": true});
+    json!([{
+        "name": "ProbedCall", "display": ["marker-chart", "marker-table", "timeline-overview"],
+        "chartLabel": "{marker.data.values}", "tableLabel": "{marker.name} {marker.data.values}",
+        "fields": [field("values", "Values"), field("caller", "Caller")],
+    }])
 }
 
 fn interval_ms(subject: &Subject) -> f64 {
@@ -51,7 +76,7 @@ fn meta(subject: &Subject) -> Value {
         "version": 24, "preprocessedProfileVersion": 55, "importedFrom": "arcprof",
         "product": subject.title(), "interval": interval_ms(subject), "startTime": 0,
         "processType": 0, "stackwalk": 1, "symbolicated": true, "usesOnlyOneStackType": true,
-        "sourceCodeIsNotOnSearchfox": true, "categories": categories, "markerSchema": [],
+        "sourceCodeIsNotOnSearchfox": true, "categories": categories, "markerSchema": marker_schema(),
         "extra": [{"label": "Summary", "entries": summary}],
     })
 }
@@ -69,7 +94,13 @@ fn library(module: &Module) -> Value {
     })
 }
 
-fn thread(subject: &Subject, id: ThreadId, ticks: &[Tick], in_milliseconds: bool) -> Value {
+fn thread(
+    subject: &Subject,
+    id: ThreadId,
+    ticks: &[Tick],
+    calls: &[&SlowCall],
+    in_milliseconds: bool,
+) -> Value {
     let profile = subject.profile;
     let mut stacks = Trie::default();
     let keys =
@@ -88,7 +119,7 @@ fn thread(subject: &Subject, id: ThreadId, ticks: &[Tick], in_milliseconds: bool
         "prefix": column(stacks.nodes(), |node| node.0),
         "frame": column(stacks.nodes(), |node| frames.number(node.1)),
     });
-    let frame_table = tables.frames(&frames.values);
+    let (frame_table, markers) = (tables.frames(&frames.values), tables.markers(calls));
     let (functions, symbols, resources) =
         (tables.functions(), tables.symbols(), tables.resources());
     let Thread { pid, tid, process_name, .. } = &profile.threads[id];
@@ -100,7 +131,7 @@ fn thread(subject: &Subject, id: ThreadId, ticks: &[Tick], in_milliseconds: bool
         "processName": if process_name.is_empty() { subject.title() } else { process_name.clone() },
         "processType": "default", "processStartupTime": 0, "processShutdownTime": null,
         "registerTime": 0, "unregisterTime": null, "pausedRanges": [],
-        "markers": {"length": 0, "category": [], "data": [], "name": [], "phase": [], "startTime": [], "endTime": []},
+        "markers": markers,
         "funcTable": functions, "nativeSymbols": symbols, "resourceTable": resources,
         "stringArray": tables.strings.values,
     });
@@ -168,6 +199,24 @@ impl Tables<'_> {
             "category": column(keys, |key| category(profile, profile.function_at(key.0))),
             "line": column(keys, |key| line(frame(key).source)), "column": column(keys, |_| ()),
             "subcategory": column(keys, |_| 0), "innerWindowID": column(keys, |_| 0),
+        })
+    }
+
+    fn markers(&mut self, calls: &[&SlowCall]) -> Value {
+        const INTERVAL: u8 = 1;
+        let profile = self.subject.profile;
+        let data = |call: &&SlowCall| {
+            let values =
+                call.labels.map(|id| labels_as_text(&profile.labels[id])).unwrap_or_default();
+            let caller = call.site.map_or("", |site| &profile.function_at(site).name);
+            json!({"type": "ProbedCall", "values": values, "caller": caller})
+        };
+        json!({
+            "length": calls.len(), "category": column(calls, |_| 1), "data": column(calls, data),
+            "name": column(calls, |call| self.strings.number(call.probe.clone())),
+            "phase": column(calls, |_| INTERVAL),
+            "startTime": column(calls, |call| call.start_ns as f64 / 1e6),
+            "endTime": column(calls, |call| (call.start_ns as f64 + call.duration_ns as f64) / 1e6),
         })
     }
 

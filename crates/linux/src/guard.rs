@@ -4,13 +4,14 @@
 //! which outlives us. The process that the user started only passes on signals and waits.
 
 use std::ffi::OsString;
-use std::mem::ManuallyDrop;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, anyhow};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
-use nix::sys::wait::{WaitStatus, wait};
+use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid, setsid};
 
 use crate::launch::HeldChild;
@@ -18,18 +19,37 @@ use crate::signals;
 
 static GUARD: OnceLock<Pid> = OnceLock::new();
 
-/// Returns in the worker. The command stays our own child, in our process group, as does the worker.
+/// Returns in the worker. The command is the worker's child, since Yama lets only ancestors trace a
+/// process. Both stay in our process group.
 pub fn hold_command(command: &[OsString]) -> Result<HeldChild> {
-    let child = HeldChild::traceable_by_sibling(command)?;
-    // Its id may be another process's by the time of an error.
-    let child = ManuallyDrop::new(child);
-    start_worker(Some(child.pid())).map(|()| ManuallyDrop::into_inner(child))
+    let (mut to_worker, mut to_guard) = UnixStream::pair()?;
+    let Some(worker) = start_worker()? else {
+        drop(to_worker);
+        let child = HeldChild::new(command, &[])?;
+        signals::catch_endings(None);
+        to_guard.write_all(&child.pid().as_raw().to_ne_bytes())?;
+        to_guard.read_exact(&mut [0])?;
+        signals::close_with_child(to_guard.into());
+        return Ok(child);
+    };
+    drop(to_guard);
+    let mut pid = [0; 4];
+    let has_started = to_worker.read_exact(&mut pid).is_ok();
+    signals::catch_endings(has_started.then(|| Pid::from_raw(i32::from_ne_bytes(pid))));
+    signals::forward_to_worker(worker);
+    _ = to_worker.write_all(&[0]).and_then(|()| to_worker.read_to_end(&mut Vec::new()));
+    signals::forget_child();
+    Err(end_with(worker))
 }
 
 /// Returns in the worker. It has a session of its own, since our group may be killed without the
 /// program's, and takes our death as a request to end.
 pub fn before_attaching() -> Result<()> {
-    start_worker(None)?;
+    signals::catch_endings(None);
+    if let Some(worker) = start_worker()? {
+        signals::forward_to_worker(worker);
+        return Err(end_with(worker));
+    }
     setsid()?;
     Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)
 }
@@ -39,28 +59,27 @@ pub fn is_abandoned() -> bool {
     GUARD.get().is_some_and(|&guard| guard != getppid())
 }
 
-/// No other thread may have been started.
-fn start_worker(command: Option<Pid>) -> Result<()> {
-    signals::catch_endings(command);
+/// `None` in the worker. No other thread may have been started.
+fn start_worker() -> Result<Option<Pid>> {
     GUARD.get_or_init(getpid);
     // SAFETY: there is no other thread, whose locks the child would find taken.
-    let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start a process")? else {
-        signals::leave_forwarding_to_parent();
-        return Ok(());
-    };
-    signals::forward_to_worker(child);
+    match unsafe { fork() }.context("cannot start a process")? {
+        ForkResult::Parent { child } => Ok(Some(child)),
+        ForkResult::Child => Ok(None),
+    }
+}
+
+/// Returns only if the worker has not ended by itself.
+fn end_with(worker: Pid) -> Error {
     loop {
-        match wait() {
+        match waitpid(worker, None) {
             // The outputs are the worker's, so nothing is dropped or flushed here.
-            Ok(WaitStatus::Exited(pid, code)) if pid == child => std::process::exit(code),
-            Ok(WaitStatus::Signaled(pid, signal, _)) if pid == child => {
-                bail!("the tracing process was killed by {signal}")
+            Ok(WaitStatus::Exited(_, code)) => std::process::exit(code),
+            Ok(WaitStatus::Signaled(_, signal, _)) => {
+                return anyhow!("the tracing process was killed by {signal}");
             }
-            Ok(status) if status.pid() == command => signals::forget_child(),
-            // `nix` cannot name a real-time signal that has ended the command.
-            Err(Errno::EINVAL) => signals::forget_child(),
             Ok(_) | Err(Errno::EINTR) => {}
-            Err(error) => return Err(error.into()),
+            Err(error) => return error.into(),
         }
     }
 }

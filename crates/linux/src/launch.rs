@@ -84,19 +84,6 @@ pub struct HeldChild {
 impl HeldChild {
     /// `variables` are appended to our own environment, which is passed on exactly as it is.
     pub fn new(command: &[OsString], variables: &[(OsString, OsString)]) -> Result<Self> {
-        Self::start(command, variables, false)
-    }
-
-    /// Yama would otherwise let only its ancestors trace it.
-    pub(crate) fn traceable_by_sibling(command: &[OsString]) -> Result<Self> {
-        Self::start(command, &[], true)
-    }
-
-    fn start(
-        command: &[OsString],
-        variables: &[(OsString, OsString)],
-        allows_sibling: bool,
-    ) -> Result<Self> {
         let program = find_program(Path::new(command.first().context("no command was given")?))?;
         let own = own_environment().iter().map(|entry| OsStr::from_bytes(entry.to_bytes()).into());
         let added = variables.iter().map(|(name, value)| [&**name, value].join("=".as_ref()));
@@ -117,9 +104,6 @@ impl HeldChild {
             // descriptors are not used or dropped again, since this arm never returns.
             ForkResult::Child => unsafe {
                 libc::close(gate.as_raw_fd());
-                if allows_sibling {
-                    libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong);
-                }
                 libc::close(readying.as_raw_fd());
                 if waiting.read_exact(&mut [0]).is_ok() {
                     crate::signals::restore_inherited();

@@ -3,9 +3,9 @@
 mod relay;
 
 use std::ffi::{c_int, c_void};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::OnceLock;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use nix::errno::Errno;
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -14,6 +14,7 @@ use nix::unistd::Pid;
 
 static CHILD: AtomicI32 = AtomicI32::new(0);
 static WORKER: AtomicI32 = AtomicI32::new(0);
+static CLOSED_WITH_CHILD: Mutex<Option<OwnedFd>> = Mutex::new(None);
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
 static REQUESTS: AtomicU32 = AtomicU32::new(0);
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -77,6 +78,7 @@ pub fn catch_endings(child: Option<Pid>) {
 pub fn forget_child() {
     CHILD.store(0, Relaxed);
     relay::stop();
+    _ = CLOSED_WITH_CHILD.lock().map(|mut kept| kept.take());
 }
 
 /// Requests to end are passed on to the process that does our work, too.
@@ -85,10 +87,9 @@ pub(crate) fn forward_to_worker(worker: Pid) {
     received().inspect(|&signal| _ = nix::sys::signal::kill(worker, signal));
 }
 
-/// In that process, signals are only noted or survived.
-pub(crate) fn leave_forwarding_to_parent() {
-    CHILD.store(0, Relaxed);
-    relay::disown();
+/// In that process: the one that passes signals on hears of `forget_child` by the closing of this.
+pub(crate) fn close_with_child(descriptor: OwnedFd) {
+    _ = CLOSED_WITH_CHILD.lock().map(|mut kept| kept.replace(descriptor));
 }
 
 /// The last request to end, if there was one.

@@ -2,9 +2,12 @@
 
 use std::borrow::Cow;
 
-use arcprof_profile::analysis::{Flat, GroupId, Grouping, function_in_estimate};
+use arcprof_profile::analysis::{
+    Flat, GroupId, Grouping, ProbeSummary, function_in_estimate, probe_summaries,
+};
 use arcprof_profile::text::printable;
 use arcprof_profile::*;
+use arcprof_report::{FIGURE_HEADINGS, INFLATED, figure_cells};
 use serde::Serialize;
 
 use crate::listings::{Code, Listing};
@@ -32,6 +35,8 @@ pub struct Page<'a> {
     /// Without inlined functions, then with them if there are any.
     views: Vec<View>,
     listings: Vec<Listing>,
+    /// The rows of a table, the headings first. Each is a kind and its cells.
+    probes: Vec<(&'static str, Vec<String>)>,
 }
 
 /// Name, kind, module, file, line, and the function whose row it shares when inlined.
@@ -90,8 +95,29 @@ impl<'a> Page<'a> {
             tree,
             views,
             listings: code.listings(profile, &flat, inline.as_ref()),
+            probes: probes(profile),
         }
     }
+}
+
+fn probes(profile: &Profile) -> Vec<(&'static str, Vec<String>)> {
+    const MOST_ROWS: usize = 20;
+    let row = |kind, name: &str, figures| {
+        (kind, [vec![printable(name).into()], figure_cells(figures)].concat())
+    };
+    let (summaries, mut rows) = (probe_summaries(profile), Vec::new());
+    for ProbeSummary { name, all, groups, callers, .. } in &summaries {
+        rows.push(row("probe", name, all));
+        let groups = groups.iter().map(|(labels, own)| row("part", &labels_as_text(labels), own));
+        let callers =
+            callers.iter().map(|(it, own)| row("part", &format!("from {}", it.name), own));
+        rows.extend(groups.take(MOST_ROWS).chain(callers.take(MOST_ROWS)));
+    }
+    if rows.iter().flat_map(|(_, cells)| &cells[1..]).any(|cell| cell.ends_with('*')) {
+        rows.push(("note", vec![INFLATED.into()]));
+    }
+    let headings = ["Probe"].into_iter().chain(FIGURE_HEADINGS).map(String::from);
+    (!rows.is_empty()).then(|| ("headings", headings.collect())).into_iter().chain(rows).collect()
 }
 
 fn module(module: &Module) -> (String, &'static str) {

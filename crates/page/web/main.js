@@ -74,6 +74,16 @@ function listThreads() {
   threadList.hidden = profile.estimated;
 }
 
+function listProbes() {
+  find("#show-probes").hidden = profile.probes.length === 0;
+  findAs("#show-probes", HTMLButtonElement).disabled = profile.probes.length === 0;
+  for (const [kind, texts] of profile.probes) {
+    const span = { colspan: kind === "note" ? profile.probes[0][1].length : 1 };
+    const cells = texts.map((text) => html(kind === "headings" ? "th" : "td", span, [text]));
+    find("#probes table").append(html("tr", { class: kind }, cells));
+  }
+}
+
 /** @param {KeyboardEvent} event */
 function onShortcut(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target === threadList) return;
@@ -84,7 +94,7 @@ function onShortcut(event) {
     searchBox.focus();
     searchBox.select();
   } else {
-    const key = event.key === "Escape" && !find("#keys").matches(":popover-open") ? "0" : event.key;
+    const key = event.key === "Escape" && !document.querySelector(":popover-open") ? "0" : event.key;
     const control = document.querySelector(`[data-key="${CSS.escape(key)}"]`);
     if (!(control instanceof HTMLElement)) return;
     control.click();
@@ -106,6 +116,7 @@ for (const [text, isWarning] of profile.summary) {
 find("#estimate").hidden = !profile.estimated;
 inlineBox.disabled = profile.views.length < 2;
 listThreads();
+listProbes();
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const flame = new Flame(currentShape(), choose);

@@ -24,6 +24,7 @@
  * @property {{back: number[], label: number[], own: number[]}} tree
  * @property {View[]} views
  * @property {Listing[]} listings
+ * @property {[kind: string, cells: string[]][]} probes
  */
 
 /** @type {Profile} */

@@ -47,15 +47,17 @@ fn jumps_to(module: &Module, symbol: &Symbol, address: u64) -> bool {
     module.arch == Arch::X86_64 && x86(module, symbol).any(jumps_there)
 }
 
-/// Whether a Go function starts by testing for room on its stack. It starts again after growing it.
-pub fn tests_stack_first(module: &Module, entry: u64) -> bool {
-    let first = module.symbol_at(entry).into_iter().flat_map(|symbol| x86(module, symbol).take(4));
-    let reads_guard = |it: Instruction| {
+/// If a Go function starts by testing for room on its stack, where it goes on once there is enough.
+/// It starts again after growing the stack, so only there is each call seen once.
+pub fn after_stack_check(module: &Module, entry: u64) -> Option<u64> {
+    let symbol = module.symbol_at(entry).filter(|_| module.is_go && module.arch == Arch::X86_64)?;
+    let reads_guard = |it: &Instruction| {
         it.mnemonic() == iced_x86::Mnemonic::Cmp
             && it.memory_base() == iced_x86::Register::R14
             && it.memory_displacement64() == 16
     };
-    module.is_go && { first }.any(reads_guard)
+    let mut first = x86(module, symbol).take(5).skip_while(|it| !reads_guard(it));
+    first.nth(1).filter(Instruction::is_jcc_short_or_near).map(|jump| jump.next_ip())
 }
 
 /// The functions among which an ifunc's resolver chooses: those whose addresses it takes.

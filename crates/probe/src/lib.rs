@@ -14,10 +14,12 @@ mod dwarf;
 mod exits;
 pub mod listing;
 pub mod live;
+mod markers;
 mod module;
 mod resolve;
 mod result_use;
 mod spec;
+mod thread_local;
 mod value;
 
 pub use definition::{Domain, definitions};

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_profile::text::printable;
 
+use crate::markers;
 use crate::module::Module;
 use crate::resolve::not_found;
 use crate::spec::{Position, Spec};
@@ -14,16 +15,22 @@ use crate::value::expr::Expr;
 use crate::value::shape::Shape;
 use arcprof_profile::names::Pattern;
 
+fn all_names(module: &Module) -> BTreeSet<String> {
+    let mut names = module.with_finder(|finder| finder.names(true));
+    names.extend(markers::names(module));
+    names
+}
+
 /// The lines that `functions` can print, in order.
 pub fn function_names(module: &Module) -> Vec<String> {
-    let names = module.with_finder(|finder| finder.names(true));
+    let names = all_names(module);
     let mut lines: Vec<_> = names.iter().map(|name| printable(name).into_owned()).collect();
     lines.sort_unstable();
     lines
 }
 
 pub fn functions(module: &Module, glob: Option<&str>, out: &mut dyn Write) -> Result<()> {
-    let mut names = module.with_finder(|finder| finder.names(true));
+    let mut names = all_names(module);
     if let Some(pattern) = glob.map(Pattern::new) {
         names.retain(|name| pattern.fit(name, "").is_some());
     }
@@ -40,8 +47,12 @@ pub fn variables(
 ) -> Result<()> {
     let path = module.binary.path().display();
     ensure!(module.symbols.debug.is_some(), "{path} has no debug information; {BUILD_WITH_LINES}");
-    let everything: Spec =
-        if spec.is_return() { "f%return $retval $params" } else { "f $vars" }.parse()?;
+    let everything: Spec = match spec {
+        Spec { marker: Some(_), .. } => "f $params",
+        _ if spec.is_return() => "f%return $retval $params",
+        _ => "f $vars",
+    }
+    .parse()?;
     let resolution = module.require(&Spec { arguments: everything.arguments, ..spec.clone() })?;
     resolution.warnings.iter().for_each(|warning| warn(warning));
     writeln!(out, "Available variables at {}", printable(&spec.text))?;

@@ -5,17 +5,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use arcprof_profile::{ModuleAddress, ModuleKind};
+use arcprof_profile::ModuleAddress;
 use arcprof_symbols::table::{Symbol, SymbolKind};
 use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
-use object::read::elf::ProgramHeader;
 use object::{
     Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, SymbolFlags, elf,
 };
 use rustc_hash::FxHashMap;
 
-use crate::arch::{Arch, x86};
+use crate::arch::Arch;
 use crate::value::expr::Expr;
 
 const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".gopclntab", ".note.go.buildid"];
@@ -172,24 +171,5 @@ impl Module {
             })?;
             Some((found.name().ok()?.to_owned(), found.address()))
         })
-    }
-
-    /// The address of the thread's own variable. Only a program's lie at a known distance from
-    /// the thread pointer.
-    pub(crate) fn thread_local(&self, offset: Expr) -> Expr {
-        let size = self.binary.with_object(|object| {
-            let object::File::Elf64(file) = object else { return None };
-            let (order, mut headers) = (file.endian(), file.elf_program_headers().iter());
-            let block = headers.find(|header| header.p_type(order) == elf::PT_TLS)?;
-            block.p_memsz(order).checked_next_multiple_of(block.p_align(order).max(1))
-        });
-        match (offset, size, self.arch, self.symbols.module.kind) {
-            (Expr::Constant(offset), Some(size), Arch::X86_64, ModuleKind::Executable) => {
-                Expr::Register(x86::FS_BASE).plus(offset.wrapping_sub(size))
-            }
-            _ => Expr::missing(
-                "thread-local variables are read only in x86-64 programs, not in libraries",
-            ),
-        }
     }
 }

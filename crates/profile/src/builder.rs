@@ -121,22 +121,35 @@ impl ProfileBuilder {
         let rows = &mut self.profile.timed_calls;
         let key = |it: &TimedCalls| (it.probe.clone(), it.thread, it.site, it.labels);
         match self.timed_calls.find_or_add(key(&calls), |row| key(&rows[row]) == key(&calls)) {
-            Some(row) => rows[row].durations.merge(&calls.durations),
+            Some(row) => rows[row].figures.merge(&calls.figures),
             None => rows.push(calls),
         }
     }
 
+    pub fn add_slow_call(&mut self, call: SlowCall) {
+        self.profile.slow_calls.push(call);
+    }
+
+    /// Of the slow calls so far, only so many of the longest stay.
+    pub fn keep_slowest(&mut self, most: usize) {
+        let calls = &mut self.profile.slow_calls;
+        calls.sort_by(|a, b| {
+            (b.duration_ns, a.start_ns, &a.probe).cmp(&(a.duration_ns, b.start_ns, &b.probe))
+        });
+        calls.truncate(most);
+    }
+
     /// Forgets the samples, times and calls once they are stored; every other id stays valid.
     pub fn clear_measurements(&mut self) {
-        let Profile { samples, timeline, arcs, timed_calls, .. } = &mut self.profile;
-        (*samples, *timeline, *arcs, *timed_calls) = Default::default();
+        let Profile { samples, timeline, arcs, timed_calls, slow_calls, .. } = &mut self.profile;
+        (*samples, *timeline, *arcs, *timed_calls, *slow_calls) = Default::default();
         (self.samples, self.arcs, self.timed_calls) = Default::default();
     }
 
     /// These measurements, with the other tables of the profile whose ids they use.
     pub fn finish_with(self, tables: Profile) -> Profile {
-        let Profile { samples, timeline, arcs, timed_calls, .. } = self.finish();
-        Profile { samples, timeline, arcs, timed_calls, ..tables }
+        let Profile { samples, timeline, arcs, timed_calls, slow_calls, .. } = self.finish();
+        Profile { samples, timeline, arcs, timed_calls, slow_calls, ..tables }
     }
 
     pub fn finish(mut self) -> Profile {

@@ -127,11 +127,22 @@ impl<'a> Remap<'a> {
             self.to.add_arc(CallArc { site, callee, labels, calls });
         }
         for calls in &from.timed_calls {
-            let (site, labels) =
-                (calls.site.map(|id| self.location(id)), self.labels(calls.labels));
-            let thread = self.thread(calls.thread);
+            let (thread, site, labels) = self.origin(calls.thread, calls.site, calls.labels);
             self.to.add_timed_calls(TimedCalls { thread, site, labels, ..calls.clone() });
         }
+        for call in &from.slow_calls {
+            let (thread, site, labels) = self.origin(call.thread, call.site, call.labels);
+            self.to.add_slow_call(SlowCall { thread, site, labels, ..call.clone() });
+        }
+    }
+
+    fn origin(
+        &mut self,
+        thread: ThreadId,
+        site: Option<LocationId>,
+        labels: Option<LabelsId>,
+    ) -> (ThreadId, Option<LocationId>, Option<LabelsId>) {
+        (self.thread(thread), site.map(|id| self.location(id)), self.labels(labels))
     }
 
     pub fn copy_all(&mut self) {

@@ -69,6 +69,17 @@ pub fn duration(nanoseconds: u64) -> String {
     quantity(Unit::CpuNanoseconds, nanoseconds as f64)
 }
 
+/// The nanoseconds of a time such as `250us` or `1.5 s`.
+pub fn parse_duration(text: &str) -> Result<u64, &'static str> {
+    let scales = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
+    let time = scales.into_iter().find_map(|(unit, scale)| {
+        Some(text.trim().strip_suffix(unit)?.trim().parse::<f64>().ok()? * scale)
+    });
+    let time = time.filter(|time| time.is_finite() && *time >= 0.0);
+    time.map(|time| time.round() as u64)
+        .ok_or("give a time with its unit, such as 250us, 1ms or 2s")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

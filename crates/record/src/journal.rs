@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use anyhow::{Result, ensure};
 use arcprof_output::{Destination, cannot_write, failed_to_start, is_start_up};
 use arcprof_profile::formats::native::{self, Encoder};
-use arcprof_profile::{Id, Profile, ProfileBuilder, Sample, ThreadId};
+use arcprof_profile::{Id, Profile, ProfileBuilder, Sample, ThreadId, TimedCalls};
 
 /// Until then, a command that has done next to nothing may yet turn out not to start.
 const START_UP_NS: u64 = 3_000_000_000;
@@ -46,9 +46,17 @@ impl Journal {
         let chunk = self.encoder.chunk(profile)?;
         for &sample in profile.samples.rows() {
             self.samples += sample.amount.samples;
-            self.totals.add_sample(Sample { thread: ThreadId::from_index(0), ..sample });
+            self.totals.add_sample(Sample {
+                thread: ThreadId::from_index(0),
+                labels: None,
+                ..sample
+            });
         }
         profile.arcs.iter().for_each(|&arc| self.totals.add_arc(arc));
+        for calls in &profile.timed_calls {
+            let (thread, site, labels) = (ThreadId::from_index(0), None, None);
+            self.totals.add_timed_calls(TimedCalls { thread, site, labels, ..calls.clone() });
+        }
         builder.clear_measurements();
 
         self.write(&chunk, self.length)?;
@@ -86,7 +94,7 @@ impl Journal {
 }
 
 pub struct Written {
-    /// What the file holds, but for the timeline and which thread each sample is of.
+    /// What the file holds, but for the timeline and for threads, labels and the callers of probes.
     pub profile: Profile,
     pub destination: Destination,
 }

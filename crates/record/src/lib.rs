@@ -8,8 +8,6 @@ mod choice;
 mod holding;
 mod journal;
 mod options;
-#[cfg_attr(not(target_arch = "x86_64"), path = "patcher/unsupported.rs")]
-mod patcher;
 pub mod perf;
 mod program;
 mod recorder;
@@ -18,7 +16,8 @@ mod session;
 mod trace;
 mod watch;
 
+pub use arcprof_patcher::CallScope;
 pub use journal::Written;
-pub use options::{CallScope, Method, Options, Target};
+pub use options::{Method, Options, Target};
 pub use recorder::{Recording, record};
 pub use session::Session;

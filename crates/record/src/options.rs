@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use arcprof_linux::launch::command_line;
 use arcprof_linux::procfs;
+use arcprof_patcher::CallScope;
+use arcprof_probe::{Spec, live};
 use arcprof_profile::{Metric, Scope, Subject, Unit};
 use arcprof_symbols::DebugSearch;
 
@@ -29,15 +31,6 @@ pub enum Method {
     WallClock,
 }
 
-/// The modules whose calls are counted by patching them.
-#[derive(Clone)]
-pub struct CallScope {
-    /// Programs, and libraries outside the system's folders.
-    pub own_code: bool,
-    /// Names or globs.
-    pub modules: Vec<String>,
-}
-
 pub struct Options {
     pub target: Target,
     pub method: Method,
@@ -50,7 +43,9 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// The shared runtime, to count the calls of `-pg` code with.
     pub runtime: Option<PathBuf>,
-    pub patched: Option<CallScope>,
+    /// The modules whose calls are counted by patching them.
+    pub counted: CallScope,
+    pub probes: Vec<Spec>,
     pub debug_search: DebugSearch,
 }
 
@@ -63,6 +58,14 @@ impl Target {
             }
             Self::Cgroup(folder) => format!("cgroup {}", folder.display()),
             Self::Machine => "all processes".into(),
+        }
+    }
+
+    pub(crate) fn to_probe(&self) -> anyhow::Result<live::Target> {
+        match self {
+            Self::Command(command) => Ok(live::Target::Command(command.clone())),
+            Self::Process(pid) => Ok(live::Target::Process(*pid)),
+            _ => anyhow::bail!("probes need a command or a process"),
         }
     }
 }

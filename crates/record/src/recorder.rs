@@ -21,6 +21,8 @@ pub struct Recording {
     pub written: Option<Written>,
     /// Of the command, if one was run.
     pub status: Option<ExitStatus>,
+    /// A specification has found no site.
+    pub lacks_probes: bool,
     /// The caveats that the user was told at the start.
     pub said: Vec<Caveat>,
 }
@@ -51,6 +53,11 @@ pub fn record(options: &Options, output: Destination, say: &dyn Fn(&str)) -> Res
             _ = sender.send(Message::Checkpoint(session.take_batch()));
         }
     }
+    if let Err(error) = session.check_probes() {
+        drop(sender);
+        _ = writer.join();
+        return Err(error);
+    }
     _ = sender.send(Message::Last(session.take_last_batch(), session.status()));
     drop(sender);
     while session.holds_threads() && !writer.is_finished() {
@@ -65,7 +72,13 @@ pub fn record(options: &Options, output: Destination, say: &dyn Fn(&str)) -> Res
     while session.has_running_command() {
         session.linger(Duration::from_millis(100));
     }
-    Ok(Recording { written, status: session.status(), said: std::mem::take(&mut session.said) })
+    let lacks_probes = session.lacks_probes();
+    Ok(Recording {
+        written,
+        lacks_probes,
+        status: session.status(),
+        said: std::mem::take(&mut session.said),
+    })
 }
 
 fn write_batches(

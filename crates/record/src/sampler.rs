@@ -9,17 +9,12 @@ use std::time::Duration;
 use anyhow::Result;
 use arcprof_collect::Collector;
 use arcprof_linux::procfs;
-use arcprof_linux::ptrace::{Follow, Tracee};
+use arcprof_patcher::{AfterExec, Work};
 use arcprof_profile::{Caveat, Run};
-use arcprof_tracer::{Client, Tracer};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::{Pid, gettid};
 
 use crate::program::Program;
-
-/// Is given a thread that has stopped in its `exec`, and the way in which it is traced.
-pub(crate) type AfterExec = Box<dyn Fn(Tracee, Follow)>;
-pub(crate) type Work<'a> = &'a (dyn Fn(&mut Tracer, &mut dyn Client) -> Result<()> + Sync);
 
 /// A sampler follows its processes from when it is made, and takes samples from `begin` to `end`.
 pub(crate) trait Sampler {
@@ -36,6 +31,11 @@ pub(crate) trait Sampler {
     /// Since the sampler was made.
     fn totals(&self) -> Totals {
         Totals::default()
+    }
+
+    /// The collector has all the samples from before this time, on the monotonic clock.
+    fn horizon_ns(&self) -> u64 {
+        arcprof_linux::now_ns()
     }
 
     /// Tells the collector of every mapping, if it does not do so as they are made.

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use arcprof_collect::{Batch, Collector, ThisMachine};
 use arcprof_linux::signals;
+use arcprof_patcher::Patcher;
+use arcprof_probe::live::Recording;
 use arcprof_profile::{Caveat, Ending, Run, Uncounted, signal_name};
 
-use crate::patcher::Patcher;
 use crate::sampler::Totals;
 use crate::watch::Watch;
 use crate::{Options, Target};
@@ -46,7 +47,8 @@ impl Session {
         collector.run.command = options.target.title();
         collector.run.scopes.insert(options.scope());
         collector.run.uncounted = match options.target {
-            _ if options.patched.is_some() => None,
+            _ if !options.counted.is_empty() => None,
+            _ if !options.probes.is_empty() => Some(Uncounted::NoHooks),
             Target::Command(_) => options.runtime.is_none().then_some(Uncounted::TurnedOff),
             _ => Some(Uncounted::Attached),
         };
@@ -107,6 +109,9 @@ impl Session {
     pub fn linger(&mut self, longest: Duration) {
         self.watch.sampler.pump(&mut self.collector, &mut self.watch.program, longest);
         self.watch.with_patcher(&mut self.collector, Patcher::serve);
+        if let Some(probes) = &self.watch.probes {
+            probes.add_samples(&mut self.collector, self.watch.sampler.horizon_ns());
+        }
     }
 
     pub fn take_batch(&mut self) -> Batch {
@@ -130,11 +135,24 @@ impl Session {
         let rest = is_last.then(|| self.collector.owner_of_the_rest());
         self.collector.add_unsampled(cpu_ns.unwrap_or(0), rest);
         self.collect_calls(true);
+        if let Some(probes) = &mut self.watch.probes {
+            probes.collect(&mut self.collector, self.watch.sampler.horizon_ns(), is_last);
+        }
+    }
+
+    /// Fails if the program was stopped before it began, since a specification has no site.
+    pub fn check_probes(&self) -> Result<()> {
+        self.watch.probes.iter().try_for_each(Recording::check_start)
+    }
+
+    /// Whether a specification has found no site.
+    pub fn lacks_probes(&self) -> bool {
+        self.watch.probes.as_ref().is_some_and(|probes| !probes.is_complete())
     }
 
     /// The batch that ends the recording, with the caveats that only the whole run can give.
     pub fn take_last_batch(&mut self) -> Batch {
-        self.watch.with_patcher(&mut self.collector, Patcher::finish);
+        self.watch.with_patcher(&mut self.collector, |patcher, holder| _ = patcher.finish(holder));
         self.complete_batch(true);
         let mut batch = self.collector.take_batch();
         batch.run.set_ending(self.ending());
@@ -182,8 +200,9 @@ impl Session {
     }
 
     fn warn_of_gaps(&self, run: &mut Run) {
-        let Watch { sampler, program, counter, patcher, .. } = &self.watch;
+        let Watch { sampler, program, counter, patcher, probes, .. } = &self.watch;
         sampler.warn_of_gaps(run, self.collector.unsampled.as_ref().map_or(0, |it| it.found_ns));
+        probes.iter().for_each(|probes| probes.warn_of_gaps(run));
         if let Some(counter) = counter {
             counter.warn_of_uncounted(&self.collector, run);
         } else if let Some(patcher) = patcher {
@@ -206,7 +225,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.watch.with_patcher(&mut self.collector, Patcher::finish);
+        self.watch.with_patcher(&mut self.collector, |patcher, holder| _ = patcher.finish(holder));
         self.watch.sampler.end(&mut self.watch.program);
     }
 }

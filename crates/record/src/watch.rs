@@ -8,12 +8,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use arcprof_collect::Collector;
 use arcprof_linux::launch::{HeldChild, find_program, gains_privileges};
 use arcprof_linux::{procfs, signals};
+use arcprof_patcher::{Holder, Patcher};
+use arcprof_probe::live::Recording;
 use arcprof_profile::Caveat;
 
 use crate::calls::CallCounter;
 use crate::choice::choose;
-use crate::holding::Holder;
-use crate::patcher::Patcher;
+use crate::holding::Lender;
 use crate::perf::Scope;
 use crate::program::Program;
 use crate::sampler::{NoSampler, Sampler, Totals};
@@ -24,6 +25,7 @@ pub(crate) struct Watch {
     pub program: Program,
     pub counter: Option<CallCounter>,
     pub patcher: Option<Patcher>,
+    pub probes: Option<Recording>,
     held: Option<HeldChild>,
     /// At an `exec` that grants privileges, perf events are dropped, and ptrace withholds them.
     attaches_after_exec: bool,
@@ -35,14 +37,30 @@ impl Watch {
         crate::calls::remove_abandoned_folders();
         let (program, counter, held, attaches_after_exec) = Default::default();
         let sampler = Box::new(NoSampler);
-        let patcher = options.patched.as_ref().map(|scope| Patcher::new(scope, options, collector));
-        let mut watch = Self { sampler, program, counter, patcher, held, attaches_after_exec };
+        let (search, is_attaching) =
+            (&options.debug_search, !matches!(options.target, Target::Command(_)));
+        let new_patcher =
+            |probes| Patcher::new(options.counted.clone(), probes, search.clone(), is_attaching);
+        let (patcher, probes) = match &options.probes[..] {
+            [] => ((!options.counted.is_empty()).then(|| new_patcher(None)).transpose()?, None),
+            specs => {
+                let target = options.target.to_probe()?;
+                let (patcher, probes) =
+                    Recording::start(specs, &target, search, &|it| new_patcher(Some(it)))?;
+                collector.call_frames = Some(Vec::new());
+                (Some(patcher), Some(probes))
+            }
+        };
+        patcher.iter().for_each(|patcher| patcher.explain_trampolines(&mut collector.images));
+        let mut watch =
+            Self { sampler, program, counter, patcher, probes, held, attaches_after_exec };
         match &options.target {
             Target::Command(command) => watch.hold(command, options, collector)?,
             Target::Process(id) => {
                 let pid = procfs::running_process(*id)?;
                 watch.program = Program::new(pid, false);
                 watch.patcher.iter().for_each(|patcher| patcher.prepare(pid));
+                watch.probes.iter().try_for_each(Recording::check)?;
                 watch.sample(Scope::Thread(pid), options, collector)?;
             }
             Target::Cgroup(path) => {
@@ -60,15 +78,16 @@ impl Watch {
     pub fn with_patcher(
         &mut self,
         collector: &mut Collector,
-        work: impl FnOnce(&Patcher, &mut Holder),
+        work: impl FnOnce(&Patcher, &mut dyn Holder),
     ) {
         let Self { patcher: Some(patcher), sampler, program, .. } = self else { return };
-        work(patcher, &mut Holder { sampler: sampler.as_mut(), collector, program });
+        work(patcher, &mut Lender { sampler: sampler.as_mut(), collector, program });
     }
 
     /// Opens the window, and returns what the sampler has seen before it.
     pub fn begin(&mut self) -> Totals {
         self.counter.iter_mut().for_each(|counter| counter.set_origin(arcprof_linux::now_ns()));
+        self.probes.iter().for_each(Recording::begin);
         self.sampler.begin();
         self.sampler.totals()
     }

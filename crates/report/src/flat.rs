@@ -16,7 +16,7 @@ impl Report<'_> {
             return writeln!(out, "There is nothing to list: no samples and no calls.");
         }
         let grouping = self.flat.groups.grouping;
-        let has_callees = !matches!(grouping, Grouping::Thread | Grouping::Process);
+        let has_callees = grouping.is_by_code();
         let by_function = matches!(grouping, Grouping::Function | Grouping::Inline);
         let mut table = TextTable::new(vec![
             Column::number("Self"),
@@ -95,5 +95,6 @@ pub(super) fn name_heading(grouping: Grouping) -> &'static str {
         Grouping::Module => "Module",
         Grouping::Thread => "Thread",
         Grouping::Process => "Process",
+        Grouping::Labels => "Label",
     }
 }

@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::Report;
-use crate::json_run::RunFacts;
+use crate::json_probes::{ProbeJson, probes_json};
+use crate::json_run::{RunFacts, seconds};
 use crate::summary::all_lines;
 use arcprof_profile::analysis::{Edge, Flat, Group, GroupId, Grouping, Trust, Visit};
 use arcprof_profile::*;
@@ -26,6 +27,7 @@ struct Document<'a> {
     summary: Summary<'a>,
     functions: Vec<Row<'a>>,
     arcs: Vec<Call<'a>>,
+    probes: Vec<ProbeJson<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tree: Option<Vec<TreeNode>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -135,10 +137,6 @@ fn unit_name(unit: Unit) -> String {
     format!("{}s", unit.noun())
 }
 
-fn seconds(nanoseconds: u64) -> f64 {
-    nanoseconds as f64 / 1e9
-}
-
 impl<'a> Summary<'a> {
     pub fn new(profile: &'a Profile, id: MetricId) -> Self {
         let (trust, run, metric) = (Trust::new(profile, id), &profile.run, &profile.metrics[id]);
@@ -194,6 +192,7 @@ impl<'a> Report<'a> {
             summary: Summary::new(self.profile, self.flat.metric),
             functions: self.flat.hottest(self.profile).into_iter().map(row).collect(),
             arcs: edges(&|edge| edge.calls.is_some()),
+            probes: probes_json(self.profile),
             tree: extras.tree.map(|percent| self.with_stacks(|it| it.tree_nodes(percent))),
             callers: chosen.map(|ids| edges(&|edge| ids.contains(&edge.callee))),
             callees: chosen

@@ -81,7 +81,6 @@ impl Cause {
 
 impl<'a> RunScope<'a> {
     fn new(scope: &'a Scope) -> Self {
-        let seconds = |nanoseconds: u64| nanoseconds as f64 / 1e9;
         Self {
             subject: scope.subject.name(),
             functions: &scope.functions,
@@ -92,4 +91,8 @@ impl<'a> RunScope<'a> {
             filters: &scope.filters,
         }
     }
+}
+
+pub(crate) fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
 }

@@ -7,13 +7,17 @@
 mod callers;
 mod flat;
 pub mod json;
+mod json_probes;
 mod json_run;
+mod probes;
 mod report;
 mod shorten;
 mod summary;
 pub mod table;
 mod tree;
 
+pub use json_probes::{ProbeJson, probes_json};
+pub use probes::{FIGURE_HEADINGS, INFLATED, figure_cells, write_probe_table, write_probes};
 pub use report::Report;
 pub use shorten::shorten;
 pub use summary::{Line, lack_of_lines, summary_lines, write_summary};

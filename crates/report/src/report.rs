@@ -111,6 +111,7 @@ impl Report<'_> {
             Group::Process(thread) => {
                 format!("{name} (process {})", self.profile.threads[thread].pid)
             }
+            Group::Labels(Some(id)) => arcprof_profile::labels_as_text(&self.profile.labels[id]),
             Group::Function(id)
                 if self.profile.functions[id].kind == arcprof_profile::FunctionKind::Inlined =>
             {

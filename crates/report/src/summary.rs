@@ -72,6 +72,7 @@ pub(super) fn all_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     // Counting costs CPU time, which is the first part of wall time.
     let running = (shown[0] != metric).then(|| Trust::new(profile, shown[0]));
     lines.push(calls(profile, &profile.metrics[metric], running.as_ref().unwrap_or(&trust)));
+    lines.extend(probed(profile));
     lines.extend(unnamed(profile, &trust));
     lines.extend(
         few_samples(profile, metric, &trust).map(|text| warning_if(true, "few_samples", text)),
@@ -79,6 +80,18 @@ pub(super) fn all_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     let caveats = profile.run.caveats.iter();
     lines.extend(caveats.map(|it| Line { caveat: Some(it.kind()), text: it.to_string() }));
     lines
+}
+
+fn probed(profile: &Profile) -> Option<Line> {
+    let mut calls = std::collections::BTreeMap::new();
+    for row in &profile.timed_calls {
+        let sum: &mut u64 = calls.entry(&row.probe).or_default();
+        *sum = sum.saturating_add(row.figures.calls());
+    }
+    let all = counted(calls.values().fold(0, |sum, &it| sum.saturating_add(it)), "call");
+    let names = some_of(calls.keys().map(|&name| name.clone()).collect());
+    let text = format!("Probed {all} of {names}, which `arcprof report --probes` shows.");
+    (!calls.is_empty()).then(|| fact(text))
 }
 
 /// A longer run is the remedy only if the samples are few because the run was short.
@@ -207,7 +220,8 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     // A profile without stacks often has no samples from the module that holds the runtime.
     if trust.counting.samples > 0 || (trust.calls > 0 && metric.has_stacks) {
         text += &format!(
-            " Counting took {} of the time.",
+            " {} took {} of the time.",
+            if profile.timed_calls.is_empty() { "Counting" } else { "Counting and probing" },
             percent(trust.counting.weight, trust.whole().weight)
         );
     }

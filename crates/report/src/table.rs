@@ -123,6 +123,6 @@ impl TextTable {
         }
         let name =
             shorten(&row.cells[widths.len()], name_room.saturating_sub(row.prefix.width()).max(8));
-        line + &row.prefix + &name
+        if name.is_empty() { line.trim_end().into() } else { line + &row.prefix + &name }
     }
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use arcprof_profile::{Module, ModuleAddress, ModuleKind};
-use object::read::elf::{FileHeader, ProgramHeader};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, elf};
 
 use crate::FileOffset;
@@ -211,8 +211,7 @@ impl Binary {
 
     /// Whether it lies in one of the system's folders of libraries.
     pub fn is_packaged(&self) -> bool {
-        let folders = ["/usr/lib", "/usr/lib64", "/lib", "/lib64", "/nix"];
-        folders.iter().any(|folder| self.path.starts_with(folder))
+        is_in_system_folder(&self.path) || self.path.starts_with("/nix")
     }
 
     /// False for a debug file, which keeps only the headers of code.
@@ -302,6 +301,30 @@ impl Binary {
         })
     }
 
+    /// Some libraries, such as libc, can be run too.
+    pub fn is_program(&self) -> bool {
+        /// Whether it is marked as a PIE, and whether it has a library's name.
+        fn marks<H: FileHeader>(file: &object::read::elf::ElfFile<H>) -> Option<(bool, bool)> {
+            let (order, mut headers) = (file.endian(), file.elf_program_headers().iter());
+            let entries = headers.find_map(|it| it.dynamic(order, file.data()).ok()?)?;
+            let find = |tag| entries.iter().find(|entry| entry.d_tag(order) == tag);
+            find(elf::DT_STRTAB)?;
+            let flags = find(elf::DT_FLAGS_1).map_or(0, |entry| entry.val(order));
+            Some((flags & elf::DF_1_PIE.0 != 0, find(elf::DT_SONAME).is_some()))
+        }
+        let (kind, marks) = self.with_object(|object| match object {
+            object::File::Elf32(file) => (object.kind(), marks(file)),
+            object::File::Elf64(file) => (object.kind(), marks(file)),
+            _ => (object.kind(), None),
+        });
+        // A debug file has lost its marks.
+        let (is_pie, is_library) = marks.unwrap_or_else(|| {
+            let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+            (false, name.split('.').skip(1).any(|part| part == "so"))
+        });
+        kind == object::ObjectKind::Executable || is_pie || (self.has_interpreter() && !is_library)
+    }
+
     /// Whether it has `-pg` code that calls a hook in another module.
     pub fn imports_counting_hook(&self) -> bool {
         self.with_object(|object| {
@@ -312,9 +335,6 @@ impl Binary {
 
     /// Its identity in a profile, before anything is known of its symbols.
     pub fn describe(&self) -> Module {
-        let is_executable = self
-            .with_object(|object| object.kind() == object::ObjectKind::Executable)
-            || (self.has_interpreter() && !self.path.to_string_lossy().contains(".so"));
         let stamp = self.metadata.as_ref().filter(|_| self.build_id.is_empty());
         Module {
             path: self.path.clone(),
@@ -326,10 +346,14 @@ impl Binary {
                     .wrapping_add(file.mtime_nsec() as u64)
             }),
             text: self.text(),
-            kind: if is_executable { ModuleKind::Executable } else { ModuleKind::Library },
+            kind: if self.is_program() { ModuleKind::Executable } else { ModuleKind::Library },
             ..Module::default()
         }
     }
+}
+
+pub fn is_in_system_folder(path: &Path) -> bool {
+    ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].iter().any(|folder| path.starts_with(folder))
 }
 
 /// Debug information shrinks about fivefold, and only its small tables far more. Anything past

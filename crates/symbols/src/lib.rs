@@ -19,7 +19,7 @@ pub mod table;
 pub mod unwind;
 
 pub use address::{CodePointer, FileOffset, RuntimeAddress};
-pub use binary::{Binary, COUNTING_HOOKS, hexadecimal};
+pub use binary::{Binary, COUNTING_HOOKS, hexadecimal, is_in_system_folder};
 pub use debug_file::{DebugSearch, perf_cache};
 pub use demangle::demangle;
 pub use identity::{Whereabouts, is_same_build, is_same_build_id};

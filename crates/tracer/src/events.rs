@@ -28,7 +28,12 @@ impl Tracer {
         }
         self.leak_check.examine(&threads);
         threads.iter().try_for_each(|&it| client.thread_started(self, it, Origin::Seized))?;
-        self.follow_modules(threads[0], || Mappings::all(threads[0]), client)
+        self.find_modules(threads[0], client)
+    }
+
+    /// Tells the client of those that the thread's space does not know yet.
+    pub fn find_modules(&self, thread: Tracee, client: &mut dyn Client) -> Result<()> {
+        self.follow_modules(thread, || Mappings::all(thread), client)
     }
 
     /// Handles the events that there are already, and tells whether there were any.
@@ -77,7 +82,13 @@ impl Tracer {
     fn handle(&mut self, thread: Tracee, event: Event, client: &mut dyn Client) -> Result<()> {
         match event {
             Event::Ended(exit) => return self.ended(thread, exit, client),
-            Event::Executed => self.executed(thread, client)?,
+            Event::Executed => {
+                self.executed(thread, client)?;
+                if self.tasks[&thread].is_released {
+                    self.remove_task(thread);
+                    return Ok(thread.detach()?);
+                }
+            }
             _ if !self.tasks.contains_key(&thread) => {
                 return self.on_unknown(thread, event, client);
             }
@@ -258,7 +269,10 @@ impl Tracer {
                 .try_for_each(|it| client.thread_ended(it, End::Superseded))?;
         }
         client.thread_started(self, thread, Origin::Executed)?;
-        self.follow_modules(thread, || Mappings::all(thread), client)?;
+        if self.tasks[&thread].is_released {
+            return Ok(());
+        }
+        self.find_modules(thread, client)?;
         if let Some(space) = self.space_of(thread).filter(|space| space.modules().len() > 1) {
             space.loading.set(Some(thread));
         }
@@ -267,12 +281,12 @@ impl Tracer {
 
     fn ended(&mut self, thread: Tracee, exit: Exit, client: &mut dyn Client) -> Result<()> {
         self.unannounced.remove(&thread);
-        // Otherwise it is one of our own helper processes, or was killed at birth.
-        let Some(pid) = self.tasks.get(&thread).map(|task| task.pid) else { return Ok(()) };
         if self.root == Some(thread) && self.root_exit.is_none() {
             signals::forget_child();
             self.root_exit = Some(exit);
         }
+        // Otherwise it is released, or one of our own helper processes, or was killed at birth.
+        let Some(pid) = self.tasks.get(&thread).map(|task| task.pid) else { return Ok(()) };
         // A process that was killed inside `fork` has not told of its child.
         for child in Vec::from_iter(self.unannounced.keys().copied().filter(|_| pid == thread.0)) {
             let parent = child.status().ok().and_then(|status| likely_parent(&status, child));

@@ -27,6 +27,8 @@ pub(crate) struct Task {
     pub trap_action: TrapAction,
     /// `stop_all` keeps it stopped.
     pub is_held: bool,
+    /// It is detached at the end of the stop that is being handled.
+    pub is_released: bool,
 }
 
 /// All calls must come from the thread that made it, whose blocking calls may fail with EINTR.
@@ -73,6 +75,17 @@ impl Tracer {
         self.root = Some(thread);
         self.add_task(thread, Task { pid: thread.0, ..Task::default() });
         child.release().map(drop)
+    }
+
+    /// For a client that is told that the thread has executed a program, and has no further use for it.
+    pub fn release(&mut self, thread: Tracee) {
+        self.tasks.entry(thread).and_modify(|task| task.is_released = true);
+    }
+
+    /// One of the threads of the process, if it is traced.
+    pub fn thread_of(&self, pid: u32) -> Option<Tracee> {
+        let threads = self.tasks.iter().filter(|(_, task)| task.pid == pid);
+        threads.map(|(&thread, _)| thread).find(|thread| !arcprof_linux::procfs::is_dead(thread.0))
     }
 
     /// How the first process has ended, once it has.

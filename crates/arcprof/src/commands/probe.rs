@@ -1,33 +1,43 @@
 //! `arcprof probe`
 
-use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
 use arcprof_output::{Destination, Kind};
-use arcprof_probe::live::{self, Options, Streams, Target};
+use arcprof_probe::live::{self, Choice, Form, Options, Streams, Target, Warn};
 use arcprof_probe::{Domain, Module, Spec, SpecError, definitions, listing};
+use arcprof_profile::Profile;
+use arcprof_profile::analysis::LabelTest;
+use arcprof_profile::text::{parse_duration, printable};
+use arcprof_report::{probes_json, write_probes};
 use arcprof_symbols::{Binary, DebugSearch};
+use serde_json::{Value, json};
 
 use crate::kinds;
 use crate::output::{self, Output};
+use crate::sampling::positive_seconds;
 
 const HELP: &str = "\
 A SPEC is [NAME=]PLACE [ARGUMENT...], as for `perf probe`:
-  PLACE     FUNCTION[@FILE][+OFFSET | :LINE | %return], or FILE:LINE; globs are allowed
+  PLACE     FUNCTION[@FILE][+OFFSET | :LINE | %return], FILE:LINE, or the SDT marker
+            %PROVIDER:NAME; globs are allowed
   ARGUMENT  $params, $vars, $retval, a variable, a->b.c[2], *p, $arg1, %di or +8(%sp),
             with NAME= before it or :TYPE after it (s32, u8, x64, f64, string, ...)
 
 Example:
   arcprof probe 'parse $params' 'parse%return $retval' -- ./prog input.txt
+  arcprof probe --summary --by kind 'handle%return kind=request->kind' -p 1234 --duration 10
+  arcprof probe --slower-than 1ms --stack 'handle%return $params' -- ./server
   arcprof probe 'main.c:42 request->path' -p 1234
   arcprof probe -k vmlinux -D 'vfs_fstatat $params'";
 
-/// Print a function's arguments and results as it runs, at every inlined site
+/// Print a function's arguments and results as it runs, or sum up how long its calls take
 #[derive(clap::Args)]
 #[command(after_help = HELP, arg_required_else_help = true)]
 pub struct Args {
@@ -39,7 +49,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with_all = ["command", "question"], value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pid: Option<u32>,
 
-    /// Write each hit as a line of JSON
+    /// Write each hit, or the summary, as a line of JSON
     #[arg(long, conflicts_with = "question")]
     json: bool,
 
@@ -47,9 +57,37 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
-    /// How to probe [default: uprobes where they can read everything, else ptrace]
+    /// How to probe; a site that it cannot serve gets a breakpoint
+    #[arg(long, conflicts_with = "question", default_value = "patch")]
+    backend: Backend,
+
+    /// Print no hits, but percentiles, a histogram, the callers and the slowest calls
     #[arg(long, conflicts_with = "question")]
-    backend: Option<Backend>,
+    summary: bool,
+
+    /// The same, for each form of this value; repeat for several
+    #[arg(long, value_name = "NAME", conflicts_with = "question")]
+    by: Vec<String>,
+
+    /// Keep only the hits with such a value, as in kind=2, user!=web or 'size>4096'; repeat for several
+    #[arg(long = "where", value_name = "TEST", conflicts_with = "question")]
+    tests: Vec<LabelTest>,
+
+    /// Keep only the calls that took longer, as in 1ms or 250us
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "question")]
+    slower_than: Option<u64>,
+
+    /// Add each hit's whole stack
+    #[arg(long, conflicts_with = "question")]
+    stack: bool,
+
+    /// Stop probing after S seconds; the program runs on
+    #[arg(long, value_name = "S", value_parser = positive_seconds, conflicts_with = "question")]
+    duration: Option<Duration>,
+
+    /// In a summary, list at most this many values and callers, or all with 0 [default: 20]
+    #[arg(short = 'n', long, value_name = "ROWS", conflicts_with = "question")]
+    limit: Option<usize>,
 
     /// The program or library to look into; for a running program, probe only these
     #[arg(short = 'x', long = "binary", alias = "exec", value_name = "BINARY")]
@@ -94,7 +132,11 @@ struct Question {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Backend {
+    /// Code in the program records each hit
+    Patch,
+    /// The kernel does; it takes root
     Uprobe,
+    /// Each hit stops its thread
     Ptrace,
 }
 
@@ -111,16 +153,16 @@ impl std::fmt::Display for Usage {
 impl std::error::Error for Usage {}
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let said = RefCell::new(HashSet::new());
-    let warn = |message: &str| {
-        if said.borrow_mut().insert(message.to_owned()) {
+    let said = Mutex::new(HashSet::new());
+    let warn: Warn = Arc::new(move |message| {
+        if said.lock().is_ok_and(|mut said| said.insert(message.to_owned())) {
             output::say(message);
         }
-    };
+    });
     let Question { definitions, variables, lines, functions } = &args.question;
     let is_live =
         definitions.is_empty() && variables.is_empty() && lines.is_none() && functions.is_none();
-    match if is_live { probe(args, &warn) } else { answer(&args, &warn).map(|()| 0) } {
+    match if is_live { probe(args, warn) } else { answer(&args, &*warn).map(|()| 0) } {
         Err(error) if error.is::<SpecError>() || error.is::<Usage>() => {
             output::say(error);
             Ok(ExitCode::from(2))
@@ -164,7 +206,7 @@ fn answer(args: &Args, warn: &dyn Fn(&str)) -> Result<()> {
     })
 }
 
-fn probe(args: Args, warn: &dyn Fn(&str)) -> Result<u8> {
+fn probe(args: Args, warn: Warn) -> Result<u8> {
     anyhow::ensure!(!args.specs.is_empty(), Usage("say what to probe, as in 'main $params'"));
     let specs = parse(&args.specs)?;
     let path = args.output.filter(|path| path != Path::new("-"));
@@ -174,16 +216,49 @@ fn probe(args: Args, warn: &dyn Fn(&str)) -> Result<u8> {
         None if !args.command.is_empty() => Target::Command(args.command),
         None => anyhow::bail!(Usage("give a command after --, or a process with -p")),
     };
-    let backend = args.backend.map(|backend| match backend {
+    let backend = match args.backend {
+        Backend::Patch => live::Backend::Patch,
         Backend::Uprobe => live::Backend::Uprobe,
         Backend::Ptrace => live::Backend::Ptrace,
-    });
-    let search = DebugSearch { folders: args.debug_folders };
-    let options =
-        Options { specs, target, backend, binaries: args.binaries, search, json: args.json };
-    let run = |hits: &mut dyn Write| {
-        live::run(&options, Streams { hits, summary: &mut output::stderr(), warn })
     };
+    for name in args.by.iter().chain(args.tests.iter().map(|test| &test.key)) {
+        anyhow::ensure!(
+            specs.iter().any(|spec| spec.may_have_value(name)),
+            Usage(
+                "--by and --where take the names of values, as `kind` in 'handle kind=request->kind'"
+            )
+        );
+    }
+    let is_summary = args.summary || !args.by.is_empty();
+    let options = Options {
+        specs,
+        target,
+        backend,
+        binaries: args.binaries,
+        search: DebugSearch { folders: args.debug_folders },
+        choice: Choice { tests: args.tests, slower_than_ns: args.slower_than },
+        stacks: args.stack,
+        duration: args.duration,
+        form: match (is_summary, args.json) {
+            (true, _) => Form::Summary(args.by),
+            (_, true) => Form::Json,
+            _ => Form::Text,
+        },
+    };
+    let run = |hits: &mut dyn Write, figures: &mut dyn FnMut(Profile) -> Result<()>| {
+        live::run(
+            &options,
+            Streams { hits, figures, sites: &mut output::stderr(), warn: warn.clone() },
+        )
+    };
+    if is_summary {
+        let claim = |path| Output::claim(path, kinds::probe_output(Vec::new()));
+        let mut file = path.as_deref().map(claim).transpose()?;
+        return run(&mut io::sink(), &mut |profile| {
+            write_summary(&profile, file.take(), args.json, args.limit)
+        });
+    }
+    let run = |hits: &mut dyn Write| run(hits, &mut |_| Ok(()));
     let Some(path) = path else {
         return run(&mut output::named(io::stdout(), output::STANDARD_OUTPUT));
     };
@@ -196,6 +271,41 @@ fn probe(args: Args, warn: &dyn Fn(&str)) -> Result<u8> {
         file.destination.finish()?;
     }
     status
+}
+
+fn write_summary(
+    profile: &Profile,
+    file: Option<Output>,
+    json: bool,
+    limit: Option<usize>,
+) -> Result<()> {
+    let caveats = &profile.run.caveats;
+    let write = |out: &mut dyn Write, width| {
+        if json {
+            let caveats =
+                caveats.iter().map(|it| json!({"kind": it.kind(), "message": it.to_string()}));
+            write!(out, r#"{{"version":1,"probes":"#)?;
+            serde_json::to_writer(&mut *out, &probes_json(profile))?;
+            return Ok(writeln!(out, r#","caveats":{}}}"#, Value::from_iter(caveats))?);
+        }
+        write_probes(out, profile, limit, width)?;
+        caveats
+            .iter()
+            .try_for_each(|caveat| writeln!(out, "! {}", printable(&caveat.to_string())))?;
+        anyhow::Ok(out.flush()?)
+    };
+    match file {
+        Some(mut file) => {
+            let mut text = anstream::StripStream::new(Vec::new());
+            write(&mut text, None)?;
+            file.write(|out| Ok(out.write_all(&text.into_inner())?))
+        }
+        None if json => output::print(|out| write(out, None)),
+        None => {
+            _ = writeln!(io::stderr());
+            write(&mut output::stdout(), output::width(io::stdout()))
+        }
+    }
 }
 
 /// Replaces the old file only when there is something to put in its place, and then grows.

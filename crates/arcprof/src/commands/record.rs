@@ -8,12 +8,13 @@ use anyhow::Result;
 use arcprof_collect::downloads;
 use arcprof_linux::launch::{command_line, exit_code};
 use arcprof_output::Destination;
-use arcprof_profile::analysis::{Flat, Grouping};
+use arcprof_probe::{Spec, SpecError};
+use arcprof_profile::analysis::{Flat, Grouping, probe_summaries};
 use arcprof_profile::formats::native;
 use arcprof_profile::text::printable;
 use arcprof_profile::{Id, MetricId, Profile};
 use arcprof_record::{Written, record};
-use arcprof_report::{Report, write_summary};
+use arcprof_report::{Report, write_probe_table, write_summary};
 
 use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::output;
@@ -27,7 +28,8 @@ const TOP_ROWS: usize = 10;
     arg_required_else_help = true,
     override_usage = crate::sampling::usage("record"),
     after_help = "Examples:\n  arcprof record -- ./prog input.txt\n  arcprof record -o build.data -F 200 -- make -j8\n  \
-    arcprof record -p 1234 --duration 10\n  arcprof record --wall -- ./client"
+    arcprof record -p 1234 --duration 10\n  arcprof record --wall -- ./client\n  \
+    arcprof record --probe 'handle%return kind=request->kind' -- ./server"
 )]
 pub struct Args {
     /// Where the profile goes
@@ -38,16 +40,25 @@ pub struct Args {
     #[arg(short, long)]
     quiet: bool,
 
+    /// Time the calls of a function, and label their samples with its values, as in
+    /// 'handle%return kind=request->kind'; repeat for several
+    #[arg(long = "probe", value_name = "SPEC", conflicts_with_all = ["cgroup", "all"], value_parser = spec)]
+    probes: Vec<Spec>,
+
     #[command(flatten)]
     sampling: Sampling,
 }
 
+fn spec(text: &str) -> Result<Spec, String> {
+    text.parse().map_err(|error: SpecError| error.to_string())
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let destination = output::claim_profile(&args.output, args.sampling.command())?;
-    let options = args.sampling.options()?;
+    let options = args.sampling.options(args.probes)?;
     downloads::begin();
     let recording = record(&options, destination, &|note| output::say(note))?;
-    let code = recording.status.map_or(0, exit_code);
+    let code = recording.status.map_or(0, exit_code).max(recording.lacks_probes.into());
     let Some(Written { mut profile, mut destination }) = recording.written else {
         return Ok(code.max(1).into());
     };
@@ -84,6 +95,15 @@ fn print_top(profile: &Profile, metric: MetricId, path: &Path) -> std::io::Resul
     write_summary(&mut out, profile, flat.metric, width)?;
     let report = Report { profile, flat: &flat, width, filtered: false };
     report.write_parts(&mut out, |report, out| report.write_flat(out, Some(TOP_ROWS)))?;
+    let probes = probe_summaries(profile);
+    if !probes.is_empty() {
+        writeln!(out)?;
+        write_probe_table(
+            &mut out,
+            &Vec::from_iter(probes.iter().map(|it| (it.name.into(), &it.all))),
+            width,
+        )?;
+    }
     let file = command_line(&[path.into()]);
     let argument = if path == Path::new(DEFAULT_FILE) { String::new() } else { format!(" {file}") };
     writeln!(out, "\n{}", printable(&format!("Wrote {file}. Next: arcprof report{argument}")))?;

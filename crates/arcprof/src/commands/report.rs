@@ -5,8 +5,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use arcprof_profile::analysis::{Flat, Grouping};
-use arcprof_report::{Report, json, lack_of_lines, write_summary};
+use arcprof_profile::analysis::{Flat, Grouping, keep_label};
+use arcprof_report::{Report, json, lack_of_lines, write_probes, write_summary};
 
 use crate::input::{Input, load_files};
 use crate::output;
@@ -14,11 +14,16 @@ use crate::output;
 /// Show where the time went, and who called what how often
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  arcprof report\n  arcprof report --tree --focus parse\n  \
-    arcprof report --callers malloc\n  arcprof report gmon.out -x ./prog --by line")]
+    arcprof report --callers malloc\n  arcprof report --slower-than 1ms --where kind=2\n  arcprof report gmon.out -x ./prog --by line")]
 pub struct Args {
-    /// What each row stands for
-    #[arg(long, value_enum, default_value = "function")]
+    /// What each row stands for: function, inline (inlined functions too), line, module, thread,
+    /// process, or label:NAME
+    #[arg(long, default_value = "function", value_parser = by)]
     by: By,
+
+    /// Show the probed calls: their percentiles, values and callers, and the slowest
+    #[arg(long, conflicts_with_all = ["tree", "callers"])]
+    probes: bool,
 
     /// Show the call tree, from the outermost frames down
     #[arg(long, conflicts_with = "callers")]
@@ -44,29 +49,29 @@ pub struct Args {
     input: Input,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum By {
-    /// Functions as they exist in the machine code
-    Function,
-    /// Inlined functions too
-    Inline,
-    /// Source lines
-    Line,
-    /// Executables and libraries
-    Module,
-    Thread,
-    Process,
+#[derive(Clone)]
+struct By {
+    grouping: Grouping,
+    label: Option<String>,
+}
+
+fn by(text: &str) -> Result<By, &'static str> {
+    let label = text.strip_prefix("label:").filter(|key| !key.is_empty());
+    let grouping = match text {
+        "function" => Grouping::Function,
+        "inline" => Grouping::Inline,
+        "line" => Grouping::Line,
+        "module" => Grouping::Module,
+        "thread" => Grouping::Thread,
+        "process" => Grouping::Process,
+        _ if label.is_some() => Grouping::Labels,
+        _ => return Err("choose function, inline, line, module, thread, process or label:NAME"),
+    };
+    Ok(By { grouping, label: label.map(Into::into) })
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let grouping = match args.by {
-        By::Function => Grouping::Function,
-        By::Inline => Grouping::Inline,
-        By::Line => Grouping::Line,
-        By::Module => Grouping::Module,
-        By::Thread => Grouping::Thread,
-        By::Process => Grouping::Process,
-    };
+    let grouping = args.by.grouping;
     if args.callers.is_some()
         && !matches!(grouping, Grouping::Function | Grouping::Inline | Grouping::Line)
     {
@@ -75,7 +80,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut profile = load_files(&args.input.files, &args.input.symbols)?;
     let wall = profile.add_wall();
+    ensure!(
+        !args.probes || !profile.timed_calls.is_empty(),
+        "the profile has no probed calls; record it with --probe 'FUNCTION%return'"
+    );
     let (mut profile, metric) = args.input.selection.apply(profile, wall)?;
+    if let Some(key) = &args.by.label {
+        keep_label(&mut profile, key).map_err(anyhow::Error::msg)?;
+    }
     if matches!(grouping, Grouping::Inline | Grouping::Line) {
         let lack = lack_of_lines(&profile, metric);
         profile.run.caveats.extend(lack);
@@ -108,6 +120,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut out = output::stdout();
     write_summary(&mut out, &profile, metric, width)?;
+    if args.probes {
+        write_probes(&mut out, &profile, args.limit, width)?;
+        return Ok(out.flush().map(|()| ExitCode::SUCCESS)?);
+    }
     report.write_parts(&mut out, |report, out| {
         if let Some(rows) = &callers_of {
             rows.iter().enumerate().try_for_each(|(position, &row)| {

@@ -14,8 +14,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use arcprof_formats::{folded, pprof};
-use arcprof_profile::analysis::{Filter, Merger};
+use arcprof_profile::analysis::{Filter, LabelTest, Merger};
 use arcprof_profile::formats::{check_limits, native};
+use arcprof_profile::text::parse_duration;
 use arcprof_profile::{MetricId, Module, Profile, Run, Scope};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
@@ -57,6 +58,14 @@ pub struct Selection {
     #[arg(long, value_name = "REGEX")]
     ignore: Option<Regex>,
 
+    /// Keep only what has such a label, as in kind=2, user!=web or 'size>4096'; repeat for several
+    #[arg(long = "where", value_name = "TEST")]
+    tests: Vec<LabelTest>,
+
+    /// Keep only what happened in probed calls that took longer, as in 1ms or 250us
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    slower_than: Option<u64>,
+
     /// The event to show, if the profile has several [default: the first]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
@@ -81,16 +90,20 @@ impl Input {
 
 impl Selection {
     pub fn filter(&self) -> Filter {
-        Filter { focus: self.focus.clone(), ignore: self.ignore.clone() }
+        let (focus, ignore) = (self.focus.clone(), self.ignore.clone());
+        Filter { focus, ignore, tests: self.tests.clone(), slower_than: self.slower_than }
     }
 
     /// For a profile that is written to a file, from which what the filter drops is gone.
     pub fn narrow_scope(&self, run: &mut Run) {
         let patterns = [("--focus", &self.focus), ("--ignore", &self.ignore)];
-        let options =
+        let patterns =
             patterns.map(|(option, pattern)| Some(format!("{option} {}", pattern.as_ref()?)));
+        let tests = self.tests.iter().map(|test| format!("--where {test}"));
+        let time = self.slower_than.map(|nanoseconds| format!("--slower-than {nanoseconds}ns"));
+        let options: Vec<_> = patterns.into_iter().flatten().chain(tests).chain(time).collect();
         let narrow = |mut scope: Scope| {
-            scope.filters.extend(options.iter().flatten().cloned());
+            scope.filters.extend(options.iter().cloned());
             scope
         };
         run.scopes = std::mem::take(&mut run.scopes).into_iter().map(narrow).collect();
@@ -118,7 +131,9 @@ impl Selection {
             let names: Vec<_> = metrics.rows().iter().map(|metric| metric.name.as_str()).collect();
             bail!("the profile has no such event; choose among: {}", names.join(", "));
         };
-        Ok((self.filter().apply(profile, metric), metric))
+        let filter = self.filter();
+        filter.check(&profile).map_err(anyhow::Error::msg)?;
+        Ok((filter.apply(profile, metric), metric))
     }
 }
 

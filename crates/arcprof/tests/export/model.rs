@@ -115,8 +115,8 @@ fn a_stored_file_of_version_2_still_opens_whole() {
     let values = profile.labels[peak.labels.unwrap()].iter().map(|(_, value)| value.clone());
     assert!(values.eq([LabelValue::Number(-2, "ms".into()), LabelValue::Text("web".into())]));
     assert_eq!([profile.arcs[0].labels, profile.timed_calls[0].labels], [peak.labels; 2]);
-    let durations = &profile.timed_calls[0].durations;
-    assert_eq!([0.5, 1.0].map(|share| durations.quantile(share)), [Some(50), Some(70_000)]);
+    let durations = &profile.timed_calls[0].figures.durations;
+    assert_eq!([0.0, 1.0].map(|share| durations.quantile(share)), [Some(50), Some(70_000)]);
     assert_eq!(profile.timeline.iter().map(|moment| moment.weight).sum::<u64>(), 1_000_000_000);
     assert_eq!(profile.timeline[0].weight, 1_500_000);
 }

@@ -129,6 +129,8 @@ impl Encoder<'_> {
     fn label(&mut self, key: &str, value: &LabelValue) -> wire::Label {
         let (text, number, unit) = match value {
             LabelValue::Text(text) => (self.text(text), 0, 0),
+            // pprof drops a zero that has no unit, and takes the key for the unit of the others.
+            LabelValue::Number(0, unit) if unit.is_empty() => (0, 0, self.text(key)),
             LabelValue::Number(number, unit) => (0, *number, self.text(unit)),
         };
         wire::Label { key: self.text(key), text, number, unit }

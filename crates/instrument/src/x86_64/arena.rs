@@ -1,24 +1,29 @@
 //! The memory that a patched process shares with its forks and with the recorder.
 //!
-//! It holds a [`Header`], the shared table, the log, and a table for each running thread. A table
-//! has only keys and counts; the log says what each key stands for.
+//! It holds a [`Header`], the counts of dropped hits, the shared table, the log, and a ring and a
+//! table for each running thread. A table has only keys and counts; the log says what each key
+//! stands for.
 
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 pub const PAGE: u64 = 4096;
 
 pub const THREAD_ENTRIES: u64 = 1 << 16;
 pub const SHARED_ENTRY_BITS: u32 = 20;
-pub const MOST_TABLES: usize = 256;
+pub const TABLE_SIZE: u64 = THREAD_ENTRIES * size_of::<Entry>() as u64;
+pub const MOST_TABLES: usize = 4096;
 pub const REQUEST_SLOTS: usize = 1024;
 
-pub const SHARED_TABLE: u64 = (size_of::<Header>() as u64).next_multiple_of(PAGE);
+/// A word for each hook of a probe, by its number.
+pub const DROPPED: u64 = (size_of::<Header>() as u64).next_multiple_of(PAGE);
+pub const MOST_HOOKS: u32 = 1 << 18;
+pub const SHARED_TABLE: u64 = DROPPED + 8 * MOST_HOOKS as u64;
 pub const LOG: u64 = SHARED_TABLE + ((size_of::<Entry>() as u64) << SHARED_ENTRY_BITS);
-/// The word before a table holds the table's offset in the arena.
-pub const TABLE_STRIDE: u64 = PAGE + THREAD_ENTRIES * size_of::<Entry>() as u64;
 
 /// In place of a layout, for a table that a thread has.
 pub const TABLE_IN_USE: u32 = u32::MAX;
+/// The same for one that has been used, and has no keys.
+pub const TABLE_BLANK: u32 = u32::MAX - 1;
 /// A key that no call has, for an entry whose addresses have changed their meaning.
 pub const RETIRED_KEY: u64 = 1;
 /// The counters of direct calls and jumps are their own keys.
@@ -33,14 +38,25 @@ pub struct Header {
     /// Where each process has its [`Private`].
     pub private_address: AtomicU64,
     pub log_capacity: AtomicU64,
-    /// The offset of the first thread's table.
+    /// The offset of the first thread's table. The word before a table holds its own.
     pub first_table: AtomicU64,
+    pub table_stride: AtomicU64,
     pub table_count: AtomicU64,
     pub log_length: AtomicU64,
     pub lost_calls: AtomicU64,
     /// Programs and libraries that the recorder could not be told of.
     pub missed_requests: AtomicU64,
-    /// For each table, the layout for which its keys hold, or 0 if it has none.
+    pub counts_calls: AtomicU8,
+    pub is_probed: AtomicU8,
+    pub has_dropped: AtomicU8,
+    /// How many versions of their mappings the processes have had.
+    pub versions: AtomicU32,
+    /// How long a thread waits for a recorder that does not move.
+    pub patience_ticks: AtomicU64,
+    /// What makes a call slow.
+    pub slow_ticks: AtomicU64,
+    /// For each table, the layout for which its keys hold, or 0 if it was never used. They are taken
+    /// in order.
     pub table_layouts: [AtomicU32; MOST_TABLES],
     pub requests: [Request; REQUEST_SLOTS],
 }
@@ -99,6 +115,18 @@ pub struct Private {
     pub harmless_filters: u64,
     /// The latest [`RegionHeader`].
     pub regions: u64,
+    /// Of its mappings. No two processes have the same.
+    pub version: u64,
+    /// How many of its threads are changing them.
+    pub changing: u32,
+    /// Not 0 if they may change unseen.
+    pub is_unwatched: u32,
+    /// As it last told its threads.
+    pub inner_pid: u32,
+    /// Not 0 in another pid namespace than the recorder's.
+    pub has_own_pids: u32,
+    /// Not 0 if a seccomp filter may punish `process_vm_readv`.
+    pub may_not_read: u32,
 }
 
 /// From [`Private`] to the empty table of a thread that found all tables in use. The word before
@@ -107,7 +135,7 @@ pub const EXHAUSTED_TABLE: u64 = PAGE;
 pub const NO_TABLE_LEFT: u64 = 1;
 /// The same for a thread that has not asked for a table yet. The word before it is 0.
 pub const INITIAL_TABLE: u64 = EXHAUSTED_TABLE + size_of::<Entry>() as u64;
-pub const PRIVATE_SIZE: u64 = PAGE + TABLE_STRIDE;
+pub const PRIVATE_SIZE: u64 = 2 * PAGE + TABLE_SIZE;
 
 /// Starts each mapping of trampolines, so that a process itself tells how to restore its code.
 #[repr(C)]

@@ -9,6 +9,8 @@ use arcprof_symbols::unwind::UnwindTable;
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::probes::ProbeHooks;
+use super::routines::{UNMAPPING_SYSCALLS, WATCHED_SYSCALLS};
 use super::survey::{Branch, Survey};
 use super::syscall_sites::{Interest, interest};
 use super::windows::{Form, Windows};
@@ -72,6 +74,8 @@ pub struct Hooks {
     pub unseen_jumps: Vec<u64>,
     /// Whether a thread or a program may be started unseen.
     pub misses_syscalls: bool,
+    /// Whether pages may be taken away unseen.
+    pub misses_unmapping: bool,
 }
 
 pub struct Planner<'a> {
@@ -82,14 +86,23 @@ pub struct Planner<'a> {
     pub is_loader: bool,
     pub windows: Windows<'a>,
     pub hooks: Hooks,
+    pub probes: ProbeHooks<'a>,
 }
 
 impl Planner<'_> {
-    pub fn watch_syscalls(&mut self) {
+    pub fn watch_syscalls(&mut self, is_probed: bool) {
+        let is_loader = self.is_loader;
+        let is_vital = |number: u64| {
+            WATCHED_SYSCALLS.contains(&(number as _))
+                && (is_loader || number != libc::SYS_mmap as u64)
+        };
+        let is_unmapping = |number: u64| is_probed && UNMAPPING_SYSCALLS.contains(&(number as _));
         for &address in &self.survey.found.syscalls {
-            let interest =
-                interest(self.windows.instructions_before(address), self.survey, self.is_loader);
-            if interest == Interest::None || !self.is_code(address - 1) {
+            let code = self.windows.instructions_before(address);
+            let unmapping = interest(code, self.survey, &is_unmapping);
+            let interest = interest(code, self.survey, &is_vital);
+            let unmaps = is_probed && unmapping != Interest::None;
+            if (interest == Interest::None && !unmaps) || !self.is_code(address - 1) {
                 continue;
             }
             let is_hooked = (self.windows.displace_before(address)
@@ -106,6 +119,7 @@ impl Planner<'_> {
             log::debug!(
                 "{path:?}: no room to watch the system call at {address:#x} ({interest:?})"
             );
+            self.hooks.misses_unmapping |= unmaps;
             // A table that is not given back is only lost for other threads.
             self.hooks.misses_syscalls |= match interest {
                 Interest::Known(number) => {
@@ -225,7 +239,7 @@ impl Planner<'_> {
     }
 
     /// Whether a jump can enter the trampoline after its count.
-    fn has_body(&self, hook: u64) -> bool {
+    pub fn has_body(&self, hook: u64) -> bool {
         self.windows.window_at(hook).is_some_and(|window| window.form != Form::Call)
     }
 
@@ -267,14 +281,12 @@ impl Planner<'_> {
     }
 
     /// Whether more than its return address is known to be on the stack.
-    fn has_frame(&self, address: u64) -> bool {
+    pub fn has_frame(&self, address: u64) -> bool {
         self.unwind.frame_address(address).is_some_and(|frame| frame != NO_FRAME)
     }
 
-    fn is_function(&self, piece: &Piece) -> bool {
+    pub fn is_function(&self, piece: &Piece) -> bool {
         let start = piece.addresses.start;
-        let bytes =
-            |skip| self.binary.bytes_at(ModuleAddress(start + skip), SIGNAL_RETURN.len() as u64);
         // A label may be data. Without its symbol, the unlikely part of a function shows by the
         // frame that it starts with.
         let is_entry = || {
@@ -291,9 +303,16 @@ impl Planner<'_> {
         piece.function == Some(start)
             && !is_cut
             && !piece.is_stub
-            && [0, 1].into_iter().all(|skip| bytes(skip) != Some(SIGNAL_RETURN))
+            && !self.is_signal_return(start)
             && (self.is_surely_function(piece)
                 || (is_entry() && !self.survey.cases.contains(start)))
+    }
+
+    /// Its unwind entry starts a byte early.
+    pub fn is_signal_return(&self, address: u64) -> bool {
+        let bytes =
+            |skip| self.binary.bytes_at(ModuleAddress(address + skip), SIGNAL_RETURN.len() as u64);
+        [0, 1].into_iter().any(|skip| bytes(skip) == Some(SIGNAL_RETURN))
     }
 
     fn is_surely_function(&self, piece: &Piece) -> bool {
@@ -325,7 +344,7 @@ impl Planner<'_> {
     }
 
     /// An indirect call must land on the `endbr64`, so that stays if it can.
-    fn hook_address(&self, piece: &Piece) -> u64 {
+    pub fn hook_address(&self, piece: &Piece) -> u64 {
         let first = instructions(self.binary, &piece.addresses).next();
         let pad = first.filter(|it| it.mnemonic() == Mnemonic::Endbr64);
         pad.map(|it| it.next_ip())

@@ -1,10 +1,10 @@
 //! All that is to be done to one file, wherever and however often it is loaded.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use arcprof_profile::ModuleAddress;
 use arcprof_symbols::table::SymbolTable;
 use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
@@ -14,12 +14,14 @@ use super::arena::{FIRST_COUNTER, PAGE};
 use super::assembler::{Assembler, CALL, JUMP, Origin, Role};
 use super::hooks::{Counter, Hooks, Planner};
 use super::immovable::{has_text_relocations, restartable_code};
+use super::patch::{DATA, HOP, JUMPED_INTO, PLAIN, Patch, TO_HOP};
+use super::probes::{ProbeHooks, Probing, parts_of_timed};
 use super::routines::{self, Setting};
 use super::survey::Survey;
 use super::syscall_sites::may_need_hooks;
 use super::trampolines::{Label, Writer};
 use super::windows::{Form, JUMP_SIZE, SHORT_JUMP_SIZE, Windows};
-use crate::pieces::{pieces, v8_builtins};
+use crate::pieces::{piece_at, pieces, v8_builtins};
 
 /// Counters are numbered across all files, so that a number alone tells what was counted.
 static NEXT_COUNTER: AtomicU32 = AtomicU32::new(FIRST_COUNTER);
@@ -27,69 +29,14 @@ static NEXT_COUNTER: AtomicU32 = AtomicU32::new(FIRST_COUNTER);
 /// A stub for each call takes several times the size of the code, and time to make.
 const MOST_CODE_WITH_CALL_STUBS: u64 = 4 << 20;
 
-/// The phases of patches. A hop may lie in a plain window.
-const PLAIN: u8 = 0;
-const HOP: u8 = 1;
-const TO_HOP: u8 = 2;
-const JUMPED_INTO: u8 = 3;
-
 #[derive(Clone, Copy)]
 pub struct Purpose {
     /// Otherwise it is only watched for new threads, programs and libraries.
     pub counts_calls: bool,
+    /// Whether its process has probes, in whichever module.
+    pub is_probed: bool,
     /// Whether its threads have begun to run it.
     pub is_running: bool,
-}
-
-/// A change to the module's own bytes. It is also the form in which a region lists its patches.
-#[derive(Clone, Copy, Debug)]
-pub struct Patch {
-    pub address: u64,
-    /// Patches of one phase may be made in any order, once those of the phases before are.
-    pub phase: u8,
-    pub length: u8,
-    old: [u8; 15],
-    new: [u8; 15],
-}
-
-impl Patch {
-    pub const STORED_SIZE: usize = 40;
-
-    pub fn addresses(&self) -> Range<u64> {
-        self.address..self.address.saturating_add(self.length.into())
-    }
-
-    pub fn old(&self) -> &[u8] {
-        &self.old[..self.length.into()]
-    }
-
-    pub fn new_bytes(&self) -> &[u8] {
-        &self.new[..self.length.into()]
-    }
-
-    pub fn hop_target(&self) -> Option<u64> {
-        let distance =
-            i32::from_le_bytes(*self.new_bytes().last_chunk().filter(|_| self.phase == HOP)?);
-        Some(self.addresses().end.wrapping_add_signed(distance.into()))
-    }
-
-    pub fn to_bytes(self) -> impl Iterator<Item = u8> {
-        let head = self.address.to_le_bytes().into_iter().chain([self.phase, self.length]);
-        head.chain(self.old).chain(self.new)
-    }
-
-    pub fn from_bytes(bytes: &[u8; Self::STORED_SIZE]) -> Option<Self> {
-        let (address, [phase, length, rest @ ..]) = bytes.split_first_chunk()? else { return None };
-        let (old, new) = (*rest.first_chunk()?, *rest.last_chunk()?);
-        let address = u64::from_le_bytes(*address);
-        (usize::from(*length) <= old.len()).then_some(Self {
-            address,
-            phase: *phase,
-            length: *length,
-            old,
-            new,
-        })
-    }
 }
 
 /// A plan for one address.
@@ -114,6 +61,12 @@ pub struct Plan {
     pub obstacle: Option<&'static str>,
     pub watches_syscalls: bool,
     pub misses_syscalls: bool,
+    pub misses_unmapping: bool,
+    /// The probes that have no patch, by number, and why.
+    pub refused: BTreeMap<u32, &'static str>,
+    /// In order: the return addresses that are watched, or have no room for that.
+    pub return_sites: Vec<u64>,
+    is_loader: bool,
     /// V8 runs a copy of them, so they are not counted.
     pub has_v8_builtins: bool,
     pub uses_gs: bool,
@@ -133,66 +86,129 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(binary: &Arc<Binary>, search: &DebugSearch, purpose: Purpose) -> Self {
+    pub fn new(
+        binary: &Arc<Binary>,
+        search: &DebugSearch,
+        purpose: Purpose,
+        probing: &Probing,
+    ) -> Self {
         let nothing = Self { span: binary.span(), ..Self::default() };
+        let impossible = |obstacle| Self {
+            obstacle: Some(obstacle),
+            refused: probing.probes.iter().map(|probe| (probe.number, obstacle)).collect(),
+            misses_unmapping: true,
+            span: binary.span(),
+            ..Self::default()
+        };
         let unwind = UnwindTable::new(binary.clone(), DebugSearch::default());
-        if !purpose.counts_calls && !may_need_hooks(binary, &unwind) {
+        let has_probes = !probing.probes.is_empty() || !probing.return_sites.is_empty();
+        if !purpose.counts_calls && !has_probes && !may_need_hooks(binary, &unwind) {
             return nothing;
         }
         if has_text_relocations(binary) {
-            return Self {
-                obstacle: Some("its code is changed when it is loaded; build it with -fPIC"),
-                ..nothing
-            };
+            return impossible("its code is changed when it is loaded; build it with -fPIC");
         }
-        let symbols =
-            ModuleSymbols::without_lines(binary.clone(), purpose.counts_calls.then_some(search));
+        let needs_names = purpose.counts_calls || !probing.probes.is_empty();
+        let symbols = ModuleSymbols::without_lines(binary.clone(), needs_names.then_some(search));
         let mut pieces = pieces(binary, &symbols);
         let builtins = v8_builtins(&symbols, &pieces);
         pieces.retain(|piece| {
             builtins.as_ref().is_none_or(|it| !it.contains(&piece.addresses.start))
         });
-        let is_small = binary.text().end.0 - binary.text().start.0 <= MOST_CODE_WITH_CALL_STUBS;
-        let survey = Survey::of(binary, &pieces, purpose.counts_calls && is_small);
+        let has_call_stubs = purpose.counts_calls
+            && binary.text().end.0 - binary.text().start.0 <= MOST_CODE_WITH_CALL_STUBS;
+        let parts = parts_of_timed(probing, &pieces);
+        let probed = probing.probes.iter().filter_map(|probe| piece_at(&pieces, probe.address));
+        let probed = probed.chain(parts.values().flatten().copied()).map(|it| it.addresses.start);
+        let lists_calls = has_call_stubs || !probing.return_sites.is_empty();
+        let mut survey = Survey::of(binary, &pieces, probed.collect(), lists_calls);
+        survey.add_landing_pads(unwind.landing_pads());
         let mut immovable = restartable_code(binary, &pieces);
         immovable.extend(builtins.clone());
-        let mut planner = Planner {
-            binary,
-            pieces: &pieces,
-            survey: &survey,
-            unwind: &unwind,
-            is_loader: imports_nothing(binary),
-            windows: Windows::new(binary, &pieces, &survey, immovable, purpose.is_running),
-            hooks: Hooks::default(),
+        immovable.extend(probing.breakpoints.iter().map(|&address| address..address + 1));
+
+        // A probe that finds no room gets a breakpoint, which takes room from the others.
+        let mut refused = BTreeMap::new();
+        let mut planner = loop {
+            let mut planner = Planner {
+                binary,
+                pieces: &pieces,
+                survey: &survey,
+                unwind: &unwind,
+                is_loader: imports_nothing(binary),
+                windows: Windows::new(
+                    binary,
+                    &pieces,
+                    &survey,
+                    immovable.clone(),
+                    purpose.is_running,
+                ),
+                hooks: Hooks::default(),
+                probes: ProbeHooks::default(),
+            };
+            if purpose.counts_calls {
+                planner.count_entries();
+            }
+            planner.watch_syscalls(purpose.is_probed);
+            let before = refused.len();
+            for probe in &probing.probes {
+                if !refused.contains_key(&probe.number)
+                    && let Err(cause) = planner.place(probe, &parts, probing.tolerates_gaps)
+                {
+                    refused.insert(probe.number, cause);
+                    immovable.extend(
+                        (!probing.tolerates_gaps).then_some(probe.address..probe.address + 1),
+                    );
+                }
+            }
+            if refused.len() == before {
+                break planner;
+            }
         };
-        if purpose.counts_calls {
-            planner.count_entries();
-        }
-        planner.watch_syscalls();
         if purpose.counts_calls {
             planner.count_tail_calls();
+        }
+        if has_call_stubs {
             planner.count_direct_calls();
         }
-        let Planner { windows, hooks, .. } = planner;
-        let count = hooks.counters.len() as u32;
+        let return_sites = planner.watch_returns(probing);
+        let count = planner.hooks.counters.len() as u32;
         let first = NEXT_COUNTER.fetch_add(count, Ordering::Relaxed);
-        let writer = Writer::write(binary, &windows, &hooks, first);
+        let writer = Writer::write(&planner, first, purpose.is_probed);
         if writer.assembler.is_out_of_reach {
-            return Self { obstacle: Some("it is too large for a jump to cross"), ..nothing };
+            return impossible("it is too large for a jump to cross");
         }
         let mut plan = Self {
-            symbols: symbols.table,
             numbers: first..first + count,
-            watches_syscalls: !hooks.syscalls.is_empty(),
-            misses_syscalls: hooks.misses_syscalls,
+            watches_syscalls: !planner.hooks.syscalls.is_empty(),
+            misses_syscalls: planner.hooks.misses_syscalls,
+            misses_unmapping: planner.hooks.misses_unmapping,
             has_v8_builtins: builtins.is_some(),
             uses_gs: survey.found.uses_gs,
+            is_loader: planner.is_loader,
+            return_sites,
             ..nothing
         };
-        plan.add_patches(binary, &windows, &writer);
+        plan.add_patches(binary, &planner.windows, &writer);
+        let placed = probing.probes.iter().filter(|probe| !refused.contains_key(&probe.number));
+        for semaphore in BTreeSet::from_iter(placed.filter_map(|probe| probe.semaphore)) {
+            plan.patches.push((Patch::new(binary, semaphore, DATA, &1u16.to_le_bytes()), false));
+        }
         let Assembler { base, code, outward, origins, .. } = writer.assembler;
-        let Hooks { counters, uncounted, unseen_jumps, .. } = hooks;
-        Self { counters, uncounted, unseen_jumps, base, code, outward, origins, ..plan }
+        let Hooks { counters, uncounted, unseen_jumps, .. } = planner.hooks;
+        let symbols = symbols.table;
+        Self {
+            symbols,
+            counters,
+            uncounted,
+            unseen_jumps,
+            refused,
+            base,
+            code,
+            outward,
+            origins,
+            ..plan
+        }
     }
 
     fn add_patches(&mut self, binary: &Binary, windows: &Windows, writer: &Writer) {
@@ -206,14 +222,10 @@ impl Plan {
                 }
             });
             let distance = target.map(|target| (target.wrapping_sub(end) as u32).to_le_bytes());
-            let (mut old, mut new, length) = ([0; 15], [0; 15], (end - address) as usize);
-            let bytes = opcode.iter().chain(distance.iter().flatten());
+            let (mut new, bytes) = ([0; 15], opcode.iter().chain(distance.iter().flatten()));
             new.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-            let original =
-                binary.bytes_at(ModuleAddress(address), end - address).unwrap_or_default();
-            old[..original.len()].copy_from_slice(original);
-            self.patches
-                .push((Patch { address, phase, length: length as u8, old, new }, offset.is_some()));
+            let patch = Patch::new(binary, address, phase, &new[..(end - address) as usize]);
+            self.patches.push((patch, offset.is_some()));
         };
         let short = |end: u64, target: u64| target.wrapping_sub(end) as u8;
         for &(branch, hop) in windows.retargeted.values() {
@@ -267,6 +279,14 @@ impl Plan {
         self.patches.is_empty()
     }
 
+    /// One that is long enough to tell whether the plan has been carried out.
+    pub fn witness(&self) -> Option<Patch> {
+        self.patches
+            .iter()
+            .map(|&(patch, _)| patch)
+            .find(|patch| u64::from(patch.length) >= JUMP_SIZE - 1)
+    }
+
     /// Of its trampolines and the list of its patches.
     pub fn region_size(&self) -> u64 {
         ((self.code.len() + self.patches.len() * Patch::STORED_SIZE) as u64).next_multiple_of(PAGE)
@@ -282,7 +302,7 @@ impl Plan {
             Some(())
         };
         let mut code = self.code.clone();
-        let words = setting.words().map(u64::to_le_bytes);
+        let words = setting.words(self.is_loader).map(u64::to_le_bytes);
         code[routines::START as usize..][..size_of_val(&words)]
             .copy_from_slice(words.as_flattened());
         self.outward.iter().try_for_each(|&field| shifted(&mut code[field as usize..], -shift))?;
@@ -290,7 +310,8 @@ impl Plan {
             if leads_to_region {
                 shifted(&mut patch.new[usize::from(patch.length) - 4..], shift)?;
             }
-            Some(Patch { address: patch.address.wrapping_add(bias), ..patch })
+            patch.address = patch.address.wrapping_add(bias);
+            Some(patch)
         });
         Some(Installation { code, patches: patches.collect::<Option<_>>()? })
     }

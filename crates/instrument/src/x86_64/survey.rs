@@ -39,7 +39,9 @@ impl AddressSet {
 
     fn insert(&mut self, address: u64) {
         let offset = address.wrapping_sub(self.start);
-        self.words.get_mut((offset / 64) as usize).map(|word| *word |= 1 << (offset % 64));
+        if let Some(word) = self.words.get_mut((offset / 64) as usize) {
+            *word |= 1 << (offset % 64);
+        }
     }
 
     pub fn contains(&self, address: u64) -> bool {
@@ -51,7 +53,7 @@ impl AddressSet {
 /// What is noted of the instructions, in order of address.
 #[derive(Default)]
 pub struct Findings {
-    /// The jumps that leave their piece or lead near its start.
+    /// The jumps that leave their piece or lead near its start, and all those of probed pieces.
     pub branches: Vec<Branch>,
     pub calls: Vec<Branch>,
     /// Those that are not known to go through a jump table.
@@ -87,13 +89,20 @@ pub struct Survey {
     pub taken_addresses: AddressSet,
     pub unreadable: FxHashSet<u64>,
     pub opaque: FxHashSet<u64>,
+    probed: FxHashSet<u64>,
 }
 
 impl Survey {
-    pub fn of(binary: &Binary, pieces: &[Piece], lists_calls: bool) -> Self {
+    /// `probed` are the starts of the pieces of which all branches are wanted.
+    pub fn of(
+        binary: &Binary,
+        pieces: &[Piece],
+        probed: FxHashSet<u64>,
+        lists_calls: bool,
+    ) -> Self {
         let text = binary.text().start.0..binary.text().end.0;
         let is_fixed = binary.with_object(|object| object.kind() == ObjectKind::Executable);
-        let reader = Reader { binary, text: text.clone(), is_fixed };
+        let reader = Reader { binary, text: text.clone(), is_fixed, probed: &probed };
         let firsts = (0..pieces.len()).into_par_iter().step_by(PIECES_IN_A_JOB);
         let parts: Vec<_> = firsts.map(|first| reader.read_job(pieces, first)).collect();
 
@@ -151,14 +160,19 @@ impl Survey {
             taken_addresses,
             unreadable,
             opaque,
+            probed,
         }
+    }
+
+    pub fn add_landing_pads(&mut self, pads: Vec<u64>) {
+        pads.into_iter().for_each(|pad| self.fixed_targets.insert(pad));
     }
 
     pub fn is_target(&self, address: u64) -> bool {
         self.jump_targets.contains(address) || self.fixed_targets.contains(address)
     }
 
-    /// All of them, if `address` is near the start of its piece.
+    /// All of them, if `knows_branches_to` says so.
     pub fn branches_to(&self, address: u64) -> &[Branch] {
         let later =
             &self.found.branches[self.found.branches.partition_point(|it| it.to < address)..];
@@ -166,7 +180,7 @@ impl Survey {
     }
 
     pub fn knows_branches_to(&self, address: u64, piece: &Piece) -> bool {
-        address - piece.addresses.start < ENTRY_ZONE
+        address - piece.addresses.start < ENTRY_ZONE || self.probed.contains(&piece.addresses.start)
     }
 
     pub fn is_accessed(&self, addresses: Range<u64>) -> bool {
@@ -180,6 +194,7 @@ struct Reader<'a> {
     text: Range<u64>,
     /// Loaded where it was linked, so that any number may be an address.
     is_fixed: bool,
+    probed: &'a FxHashSet<u64>,
 }
 
 impl Reader<'_> {
@@ -268,7 +283,9 @@ impl Reader<'_> {
                 return None;
             }
             found.jump_targets.push(to);
-            if !(piece.addresses.start + ENTRY_ZONE..piece.addresses.end).contains(&to) {
+            if !(piece.addresses.start + ENTRY_ZONE..piece.addresses.end).contains(&to)
+                || (!self.probed.is_empty() && self.probed.contains(&piece.addresses.start))
+            {
                 found.branches.push(branch);
             }
             return None;

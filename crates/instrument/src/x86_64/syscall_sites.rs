@@ -8,7 +8,6 @@ use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 
-use super::routines::WATCHED_SYSCALLS;
 use super::survey::Survey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,11 +25,8 @@ pub enum Interest {
 pub fn interest(
     (before, after): (&[Instruction], &[Instruction]),
     survey: &Survey,
-    is_loader: bool,
+    is_watched: &dyn Fn(u64) -> bool,
 ) -> Interest {
-    let is_watched = |number: u64| {
-        WATCHED_SYSCALLS.contains(&(number as _)) && (is_loader || number != libc::SYS_mmap as u64)
-    };
     let mut factory = InstructionInfoFactory::new();
     let mut block = before.iter().rev().take_while(|it| !survey.is_target(it.next_ip()));
     let setter = block.find(|instruction| {
@@ -42,7 +38,20 @@ pub fn interest(
     });
     let is_whole = |it: &&Instruction| matches!(it.op0_register(), Register::EAX | Register::RAX);
     if let Some(number) = setter.filter(is_whole).and_then(constant) {
-        return if is_watched(number) { Interest::Known(number) } else { Interest::None };
+        // musl's threads unmap their own stacks, and then have none for a hook.
+        let has_no_stack = number == libc::SYS_exit as u64
+            && before
+                .iter()
+                .rev()
+                .take(4)
+                .filter_map(constant)
+                .any(|it| it == libc::SYS_munmap as u64)
+            && before.iter().rev().take(3).any(|it| it.mnemonic() == Mnemonic::Syscall);
+        return if is_watched(number) && !has_no_stack {
+            Interest::Known(number)
+        } else {
+            Interest::None
+        };
     }
     if before.iter().all(|instruction| instruction.flow_control() == FlowControl::Next) {
         return Interest::Wrapper;

@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::assembler::{Assembler, Blank, CALL, JUMP, Role};
 use super::counting::{Miss, RED_ZONE};
-use super::hooks::{Hooks, Target};
+use super::fetch::Fetch;
+use super::hooks::{Hooks, Planner, Target};
+use super::probes::{ProbeHook, ProbeHooks, Stage};
 use super::routines;
 use super::windows::{Form, Window, Windows};
 
@@ -21,10 +23,12 @@ pub enum Label {
     Original(u64),
     /// Where the window that starts here leads.
     Trampoline(u64),
-    /// Where the instruction at this address runs, with its hook.
+    /// Where the instruction at this address runs, with its hooks.
     Copy(u64),
-    /// The same, past the hook.
+    /// The same, past the count of an arrival.
     Body(u64),
+    /// The same, past the beginning of a timed call too.
+    Again(u64),
     /// Counts the branch at this address, and goes on to its target.
     Stub(u64),
 }
@@ -35,12 +39,16 @@ struct Copied {
     trampoline: u32,
     copy: u32,
     body: u32,
+    again: u32,
 }
 
 pub struct Writer<'a> {
     binary: &'a Binary,
     windows: &'a Windows<'a>,
     hooks: &'a Hooks,
+    probes: &'a ProbeHooks<'a>,
+    /// `None` unless the process is probed. Otherwise the offsets of the hooks' programs.
+    programs: Option<FxHashMap<u32, u32>>,
     /// The number of the module's first counter.
     first_counter: u32,
     pub assembler: Assembler,
@@ -52,22 +60,26 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn write(
-        binary: &'a Binary,
-        windows: &'a Windows<'a>,
-        hooks: &'a Hooks,
-        first_counter: u32,
-    ) -> Self {
+    pub fn write(planner: &'a Planner<'a>, first_counter: u32, is_probed: bool) -> Self {
+        let Planner { binary, windows, hooks, probes, .. } = planner;
         let base = binary.text().start.0;
         let mut assembler = Assembler { base, ..Assembler::default() };
         assembler.mark(Role::CountingAside, base);
         assembler.code.resize(routines::START as usize, 0);
         assembler.raw(routines::code());
+        let mut programs = FxHashMap::default();
+        for ProbeHook { hook, fetch, notes_start, .. } in probes.all() {
+            let write =
+                || assembler.program(*hook, fetch.unwrap_or(&Fetch::default()), *notes_start);
+            programs.entry(hook.number()).or_insert_with(write);
+        }
         let (copied, stubs, references, misses) = Default::default();
         let mut writer = Self {
             binary,
             windows,
             hooks,
+            probes,
+            programs: is_probed.then_some(programs),
             first_counter,
             assembler,
             copied,
@@ -95,7 +107,7 @@ impl<'a> Writer<'a> {
             return Label::Stub(from);
         }
         match self.hooks.loops.get(&from) {
-            Some(&hook) if self.hooks.entries.contains_key(&hook) => Label::Body(hook),
+            Some(&hook) if matches!(self.landing(hook), Label::Copy(_)) => Label::Again(hook),
             _ => self.landing(to),
         }
     }
@@ -109,6 +121,7 @@ impl<'a> Writer<'a> {
             Label::Trampoline(address) => copied(address).map(|it| it.trampoline),
             Label::Copy(address) => copied(address).map(|it| it.copy),
             Label::Body(address) => copied(address).map(|it| it.body),
+            Label::Again(address) => copied(address).map(|it| it.again),
             Label::Stub(from) => self.stubs.get(&from).copied(),
         }
     }
@@ -152,8 +165,22 @@ impl<'a> Writer<'a> {
                     )),
                 }
             }
-            writer.copied.push(Copied { address, trampoline, copy, body: writer.assembler.here() });
+            let body = writer.assembler.here();
+            writer.probe(address, |stage| stage <= Stage::Beginning);
+            let again = writer.assembler.here();
+            writer.probe(address, |stage| stage > Stage::Beginning);
+            writer.copied.push(Copied { address, trampoline, copy, body, again });
         });
+    }
+
+    fn probe(&mut self, address: u64, is_due: impl Fn(Stage) -> bool) {
+        let Some(programs) = &self.programs else { return };
+        for ProbeHook { hook, fetch, frame, .. } in
+            self.probes.at(address).iter().filter(|it| is_due(it.stage))
+        {
+            let words = fetch.map_or(&[][..], |fetch| &fetch.words);
+            self.assembler.hit(address, programs[&hook.number()], words, *frame);
+        }
     }
 
     /// Runs the window's instructions, each after what `before` writes, and goes on as they would.
@@ -249,7 +276,10 @@ impl<'a> Writer<'a> {
             true => self.assembler.count_keeping_flags(hook, counter, false),
             false => self.misses.push(self.assembler.count_direct(hook, counter)),
         }
-        let is_short = |it: &&Window| it.addresses.end - it.addresses.start <= LONGEST_REPEATED;
+        let is_short = |it: &&Window| {
+            it.addresses.end - it.addresses.start <= LONGEST_REPEATED
+                && !self.probes.has_any_in(it.addresses.clone())
+        };
         match self.windows.windows.get(&hook).filter(is_short) {
             Some(window) => self.run(window, &|_, _| {}),
             None => {
@@ -273,13 +303,24 @@ impl<'a> Writer<'a> {
         self.assembler.raw(&[0xe3, 7, 0xe2, 10]);
         self.to(JUMP, self.landing(after));
         self.assembler.outward(JUMP, address);
-        self.assembler.mark(Role::Moved, address);
-        self.assembler.raw(&SYSCALL);
-        // A thread that is in the system call stands at this `nop`.
-        self.assembler.mark(Role::Moved, after);
-        self.assembler.raw(&[0x90]);
-        call(&mut self.assembler, routines::INDEX.after_clone);
-        self.to(JUMP, self.landing(after));
+        let make_then = |writer: &mut Self, routine| {
+            writer.assembler.mark(Role::Moved, address);
+            writer.assembler.raw(&SYSCALL);
+            // A thread that is in the system call stands at this `nop`.
+            writer.assembler.mark(Role::Moved, after);
+            writer.assembler.raw(&[0x90]);
+            call(&mut writer.assembler, routine);
+            writer.to(JUMP, writer.landing(after));
+        };
+        if self.programs.is_none() {
+            return make_then(self, routines::INDEX.after_clone);
+        }
+        // Another loop, past the first of these.
+        self.assembler.raw(&[0xe2, 0]);
+        let first = self.assembler.code.len();
+        make_then(self, routines::INDEX.after_clone);
+        self.assembler.code[first - 1] = (self.assembler.code.len() - first) as u8;
+        make_then(self, routines::INDEX.end_change);
     }
 }
 

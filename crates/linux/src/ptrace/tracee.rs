@@ -176,6 +176,16 @@ impl Tracee {
         Ok(words)
     }
 
+    /// The instructions of one of its seccomp filters, which only root may read.
+    pub fn seccomp_filter(self, index: u64) -> io::Result<Vec<u8>> {
+        const GET_FILTER: c_int = 0x420c;
+        let mut bytes = vec![0u8; 8 * libc::BPF_MAXINSNS as usize];
+        // SAFETY: no filter is longer than the buffer.
+        let count = unsafe { libc::ptrace(GET_FILTER as _, self.0, index, bytes.as_mut_ptr()) };
+        bytes.truncate(8 * Errno::result(count)? as usize);
+        Ok(bytes)
+    }
+
     /// Needs Linux 5.3, as `position` does.
     pub fn syscall_info(self) -> io::Result<SyscallInfo> {
         const PTRACE_GET_SYSCALL_INFO: c_int = 0x420e;

@@ -64,12 +64,6 @@ pub fn stop() {
     }
 }
 
-/// In a child of the process that started the relay.
-pub fn disown() {
-    RELAY.store(0, Relaxed);
-    _ = nix::unistd::close(PIPE.swap(-1, Relaxed));
-}
-
 extern "C" fn hand_over(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     let errno = Errno::last_raw();
     // SAFETY: the kernel passes a valid `siginfo_t`, and the calls are async-signal-safe.

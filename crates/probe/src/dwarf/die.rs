@@ -155,8 +155,17 @@ impl<'a, 'd> Die<'a, 'd> {
     /// Where its code is entered, which need not be its lowest address.
     pub fn entry_address(self) -> Option<u64> {
         self.address(gimli::DW_AT_entry_pc).or_else(|| {
-            let base =
-                self.address(gimli::DW_AT_low_pc).or_else(|| Some(self.ranges().first()?.begin))?;
+            // Beside a list of ranges, the low address is only their base, which BOLT leaves at 0.
+            let (low, ranges) = (
+                self.address(gimli::DW_AT_low_pc),
+                self.own(gimli::DW_AT_ranges).map(|_| self.ranges()),
+            );
+            let is_inside = |low: &u64| {
+                ranges
+                    .as_ref()
+                    .is_none_or(|all| all.iter().any(|it| (it.begin..it.end).contains(low)))
+            };
+            let base = low.filter(is_inside).or_else(|| Some(ranges.as_ref()?.first()?.begin))?;
             base.checked_add(
                 self.own(gimli::DW_AT_entry_pc).and_then(|it| it.udata_value()).unwrap_or(0),
             )

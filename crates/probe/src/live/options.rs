@@ -3,35 +3,94 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::Result;
+use arcprof_profile::Profile;
+use arcprof_profile::analysis::LabelTest;
 use arcprof_symbols::DebugSearch;
 
 use crate::Spec;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Backend {
+    Patch,
     Uprobe,
     Ptrace,
 }
 
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Patch => "patch",
+            Self::Uprobe => "uprobe",
+            Self::Ptrace => "ptrace",
+        }
+    }
+
+    /// Roughly what a hit adds to the calls that it lies in, and a call's two hits to itself.
+    pub fn cost_ns(self) -> u64 {
+        match self {
+            Self::Patch => 25,
+            Self::Uprobe => 2_500,
+            Self::Ptrace => 20_000,
+        }
+    }
+}
+
+#[derive(Clone)]
 pub enum Target {
     Command(Vec<OsString>),
     Process(u32),
 }
 
+/// Which hits are reported.
+#[derive(Clone, Default)]
+pub struct Choice {
+    pub tests: Vec<LabelTest>,
+    pub slower_than_ns: Option<u64>,
+}
+
+#[derive(Clone)]
 pub struct Options {
     pub specs: Vec<Spec>,
     pub target: Target,
-    /// `None` chooses for each module.
-    pub backend: Option<Backend>,
+    /// Sites that it cannot serve get breakpoints.
+    pub backend: Backend,
     /// If there are any, only these files are probed.
     pub binaries: Vec<PathBuf>,
     pub search: DebugSearch,
-    pub json: bool,
+    pub choice: Choice,
+    pub stacks: bool,
+    pub duration: Option<Duration>,
+    pub form: Form,
 }
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Form {
+    Text,
+    Json,
+    /// By the values of these names.
+    Summary(Vec<String>),
+    /// The figures go into a recording, which has no tracer to fall back on.
+    Recorded,
+}
+
+impl Options {
+    /// Whether a function's entry stands for its calls, with their durations.
+    pub fn times_calls(&self) -> bool {
+        !matches!(self.form, Form::Text | Form::Json) || self.choice.slower_than_ns.is_some()
+    }
+}
+
+pub type Warn = Arc<dyn Fn(&str) + Send + Sync>;
 
 pub struct Streams<'a> {
     pub hits: &'a mut dyn Write,
-    pub summary: &'a mut dyn Write,
-    pub warn: &'a dyn Fn(&str),
+    /// For `Form::Summary`.
+    pub figures: &'a mut dyn FnMut(Profile) -> Result<()>,
+    /// For the table of sites.
+    pub sites: &'a mut dyn Write,
+    pub warn: Warn,
 }

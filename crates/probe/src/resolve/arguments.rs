@@ -33,7 +33,20 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
     ) -> Result<Vec<Capture>> {
         let arch = self.finder.module.arch;
         let raw = |place| Object::new(place, Type::word()).read_at_return(self.is_return);
+        let marker = self.point.marker.as_deref();
+        let of_marker = |index: usize| {
+            let (place, of) = marker?.argument(self.finder.module, index)?;
+            Some(Object::new(place, of))
+        };
         let root = match &argument.root {
+            Root::Parameters if marker.is_some() => {
+                let named =
+                    |index| Some(of_marker(index)?.capture(&format!("arg{}", index + 1), None));
+                return Ok((0..).map_while(named).collect());
+            }
+            Root::Nth(index) if marker.is_some() => {
+                of_marker(*index).context("the marker has no such argument")?
+            }
             Root::Parameters | Root::Variables => {
                 if self.point.instance.is_none() {
                     let module = self.finder.module.name();
@@ -50,7 +63,12 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
                 return Ok(self.all(argument.root == Root::Variables));
             }
             Root::ReturnValue => self.result(warnings),
-            Root::Variable(name) => self.named(name)?,
+            Root::Variable(name) => {
+                let number = name
+                    .strip_prefix("arg")
+                    .and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
+                number.and_then(of_marker).map_or_else(|| self.named(name), Ok)?
+            }
             Root::Register(name) => raw(Storage::Register(
                 arch.register_number(name)
                     .with_context(|| format!("there is no register %{name}"))?,

@@ -7,6 +7,8 @@ pub mod points;
 mod positions;
 mod prologue;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, anyhow, bail};
 use arcprof_profile::names::NoSuchFunction;
 use arcprof_profile::text::BUILD_WITH_LINES;
@@ -15,6 +17,7 @@ use arcprof_symbols::demangle;
 
 pub use self::object::Capture;
 use crate::dwarf::Dwarf;
+use crate::markers;
 use crate::module::Module;
 use crate::spec::{Position, Spec};
 use crate::value::expr::Expr;
@@ -26,6 +29,8 @@ pub struct Site {
     pub function: String,
     /// The name that the specification gives it.
     pub event: Option<String>,
+    /// The function, line or marker that it is one of the sites of.
+    pub place: String,
     /// The symbol that holds it, and the offset in that.
     pub label: String,
     pub address: u64,
@@ -35,6 +40,8 @@ pub struct Site {
     /// For `%return`; `address` is then where the call is seen to begin.
     pub returning: Option<Returning>,
     pub arguments: Vec<Capture>,
+    /// Of a marker that the program passes only while this word is not 0.
+    pub semaphore: Option<u64>,
 }
 
 impl Site {
@@ -141,10 +148,21 @@ fn resolve(finder: Finder, spec: &Spec) -> Result<Resolution> {
 
 fn site<'a, 'd>(finder: Finder<'_, 'a, 'd>, spec: &Spec, point: &Point<'a, 'd>) -> Site {
     let module = finder.module;
-    let label = module.label(point.address);
+    let (label, function) = (module.label(point.address), &point.function);
+    let is_called = spec.position == Position::Entry
+        && spec.marker.is_none()
+        && !point.is_inlined()
+        && point.entry != module.binary.entry().0;
     Site {
         function: point.function.clone(),
         event: spec.event.clone(),
+        place: match (&spec.position, &spec.function, &spec.file) {
+            (Position::Lines(lines), None, Some(file)) => format!("{file}:{}", lines.start()),
+            (Position::Lines(lines), ..) => format!("{function}:{}", lines.start()),
+            (Position::Offset(offset), ..) => format!("{function}+{offset}"),
+            _ => function.clone(),
+        },
+        semaphore: point.marker.as_ref().and_then(|marker| marker.semaphore),
         label: if spec.is_return() {
             format!("{}%return", label.rsplit_once('+').map_or(&*label, |it| it.0))
         } else {
@@ -153,7 +171,7 @@ fn site<'a, 'd>(finder: Finder<'_, 'a, 'd>, spec: &Spec, point: &Point<'a, 'd>) 
         address: point.address,
         is_inlined: point.is_inlined(),
         source: point.source.clone(),
-        returning: spec.is_return().then(|| Returning {
+        returning: (spec.is_return() || (spec.times_calls && is_called)).then(|| Returning {
             entry: point.entry,
             frame: match point.frame(finder) {
                 Some(frame) => frame.canonical_address(),
@@ -186,6 +204,11 @@ fn distinguish(sites: &mut [Site]) {
 
 /// Why `spec` has no site in any of `modules`, with the nearest names.
 pub fn not_found(spec: &Spec, modules: &[&Module]) -> anyhow::Error {
+    if let Some(marker) = &spec.marker {
+        let all = BTreeSet::from_iter(modules.iter().flat_map(|it| markers::names(it)));
+        let known = if all.is_empty() { "none".into() } else { Vec::from_iter(all).join(", ") };
+        return anyhow!("no marker is named `{marker}`; those that there are: {known}");
+    }
     let has_lines = modules.iter().any(|module| module.symbols.debug.is_some());
     let needs_lines = spec.file.is_some() || matches!(spec.position, Position::Lines(_));
     match (&spec.function, &spec.file) {

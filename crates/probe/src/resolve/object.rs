@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use crate::dwarf::Dwarf;
 use crate::spec::{Cast, Step};
 use crate::value::expr::Expr;
-use crate::value::shape::Shape;
+use crate::value::shape::{Shape, is_slice_of_text};
 use crate::value::storage::Storage;
 use crate::value::types::{Format, Kind, Record, Type};
 
@@ -92,7 +92,7 @@ impl Object {
                 (of.name.clone(), Shape::scalar(&place, offset, width, format.clone()))
             }
             (None, _) => (of.name.clone(), Shape::of(&place, &of, width)),
-            (Some(Cast::String), Kind::Record(_)) if of.name == "&str" => {
+            (Some(Cast::String), Kind::Record(record)) if is_slice_of_text(&of.name, record) => {
                 ("string".into(), Shape::of(&place, &of, width))
             }
             (Some(Cast::String), kind) => {

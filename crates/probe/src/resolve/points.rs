@@ -1,6 +1,7 @@
 //! The copies of the functions that a name means.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use arcprof_profile::names::{self, Fit, Pattern, file_matcher};
@@ -13,6 +14,7 @@ use crate::code;
 use crate::dwarf::Dwarf;
 use crate::dwarf::frame::Frame;
 use crate::dwarf::functions::Instance;
+use crate::markers::Marker;
 use crate::module::Module;
 
 #[derive(Clone, Copy)]
@@ -30,6 +32,7 @@ pub struct Point<'a, 'd> {
     /// `None` where there is only a symbol.
     pub instance: Option<Instance<'a, 'd>>,
     pub source: Option<(String, u64)>,
+    pub marker: Option<Rc<Marker>>,
 }
 
 impl<'a, 'd> Point<'a, 'd> {
@@ -113,18 +116,24 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
             entry: address,
             instance: None,
             source: None,
+            marker: None,
         };
         Point { function, ..described.unwrap_or(bare) }
     }
 
     pub fn at_instance(self, instance: &Instance<'a, 'd>) -> Point<'a, 'd> {
         let (address, origin) = (self.module.local_entry(instance.entry), instance.function.origin);
+        // Go does not tell where a function is declared.
+        let first_row = || Some(self.dwarf?.code(instance.die).row_at(address)?.line);
+        let line =
+            Some(origin.declared_line()).filter(|&line| line > 0).or_else(first_row).unwrap_or(0);
         Point {
             function: instance.function.name.clone(),
             address,
             entry: address,
             instance: Some(instance.clone()),
-            source: origin.declared_file().map(|file| (file, origin.declared_line())),
+            source: origin.declared_file().map(|file| (file, line)),
+            marker: None,
         }
     }
 
@@ -133,7 +142,9 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
             point.instance.as_ref().filter(|it| !it.is_inlined() && point.address == point.entry);
         let body =
             self.dwarf.zip(instance).and_then(|(dwarf, instance)| prologue::end(dwarf, instance));
-        Point { address: body.unwrap_or(point.address), ..point }
+        let checked =
+            code::after_stack_check(self.module, point.entry).filter(|_| !point.is_inlined());
+        Point { address: checked.max(body).unwrap_or(point.address), ..point }
     }
 
     /// The readable names of all functions. Those that exist only inlined take long to find in a

@@ -6,11 +6,14 @@ use arcprof_symbols::demangle;
 
 use super::lines::source_of;
 use super::points::{Finder, Point};
-use crate::code;
 use crate::spec::{Position, Spec};
+use crate::{code, markers};
 
 impl<'a, 'd> Finder<'_, 'a, 'd> {
     pub fn points(self, spec: &Spec, warnings: &mut Vec<String>) -> Result<Vec<Point<'a, 'd>>> {
+        if let Some(name) = &spec.marker {
+            return Ok(self.at_markers(name));
+        }
         let Some(name) = &spec.function else {
             let (Some(file), Position::Lines(lines)) = (&spec.file, &spec.position) else {
                 return Ok(Vec::new());
@@ -57,6 +60,20 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
         Ok(points)
     }
 
+    fn at_markers(self, name: &str) -> Vec<Point<'a, 'd>> {
+        let points = markers::named(self.module, name).into_iter().map(|marker| {
+            let (address, function) = (marker.address, marker.name.clone());
+            let code =
+                self.dwarf.and_then(|dwarf| Some(dwarf.code(dwarf.function_at(address)?.die)));
+            let instance =
+                code.as_ref().and_then(|code| code.instances_at(address).last().cloned());
+            let source = code.as_ref().and_then(|code| source_of(code, code.row_at(address)?));
+            let entry = self.module.symbol_at(address).map_or(address, |symbol| symbol.start.0);
+            Point { function, address, entry, instance, source, marker: Some(marker.into()) }
+        });
+        points.collect()
+    }
+
     /// Why the hits of `point` may be more than the calls.
     fn repeated_hits(self, point: &Point, spec: &Spec) -> Option<String> {
         let symbol = self.module.symbol_at(point.address).filter(|_| !point.is_inlined())?;
@@ -69,7 +86,8 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
                 point.function
             ));
         }
-        let loops = !spec.is_return() && self.module.is_jumped_to(point.address);
+        let loops =
+            !spec.is_return() && !spec.times_calls && self.module.is_jumped_to(point.address);
         loops.then(|| {
             format!("{name} loops back to its first instruction, so one call may hit it many times")
         })

@@ -13,8 +13,12 @@ pub struct Spec {
     pub(crate) event: Option<String>,
     pub(crate) function: Option<String>,
     pub(crate) file: Option<String>,
+    /// `PROVIDER:NAME` or `NAME`, in place of a function and a file.
+    pub(crate) marker: Option<String>,
     pub(crate) position: Position,
     pub(crate) arguments: Vec<Argument>,
+    /// Whether the calls that begin at an entry are followed to their returns.
+    pub(crate) times_calls: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -102,6 +106,12 @@ impl Spec {
         Parser { text, at: 0, takes_range: true }.spec()
     }
 
+    pub fn may_have_value(&self, name: &str) -> bool {
+        self.arguments
+            .iter()
+            .any(|it| it.name == name || matches!(it.root, Root::Parameters | Root::Variables))
+    }
+
     pub(crate) fn is_return(&self) -> bool {
         self.position == Position::Return
     }
@@ -177,16 +187,38 @@ impl<'a> Parser<'a> {
             let (group, event) = label.split_once(':').map_or((None, label), |(g, e)| (Some(g), e));
             (spec.group, spec.event) = (group.map(Into::into), Some(event.into()));
         }
-        self.place(&mut spec)?;
+        match self.marker()? {
+            Some(name) => spec.marker = Some(name),
+            None => self.place(&mut spec)?,
+        }
         loop {
             let is_separated = !self.take(char::is_whitespace).is_empty();
             match self.rest().chars().next() {
+                None if spec.marker.is_some() && spec.arguments.is_empty() => {
+                    let (name, root) = ("$params".into(), Root::Parameters);
+                    spec.arguments.push(Argument { name, root, steps: Vec::new(), cast: None });
+                }
                 None => return Ok(spec),
                 Some(c) if !is_separated => {
                     return self.fault(self.at, &format!("unexpected `{c}`"));
                 }
                 Some(_) => spec.arguments.push(self.argument(spec.is_return())?),
             }
+        }
+    }
+
+    /// `%PROVIDER:NAME`, `%NAME`, or as perf lists them, `sdt_PROVIDER:NAME`.
+    fn marker(&mut self) -> Parsed<Option<String>> {
+        let word = self.rest().split(char::is_whitespace).next().unwrap_or_default();
+        let is_listed = |it: &&str| {
+            it.split_once(':').is_some_and(|(_, name)| {
+                !name.starts_with(|c: char| c.is_ascii_digit() || c == ':')
+            })
+        };
+        let bare = word.strip_prefix('%');
+        match bare.unwrap_or(word).strip_prefix("sdt_").filter(is_listed).or(bare) {
+            Some("") => self.fault(self.at + 1, "expected a marker, as in `%provider:name`"),
+            name => Ok(name.inspect(|_| self.at += word.len()).map(Into::into)),
         }
     }
 

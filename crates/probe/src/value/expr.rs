@@ -4,7 +4,7 @@
 //! evaluated over what a uprobe recorded, or written in the kernel's syntax.
 
 use std::borrow::Cow;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use gimli::{DwOp, Value, ValueType};
 
@@ -24,29 +24,29 @@ pub enum Expr {
     /// Bits 64 to 127 of a vector or x87 register.
     UpperHalf(u16),
     Load {
-        address: Rc<Expr>,
+        address: Arc<Expr>,
         size: u8,
     },
-    Offset(Rc<Expr>, u64),
+    Offset(Arc<Expr>, u64),
     Bits {
-        of: Rc<Expr>,
+        of: Arc<Expr>,
         shift: u8,
         width: u8,
     },
     /// A unary operation ignores its second operand.
-    Apply(DwOp, ValueType, Rc<[Expr; 2]>),
+    Apply(DwOp, ValueType, Arc<[Expr; 2]>),
     Convert {
-        of: Rc<Expr>,
+        of: Arc<Expr>,
         from: ValueType,
         to: ValueType,
     },
     /// A condition, the value if it is not zero, and the value if it is.
-    Select(Rc<[Expr; 3]>),
+    Select(Arc<[Expr; 3]>),
     /// What `value` was when `function` was entered for the frame at `frame`.
     AtEntry {
         function: u64,
-        frame: Rc<Expr>,
-        value: Rc<Expr>,
+        frame: Arc<Expr>,
+        value: Arc<Expr>,
     },
 }
 
@@ -57,6 +57,11 @@ pub trait Machine {
     /// At most `limit` bytes, up to a NUL if `terminated`, and whether their end was reached.
     fn text(&self, address: u64, limit: usize, terminated: bool)
     -> Result<(Vec<u8>, bool), Reason>;
+
+    /// Whether its stack is still as it was at the hit.
+    fn stands_still(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -85,7 +90,9 @@ impl Expr {
         match self {
             Self::Constant(value) => Self::Constant(value.wrapping_add(offset)),
             Self::Address(address) => Self::Address(address.wrapping_add(offset)),
-            Self::Offset(base, first) => Rc::unwrap_or_clone(base).plus(first.wrapping_add(offset)),
+            Self::Offset(base, first) => {
+                Arc::unwrap_or_clone(base).plus(first.wrapping_add(offset))
+            }
             Self::Missing(_) => self,
             _ if offset == 0 => self,
             _ => Self::Offset(self.into(), offset),

@@ -8,6 +8,7 @@ pub mod types;
 
 use std::fmt;
 
+use arcprof_profile::LabelValue;
 use arcprof_profile::text::printable;
 use serde::{Serialize, Serializer};
 
@@ -74,6 +75,22 @@ impl Value {
         let is_unread =
             |part: &Self| matches!(part, Self::Unavailable(why) if why != expr::NULL_POINTER);
         parts.clone().all(is_unread).then(|| parts.next().cloned())?
+    }
+
+    #[inline]
+    pub fn into_label(self) -> LabelValue {
+        let number = match self {
+            Self::Signed(number) => i64::try_from(number).ok(),
+            Self::Unsigned(number) => i64::try_from(number).ok(),
+            Self::Unavailable(_) => return LabelValue::Text(LabelValue::UNAVAILABLE.into()),
+            Self::Name(text) | Self::Text { text, is_cut: false } => return LabelValue::Text(text),
+            Self::Text { text, .. } => return LabelValue::Text(text + "..."),
+            _ => None,
+        };
+        number.map_or_else(
+            || LabelValue::Text(self.to_string()),
+            |it| LabelValue::Number(it, String::new()),
+        )
     }
 
     /// Whether a string or array in it was cut short.

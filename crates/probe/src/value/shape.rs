@@ -175,7 +175,7 @@ impl Layout {
                 pointer => Shape::string(pointer.bits(0, 64), None),
             },
             Kind::Pointer { .. } => Shape::scalar(place, offset, 64, Format::Hex),
-            Kind::Record(_) if matches!(of.name.as_str(), "&str" | "&mut str") => {
+            Kind::Record(record) if is_slice_of_text(&of.name, record) => {
                 Shape::Str { address: place.bits(offset, 64), length: place.bits(offset + 64, 64) }
             }
             Kind::Record(record) => self.record(&place.part(offset, width), record),
@@ -234,6 +234,12 @@ impl Layout {
             }
         }
     }
+}
+
+/// Rust's `&str`, or Go's `string`.
+pub fn is_slice_of_text(name: &str, record: &Record) -> bool {
+    let has_members = |names: [&str; 2]| record.members.iter().map(|it| it.name.as_str()).eq(names);
+    matches!(name, "&str" | "&mut str") || has_members(["str", "len"]) && name == "string"
 }
 
 fn characters(place: &Storage, count: u64) -> Shape {

@@ -1,6 +1,7 @@
 //! Types, as far as reading a value needs them.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 /// The target of a pointer type, among those that one `Dwarf` has met.
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +56,7 @@ pub enum Format {
     Extended,
     Enum {
         is_signed: bool,
-        names: Rc<[(u64, String)]>,
+        names: Arc<[(u64, String)]>,
     },
 }
 

@@ -1,7 +1,10 @@
-//! Keeps the samples whose stacks pass through, or avoid, chosen functions.
+//! Keeps the samples whose stacks pass through or avoid chosen functions, or that have chosen labels.
+
+use std::collections::BTreeSet;
 
 use regex::Regex;
 
+use super::LabelTest;
 use crate::names::{Fit, Pattern};
 use crate::*;
 
@@ -12,11 +15,58 @@ pub struct Filter {
     pub focus: Option<Regex>,
     /// Drop the stacks that hold a matching function.
     pub ignore: Option<Regex>,
+    /// All must hold.
+    pub tests: Vec<LabelTest>,
+    /// Keep only what happened in probed calls that took more nanoseconds.
+    pub slower_than: Option<u64>,
 }
 
 impl Filter {
     pub fn is_empty(&self) -> bool {
-        self.focus.is_none() && self.ignore.is_none()
+        self.focus.is_none() && self.ignore.is_none() && !self.needs_labels()
+    }
+
+    fn needs_labels(&self) -> bool {
+        !self.tests.is_empty() || self.slower_than.is_some()
+    }
+
+    /// Fails if the profile lacks what a test is about, so that a slip does not read as no time.
+    pub fn check(&self, profile: &Profile) -> Result<(), String> {
+        let has_durations = !profile.timed_calls.is_empty()
+            || profile.labels.rows().iter().any(|labels| call_durations(labels).next().is_some());
+        if self.slower_than.is_some() && !has_durations {
+            return Err("the profile has no probed calls, which --slower-than needs; \
+                record it with --probe 'FUNCTION%return'"
+                .into());
+        }
+        self.tests.iter().try_for_each(|test| require_label(profile, &test.key))
+    }
+
+    fn passes(&self, labels: &Labels) -> bool {
+        self.tests.iter().all(|test| test.holds_for(labels))
+    }
+
+    fn choose_probed_calls(&self, profile: &mut Profile) {
+        let Profile { labels, timed_calls, slow_calls, .. } = profile;
+        let passes = |probe: &str, id: Option<LabelsId>, nanoseconds| {
+            let mut labels = id.map(|id| labels[id].clone()).unwrap_or_default();
+            labels.extend(labels_of_call(probe, nanoseconds));
+            self.passes(&labels)
+        };
+        let is_slow = |nanoseconds| self.slower_than.is_none_or(|least| nanoseconds > least);
+        slow_calls
+            .retain(|it| is_slow(it.duration_ns) && passes(&it.probe, it.labels, it.duration_ns));
+        timed_calls.retain_mut(|TimedCalls { probe, labels, figures, .. }| {
+            let is_about_time = |test: &LabelTest| test.key == labels_of_call(probe, 0)[1].0;
+            if self.slower_than.is_none() && !self.tests.iter().any(is_about_time) {
+                return passes(probe, *labels, 0);
+            }
+            let durations = figures.durations.only(|it| is_slow(it) && passes(probe, *labels, it));
+            let overhead_ns = (figures.overhead_ns / figures.durations.calls().max(1))
+                .saturating_mul(durations.calls());
+            *figures = CallFigures { durations, overhead_ns, ..CallFigures::default() };
+            figures.calls() > 0
+        });
     }
 
     /// A function that stays keeps all its calls, since calls are not counted by stack.
@@ -39,9 +89,19 @@ impl Filter {
         };
         let (in_focus, in_ignored) = (holds(&focused), holds(&ignored));
 
+        let is_chosen = profile.labels.map(|labels| {
+            let is_slow = |least| call_durations(labels).any(|nanoseconds| nanoseconds > least);
+            self.passes(labels) && self.slower_than.is_none_or(is_slow)
+        });
+        if self.needs_labels() {
+            self.choose_probed_calls(&mut profile);
+        }
+
         let mut samples = Table::default();
         let new_ids = profile.samples.map(|sample| {
-            (in_focus[sample.stack] && !in_ignored[sample.stack]).then(|| samples.push(*sample))
+            let has_labels = sample.labels.map_or(!self.needs_labels(), |id| is_chosen[id]);
+            (has_labels && in_focus[sample.stack] && !in_ignored[sample.stack])
+                .then(|| samples.push(*sample))
         });
         let before = profile.total_of(metric);
         profile.samples = samples;
@@ -53,7 +113,7 @@ impl Filter {
         let mut arcs = std::mem::take(&mut profile.arcs);
         arcs.retain(|arc| {
             let callee = profile.locations[arc.callee].frame.function;
-            !ignored[callee] && (focused[callee] || sampled[callee])
+            !ignored[callee] && ((focused[callee] && !self.needs_labels()) || sampled[callee])
         });
         profile.arcs = arcs;
 
@@ -61,6 +121,39 @@ impl Filter {
         profile.run.cpu_ns = None;
         profile
     }
+}
+
+fn require_label(profile: &Profile, key: &str) -> Result<(), String> {
+    let of_probes = profile.timed_calls.iter().map(|calls| &*calls.probe);
+    let of_probes = BTreeSet::from_iter(of_probes).into_iter().flat_map(|it| labels_of_call(it, 0));
+    let stored = profile.labels.rows().iter().flatten().map(|(key, _)| key);
+    let mut keys: BTreeSet<String> = BTreeSet::from_iter(stored).into_iter().cloned().collect();
+    keys.extend(of_probes.map(|(key, _)| key));
+    match Vec::from_iter(keys) {
+        keys if keys.iter().any(|it| it == key) => Ok(()),
+        keys if keys.is_empty() => Err(format!(
+            "the profile has no labels; record it with --probe 'FUNCTION%return {key}'"
+        )),
+        keys => Err(format!("the profile has no label `{key}`; it has: {}", keys.join(", "))),
+    }
+}
+
+/// The samples and timed calls keep only their labels of this key.
+pub fn keep_label(profile: &mut Profile, key: &str) -> Result<(), String> {
+    require_label(profile, key)?;
+    let (mut distinct, mut kept) = (Distinct::default(), Table::<LabelsId, Labels>::default());
+    let first = profile.labels.len();
+    let new_ids = profile.labels.map(|labels| {
+        let labels: Labels = labels.iter().filter(|(own, _)| own == key).cloned().collect();
+        let index = (!labels.is_empty()).then(|| distinct.intern(&mut kept, labels).index());
+        index.map(|index| LabelsId::from_index(first + index))
+    });
+    for id in profile.samples.ids() {
+        profile.samples[id].labels = profile.samples[id].labels.and_then(|id| new_ids[id]);
+    }
+    profile.timed_calls.iter_mut().for_each(|it| it.labels = it.labels.and_then(|id| new_ids[id]));
+    kept.rows().iter().for_each(|labels| _ = profile.labels.push(labels.clone()));
+    Ok(())
 }
 
 fn what_is_left(profile: &Profile, metric: MetricId, before: Amount) -> Caveat {
@@ -98,8 +191,9 @@ mod tests {
         let stacks = [("main;parse;read", 1), ("main;parse+scan", 2), ("main;draw", 4)];
         let whole = profile(&stacks, &[("parse", "read", 5), ("main", "draw", 1)]);
         let regex = |pattern| Regex::new(pattern).unwrap();
-        let kept = Filter { focus: focus.map(regex), ignore: ignore.map(regex) }
-            .apply(whole, MetricId::from_index(0));
+        let kept =
+            Filter { focus: focus.map(regex), ignore: ignore.map(regex), ..Filter::default() }
+                .apply(whole, MetricId::from_index(0));
         (kept.samples.rows().iter().map(|sample| sample.amount.samples).sum(), kept.arcs.len())
     }
 

@@ -28,8 +28,7 @@ impl Flat {
         add_stacks(&tree, &mut rows, &mut edges);
         add_calls(profile, &groups, &mut rows, &mut edges);
 
-        let by_code = !matches!(grouping, Grouping::Thread | Grouping::Process);
-        if !profile.metrics[metric].has_stacks && by_code {
+        if !profile.metrics[metric].has_stacks && grouping.is_by_code() {
             estimate::propagate(profile, metric, &mut groups, &mut rows, &mut edges);
         }
         let mut edges: Vec<Edge> = edges.into_values().collect();

@@ -17,6 +17,15 @@ pub enum Grouping {
     Module,
     Thread,
     Process,
+    /// Each set of labels.
+    Labels,
+}
+
+impl Grouping {
+    /// Otherwise a sample is in one row, whatever its stack.
+    pub fn is_by_code(self) -> bool {
+        !matches!(self, Self::Thread | Self::Process | Self::Labels)
+    }
 }
 
 /// What a row stands for.
@@ -28,6 +37,7 @@ pub enum Group {
     Thread(ThreadId),
     /// The process of this thread.
     Process(ThreadId),
+    Labels(Option<LabelsId>),
     /// The missing outer frames of cut stacks.
     Cut(FunctionId),
     /// In an estimate, code that calls itself in a circle. Numbered from 1, the heaviest first.
@@ -66,6 +76,11 @@ impl Group {
             Self::Module(_) => self.module(profile).map_or("[unknown]".into(), Module::name),
             Self::Thread(thread) => (&profile.threads[thread].name).into(),
             Self::Process(thread) => (&profile.threads[thread].process_name).into(),
+            Self::Labels(None) => "(none)".into(),
+            Self::Labels(Some(id)) => {
+                let values = profile.labels[id].iter().map(|(_, value)| value.to_string());
+                Vec::from_iter(values).join(", ").into()
+            }
         }
     }
 }
@@ -77,7 +92,9 @@ pub struct Groups {
     /// The groups that a location's frames add to a stack, outermost first.
     pub of_location: Table<LocationId, Vec<GroupId>>,
     /// Set only when grouping by thread or process; locations then add nothing.
-    pub of_thread: Table<ThreadId, Option<GroupId>>,
+    of_thread: Table<ThreadId, Option<GroupId>>,
+    /// The same for labels.
+    of_labels: FxHashMap<Option<LabelsId>, GroupId>,
 }
 
 impl Groups {
@@ -94,7 +111,7 @@ impl Groups {
             let outermost = location.frame.function;
             let function = &profile.functions[outermost];
             match grouping {
-                Grouping::Thread | Grouping::Process => Vec::new(),
+                Grouping::Thread | Grouping::Process | Grouping::Labels => Vec::new(),
                 _ if function.kind == FunctionKind::CutMarker => vec![id(Group::Cut(outermost))],
                 Grouping::Function => vec![id(Group::Function(outermost))],
                 _ if function.kind == FunctionKind::Unsampled => {
@@ -124,7 +141,15 @@ impl Groups {
             _ => None,
         });
         let of_thread = of_thread.collect();
-        Self { grouping, groups, of_location, of_thread }
+        let samples = if grouping == Grouping::Labels { profile.samples.rows() } else { &[] };
+        let of_labels =
+            samples.iter().map(|it| (it.labels, id(Group::Labels(it.labels)))).collect();
+        Self { grouping, groups, of_location, of_thread, of_labels }
+    }
+
+    /// `None` if the grouping is by code.
+    pub fn of_sample(&self, sample: &Sample) -> Option<GroupId> {
+        self.of_thread[sample.thread].or_else(|| self.of_labels.get(&sample.labels).copied())
     }
 }
 

@@ -57,9 +57,12 @@ impl CallTree {
             let frames = groups.of_location[stack.location].iter();
             of_stack.push(frames.fold(callers, |parent, &group| Some(descend(parent, group))));
         }
-        let of_thread = groups.of_thread.map(|group| group.map(|group| descend(None, group)));
+        let roots = groups.groups.ids().filter(|_| !groups.grouping.is_by_code());
+        let roots: Table<GroupId, NodeId> = roots.map(|group| descend(None, group)).collect();
         for sample in profile.samples_of(metric) {
-            if let Some(node) = of_thread[sample.thread].or(of_stack[sample.stack]) {
+            if let Some(node) =
+                groups.of_sample(sample).map(|id| roots[id]).or(of_stack[sample.stack])
+            {
                 nodes[node].own += sample.amount;
                 nodes[node].total += sample.amount;
             }

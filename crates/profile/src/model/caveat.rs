@@ -143,6 +143,17 @@ pub enum Caveat {
     #[error("{} of the scope in {module} read as data. Any code among them is counted only once counted code has led to it; --single-step has no such limit.", counted(*.bytes, "byte"))]
     DataInCode { module: String, bytes: u64 },
 
+    // Probes.
+    #[error("{what} is not probed: {cause}.")]
+    NotProbed { what: String, cause: String },
+    /// A warning about a specification.
+    #[error("{note}.")]
+    ProbeNote { note: String },
+    #[error("arcprof fell behind the program, so {} of {probe} are counted but have no duration, values or samples.", counted(*.calls, "call"))]
+    HitsLost { probe: String, calls: u64 },
+    #[error("`{name}` of {probe} has too many distinct values: past the first {}, calls have `(other)`.", count(*.kept))]
+    ValuesCut { probe: String, name: String, kept: u64 },
+
     // Names and lines.
     #[error("{} has no names: {reason}.", each_of(.paths))]
     NoNames { paths: Vec<String>, reason: String },

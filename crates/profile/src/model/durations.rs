@@ -18,10 +18,18 @@ fn bucket_width(nanoseconds: u64) -> u64 {
     1 << (u64::BITS - nanoseconds.leading_zeros()).saturating_sub(PRECISION)
 }
 
+fn bucket_of(nanoseconds: u64) -> u64 {
+    nanoseconds & !(bucket_width(nanoseconds) - 1)
+}
+
 impl Durations {
+    /// The middle of its bucket.
+    pub fn rounded(nanoseconds: u64) -> u64 {
+        bucket_of(nanoseconds) + bucket_width(nanoseconds) / 2
+    }
+
     pub fn add(&mut self, nanoseconds: u64) {
-        *self.buckets.entry(nanoseconds - nanoseconds % bucket_width(nanoseconds)).or_default() +=
-            1;
+        *self.buckets.entry(bucket_of(nanoseconds)).or_default() += 1;
         self.total_ns = self.total_ns.saturating_add(nanoseconds);
         self.longest_ns = self.longest_ns.max(nanoseconds);
     }
@@ -39,14 +47,29 @@ impl Durations {
         self.buckets.values().fold(0, |sum, &calls| sum.saturating_add(calls))
     }
 
-    /// The nanoseconds that this share of the calls, from 0 to 1, did not exceed.
+    /// The nanoseconds of the shortest call that is not in this share of them, from 0 to 1.
     pub fn quantile(&self, share: f64) -> Option<u64> {
-        let mut wanted = (share * self.calls() as f64).ceil() as u64;
+        let mut wanted = ((share * self.calls() as f64) as u64).saturating_add(1).min(self.calls());
         let (&least, _) = self.buckets.iter().find(|&(_, &calls)| {
             wanted = wanted.saturating_sub(calls);
             wanted == 0
         })?;
-        Some(least.saturating_add(bucket_width(least) / 2).min(self.longest_ns))
+        Some(Self::rounded(least).min(self.longest_ns))
+    }
+
+    /// The calls whose rounded durations pass. Unless all do, their figures are no longer exact.
+    pub fn only(&self, passes: impl Fn(u64) -> bool) -> Self {
+        let mut buckets = self.buckets.clone();
+        buckets.retain(|&least, _| passes(Self::rounded(least)));
+        let times = buckets.iter().map(|(&least, &calls)| {
+            Self::rounded(least).min(self.longest_ns).saturating_mul(calls)
+        });
+        let longest_ns = match buckets.keys().next_back() {
+            _ if buckets.len() == self.buckets.len() => return self.clone(),
+            Some(&least) if least == bucket_of(self.longest_ns) => self.longest_ns,
+            last => last.map_or(0, |&least| Self::rounded(least)),
+        };
+        Self { total_ns: times.fold(0, u64::saturating_add), buckets, longest_ns }
     }
 }
 
@@ -72,7 +95,7 @@ mod tests {
             sorted.sort_unstable();
             let mut sum = Durations::default();
             parts.iter().for_each(|part| sum.merge(part));
-            let exact = sorted[((share * sorted.len() as f64).ceil() as usize).max(1) - 1];
+            let exact = sorted[((share * sorted.len() as f64) as usize).min(sorted.len() - 1)];
             prop_assert!(sum.quantile(share).unwrap().abs_diff(exact) <= exact / 50);
             prop_assert_eq!(sum.calls(), sorted.len() as u64);
             prop_assert_eq!((sum.total_ns, Some(&sum.longest_ns)), (sorted.iter().sum(), sorted.last()));

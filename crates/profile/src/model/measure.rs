@@ -1,11 +1,10 @@
 //! What was measured: samples, their stacks and threads, and counted calls.
 
-use std::collections::BTreeSet;
 use std::iter::Sum;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use super::{Durations, LabelsId, LocationId, MetricId, SampleId, StackId, ThreadId};
+use super::{LabelsId, LocationId, MetricId, SampleId, StackId, ThreadId};
 
 /// One kind of sample, such as `cpu-clock`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -123,16 +122,6 @@ pub struct Thread {
     pub command_line: Arc<str>,
 }
 
-/// What tells samples or calls apart, beside their thread and stack. A key may have several values.
-pub type Labels = BTreeSet<(String, LabelValue)>;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum LabelValue {
-    Text(String),
-    /// With its unit, which may be empty.
-    Number(i64, String),
-}
-
 /// All the samples of one metric that found one thread in one stack, with the same labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
@@ -159,14 +148,4 @@ pub struct CallArc {
     pub callee: LocationId,
     pub labels: Option<LabelsId>,
     pub calls: u64,
-}
-
-/// The calls that one probe timed, from one call site in one thread, with the same labels.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TimedCalls {
-    pub probe: String,
-    pub thread: ThreadId,
-    pub site: Option<LocationId>,
-    pub labels: Option<LabelsId>,
-    pub durations: Durations,
 }

@@ -5,7 +5,9 @@ mod code;
 mod distinct;
 mod durations;
 mod gap;
+mod labels;
 mod measure;
+mod probed;
 mod run;
 mod table;
 
@@ -14,7 +16,9 @@ pub use code::*;
 pub use distinct::Distinct;
 pub use durations::Durations;
 pub use gap::Gap;
+pub use labels::*;
 pub use measure::*;
+pub use probed::*;
 pub use run::*;
 pub use table::*;
 
@@ -36,6 +40,7 @@ pub struct Profile {
     pub timeline: Vec<Moment>,
     pub arcs: Vec<CallArc>,
     pub timed_calls: Vec<TimedCalls>,
+    pub slow_calls: Vec<SlowCall>,
 }
 
 impl Profile {

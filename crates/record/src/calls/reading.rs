@@ -153,6 +153,7 @@ pub fn profile_of_live_file(
             frame: RawFrame::Interrupted(modules.place(file, at, 0)),
         });
         batch.samples.push(RawSample {
+            awaits_labels: None,
             metric: 0,
             thread: 0,
             stack,

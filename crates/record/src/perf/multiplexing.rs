@@ -48,7 +48,14 @@ mod tests {
 
     fn scaled(coverage: Coverage) -> u64 {
         let amount = Amount { samples: 1, weight: 1000 };
-        let mut sample = RawSample { metric: 0, thread: 0, stack: 0, amount, time_ns: None };
+        let mut sample = RawSample {
+            metric: 0,
+            thread: 0,
+            stack: 0,
+            amount,
+            time_ns: None,
+            awaits_labels: None,
+        };
         coverage.scale([&mut sample].into_iter());
         sample.amount.weight
     }

@@ -1,9 +1,8 @@
 //! Tells a collector what the kernel's records say.
 
-use arcprof_collect::{Collector, Overflows, StackSample, Task, WatchedCopy};
+use arcprof_collect::{Collector, Overflows, StackSample, Task, UserStack, WatchedCopy};
 use arcprof_linux::perf::{Fields, Mode, Record, Sample, SideBand};
 use arcprof_profile::Caveat;
-use arcprof_symbols::CodePointer;
 use arcprof_symbols::unwind::{Ending, StackCopy};
 use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -21,6 +20,7 @@ pub(super) struct Reader {
     pub sources: FxHashMap<u64, Source>,
     /// When the window opened. Samples before it are dropped.
     pub origin_ns: Option<u64>,
+    pub horizon_ns: u64,
     /// The samples that have come from `sources`.
     pub received: u64,
     /// The records that did not fit in a buffer.
@@ -38,7 +38,7 @@ pub(super) struct Reader {
     executing: FxHashSet<u32>,
     /// Reused for each sample.
     chain: Vec<u64>,
-    frames: Vec<CodePointer>,
+    stack: UserStack,
     roots: Roots,
     build_ids: existing::BuildIds,
 }
@@ -64,6 +64,7 @@ impl Reader {
 
     /// No more records are to come from before `time`.
     pub fn reach(&mut self, time: u64, collector: &mut Collector) {
+        self.horizon_ns = time;
         for (cpu, task) in self.on_cpu.as_ref().map(OnCpu::running).unwrap_or_default() {
             self.ran(cpu, task, time, collector);
         }
@@ -169,8 +170,9 @@ impl Reader {
         self.chain.extend(sample.chain_after(PERF_CONTEXT_USER).skip(1));
         let (kernel, frame_chain) = self.chain.split_at(kernel_depth);
 
-        let mut ending = Ending::Whole;
-        self.frames.clear();
+        let stack = &mut self.stack;
+        stack.clear();
+        stack.time_ns = sample.time;
         if !sample.registers.rest.is_empty() {
             let layout = match sample.is_32_bit && cfg!(target_arch = "x86_64") {
                 true => &arcprof_isa::x86_64::registers::X86,
@@ -179,26 +181,27 @@ impl Reader {
             let registers = layout.registers(FORMAT.user_registers, sample.registers.words());
             let copy = &StackCopy { start: registers.sp()?, bytes, frame_chain };
             let watched = WatchedCopy { copy, was_outgrown: false.into() };
-            ending = collector.unwind(task.pid, registers.clone(), &watched, &mut self.frames);
-            if ending == Ending::Cut {
+            stack.unwind(registers.clone(), &watched, &collector.code_of(task.pid));
+            if stack.ending == Ending::Cut {
                 let overflow = Overflow { task, time_ns, registers: &registers, copy };
-                ending = self.roots.complete(&overflow, &mut self.frames, collector);
+                stack.ending = self.roots.complete(&overflow, &mut stack.frames, collector);
             }
             // Until `exec` returns, the registers are those of the old program, whose frames are no more.
             if !kernel.is_empty()
                 && self.executing.contains(&task.pid)
                 && (bytes.is_empty() || !collector.is_mapped(task.pid, registers.pc))
             {
-                self.frames.clear();
-                ending = Ending::Whole;
+                stack.clear();
             } else {
                 self.executing.remove(&task.pid);
             }
-            self.overflows.cut += u64::from(ending == Ending::Cut && watched.was_outgrown.get());
+            self.overflows.cut +=
+                u64::from(stack.ending == Ending::Cut && watched.was_outgrown.get());
         }
         self.overflows.samples += 1;
         let sample = StackSample { metric, task, time_ns, weight, kernel, user: None };
-        collector.sampled_frames(&sample, &self.frames, ending);
+        let sample = collector.place_stack(&sample, stack);
+        collector.add_sample(sample);
         Some(())
     }
 }

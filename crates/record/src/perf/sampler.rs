@@ -162,6 +162,10 @@ impl Sampler for PerfSampler {
         self.due_ns = self.reader.young.as_mut().and_then(|young| young.adjust(&mut self.events));
     }
 
+    fn horizon_ns(&self) -> u64 {
+        self.reader.horizon_ns
+    }
+
     fn flush(&mut self, collector: &mut Collector, _: bool) {
         if self.hardware_kinds().next().is_none() {
             return;

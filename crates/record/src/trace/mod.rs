@@ -5,7 +5,6 @@
 
 mod activity;
 mod ledger;
-mod memory;
 mod nudge;
 mod phase;
 mod sampling;
@@ -22,12 +21,13 @@ use arcprof_collect::unsampled::Unsampled;
 use arcprof_linux::now_ns;
 use arcprof_linux::ptrace::Follow;
 use arcprof_linux::signals::ChildAlarm;
+use arcprof_patcher::{AfterExec, Work};
 use arcprof_profile::{Caveat, Run};
 use arcprof_tracer::Tracer;
 use rustc_hash::FxHashSet;
 
 use crate::program::Program;
-use crate::sampler::{AfterExec, Sampler, Totals, Work, attach_descendants, sleep_until_readable};
+use crate::sampler::{Sampler, Totals, attach_descendants, sleep_until_readable};
 use crate::{Method, Options, Target};
 
 use nudge::Nudger;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use arcprof_collect::batch::RawSample;
-use arcprof_collect::{Collector, StackSample, Task};
+use arcprof_collect::{Collector, LiveProcess, StackSample, Task, UserStack};
 use arcprof_isa::native::LAYOUT;
 use arcprof_isa::native::ptrace::from_ptrace;
 use arcprof_linux::now_ns;
@@ -14,7 +14,6 @@ use arcprof_symbols::unwind::{Ending, Registers};
 
 use super::activity::Activity;
 use super::ledger::Ledger;
-use super::memory::{Process, Stack};
 use super::phase::{Phase, Stretch};
 use super::sighting::Sighting;
 use super::ticks::{Tick, Ticks};
@@ -32,7 +31,7 @@ const YOUTH_PERIODS: u64 = 8;
 const LONGEST_RESTART_NS: u64 = 500_000;
 
 pub struct Context<'a> {
-    pub process: &'a mut Process,
+    pub process: &'a mut LiveProcess,
     pub collector: &'a mut Collector,
     pub weights: &'a mut Weights,
     pub origin_ns: u64,
@@ -71,7 +70,7 @@ enum Purpose {
 
 /// A sample of a running thread.
 pub struct Taken {
-    stack: Stack,
+    stack: UserStack,
     weight: u64,
     phase: Phase,
 }
@@ -80,7 +79,7 @@ pub struct Taken {
 struct Wait {
     /// The default if it is not known.
     position: Position,
-    stack: Stack,
+    stack: UserStack,
     /// How often the thread has blocked, this time and our stops included.
     number: Option<u64>,
     /// The time that no sample stands for yet.
@@ -272,7 +271,7 @@ impl Thread {
     }
 
     fn sample_waiting(&mut self, status: &Status, context: &mut Context) {
-        let number = status.times_blocked();
+        let (number, seen_ns) = (status.times_blocked(), now_ns());
         let is_same =
             number.is_some() && self.wait.as_ref().is_some_and(|wait| wait.number == number);
         let waited_ns = if is_same && !self.has_moved() {
@@ -285,6 +284,7 @@ impl Thread {
         };
         let Some(wait) = &mut self.wait else { return };
         wait.owed_ns += waited_ns;
+        wait.stack.time_ns = wait.stack.time_ns.max(seen_ns);
         if self.asked.is_none() || status.field("State").starts_with('D') {
             self.pay(context);
         }
@@ -307,7 +307,11 @@ impl Thread {
         if self.activity.times()?.turns != self.ledger.latest.turns {
             // It may have woken while we read its stack, so the next look reads it again.
             number = None;
-            stack = Stack { frames: stack.frames[..1].to_vec(), ending: Ending::Cut };
+            stack = UserStack {
+                frames: stack.frames[..1].to_vec(),
+                ending: Ending::Cut,
+                ..Default::default()
+            };
         } else if stack.ending == Ending::Cut
             && self.asked.is_none()
             && status.field("State").starts_with('S')
@@ -346,11 +350,11 @@ impl Thread {
 fn place(
     task: Task,
     metric: usize,
-    stack: &Stack,
+    stack: &UserStack,
     weight: u64,
     context: &mut Context,
 ) -> RawSample {
     let time_ns = now_ns() - context.origin_ns;
     let sample = StackSample { metric, task, time_ns, weight, kernel: &[], user: None };
-    context.collector.place(&sample, &stack.frames, stack.ending)
+    context.collector.place_stack(&sample, stack)
 }

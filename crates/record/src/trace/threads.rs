@@ -1,22 +1,21 @@
 //! The sampler's account of each thread, and what it does when one starts, stops or ends.
 
 use anyhow::Result;
-use arcprof_collect::{Collector, Task};
+use arcprof_collect::{Collector, LiveProcess, Task};
 use arcprof_linux::procfs::Status;
 use arcprof_linux::ptrace::{Event, Tracee};
 use arcprof_profile::Caveat;
 use arcprof_tracer::{Client, End, Origin, Resume, Stop, Tracer};
 use rustc_hash::FxHashMap;
 
-use super::memory::Process;
 use super::sampling::{Context, Taken, Thread};
 use super::ticks::Ticks;
 use super::weights::Weights;
-use crate::sampler::AfterExec;
+use arcprof_patcher::AfterExec;
 
 pub struct Threads {
     pub all: FxHashMap<u32, Thread>,
-    pub processes: FxHashMap<u32, Process>,
+    pub processes: FxHashMap<u32, LiveProcess>,
     pub ticks: Ticks,
     pub weights: Weights,
     pub samples_waits: bool,
@@ -104,7 +103,7 @@ impl Client for Hooks<'_> {
             let leader = Status::of(task.pid);
             let name = leader.as_ref().unwrap_or(&status).field("Name");
             collector.executed(Task { tid: task.pid, ..task }, name);
-            Process::new(tracer.space_of(tracee).map(|space| space.memory.clone()))
+            LiveProcess::new(tracer.space_of(tracee).map(|space| space.memory.clone()))
         });
         collector.named(task, status.field("Name"));
         let thread = Thread::new(task, &status);

@@ -6,6 +6,7 @@ mod abi;
 mod bare;
 mod code;
 mod frame;
+mod landing_pads;
 mod registers;
 mod rule;
 mod stack;
@@ -15,6 +16,7 @@ mod table;
 pub use abi::Abi;
 pub use code::{Code, CodeMap, Detour};
 pub use frame::Saved;
+pub use gimli::Register;
 pub use registers::Registers;
 pub use stack::{StackCopy, StackMemory};
 pub use table::UnwindTable;
@@ -33,10 +35,21 @@ pub enum Ending {
 
 /// Appends the frames to `frames`, innermost first.
 pub fn unwind(
+    registers: Registers,
+    stack: &impl StackMemory,
+    map: &impl CodeMap,
+    frames: &mut Vec<CodePointer>,
+) -> Ending {
+    unwind_noting(registers, stack, map, frames, &mut |_| {})
+}
+
+/// The same. `note` gets the stack pointer of each frame but the first, as far as they are known.
+pub fn unwind_noting(
     mut registers: Registers,
     stack: &impl StackMemory,
     map: &impl CodeMap,
     frames: &mut Vec<CodePointer>,
+    note: &mut dyn FnMut(u64),
 ) -> Ending {
     match map.detour_at(registers.pc) {
         // The cost of counting is no function's.
@@ -101,6 +114,7 @@ pub fn unwind(
             break;
         }
         frames.push(pointer);
+        note(caller.sp().unwrap_or(0));
         registers = caller;
     }
     Ending::Cut

@@ -129,6 +129,21 @@ impl UnwindTable {
         }
     }
 
+    /// Each function that has a table of exception handlers, and the address of that.
+    pub(super) fn exception_tables(&self) -> Vec<(u64, u64)> {
+        let (section, mut tables) = (self.eh_frame(), Vec::new());
+        let mut entries = section.entries(&self.layout().bases);
+        while let Ok(Some(entry)) = entries.next() {
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
+                && let Some(gimli::Pointer::Direct(table)) = entry.lsda()
+            {
+                tables.push((entry.initial_address(), table));
+            }
+        }
+        tables
+    }
+
     fn layout(&self) -> &Layout {
         self.layout.get_or_init(|| {
             let place = |name| {

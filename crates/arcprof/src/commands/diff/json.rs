@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use arcprof_profile::Unit;
 use arcprof_profile::analysis::{Change, Diff, Pair};
 use arcprof_report::json::Summary;
+use arcprof_report::{ProbeJson, probes_json};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -16,6 +17,8 @@ struct Document<'a> {
     failed: bool,
     obstacles: &'a [String],
     functions: Vec<Function<'a>>,
+    old_probes: Vec<ProbeJson<'a>>,
+    new_probes: Vec<ProbeJson<'a>>,
 }
 
 /// In the summaries' unit.
@@ -85,9 +88,20 @@ pub fn write(
     let [old, new] = diff.sides.each_ref().map(|side| Summary::new(side.profile, side.flat.metric));
     let (total, functions) =
         (Compared::new(diff.unit(), diff.overall()), pairs.iter().map(function).collect());
+    let [old_probes, new_probes] = diff.sides.each_ref().map(|side| probes_json(side.profile));
     serde_json::to_writer(
         &mut *out,
-        &Document { version: 1, old, new, total, failed, obstacles, functions },
+        &Document {
+            version: 1,
+            old,
+            new,
+            total,
+            failed,
+            obstacles,
+            functions,
+            old_probes,
+            new_probes,
+        },
     )?;
     writeln!(out)
 }

@@ -116,6 +116,7 @@ fn print(
     let limit = output::row_limit(args.limit);
     let mut out = output::stdout();
     text::write_summary(&mut out, diff, names, obstacles)?;
+    text::write_probes(&mut out, diff, width)?;
     text::write_table(&mut out, diff, &pairs, limit.unwrap_or(usize::MAX), width)?;
     Ok(out.flush()?)
 }

@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use arcprof_profile::Unit;
-use arcprof_profile::analysis::{Change, Diff, Pair};
+use arcprof_profile::analysis::{Change, Diff, Pair, probe_summaries};
 use arcprof_profile::text::{count, counted, printable, quantity};
-use arcprof_report::summary_lines;
 use arcprof_report::table::{BOLD, Column, DIM, TextTable, heat};
+use arcprof_report::{summary_lines, write_probe_table};
 
 pub fn relative(change: &Change) -> String {
     match change.percent() {
@@ -55,6 +55,22 @@ pub fn write_summary(
     };
     let change = format!("{} ({})", absolute(unit, &overall), relative(&overall));
     writeln!(out, "\n{BOLD}Total: {old} → {new}, {change}{BOLD:#}, {noise}\n")
+}
+
+pub fn write_probes(out: &mut dyn Write, diff: &Diff, width: Option<usize>) -> io::Result<()> {
+    let sides = diff.sides.each_ref().map(|side| probe_summaries(side.profile));
+    let rows = sides.iter().zip(["old", "new"]).flat_map(|(probes, age)| {
+        probes
+            .iter()
+            .map(move |probe| (probe.name, (format!("{} ({age})", probe.name), &probe.all)))
+    });
+    let mut rows: Vec<_> = rows.collect();
+    if rows.is_empty() {
+        return Ok(());
+    }
+    rows.sort_by_key(|&(name, _)| name);
+    write_probe_table(out, &Vec::from_iter(rows.into_iter().map(|(_, row)| row)), width)?;
+    writeln!(out)
 }
 
 pub fn write_table(

@@ -200,7 +200,8 @@ impl<'a> Source<'a> {
                 (PID, "", Ok(pid @ 1..)) => thread.pid = pid,
                 (TID, "", Ok(tid @ 1..)) => thread.tid = tid,
                 (_, "", _) => {
-                    let unit = self.text(label.unit)?.into();
+                    let unit = self.text(label.unit)?;
+                    let unit = if label.number == 0 && unit == key { "" } else { unit }.into();
                     labels.insert((key.into(), LabelValue::Number(label.number, unit)));
                 }
                 (THREAD, name, _) => thread.name = name.into(),

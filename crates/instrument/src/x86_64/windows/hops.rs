@@ -79,7 +79,10 @@ impl Windows<'_> {
             let spare = start + JUMP_SIZE..start + 2 * JUMP_SIZE;
             let holder = self.windows.remove(&start);
             let is_plain = holder.as_ref().is_none_or(|it| {
-                it.form == Form::Jump && !it.was_jumped_into && it.addresses.end < spare.end
+                it.form == Form::Jump
+                    && !it.was_jumped_into
+                    && it.addresses.end < spare.end
+                    && !self.only_adds
             });
             let last = self.instructions_before(spare.end).0.last().map_or(0, Instruction::ip);
             let is_made = is_plain

@@ -74,6 +74,8 @@ pub struct Windows<'a> {
     keeps_within_pages: bool,
     /// Go parks preempted goroutines on stacks of its own, where we cannot move them out of a window.
     spares_instructions: bool,
+    /// Threads may be in the trampolines of the windows so far, so what those lead to must stay.
+    only_adds: bool,
     /// What is still free, by its start.
     padding: BTreeMap<u64, u64>,
     pub windows: BTreeMap<u64, Window>,
@@ -87,8 +89,11 @@ pub struct Windows<'a> {
 #[derive(Clone, Copy, Default)]
 struct Licence {
     hop: bool,
-    /// Only at an entry: end in a call, and have the jumps into it redirected.
+    /// It starts a function, so it may end in a call, and hold several instructions of opaque code.
     entry: bool,
+    /// End in a call.
+    call: bool,
+    /// Have the jumps into it redirected.
     redirect: bool,
     /// Be bypassed by jumps to the instructions that it leaves whole.
     bypass: bool,
@@ -118,6 +123,7 @@ impl<'a> Windows<'a> {
             may_emulate_calls: !may_have_shadow_stack(binary),
             keeps_within_pages: is_running,
             spares_instructions: is_running && binary.has_section(".go.buildinfo"),
+            only_adds: false,
             padding: BTreeMap::new(),
             windows: BTreeMap::new(),
             retargeted: BTreeMap::new(),
@@ -144,7 +150,11 @@ impl<'a> Windows<'a> {
 
     pub fn displace_entry(&mut self, address: u64) -> bool {
         let open = |windows: &mut Self, hop, redirect| {
-            windows.open(address, address, Licence { hop, entry: true, redirect, bypass: false })
+            windows.open(
+                address,
+                address,
+                Licence { hop, entry: true, redirect, ..Licence::default() },
+            )
         };
         self.window_at(address).is_some()
             || open(self, false, true)
@@ -158,6 +168,32 @@ impl<'a> Windows<'a> {
             || self.extend(address)
             || self.open_around(address, false)
             || self.with_hop(address, |windows| windows.open_around(address, true))
+    }
+
+    /// The same by any means, for the few instructions that have a probe.
+    pub fn displace_for_probe(&mut self, address: u64) -> bool {
+        let before = self.instructions_before(address).0.iter().rev().take(JUMP_SIZE as usize);
+        let leading = before.take_while(|it| is_movable(it) && continues(it)).map(Instruction::ip);
+        let mut starts: Vec<_> = [address].into_iter().chain(leading).collect();
+        let padding = &self.survey.found.padding;
+        starts.retain(|start| {
+            let next = padding.partition_point(|filler| filler.end <= *start);
+            padding.get(next).is_none_or(|filler| !filler.contains(start))
+        });
+        let open = |windows: &mut Self, hop, redirect: bool| {
+            let licence = Licence { hop, redirect, call: true, ..Licence::default() };
+            !(redirect && windows.only_adds)
+                && starts.iter().any(|&start| windows.open(start, address, licence))
+        };
+        self.window_at(address).is_some()
+            || self.extend(address)
+            || open(self, false, false)
+            || open(self, false, true)
+            || self.with_hop(address, |it| open(it, true, false) || open(it, true, true))
+    }
+
+    pub fn only_add(&mut self) {
+        self.only_adds = true;
     }
 
     /// Sees to it that a trampoline runs just before the instruction at `address`, which stays.
@@ -278,13 +314,13 @@ impl<'a> Windows<'a> {
         let size = if licence.hop { SHORT_JUMP_SIZE } else { JUMP_SIZE };
         let (mut end, mut inbound, mut has_branch, mut form) =
             (start, Vec::new(), false, Form::Jump);
-        let mut last = Instruction::default();
+        let (mut last, mut may_call) = (Instruction::default(), licence.entry || licence.call);
         for instruction in instructions(self.binary, &(start..piece.addresses.end)) {
             let (address, is_call) = (instruction.ip(), instruction.mnemonic() == Mnemonic::Call);
             let is_split = bytes_of(&instruction).skip(1).any(|at| {
                 self.survey.jump_targets.contains(at) || self.survey.call_targets.contains(at)
             });
-            if is_split || !(is_movable(&instruction) || (is_call && licence.entry)) {
+            if is_split || !(is_movable(&instruction) || (is_call && may_call)) {
                 return None;
             }
             if self.spares_instructions && address > start && !is_go_stack_check(&last) {
@@ -309,6 +345,8 @@ impl<'a> Windows<'a> {
                     return None;
                 }
             }
+            // Inline assembly steps over the red zone before it calls, and our call would come sooner.
+            may_call &= licence.entry || instruction.op0_register() != Register::RSP;
             has_branch |= instruction.flow_control() == FlowControl::ConditionalBranch;
             if (end - start >= size && address >= through) || !continues(&instruction) {
                 break;

@@ -4,11 +4,16 @@
 //! the whole process, since a coroutine may go on in another thread.
 
 use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
+use std::sync::Arc;
 
-use arcprof_linux::ptrace::Tracee;
-use rustc_hash::{FxHashMap, FxHashSet};
+use arcprof_linux::Task;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use super::hit::{CallerId, Frame, Stay};
+use super::sites::LiveSite;
 use crate::arch::x86;
+use crate::live::options::Backend;
 use crate::value::Value;
 use crate::value::expr::{Expr, Machine};
 
@@ -20,53 +25,38 @@ const MOST_DISPLACED: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Moment {
-    pub pid: Tracee,
-    pub tid: Tracee,
+    pub task: Task,
     /// On the monotonic clock.
     pub time_ns: u64,
-}
-
-/// What identifies a frame for as long as it lives.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Frame {
-    Address(u64),
-    /// Go moves a stack to grow it, which keeps each frame's distance from the top.
-    OfGoroutine {
-        goroutine: u64,
-        depth: u64,
-    },
-}
-
-impl Frame {
-    /// Go keeps the goroutine in r14, and it begins with the bounds of its stack.
-    pub fn of_goroutine(address: u64, machine: &dyn Machine) -> Option<Self> {
-        let goroutine = machine.register(x86::R14).ok()? as u64;
-        let bound = |offset| machine.load(goroutine.wrapping_add(offset), 8).ok();
-        let (bottom, top) = (bound(0)?, bound(8)?);
-        (bottom..=top)
-            .contains(&address)
-            .then(|| Self::OfGoroutine { goroutine, depth: top - address })
-    }
+    /// How long the thread had waited for us by then, and what its hits had cost it besides.
+    pub stalled_ns: u64,
+    pub cost_ns: u64,
 }
 
 /// Coroutines that take turns on one stack have frames at the same address. What their callers
-/// hold tells them apart.
+/// hold tells them apart, of which these are digests.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct CallerState {
     /// Not known once a prologue has run.
-    registers: Option<[Option<u64>; PRESERVED.len()]>,
-    words: [Option<u64>; CALLER_WORDS],
+    registers: Option<u64>,
+    words: u64,
 }
 
 impl CallerState {
-    pub fn read(frame: u64, with_registers: bool, machine: &dyn Machine) -> Self {
-        let register = |number| machine.register(number).ok().map(|value| value as u64);
-        Self {
-            registers: with_registers.then(|| PRESERVED.map(register)),
-            words: std::array::from_fn(|index| {
-                machine.load(frame.wrapping_add(index as u64 * 8), 8).ok()
-            }),
-        }
+    pub fn read(frame: u64, machine: &dyn Machine) -> Self {
+        let registers = PRESERVED.map(|number| machine.register(number).ok());
+        let word = |index: usize| machine.load(frame.wrapping_add(index as u64 * 8), 8).ok();
+        let words: [_; CALLER_WORDS] = std::array::from_fn(word);
+        Self::of_digests(FxBuildHasher.hash_one(registers), FxBuildHasher.hash_one(words))
+    }
+
+    pub fn of_digests(registers: u64, words: u64) -> Self {
+        Self { registers: Some(registers), words }
+    }
+
+    /// For a call whose prologue has run.
+    pub fn without_registers(self) -> Self {
+        Self { registers: None, ..self }
     }
 
     /// What a uprobe must fetch for `read`.
@@ -93,19 +83,35 @@ enum Likeness {
 
 #[derive(Clone)]
 pub struct Call {
-    pub site: usize,
+    pub site: Arc<LiveSite>,
+    pub backend: Backend,
     pub bias: u64,
+    pub frame: Frame,
     pub began: Moment,
-    /// Known only under ptrace.
-    pub returns_to: Option<u64>,
-    pub caller: CallerState,
+    pub return_address: u64,
+    pub caller: Option<CallerId>,
+    pub state: CallerState,
     /// `None` for those that are read at the return.
     pub values: Vec<Option<Value>>,
+    /// When another call took its frame.
+    pub displaced_ns: Option<u64>,
     /// Whether the return that ends it may be another call's.
     pub is_in_doubt: bool,
+    /// A forked child has it from its parent.
+    pub is_copy: bool,
 }
 
-#[derive(Clone, Default)]
+impl Call {
+    pub fn stay(&self) -> Stay {
+        Stay {
+            frame: self.frame,
+            return_address: self.return_address,
+            began_ns: self.began.time_ns,
+        }
+    }
+}
+
+#[derive(Default)]
 struct Occupants {
     /// Several, where there were tail calls or several sites.
     current: Vec<Call>,
@@ -113,67 +119,107 @@ struct Occupants {
     displaced: Vec<Call>,
 }
 
+impl Occupants {
+    /// Gives the calls that will not return.
+    fn displace(&mut self, time_ns: u64, is_displaced: impl Fn(&Call) -> bool) -> Vec<Call> {
+        for call in self.current.extract_if(.., |call| is_displaced(call)) {
+            self.displaced.push(Call { displaced_ns: Some(time_ns), ..call });
+        }
+        // A goroutine's stack is its own, so what was there has ended.
+        let may_resume =
+            self.displaced.first().is_some_and(|it| matches!(it.frame, Frame::Address(_)));
+        let kept = if may_resume { MOST_DISPLACED } else { 0 };
+        self.displaced.drain(..self.displaced.len().saturating_sub(kept)).collect()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.current.is_empty() && self.displaced.is_empty()
+    }
+}
+
 #[derive(Default)]
 pub struct Calls {
-    by_process: FxHashMap<Tracee, FxHashMap<Frame, Occupants>>,
+    /// By process.
+    frames: FxHashMap<(u32, Frame), Occupants>,
     /// Whether a call has returned after another took its frame.
     stacks_are_shared: bool,
 }
 
 impl Calls {
-    /// A child goes on with the calls that its parent was in.
-    pub fn forked(&mut self, parent: Tracee, child: Tracee) {
-        let is_parents = |it: &Occupants| it.current.iter().any(|call| call.began.tid == parent);
-        let frames = self.by_process.values().flatten().filter(|(_, it)| is_parents(it));
-        let mut copies: FxHashMap<_, _> = frames.map(|(frame, it)| (*frame, it.clone())).collect();
-        copies.values_mut().flat_map(|it| &mut it.current).for_each(|call| call.began.tid = child);
-        self.by_process.insert(child, copies);
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
     }
 
-    pub fn forget(&mut self, tid: Tracee) {
-        self.by_process.remove(&tid);
-        for frames in self.by_process.values_mut() {
-            frames.retain(|_, it| !it.current.iter().any(|call| call.began.tid == tid));
+    pub fn has(&self, pid: u32, frame: Frame) -> bool {
+        self.frames.contains_key(&(pid, frame))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Call> {
+        self.frames.values().flat_map(|it| it.displaced.iter().chain(&it.current))
+    }
+
+    pub fn take_all(&mut self) -> Vec<Call> {
+        self.frames.drain().flat_map(|(_, it)| it.displaced.into_iter().chain(it.current)).collect()
+    }
+
+    /// A child goes on with the calls that its parent was in.
+    pub fn forked(&mut self, parent: u32, child: u32) {
+        let current = self.frames.values().flat_map(|it| &it.current);
+        for mut call in Vec::from_iter(current.filter(|it| it.began.task.tid == parent).cloned()) {
+            (call.began.task, call.is_copy) = (Task { pid: child, tid: child }, true);
+            self.frames.entry((child, call.frame)).or_default().current.push(call);
         }
     }
 
-    pub fn is_awaited(&self, pid: Tracee, frame: Frame, site: usize) -> bool {
-        let occupants = self.by_process.get(&pid).and_then(|frames| frames.get(&frame));
-        occupants.is_some_and(|it| it.current.iter().any(|call| call.site == site))
+    /// Gives the calls that began in the thread.
+    pub fn forget(&mut self, tid: u32) -> Vec<Call> {
+        let mut calls = Vec::new();
+        self.frames.retain(|_, occupants| {
+            for list in [&mut occupants.displaced, &mut occupants.current] {
+                calls.extend(list.extract_if(.., |call| call.began.task.tid == tid));
+            }
+            !occupants.is_empty()
+        });
+        calls
     }
 
-    pub fn begin(&mut self, frame: Frame, call: Call) {
-        let Occupants { current, displaced } =
-            self.by_process.entry(call.began.pid).or_default().entry(frame).or_default();
-        let is_displaced = |it: &mut Call| {
-            it.site == call.site
-                || it.returns_to.zip(call.returns_to).is_some_and(|(old, new)| old != new)
+    pub fn is_awaited(&self, pid: u32, frame: Frame, site: usize) -> bool {
+        let occupants = self.frames.get(&(pid, frame));
+        occupants.is_some_and(|it| it.current.iter().any(|call| call.site.index == site))
+    }
+
+    /// Gives the calls that are now known not to return, as does the next.
+    pub fn begin(&mut self, call: Call) -> Vec<Call> {
+        let occupants = self.frames.entry((call.began.task.pid, call.frame)).or_default();
+        let is_displaced = |it: &Call| {
+            it.site.index == call.site.index || it.return_address != call.return_address
         };
-        // A goroutine's stack is its own, so what was there has ended.
-        let may_resume = |_: &Call| matches!(frame, Frame::Address(_));
-        displaced.extend(current.extract_if(.., is_displaced).filter(may_resume));
-        displaced.drain(..displaced.len().saturating_sub(MOST_DISPLACED));
-        current.push(call);
+        let over = occupants.displace(call.began.time_ns, is_displaced);
+        occupants.current.push(call);
+        over
+    }
+
+    pub fn vacate(&mut self, pid: u32, frame: Frame, time_ns: u64) -> Vec<Call> {
+        self.frames
+            .get_mut(&(pid, frame))
+            .map(|it| it.displace(time_ns, |_| true))
+            .unwrap_or_default()
     }
 
     /// Removes the calls that end as `frame` returns, innermost first. `fits` picks those that the
     /// return can belong to.
     pub fn end(
         &mut self,
-        (pid, frame): (Tracee, Frame),
+        key: (u32, Frame),
         fits: impl Fn(&Call) -> bool,
         caller: impl Fn() -> CallerState,
     ) -> Vec<Call> {
-        let Some(Entry::Occupied(mut entry)) =
-            self.by_process.get_mut(&pid).map(|it| it.entry(frame))
-        else {
-            return Vec::new();
-        };
+        let Entry::Occupied(mut entry) = self.frames.entry(key) else { return Vec::new() };
         let Occupants { current, displaced } = entry.get_mut();
         let mut over: Vec<_> = current.extract_if(.., |it| fits(it)).collect();
         if displaced.iter().any(&fits) {
             let now = caller();
-            let likeness = |call: &Call| call.caller.likeness(&now);
+            let likeness = |call: &Call| call.state.likeness(&now);
             let best = displaced.iter().filter(|it| fits(it)).map(likeness).max();
             let is_best = |call: &Call| fits(call) && Some(likeness(call)) == best;
             let latest = over.last().map(|call| (likeness(call), call.began));
@@ -190,16 +236,16 @@ impl Calls {
                 }
             }
             for call in &mut over {
-                let (site, caller) = (call.site, call.caller);
+                let (site, state) = (call.site.index, call.state);
                 let twins =
-                    displaced.iter_mut().filter(|it| it.site == site && it.caller == caller);
+                    displaced.iter_mut().filter(|it| it.site.index == site && it.state == state);
                 for twin in twins.filter(|it| it.values != call.values) {
                     twin.is_in_doubt = true;
                     call.is_in_doubt |= self.stacks_are_shared;
                 }
             }
         }
-        if current.is_empty() && displaced.is_empty() {
+        if entry.get().is_empty() {
             entry.remove();
         }
         over.reverse();
@@ -209,5 +255,5 @@ impl Calls {
 
 fn take_one_of_each_site(calls: &mut Vec<Call>, is_wanted: impl Fn(&Call) -> bool) -> Vec<Call> {
     let mut sites = FxHashSet::default();
-    calls.extract_if(.., |call| is_wanted(call) && sites.insert(call.site)).collect()
+    calls.extract_if(.., |call| is_wanted(call) && sites.insert(call.site.index)).collect()
 }

@@ -1,57 +1,36 @@
 //! The files that the target has mapped, and the sites in them.
 
 use std::collections::BTreeMap;
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
-use arcprof_collect::ThisMachine;
-use arcprof_collect::images::{ImageId, Images};
-use arcprof_linux::procfs::Region;
-use arcprof_linux::ptrace::Tracee;
+use arcprof_collect::downloads;
 use arcprof_profile::names::Pattern;
-use arcprof_symbols::{Binary, demangle};
-use arcprof_tracer::LoadedModule;
+use arcprof_symbols::{Binary, debuginfod, demangle, is_in_system_folder};
 use object::{Object, ObjectSymbol};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use crate::live::{Backend, Options};
+use super::sites::{Action, LiveSite, Notes};
+use crate::code;
+use crate::live::options::{Options, Target, Warn};
 use crate::module::Module;
 use crate::resolve::{Site, not_found};
 use crate::spec::Spec;
 use crate::value::expr::Expr;
 
-const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 /// A program that calls one of these may run code that it has not mapped yet.
 const LOADERS: [&str; 7] =
     ["dlopen", "dlmopen", "exec", "fexecve", "posix_spawn", "system", "popen"];
 
 pub struct Image {
     pub module: Module,
-    /// Kept only for uprobes.
-    pub file: Option<File>,
-    pub traps: Range<usize>,
-    /// Settled when it is first mapped.
-    pub backend: Option<Backend>,
+    /// In order of address. At one address, notes come first.
+    pub actions: Range<usize>,
     is_system: bool,
-}
-
-pub struct LiveSite {
-    pub site: Site,
-    pub image: usize,
-}
-
-/// An address at which a thread is stopped, for all that must be done there.
-#[derive(Default)]
-pub struct Trap {
-    pub image: usize,
-    pub address: u64,
-    pub sites: Vec<usize>,
-    /// At a function's entry: what sites further on need to know of it.
-    pub notes: Vec<Expr>,
 }
 
 #[derive(Default)]
@@ -61,103 +40,84 @@ struct Progress {
     error: Option<String>,
 }
 
-pub struct Catalog<'a> {
-    options: &'a Options,
-    warn: &'a dyn Fn(&str),
-    /// Every file that has been mapped, and which of `images` it is.
-    pub files: Images,
-    by_id: FxHashMap<ImageId, Option<usize>>,
+pub struct Catalog {
+    options: Options,
+    warn: Warn,
     pub images: Vec<Image>,
-    by_identity: FxHashMap<Identity, usize>,
-    pub sites: Vec<LiveSite>,
-    pub traps: Vec<Trap>,
-    /// By path and inode, the unreadable files of which the user has been told.
-    refused: FxHashSet<(PathBuf, u64)>,
+    by_identity: FxHashMap<Identity, Option<usize>>,
+    pub sites: Vec<Arc<LiveSite>>,
+    pub actions: Vec<Action>,
+    /// The names of probes, by the place that they stand for and the specification.
+    names: FxHashMap<String, Vec<(usize, Arc<str>)>>,
     progress: Vec<Progress>,
+    /// Whether it has met the command's program.
+    has_program: bool,
 }
 
-impl<'a> Catalog<'a> {
-    pub fn new(options: &'a Options, warn: &'a dyn Fn(&str)) -> Result<Self> {
-        let files = Images::new(Box::new(ThisMachine), options.search.clone());
-        let (by_id, images, by_identity, sites, traps, refused) = Default::default();
+impl Catalog {
+    pub fn new(options: &Options, warn: Warn) -> Result<Self> {
+        let (images, by_identity, sites, actions, names) = Default::default();
         let progress = options.specs.iter().map(|_| Progress::default()).collect();
+        let has_program = matches!(options.target, Target::Process(_));
+        let mut options = options.clone();
+        let times_calls = options.times_calls();
+        options.specs.iter_mut().for_each(|spec| spec.times_calls = times_calls);
         let mut catalog = Self {
             options,
             warn,
-            files,
-            by_id,
             images,
             by_identity,
             sites,
-            traps,
-            refused,
+            actions,
+            names,
             progress,
+            has_program: true,
         };
-        for path in &options.binaries {
-            let module = Module::new(Binary::open(path)?, &options.search)?;
+        for path in catalog.options.binaries.clone() {
+            let module = Module::new(Binary::open(&path)?, &catalog.options.search)?;
             if catalog.known(&module.binary).is_none() {
-                catalog.add(module, File::open(path).ok(), false, true);
+                catalog.add(module, false, true);
             }
         }
-        let failure = (!options.binaries.is_empty()).then(|| catalog.failure(true)).flatten();
+        catalog.has_program = has_program;
+        let failure =
+            (!catalog.options.binaries.is_empty()).then(|| catalog.failure(true)).flatten();
         failure.map_or(Ok(catalog), Err)
     }
 
-    pub fn is_system_library(path: &Path) -> bool {
-        let is_library =
-            path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
-        is_library && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+    pub fn is_system_library(binary: &Binary) -> bool {
+        is_in_system_folder(binary.path()) && !binary.is_program()
     }
 
     /// Uprobes belong to a file, by whichever path it is reached.
-    fn known(&self, binary: &Binary) -> Option<usize> {
+    fn known(&self, binary: &Binary) -> Option<Option<usize>> {
         self.by_identity.get(&identity(binary.metadata()?)).copied()
     }
 
-    pub fn image_of(&self, loaded: &LoadedModule) -> Option<usize> {
-        *self.by_id.get(&loaded.image)?
+    /// Finds the sites of a file that is new.
+    pub fn open(&mut self, binary: &Arc<Binary>) -> Option<usize> {
+        self.known(binary).unwrap_or_else(|| {
+            match Module::new(binary.clone(), &self.options.search) {
+                Ok(module) => Some(self.add(
+                    module,
+                    Self::is_system_library(binary),
+                    self.options.binaries.is_empty(),
+                )),
+                Err(error) => {
+                    (self.warn)(&format!("{error:#}; it is not probed"));
+                    self.by_identity.extend(binary.metadata().map(|file| (identity(file), None)));
+                    None
+                }
+            }
+        })
     }
 
-    /// As `image_of`, but it finds the sites of a file that is new.
-    pub fn open(&mut self, thread: Tracee, loaded: &LoadedModule) -> Option<usize> {
-        if let Some(&known) = self.by_id.get(&loaded.image) {
-            return known;
-        }
-        let image = self.known(&loaded.binary).or_else(|| {
-            let module = Module::new(loaded.binary.clone(), &self.options.search)
-                .inspect_err(|error| (self.warn)(&format!("{error:#}; it is not probed")));
-            let file = loaded.region.open(thread.0).map(|(_, file)| file);
-            let is_system = Self::is_system_library(loaded.binary.path());
-            Some(self.add(module.ok()?, file, is_system, self.options.binaries.is_empty()))
-        });
-        self.by_id.insert(loaded.image, image);
-        image
-    }
-
-    pub fn warn_of_unreadable(&mut self, thread: Tracee, region: &Region) {
-        let path = region.plain_path();
-        let is_generated = ["/memfd:", "/dev/", "/SYSV", "/anon_"]
-            .iter()
-            .any(|it| path.to_string_lossy().starts_with(it));
-        let is_new = self.refused.insert((path.to_owned(), region.inode));
-        if is_new && !is_generated && region.open(thread.0).is_none() {
-            (self.warn)(&format!(
-                "{} is unreadable, or was replaced; it is not probed",
-                path.display()
-            ));
-        }
-    }
-
-    fn add(
-        &mut self,
-        module: Module,
-        file: Option<File>,
-        is_system: bool,
-        is_probed: bool,
-    ) -> usize {
-        let (image, first_site, first_trap) =
-            (self.images.len(), self.sites.len(), self.traps.len());
-        for (spec, progress) in self.options.specs.iter().zip(&mut self.progress) {
+    fn add(&mut self, module: Module, is_system: bool, is_probed: bool) -> usize {
+        let (image, first_site) = (self.images.len(), self.sites.len());
+        let mut found = Vec::new();
+        for (number, (spec, progress)) in
+            self.options.specs.iter().zip(&mut self.progress).enumerate()
+        {
             if !is_probed || (is_system && (progress.is_in_own_code || !exports(&module, spec))) {
                 continue;
             }
@@ -166,8 +126,7 @@ impl<'a> Catalog<'a> {
                     resolution.warnings.iter().for_each(|warning| (self.warn)(warning));
                     progress.is_found |= !resolution.sites.is_empty();
                     progress.is_in_own_code |= !resolution.sites.is_empty() && !is_system;
-                    self.sites
-                        .extend(resolution.sites.into_iter().map(|site| LiveSite { site, image }));
+                    found.extend(resolution.sites.into_iter().map(|site| (number, site)));
                 }
                 Err(error) if progress.is_found => {
                     (self.warn)(&format!("{}: {error:#}", module.name()))
@@ -175,28 +134,67 @@ impl<'a> Catalog<'a> {
                 Err(error) => progress.error = Some(format!("{}: {error:#}", module.name())),
             }
         }
-        self.traps.extend(traps(&self.sites, first_site, image));
-        self.by_identity.extend(module.binary.metadata().map(|file| (identity(file), image)));
-        self.images.push(Image {
-            module,
-            file: file.filter(|_| first_trap < self.traps.len()),
-            traps: first_trap..self.traps.len(),
-            backend: None,
-            is_system,
-        });
+        found.into_iter().for_each(|(spec, site)| self.add_site(&module, spec, site));
+        let is_first_program = !self.has_program && module.binary.is_program();
+        self.has_program |= is_first_program;
+        // What is still missing is sought again when the libraries are loaded.
+        let start = Action::Start { entry: module.binary.entry().0 };
+        let mut actions =
+            Vec::from_iter((is_first_program && !self.is_complete()).then_some(start));
+        actions.extend(notes(&self.sites[first_site..], image));
+        actions.extend(self.sites[first_site..].iter().cloned().map(Action::Site));
+        actions.sort_by_key(Action::address);
+        let first_action = self.actions.len();
+        self.actions.extend(actions);
+        self.by_identity.extend(module.binary.metadata().map(|file| (identity(file), Some(image))));
+        self.images.push(Image { module, actions: first_action..self.actions.len(), is_system });
         image
+    }
+
+    fn add_site(&mut self, module: &Module, spec: usize, site: Site) {
+        // Two specifications of one place would count each call twice under one name.
+        let place = site.event.as_ref().unwrap_or(&site.place);
+        let named = self.names.entry(place.clone()).or_default();
+        let known = named.iter().find(|(owner, _)| *owner == spec).map(|(_, name)| name.clone());
+        let probe = known.unwrap_or_else(|| {
+            let suffix =
+                if named.is_empty() { String::new() } else { format!("#{}", named.len() + 1) };
+            let name: Arc<str> = format!("{place}{suffix}").into();
+            named.push((spec, name.clone()));
+            name
+        });
+        let (symbol, entry) =
+            (module.symbol_at(site.address), site.returning.as_ref().map(|it| it.entry));
+        self.sites.push(Arc::new(LiveSite {
+            index: self.sites.len(),
+            probe,
+            image: self.images.len(),
+            binary: module.binary.clone(),
+            module_name: module.name(),
+            function: symbol.map_or(0..0, |symbol| symbol.start.0..symbol.end().0),
+            has_moving_frame: entry
+                .is_some_and(|entry| code::after_stack_check(module, entry).is_some()),
+            is_loop_head: entry.is_some() && module.is_jumped_to(site.address),
+            site,
+        }));
     }
 
     fn own_modules(&self) -> impl Iterator<Item = &Module> {
         self.images.iter().filter(|image| !image.is_system).map(|image| &image.module)
     }
 
-    /// The modules in which debug information might have given other sites or values.
-    pub fn searched_without_debug_information(&self) -> impl Iterator<Item = &Module> {
-        let has_sites = |index| self.sites.iter().any(|site| site.image == index);
-        let images = self.images.iter().enumerate();
-        let searched = images.filter(move |(index, image)| !image.is_system || has_sites(*index));
-        searched.map(|(_, image)| &image.module).filter(|module| module.symbols.debug.is_none())
+    /// Of the modules in which debug information might have given other sites or values.
+    pub fn warn_of_late_debug_files(&self, arrivals: usize) {
+        let searched =
+            self.images.iter().filter(|image| !image.is_system || !image.actions.is_empty());
+        for Image { module, .. } in searched.filter(|image| image.module.symbols.debug.is_none()) {
+            if debuginfod::has_arrived(module.binary.build_id(), arrivals) {
+                (self.warn)(&format!(
+                    "the debug file of {} came from the server too late to be used; run this again",
+                    module.name()
+                ));
+            }
+        }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -226,15 +224,13 @@ impl<'a> Catalog<'a> {
         })
     }
 
-    /// What was noted at the entry of `function`, in the order of the values that a thread holds.
-    pub fn notes(&self, image: usize, function: u64) -> &[Expr] {
-        self.trap_at(image, function).map_or(&[], |trap| &self.traps[trap].notes)
-    }
-
-    pub fn trap_at(&self, image: usize, address: u64) -> Option<usize> {
-        let range = self.images[image].traps.clone();
-        let index = self.traps[range.clone()].binary_search_by_key(&address, |trap| trap.address);
-        Some(range.start + index.ok()?)
+    /// The numbers of the actions at a link-time address.
+    pub fn actions_at(&self, image: usize, address: u64) -> Range<usize> {
+        let own = self.images[image].actions.clone();
+        let before = |address| {
+            own.start + self.actions[own.clone()].partition_point(|it| it.address() < address)
+        };
+        before(address)..before(address.saturating_add(1))
     }
 }
 
@@ -245,28 +241,27 @@ fn identity(file: &Metadata) -> Identity {
     (file.dev(), file.ino(), file.len(), file.modified().ok())
 }
 
-/// The traps of the sites from `first` on, in order of address.
-fn traps(sites: &[LiveSite], first: usize, image: usize) -> impl Iterator<Item = Trap> {
-    let mut traps: BTreeMap<u64, Trap> = BTreeMap::new();
-    for (index, LiveSite { site, .. }) in sites.iter().enumerate().skip(first) {
-        traps.entry(site.address).or_default().sites.push(index);
-        let mut note = |word: &Expr| {
-            if let Expr::AtEntry { function, value, .. } = word {
-                let notes = &mut traps.entry(*function).or_default().notes;
-                if !notes.contains(value) {
-                    notes.push((**value).clone());
-                }
+fn notes(sites: &[Arc<LiveSite>], image: usize) -> impl Iterator<Item = Action> + use<> {
+    let mut notes: BTreeMap<u64, Vec<Expr>> = BTreeMap::new();
+    let mut note = |word: &Expr| {
+        if let Expr::AtEntry { function, value, .. } = word {
+            let values = notes.entry(*function).or_default();
+            if !values.contains(value) {
+                values.push((**value).clone());
             }
-        };
-        site.arguments.iter().for_each(|argument| argument.shape.visit_words(&mut note));
-    }
-    traps.into_iter().map(move |(address, trap)| Trap { image, address, ..trap })
+        }
+    };
+    let arguments = sites.iter().flat_map(|live| &live.site.arguments);
+    arguments.for_each(|argument| argument.shape.visit_words(&mut note));
+    notes
+        .into_iter()
+        .map(move |(function, values)| Action::Note(Notes { image, function, values }.into()))
 }
 
 /// The system's libraries have many private functions with common names, which nobody means.
 fn exports(module: &Module, spec: &Spec) -> bool {
     let Some(name) = spec.function.as_ref().filter(|name| !name.starts_with(['*', '?'])) else {
-        return false;
+        return spec.marker.is_some();
     };
     let pattern = Pattern::new(name);
     module.binary.with_object(|object| {
@@ -289,4 +284,28 @@ fn uses(module: &Module, names: &[&str]) -> bool {
             .filter_map(|symbol| symbol.name().ok())
             .any(|used| names.iter().any(|name| used.starts_with(name)))
     })
+}
+
+/// Nothing may wait for a server once the target is held, so this is the time to get what the
+/// specifications need. Returns how many files have come.
+pub fn await_debug_files(options: &Options, warn: &dyn Fn(&str)) -> usize {
+    downloads::begin();
+    let mut missing: Vec<&Spec> = options.specs.iter().collect();
+    let suffices = |binary| {
+        let Ok(module) = Module::new(binary, &options.search) else { return false };
+        missing.retain(|spec| {
+            let is_found = module.resolve(spec).is_ok_and(|it| !it.sites.is_empty());
+            !(is_found && (module.symbols.debug.is_some() || spec.arguments.is_empty()))
+        });
+        missing.is_empty()
+    };
+    let files: Box<dyn Iterator<Item = Binary>> = match &options.target {
+        _ if !options.binaries.is_empty() => {
+            Box::new(options.binaries.iter().filter_map(|path| Binary::open(path).ok()))
+        }
+        Target::Command(command) => Box::new(downloads::files_of_command(command)),
+        Target::Process(pid) => Box::new(downloads::files_of_process(*pid)),
+    };
+    downloads::wait_unless(files, suffices, warn);
+    debuginfod::arrivals()
 }

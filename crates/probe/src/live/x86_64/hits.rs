@@ -1,196 +1,414 @@
 //! What a hit means, whichever back end saw it.
 
-use arcprof_linux::ptrace::Tracee;
+use std::sync::Arc;
+
+use arcprof_isa::x86_64::registers::X86_64;
+use arcprof_linux::Task;
+use arcprof_symbols::RuntimeAddress;
+use arcprof_symbols::unwind::{Register, Registers};
 use rustc_hash::FxHashMap;
 
-use super::calls::{Call, CallerState, Calls, Frame};
-use super::catalog::{Catalog, LiveSite};
-use super::output::Printer;
+use super::calls::{Call, CallerState, Calls, Moment};
+use super::hit::{CallerId, Callers, Frame, Hit, Outcome, Sink, Stay};
+use super::sites::{Action, LiveSite, Notes};
 use crate::arch::x86;
-use crate::code;
+use crate::live::options::{Backend, Choice};
 use crate::resolve::Capture;
 use crate::value::Value;
 use crate::value::expr::{Context, Expr, Machine, Reason};
 
-pub use super::calls::Moment;
+const SHARED_FRAME: &str = "several calls had this frame, and it is not known which one returned";
+const NOT_SEEN: &str = "it is known only from the function's entry, which was not seen";
+const NOT_RETURNED: &str = "the call did not return";
 
 /// What was noted at a function's entry, by image, function and frame address.
-type Notes = FxHashMap<(usize, u64, u64), Vec<Result<u64, Reason>>>;
+type Noted = FxHashMap<(usize, u64, u64), (Arc<Notes>, Vec<Result<u64, Reason>>)>;
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct SiteCounts {
     pub hits: u64,
-    /// For `%return`: the calls that were seen to begin.
-    pub calls: u64,
-    pub durations: Durations,
-}
-
-#[derive(Default)]
-pub struct Durations {
-    pub total: u64,
+    pub unfinished: u64,
+    pub total_ns: u64,
+    pub overhead_ns: u64,
     /// The shortest and the longest.
     pub extremes: Option<(u64, u64)>,
 }
 
-impl Durations {
-    pub fn add(&mut self, nanoseconds: u64) {
-        let (least, most) = self.extremes.unwrap_or((nanoseconds, nanoseconds));
-        self.total = self.total.saturating_add(nanoseconds);
-        self.extremes = Some((least.min(nanoseconds), most.max(nanoseconds)));
-    }
+/// A thread at a probe.
+#[derive(Clone, Copy)]
+pub struct Seen<'a> {
+    pub backend: Backend,
+    pub task: Task,
+    /// On the monotonic clock.
+    pub time_ns: u64,
+    /// How long it has waited for us so far.
+    pub stalled_ns: u64,
+    pub bias: u64,
+    pub machine: &'a dyn Machine,
 }
 
-pub struct Hits<'a> {
-    pub printer: Printer<'a>,
+/// The beginning of a call.
+pub struct Entry {
+    pub frame: u64,
+    pub return_address: u64,
+    pub caller: Option<CallerId>,
+    pub state: CallerState,
+}
+
+pub struct Hits<S> {
+    pub sink: S,
     /// By site.
     pub counts: Vec<SiteCounts>,
     pub lost: u64,
-    notes: FxHashMap<Tracee, Notes>,
+    pub chosen: u64,
+    pub callers: Callers,
     calls: Calls,
+    choice: Choice,
+    noted: FxHashMap<u32, Noted>,
+    /// What the hits of each thread have cost it while some call was open.
+    costs_ns: FxHashMap<u32, u64>,
     has_goroutines: bool,
-    values: Vec<Value>,
 }
 
-impl<'a> Hits<'a> {
-    pub fn new(printer: Printer<'a>) -> Self {
-        Self {
-            printer,
-            counts: Vec::new(),
-            lost: 0,
-            notes: FxHashMap::default(),
-            calls: Calls::default(),
-            has_goroutines: false,
-            values: Vec::new(),
-        }
+impl<S: Sink> Hits<S> {
+    pub fn new(sink: S, choice: Choice) -> Self {
+        let (counts, lost, chosen, callers, calls, noted, costs_ns, has_goroutines) =
+            Default::default();
+        Self { sink, counts, lost, chosen, callers, calls, choice, noted, costs_ns, has_goroutines }
     }
 
     /// A child goes on with the calls that its parent was in.
-    pub fn forked(&mut self, parent: Tracee, child: Tracee) {
-        let copy = self.notes.get(&parent).cloned();
-        self.notes.extend(copy.map(|copy| (child, copy)));
+    pub fn forked(&mut self, parent: u32, child: u32) {
+        let copy = self.noted.get(&parent).cloned();
+        self.noted.extend(copy.map(|copy| (child, copy)));
         self.calls.forked(parent, child);
     }
 
-    /// For a thread that has ended, or some of whose hits were lost.
-    pub fn forget(&mut self, tid: Tracee) {
-        self.notes.remove(&tid);
-        self.calls.forget(tid);
+    pub fn remembers(&self, tid: u32) -> bool {
+        self.noted.contains_key(&tid) || self.costs_ns.contains_key(&tid)
     }
 
-    /// A thread is at a trap. `watch` is given the frame of each call whose return is wanted, and
-    /// answers with the address at which that will be seen.
+    /// For a thread that has ended, or some of whose hits were lost.
+    pub fn forget(&mut self, tid: u32, outcome: Outcome) {
+        self.noted.remove(&tid);
+        self.costs_ns.remove(&tid);
+        self.calls.forget(tid).iter().for_each(|call| self.give_up(call, outcome));
+    }
+
+    /// No more returns are to come.
+    pub fn finish(&mut self) {
+        self.calls.take_all().iter().for_each(|call| self.give_up(call, Outcome::Unfinished));
+    }
+
+    pub fn lose(&mut self, site: &Arc<LiveSite>, hits: u64) {
+        self.lost += hits;
+        self.sink.lose(site, hits);
+    }
+
+    /// Shows each call that has not returned, and whether it still may.
+    pub fn visit_open_calls(&mut self, mut visit: impl FnMut(&mut S, &Hit, bool)) {
+        for call in self.calls.all() {
+            with_open_call(call, Outcome::Unfinished, |hit| {
+                visit(&mut self.sink, hit, call.displaced_ns.is_none())
+            });
+        }
+    }
+
+    /// A thread is at a breakpoint or a uprobe. `enter` is given the return address of each call whose
+    /// return is wanted, and answers with its caller.
     pub fn trapped(
         &mut self,
-        catalog: &Catalog,
-        (trap, bias): (usize, u64),
-        moment: Moment,
-        machine: &dyn Machine,
-        watch: &mut dyn FnMut(u64) -> Option<u64>,
+        action: &Action,
+        seen: &Seen,
+        enter: &mut dyn FnMut(u64, &mut Callers) -> Option<CallerId>,
     ) {
-        self.counts.resize_with(catalog.sites.len(), SiteCounts::default);
-        let (trap, notes) = (&catalog.traps[trap], self.notes.entry(moment.tid).or_default());
-        let plain = Context { machine, bias, entries: &|_, _, _| Err(NOT_SEEN.into()) };
-        if let Some(Ok(stack)) = (!trap.notes.is_empty()).then(|| machine.register(x86::SP)) {
-            let values = trap.notes.iter().map(|note| note.evaluate(&plain)).collect();
-            notes.insert((trap.image, trap.address, (stack as u64).wrapping_add(8)), values);
-        }
-        let entries = |function, frame, wanted: &Expr| {
-            let index = catalog.notes(trap.image, function).iter().position(|note| note == wanted);
-            let noted = notes.get(&(trap.image, function, frame)).zip(index);
-            noted.map_or(Err(NOT_SEEN.into()), |(values, index)| values[index].clone())
+        let live = match action {
+            Action::Start { .. } => return,
+            Action::Note(notes) => return self.note(notes, seen),
+            Action::Site(live) => live,
         };
-        let context = Context { entries: &entries, ..plain };
-        for &index in &trap.sites {
-            let LiveSite { site, image } = &catalog.sites[index];
-            let Some(returning) = &site.returning else {
-                self.values.clear();
-                self.values.extend(site.arguments.iter().map(|argument| read(argument, &context)));
-                self.counts[index].hits += 1;
-                self.printer.hit(catalog, index, moment, &self.values, None);
-                continue;
-            };
-            let Ok(frame) = returning.frame.evaluate(&context) else {
-                self.lost += 1;
-                continue;
-            };
-            let module = &catalog.images[*image].module;
-            let moving = module.is_go.then(|| Frame::of_goroutine(frame, machine)).flatten();
-            self.has_goroutines |= moving.is_some();
-            let key = moving.unwrap_or(Frame::Address(frame));
-            let is_repeat =
-                self.calls.is_awaited(moment.pid, key, index) && module.is_jumped_to(site.address);
-            // A loop has changed the arguments; a goroutine that starts again has not.
-            if is_repeat && !code::tests_stack_first(module, returning.entry) {
-                continue;
-            }
-            let values = site
-                .arguments
-                .iter()
-                .map(|it| (!it.at_return).then(|| read(it, &context)))
-                .collect();
-            let caller = CallerState::read(frame, site.address == returning.entry, machine);
-            let call = Call {
-                site: index,
-                bias,
-                began: moment,
-                returns_to: watch(frame),
-                caller,
-                values,
-                is_in_doubt: false,
-            };
-            self.calls.begin(key, call);
-            self.counts[index].calls += u64::from(!is_repeat);
+        let Some(returning) = &live.site.returning else { return self.reach(live, seen) };
+        let Ok(frame) = returning.frame.evaluate(&context(seen, &no_entries)) else {
+            return self.lose(live, 1);
+        };
+        if live.is_loop_head
+            && self.calls.is_awaited(seen.task.pid, frame_of(live, frame, seen), live.index)
+        {
+            return;
         }
+        let return_address = seen.machine.load(frame.wrapping_sub(8), 8).unwrap_or(0);
+        let caller = enter(return_address, &mut self.callers);
+        let state = CallerState::read(frame, seen.machine);
+        self.begin(live, seen, Entry { frame, return_address, caller, state });
     }
 
-    /// A thread is at a `ret` of the function of `site`, or else has just returned. Tail calls let
-    /// several functions return at once. Tells whether any call was awaited.
-    pub fn returned(
-        &mut self,
-        catalog: &Catalog,
-        site: Option<usize>,
-        moment: Moment,
-        machine: &dyn Machine,
-    ) -> bool {
-        let register = |number| machine.register(number).ok().map(|value| value as u64);
-        let Some(stack) = register(x86::SP) else { return false };
-        let frame = stack.wrapping_add(if site.is_some() { 8 } else { 0 });
-        let fits = |call: &Call| {
-            site.map_or_else(|| call.returns_to == register(x86::IP), |site| call.site == site)
+    pub fn note(&mut self, notes: &Arc<Notes>, seen: &Seen) {
+        self.charge(seen, 1);
+        let Ok(stack) = seen.machine.register(x86::SP) else { return };
+        let values =
+            notes.values.iter().map(|note| note.evaluate(&context(seen, &no_entries))).collect();
+        let key = (notes.image, notes.function, (stack as u64).wrapping_add(8));
+        self.noted.entry(seen.task.tid).or_default().insert(key, (notes.clone(), values));
+    }
+
+    /// At a site that has no return.
+    pub fn reach(&mut self, live: &Arc<LiveSite>, seen: &Seen) {
+        self.charge(seen, 1);
+        let caller = live.site.is_inlined.then(|| self.callers.id(&live.binary, live.site.address));
+        counts_of(&mut self.counts, live).hits += 1;
+        let entries = entries(&self.noted, live, seen);
+        let hit = Hit {
+            site: live,
+            task: seen.task,
+            time_ns: seen.time_ns,
+            outcome: Outcome::Reached,
+            stay: None,
+            caller,
+            value: &|index| read(&live.site.arguments[index], &context(seen, &entries)),
+            registers: &|| registers_at(live.site.address.wrapping_add(seen.bias), None, seen),
         };
-        let moving = self.has_goroutines.then(|| Frame::of_goroutine(frame, machine)).flatten();
-        let caller = || CallerState::read(frame, true, machine);
+        self.chosen += u64::from(offer(&mut self.sink, &self.choice, &hit));
+    }
+
+    pub fn begin(&mut self, live: &Arc<LiveSite>, seen: &Seen, entry: Entry) {
+        let values = {
+            let entries = entries(&self.noted, live, seen);
+            let early = |it: &Capture| (!it.at_return).then(|| read(it, &context(seen, &entries)));
+            live.site.arguments.iter().map(early).collect()
+        };
+        let cost_ns = self.costs_ns.entry(seen.task.tid).or_default();
+        *cost_ns += seen.backend.cost_ns();
+        let is_at_entry =
+            live.site.returning.as_ref().is_some_and(|it| it.entry == live.site.address);
+        let call = Call {
+            site: live.clone(),
+            backend: seen.backend,
+            bias: seen.bias,
+            frame: frame_of(live, entry.frame, seen),
+            began: Moment {
+                task: seen.task,
+                time_ns: seen.time_ns,
+                stalled_ns: seen.stalled_ns,
+                cost_ns: *cost_ns,
+            },
+            return_address: entry.return_address,
+            caller: entry.caller,
+            state: if is_at_entry { entry.state } else { entry.state.without_registers() },
+            values,
+            displaced_ns: None,
+            is_in_doubt: false,
+            is_copy: false,
+        };
+        self.has_goroutines |= live.has_moving_frame;
+        self.calls.begin(call).iter().for_each(|call| self.give_up(call, Outcome::Unfinished));
+    }
+
+    /// A call is about to be made with this frame.
+    pub fn vacate(&mut self, seen: &Seen, frame: u64) {
+        self.charge(seen, 1);
+        let over = self.calls.vacate(seen.task.pid, Frame::Address(frame), seen.time_ns);
+        over.iter().for_each(|call| self.give_up(call, Outcome::Unfinished));
+    }
+
+    /// The frame returns. Tail calls let several functions return at once, and `fits` picks those
+    /// that can. Tells whether any call was awaited.
+    pub fn end(
+        &mut self,
+        seen: &Seen,
+        frame: u64,
+        fits: impl Fn(&Call) -> bool,
+        state: impl Fn() -> CallerState,
+    ) -> bool {
+        let cost_ns = self.charge(seen, 1);
+        let fits = |call: &Call| call.backend == seen.backend && fits(call);
+        let moving =
+            self.has_goroutines.then(|| Frame::of_goroutine(frame, seen.machine)).flatten();
         let keys = moving.into_iter().chain([Frame::Address(frame)]);
         let over: Vec<_> =
-            keys.flat_map(|key| self.calls.end((moment.pid, key), fits, caller)).collect();
-        let was_awaited = !over.is_empty();
-        for mut call in over {
-            if call.is_in_doubt {
-                call.values
-                    .iter_mut()
-                    .flatten()
-                    .for_each(|it| *it = Value::Unavailable(SHARED_FRAME.into()));
-            }
-            let context =
-                Context { machine, bias: call.bias, entries: &|_, _, _| Err(NOT_SEEN.into()) };
-            let arguments = catalog.sites[call.site].site.arguments.iter().zip(call.values);
-            self.values.clear();
-            self.values.extend(
-                arguments
-                    .map(|(argument, early)| early.unwrap_or_else(|| read(argument, &context))),
+            keys.flat_map(|key| self.calls.end((seen.task.pid, key), fits, &state)).collect();
+        for call in &over {
+            let (began, last) = (call.began, &Seen { bias: call.bias, ..*seen });
+            let (stalled_ns, overhead_ns) = match began.task == seen.task {
+                true => (
+                    seen.stalled_ns.wrapping_sub(began.stalled_ns),
+                    cost_ns.saturating_sub(began.cost_ns),
+                ),
+                false => (0, seen.backend.cost_ns()),
+            };
+            let duration_ns = seen.time_ns.saturating_sub(began.time_ns).saturating_sub(stalled_ns);
+            let early = |index: usize| match &call.values[index] {
+                Some(_) if call.is_in_doubt => Value::Unavailable(SHARED_FRAME.into()),
+                value => value.clone().unwrap_or(Value::Unavailable(NOT_SEEN.into())),
+            };
+            self.returned(
+                &call.site,
+                (last, frame),
+                (call.stay(), call.caller),
+                (duration_ns, overhead_ns),
+                &early,
             );
-            let (duration, counts) =
-                (moment.time_ns.saturating_sub(call.began.time_ns), &mut self.counts[call.site]);
-            counts.hits += 1;
-            counts.durations.add(duration);
-            self.printer.hit(catalog, call.site, moment, &self.values, Some(duration));
         }
-        was_awaited
+        !over.is_empty()
+    }
+
+    /// The same as `begin` and `end` for a call with no hit in it, but quicker. `state` is the last's.
+    #[inline]
+    pub fn whole_call(
+        &mut self,
+        live: &Arc<LiveSite>,
+        [first, last]: [&Seen; 2],
+        entry: Entry,
+        state: CallerState,
+    ) {
+        let (frame, address) = (frame_of(live, entry.frame, first), entry.frame);
+        if !self.calls.is_empty() {
+            if self.calls.has(first.task.pid, frame) {
+                self.begin(live, first, entry);
+                self.end(last, address, |call| call.site.index == live.index, || state);
+                return;
+            }
+            self.charge(first, 2);
+        }
+        let elapsed_ns = last.time_ns.saturating_sub(first.time_ns);
+        let duration_ns = elapsed_ns.saturating_sub(last.stalled_ns.wrapping_sub(first.stalled_ns));
+        let stay = Stay { frame, return_address: entry.return_address, began_ns: first.time_ns };
+        let noted = std::mem::take(&mut self.noted);
+        let early = |index: usize| {
+            read(&live.site.arguments[index], &context(first, &entries(&noted, live, first)))
+        };
+        self.returned(
+            live,
+            (last, address),
+            (stay, entry.caller),
+            (duration_ns, first.backend.cost_ns()),
+            &early,
+        );
+        self.noted = noted;
+    }
+
+    #[inline]
+    fn returned(
+        &mut self,
+        live: &Arc<LiveSite>,
+        (seen, frame): (&Seen, u64),
+        (stay, caller): (Stay, Option<CallerId>),
+        (duration_ns, overhead_ns): (u64, u64),
+        early: &dyn Fn(usize) -> Value,
+    ) {
+        let overhead_ns = overhead_ns.min(duration_ns);
+        let counts = counts_of(&mut self.counts, live);
+        let (least, most) = counts.extremes.unwrap_or((duration_ns, duration_ns));
+        counts.hits += 1;
+        counts.total_ns = counts.total_ns.saturating_add(duration_ns);
+        counts.overhead_ns = counts.overhead_ns.saturating_add(overhead_ns);
+        counts.extremes = Some((least.min(duration_ns), most.max(duration_ns)));
+        // The stack is again as it was at the function's entry.
+        let entry = live.site.returning.as_ref().map_or(0, |it| it.entry.wrapping_add(seen.bias));
+        let hit = Hit {
+            site: live,
+            task: seen.task,
+            time_ns: seen.time_ns,
+            outcome: Outcome::Returned { duration_ns, overhead_ns },
+            stay: Some(stay),
+            caller,
+            value: &|index| match &live.site.arguments[index] {
+                late if late.at_return => read(late, &context(seen, &no_entries)),
+                _ => early(index),
+            },
+            registers: &|| registers_at(entry, Some(frame.wrapping_sub(8)), seen),
+        };
+        self.chosen += u64::from(offer(&mut self.sink, &self.choice, &hit));
+    }
+
+    fn give_up(&mut self, call: &Call, outcome: Outcome) {
+        match outcome {
+            _ if call.is_copy => return,
+            Outcome::Lost => self.lost += 1,
+            _ => counts_of(&mut self.counts, &call.site).unfinished += 1,
+        }
+        with_open_call(call, outcome, |hit| _ = offer(&mut self.sink, &self.choice, hit));
+    }
+
+    /// Gives what the thread's hits have cost it so far. Only differences have a meaning.
+    fn charge(&mut self, seen: &Seen, hits: u64) -> u64 {
+        let sum = self.costs_ns.get_mut(&seen.task.tid).filter(|_| !self.calls.is_empty());
+        sum.map_or(0, |sum| {
+            *sum += hits * seen.backend.cost_ns();
+            *sum
+        })
     }
 }
 
-const SHARED_FRAME: &str = "several calls had this frame, and it is not known which one returned";
-const NOT_SEEN: &str = "it is known only from the function's entry, which was not seen";
+fn counts_of<'a>(counts: &'a mut Vec<SiteCounts>, live: &LiveSite) -> &'a mut SiteCounts {
+    if live.index >= counts.len() {
+        counts.resize(live.index + 1, SiteCounts::default());
+    }
+    &mut counts[live.index]
+}
+
+/// Tells whether the hit was among those that the user has chosen.
+#[inline]
+fn offer(sink: &mut impl Sink, Choice { tests, slower_than_ns }: &Choice, hit: &Hit) -> bool {
+    let is_slow =
+        |least| matches!(hit.outcome, Outcome::Returned { duration_ns, .. } if duration_ns > least);
+    let is_chosen = slower_than_ns.is_none_or(is_slow)
+        && tests.iter().all(|test| {
+            let index =
+                hit.site.site.arguments.iter().position(|argument| argument.name == test.key);
+            index.is_some_and(|index| test.passes(&(hit.value)(index).into_label()))
+        });
+    if is_chosen {
+        sink.take(hit);
+    }
+    is_chosen
+}
+
+fn with_open_call(call: &Call, outcome: Outcome, work: impl FnOnce(&Hit)) {
+    work(&Hit {
+        site: &call.site,
+        task: call.began.task,
+        time_ns: call.displaced_ns.unwrap_or(u64::MAX),
+        outcome,
+        stay: Some(call.stay()),
+        caller: call.caller,
+        value: &|index| {
+            call.values[index].clone().unwrap_or(Value::Unavailable(NOT_RETURNED.into()))
+        },
+        registers: &|| None,
+    })
+}
+
+fn frame_of(live: &LiveSite, address: u64, seen: &Seen) -> Frame {
+    let moving =
+        live.has_moving_frame.then(|| Frame::of_goroutine(address, seen.machine)).flatten();
+    moving.unwrap_or(Frame::Address(address))
+}
+
+fn context<'a>(
+    seen: &Seen<'a>,
+    entries: &'a dyn Fn(u64, u64, &Expr) -> Result<u64, Reason>,
+) -> Context<'a> {
+    Context { machine: seen.machine, bias: seen.bias, entries }
+}
+
+fn no_entries(_: u64, _: u64, _: &Expr) -> Result<u64, Reason> {
+    Err(NOT_SEEN.into())
+}
+
+fn entries<'a>(
+    noted: &'a FxHashMap<u32, Noted>,
+    live: &LiveSite,
+    seen: &Seen,
+) -> impl Fn(u64, u64, &Expr) -> Result<u64, Reason> + use<'a> {
+    let (image, tid) = (live.image, seen.task.tid);
+    move |function, frame, wanted| {
+        let noted = noted.get(&tid).and_then(|noted| noted.get(&(image, function, frame)));
+        let found = noted.and_then(|(notes, values)| {
+            values.get(notes.values.iter().position(|it| it == wanted)?)
+        });
+        found.cloned().unwrap_or(Err(NOT_SEEN.into()))
+    }
+}
 
 fn read(argument: &Capture, context: &Context) -> Value {
     if argument.is_unset {
@@ -198,4 +416,14 @@ fn read(argument: &Capture, context: &Context) -> Value {
     } else {
         argument.shape.read(context)
     }
+}
+
+fn registers_at(pc: u64, stack_pointer: Option<u64>, seen: &Seen) -> Option<Registers> {
+    seen.machine.stands_still().then_some(())?;
+    let mut registers = Registers::new(X86_64.abi, RuntimeAddress(pc));
+    for number in 0..x86::IP {
+        let value = seen.machine.register(number).ok().map(|value| value as u64);
+        registers.set(Register(number), stack_pointer.filter(|_| number == x86::SP).or(value));
+    }
+    Some(registers)
 }

@@ -5,26 +5,25 @@ use std::cell::{OnceCell, RefCell};
 use arcprof_isa::x86_64::ptrace::by_dwarf_number;
 use arcprof_linux::procfs::Memory;
 use arcprof_linux::ptrace::Tracee;
+use arcprof_tracer::AddressSpace;
 use libc::user_regs_struct;
 
+use super::hit::{CallerId, Callers};
 use crate::arch::x86;
 use crate::value::expr::{Machine, Reason, unreadable};
 
 /// Memory is read in aligned blocks, which never cross a page.
 const BLOCK: usize = 256;
 
-/// A thread that waits at a breakpoint.
-pub struct Stopped<'a> {
-    tid: Tracee,
-    registers: user_regs_struct,
+/// The memory of a thread that stands still.
+pub struct LiveMemory<'a> {
     memory: &'a Memory,
-    floating: OnceCell<Option<libc::user_fpregs_struct>>,
     blocks: RefCell<Vec<(u64, [u8; BLOCK])>>,
 }
 
-impl<'a> Stopped<'a> {
-    pub fn new(tid: Tracee, registers: user_regs_struct, memory: &'a Memory) -> Self {
-        Self { tid, registers, memory, floating: OnceCell::new(), blocks: RefCell::default() }
+impl<'a> LiveMemory<'a> {
+    pub fn new(memory: &'a Memory) -> Self {
+        Self { memory, blocks: RefCell::default() }
     }
 
     fn byte(&self, address: u64) -> Option<u8> {
@@ -34,6 +33,41 @@ impl<'a> Stopped<'a> {
             Some(blocks.len() - 1)
         })?;
         Some(blocks[index].1[(address - start) as usize])
+    }
+
+    pub fn load(&self, address: u64, size: u8) -> Result<u64, Reason> {
+        let word = (0..size).try_rfold(0, |sum, at| {
+            Some(sum << 8 | u64::from(self.byte(address.wrapping_add(at.into()))?))
+        });
+        word.ok_or_else(|| unreadable(address))
+    }
+
+    pub fn text(
+        &self,
+        address: u64,
+        limit: usize,
+        terminated: bool,
+    ) -> Result<(Vec<u8>, bool), Reason> {
+        self.byte(address).ok_or_else(|| unreadable(address))?;
+        let byte = |at: usize| self.byte(address.wrapping_add(at as u64));
+        let bytes: Vec<u8> =
+            (0..limit).map_while(|at| byte(at).filter(|&it| it != 0 || !terminated)).collect();
+        let ended = terminated && byte(bytes.len()) == Some(0);
+        Ok((bytes, ended))
+    }
+}
+
+/// A thread that waits at a breakpoint.
+pub struct Stopped<'a> {
+    tid: Tracee,
+    registers: user_regs_struct,
+    memory: LiveMemory<'a>,
+    floating: OnceCell<Option<libc::user_fpregs_struct>>,
+}
+
+impl<'a> Stopped<'a> {
+    pub fn new(tid: Tracee, registers: user_regs_struct, memory: &'a Memory) -> Self {
+        Self { tid, registers, memory: LiveMemory::new(memory), floating: OnceCell::new() }
     }
 }
 
@@ -52,10 +86,7 @@ impl Machine for Stopped<'_> {
     }
 
     fn load(&self, address: u64, size: u8) -> Result<u64, Reason> {
-        let word = (0..size).try_rfold(0, |sum, at| {
-            Some(sum << 8 | u64::from(self.byte(address.wrapping_add(at.into()))?))
-        });
-        word.ok_or_else(|| unreadable(address))
+        self.memory.load(address, size)
     }
 
     fn text(
@@ -64,11 +95,19 @@ impl Machine for Stopped<'_> {
         limit: usize,
         terminated: bool,
     ) -> Result<(Vec<u8>, bool), Reason> {
-        self.byte(address).ok_or_else(|| unreadable(address))?;
-        let byte = |at: usize| self.byte(address.wrapping_add(at as u64));
-        let bytes: Vec<u8> =
-            (0..limit).map_while(|at| byte(at).filter(|&it| it != 0 || !terminated)).collect();
-        let ended = terminated && byte(bytes.len()) == Some(0);
-        Ok((bytes, ended))
+        self.memory.text(address, limit, terminated)
     }
+
+    fn stands_still(&self) -> bool {
+        true
+    }
+}
+
+pub fn caller_at(
+    space: &AddressSpace,
+    return_address: u64,
+    callers: &mut Callers,
+) -> Option<CallerId> {
+    let address = return_address.wrapping_sub(1);
+    space.module_at(address).map(|module| callers.id(&module.binary, module.link_address(address)))
 }

@@ -1,67 +1,138 @@
-//! Arms each module as it appears, and turns breakpoints into hits.
+//! Gives the sites that have no patch uprobes or breakpoints, and turns breakpoints into hits.
 
+use std::collections::BTreeSet;
 use std::io::Write;
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use anyhow::{Error, Result, bail, ensure};
-use arcprof_collect::images::Images;
+use anyhow::{Context, Result, ensure};
+use arcprof_collect::ThisMachine;
+use arcprof_collect::images::{ImageId, Images};
+use arcprof_linux::procfs::Region;
 use arcprof_linux::ptrace::Tracee;
-use arcprof_linux::{now_ns, procfs};
+use arcprof_linux::{Task, now_ns, procfs};
+use arcprof_patcher::{CallScope, HitReader, Patcher};
 use arcprof_tracer::{AddressSpace, Change, Client, End, LoadedModule, Origin, Tracer};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::calls::CallerState;
 use super::catalog::Catalog;
-use super::hits::{Hits, Moment};
-use super::machine::Stopped;
-use super::output::Printer;
+use super::hit::Outcome;
+use super::hits::{Hits, Seen};
+use super::machine::{Stopped, caller_at};
+use super::output::Output;
+use super::patch::{Decoder, Placement, check_clock};
+use super::sites::Action;
 use super::uprobe::{self, Uprobes};
-use crate::live::{Backend, Options};
+use crate::live::options::{Backend, Options, Target, Warn};
 use crate::value::expr::Machine;
+
+pub struct Patches {
+    pub patcher: Rc<Patcher>,
+    pub rings: HitReader,
+    decoder: Decoder,
+}
 
 pub struct Prober<'a> {
     options: &'a Options,
-    warn: &'a dyn Fn(&str),
-    pub catalog: Catalog<'a>,
-    pub hits: Hits<'a>,
+    warn: Warn,
+    pub placement: Arc<Placement>,
+    pub hits: Hits<Output<'a>>,
+    pub patches: Option<Patches>,
     pub uprobes: Option<Uprobes>,
-    /// Whether the target has got as far as its own code.
-    pub has_started: bool,
-    /// Why the command was killed before that.
-    pub failure: Option<Error>,
+    /// Every file that has been mapped under the tracer, and which of the catalog's images it is.
+    files: Images,
+    images: FxHashMap<ImageId, Option<usize>>,
+    /// For an image that uprobes were considered for, whether it has them.
+    has_uprobes: FxHashMap<usize, bool>,
+    /// The actions that have had a breakpoint.
+    trapped: BTreeSet<usize>,
+    /// By path and inode, the unreadable files of which the user has been told.
+    unreadable: FxHashSet<(PathBuf, u64)>,
     /// Modules some of whose code has been moved to other pages, such as huge ones.
     partial: Vec<Rc<LoadedModule>>,
+    /// The link-time addresses of the semaphores that are ours to raise, by image.
+    semaphores: FxHashMap<usize, BTreeSet<u64>>,
 }
 
 impl<'a> Prober<'a> {
-    pub fn new(
-        options: &'a Options,
-        out: &'a mut dyn Write,
-        warn: &'a dyn Fn(&str),
-    ) -> Result<Self> {
-        // Opened even for ptrace, since that clears what a killed run left behind.
-        let uprobes = match (Uprobes::open(), options.backend) {
-            (Err(error), Some(Backend::Uprobe)) => {
-                bail!("cannot use uprobes: {error:#}; run as root, or use --backend ptrace")
-            }
-            (_, Some(Backend::Ptrace)) => None,
-            (uprobes, _) => uprobes.inspect_err(|cause| log::debug!("no uprobes: {cause:#}")).ok(),
-        };
+    pub fn new(options: &'a Options, out: &'a mut dyn Write, warn: Warn) -> Result<Self> {
+        // Opened for any back end, since that clears what a killed run left behind.
+        let uprobes =
+            Some(Uprobes::open()).filter(|_| options.backend == Backend::Uprobe).transpose();
+        let uprobes = uprobes.map_err(|error| {
+            anyhow::anyhow!("cannot use uprobes: {error:#}; run as root, or use --backend patch or --backend ptrace")
+        })?;
+        let placement = Arc::new(Placement::new(options, warn.clone())?);
+        let may_patch = options.backend == Backend::Patch
+            && check_clock()
+                .inspect_err(|cause| warn(&format!("everything is probed with ptrace: {cause}")))
+                .is_ok();
+        let patches = may_patch.then(|| {
+            let is_attaching = matches!(options.target, Target::Process(_));
+            let patcher = Patcher::new(
+                CallScope::default(),
+                Some(placement.clone()),
+                options.search.clone(),
+                is_attaching,
+            )?;
+            anyhow::Ok(Patches {
+                rings: patcher.hit_reader(),
+                patcher: patcher.into(),
+                decoder: Decoder::new(placement.clone()),
+            })
+        });
+        let (patches, mut output) = (patches.transpose()?, Output::new(options, out));
+        patches
+            .iter()
+            .for_each(|it| it.patcher.explain_trampolines(&mut output.stacks.collector.images));
+        let (images, has_uprobes, trapped, unreadable, partial, semaphores) = Default::default();
         Ok(Self {
             options,
             warn,
-            catalog: Catalog::new(options, warn)?,
-            hits: Hits::new(Printer::new(out, options.json)),
+            placement,
+            hits: Hits::new(output, options.choice.clone()),
+            patches,
             uprobes,
-            has_started: false,
-            failure: None,
-            partial: Vec::new(),
+            files: Images::new(Box::new(ThisMachine), options.search.clone()),
+            images,
+            has_uprobes,
+            trapped,
+            unreadable,
+            partial,
+            semaphores,
         })
     }
 
-    /// What uprobes saw came before the stop that is being handled.
-    fn catch_up(&mut self) {
+    /// What patches and uprobes saw came before the stop that is being handled.
+    pub fn catch_up(&mut self) {
         if let Some(uprobes) = &mut self.uprobes {
-            uprobes.deliver(&self.catalog, &mut self.hits, true);
+            uprobes.deliver(&mut self.hits, true);
         }
+        if let Some(Patches { rings, decoder, .. }) = &mut self.patches {
+            decoder.drain(rings, &mut self.hits);
+        }
+    }
+
+    /// Those that have served the action, which is of that image.
+    pub fn backends_of(&self, action: usize, image: usize) -> Vec<Backend> {
+        let has_hits = self.patches.as_ref().is_some_and(|it| it.decoder.has_heard_of(action));
+        let is_patched =
+            has_hits || (self.placement.is_placed(action) && !self.trapped.contains(&action));
+        let served = [
+            (Backend::Patch, is_patched),
+            (Backend::Uprobe, self.has_uprobes.get(&image) == Some(&true)),
+            (Backend::Ptrace, self.trapped.contains(&action)),
+        ];
+        served.into_iter().filter(|&(_, has)| has).map(|(backend, _)| backend).collect()
+    }
+
+    /// Gives a traced process all the breakpoints that it needs.
+    pub fn arm_all(&mut self, tracer: &Tracer, thread: Tracee) -> Result<()> {
+        tracer.find_modules(thread, self)?;
+        let modules = tracer.space_of(thread).map(|space| space.modules()).unwrap_or_default();
+        modules.iter().try_for_each(|module| self.arm(tracer, thread, module))
     }
 
     fn arm(&mut self, tracer: &Tracer, thread: Tracee, module: &LoadedModule) -> Result<()> {
@@ -69,118 +140,174 @@ impl<'a> Prober<'a> {
         if let Some(Err(reason)) = module.loader_hook.map(|hook| space.breakpoints.insert(hook)) {
             (self.warn)(&format!("libraries that are loaded later will be missed: {reason}"));
         }
-        let image = self.catalog.open(thread, module);
-        let Some(image) = image.filter(|&it| !self.catalog.images[it].traps.is_empty()) else {
+        let placement = self.placement.clone();
+        let mut catalog = placement.catalog.lock();
+        let image =
+            *self.images.entry(module.image).or_insert_with(|| catalog.open(&module.binary));
+        let Some(image) = image.filter(|&it| !catalog.images[it].actions.is_empty()) else {
             return Ok(());
         };
-        let threads = tracer.threads().filter(|&other| tracer.shares_space(thread, other));
-        if self.try_uprobes(image, &Vec::from_iter(threads))? {
-            return Ok(());
-        }
-        let image = &self.catalog.images[image];
-        for trap in &self.catalog.traps[image.traps.clone()] {
-            if let Err(reason) = space.breakpoints.insert(trap.address.wrapping_add(module.bias)) {
-                (self.warn)(&format!(
-                    "{} is not probed: {reason}",
-                    image.module.label(trap.address)
-                ));
+        let has_uprobes = self.try_uprobes(&catalog, image, module, (tracer, thread))?;
+        let is_patched = placement.is_patched(image, module.bias, &space.memory);
+        for number in catalog.images[image].actions.clone() {
+            let action = &catalog.actions[number];
+            if (is_patched && placement.is_placed(number))
+                || (has_uprobes && !matches!(action, Action::Start { .. }))
+            {
+                continue;
+            }
+            let name = || catalog.images[image].module.label(action.address());
+            match (
+                space.breakpoints.insert(action.address().wrapping_add(module.bias)),
+                action.site(),
+            ) {
+                (Err(reason), _) => (self.warn)(&format!("{} is not probed: {reason}", name())),
+                (Ok(()), Some(live)) => {
+                    if let Some(cause) =
+                        placement.latest_cause().filter(|_| !is_patched && self.patches.is_some())
+                    {
+                        (self.warn)(&format!(
+                            "{} is probed with ptrace: {cause}",
+                            live.module_name
+                        ));
+                    }
+                    self.trapped.insert(number);
+                    live.site
+                        .semaphore
+                        .inspect(|&it| _ = self.semaphores.entry(image).or_default().insert(it));
+                }
+                (Ok(()), None) => {}
             }
         }
+        self.set_semaphores(space, true);
         Ok(())
     }
 
-    /// The trap that has a breakpoint at this address, and the bias of its module.
-    fn trap_at(&self, space: &AddressSpace, address: u64) -> Option<(usize, u64)> {
-        let partial = || self.partial.iter().find(|it| it.text.contains(&address)).cloned();
-        let module = space.module_at(address).or_else(partial)?;
-        let image = self.catalog.image_of(&module)?;
-        (self.catalog.images[image].backend == Some(Backend::Ptrace)).then_some(())?;
-        Some((self.catalog.trap_at(image, module.link_address(address))?, module.bias))
+    /// A library's are mapped after its code, so this is done again at each change.
+    pub fn set_semaphores(&self, space: &AddressSpace, is_raised: bool) {
+        let [old, new] = [!is_raised, is_raised].map(|it| u16::from(it).to_le_bytes());
+        let modules = if self.semaphores.is_empty() { Vec::new() } else { space.modules() };
+        for module in modules {
+            let own =
+                self.images.get(&module.image).and_then(|&image| self.semaphores.get(&image?));
+            for address in own.into_iter().flatten().map(|it| it.wrapping_add(module.bias)) {
+                if space.memory.array(address).is_ok_and(|found| found == old) {
+                    _ = space.memory.write(address, &new);
+                }
+            }
+        }
     }
 
-    /// Binds the image's uprobes to `threads`. False if it takes breakpoints instead.
-    fn try_uprobes(&mut self, image: usize, threads: &[Tracee]) -> Result<bool> {
-        let is_forced = self.options.backend == Some(Backend::Uprobe);
-        let chosen = self.catalog.images[image].backend;
-        let is_open = chosen.is_none() && self.uprobes.is_some();
-        let planned = is_open.then(|| uprobe::plan_image(&self.catalog, image)).transpose();
-        let harm = planned.as_ref().err().copied();
-        if let Some(harm) = harm {
-            let name = self.catalog.images[image].module.name();
-            let note = format!("{name} is probed with ptrace: {harm}");
-            if is_forced { (self.warn)(&note) } else { log::debug!("{note}") }
-        }
-        let attempt = |uprobes: &mut Uprobes| {
-            if let Ok(Some(probes)) = planned {
-                uprobes.define(&self.catalog, image, probes, &|obstacle| {
-                    ensure!(is_forced, "{obstacle}");
-                    (self.warn)(&format!("{obstacle}; --backend ptrace has no such limit"));
-                    Ok(())
-                })?;
+    /// The actions that have their breakpoints at this address, and the bias of their module.
+    fn actions_at(&self, space: &AddressSpace, address: u64) -> Option<(Vec<Action>, u64)> {
+        let partial = || self.partial.iter().find(|it| it.text.contains(&address)).cloned();
+        let module = space.module_at(address).or_else(partial)?;
+        let (image, catalog) = ((*self.images.get(&module.image)?)?, self.placement.catalog.lock());
+        let is_served = |number: usize| match catalog.actions[number] {
+            _ if self.placement.is_placed(number) => {
+                self.placement.is_patched(image, module.bias, &space.memory)
             }
-            threads.iter().try_for_each(|tid| uprobes.bind(*tid, image))
+            Action::Start { .. } => false,
+            _ => self.has_uprobes.get(&image) == Some(&true),
         };
-        let outcome = self
-            .uprobes
-            .as_mut()
-            .filter(|_| chosen != Some(Backend::Ptrace) && harm.is_none())
-            .map(attempt);
-        let backend = match outcome {
-            Some(Ok(())) => Backend::Uprobe,
-            Some(Err(error)) if is_forced || chosen.is_some() => {
-                bail!(
-                    "cannot put uprobes in {}: {error:#}; use --backend ptrace",
-                    self.catalog.images[image].module.name()
-                )
+        let numbers =
+            catalog.actions_at(image, module.link_address(address)).filter(|&it| !is_served(it));
+        Some((numbers.map(|number| catalog.actions[number].clone()).collect(), module.bias))
+    }
+
+    /// Binds the image's uprobes to the threads of a space. False if it takes breakpoints instead.
+    fn try_uprobes(
+        &mut self,
+        catalog: &Catalog,
+        image: usize,
+        module: &LoadedModule,
+        (tracer, thread): (&Tracer, Tracee),
+    ) -> Result<bool> {
+        let Some(uprobes) = &mut self.uprobes else { return Ok(false) };
+        let name = catalog.images[image].module.name();
+        let failure =
+            || format!("cannot put uprobes in {name}; use --backend patch or --backend ptrace");
+        if !self.has_uprobes.contains_key(&image) {
+            let planned = uprobe::plan_image(catalog, image, self.options.stacks);
+            self.has_uprobes.insert(image, planned.is_ok());
+            match planned {
+                Ok(probes) => {
+                    let (_, file) = module
+                        .region
+                        .open(thread.0)
+                        .context("its file was replaced")
+                        .with_context(failure)?;
+                    uprobes
+                        .define((&catalog.images[image].module, &file), image, probes, &*self.warn)
+                        .with_context(failure)?
+                }
+                Err(harm) => (self.warn)(&format!("{name} is probed with ptrace: {harm}")),
             }
-            Some(Err(cause)) => {
-                log::debug!(
-                    "{} gets breakpoints: {cause:#}",
-                    self.catalog.images[image].module.name()
-                );
-                Backend::Ptrace
-            }
-            None => Backend::Ptrace,
-        };
-        if let (Some(uprobes), Backend::Ptrace) = (&mut self.uprobes, backend) {
-            uprobes.abandon(image);
         }
-        self.catalog.images[image].backend = Some(backend);
-        Ok(backend == Backend::Uprobe)
+        let has_uprobes = self.has_uprobes[&image];
+        let mut threads =
+            tracer.threads().filter(|&other| has_uprobes && tracer.shares_space(thread, other));
+        threads.try_for_each(|thread| uprobes.bind(thread, image)).with_context(failure)?;
+        Ok(has_uprobes)
+    }
+
+    fn warn_of_unreadable(&mut self, thread: Tracee, region: &Region) {
+        let path = region.plain_path();
+        let is_generated = ["/memfd:", "/dev/", "/SYSV", "/anon_"]
+            .iter()
+            .any(|it| path.to_string_lossy().starts_with(it));
+        let is_new = self.unreadable.insert((path.to_owned(), region.inode));
+        if is_new && !is_generated && region.open(thread.0).is_none() {
+            (self.warn)(&format!(
+                "{} is unreadable, or was replaced; it is not probed",
+                path.display()
+            ));
+        }
     }
 }
 
 impl Client for Prober<'_> {
     fn images(&mut self) -> Option<&mut Images> {
-        Some(&mut self.catalog.files)
+        Some(&mut self.files)
     }
 
     fn thread_ended(&mut self, thread: Tracee, end: End) -> Result<()> {
         self.catch_up();
-        // A thread keeps its events in a new program.
-        if let Some(uprobes) = self.uprobes.as_mut().filter(|_| end != End::Executed) {
-            uprobes.unbind(thread, &self.catalog, &mut self.hits);
+        if let Some(uprobes) = &mut self.uprobes {
+            // A thread keeps its events in a new program.
+            if end != End::Executed {
+                uprobes.unbind(thread, &mut self.hits);
+            }
+            uprobes.spaces.remove(&thread);
         }
-        self.hits.forget(thread);
+        self.hits.forget(thread.0, Outcome::Unfinished);
         Ok(())
     }
 
     fn thread_started(&mut self, tracer: &mut Tracer, thread: Tracee, from: Origin) -> Result<()> {
         let is_closed = tracer.space_of(thread).is_none() && !procfs::is_dead(thread.0);
         let (is_process, mut fate) = (tracer.pid_of(thread) == thread.0, "is not probed");
+        if let Some((uprobes, space)) = self.uprobes.as_mut().zip(tracer.space_of(thread)) {
+            uprobes.spaces.insert(thread, space.clone());
+        }
         match from {
             Origin::Seized => {
-                self.has_started = true;
-                ensure!(!is_closed, "its memory cannot be opened; run arcprof as root");
+                ensure!(!is_closed, "its memory cannot be opened; run arcprof as root")
             }
             Origin::Executed => {
-                _ = thread.withheld_privileges().map(|it| (self.warn)(&it.to_string()))
+                _ = thread.withheld_privileges().map(|it| (self.warn)(&it.to_string()));
+                if let Some(Patches { patcher, .. }) = &self.patches {
+                    patcher.after_exec()(thread, tracer.follow());
+                    if !patcher.needs_tracer(thread.0) {
+                        tracer.release(thread);
+                    }
+                }
             }
             Origin::Spawned { parent } => {
                 fate = "is not probed, and will die if it meets a breakpoint that it inherited";
                 self.catch_up();
                 if is_process {
-                    self.hits.forked(parent, thread);
+                    self.hits.forked(parent.0, thread.0);
                 }
                 if let Some(Err(error)) = self.uprobes.as_mut().map(|it| it.inherit(parent, thread))
                 {
@@ -199,29 +326,36 @@ impl Client for Prober<'_> {
     fn breakpoint(
         &mut self,
         tracer: &Tracer,
-        tid: Tracee,
+        thread: Tracee,
         registers: &libc::user_regs_struct,
     ) -> Result<()> {
-        let moment = Moment { pid: Tracee(tracer.pid_of(tid)), tid, time_ns: now_ns() };
-        let Some(space) = tracer.space_of(tid) else { return Ok(()) };
+        let (task, time_ns) = (Task { pid: tracer.pid_of(thread), tid: thread.0 }, now_ns());
+        let Some(space) = tracer.space_of(thread) else { return Ok(()) };
         self.catch_up();
-        let machine = Stopped::new(tid, *registers, &space.memory);
+        let (machine, &libc::user_regs_struct { rip, rsp, .. }) =
+            (&Stopped::new(thread, *registers, &space.memory), registers);
+        let seen =
+            Seen { backend: Backend::Ptrace, task, time_ns, stalled_ns: 0, bias: 0, machine };
         // A `catch` block may jump to where a call would have returned. Only a return leaves that
         // address just below the stack pointer.
-        if machine.load(registers.rsp.wrapping_sub(8), 8) == Ok(registers.rip) {
-            self.hits.returned(&self.catalog, None, moment, &machine);
+        if machine.load(rsp.wrapping_sub(8), 8) == Ok(rip) {
+            self.hits.end(
+                &seen,
+                rsp,
+                |call| call.return_address == rip,
+                || CallerState::read(rsp, machine),
+            );
         }
-        if let Some(trap) = self.trap_at(space, registers.rip) {
+        let (actions, bias) = self.actions_at(space, rip).unwrap_or_default();
+        for action in &actions {
+            if let Action::Start { .. } = action {
+                self.placement.start(thread.0);
+            }
             // The stack is left alone, so that exceptions and backtraces see it as it is.
-            self.hits.trapped(&self.catalog, trap, moment, &machine, &mut |frame| {
-                let address = machine.load(frame.wrapping_sub(8), 8).ok()?;
-                space.breakpoints.insert(address).ok().map(|()| address)
+            self.hits.trapped(action, &Seen { bias, ..seen }, &mut |return_address, callers| {
+                _ = space.breakpoints.insert(return_address);
+                caller_at(space, return_address, callers)
             });
-        }
-        if registers.rip == space.entry && !self.has_started {
-            self.failure = self.catalog.failure(false);
-            self.has_started = self.failure.is_none();
-            self.failure.iter().for_each(|_| tid.send(libc::SIGKILL));
         }
         Ok(())
     }
@@ -233,7 +367,7 @@ impl Client for Prober<'_> {
                 "the libraries that process {thread} loads are not probed, since it is not dumpable; run arcprof as root"
             ));
         }
-        change.unreadable.iter().for_each(|region| self.catalog.warn_of_unreadable(thread, region));
+        change.unreadable.iter().for_each(|region| self.warn_of_unreadable(thread, region));
         let mut new = change.new.clone();
         for part in &change.partial {
             // Otherwise it is a copy, whose other addresses hold something else.
@@ -244,13 +378,8 @@ impl Client for Prober<'_> {
             }
         }
         // The program's own code comes first, since what is found there is not sought elsewhere.
-        new.sort_by_key(|module| Catalog::is_system_library(module.binary.path()));
-        new.iter().try_for_each(|module| self.arm(tracer, thread, module))?;
-        // What is still missing is sought again at the entry point, when the libraries are loaded.
-        if !self.has_started && new.iter().any(|module| module.text.contains(&space.entry)) {
-            self.has_started =
-                self.catalog.is_complete() || space.breakpoints.insert(space.entry).is_err();
-        }
-        Ok(())
+        new.sort_by_cached_key(|module| Catalog::is_system_library(&module.binary));
+        self.set_semaphores(space, true);
+        new.iter().try_for_each(|module| self.arm(tracer, thread, module))
     }
 }

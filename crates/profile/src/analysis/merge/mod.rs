@@ -15,6 +15,8 @@ pub use units::{Units, UnlikeUnits};
 
 use crate::*;
 
+const MOST_SLOW_CALLS: usize = 1000;
+
 /// Memory follows the distinct rows, not the number of profiles. Timelines are dropped, since
 /// the profiles share no clock.
 #[derive(Default)]
@@ -58,6 +60,7 @@ impl Merger {
             });
         }
         remap.copy_all_but_samples();
+        remap.to.keep_slowest(MOST_SLOW_CALLS);
         for (id, metric) in profile.metrics.iter() {
             if metric.merging == Merging::Peak {
                 self.add_peak(&mut remap, id);

@@ -118,13 +118,13 @@ fn labels_keep_rows_apart_and_durations_add_up() {
             thread: first(),
             site: None,
             labels,
-            durations,
+            figures: CallFigures { durations, ..CallFigures::default() },
         });
         profile
     };
     let sum = merged(&[labelled(2, 10), labelled(1, 200), labelled(2, 3000)]);
     assert_eq!(sum.samples.map(|sample| sample.amount.samples).rows(), [1, 2]);
-    let times = sum.timed_calls.iter().map(|it| (it.labels, it.durations.total_ns));
+    let times = sum.timed_calls.iter().map(|it| (it.labels, it.figures.durations.total_ns));
     assert!(times.eq(sum.labels.ids().map(Some).zip([200, 3010])));
 }
 

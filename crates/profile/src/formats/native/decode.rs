@@ -43,6 +43,7 @@ impl Decoder {
         self.add_stacks(&chunk.stacks)?;
         self.add_samples(&chunk.samples, &chunk.timeline)?;
         chunk.timed_calls.into_iter().try_for_each(|calls| self.add_timed_calls(calls))?;
+        chunk.slow_calls.into_iter().try_for_each(|call| self.add_slow_call(call))?;
         self.add_arcs(&chunk.arcs)
     }
 
@@ -148,13 +149,28 @@ impl Decoder {
     }
 
     fn add_timed_calls(&mut self, calls: wire::TimedCalls) -> Result<()> {
-        let wire::TimedCalls { probe, thread, site, labels, buckets, total_ns, longest_ns } = calls;
+        let wire::TimedCalls { probe, thread, site, labels, buckets, total_ns, longest_ns, .. } =
+            calls;
+        let wire::TimedCalls { overhead_ns, untimed, unfinished, lost, .. } = calls;
+        let durations = Durations { buckets, total_ns, longest_ns };
         self.measurements.add_timed_calls(TimedCalls {
             probe,
             thread: reference(&self.tables.threads, thread)?,
             site: optional(&self.tables.locations, site)?,
             labels: optional(&self.tables.labels, labels)?,
-            durations: Durations { buckets, total_ns, longest_ns },
+            figures: CallFigures { durations, overhead_ns, untimed, unfinished, lost },
+        });
+        Ok(())
+    }
+
+    fn add_slow_call(&mut self, call: wire::SlowCall) -> Result<()> {
+        self.measurements.add_slow_call(SlowCall {
+            probe: call.probe,
+            thread: reference(&self.tables.threads, call.thread)?,
+            site: optional(&self.tables.locations, call.site)?,
+            labels: optional(&self.tables.labels, call.labels)?,
+            start_ns: call.start_ns,
+            duration_ns: call.duration_ns,
         });
         Ok(())
     }

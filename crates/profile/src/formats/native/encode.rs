@@ -40,6 +40,7 @@ impl Encoder {
             command_lines,
             labels: column(unwritten(&profile.labels, &mut self.labels), labels),
             timed_calls: column(&profile.timed_calls, timed_calls),
+            slow_calls: column(&profile.slow_calls, slow_call),
             samples: samples(profile.samples.rows()),
             timeline: wire::Timeline {
                 microsecond_steps: steps(profile.timeline.iter().map(|moment| moment.microseconds)),
@@ -194,10 +195,29 @@ fn labels(labels: &Labels) -> wire::Labels {
 }
 
 fn timed_calls(calls: &TimedCalls) -> wire::TimedCalls {
-    let TimedCalls { probe, thread, site, labels, durations } = calls.clone();
+    let TimedCalls { probe, thread, site, labels, figures } = calls.clone();
+    let CallFigures { durations, overhead_ns, untimed, unfinished, lost } = figures;
     let Durations { buckets, total_ns, longest_ns } = durations;
     let (thread, site, labels) = (reference(thread), optional(site), optional(labels));
-    wire::TimedCalls { probe, thread, site, labels, buckets, total_ns, longest_ns }
+    wire::TimedCalls {
+        probe,
+        thread,
+        site,
+        labels,
+        buckets,
+        total_ns,
+        longest_ns,
+        overhead_ns,
+        untimed,
+        unfinished,
+        lost,
+    }
+}
+
+fn slow_call(call: &SlowCall) -> wire::SlowCall {
+    let SlowCall { probe, thread, site, labels, start_ns, duration_ns } = call.clone();
+    let (thread, site, labels) = (reference(thread), optional(site), optional(labels));
+    wire::SlowCall { probe, thread, site, labels, start_ns, duration_ns }
 }
 
 fn samples(rows: &[Sample]) -> wire::Samples {

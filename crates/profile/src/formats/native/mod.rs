@@ -158,7 +158,10 @@ mod tests {
             (labels, labels);
         let (probe, site, mut durations) = ("f".into(), profile.arcs[0].site, Durations::default());
         [5, 70_000].into_iter().for_each(|time| durations.add(time));
-        profile.timed_calls.push(TimedCalls { probe, thread, site, labels, durations });
+        let figures = CallFigures { durations, overhead_ns: 1, untimed: 2, unfinished: 3, lost: 4 };
+        profile.timed_calls.push(TimedCalls { probe, thread, site, labels, figures });
+        let (probe, start_ns, duration_ns) = ("f".into(), 9, 70_000);
+        profile.slow_calls.push(SlowCall { probe, thread, site, labels, start_ns, duration_ns });
         profile
     }
 

@@ -45,7 +45,7 @@ pub const CHUNK: Field = Field::Message(|tag| match tag {
         11 => Field::Numbers,
         _ => Field::Text,
     }),
-    2 | 3 | 5 | 8 => Field::Message(|_| Field::Text),
+    2 | 3 | 5 | 8 | 15 => Field::Message(|_| Field::Text),
     12 => Field::Message(|_| Field::Message(|_| Field::Text)),
     13 => Field::Message(|_| Field::Numbers),
     _ => Field::Numbers,
@@ -83,6 +83,8 @@ pub struct Chunk {
     /// For the threads of this chunk only.
     #[prost(string, repeated, tag = "14")]
     pub command_lines: Vec<String>,
+    #[prost(message, repeated, tag = "15")]
+    pub slow_calls: Vec<SlowCall>,
 }
 
 #[derive(Message)]
@@ -290,4 +292,28 @@ pub struct TimedCalls {
     pub total_ns: u64,
     #[prost(uint64, tag = "7")]
     pub longest_ns: u64,
+    #[prost(uint64, tag = "8")]
+    pub overhead_ns: u64,
+    #[prost(uint64, tag = "9")]
+    pub untimed: u64,
+    #[prost(uint64, tag = "10")]
+    pub unfinished: u64,
+    #[prost(uint64, tag = "11")]
+    pub lost: u64,
+}
+
+#[derive(Message)]
+pub struct SlowCall {
+    #[prost(string, tag = "1")]
+    pub probe: String,
+    #[prost(uint32, tag = "2")]
+    pub thread: u32,
+    #[prost(uint32, tag = "3")]
+    pub site: u32,
+    #[prost(uint32, tag = "4")]
+    pub labels: u32,
+    #[prost(uint64, tag = "5")]
+    pub start_ns: u64,
+    #[prost(uint64, tag = "6")]
+    pub duration_ns: u64,
 }

@@ -5,8 +5,10 @@ mod probes;
 mod records;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
 use std::ops::Range;
 use std::os::fd::AsFd;
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use arcprof_linux::perf::{PerfEvent, Ring, SampleFormat};
@@ -15,12 +17,14 @@ use arcprof_linux::ptrace::Tracee;
 use arcprof_linux::signals::ChildAlarm;
 use arcprof_linux::tracefs::Tracefs;
 use arcprof_profile::ModuleAddress;
+use arcprof_tracer::AddressSpace;
 use nix::poll::{PollFd, PollFlags, poll};
 use perf_event_open_sys::bindings::*;
 use rustc_hash::FxHashMap;
 
-use super::catalog::Catalog;
+use super::hit::Sink;
 use super::hits::Hits;
+use crate::module::Module;
 
 use probes::Probe;
 pub use probes::plan_image;
@@ -63,45 +67,41 @@ pub struct Uprobes {
     /// Returns whose calls were not seen.
     orphans: u64,
     alarm: Option<ChildAlarm>,
+    /// Of each thread, for finding its callers.
+    pub spaces: FxHashMap<Tracee, Rc<AddressSpace>>,
 }
 
 impl Uprobes {
     pub fn open() -> Result<Self> {
         let tracefs = Tracefs::open()?;
-        let (threads, probes, events, backlog) = Default::default();
-        Ok(Self { threads, tracefs, probes, events, backlog, orphans: 0, alarm: None })
+        let (threads, probes, events, backlog, spaces) = Default::default();
+        Ok(Self { threads, tracefs, probes, events, backlog, orphans: 0, alarm: None, spaces })
     }
 
-    /// Defines the probes of an image, unless `accept` refuses something that they cannot do.
+    /// Defines the probes of an image, and warns of what they cannot do.
     pub fn define(
         &mut self,
-        catalog: &Catalog,
+        (module, file): (&Module, &File),
         index: usize,
         probes: Vec<Probe>,
-        accept: &dyn Fn(&str) -> Result<()>,
+        warn: &dyn Fn(&str),
     ) -> Result<()> {
-        let image = &catalog.images[index];
         if let Some((probe, reason)) =
             probes.iter().find_map(|probe| Some((probe, probe.plan.obstacle.as_ref()?)))
         {
-            accept(&format!(
-                "a value at {} cannot be read: {reason}",
-                image.module.label(probe.address)
-            ))?;
+            let site = module.label(probe.address);
+            warn(&format!(
+                "a value at {site} cannot be read: {reason}; the other back ends have no such limit"
+            ));
         }
         let mut names = BTreeSet::new();
         for probe in probes {
             let name = format!("p{index}_{}", probe.plan.size());
-            let offset = image
-                .module
+            let offset = module
                 .binary
                 .offset_of(ModuleAddress(probe.address))
                 .context("a site is not in the file")?;
-            self.tracefs.add(
-                &name,
-                (image.file.as_ref().context("its file was replaced")?, offset.0),
-                &probe.plan.arguments(self.probes.len()),
-            )?;
+            self.tracefs.add(&name, (file, offset.0), &probe.plan.arguments(self.probes.len()))?;
             self.probes.push(probe);
             names.insert(name);
         }
@@ -191,31 +191,23 @@ impl Uprobes {
         Ok(())
     }
 
-    /// Undoes a binding that failed half way.
-    pub fn abandon(&mut self, image: usize) {
-        self.threads.retain(|_, binding| binding.events[0].0 != image);
-        self.threads
-            .values_mut()
-            .for_each(|binding| binding.events.retain(|(bound, _)| *bound != image));
-    }
-
     /// Delivers the thread's last hits, and counts those that never arrived.
-    pub fn unbind(&mut self, tid: Tracee, catalog: &Catalog, hits: &mut Hits) {
+    pub fn unbind(&mut self, tid: Tracee, hits: &mut Hits<impl Sink>) {
         let Some(binding) = self.threads.get(&tid) else { return };
         let fired: u64 = binding.events.iter().map(|(_, event)| stop_counting(event)).sum();
-        self.deliver(catalog, hits, true);
+        self.deliver(hits, true);
         // Stopping an event can split a hit, so the counts may differ though nothing was lost.
         let overflowed = self.threads.remove(&tid).filter(|binding| binding.has_overflowed);
         hits.lost += overflowed.map_or(0, |binding| fired.saturating_sub(binding.received));
     }
 
-    pub fn close(mut self, catalog: &Catalog, hits: &mut Hits) {
+    pub fn close(mut self, hits: &mut Hits<impl Sink>) {
         self.threads
             .values()
             .flat_map(|binding| &binding.events)
             .for_each(|(_, event)| _ = stop_counting(event));
         for tid in self.threads.keys().copied().collect::<Vec<_>>() {
-            self.unbind(tid, catalog, hits);
+            self.unbind(tid, hits);
         }
         // Without a loss, they are of calls that began before we attached.
         hits.lost += if hits.lost > 0 { self.orphans } else { 0 };

@@ -9,7 +9,7 @@ use crate::definition::{Fetcher, LONGEST_LINE, MOST_ARGUMENTS};
 use crate::value::expr::{Context, Expr, Machine, Reason, low_bits};
 use crate::value::shape::Shape;
 
-const NOT_FETCHED: &str = "a uprobe cannot fetch it; use --backend ptrace";
+const NOT_FETCHED: &str = "a uprobe cannot fetch it; use --backend patch";
 /// Leaves room in the line for padding and the probe's number.
 const MOST_WORDS: usize = MOST_ARGUMENTS * 3 / 4;
 /// Older kernels pass no more than this on to perf, which is half of the page.

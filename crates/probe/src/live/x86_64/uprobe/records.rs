@@ -2,15 +2,21 @@
 
 use std::ops::Range;
 
+use arcprof_linux::Task;
 use arcprof_linux::perf::{Fields, Record, Sample};
 use arcprof_linux::ptrace::Tracee;
 use perf_event_open_sys::bindings::*;
 
-use super::super::catalog::Catalog;
-use super::super::hits::{Hits, Moment};
+use super::super::calls::CallerState;
+use super::super::hit::{Outcome, Sink};
+use super::super::hits::{Hits, Seen};
+use super::super::machine::caller_at;
 use super::plan::Recorded;
 use super::probes::Purpose;
 use super::{Batch, FORMAT, Uprobes};
+use crate::arch::x86;
+use crate::live::options::Backend;
+use crate::value::expr::Machine;
 
 const LARGEST_RECORD: usize = 8192;
 
@@ -25,10 +31,10 @@ fn sample(record: &[u8]) -> Option<Sample<'_>> {
 
 impl Uprobes {
     /// Reports some of the hits so far, or `all` of them. Tells whether any remain.
-    pub fn deliver(&mut self, catalog: &Catalog, hits: &mut Hits, all: bool) -> bool {
+    pub fn deliver(&mut self, hits: &mut Hits<impl Sink>, all: bool) -> bool {
         self.collect(all);
         for _ in 0..if all { self.backlog.len() } else { self.backlog.len().min(1) } {
-            while self.report_some(catalog, hits) && all {
+            while self.report_some(hits) && all {
                 self.collect(false);
             }
         }
@@ -66,15 +72,13 @@ impl Uprobes {
     }
 
     /// Works on the oldest batch. Tells whether some of it is left.
-    fn report_some(&mut self, catalog: &Catalog, hits: &mut Hits) -> bool {
+    fn report_some(&mut self, hits: &mut Hits<impl Sink>) -> bool {
         let Some(mut batch) = self.backlog.pop_front() else { return false };
         let rest = batch.records.len().saturating_sub(RECORDS_AT_A_TIME);
         for (time_ns, tid, Range { start, end }) in batch.records.drain(rest..).rev() {
-            if self
-                .report(catalog, hits, tid, time_ns, &batch.bytes[start as usize..end as usize])
-                .is_none()
+            if self.report(hits, tid, time_ns, &batch.bytes[start as usize..end as usize]).is_none()
             {
-                hits.forget(tid);
+                hits.forget(tid.0, Outcome::Lost);
             }
         }
         if rest > 0 {
@@ -85,25 +89,34 @@ impl Uprobes {
 
     fn report(
         &mut self,
-        catalog: &Catalog,
-        hits: &mut Hits,
+        hits: &mut Hits<impl Sink>,
         tid: Tracee,
         time_ns: u64,
         record: &[u8],
     ) -> Option<()> {
         let sample = sample(record)?;
-        let moment = Moment { pid: Tracee(sample.task.pid), tid, time_ns };
         // After eight common bytes come the probe's address and its number.
         let mut raw = Fields::native(sample.raw).after(8)?;
         let (address, probe) = (raw.u64()?, self.probes.get(raw.u64()? as usize)?);
         let bias = address.wrapping_sub(probe.address);
         let recorded = Recorded::new(&probe.plan, bias, raw.rest)?;
-        match probe.purpose {
-            Purpose::Trap(trap) => {
-                hits.trapped(catalog, (trap, bias), moment, &recorded, &mut |_| None)
-            }
-            Purpose::Return { site } => {
-                self.orphans += u64::from(!hits.returned(catalog, Some(site), moment, &recorded))
+        let (task, machine) = (Task { pid: sample.task.pid, tid: tid.0 }, &recorded);
+        let seen = &Seen { backend: Backend::Uprobe, task, time_ns, stalled_ns: 0, bias, machine };
+        match &probe.purpose {
+            Purpose::Actions(actions) => actions.iter().for_each(|action| {
+                hits.trapped(action, seen, &mut |address, callers| {
+                    caller_at(self.spaces.get(&tid)?, address, callers)
+                })
+            }),
+            &Purpose::Return { site } => {
+                let frame = (machine.register(x86::SP).ok()? as u64).wrapping_add(8);
+                let was_awaited = hits.end(
+                    seen,
+                    frame,
+                    |call| call.site.index == site,
+                    || CallerState::read(frame, machine),
+                );
+                self.orphans += u64::from(!was_awaited)
             }
         }
         Some(())

@@ -9,14 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use arcprof_instrument::x86_64::arena::{Header, PRIVATE_SIZE};
+use arcprof_instrument::x86_64::arena::{Header, PRIVATE_SIZE, Private};
 use arcprof_instrument::x86_64::{Patch, RequestFrame, Role, leave_request};
 use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
 use arcprof_linux::procfs::{self, Memory, Region};
 use arcprof_linux::ptrace::Tracee;
+use arcprof_symbols::is_in_system_folder;
 use arcprof_tracer::{Client, Injector, Tracer};
 
-use super::family::{ARENA_NAME, Family, Injected, check_fit, module_in};
+use super::family::{ARENA_NAME, Family, Injected, check_fit, filter_of, is_harmless, module_in};
+use super::files::File;
 use super::layouts::Loaded;
 use super::regions::{self, Regions, Syscalls};
 use super::shared::Shared;
@@ -102,11 +104,14 @@ impl Hold<'_> {
 }
 
 fn modules_of(tid: u32, shared: &Shared) -> Vec<Loaded> {
-    Region::all_of(tid).iter().filter_map(|region| module_in(region, tid, &shared.files)).collect()
+    let mut regions = Region::all_of(tid);
+    // What a probe finds in the program's own code, it does not seek in the system's.
+    regions.sort_by_key(|region| is_in_system_folder(&region.path));
+    regions.iter().filter_map(|region| module_in(region, tid, &shared.files)).collect()
 }
 
 /// A main thread that has ended shows no mappings.
-fn live_thread(pid: u32) -> u32 {
+pub fn live_thread(pid: u32) -> u32 {
     procfs::threads(pid).find(|&tid| !procfs::is_dead(tid)).unwrap_or(pid)
 }
 
@@ -131,27 +136,25 @@ pub fn attach(hold: &mut Hold, shared: &Arc<Shared>) -> Result<()> {
     if let Some(arena) = arena_of(hold.pid) {
         let owner = arena.addresses.start + offset_of!(Header, owner) as u64;
         let owner = u32::from_le_bytes(Memory::for_reading(live_thread(hold.pid))?.array(owner)?);
-        ensure!(owner & libc::FUTEX_TID_MASK == 0, "another recording is counting its calls");
+        ensure!(owner & libc::FUTEX_TID_MASK == 0, "another run of arcprof has patched it");
         log::debug!("process {} still has the patches of a recorder that was killed", hold.pid);
         withdraw(hold, &[], None)?;
     }
+    let has_keys = shared.uses().is_probed && has_protection_keys(live_thread(hold.pid));
     let attached = hold.until(|tracer, threads| {
         let (memory, modules) =
             (Memory::for_writing(threads[0].0)?, modules_of(threads[0].0, shared));
         threads.iter().try_for_each(|&thread| check_fit(thread, &modules))?;
-        let mut moves = Vec::new();
-        for point in resume_points(threads, &memory)? {
-            let Some(module) = modules.iter().find(|it| it.span().contains(&point.pc)) else {
-                continue;
-            };
-            match module.file.plan.copy_of(point.pc.wrapping_sub(module.bias)) {
-                Some(Some(offset)) => moves.push((point, u64::from(offset))),
-                Some(None) => return Ok(None),
-                None => {}
-            }
-        }
+        let Some(moves) = moves_into(&modules, resume_points(threads, &memory)?) else {
+            return Ok(None);
+        };
         let mut thread = Injected(Injector::new(threads[0], tracer.follow())?, threads[0]);
-        let family = shared.adopt(Family::create(&mut thread, &memory, shared.own_filters)?);
+        let harmless = harmless_filters(threads, shared);
+        thread.0.harmless_filters = harmless;
+        let family = shared.adopt(Family::create(&mut thread, &memory, shared.uses(), harmless)?);
+        if has_keys {
+            family.distrust_pages(&memory);
+        }
         threads.iter().try_for_each(|&thread| family.admit(thread))?;
         shared.patch(&family, (&mut thread, &memory), modules, &|module, region| {
             let mut own = moves.iter().filter(|(point, _)| module.span().contains(&point.pc));
@@ -160,6 +163,89 @@ pub fn attach(hold: &mut Hold, shared: &Arc<Shared>) -> Result<()> {
         Ok(Some(()))
     })?;
     attached.context("a thread stayed in the middle of the instructions that a patch replaces")
+}
+
+/// The points that lie in the middle of the modules' windows, each with the offset in the region at
+/// which it goes on. `None` if one must run a little further first.
+fn moves_into(modules: &[Loaded], points: Vec<ResumePoint>) -> Option<Vec<(ResumePoint, u64)>> {
+    let moves = points.into_iter().filter_map(|point| {
+        let module = modules.iter().find(|it| it.span().contains(&point.pc))?;
+        let offset = module.file.plan.copy_of(point.pc.wrapping_sub(module.bias))?;
+        Some(offset.map(|offset| (point, offset.into())))
+    });
+    moves.collect()
+}
+
+/// Root can read the filters that a process has, as in a container or under systemd.
+fn harmless_filters(threads: &[Tracee], shared: &Shared) -> u64 {
+    let count = |thread: &Tracee| thread.status().map_or(0, |status| status.seccomp_filters());
+    let is_known = |thread: &Tracee| {
+        let passes = |index| {
+            thread
+                .seccomp_filter(index)
+                .is_ok_and(|it| is_harmless(&filter_of(&it), shared.uses().is_probed))
+        };
+        (0..count(thread)).all(passes)
+    };
+    let most = threads.iter().map(count).max().unwrap_or(0);
+    if most > shared.own_filters && threads.iter().all(is_known) {
+        most
+    } else {
+        shared.own_filters
+    }
+}
+
+fn has_protection_keys(tid: u32) -> bool {
+    let mappings = std::fs::read(format!("/proc/{tid}/smaps")).unwrap_or_default();
+    let mut keys =
+        mappings.split(|&byte| byte == b'\n').filter_map(|it| it.strip_prefix(b"ProtectionKey:"));
+    keys.any(|key| key.trim_ascii() != b"0")
+}
+
+/// Gives a module the patches of a later plan of its file. The old trampolines stay, since threads
+/// may be in them.
+pub fn replan(
+    hold: &mut Hold,
+    shared: &Shared,
+    family: &Family,
+    address: u64,
+    file: &Arc<File>,
+) -> Result<()> {
+    let replanned = hold.until(|tracer, threads| {
+        let memory = &Memory::for_writing(threads[0].0)?;
+        let old = family.module_at(family.layout(memory), address);
+        let old = old.filter(|it| it.file.index == file.index && !Arc::ptr_eq(&it.file, file));
+        let is_patched = |it: &Arc<Loaded>| it.region.is_some() || it.file.plan.is_empty();
+        let Some(old) = old.filter(|it| is_patched(it) && arena_of(threads[0].0).is_some()) else {
+            return Ok(Some(()));
+        };
+        let mut new = Loaded { file: file.clone(), bias: old.bias, region: None };
+        let (at_hops, others): (Vec<_>, _) =
+            resume_points(threads, memory)?.into_iter().partition(|it| old.origin(it.pc).is_some());
+        let Some(moves) = moves_into(std::slice::from_ref(&new), others) else { return Ok(None) };
+        let mut thread = Injected(Injector::new(threads[0], tracer.follow())?, threads[0]);
+        thread.0.harmless_filters =
+            memory.word(family.private_field(offset_of!(Private, harmless_filters)))?;
+        let regions = Regions { memory, private: family.setting.private };
+        let listed = regions.all().find(|it| Some(&it.addresses) == old.region.as_ref());
+        let old_patches = listed.map(|it| regions.patches(&it)).unwrap_or_default();
+        let (region, patches) = regions.add(&mut thread, &file.plan, new.bias, family.setting)?;
+        restore(&old_patches, &at_hops, memory)?;
+        if let Err(error) = regions::check(memory, &patches) {
+            regions::apply(memory, &old_patches)?;
+            return regions.remove(&mut thread, region.start).and(Err(error));
+        }
+        old.region.iter().try_for_each(|region| regions.forget_patches(region.start))?;
+        moves
+            .iter()
+            .try_for_each(|(point, offset)| point.move_to(region.start + offset, memory))?;
+        regions::apply(memory, &patches)?;
+        new.region = Some(region);
+        let new = Arc::new(new);
+        shared.registry.add(&new);
+        family.add_to_layout(&new, memory, &shared.files).map(Some)
+    })?;
+    replanned.context("a thread stayed in the middle of the instructions that a patch replaces")
 }
 
 /// Restores the code, and unmaps what we have added once no thread is in it. The process itself
@@ -205,6 +291,8 @@ pub fn withdraw(
             return Ok(None);
         }
         let mut thread = Injected(Injector::new(threads[0], tracer.follow())?, threads[0]);
+        thread.0.harmless_filters =
+            memory.word(private + offset_of!(Private, harmless_filters) as u64)?;
         let mut unmap = || {
             listed
                 .iter()

@@ -4,20 +4,22 @@ use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use anyhow::{Context, Result, ensure};
+use arcprof_abi::seccomp::{Instruction, always_allows};
 use arcprof_instrument::x86_64::arena::*;
-use arcprof_instrument::x86_64::{Patch, Setting};
+use arcprof_instrument::x86_64::{Patch, SYSCALLS_OF_PROBES, SYSCALLS_USED, Setting};
 use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
-use arcprof_linux::procfs::{Memory, Region};
+use arcprof_linux::procfs::{Memory, Region, Status};
 use arcprof_linux::ptrace::Tracee;
 use arcprof_tracer::Injector;
 use nix::sys::resource::Resource;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::arena::Arena;
+use super::arena::{Arena, Uses};
 use super::counts::{Call, Counts};
 use super::files::Files;
 use super::layouts::{self, Layouts, Loaded};
@@ -27,7 +29,7 @@ use super::regions::{self, Regions, Syscalls};
 pub const ARENA_NAME: &str = "arcprof-calls";
 
 /// The system calls that `create` and `load` have a process make.
-pub const SYSCALLS_INJECTED: [libc::c_long; 6] = [
+const SYSCALLS_INJECTED: [libc::c_long; 6] = [
     libc::SYS_memfd_create,
     libc::SYS_flock,
     libc::SYS_mmap,
@@ -39,6 +41,8 @@ pub const SYSCALLS_INJECTED: [libc::c_long; 6] = [
 pub struct Family {
     pub arena: Arena,
     pub setting: Setting,
+    /// Every process of it has ended, or has started another program.
+    pub is_gone: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -59,11 +63,22 @@ impl Syscalls for Injected {
 
 impl Family {
     /// Gives the stopped thread's process an arena.
-    pub fn create(thread: &mut Injected, memory: &Memory, harmless_filters: u64) -> Result<Self> {
-        const HWCAP2_FSGSBASE: u64 = 2;
+    pub fn create(
+        thread: &mut Injected,
+        memory: &Memory,
+        uses: Uses,
+        harmless_filters: u64,
+    ) -> Result<Self> {
         let (tracee, data) = (thread.1, libc::PROT_READ | libc::PROT_WRITE);
+        let (status, pid_levels) =
+            (tracee.status()?, |it: &Status| it.field("NSpid").split('\t').count());
+        let is_confined = status.seccomp_filters() > harmless_filters;
+        ensure!(!(is_confined && uses.is_probed), CONFINED);
         let private = thread.map(0, PRIVATE_SIZE, data)?.context("it has no memory left")?;
-        let is_confined = tracee.status()?.seccomp_filters() > harmless_filters;
+        // A filter that we have not seen being added may be anything.
+        let own = Status::of(std::process::id());
+        let may_not_read = harmless_filters > own.as_ref().map_or(0, Status::seccomp_filters);
+        let has_own_pids = own.is_some_and(|own| pid_levels(&own) != pid_levels(&status));
         let name = private + size_of::<Private>() as u64;
         for (address, bytes) in [
             (private + offset_of!(Private, layout) as u64, &layouts::EMPTY.to_le_bytes()[..]),
@@ -72,6 +87,8 @@ impl Family {
                 private + offset_of!(Private, harmless_filters) as u64,
                 &harmless_filters.to_le_bytes(),
             ),
+            (private + offset_of!(Private, may_not_read) as u64, &[may_not_read.into()]),
+            (private + offset_of!(Private, has_own_pids) as u64, &[has_own_pids.into()]),
             (private + EXHAUSTED_TABLE - 8, &NO_TABLE_LEFT.to_le_bytes()),
             (name, ARENA_NAME.as_bytes()),
         ] {
@@ -80,17 +97,15 @@ impl Family {
         let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
         let descriptor = thread.call(libc::SYS_memfd_create, &[name, flags.into()])?;
         let shared = descriptor.context("it cannot create shared memory").and_then(|descriptor| {
-            let shared = share(thread, descriptor, private);
+            let shared = share(thread, descriptor, private, uses);
             _ = thread.call(libc::SYS_close, &[descriptor])?;
             shared
         });
         let (arena, address) =
             shared.inspect_err(|_| _ = thread.unmap(&(private..private + PRIVATE_SIZE)))?;
-        // SAFETY: it only reads our own auxiliary vector.
-        let has_wrgsbase = unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0;
         log::debug!("process {tracee} has an arena at {address:#x}");
-        let setting = Setting { arena: address, private, has_wrgsbase };
-        Ok(Self { arena, setting, state: Mutex::default() })
+        let setting = Setting { arena: address, private, has_wrgsbase: may_use_segment_bases() };
+        Ok(Self { arena, setting, is_gone: false.into(), state: Mutex::default() })
     }
 
     /// Lets a stopped thread count.
@@ -111,8 +126,10 @@ impl Family {
         mut module: Loaded,
         files: &Files,
     ) -> (Arc<Loaded>, Result<Vec<Patch>>) {
-        let layout_field = self.private_field(offset_of!(Private, layout));
-        let layout = memory.array(layout_field).map_or(layouts::EMPTY, u32::from_le_bytes);
+        let layout = self.layout(memory);
+        if module.file.plan.misses_unmapping {
+            self.distrust_pages(memory);
+        }
         let (regions, span) = (Regions { memory, private: self.setting.private }, module.span());
         let replaced = self.state.lock().layouts.replaced(layout, &span);
         for region in replaced.iter().flat_map(|old| &old.region) {
@@ -139,13 +156,51 @@ impl Family {
             return (same, patches);
         }
         let module = Arc::new(module);
-        let State { layouts, counts } = &mut *self.state.lock();
-        counts.retire((&self.arena, layouts, files), span);
+        let noted = self.add_to_layout(&module, memory, files);
+        (module, noted.and(patches))
+    }
+
+    pub fn layout(&self, memory: &Memory) -> u32 {
+        let field = self.private_field(offset_of!(Private, layout));
+        memory.array(field).map_or(layouts::EMPTY, u32::from_le_bytes)
+    }
+
+    /// From now on the process reads no page directly that it does not know to be there.
+    pub fn distrust_pages(&self, memory: &Memory) {
+        _ = memory.write(self.private_field(offset_of!(Private, is_unwatched)), &[1]);
+        let version =
+            u64::from(self.arena.header().versions.fetch_add(1, Relaxed) + 1).rotate_right(17);
+        _ = memory.write(self.private_field(offset_of!(Private, version)), &version.to_le_bytes());
+    }
+
+    pub fn add_to_layout(
+        &self,
+        module: &Arc<Loaded>,
+        memory: &Memory,
+        files: &Files,
+    ) -> Result<()> {
+        let (layout, State { layouts, counts }) = (self.layout(memory), &mut *self.state.lock());
+        counts.retire((&self.arena, layouts, files), module.span());
         let new = layouts.add(layout, module.clone());
         for table in &self.arena.header().table_layouts {
             _ = table.compare_exchange(layout, new, AcqRel, Relaxed);
         }
-        (module, memory.write(layout_field, &new.to_le_bytes()).map_err(Into::into).and(patches))
+        Ok(memory.write(self.private_field(offset_of!(Private, layout)), &new.to_le_bytes())?)
+    }
+
+    pub fn module_at(&self, layout: u32, address: u64) -> Option<Arc<Loaded>> {
+        self.state.lock().layouts.module_at(layout, address).cloned()
+    }
+
+    /// Also true where it cannot be, as in generated code.
+    pub fn watches_return(&self, layout: u32, address: u64) -> bool {
+        let module = self.module_at(layout, address);
+        module.is_none_or(|it| it.file.watches_return(address.wrapping_sub(it.bias)))
+    }
+
+    pub fn needs_tracer(&self, memory: &Memory) -> bool {
+        let layout = self.layout(memory);
+        self.state.lock().layouts.modules(layout).any(|module| module.needs_tracer())
     }
 
     pub fn modules(&self) -> Vec<Arc<Loaded>> {
@@ -159,12 +214,12 @@ impl Family {
 }
 
 /// Maps the process's new memfd on both sides, and gives its address there.
-fn share(thread: &mut Injected, descriptor: u64, private: u64) -> Result<(Arena, u64)> {
+fn share(thread: &mut Injected, descriptor: u64, private: u64, uses: Uses) -> Result<(Arena, u64)> {
     let tid = thread.1.0;
     let file =
         File::options().read(true).write(true).open(format!("/proc/{tid}/fd/{descriptor}"))?;
     let is_limited = limit_of(tid, Resource::RLIMIT_AS) != libc::RLIM_INFINITY;
-    let arena = Arena::create(file, is_limited)
+    let arena = Arena::create(file, uses, is_limited)
         .context("there is no memory for its counts; check `ulimit -f`")?;
     arena.header().private_address.store(private, Relaxed);
     thread.call(libc::SYS_flock, &[descriptor, libc::LOCK_SH as u64])??;
@@ -205,4 +260,29 @@ pub fn check_fit(tracee: Tracee, modules: &[Loaded]) -> Result<()> {
     Ok(())
 }
 
-pub const USES_GS: &str = "it uses the GS register, which counting needs";
+pub const USES_GS: &str = "it uses the GS register, which the patches need";
+pub const CONFINED: &str = "its seccomp filter may punish the system calls that patching takes";
+
+/// Whether programs may run `wrgsbase` and `rdfsbase`, as they may from Linux 5.9.
+pub fn may_use_segment_bases() -> bool {
+    const HWCAP2_FSGSBASE: u64 = 2;
+    // SAFETY: it only reads our own auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0 }
+}
+
+/// Whether the filter lets through all that patching takes, whatever the arguments.
+pub fn is_harmless(filter: &[Instruction], is_probed: bool) -> bool {
+    let of_probes = SYSCALLS_OF_PROBES.iter().filter(|_| is_probed);
+    let mut ours = SYSCALLS_USED.iter().chain(&SYSCALLS_INJECTED).chain(of_probes);
+    ours.all(|&call| always_allows(filter, call as usize))
+}
+
+pub fn filter_of(bytes: &[u8]) -> Vec<Instruction> {
+    let instruction = |&[a, b, if_true, if_false, c, d, e, f]: &[u8; 8]| Instruction {
+        code: u16::from_le_bytes([a, b]),
+        if_true,
+        if_false,
+        constant: u32::from_le_bytes([c, d, e, f]),
+    };
+    bytes.as_chunks().0.iter().map(instruction).collect()
+}

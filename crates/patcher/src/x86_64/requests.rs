@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use arcprof_abi::seccomp::{Instruction, always_allows};
-use arcprof_instrument::x86_64::SYSCALLS_USED;
 use arcprof_instrument::x86_64::arena::{Private, Request, state};
 use arcprof_linux::procfs::{self, Memory, Region, Status};
 use nix::sys::resource::Resource;
@@ -19,7 +18,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::arena::set_and_wake;
-use super::family::{Family, SYSCALLS_INJECTED, USES_GS, limit_of};
+use super::family::{CONFINED, Family, USES_GS, filter_of, is_harmless, limit_of};
 use super::regions::Syscalls;
 
 /// How often a quiet family is checked for its end.
@@ -36,6 +35,9 @@ pub struct Withdrawal {
 /// What is done about each request. The thread waits meanwhile.
 pub trait Recorder: Sync {
     fn is_over(&self) -> bool;
+    fn is_probing(&self) -> bool;
+    /// The doorbell also tells of hits.
+    fn has_rung(&self);
     fn has_mapped(
         &self,
         family: &Family,
@@ -76,8 +78,12 @@ pub fn serve(recorder: &dyn Recorder, family: &Family) {
         taken.remove(&arena.offset_of(request));
     };
     std::thread::scope(|scope| {
+        let mut last_seen = 0;
         while !recorder.is_over() {
             let (seen, mut taken) = (arena.header().doorbell.load(Acquire), taken.lock());
+            if seen != std::mem::replace(&mut last_seen, seen) {
+                recorder.has_rung();
+            }
             for request in arena.waiting_requests().filter(|it| taken.insert(arena.offset_of(it))) {
                 scope.spawn(|| answer(request));
             }
@@ -129,6 +135,7 @@ impl<'a> Asker<'a> {
     fn answer(&self) {
         const SET_MODE_STRICT: u32 = 0;
         const SET_MODE_FILTER: u32 = 1;
+        const SET_TSC: u32 = libc::PR_SET_TSC as u32;
         let [first, second, third, ..] = self.arguments;
         match (self.number, first as u32, second as u32) {
             (libc::SYS_mmap, ..) => {
@@ -136,6 +143,12 @@ impl<'a> Asker<'a> {
             }
             (libc::SYS_execve, ..) => self.will_execute(libc::AT_FDCWD, first),
             (libc::SYS_execveat, folder, _) => self.will_execute(folder as i32, second),
+            (libc::SYS_gettid, ..) => self.tell_ids(first),
+            (libc::SYS_prctl, SET_TSC, mode) => {
+                if mode == libc::PR_TSC_SIGSEGV as u32 && self.recorder.is_probing() {
+                    self.withdraw("it has turned off the clock that the patches read")
+                }
+            }
             (libc::SYS_arch_prctl, ..) => self.withdraw(USES_GS),
             (libc::SYS_mlockall, flags, _) if flags & libc::MCL_CURRENT as u32 != 0 => {
                 self.will_lock_memory()
@@ -150,6 +163,12 @@ impl<'a> Asker<'a> {
             }
             _ => {}
         }
+    }
+
+    /// In another pid namespace, a thread does not know the ids by which we know it.
+    fn tell_ids(&self, address: u64) {
+        let pid = Status::of(self.tid).and_then(|status| status.pid()).unwrap_or(self.tid);
+        _ = self.memory.write(address, &(u64::from(self.tid) << 32 | u64::from(pid)).to_le_bytes());
     }
 
     fn will_execute(&self, folder: i32, path: u64) {
@@ -200,22 +219,22 @@ impl<'a> Asker<'a> {
         let length = u16::from_le_bytes(self.memory.array(address).ok()?);
         let mut bytes = vec![0; usize::from(length) * size_of::<Instruction>()];
         let bytes = self.memory.read(self.memory.word(address.wrapping_add(8)).ok()?, &mut bytes);
-        let instruction = |&[a, b, if_true, if_false, c, d, e, f]: &[u8; 8]| Instruction {
-            code: u16::from_le_bytes([a, b]),
-            if_true,
-            if_false,
-            constant: u32::from_le_bytes([c, d, e, f]),
-        };
-        (!bytes.is_empty()).then(|| bytes.as_chunks().0.iter().map(instruction).collect())
+        (!bytes.is_empty()).then(|| filter_of(bytes))
     }
 
     /// `None` stands for strict mode.
     fn will_confine(&self, filter: Option<&[Instruction]>) {
-        let mut ours = SYSCALLS_USED.iter().chain(&SYSCALLS_INJECTED);
-        if filter.is_some_and(|filter| ours.all(|&call| always_allows(filter, call as usize))) {
+        if let Some(filter) = filter.filter(|it| is_harmless(it, self.recorder.is_probing())) {
+            if !always_allows(filter, libc::SYS_process_vm_readv as usize) {
+                _ = self
+                    .memory
+                    .write(self.family.private_field(offset_of!(Private, may_not_read)), &[1]);
+            }
             let field = self.family.private_field(offset_of!(Private, harmless_filters));
             let more = self.memory.word(field).map(|known| known.saturating_add(1));
             _ = more.and_then(|more| self.memory.write(field, &more.to_le_bytes()));
+        } else if self.recorder.is_probing() {
+            self.withdraw(CONFINED);
         } else {
             _ = self
                 .memory

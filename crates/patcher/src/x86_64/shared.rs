@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Result, ensure};
@@ -12,29 +12,59 @@ use arcprof_linux::procfs::{self, Memory, Region, Status};
 use arcprof_linux::ptrace::{Event, Follow, Pace, Tracee};
 use arcprof_profile::Caveat;
 use arcprof_tracer::Injector;
+use nix::sys::eventfd::EventFd;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::arena::Uses;
+use super::clock::TickClock;
 use super::counts::Call;
 use super::detours::Registry;
-use super::family::{Family, Injected, USES_GS, check_fit, module_in};
+use super::family::{CONFINED, Family, Injected, USES_GS, check_fit, module_in};
 use super::files::Files;
 use super::layouts::Loaded;
 use super::regions::{self, Syscalls};
 use super::requests::{self, Recorder, Withdrawal};
 
-const CONFINED: &str = "its seccomp filter may punish the system calls that patching takes";
+/// How long a thread waits for us to read its ring. After that it drops its hits, and counts them.
+const PATIENCE_NS: u64 = 500_000_000;
+
+/// What only the patcher's own thread can do, since it may take that thread's tracer.
+pub enum Chore {
+    Withdraw(Withdrawal),
+    Follow {
+        tid: u32,
+    },
+    Trace {
+        tid: u32,
+    },
+    /// The thread waits at the record with that offset and tag.
+    WatchReturn {
+        family: Arc<Family>,
+        tid: u32,
+        address: u64,
+        offset: u64,
+        tag: u32,
+    },
+}
 
 pub struct Shared {
     pub files: Files,
     pub registry: Arc<Registry>,
     /// No more code is patched.
     pub is_over: AtomicBool,
-    /// The thread of the ptrace sampler, which sees each `exec` by itself.
-    pub sampler_tid: u32,
+    /// The patcher's own thread. If that traces a process, it sees each `exec` by itself.
+    pub own_tid: u32,
     /// How many seccomp filters we have ourselves.
     pub own_filters: u64,
     pub state: Mutex<State>,
+    /// Each with a sender to drop when it is done.
+    pub chores: Mutex<Vec<(Chore, mpsc::Sender<()>)>>,
+    /// Rung for chores, and for hits.
+    pub bell: EventFd,
+    pub clock: TickClock,
+    /// The probed families that the reader of hits has yet to meet.
+    pub unread: Mutex<Vec<Arc<Family>>>,
 }
 
 #[derive(Default)]
@@ -45,12 +75,10 @@ pub struct State {
     pub lost_calls: u64,
     /// Their modules, which late samples may still fall in.
     pub departed: Vec<Arc<Loaded>>,
-    /// For the processes that are about to execute a program under the ptrace sampler.
+    /// For the processes that are about to execute a program under our own thread.
     pub harmless_filters: FxHashMap<u32, u64>,
     /// How many of our threads are following an `exec` or patching a library.
     pub busy: usize,
-    /// Each with a sender to drop when it is done.
-    pub withdrawals: Vec<(Withdrawal, mpsc::Sender<()>)>,
     pub caveats: BTreeSet<Caveat>,
 }
 
@@ -65,8 +93,39 @@ fn program_name(path: &Path) -> String {
 
 impl Shared {
     pub fn warn(&self, what: String, cause: String) {
+        self.tell(what, cause, true);
+    }
+
+    /// For what no tracer can have either.
+    pub fn warn_of_closed(&self, what: String, cause: String) {
+        self.tell(what, cause, false);
+    }
+
+    fn tell(&self, what: String, cause: String, may_be_traced: bool) {
         log::debug!("{what:?} is not patched: {cause}");
-        self.state.lock().caveats.insert(Caveat::NotPatched { what, cause });
+        self.files
+            .probes
+            .iter()
+            .for_each(|probes| probes.not_patched(&what, &cause, may_be_traced));
+        if self.uses().counts_calls {
+            self.state.lock().caveats.insert(Caveat::NotPatched { what, cause });
+        }
+    }
+
+    pub fn uses(&self) -> Uses {
+        Uses { counts_calls: !self.files.scope.is_empty(), is_probed: self.files.probes.is_some() }
+    }
+
+    pub fn has_tracer(&self) -> bool {
+        self.files.probes.as_ref().is_some_and(|probes| probes.have_tracer())
+    }
+
+    /// The result ends when the chore is done, or never will be.
+    pub fn add_chore(&self, chore: Chore) -> mpsc::Receiver<()> {
+        let ((sender, is_done), mut chores) = (mpsc::channel(), self.chores.lock());
+        chores.extend((!self.is_over.load(Acquire)).then_some((chore, sender)));
+        _ = self.bell.write(1);
+        is_done
     }
 
     pub fn take_counts(&self, family: &Family, is_wanted: bool, state: &mut State) {
@@ -91,14 +150,18 @@ impl Shared {
         let name = program_name(program);
         // Tracing would cost it its privileges.
         if !nix::unistd::geteuid().is_root() && gains_privileges(program) {
-            return self
-                .warn(name, "it runs with privileges of its own; run arcprof as root".into());
+            return self.warn_of_closed(
+                name,
+                "it runs with privileges of its own; run arcprof as root".into(),
+            );
         }
-        if status.tracer() == Some(self.sampler_tid) {
+        let is_traced = status.tracer() == Some(self.own_tid);
+        if is_traced || self.has_tracer() {
             self.state
                 .lock()
                 .harmless_filters
                 .insert(status.pid().unwrap_or(tid), harmless_filters);
+            _ = (!is_traced).then(|| self.add_chore(Chore::Follow { tid }).recv());
             return;
         }
         let (shared, (sender, is_held)) = (self.clone(), mpsc::channel());
@@ -136,7 +199,8 @@ impl Shared {
             );
             let mut thread = Injected(Injector::new(tracee, follow)?, tracee);
             thread.0.harmless_filters = harmless_filters;
-            let family = self.adopt(Family::create(&mut thread, &memory, harmless_filters)?);
+            let family =
+                self.adopt(Family::create(&mut thread, &memory, self.uses(), harmless_filters)?);
             family.admit(tracee)?;
             self.patch(&family, (&mut thread, &memory), modules, &|_, _| Ok(()))
         };
@@ -153,6 +217,13 @@ impl Shared {
         let (shared, family, (sender, is_owned)) =
             (self.clone(), Arc::new(family), mpsc::channel());
         self.state.lock().families.push(family.clone());
+        if let Some(probes) = &self.files.probes {
+            let header = family.arena.header();
+            header.patience_ticks.store(self.clock.ticks_in(PATIENCE_NS), Relaxed);
+            // A margin for the error of the rate.
+            header.slow_ticks.store(self.clock.ticks_in(probes.slow_ns()) / 100 * 99, Relaxed);
+            self.unread.lock().push(family.clone());
+        }
         let served = family.clone();
         std::thread::spawn(move || {
             served.arena.while_owned(|| {
@@ -160,6 +231,7 @@ impl Shared {
                 requests::serve(&shared, &served);
             });
             if served.arena.is_abandoned() {
+                served.is_gone.store(true, Release);
                 let mut state = shared.state.lock();
                 shared.take_counts(&served, true, &mut state);
                 state.families.retain(|other| !Arc::ptr_eq(other, &served));
@@ -208,6 +280,14 @@ impl Recorder for Arc<Shared> {
         self.is_over.load(Acquire)
     }
 
+    fn is_probing(&self) -> bool {
+        self.uses().is_probed
+    }
+
+    fn has_rung(&self) {
+        _ = self.bell.write(1);
+    }
+
     fn has_mapped(
         &self,
         family: &Family,
@@ -219,7 +299,13 @@ impl Recorder for Arc<Shared> {
         let region = Region::at(tid, address).filter(|_| !self.is_over());
         let patch = |module: Loaded| {
             ensure!(!module.file.plan.uses_gs, USES_GS);
-            self.patch(family, process, vec![module], &|_, _| Ok(()))
+            let memory = process.1;
+            self.patch(family, process, vec![module], &|_, _| Ok(()))?;
+            let loaded = family.module_at(family.layout(memory), address);
+            if self.has_tracer() && loaded.is_some_and(|it| it.needs_tracer()) {
+                _ = self.add_chore(Chore::Trace { tid }).recv();
+            }
+            Ok(())
         };
         if let Some(Err(cause)) = region.and_then(|it| module_in(&it, tid, &self.files)).map(patch)
         {
@@ -233,14 +319,12 @@ impl Recorder for Arc<Shared> {
     }
 
     fn withdraw(&self, withdrawal: Withdrawal, cause: &str) {
-        let (sender, is_done) = mpsc::channel();
         self.warn(program_of(withdrawal.tid), cause.into());
-        self.state.lock().withdrawals.push((withdrawal, sender));
-        _ = is_done.recv();
+        _ = self.add_chore(Chore::Withdraw(withdrawal)).recv();
     }
 
     fn is_closed(&self) {
-        self.warn(
+        self.warn_of_closed(
             "a process".into(),
             "it forbids access to its memory; run arcprof as root".into(),
         );

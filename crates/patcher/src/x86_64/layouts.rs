@@ -15,6 +15,11 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// Whether it has sites, or may start threads, that no patch sees.
+    pub fn needs_tracer(&self) -> bool {
+        self.file.needs_tracer || (self.region.is_none() && !self.file.plan.is_empty())
+    }
+
     pub fn span(&self) -> Range<u64> {
         let Range { start, end } = self.file.plan.span;
         start.wrapping_add(self.bias)..end.wrapping_add(self.bias)

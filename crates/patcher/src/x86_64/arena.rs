@@ -9,8 +9,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use arcprof_instrument::x86_64::arena::*;
+use arcprof_instrument::x86_64::ring::{
+    LARGEST_RECORD, RING_DISTANCE, RING_SIZE, Record, ThreadState,
+};
 use memmap2::MmapRaw;
-use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 
 /// The log records and tables of a small arena.
 const SMALL: (u64, u64) = (1 << 18, 8);
@@ -20,19 +23,45 @@ pub struct Arena {
     file: File,
     mapping: MmapRaw,
     log_capacity: u64,
+    first_table: u64,
+    table_stride: u64,
+    tables: usize,
+}
+
+/// What an arena is for.
+#[derive(Clone, Copy)]
+pub struct Uses {
+    pub counts_calls: bool,
+    pub is_probed: bool,
 }
 
 impl Arena {
     /// `file` is an empty memfd. A process whose address space is limited gets a small arena.
-    pub fn create(file: File, is_limited: bool) -> io::Result<Self> {
-        let (log_capacity, tables) = if is_limited { SMALL } else { (1 << 22, MOST_TABLES as u64) };
+    pub fn create(file: File, uses: Uses, is_limited: bool) -> io::Result<Self> {
+        // Threads without a table share one for their counts, but cannot share a ring.
+        let usual = (1 << 22, if uses.is_probed { MOST_TABLES as u64 } else { 256 });
+        let (log_capacity, tables) = if is_limited { SMALL } else { usual };
+        let log_capacity = if uses.counts_calls { log_capacity } else { 0 };
+        let before_table = if uses.is_probed { RING_DISTANCE } else { PAGE };
+        let table_stride = before_table + if uses.counts_calls { TABLE_SIZE } else { PAGE };
         let tables_start = LOG + log_capacity * size_of::<LogRecord>() as u64;
-        file.set_len(tables_start + tables * TABLE_STRIDE)?;
+        file.set_len(tables_start + tables * table_stride)?;
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
-        let arena = Self { mapping: MmapRaw::map_raw(&file)?, file, log_capacity };
+        let (mapping, first_table) = (MmapRaw::map_raw(&file)?, tables_start + before_table);
+        let arena = Self {
+            mapping,
+            file,
+            log_capacity,
+            first_table,
+            table_stride,
+            tables: tables as usize,
+        };
         let header = arena.header();
         header.log_capacity.store(log_capacity, Relaxed);
-        header.first_table.store(tables_start + PAGE, Relaxed);
+        header.first_table.store(first_table, Relaxed);
+        header.table_stride.store(table_stride, Relaxed);
+        header.counts_calls.store(uses.counts_calls.into(), Relaxed);
+        header.is_probed.store(uses.is_probed.into(), Relaxed);
         header.table_count.store(tables, Relaxed);
         Ok(arena)
     }
@@ -48,7 +77,7 @@ impl Arena {
         let end_of_log =
             |records: u64| (LOG + records * size_of::<LogRecord>() as u64).next_multiple_of(PAGE);
         let tables_start = end_of_log(self.log_capacity);
-        [end_of_log(records)..tables_start, tables_start + tables * TABLE_STRIDE..self.size()]
+        [end_of_log(records)..tables_start, tables_start + tables * self.table_stride..self.size()]
     }
 
     pub fn size(&self) -> u64 {
@@ -98,8 +127,47 @@ impl Arena {
         used.filter(|request| request.state.load(Acquire) == state::WAITING)
     }
 
-    pub fn offset_of(&self, request: &Request) -> u64 {
-        (std::ptr::from_ref(request).addr() - self.mapping.as_ptr().addr()) as u64
+    /// At least `known`.
+    pub fn tables_used(&self, known: usize) -> usize {
+        let later = self.header().table_layouts[known..self.tables].iter();
+        known + later.take_while(|layout| layout.load(Acquire) != 0).count()
+    }
+
+    fn ring_start(&self, thread: usize) -> u64 {
+        self.first_table + thread as u64 * self.table_stride - RING_DISTANCE
+    }
+
+    /// Only in the arena of a probed process.
+    pub fn ring_of(&self, thread: usize) -> (&[AtomicU64], &ThreadState) {
+        const WORDS: usize = (RING_SIZE + LARGEST_RECORD) as usize / 8;
+        let start = self.ring_start(thread);
+        let state = self.at(start + RING_DISTANCE - size_of::<ThreadState>() as u64);
+        let ring = self.at::<[AtomicU64; WORDS]>(start).map(|words| &words[..]);
+        ring.zip(state).expect("the thread is among those that `tables_used` counts")
+    }
+
+    /// Frees the memory of a part of a ring that has been read, and that the tail has not passed.
+    pub fn free_ring(&self, thread: usize, position: u64, length: u64) {
+        let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let start = self.ring_start(thread) + position % RING_SIZE;
+        _ = fallocate(&self.file, flags, start as _, length as _);
+    }
+
+    /// Lets the thread go on that waits at the record with this tag.
+    pub fn answer(&self, offset: u64, tag: u32) {
+        if let Some(Record { tag: word, .. }) =
+            self.at(offset).filter(|it: &&Record| it.tag.load(Relaxed) == tag)
+        {
+            set_and_wake(word, !tag);
+        }
+    }
+
+    pub fn dropped(&self, hook: u32) -> &AtomicU64 {
+        self.at(DROPPED + 8 * u64::from(hook.min(MOST_HOOKS - 1))).expect("it is before the log")
+    }
+
+    pub fn offset_of<T>(&self, part: &T) -> u64 {
+        (std::ptr::from_ref(part).addr() - self.mapping.as_ptr().addr()) as u64
     }
 
     /// Wakes the thread that serves it.
@@ -143,6 +211,12 @@ impl Arena {
         owner.store(0, Release);
         register(0);
     }
+}
+
+pub fn words_as(words: &[AtomicU64]) -> &Record {
+    assert!(size_of_val(words) >= size_of::<Record>());
+    // SAFETY: it is long enough and aligned, and a record consists of atomic integers.
+    unsafe { &*words.as_ptr().cast() }
 }
 
 pub fn set_and_wake(word: &AtomicU32, value: u32) {

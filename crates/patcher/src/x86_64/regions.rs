@@ -96,6 +96,11 @@ impl Regions<'_> {
         thread.unmap(&region.addresses)
     }
 
+    /// For a region whose patches have been undone, and in which threads may still be.
+    pub fn forget_patches(&self, start: u64) -> io::Result<()> {
+        self.memory.write(start + offset_of!(RegionHeader, patch_count) as u64, &[0; 8])
+    }
+
     pub fn patches(&self, region: &Listed) -> Vec<Patch> {
         const MOST: u64 = 1 << 22;
         let mut bytes = vec![0; region.header.patch_count.min(MOST) as usize * Patch::STORED_SIZE];

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
 use arcprof_collect::{Finder, Found, ThisMachine};
-use arcprof_instrument::x86_64::{Counter, Plan, Purpose};
+use arcprof_instrument::x86_64::{Counter, Plan, Probing, Purpose};
 use arcprof_linux::procfs::Region;
 use arcprof_profile::names::names_module;
 use arcprof_profile::{Caveat, Module, ModuleAddress, ModuleKind};
@@ -13,7 +13,8 @@ use arcprof_symbols::{Binary, DebugSearch, demangle};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::CallScope;
+use super::probes::Probes;
+use crate::scope::CallScope;
 
 pub struct File {
     /// In the order in which they were met.
@@ -22,13 +23,16 @@ pub struct File {
     pub module: Module,
     pub plan: Plan,
     pub is_counted: bool,
+    pub needs_tracer: bool,
+    probing: Probing,
 }
 
 /// A device, an inode, a size and a time of change.
 type Version = (u64, u64, u64, i64, i64);
 
 pub struct Files {
-    scope: CallScope,
+    pub scope: CallScope,
+    pub probes: Option<Arc<dyn Probes>>,
     search: DebugSearch,
     is_attaching: bool,
     /// A process waits for no plan but those of its own files.
@@ -38,13 +42,26 @@ pub struct Files {
 
 #[derive(Default)]
 struct Known {
+    /// Each with its latest plan.
     all: Vec<Arc<File>>,
     by_first_counter: BTreeMap<u32, Arc<File>>,
 }
 
 impl Files {
-    pub fn new(scope: CallScope, search: DebugSearch, is_attaching: bool) -> Self {
-        Self { scope, search, is_attaching, by_version: Mutex::default(), known: Mutex::default() }
+    pub fn new(
+        scope: CallScope,
+        probes: Option<Arc<dyn Probes>>,
+        search: DebugSearch,
+        is_attaching: bool,
+    ) -> Self {
+        Self {
+            scope,
+            probes,
+            search,
+            is_attaching,
+            by_version: Mutex::default(),
+            known: Mutex::default(),
+        }
     }
 
     /// `None` unless an x86-64 program or library is behind the region.
@@ -59,7 +76,7 @@ impl Files {
             }
             _ => None,
         };
-        cell.get_or_init(plan).clone()
+        Some(self.get(cell.get_or_init(plan).as_ref()?.index))
     }
 
     fn add(&self, binary: Arc<Binary>) -> Arc<File> {
@@ -67,8 +84,11 @@ impl Files {
         let is_counted = self.scope.modules.iter().any(|name| names_module(name, &module.path))
             || (self.scope.own_code
                 && (module.kind == ModuleKind::Executable || !binary.is_packaged()));
-        let purpose = Purpose { counts_calls: is_counted, is_running: self.is_attaching };
-        let plan = Plan::new(&binary, &self.search, purpose);
+        let probing =
+            self.probes.as_ref().map(|probes| probes.wanted_in(&binary)).unwrap_or_default();
+        let plan = self.plan(&binary, is_counted, &probing);
+        let needs_tracer =
+            self.probes.as_ref().is_some_and(|probes| probes.planned(&binary, &plan));
         log::debug!(
             "{:?}: {} counters, {} functions without room, {} bytes of trampolines",
             module.path,
@@ -77,12 +97,40 @@ impl Files {
             plan.region_size()
         );
         let mut known = self.known.lock();
-        let file = Arc::new(File { index: known.all.len(), binary, module, plan, is_counted });
-        known.all.push(file.clone());
-        if !file.plan.numbers.is_empty() {
-            known.by_first_counter.insert(file.plan.numbers.start, file.clone());
-        }
-        file
+        let index = known.all.len();
+        known.put(File { index, binary, module, plan, is_counted, needs_tracer, probing })
+    }
+
+    fn plan(&self, binary: &Arc<Binary>, counts_calls: bool, probing: &Probing) -> Plan {
+        let (is_probed, is_running) = (self.probes.is_some(), self.is_attaching);
+        Plan::new(binary, &self.search, Purpose { counts_calls, is_probed, is_running }, probing)
+    }
+
+    /// The file with a plan that also watches the return to this link-time address, if it can.
+    pub fn watching_return(&self, index: usize, site: u64) -> Arc<File> {
+        /// Each plan takes time, and leaves its trampolines in the process.
+        const MOST_PLANS: usize = 200;
+        let latest = self.get(index);
+        let File { ref binary, is_counted, needs_tracer, .. } = *latest;
+        // Goroutines that are parked cannot be moved out of a new window.
+        let is_possible = latest.probing.return_sites.len() < MOST_PLANS
+            && (self.is_attaching || !binary.has_section(".go.buildinfo"));
+        let probes = self.probes.as_ref().filter(|_| is_possible && !latest.watches_return(site));
+        let Some(probes) = probes else { return latest };
+        let mut probing =
+            Probing { at_return_site: probes.at_return_site(), ..latest.probing.clone() };
+        probing.return_sites.push(site);
+        let (module, plan) = (latest.module.clone(), self.plan(binary, is_counted, &probing));
+        let binary = binary.clone();
+        self.known.lock().put(File {
+            index,
+            binary,
+            module,
+            plan,
+            is_counted,
+            needs_tracer,
+            probing,
+        })
     }
 
     pub fn get(&self, index: usize) -> Arc<File> {
@@ -107,7 +155,26 @@ impl Files {
     }
 }
 
+impl Known {
+    fn put(&mut self, file: File) -> Arc<File> {
+        let file = Arc::new(file);
+        match self.all.get_mut(file.index) {
+            Some(older) => *older = file.clone(),
+            None => self.all.push(file.clone()),
+        }
+        if !file.plan.numbers.is_empty() {
+            self.by_first_counter.insert(file.plan.numbers.start, file.clone());
+        }
+        file
+    }
+}
+
 impl File {
+    /// Also if that has been tried in vain.
+    pub fn watches_return(&self, site: u64) -> bool {
+        self.plan.return_sites.binary_search(&site).is_ok()
+    }
+
     fn caveats(&self) -> impl Iterator<Item = Caveat> {
         let (plan, module) = (&self.plan, self.module.name());
         let is_blank =

@@ -1,18 +1,21 @@
-//! Counts calls with no rebuild, by patching programs as they start and libraries as they are mapped.
-//!
 //! A patched process is not traced. It is stopped once, at its `exec`; after that its threads ring
 //! for a thread of ours, one for each program and its forks, when there is new code.
 
 mod arena;
+mod clock;
 mod counts;
 mod detours;
 mod family;
 mod files;
+mod hits;
 mod layouts;
+mod probes;
 mod regions;
 mod requests;
+mod rings;
 mod running;
 mod shared;
+mod upkeep;
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -24,24 +27,32 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use arcprof_collect::Collector;
 use arcprof_collect::batch::{ImageAddress, RawArc};
-use arcprof_collect::images::ImageId;
-use arcprof_linux::procfs::{self, Status};
+use arcprof_collect::images::{ImageId, Images};
+use arcprof_linux::procfs::{self, Memory, Status};
 use arcprof_linux::ptrace::Tracee;
 use arcprof_profile::{Caveat, ModuleAddress, Run};
+use arcprof_symbols::DebugSearch;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustc_hash::FxHashMap;
 
-use crate::holding::Holder;
-use crate::sampler::AfterExec;
-use crate::{CallScope, Options, Target};
+use crate::holding::{AfterExec, Holder};
+use crate::scope::CallScope;
+use clock::TickClock;
 use counts::{Call, FileAddress};
 use family::Family;
 use files::Files;
 use layouts::Loaded;
 use requests::Withdrawal;
 use running::Hold;
-use shared::{Shared, program_of};
+use shared::{Chore, Shared, program_of};
 
-pub(crate) struct Patcher {
+pub use clock::has_steady_ticks;
+pub use family::may_use_segment_bases;
+pub use hits::{HitReader, RawHit, Receiver};
+pub use probes::Probes;
+
+/// All its methods belong to the thread that made it.
+pub struct Patcher {
     shared: Arc<Shared>,
     images: FxHashMap<usize, ImageId>,
     /// The modules that had departed by the last batch.
@@ -49,18 +60,41 @@ pub(crate) struct Patcher {
 }
 
 impl Patcher {
-    pub fn new(scope: &CallScope, options: &Options, collector: &mut Collector) -> Self {
-        let is_attaching = !matches!(options.target, Target::Command(_));
+    pub fn new(
+        scope: CallScope,
+        probes: Option<Arc<dyn Probes>>,
+        search: DebugSearch,
+        is_attaching: bool,
+    ) -> Result<Self> {
         let shared = Shared {
-            files: Files::new(scope.clone(), options.debug_search.clone(), is_attaching),
+            files: Files::new(scope, probes, search, is_attaching),
             registry: Arc::default(),
             is_over: false.into(),
-            sampler_tid: nix::unistd::gettid().as_raw() as u32,
+            own_tid: nix::unistd::gettid().as_raw() as u32,
             own_filters: Status::of(std::process::id()).map_or(0, |own| own.seccomp_filters()),
             state: Default::default(),
+            chores: Default::default(),
+            bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            clock: TickClock::measure(),
+            unread: Default::default(),
         };
-        collector.images.trampolines = Some(shared.registry.clone());
-        Self { shared: shared.into(), images: FxHashMap::default(), expiring: Vec::new() }
+        Ok(Self { shared: shared.into(), images: FxHashMap::default(), expiring: Vec::new() })
+    }
+
+    /// Lets stacks be unwound from the code that we add.
+    pub fn explain_trampolines(&self, images: &mut Images) {
+        images.trampolines = Some(self.shared.registry.clone());
+    }
+
+    /// There must be one if there are probes, and no more.
+    pub fn hit_reader(&self) -> HitReader {
+        HitReader::new(self.shared.clone())
+    }
+
+    /// Whether the process has sites, or may come to have, that no patch sees.
+    pub fn needs_tracer(&self, pid: u32) -> bool {
+        let memory = Memory::for_reading(running::live_thread(pid)).ok();
+        self.family_of(pid).zip(memory).is_none_or(|(family, memory)| family.needs_tracer(&memory))
     }
 
     pub fn after_exec(&self) -> AfterExec {
@@ -85,7 +119,7 @@ impl Patcher {
     }
 
     /// Patches them. A parent comes before its children, which may share its memory until then.
-    pub fn attach(&self, pid: u32, holder: &mut Holder) {
+    pub fn attach(&self, pid: u32, holder: &mut dyn Holder) {
         for pid in
             [pid].into_iter().chain(std::iter::once_with(|| procfs::descendants(pid)).flatten())
         {
@@ -94,28 +128,73 @@ impl Patcher {
                 if let Err(cause) = held(holder, pid, attach) {
                     self.shared.warn(program_of(pid), format!("{cause:#}"));
                 }
+                if self.shared.has_tracer() && self.needs_tracer(pid) {
+                    holder.trace(pid);
+                }
             }
         }
     }
 
-    /// Does what the threads that serve the processes cannot, since it may take the sampler's tracer.
-    pub fn serve(&self, holder: &mut Holder) {
-        let withdrawals = std::mem::take(&mut self.shared.state.lock().withdrawals);
-        for (Withdrawal { tid, frame }, _waiting) in withdrawals {
-            let pid = Status::of(tid).and_then(|status| status.pid()).unwrap_or(tid);
-            self.withdraw(pid, frame.map(|frame| (Tracee(tid), frame)), holder);
+    /// Does what the threads that serve the processes cannot, since it may take our caller's tracer.
+    pub fn serve(&self, holder: &mut dyn Holder) {
+        let pid_of = |tid| Status::of(tid).and_then(|status| status.pid()).unwrap_or(tid);
+        let chores = std::mem::take(&mut *self.shared.chores.lock());
+        for (chore, _waiting) in chores {
+            match chore {
+                Chore::Withdraw(Withdrawal { tid, frame }) => {
+                    // Its threads then stay stopped until their breakpoints are in place.
+                    holder.trace(pid_of(tid));
+                    self.withdraw(pid_of(tid), frame.map(|frame| (Tracee(tid), frame)), holder);
+                    holder.trace(pid_of(tid));
+                }
+                Chore::Follow { tid } => {
+                    if let Err(cause) = holder.follow(pid_of(tid)) {
+                        self.shared.warn_of_closed(
+                            format!("what {} runs", program_of(tid)),
+                            format!("{cause:#}"),
+                        );
+                    }
+                }
+                Chore::Trace { tid } => holder.trace(pid_of(tid)),
+                Chore::WatchReturn { family, tid, address, offset, tag } => {
+                    if let Err(cause) =
+                        self.watch_return(&family, (pid_of(tid), tid), address, holder)
+                    {
+                        log::debug!("the return to {address:#x} is not watched: {cause:#}");
+                    }
+                    family.arena.answer(offset, tag);
+                }
+            }
         }
     }
 
-    /// Takes the patches out of all the processes that still run.
-    pub fn finish(&self, holder: &mut Holder) {
+    fn watch_return(
+        &self,
+        family: &Family,
+        (pid, tid): (u32, u32),
+        address: u64,
+        holder: &mut dyn Holder,
+    ) -> Result<()> {
+        let module = family.module_at(family.layout(&Memory::for_reading(tid)?), address);
+        let Some(module) = module else { return Ok(()) };
+        let (shared, site) = (&*self.shared, address.wrapping_sub(module.bias));
+        let file = shared.files.watching_return(module.file.index, site);
+        if module.file.watches_return(site) || !file.watches_return(site) {
+            return Ok(());
+        }
+        held(holder, pid, |hold| running::replan(hold, shared, family, address, &file))
+    }
+
+    /// Takes the patches out of all the processes that still run, and tells whether there were any.
+    pub fn finish(&self, holder: &mut dyn Holder) -> bool {
         /// An `exec` may hang, as on a network file system.
         const LONGEST_WAIT: Duration = Duration::from_secs(2);
         let (began, mut tried) = (Instant::now(), BTreeSet::from([std::process::id()]));
         if self.shared.is_over.swap(true, Release) {
-            return;
+            return false;
         }
         self.shared.state.lock().families.iter().for_each(|family| family.arena.ring());
+        self.serve(holder);
         while self.shared.state.lock().busy > 0 && began.elapsed() < LONGEST_WAIT {
             self.serve(holder);
             std::thread::sleep(Duration::from_millis(1));
@@ -137,6 +216,7 @@ impl Patcher {
             eldest.iter().for_each(|&pid| self.withdraw(pid, None, holder));
             tried.extend(eldest);
         }
+        tried.len() > 1
     }
 
     fn family_of(&self, pid: u32) -> Option<Arc<Family>> {
@@ -147,13 +227,19 @@ impl Patcher {
         self.shared.state.lock().families.iter().find(has_it).cloned()
     }
 
-    fn withdraw(&self, pid: u32, asker: Option<(Tracee, u64)>, holder: &mut Holder) {
+    fn withdraw(&self, pid: u32, asker: Option<(Tracee, u64)>, holder: &mut dyn Holder) {
         let modules = self.family_of(pid).map(|family| family.modules()).unwrap_or_default();
         if let Err(cause) = held(holder, pid, |hold| running::withdraw(hold, &modules, asker)) {
             let caveat =
                 Caveat::PatchesLeft { program: program_of(pid), pid, cause: format!("{cause:#}") };
             self.shared.state.lock().caveats.insert(caveat);
         }
+    }
+
+    /// For a caller that has no samples, and so never calls `collect`.
+    pub fn forget_departed(&self) {
+        let departed = std::mem::take(&mut self.shared.state.lock().departed);
+        departed.iter().for_each(|module| self.shared.registry.remove(module));
     }
 
     /// Adds the calls made since the last time to the collector's batch, or forgets them.
@@ -189,13 +275,15 @@ impl Patcher {
 
     pub fn warn_of_gaps(&self, run: &mut Run) {
         let met = self.shared.state.lock().caveats.clone();
-        met.into_iter().chain(self.shared.files.caveats()).for_each(|caveat| run.warn(caveat));
+        let planned =
+            self.shared.files.caveats().into_iter().filter(|_| self.shared.uses().counts_calls);
+        met.into_iter().chain(planned).for_each(|caveat| run.warn(caveat));
     }
 }
 
 /// It is no error if the process ends meanwhile.
 fn held(
-    holder: &mut Holder,
+    holder: &mut dyn Holder,
     pid: u32,
     work: impl Fn(&mut Hold) -> Result<()> + Sync,
 ) -> Result<()> {

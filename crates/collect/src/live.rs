@@ -1,16 +1,16 @@
-//! Unwinds a thread of a traced process from its memory, however far the stack reaches.
+//! Unwinds a thread that stands still from its memory, however far the stack reaches.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use arcprof_collect::processes::{AddressSpace, ProcessCode};
-use arcprof_collect::{Collector, Task};
 use arcprof_linux::now_ns;
 use arcprof_linux::procfs::{Memory, Region, mapped_path};
-use arcprof_symbols::unwind::{
-    Code, CodeMap, Detour, Ending, Registers, StackCopy, StackMemory, unwind,
-};
+use arcprof_symbols::unwind::{Code, CodeMap, Detour, Registers, StackCopy, StackMemory};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
+
+use crate::collector::Collector;
+use crate::processes::{AddressSpace, ProcessCode, Task};
+use crate::stack::UserStack;
 
 /// Only this finds generated code that was unmapped, or replaced by a file.
 const TRUST_NS: u64 = 100_000_000;
@@ -20,14 +20,7 @@ const FEW_REGIONS: usize = 64;
 const TRUST_PER_COST: u64 = 100;
 const WINDOW: usize = 8192;
 
-#[derive(Clone)]
-pub struct Stack {
-    /// Innermost first.
-    pub frames: Vec<CodePointer>,
-    pub ending: Ending,
-}
-
-pub struct Process {
+pub struct LiveProcess {
     memory: Option<Rc<Memory>>,
     /// Nothing tells us of new mappings, so these are checked whenever a stack touches them.
     regions: Vec<Region>,
@@ -35,12 +28,17 @@ pub struct Process {
     trusted_until_ns: u64,
 }
 
-impl Process {
+impl LiveProcess {
     pub fn new(memory: Option<Rc<Memory>>) -> Self {
         Self { memory, regions: Vec::new(), space: AddressSpace::default(), trusted_until_ns: 0 }
     }
 
-    pub fn unwind(&mut self, task: Task, registers: Registers, collector: &mut Collector) -> Stack {
+    pub fn unwind(
+        &mut self,
+        task: Task,
+        registers: Registers,
+        collector: &mut Collector,
+    ) -> UserStack {
         let (stack, met_unmapped) = loop {
             match self.walk(registers.clone(), collector) {
                 (_, Some(address)) if self.add_region(task, address, collector) => {}
@@ -82,14 +80,14 @@ impl Process {
     }
 
     /// Also gives the first address that lay in no known mapping.
-    fn walk(&self, registers: Registers, collector: &Collector) -> (Stack, Option<u64>) {
+    fn walk(&self, registers: Registers, collector: &Collector) -> (UserStack, Option<u64>) {
         let code = ProcessCode { space: &self.space, images: &collector.images };
         let code = WatchedCode { code, unmapped: Cell::new(None) };
         let memory =
             LiveMemory { file: self.memory.as_deref(), window: RefCell::new((0, 0, [0; WINDOW])) };
-        let mut frames = Vec::with_capacity(64);
-        let ending = unwind(registers, &memory, &code, &mut frames);
-        (Stack { frames, ending }, code.unmapped.get())
+        let mut stack = UserStack { time_ns: now_ns(), ..UserStack::default() };
+        stack.unwind(registers, &memory, &code);
+        (stack, code.unmapped.get())
     }
 
     /// Whether the files in which the frames lie are where and as they were: `dlopen` reuses addresses.

@@ -7,6 +7,7 @@
 use std::mem::offset_of;
 
 use super::arena::*;
+use super::ring::{self, Record, ThreadState};
 
 /// Spread counters, jump targets and layouts over the keys. Two arcs share a key with a chance of
 /// one in 2^64.
@@ -36,9 +37,22 @@ pub const WATCHED_SYSCALLS: [libc::c_long; 15] = [
     libc::SYS_prlimit64,
 ];
 
+/// Those that it also acts on in a probed process, since they may take pages away.
+pub const UNMAPPING_SYSCALLS: [libc::c_long; 7] = [
+    libc::SYS_mmap,
+    libc::SYS_munmap,
+    libc::SYS_mremap,
+    libc::SYS_mprotect,
+    libc::SYS_pkey_mprotect,
+    libc::SYS_madvise,
+    libc::SYS_brk,
+];
+
 /// The system calls that the routines make by themselves.
 pub const SYSCALLS_USED: [libc::c_long; 3] =
     [libc::SYS_gettid, libc::SYS_futex, libc::SYS_arch_prctl];
+
+pub const SYSCALLS_OF_PROBES: [libc::c_long; 2] = [libc::SYS_getpid, libc::SYS_getppid];
 
 const ARCH_SET_GS: u32 = 0x1001;
 
@@ -53,10 +67,48 @@ pub struct Setting {
 
 impl Setting {
     /// The words with which the routines begin.
-    pub(super) fn words(self) -> [u64; 3] {
-        [self.arena, self.private, self.has_wrgsbase.into()]
+    pub(super) fn words(self, is_loader: bool) -> [u64; 4] {
+        [self.arena, self.private, self.has_wrgsbase.into(), is_loader.into()]
     }
 }
+
+/// What `hit` is told of a hook. Its [`Step`]s follow.
+#[repr(C, align(8))]
+pub struct Program {
+    pub hook: u32,
+    /// Of its record.
+    pub most_words: u16,
+    pub steps: u16,
+    pub words: u8,
+    pub flags: u8,
+}
+
+impl Program {
+    pub const WAITS: u8 = 1;
+    pub const WAITS_IF_SLOW: u8 = 2;
+    pub const NOTES_START: u8 = 4;
+    /// A thread records it only for a return address that is new to it.
+    pub const ONCE: u8 = 8;
+}
+
+/// The reading of a block. Its base, and its length if that is given, are words of the record.
+#[repr(C)]
+pub struct Step {
+    pub offset: i64,
+    pub base_at: u16,
+    pub most_bytes: u16,
+    pub length_at: u16,
+    pub is_fixed: u8,
+    pub is_terminated: u8,
+}
+
+/// From a thread's table.
+macro_rules! state_offset {
+    ($field:ident) => {
+        offset_of!(ThreadState, $field) as isize - size_of::<ThreadState>() as isize
+    };
+}
+const _: () = assert!(state_offset!(offset) == -8);
 
 /// What a waiting thread has at its request's `frame`, unless it has mapped code.
 pub type RequestFrame = [u64; 13];
@@ -80,15 +132,19 @@ std::arch::global_asm!(
     ".hidden arcprof_routines_index",
     "arcprof_routines_index:",
     ".long .Lend - .Lstart, .Lcount - .Lstart, .Lbefore_syscall - .Lstart, .Lafter_clone - .Lstart",
+    ".long .Lend_change - .Lstart, .Lhit - .Lstart",
     ".Lstart:",
     ".Larena: .quad 0",
     ".Lprivate: .quad 0",
     ".Lhas_wrgsbase: .quad 0",
+    ".Lis_loader: .quad 0",
     ".Lcounter_salt: .quad {counter_salt}",
     ".Ltarget_salt: .quad {target_salt}",
     ".Llayout_salt: .quad {layout_salt}",
     // How often a waiting thread looks whether the recorder is still there.
     ".Lpatience: .quad 0, 50000000",
+    // The same for one that waits for room in its ring.
+    ".Lmoment: .quad 0, 200000",
     //
     // Takes a return address, a jump's target and a counter, pushed in that order. Changes the flags.
     ".Lcount:",
@@ -133,7 +189,7 @@ std::arch::global_asm!(
     "mov rsi, gs:[-8]",
     "cmp rsi, {no_table_left}",
     "je .Lshared",
-    "jb .Ltake_table",
+    "jb .Lneeds_table",
     "add rsi, rcx",
     "call .Llog",
     "jae .Lshared",
@@ -141,8 +197,12 @@ std::arch::global_asm!(
     "cmpxchg gs:[rcx], rdx",
     "je .Lfound",
     "jmp .Lsearch",
+    ".Lneeds_table:",
+    "call .Ltake_table",
+    "jmp .Lsearch",
     //
-    // A table may have been another process's, so its keys must hold for this one's layout.
+    // A table may have been another process's, so its keys must hold for this one's layout. Changes
+    // rax, rcx and rsi.
     ".Ltake_table:",
     "push rdx",
     "mov rsi, [rip + .Larena]",
@@ -152,13 +212,15 @@ std::arch::global_asm!(
     "mov rdx, [rip + .Lprivate]",
     "cmp eax, [rdx + {layout}]",
     "je .Lclaim_table",
+    "cmp eax, {table_blank}",
+    "je .Lclaim_table",
     "test eax, eax",
     "jnz .Lnext_table",
     ".Lclaim_table:",
     "mov edx, {table_in_use}",
     "lock cmpxchg [rsi + {table_layouts} + 4 * rcx], edx",
     "jne .Lnext_table",
-    "imul rcx, rcx, {table_stride}",
+    "imul rcx, [rsi + {table_stride}]",
     "add rcx, [rsi + {first_table}]",
     "add rsi, rcx",
     "mov [rsi - 8], rcx",
@@ -171,8 +233,7 @@ std::arch::global_asm!(
     "add rsi, {exhausted_table}",
     ".Ltable_chosen:",
     "pop rdx",
-    "call .Lset_gs",
-    "jmp .Lsearch",
+    "jmp .Lset_gs",
     //
     // The table that all threads and forks share is as exact, but slower.
     ".Lshared:",
@@ -268,8 +329,25 @@ std::arch::global_asm!(
     "test rax, rax",
     "jnz .Lin_parent",
     "call .Lforget_table",
+    "call .Lis_probed",
+    "jz .Lin_parent",
+    // The first process of a pid namespace has no parent there.
+    "mov eax, {getppid}",
+    "syscall",
+    "mov rcx, [rip + .Lprivate]",
+    "cmp eax, 1",
+    "adc dword ptr [rcx + {has_own_pids}], 0",
+    "xor eax, eax",
     ".Lin_parent:",
     "popfq",
+    "ret",
+    // Sets the zero flag unless a recorder is probing. Changes rcx.
+    ".Lis_probed:",
+    "mov rcx, [rip + .Larena]",
+    "test byte ptr [rcx + {is_probed}], 1",
+    "jz .Lis_answered",
+    "test dword ptr [rcx + {owner}], {tid_mask}",
+    ".Lis_answered:",
     "ret",
     ".Lforget_table:",
     "push rsi",
@@ -280,7 +358,7 @@ std::arch::global_asm!(
     "ret",
     //
     // Stands before a system call, so rcx and r11 are free. It leaves in rcx 0 if the call is to be
-    // made as usual, 1 if it has been made, and 2 if it needs `after_clone`.
+    // made as usual, 1 if it has been made, 2 if it needs `after_clone` and 3 if it needs `end_change`.
     ".Lbefore_syscall:",
     "pushfq",
     "mov ecx, 2",
@@ -290,6 +368,15 @@ std::arch::global_asm!(
     ".endr",
     "cmp eax, {mmap}",
     "je .Lmapping",
+    ".irp number, {munmap}, {mremap}, {mprotect}, {pkey_mprotect}, {brk}",
+    "cmp eax, \\number",
+    "je .Lunmapping",
+    ".endr",
+    "cmp eax, {madvise}",
+    "jne .Lno_advice",
+    "cmp edx, {first_harmful_advice}",
+    "jae .Lunmapping",
+    ".Lno_advice:",
     ".irp number, {exit}, {exit_group}",
     "cmp eax, \\number",
     "je .Lgive_back_table",
@@ -312,9 +399,13 @@ std::arch::global_asm!(
     "cmp esi, ecx",
     "je .Ltell",
     ".Lno_limit:",
-    "mov ecx, {set_seccomp}",
     "cmp eax, {prctl}",
-    "je .Ltell_if_option",
+    "jne .Lno_prctl",
+    "cmp edi, {set_tsc}",
+    "je .Ltell",
+    "mov ecx, {set_seccomp}",
+    "jmp .Ltell_if_option",
+    ".Lno_prctl:",
     "mov ecx, {set_gs}",
     "cmp eax, {arch_prctl}",
     "jne .Lordinary",
@@ -328,11 +419,32 @@ std::arch::global_asm!(
     ".Ldecided:",
     "popfq",
     "ret",
-    ".Lmapping:",
-    "test dl, {executable}",
+    ".Lmapping_data:",
+    "test r10b, {fixed}",
     "jz .Lordinary",
+    ".Lunmapping:",
+    "call .Lis_probed",
+    "jz .Lordinary",
+    "call .Lbegin_change",
+    // What a protection key allows can change with no system call, so this change never ends.
+    "cmp eax, {pkey_mprotect}",
+    "je .Lordinary",
+    // Nor does that of a thread that unmaps its own stack, as musl's do just before they exit.
+    "mov ecx, 3",
+    "cmp eax, {munmap}",
+    "jne .Ldecided",
+    "mov r11, rsp",
+    "sub r11, rdi",
+    "cmp r11, rsi",
+    "jae .Ldecided",
+    "jmp .Lgive_back_table",
+    ".Lmapping:",
+    "cmp byte ptr [rip + .Lis_loader], 0",
+    "je .Lmapping_data",
+    "test dl, {executable}",
+    "jz .Lmapping_data",
     "test r10b, {anonymous}",
-    "jnz .Lordinary",
+    "jnz .Lmapping_data",
     "syscall",
     "test rax, rax",
     "js .Lmapped",
@@ -355,13 +467,15 @@ std::arch::global_asm!(
     "push rax",
     "push rdx",
     "mov rcx, [rip + .Larena]",
+    "mov qword ptr [rcx + r11 + {task}], 0",
     "mov rax, r11",
     "sub rax, [rcx + {first_table}]",
     "xor edx, edx",
-    "mov r11d, {table_stride}",
-    "div r11",
-    "mov rdx, [rip + .Lprivate]",
-    "mov edx, [rdx + {layout}]",
+    "div qword ptr [rcx + {table_stride}]",
+    "mov r11, [rip + .Lprivate]",
+    "mov edx, {table_blank}",
+    "cmp byte ptr [rcx + {counts_calls}], 0",
+    "cmovne edx, [r11 + {layout}]",
     "mov [rcx + {table_layouts} + 4 * rax], edx",
     "pop rdx",
     "pop rax",
@@ -443,6 +557,8 @@ std::arch::global_asm!(
     "syscall",
     "mov [rbp + {call}], rax",
     "jmp .Lring",
+    include_str!("hits.s"),
+    include_str!("memory.s"),
     ".Lend:",
     ".popsection",
     counter_salt = const COUNTER_SALT,
@@ -450,7 +566,8 @@ std::arch::global_asm!(
     layout_salt = const LAYOUT_SALT,
     no_table_left = const NO_TABLE_LEFT,
     table_in_use = const TABLE_IN_USE,
-    table_stride = const TABLE_STRIDE,
+    table_blank = const TABLE_BLANK,
+    table_stride = const offset_of!(Header, table_stride),
     exhausted_table = const EXHAUSTED_TABLE,
     initial_table = const INITIAL_TABLE,
     shared_bits = const SHARED_ENTRY_BITS,
@@ -510,6 +627,82 @@ std::arch::global_asm!(
     prctl = const libc::SYS_prctl,
     seccomp = const libc::SYS_seccomp,
     vfork = const libc::SYS_vfork,
+    brk = const libc::SYS_brk,
+    getpid = const libc::SYS_getpid,
+    getppid = const libc::SYS_getppid,
+    madvise = const libc::SYS_madvise,
+    mprotect = const libc::SYS_mprotect,
+    mremap = const libc::SYS_mremap,
+    munmap = const libc::SYS_munmap,
+    pkey_mprotect = const libc::SYS_pkey_mprotect,
+    process_vm_readv = const libc::SYS_process_vm_readv,
+    set_tsc = const libc::PR_SET_TSC,
+    fixed = const libc::MAP_FIXED,
+    first_harmful_advice = const libc::MADV_HWPOISON,
+    bad_address = const libc::EFAULT,
+    start = const START,
+    dropped = const DROPPED,
+    counts_calls = const offset_of!(Header, counts_calls),
+    is_probed = const offset_of!(Header, is_probed),
+    has_dropped = const offset_of!(Header, has_dropped),
+    versions = const offset_of!(Header, versions),
+    patience_ticks = const offset_of!(Header, patience_ticks),
+    slow_ticks = const offset_of!(Header, slow_ticks),
+    version = const offset_of!(Private, version),
+    changing = const offset_of!(Private, changing),
+    inner_pid = const offset_of!(Private, inner_pid),
+    has_own_pids = const offset_of!(Private, has_own_pids),
+    may_not_read = const offset_of!(Private, may_not_read),
+    ring_size = const ring::RING_SIZE,
+    ring_distance = const ring::RING_DISTANCE,
+    readable_pages = const ring::READABLE_PAGES,
+    candidate_count = const ring::CANDIDATES,
+    start_count = const ring::STARTS,
+    readable = const state_offset!(readable),
+    candidates = const state_offset!(candidates),
+    told_returns = const state_offset!(told_returns),
+    starts = const state_offset!(starts),
+    progress = const state_offset!(progress),
+    tail = const state_offset!(tail),
+    head = const state_offset!(head),
+    limit = const state_offset!(limit),
+    stalled = const state_offset!(stalled),
+    stuck_at = const state_offset!(stuck_at),
+    hazard = const state_offset!(hazard),
+    task = const state_offset!(task),
+    inner_tid = const state_offset!(inner_tid),
+    gaps = const state_offset!(gaps),
+    is_dropping = const state_offset!(is_dropping),
+    hit_header = const size_of::<Record>(),
+    hit_hook = const offset_of!(Record, hook),
+    hit_size = const offset_of!(Record, size),
+    hit_is_waiting = const offset_of!(Record, is_waiting),
+    hit_gaps = const offset_of!(Record, gaps),
+    hit_layout = const offset_of!(Record, layout),
+    hit_task = const offset_of!(Record, task),
+    hit_ticks = const offset_of!(Record, ticks),
+    hit_stalled = const offset_of!(Record, stalled),
+    hit_frame = const offset_of!(Record, frame),
+    hit_return_address = const offset_of!(Record, return_address),
+    hit_caller_registers = const offset_of!(Record, caller_registers),
+    hit_caller_words = const offset_of!(Record, caller_words),
+    program_size = const size_of::<Program>(),
+    program_hook = const offset_of!(Program, hook),
+    program_most_words = const offset_of!(Program, most_words),
+    program_steps = const offset_of!(Program, steps),
+    program_words = const offset_of!(Program, words),
+    program_flags = const offset_of!(Program, flags),
+    waits = const Program::WAITS,
+    waits_if_slow = const Program::WAITS_IF_SLOW,
+    notes_start = const Program::NOTES_START,
+    once = const Program::ONCE,
+    step_size = const size_of::<Step>(),
+    step_offset = const offset_of!(Step, offset),
+    step_base_at = const offset_of!(Step, base_at),
+    step_most_bytes = const offset_of!(Step, most_bytes),
+    step_length_at = const offset_of!(Step, length_at),
+    step_is_fixed = const offset_of!(Step, is_fixed),
+    step_is_terminated = const offset_of!(Step, is_terminated),
 );
 
 /// The size of the code, which follows, and the offsets of its routines.
@@ -519,6 +712,8 @@ pub struct Index {
     pub count: u32,
     pub before_syscall: u32,
     pub after_clone: u32,
+    pub end_change: u32,
+    pub hit: u32,
 }
 
 unsafe extern "C" {

@@ -1,0 +1,42 @@
+//! A sample's frames in user mode, as the unwinder has found them.
+
+use arcprof_symbols::CodePointer;
+use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackMemory, unwind_noting};
+
+/// x86-64's r14.
+const GOROUTINE_REGISTER: u16 = 14;
+
+#[derive(Clone)]
+pub struct UserStack {
+    /// Innermost first.
+    pub frames: Vec<CodePointer>,
+    pub ending: Ending,
+    /// Of the frames, as far as they are known.
+    pub stack_pointers: Vec<u64>,
+    pub goroutine: Option<u64>,
+    /// When the thread was there, on the monotonic clock.
+    pub time_ns: u64,
+}
+
+impl Default for UserStack {
+    fn default() -> Self {
+        let (frames, stack_pointers) = (Vec::with_capacity(64), Vec::with_capacity(64));
+        Self { frames, ending: Ending::Whole, stack_pointers, goroutine: None, time_ns: 0 }
+    }
+}
+
+impl UserStack {
+    pub fn clear(&mut self) {
+        self.frames.clear();
+        self.stack_pointers.clear();
+        (self.ending, self.goroutine) = (Ending::Whole, None);
+    }
+
+    pub fn unwind(&mut self, registers: Registers, stack: &impl StackMemory, code: &impl CodeMap) {
+        self.clear();
+        self.goroutine = registers.get(arcprof_symbols::unwind::Register(GOROUTINE_REGISTER));
+        self.stack_pointers.extend(registers.sp());
+        let note = &mut |pointer| self.stack_pointers.push(pointer);
+        self.ending = unwind_noting(registers, stack, code, &mut self.frames, note);
+    }
+}
