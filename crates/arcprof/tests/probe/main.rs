@@ -2,11 +2,15 @@
 
 mod definitions;
 #[cfg(target_arch = "x86_64")]
+mod in_process;
+#[cfg(target_arch = "x86_64")]
 mod processes;
 #[cfg(target_arch = "x86_64")]
 mod safety;
 #[cfg(target_arch = "x86_64")]
 mod sqlite;
+#[cfg(target_arch = "x86_64")]
+mod summaries;
 #[path = "../support/mod.rs"]
 mod support;
 #[cfg(target_arch = "x86_64")]
@@ -29,11 +33,11 @@ mod live {
 
     use super::*;
 
-    /// ptrace, and uprobes if this machine allows them.
+    /// Patches, ptrace, and uprobes if this machine allows them.
     pub fn backends() -> Vec<&'static str> {
         let has_uprobes = std::path::Path::new("/sys/bus/event_source/devices/uprobe").exists();
         let is_allowed = support::is_root() && support::available(has_uprobes, "uprobes");
-        ["ptrace"].into_iter().chain(is_allowed.then_some("uprobe")).collect()
+        ["patch", "ptrace"].into_iter().chain(is_allowed.then_some("uprobe")).collect()
     }
 
     pub fn parse(lines: &str) -> Vec<Value> {

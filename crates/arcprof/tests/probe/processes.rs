@@ -153,6 +153,23 @@ fn a_breakpoint_on_any_instruction_changes_nothing() {
     assert!(outcome.stdout.lines().count() > 50 && outcome.stdout.contains("n=4"), "{outcome:?}");
 }
 
+/// The bytes of all that is mapped as code.
+fn code_of(pid: u32) -> impl PartialEq + std::fmt::Debug {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    use std::os::unix::fs::FileExt;
+    let memory = std::fs::File::open(format!("/proc/{pid}/mem")).unwrap();
+    let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let ours = |line: &&str| line.contains(" r-xp ") && line.contains(" /");
+    let digest = |line: &str| {
+        let mut bounds = line.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16).unwrap());
+        let (start, end) = (bounds.next().unwrap(), bounds.next().unwrap());
+        let mut bytes = vec![0; (end - start) as usize];
+        memory.read_exact_at(&mut bytes, start).unwrap();
+        (line.to_owned(), BuildHasherDefault::<DefaultHasher>::default().hash_one(bytes))
+    };
+    Vec::from_iter(maps.lines().filter(ours).map(digest))
+}
+
 #[test]
 fn a_process_runs_on_however_we_end() {
     let sandbox = family();
@@ -160,6 +177,7 @@ fn a_process_runs_on_however_we_end() {
     let is_traced = |pid| {
         !std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("TracerPid:\t0")
     };
+    let code = code_of(target.id());
     for backend in backends() {
         for signal in [Signal::SIGINT, Signal::SIGKILL] {
             sandbox.write("hits", "");
@@ -172,7 +190,8 @@ fn a_process_runs_on_however_we_end() {
             let worker = sandbox
                 .run(&format!("awk '/TracerPid/ {{ print $2 }}' /proc/{}/status", target.id()))
                 .stdout;
-            assert!(backend == "ptrace" || definitions_of(&sandbox, worker.trim()) > 0);
+            assert_eq!(worker.trim() == "0", backend == "patch");
+            assert!(backend != "uprobe" || definitions_of(&sandbox, worker.trim()) > 0);
             kill(Pid::from_raw(probe.id() as i32), signal).unwrap();
             let output = probe.wait_with_output().unwrap();
             assert_eq!(output.status.success(), signal == Signal::SIGINT);
@@ -182,7 +201,8 @@ fn a_process_runs_on_however_we_end() {
             );
             // The kernel lets go of it just after it has closed the tracer's files.
             wait_until(|| !is_traced(target.id()));
-            assert!(backend == "ptrace" || definitions_of(&sandbox, worker.trim()) == 0);
+            assert!(backend != "uprobe" || definitions_of(&sandbox, worker.trim()) == 0);
+            assert_eq!(code_of(target.id()), code);
         }
     }
     assert!(target.wait().unwrap().success());
@@ -191,7 +211,8 @@ fn a_process_runs_on_however_we_end() {
 #[test]
 fn a_child_that_is_forked_while_we_attach_is_probed() {
     let sandbox = built("gcc -O2 -g -w", "eager_fork.c");
-    for backend in backends() {
+    // With patches, that child may be over before probing begins.
+    for backend in backends().into_iter().filter(|&it| it != "patch") {
         let mut target = server(&sandbox, "");
         let arguments = format!("--backend {backend} 'work n' -p {}", target.id());
         assert_eq!(values(&sandbox, &arguments), json!([[7]]));
@@ -208,8 +229,8 @@ fn a_later_run_clears_what_a_killed_one_left() {
     let mut killed = server(&sandbox, "arcprof probe --backend uprobe work -o hits --");
     wait_until(|| has_hits(&sandbox));
     let children = sandbox.run(&format!("cat /proc/{0}/task/{0}/children", killed.id())).stdout;
-    // The last child does the probing.
-    let pid = children.split_whitespace().last().unwrap().to_owned();
+    // The first child does the probing.
+    let pid = children.split_whitespace().next().unwrap().to_owned();
     assert_eq!(definitions_of(&sandbox, &pid), 1);
     kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGKILL).unwrap();
     killed.wait().unwrap();
@@ -221,14 +242,14 @@ fn a_later_run_clears_what_a_killed_one_left() {
 }
 
 #[test]
-fn without_privilege_ptrace_is_used() {
+fn without_privilege_patches_are_used() {
     if !is_root() {
         return;
     }
     let sandbox = family();
     let nobody = "cp $(command -v arcprof) .; setpriv --reuid 65534 --regid 65534 --clear-groups ./arcprof probe work";
     assert_eq!(
-        sandbox.fails(&format!("{nobody} -- ./prog child"), 0, &["ptrace"]).stdout.lines().count(),
+        sandbox.fails(&format!("{nobody} -- ./prog child"), 0, &["patch"]).stdout.lines().count(),
         200
     );
     sandbox.fails(

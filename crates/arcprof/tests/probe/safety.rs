@@ -14,7 +14,8 @@ fn strings_of_any_length_are_read_whole_and_never_by_the_kernel() {
             .run(&format!("arcprof probe --json --backend {backend} 'texts $params' -- ./prog"));
         let texts = ["a", "b", "c"].map(|it| it.repeat(3000));
         assert_eq!(column(&parse(&outcome.stdout), "value"), json!([texts]));
-        assert!(outcome.stderr.contains(" ptrace "), "{outcome:?}");
+        let served_by = if backend == "patch" { " patch " } else { " ptrace " };
+        assert!(outcome.stderr.contains(served_by), "{outcome:?}");
     }
     sandbox.fails("arcprof probe -x prog -D 'texts a:string'", 0, &["`a`", "overflow"]);
     assert_eq!(sandbox.run("arcprof probe -x prog -D 'texts $params'").stderr, "");

@@ -167,7 +167,9 @@ impl Arena {
     }
 
     pub fn offset_of<T>(&self, part: &T) -> u64 {
-        (std::ptr::from_ref(part).addr() - self.mapping.as_ptr().addr()) as u64
+        let offset = std::ptr::from_ref(part).addr().wrapping_sub(self.mapping.as_ptr().addr());
+        debug_assert!(offset < self.mapping.len(), "it lies outside the arena");
+        offset as u64
     }
 
     /// Wakes the thread that serves it.

@@ -149,8 +149,16 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
             let line = self.point.source.as_ref().map_or(u64::MAX, |(_, line)| *line);
             object.is_unset = is_in_frame && (die.declared_line() >= line || frame.is_at_entry());
         } else if frame.is_at_entry() && prologue::is_unfilled(frame, die) {
+            let spilled = || match &object.place {
+                Storage::Memory(slot) if !frame.has_canonical_base() => {
+                    let size = frame.dwarf.type_of(die).size;
+                    super::spills::source_of(self.finder.module, self.point.entry, slot, size)
+                }
+                _ => None,
+            };
             object.place = self
                 .as_passed(frame, die)
+                .or_else(spilled)
                 .unwrap_or(Storage::missing("the prologue has not stored it yet"));
         }
         object

@@ -6,6 +6,7 @@ mod object;
 pub mod points;
 mod positions;
 mod prologue;
+mod spills;
 
 use std::collections::BTreeSet;
 

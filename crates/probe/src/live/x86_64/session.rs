@@ -276,7 +276,7 @@ impl Holder for Session<'_> {
             None => self.tracer.seize(pid, &mut self.prober),
         };
         match traced {
-            Err(_) if procfs::has_ended(pid) && pid != self.pid => {}
+            Err(_) if procfs::has_ended(pid) => {}
             Err(refusal) if pid == self.pid && self.is_attached && self.refusal.is_none() => {
                 self.refusal = Some(refusal)
             }
