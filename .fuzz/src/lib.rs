@@ -9,8 +9,8 @@ use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::Request;
 use arcprof_profile::analysis::{Diff, Flat, Grouping, Merger};
 use arcprof_profile::formats::{check_limits, native};
-use arcprof_report::{Report, json, write_summary};
 use arcprof_profile::{Id, MetricId, Profile};
+use arcprof_report::{Report, json, write_summary};
 use arcprof_symbols::DebugSearch;
 use tempfile::NamedTempFile;
 

@@ -22,7 +22,7 @@ use crate::sampling::Sampling;
 
 const TOP_ROWS: usize = 10;
 
-/// Sample a program's stacks, and count the calls in its -pg code
+/// Sample a program's stacks, count its calls, and time those that are probed
 #[derive(clap::Args)]
 #[command(
     arg_required_else_help = true,

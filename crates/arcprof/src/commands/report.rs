@@ -82,7 +82,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let wall = profile.add_wall();
     ensure!(
         !args.probes || !profile.timed_calls.is_empty(),
-        "the profile has no probed calls; record it with --probe 'FUNCTION%return'"
+        "the profile has no figures of probed calls; only a native file of `record --probe` does"
     );
     let (mut profile, metric) = args.input.selection.apply(profile, wall)?;
     if let Some(key) = &args.by.label {

@@ -17,7 +17,7 @@ fn calls_that_are_unwound_count_as_unfinished() {
         let outcome = sandbox.fails(
             &format!("arcprof probe --json '{function}%return n $retval' -- ./prog unwinding"),
             0,
-            &[" patch ", "No return was seen for 5 calls"],
+            &[" patch ", "no return was seen for 5 calls"],
         );
         let expected = json!([0, 2, 4, 6, 8].map(|n| [n, n]));
         assert_eq!(column(&parse(&outcome.stdout), "value"), expected);

@@ -2,24 +2,34 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::live::parse;
 use crate::support::{Sandbox, has_tools, workloads};
 
 #[test]
 fn every_parameter_that_gdb_reads_has_the_same_value() {
-    let Some(folder) = workloads().filter(|_| has_tools(&["gdb"])) else { return };
+    if let Some(folder) = workloads().filter(|_| has_tools(&["gdb"])) {
+        compare_with_gdb(&folder, "ptrace", Value::clone);
+        // Our own mappings move those of the libraries by whole pages.
+        compare_with_gdb(&folder, "patch", |value| match value.as_str() {
+            Some(address) if address.starts_with("0x7ff") => json!(address[address.len() - 3..]),
+            _ => value.clone(),
+        });
+    }
+}
+
+fn compare_with_gdb(folder: &std::path::Path, backend: &str, comparable: fn(&Value) -> Value) {
     let sandbox = Sandbox::new();
     // Both runs get the same addresses: no randomisation, and no environment.
     sandbox.run(&format!(
         "cp {}/plain/{{sqlite,libsq.so}} .
-         env -i $(command -v setarch) -R $(command -v arcprof) probe --json -o ours.json -x libsq.so \
+         env -i $(command -v setarch) -R $(command -v arcprof) probe --json --backend {backend} -o ours.json -x libsq.so \
              '*[Bb]tree* $params' '*Expr* $params' -- $PWD/sqlite 3",
         folder.display()
     ));
     let read = |name| parse(&std::fs::read_to_string(sandbox.path(name)).unwrap());
-    let site = |hit: &serde_json::Value| {
+    let site = |hit: &Value| {
         ["address", "function"].map(|field| hit[field].as_str().unwrap().to_owned())
     };
     let mut ours: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -38,7 +48,8 @@ fn every_parameter_that_gdb_reads_has_the_same_value() {
         {
             let argument =
                 hit["args"].as_array().unwrap().iter().find(|argument| argument["name"] == *name);
-            assert_eq!(argument.map(|argument| &argument["value"]), Some(value), "{name} in {hit}");
+            let found = argument.map(|argument| comparable(&argument["value"]));
+            assert_eq!(found, Some(comparable(value)), "{name} in {hit}");
             compared.insert(hit["function"].to_string());
         }
     }

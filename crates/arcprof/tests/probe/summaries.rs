@@ -103,12 +103,12 @@ fn every_command_knows_the_probes() {
         ("report one --by label:user", "<b>nightly"),
         ("diff one two", "handle"),
         ("annotate scan_table one --where kind=2", "BURN(2000000)"),
-        ("export one --format firefox", "nightly"),
+        ("export one --format firefox -o one.json; gzip -cdf one.json", "nightly"),
     ] {
         let text = sandbox.run(&format!("arcprof {command}")).stdout;
         assert!(text.contains(wanted), "`{command}` lacks {wanted}:\n{text}");
     }
-    let folded = sandbox.run("arcprof export one --format folded --where kind=2").stdout;
+    let folded = sandbox.run("arcprof export one --format folded --where kind=2 -o folded; cat folded").stdout;
     assert!(folded.contains("scan_table") && !folded.contains("look_up"), "{folded}");
     sandbox.run("arcprof export one --format pprof -o one.pb.gz");
     let exported = sandbox.report("one.pb.gz --where kind=2");

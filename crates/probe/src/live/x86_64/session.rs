@@ -115,7 +115,7 @@ impl Session<'_> {
 
     /// Runs until the target ends, or until we must stop.
     fn follow(&mut self, duration: Option<Duration>) -> Result<()> {
-        let (began, mut checked) = (Instant::now(), Instant::now());
+        let (mut began, mut checked) = (Instant::now(), Instant::now());
         let alarm = self.prober.patches.is_some().then(ChildAlarm::new).transpose()?;
         while self.exit().is_none()
             && !(self.is_attached && signals::received().is_some())
@@ -132,9 +132,14 @@ impl Session<'_> {
                 }
                 checked = Instant::now();
             }
+            let has_started = self.is_attached || self.prober.placement.has_started();
             match alarm {
                 Some(alarm) => self.serve_patches(alarm)?,
                 None => self.serve_tracer()?,
+            }
+            // Setting the probes is no part of the duration.
+            if !has_started {
+                began = Instant::now();
             }
             self.prober.hits.sink.printer.flush_if_due();
         }

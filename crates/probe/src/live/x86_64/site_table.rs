@@ -56,7 +56,7 @@ pub fn write_site_table<S>(
     if unfinished > 0 {
         writeln!(
             out,
-            "No return was seen for {}, which count as unfinished.",
+            "Unfinished: no return was seen for {}.",
             counted(unfinished, "call")
         )?;
     }
