@@ -7,13 +7,6 @@ from pathlib import Path
 from harness import ROOT, Command, show, side_by_side
 
 HITS = 1_000_000
-PROGRAM = """
-#include <stdlib.h>
-__attribute__((noipa)) long work(long round, int flags) { volatile long slot = round; return slot + flags; }
-int main(int argc, char **argv) {
-    for (long round = 0, count = atol(argv[1]); round < count; round++) work(round, argc);
-}
-"""
 
 
 def run(folder: Path) -> None:
@@ -49,7 +42,7 @@ def kernel_definitions() -> None:
 def hit_cost(folder: Path) -> None:
     """What a run with many hits takes beyond a run with one, so that starting up does not count."""
     program = folder / "hits"
-    subprocess.run(["gcc", "-O2", "-g", "-xc", "-", "-o", program], input=PROGRAM, text=True, check=True)
+    subprocess.run(["gcc", "-O2", "-g", ROOT / "bench/workloads/timed.c", "-o", program], check=True)
     event = f"bench_{os.getpid()}:work"
     subprocess.run(["perf", "probe", "-q", "-x", program, "-a", f"{event}=work $params"], check=True)
     try:

@@ -1,4 +1,4 @@
-//! The commands that the README and the first page of the manual show, run as they stand.
+//! The commands that the README and the manual's walk-throughs show, run as they stand.
 
 mod support;
 
@@ -17,7 +17,7 @@ fn run_page(sandbox: &Sandbox, page: &str) -> Vec<(String, String)> {
     let script: String =
         commands.iter().map(|command| format!("printf '\\0'; {command}\n")).collect();
     let setting = r#"cp -r "$ROOT/examples" .; export ARCPROF=arcprof BROWSER=true TMPDIR=$PWD
-        unset CARGO_TARGET_DIR RUSTFLAGS; set +o pipefail"#;
+        unset CARGO_TARGET_DIR RUSTFLAGS; set +o pipefail; trap 'kill $(jobs -p) 2>/dev/null || true' EXIT"#;
     let printed = sandbox.run(&format!("{setting}\n{script}")).stdout;
     let printed = printed.split('\0').skip(1).map(str::to_owned);
     commands.into_iter().map(str::to_owned).zip(printed).collect()
@@ -53,6 +53,20 @@ fn getting_started_works_for_cmake_fortran_and_rust() {
     assert_prints(&outputs, "arcprof report --by inline", &["is_multiple_of [inlined]"]);
     assert_prints(&outputs, "arcprof annotate is_prime", &["%", "divisors.all("]);
     assert_prints(&outputs, "arcprof report --callers is_prime", &["1,999,998", "primes::main"]);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_slow_requests_of_redis_are_found() {
+    if !has_tools(&["redis-server"]) {
+        return;
+    }
+    let outputs = run_page(&Sandbox::new(), "docs/slow-requests.md");
+    assert_prints(&outputs, "arcprof probe --by", &["ms", "command=keys"]);
+    assert_prints(&outputs, "arcprof probe --by", &["command=get"]);
+    assert_prints(&outputs, "arcprof probe --slower-than", &["client=", r#"first="user:*""#]);
+    assert_prints(&outputs, "arcprof report --slower-than", &["redis-server", "keysCommand"]);
+    assert_prints(&outputs, "arcprof report --by", &["%", "command=keys"]);
 }
 
 #[test]

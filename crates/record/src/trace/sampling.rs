@@ -182,6 +182,7 @@ impl Thread {
         self.update_times();
         let turns = self.ledger.latest.turns;
         let has_run = turns.is_none() || turns != self.idle_turns;
+        let looked_ns = now_ns();
         let Some(status) = (has_run || context.waits).then(|| self.activity.status()).flatten()
         else {
             return;
@@ -216,7 +217,7 @@ impl Thread {
             }
         }
         match context.waits {
-            true if is_blocked => self.sample_waiting(&status, context),
+            true if is_blocked => self.sample_waiting(&status, looked_ns, context),
             true => self.ledger.note_look(now_ns()),
             false => {}
         }
@@ -270,8 +271,9 @@ impl Thread {
         self.add_running(sample, taken.phase, context);
     }
 
-    fn sample_waiting(&mut self, status: &Status, context: &mut Context) {
-        let (number, seen_ns) = (status.times_blocked(), now_ns());
+    /// `looked_ns` is from before `status` was read, since the wait may have ended at any time after.
+    fn sample_waiting(&mut self, status: &Status, looked_ns: u64, context: &mut Context) {
+        let number = status.times_blocked();
         let is_same =
             number.is_some() && self.wait.as_ref().is_some_and(|wait| wait.number == number);
         let waited_ns = if is_same && !self.has_moved() {
@@ -284,7 +286,7 @@ impl Thread {
         };
         let Some(wait) = &mut self.wait else { return };
         wait.owed_ns += waited_ns;
-        wait.stack.time_ns = wait.stack.time_ns.max(seen_ns);
+        wait.stack.time_ns = wait.stack.time_ns.max(looked_ns);
         if self.asked.is_none() || status.field("State").starts_with('D') {
             self.pay(context);
         }
