@@ -126,6 +126,9 @@ fn a_program_is_found_however_it_is_named_or_started() {
 fn a_parameter_is_read_before_optimised_code_has_stored_it() {
     if has_tools(&["rustc"]) {
         let sandbox = built("rustc -O -g", "spilled.rs");
-        assert_eq!(values(&sandbox, "'words $params' -- ./prog label | grep ^{"), json!([[5, "label"]]));
+        assert_eq!(
+            values(&sandbox, "'words $params' -- ./prog label | grep ^{"),
+            json!([[5, "label"]])
+        );
     }
 }

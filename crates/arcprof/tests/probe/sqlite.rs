@@ -29,9 +29,8 @@ fn compare_with_gdb(folder: &std::path::Path, backend: &str, comparable: fn(&Val
         folder.display()
     ));
     let read = |name| parse(&std::fs::read_to_string(sandbox.path(name)).unwrap());
-    let site = |hit: &Value| {
-        ["address", "function"].map(|field| hit[field].as_str().unwrap().to_owned())
-    };
+    let site =
+        |hit: &Value| ["address", "function"].map(|field| hit[field].as_str().unwrap().to_owned());
     let mut ours: BTreeMap<_, Vec<_>> = BTreeMap::new();
     read("ours.json").into_iter().for_each(|hit| ours.entry(site(&hit)).or_default().push(hit));
 

@@ -38,7 +38,8 @@ fn assert_is_whole(probe: &Value, runs: u64) {
 fn a_summary_has_every_call_by_value_and_by_caller() {
     let sandbox = requests();
     for backend in backends() {
-        let command = format!("arcprof probe --json --backend {backend} --by kind {SPEC} -- ./prog");
+        let command =
+            format!("arcprof probe --json --backend {backend} --by kind {SPEC} -- ./prog");
         assert_is_whole(&sandbox.json(&command)["probes"][0], 1);
     }
     let text = sandbox.run(&format!("arcprof probe --summary {SPEC} -- ./prog")).stdout;
@@ -108,7 +109,9 @@ fn every_command_knows_the_probes() {
         let text = sandbox.run(&format!("arcprof {command}")).stdout;
         assert!(text.contains(wanted), "`{command}` lacks {wanted}:\n{text}");
     }
-    let folded = sandbox.run("arcprof export one --format folded --where kind=2 -o folded; cat folded").stdout;
+    let folded = sandbox
+        .run("arcprof export one --format folded --where kind=2 -o folded; cat folded")
+        .stdout;
     assert!(folded.contains("scan_table") && !folded.contains("look_up"), "{folded}");
     sandbox.run("arcprof export one --format pprof -o one.pb.gz");
     let exported = sandbox.report("one.pb.gz --where kind=2");

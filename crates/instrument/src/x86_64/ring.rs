@@ -33,7 +33,7 @@ pub struct ThreadState {
     pub starts: [[AtomicU64; 2]; STARTS],
     /// Positions count bytes, and never wrap.
     pub tail: AtomicU64,
-    /// It changes whenever the recorder reads a record.
+    /// It changes whenever the recorder has read some records.
     pub progress: AtomicU64,
     _rest_of_cache_line: [AtomicU64; 6],
     pub head: AtomicU64,

@@ -139,6 +139,8 @@ impl HitReader {
         {
             let until = due.peek().map_or(horizon, |Reverse((ticks, ..))| horizon.min(*ticks));
             let next = self.read_until(until, place, index, receiver);
+            let Rings { family, threads, .. } = &self.families[place];
+            threads[index].cursor.show_progress(RingView::of(&family.arena, index));
             due.extend(next.map(|ticks| Reverse((ticks, place, index))));
         }
         self.families.iter().for_each(|it| report_dropped(&it.family, receiver));

@@ -84,7 +84,8 @@ pub fn serve(recorder: &dyn Recorder, family: &Family) {
             if seen != std::mem::replace(&mut last_seen, seen) {
                 recorder.has_rung();
             }
-            for request in arena.waiting_requests().filter(|it| taken.insert(arena.offset_of(*it))) {
+            for request in arena.waiting_requests().filter(|it| taken.insert(arena.offset_of(*it)))
+            {
                 scope.spawn(|| answer(request));
             }
             drop(taken);

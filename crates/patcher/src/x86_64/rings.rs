@@ -1,5 +1,6 @@
 //! Reads one thread's ring.
 
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -9,6 +10,8 @@ use arcprof_instrument::x86_64::ring::*;
 use super::arena::{Arena, words_as};
 
 const HEADER_WORDS: usize = size_of::<Record>() / 8;
+/// In bytes. The records lie in another processor's cache.
+const PREFETCH_DISTANCE: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub struct RingView<'a> {
@@ -38,6 +41,9 @@ impl<'a> RingView<'a> {
     pub fn read(self, position: u64, payload: &mut Vec<[u8; 8]>) -> u64 {
         let size = usize::from(self.record(position).size.load(Relaxed));
         let size = size.clamp(HEADER_WORDS, LARGEST_RECORD as usize / 8);
+        let ahead = self.from(position).as_ptr().cast::<i8>().wrapping_add(PREFETCH_DISTANCE);
+        // SAFETY: a prefetch never faults.
+        unsafe { [0, 64].map(|line| _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(line))) };
         payload.clear();
         payload.extend(
             self.from(position)[HEADER_WORDS..size].iter().map(|it| it.load(Relaxed).to_le_bytes()),
@@ -117,6 +123,12 @@ impl Cursor {
             self.tail += STEP;
             ring.state.tail.store(self.tail, Release);
         }
-        ring.state.progress.store(self.position, Relaxed);
+    }
+
+    /// Once for many records, since its cache line is beside the one that the thread writes.
+    pub fn show_progress(&self, ring: RingView) {
+        if ring.state.progress.load(Relaxed) != self.position {
+            ring.state.progress.store(self.position, Relaxed);
+        }
     }
 }

@@ -1,9 +1,7 @@
 //! Optimised code may describe a parameter only by the slot into which its first instructions copy
 //! it. Those instructions tell in which registers it came.
 
-use iced_x86::{
-    Code, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-};
+use iced_x86::{Code, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
 use crate::arch::Arch;
 use crate::code;
@@ -33,7 +31,11 @@ pub fn source_of(module: &Module, entry: u64, address: &Expr, size: u64) -> Opti
     while covered < size {
         let offset = start.wrapping_add(covered as i64);
         let spill = spills.iter().find(|it| (it.base, it.offset) == (base, offset))?;
-        pieces.push(Piece { place: Storage::Register(spill.source), width: spill.size * 8, skip: 0 });
+        pieces.push(Piece {
+            place: Storage::Register(spill.source),
+            width: spill.size * 8,
+            skip: 0,
+        });
         covered += spill.size;
     }
     (covered == size && size > 0).then_some(Storage::Pieces(pieces))

@@ -31,6 +31,9 @@
     mov rsi, rax
     and eax, {ring_size} - 1
     lea r10, [r8 + rax - {ring_distance}]
+    // The recorder has read these lines, so they must be taken back from its cache.
+    prefetchw [r10 + 512]
+    prefetchw [r10 + 576]
     mov [r10 + {hit_size}], ecx
     movzx ecx, byte ptr [r9 + {program_words}]
     jrcxz .Lhas_words

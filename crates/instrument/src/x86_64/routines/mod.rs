@@ -144,7 +144,7 @@ std::arch::global_asm!(
     // How often a waiting thread looks whether the recorder is still there.
     ".Lpatience: .quad 0, 50000000",
     // The same for one that waits for room in its ring.
-    ".Lmoment: .quad 0, 200000",
+    ".Lmoment: .quad 0, 1000000",
     //
     // Takes a return address, a jump's target and a counter, pushed in that order. Changes the flags.
     ".Lcount:",

@@ -54,11 +54,7 @@ pub fn write_site_table<S>(
     }
     let unfinished: u64 = hits.counts.iter().map(|it| it.unfinished).sum();
     if unfinished > 0 {
-        writeln!(
-            out,
-            "Unfinished: no return was seen for {}.",
-            counted(unfinished, "call")
-        )?;
+        writeln!(out, "Unfinished: no return was seen for {}.", counted(unfinished, "call"))?;
     }
     out.flush()
 }
