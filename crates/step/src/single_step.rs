@@ -214,13 +214,13 @@ impl Stepper {
             (Stop::SyscallEntry | Stop::Spawned, Action::Run) => {
                 thread.action = Action::FinishSyscall(None);
             }
-            (Stop::SyscallExit { number, result }, Action::FinishSyscall(instruction)) => {
-                if number == libc::SYS_rt_sigreturn || !will_restart(result) {
-                    let from = instruction.filter(|_| number != libc::SYS_rt_sigreturn);
-                    self.leave_syscall(tracee, thread, from, context)?;
-                    // `epoll_pwait` and its like still hold their temporary mask.
-                    thread.is_mask_checked = result == -i64::from(libc::EINTR);
-                }
+            (Stop::SyscallExit { number, result }, Action::FinishSyscall(instruction))
+                if number == libc::SYS_rt_sigreturn || !will_restart(result) =>
+            {
+                let from = instruction.filter(|_| number != libc::SYS_rt_sigreturn);
+                self.leave_syscall(tracee, thread, from, context)?;
+                // `epoll_pwait` and its like still hold their temporary mask.
+                thread.is_mask_checked = result == -i64::from(libc::EINTR);
             }
             (Stop::Signal(signal), _) => return self.on_signal(tracee, thread, signal, context),
             _ => {}

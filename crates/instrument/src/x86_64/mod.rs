@@ -9,6 +9,7 @@ mod hooks;
 pub mod immovable;
 mod patch;
 mod plan;
+mod probe_planning;
 mod probes;
 pub mod ring;
 mod routines;

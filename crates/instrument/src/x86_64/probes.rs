@@ -1,18 +1,9 @@
-//! Finds the places for the hooks of probes, and room for them.
+//! Probes, and their hooks in a module.
 
 use std::collections::BTreeMap;
 
-use arcprof_isa::x86_64::instruction::{continues, direct_target, instructions, is_filler};
-use iced_x86::{FlowControl, Instruction, Mnemonic};
-use rustc_hash::{FxHashMap, FxHashSet};
-
 use super::fetch::Fetch;
-use super::hooks::Planner;
 use super::ring::Hook;
-use crate::pieces::{Piece, piece_at};
-
-const AT_RETURN_ADDRESS: (u16, i32) = (7, 8);
-const AT_STACK_POINTER: (u16, i32) = (7, 0);
 
 #[derive(Clone)]
 pub struct Probe {
@@ -86,7 +77,7 @@ impl<'a> ProbeHooks<'a> {
     }
 
     /// Calls end in the opposite order to that in which they began.
-    fn add(&mut self, address: u64, new: ProbeHook<'a>) {
+    pub fn add(&mut self, address: u64, new: ProbeHook<'a>) {
         let hooks = self.by_address.entry(address).or_default();
         let comes_first = |it: &ProbeHook| {
             it.stage < new.stage || (it.stage == new.stage && it.stage != Stage::Leaving)
@@ -94,163 +85,5 @@ impl<'a> ProbeHooks<'a> {
         if hooks.iter().all(|known| known.hook != new.hook) {
             hooks.insert(hooks.partition_point(comes_first), new);
         }
-    }
-}
-
-/// Each function's pieces.
-pub type Parts<'a> = FxHashMap<u64, Vec<&'a Piece>>;
-
-pub fn parts_of_timed<'a>(probing: &Probing, pieces: &'a [Piece]) -> Parts<'a> {
-    let entries = probing.probes.iter().filter_map(|probe| Some(probe.timing.as_ref()?.entry));
-    let mut parts: Parts = entries.map(|entry| (entry, Vec::new())).collect();
-    for piece in pieces.iter().filter(|_| !probing.probes.is_empty()) {
-        if let Some(own) = piece.function.and_then(|function| parts.get_mut(&function)) {
-            own.push(piece);
-        }
-    }
-    parts
-}
-
-impl<'a> Planner<'a> {
-    /// An error is why the probe cannot be a patch. What was done for it is then of no use.
-    pub fn place(
-        &mut self,
-        probe: &'a Probe,
-        parts: &Parts,
-        tolerates_gaps: bool,
-    ) -> Result<(), &'static str> {
-        let piece = piece_at(self.pieces, probe.address).ok_or("it is not in a section of code")?;
-        let is_entry = piece.function == Some(probe.address) && self.is_function(piece);
-        let address = if is_entry { self.hook_address(piece) } else { probe.address };
-        let has_room = !self.is_signal_return(probe.address)
-            && ((is_entry && self.windows.displace_entry_plainly(address))
-                || self.windows.displace_for_probe(address)
-                || (is_entry && self.windows.displace_entry(address)));
-        has_room.then_some(()).ok_or("there is no room for a patch there")?;
-        let (hook, fetch) = (Hook::Reached(probe.number), Some(&probe.fetch));
-        let Some(Timing { entry, frame, at_return }) = &probe.timing else {
-            let stage = Stage::Reached;
-            self.probes
-                .add(address, ProbeHook { stage, hook, fetch, frame: None, notes_start: false });
-            return Ok(());
-        };
-        self.pass_by_in_loops(*entry, probe.address, address)
-            .then_some(())
-            .ok_or("it loops back to its start, where there is no room for a patch")?;
-        let notes_start = at_return.waits == super::fetch::Waits::IfSlow;
-        let (stage, frame) = (Stage::Beginning, Some(*frame));
-        self.probes.add(address, ProbeHook { stage, hook, fetch, frame, notes_start });
-        for exit in self.exits(*entry, &parts[entry])? {
-            let (hook, fetch) = match exit.flow_control() {
-                FlowControl::Return => (Hook::Returning(probe.number), Some(at_return)),
-                _ => (Hook::TailCall, None),
-            };
-            if self.windows.displace_for_probe(exit.ip()) {
-                let (stage, frame) = (Stage::Leaving, Some(AT_RETURN_ADDRESS));
-                self.probes
-                    .add(exit.ip(), ProbeHook { stage, hook, fetch, frame, notes_start: false });
-            } else if tolerates_gaps {
-                log::debug!(
-                    "{:?}: no room to see the return at {:#x}",
-                    self.binary.path(),
-                    exit.ip()
-                );
-            } else {
-                return Err("there is no room for a patch at one of its returns");
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether the function's own jumps to its probe, whose hook is at `hook`, now begin no call.
-    fn pass_by_in_loops(&mut self, entry: u64, probe: u64, hook: u64) -> bool {
-        let (survey, pieces) = (self.survey, self.pieces);
-        let is_own = |from| piece_at(pieces, from).is_some_and(|it| it.function == Some(entry));
-        let inner = if hook == probe { &[] } else { survey.branches_to(hook) };
-        let mut loops = survey.branches_to(probe).iter().filter(|it| is_own(it.from)).chain(inner);
-        let may_switch_there = survey.table_targets.contains(probe)
-            && survey.found.table_jumps.iter().any(|&jump| is_own(jump) && !self.has_frame(jump));
-        !may_switch_there
-            && loops.all(|&branch| {
-                self.hooks.loops.insert(branch.from, hook);
-                self.has_body(hook) && self.windows.redirect(branch)
-            })
-    }
-
-    /// The function's `ret`s, and the jumps by which it may leave.
-    fn exits(&self, entry: u64, own: &[&Piece]) -> Result<Vec<Instruction>, &'static str> {
-        let (mut exits, mut seen) = (Vec::new(), FxHashSet::default());
-        let mut pending: Vec<_> =
-            own.iter().map(|piece| piece.addresses.start).chain([entry]).collect();
-        while let Some(address) = pending.pop() {
-            let piece = piece_at(self.pieces, address).filter(|it| seen.insert(it.addresses.start));
-            let Some(piece) = piece else { continue };
-            if self.survey.unreadable.contains(&piece.addresses.start) {
-                return Err("it has data among its code");
-            }
-            let mut last = Instruction::default();
-            for instruction in
-                instructions(self.binary, &piece.addresses).filter(|it| !is_filler(it))
-            {
-                let (at, target) = (instruction.ip(), direct_target(&instruction));
-                let is_own = |to| {
-                    piece.addresses.contains(&to)
-                        || piece_at(self.pieces, to).is_some_and(|it| it.function == Some(entry))
-                };
-                let leaves = match (instruction.flow_control(), target) {
-                    (FlowControl::Return, _) => true,
-                    (FlowControl::IndirectBranch, _) => {
-                        self.survey.found.indirect_jumps.binary_search(&at).is_ok()
-                            && !self.has_frame(at)
-                    }
-                    (FlowControl::Call, _) | (_, None) => false,
-                    (_, Some(to)) if is_own(to) => false,
-                    // Without its symbol, the unlikely part of a function shows by its frame.
-                    (_, Some(to)) if self.has_frame(at) => {
-                        pending.push(to);
-                        false
-                    }
-                    _ => true,
-                };
-                exits.extend(leaves.then_some(instruction));
-                last = instruction;
-            }
-            if !last.is_invalid() && continues(&last) && last.mnemonic() != Mnemonic::Call {
-                pending.push(piece.addresses.end);
-            }
-        }
-        exits.sort_unstable_by_key(Instruction::ip);
-        Ok(exits)
-    }
-
-    /// A direct call stands for all the calls of its callee, so that few plans need to be made.
-    pub fn watch_returns(&mut self, probing: &'a Probing) -> Vec<u64> {
-        self.windows.only_add();
-        let mut sites = Vec::new();
-        for &site in &probing.return_sites {
-            let before = self.windows.instructions_before(site).0.last().copied();
-            let call = before.filter(|it| it.next_ip() == site && it.mnemonic() == Mnemonic::Call);
-            let Some(call) = call else { continue };
-            let like =
-                self.survey.found.calls.iter().filter(|it| Some(it.to) == direct_target(&call));
-            let like = like.map(|it| (it.from, it.from + u64::from(it.length)));
-            for (call, site) in [(call.ip(), site)].into_iter().chain(like) {
-                sites.push(site);
-                if !(self.windows.displace_for_probe(site) && self.windows.displace_for_probe(call))
-                {
-                    log::debug!("{:?}: no room to see the return to {site:#x}", self.binary.path());
-                    continue;
-                }
-                let (frame, notes_start) = (Some(AT_STACK_POINTER), false);
-                let (stage, hook, fetch) = (Stage::Leaving, Hook::Calling, None);
-                self.probes.add(call, ProbeHook { stage, hook, fetch, frame, notes_start });
-                let (stage, hook, fetch) =
-                    (Stage::Returned, Hook::Returned, Some(&probing.at_return_site));
-                self.probes.add(site, ProbeHook { stage, hook, fetch, frame, notes_start });
-            }
-        }
-        sites.extend(&probing.return_sites);
-        sites.sort_unstable();
-        sites
     }
 }

@@ -30,13 +30,16 @@ pub struct File {
 /// A device, an inode, a size and a time of change.
 type Version = (u64, u64, u64, i64, i64);
 
+/// It is `None` for what is no module.
+type Planned = OnceLock<Option<Arc<File>>>;
+
 pub struct Files {
     pub scope: CallScope,
     pub probes: Option<Arc<dyn Probes>>,
     search: DebugSearch,
     is_attaching: bool,
     /// A process waits for no plan but those of its own files.
-    by_version: Mutex<FxHashMap<Version, Arc<OnceLock<Option<Arc<File>>>>>>,
+    by_version: Mutex<FxHashMap<Version, Arc<Planned>>>,
     known: Mutex<Known>,
 }
 

@@ -137,6 +137,7 @@ impl<'a> Asker<'a> {
         const SET_MODE_STRICT: u32 = 0;
         const SET_MODE_FILTER: u32 = 1;
         const SET_TSC: u32 = libc::PR_SET_TSC as u32;
+        const TSC_FAULTS: u32 = libc::PR_TSC_SIGSEGV as u32;
         let [first, second, third, ..] = self.arguments;
         match (self.number, first as u32, second as u32) {
             (libc::SYS_mmap, ..) => {
@@ -145,11 +146,10 @@ impl<'a> Asker<'a> {
             (libc::SYS_execve, ..) => self.will_execute(libc::AT_FDCWD, first),
             (libc::SYS_execveat, folder, _) => self.will_execute(folder as i32, second),
             (libc::SYS_gettid, ..) => self.tell_ids(first),
-            (libc::SYS_prctl, SET_TSC, mode) => {
-                if mode == libc::PR_TSC_SIGSEGV as u32 && self.recorder.is_probing() {
-                    self.withdraw("it has turned off the clock that the patches read")
-                }
+            (libc::SYS_prctl, SET_TSC, TSC_FAULTS) if self.recorder.is_probing() => {
+                self.withdraw("it has turned off the clock that the patches read")
             }
+            (libc::SYS_prctl, SET_TSC, _) => {}
             (libc::SYS_arch_prctl, ..) => self.withdraw(USES_GS),
             (libc::SYS_mlockall, flags, _) if flags & libc::MCL_CURRENT as u32 != 0 => {
                 self.will_lock_memory()

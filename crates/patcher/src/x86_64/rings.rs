@@ -42,8 +42,10 @@ impl<'a> RingView<'a> {
         let size = usize::from(self.record(position).size.load(Relaxed));
         let size = size.clamp(HEADER_WORDS, LARGEST_RECORD as usize / 8);
         let ahead = self.from(position).as_ptr().cast::<i8>().wrapping_add(PREFETCH_DISTANCE);
-        // SAFETY: a prefetch never faults.
-        unsafe { [0, 64].map(|line| _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(line))) };
+        for line in [ahead, ahead.wrapping_add(64)] {
+            // SAFETY: a prefetch never faults.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(line) };
+        }
         payload.clear();
         payload.extend(
             self.from(position)[HEADER_WORDS..size].iter().map(|it| it.load(Relaxed).to_le_bytes()),

@@ -11,11 +11,25 @@ pub type Labels = BTreeSet<(String, LabelValue)>;
 const DURATION_SUFFIX: &str = ".duration";
 const NANOSECONDS: &str = "nanoseconds";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Eq, PartialOrd, Ord, Hash)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "equality is as it would be derived")]
 pub enum LabelValue {
     Text(String),
     /// With its unit, which may be empty.
     Number(i64, String),
+}
+
+impl PartialEq for LabelValue {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Text(one), Self::Text(other)) => one == other,
+            // An empty string's pointer dangles, which costs an AVX-512 `memcmp` some 200 ns.
+            (Self::Number(one, unit), Self::Number(other, other_unit)) => {
+                one == other && unit.bytes().eq(other_unit.bytes())
+            }
+            _ => false,
+        }
+    }
 }
 
 impl LabelValue {

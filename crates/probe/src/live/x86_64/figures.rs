@@ -24,10 +24,7 @@ const FEWEST_SLOW_CALLS: usize = 10;
 
 /// A call's values, as an index of `Figures::combinations`.
 pub type Combination = u32;
-/// An index of `Figures::forms`. Slices of a plain integer would be compared by `memcmp`, whose
-/// masked loads wait for all earlier stores.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Form(u32);
+type Form = u32;
 
 /// One value of one probe.
 struct Column {
@@ -170,7 +167,7 @@ impl Figures {
             names.filter(|(_, name)| self.names.as_ref().is_none_or(|it| it.contains(name)));
         let columns = wanted.map(|(argument, name)| {
             let column = *self.column_ids.entry((probe, name.clone())).or_insert_with(|| {
-                let (probe, other) = (live.probe.clone(), Form(self.forms.len() as u32));
+                let (probe, other) = (live.probe.clone(), self.forms.len() as Form);
                 self.forms.push((self.columns.len(), LabelValue::Text(LabelValue::OTHER.into())));
                 self.columns.push(Column {
                     probe,
@@ -201,9 +198,9 @@ impl Figures {
             value_forms.push(match column.forms.get(&value) {
                 Some(&form) => form,
                 None if column.forms.len() < MOST_FORMS && column.cut_at.is_none() => {
-                    column.forms.insert(value.clone(), Form(forms.len() as u32));
+                    column.forms.insert(value.clone(), forms.len() as Form);
                     forms.push((index, value.clone()));
-                    Form(forms.len() as u32 - 1)
+                    forms.len() as Form - 1
                 }
                 None => {
                     is_whole = false;
@@ -219,7 +216,7 @@ impl Figures {
             // Those that are left with few forms get some more room.
             let is_full =
                 self.combinations.len() >= MOST_COMBINATIONS * if is_whole { 1 } else { 2 };
-            let column_of = |form: Form| &self.columns[self.forms[form.0 as usize].0];
+            let column_of = |form: Form| &self.columns[self.forms[form as usize].0];
             let kept = self
                 .value_forms
                 .iter_mut()
@@ -227,7 +224,7 @@ impl Figures {
             let Some(richest) = kept.max_by_key(|form| column_of(**form).forms.len()) else {
                 return (self.intern_combination(), is_whole);
             };
-            (*richest, is_whole) = (self.columns[self.forms[richest.0 as usize].0].cut(), false);
+            (*richest, is_whole) = (self.columns[self.forms[*richest as usize].0].cut(), false);
         }
     }
 
@@ -265,9 +262,8 @@ impl Figures {
     }
 
     pub fn labels(&self, combination: Combination) -> Labels {
-        let forms = self.combinations[combination as usize]
-            .iter()
-            .map(|&form| &self.forms[form.0 as usize]);
+        let forms =
+            self.combinations[combination as usize].iter().map(|&form| &self.forms[form as usize]);
         forms.map(|(column, value)| (self.columns[*column].name.clone(), value.clone())).collect()
     }
 
