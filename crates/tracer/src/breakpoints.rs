@@ -93,6 +93,17 @@ impl Breakpoints {
         results.collect::<Vec<_>>().into_iter().collect()
     }
 
+    /// Lets `change` see and rewrite the code without them; it is told where they go back. No thread
+    /// may run meanwhile.
+    pub fn lifted<T>(&self, change: impl FnOnce(&[u64]) -> T) -> io::Result<T> {
+        let spans = |(&start, code): (&u64, &Vec<u8>)| start..start + code.len() as u64;
+        let mut set = Vec::from_iter(self.covered.borrow().iter().map(spans));
+        set.retain(|span| self.is_in_memory(span.start));
+        self.restore_code()?;
+        let result = change(&Vec::from_iter(set.iter().map(|span| span.start)));
+        set.into_iter().try_for_each(|span| self.cover(span)).map(|()| result)
+    }
+
     /// No other thread may have hit one.
     pub fn remove_all(&self) -> io::Result<()> {
         self.restore_code().map(|()| self.covered.borrow_mut().clear())

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::built;
 use crate::live::{backends, column, hits, parse, values};
-use crate::support::{Sandbox, has_tools};
+use crate::support::{Sandbox, has_tools, workloads};
 
 fn endings() -> Sandbox {
     built("g++ -O2 -g -pthread", "endings.cc")
@@ -131,4 +131,17 @@ fn a_parameter_is_read_before_optimised_code_has_stored_it() {
             json!([[5, "label"]])
         );
     }
+}
+
+#[test]
+fn tail_calls_are_timed_beside_sites_that_have_breakpoints() {
+    let Some(folder) = workloads() else { return };
+    let outcome = Sandbox::new().run(&format!(
+        "arcprof probe --json --summary -o summary '*%return' -- {0}/plain/lua-one {0}/calls.lua 1 >&2
+        cat summary",
+        folder.display()
+    ));
+    assert!(outcome.stderr.contains("is probed with ptrace: there is no room"), "{outcome:?}");
+    // The script raises no error, so every call returns.
+    assert!(!outcome.stderr.contains("Unfinished"), "{}", outcome.stderr);
 }

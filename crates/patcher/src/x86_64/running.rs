@@ -230,22 +230,42 @@ pub fn replan(
         let listed = regions.all().find(|it| Some(&it.addresses) == old.region.as_ref());
         let old_patches = listed.map(|it| regions.patches(&it)).unwrap_or_default();
         let (region, patches) = regions.add(&mut thread, &file.plan, new.bias, family.setting)?;
-        restore(&old_patches, &at_hops, memory)?;
-        if let Err(error) = regions::check(memory, &patches) {
-            regions::apply(memory, &old_patches)?;
+        // The inner error leaves the old patches in place.
+        let swap = |breakpoints: &[u64]| -> Result<Result<()>> {
+            restore(&old_patches, &at_hops, memory)?;
+            let fit = regions::check(memory, &patches).and(check_beside(&patches, breakpoints));
+            if fit.is_err() {
+                return Ok(regions::apply(memory, &old_patches).map(|()| fit)?);
+            }
+            old.region.iter().try_for_each(|region| regions.forget_patches(region.start))?;
+            moves
+                .iter()
+                .try_for_each(|(point, offset)| point.move_to(region.start + offset, memory))?;
+            Ok(regions::apply(memory, &patches).map(Ok)?)
+        };
+        let swapped = match tracer.space_of(threads[0]) {
+            Some(space) => space.breakpoints.lifted(swap)?,
+            None => swap(&[]),
+        };
+        if let Err(error) = swapped? {
             return regions.remove(&mut thread, region.start).and(Err(error));
         }
-        old.region.iter().try_for_each(|region| regions.forget_patches(region.start))?;
-        moves
-            .iter()
-            .try_for_each(|(point, offset)| point.move_to(region.start + offset, memory))?;
-        regions::apply(memory, &patches)?;
         new.region = Some(region);
         let new = Arc::new(new);
         shared.registry.add(&new);
         family.add_to_layout(&new, memory, &shared.files).map(Some)
     })?;
     replanned.context("a thread stayed in the middle of the instructions that a patch replaces")
+}
+
+/// A breakpoint may lie on a patch's first byte, and on no other. They are in order.
+fn check_beside(patches: &[Patch], breakpoints: &[u64]) -> Result<()> {
+    let has_one_inside = |patch: &Patch| {
+        let next = breakpoints.get(breakpoints.partition_point(|&it| it <= patch.address));
+        next.is_some_and(|it| it - patch.address < patch.length.into())
+    };
+    ensure!(!patches.iter().any(has_one_inside), "a breakpoint is in the way");
+    Ok(())
 }
 
 /// Restores the code, and unmaps what we have added once no thread is in it. The process itself
