@@ -28,11 +28,20 @@ fn a_setuid_command_keeps_its_privileges_and_is_sampled_where_permitted() {
 #[test]
 fn privileges_that_ptrace_withholds_are_reported() {
     let Some(sandbox) = with_setuid_program() else { return };
-    let commands = ["record --no-perf", "step", "probe main"];
+    let commands = ["record --no-perf", "step", "probe --backend ptrace main"];
     for command in &commands[..if cfg!(target_arch = "x86_64") { 3 } else { 1 }] {
         let script = as_user(&format!("arcprof {command} -- env ./privileged"));
         sandbox.fails(&script, 0, &["ran without its privileges"]);
     }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_probed_program_starts_others_with_their_privileges() {
+    let Some(sandbox) = with_setuid_program() else { return };
+    let probed = as_user("arcprof probe main -- env ./privileged");
+    let outcome = sandbox.fails(&probed, 1, &["privileged is not probed", "as root"]);
+    assert_eq!(outcome.stdout, sandbox.run(&as_user("env ./privileged")).stdout);
 }
 
 #[test]
@@ -53,5 +62,8 @@ fn another_users_process_is_refused_with_the_remedy() {
 fn libraries_that_cannot_be_seen_are_reported() {
     let sandbox = built("secretive", "");
     sandbox.fails(&as_user("arcprof step ./secretive"), 1, &["not dumpable", "root"]);
-    sandbox.fails(&as_user("arcprof probe main -- ./secretive"), 0, &["not dumpable", "root"]);
+    for (backend, cause) in [("ptrace", "not dumpable"), ("patch", "forbids access")] {
+        let script = as_user(&format!("arcprof probe --backend {backend} main -- ./secretive"));
+        sandbox.fails(&script, 0, &[cause, "root"]);
+    }
 }

@@ -118,7 +118,7 @@ pub fn find_by_name<'a, T>(
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("no function is named `{}` in this profile{}", printable(.name), suggest(.nearest))]
+#[error("no function is named `{}`{}", printable(.name), suggest(.nearest))]
 pub struct NoSuchFunction {
     name: String,
     nearest: Vec<String>,
