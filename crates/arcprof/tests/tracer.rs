@@ -92,7 +92,9 @@ fn the_program_outlives_a_sigkill_of_arcprof() {
     let sandbox = build("orphan", "");
     for command in [SAMPLER, PROBE, "arcprof probe mark -o out --", STEP] {
         // `cat` ends when the last process that has the pipe does.
-        let script = format!("rm -f out; ({command} ./prog || true) 2>&1 | cat");
+        let script = format!(
+            "rm -f out; ( (export VICTIM=$BASHPID; exec {command} ./prog) || true) 2>&1 | cat"
+        );
         assert!(sandbox.run(&script).stdout.lines().any(|line| line == "ok"), "{command}");
     }
     assert!(sandbox.files("out").is_empty() && sandbox.files(".arcprof").is_empty());

@@ -94,7 +94,8 @@ function onShortcut(event) {
     searchBox.focus();
     searchBox.select();
   } else {
-    const key = event.key === "Escape" && !document.querySelector(":popover-open") ? "0" : event.key;
+    const key =
+      event.key === "Escape" && !document.querySelector(":popover-open") ? "0" : event.key;
     const control = document.querySelector(`[data-key="${CSS.escape(key)}"]`);
     if (!(control instanceof HTMLElement)) return;
     control.click();

@@ -64,7 +64,7 @@ proptest! {
     #[test]
     fn any_text_parses_or_shows_a_place(text in r#"(operator|\$arg|[fbé0-9 :@%+=$*.<>()\[\]"\\/-]){0,14}"#) {
         match text.parse::<Spec>() {
-            Ok(spec) => prop_assert!(spec.function.is_some() || spec.file.is_some()),
+            Ok(spec) => prop_assert!(spec.function.or(spec.file).or(spec.marker).is_some()),
             Err(error) => prop_assert!(error.to_string().ends_with('^')),
         }
     }

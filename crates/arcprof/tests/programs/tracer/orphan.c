@@ -1,17 +1,18 @@
-/* Kills its parent, and goes on with traps of every kind ahead of it. */
+/* Kills the process $VICTIM, and goes on with traps of every kind ahead of it. */
 #include "spin.h"
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 KEEP void mark(void) { __asm__ volatile(""); }
 
 int main(void) {
-    pid_t parent = getppid();
+    pid_t victim = atoi(getenv("VICTIM"));
     mark();
-    kill(parent, SIGKILL);
-    while (getppid() == parent) usleep(1000);
+    kill(victim, SIGKILL);
+    while (kill(victim, 0) == 0) usleep(1000);
     for (int i = 0; i < 20; i++) {
         mark();
         dlclose(dlopen("libm.so.6", RTLD_NOW));
