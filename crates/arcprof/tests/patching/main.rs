@@ -6,6 +6,7 @@ mod support;
 
 mod exact;
 mod harmless;
+mod probed;
 mod running;
 mod time;
 
