@@ -209,6 +209,27 @@ fn a_process_runs_on_however_we_end() {
 }
 
 #[test]
+fn patches_come_and_go_under_busy_threads_and_lose_nothing() {
+    let sandbox = built("gcc -O2 -g -pthread", "churn.c");
+    let mut target = server(&sandbox, "");
+    let (pid, code) = (target.id(), code_of(target.id()));
+    let script = format!(
+        "arcprof probe --json --by name 'work%return name=job->name' --duration 0.2 -p {pid}"
+    );
+    let outcomes = [(); 8].map(|()| sandbox.try_run(&script));
+    let code_afterwards = code_of(pid);
+    assert!(target.try_wait().unwrap().is_none());
+    target.kill().and_then(|()| target.wait()).unwrap();
+    assert_eq!(code_afterwards, code);
+    for outcome in outcomes {
+        assert!(outcome.stderr.contains(", 0 lost"), "{outcome:?}");
+        let groups = &crate::live::parse(&outcome.stdout)[0]["probes"][0]["groups"];
+        let values = groups.as_array().unwrap().iter().map(|group| &group["values"]["name"]);
+        assert_eq!(Vec::from_iter(values), ["churn"], "{outcome:?}");
+    }
+}
+
+#[test]
 fn a_child_that_is_forked_while_we_attach_is_probed() {
     let sandbox = built("gcc -O2 -g -w", "eager_fork.c");
     // With patches, that child may be over before probing begins.

@@ -194,6 +194,10 @@
     call .Lawait
     test eax, eax
     jz .Lreserve
+    // If probing has ended meanwhile, this hit came too late, and is no loss.
+    mov rcx, [rip + .Larena]
+    test dword ptr [rcx + {owner}], {tid_mask}
+    jz .Lhit_done
     mov byte ptr [r8 + {is_dropping}], 1
     mov qword ptr [r8 + {limit}], 0
 .Lcount_as_dropped:
