@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-debian dwz gcc-aarch64-linux-gnu gcc-powerpc64le-linux-gnu gdb golang-go libc6-dev-arm64-cross libc6-dev-ppc64el-cross llvm \
+debian bolt-16 dwz gcc-aarch64-linux-gnu gcc-powerpc64le-linux-gnu gdb golang-go libc6-dev-arm64-cross libc6-dev-ppc64el-cross llvm \
     systemtap-sdt-dev
 
 # This build keeps its debug information.

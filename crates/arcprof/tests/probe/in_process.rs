@@ -145,3 +145,13 @@ fn tail_calls_are_timed_beside_sites_that_have_breakpoints() {
     // The script raises no error, so every call returns.
     assert!(!outcome.stderr.contains("Unfinished"), "{}", outcome.stderr);
 }
+
+#[test]
+fn a_program_that_bolt_has_rewritten_keeps_its_parameters() {
+    if has_tools(&["llvm-bolt-16"]) {
+        let sandbox = built("gcc -O2 -gdwarf-4 -Wl,--emit-relocs", "requests.c");
+        sandbox.run("llvm-bolt-16 prog -o bolted -lite=0 -update-debug-sections");
+        let ids = Value::from_iter((0..4000).step_by(100).map(|id| json!([id])));
+        assert_eq!(values(&sandbox, "'from_batch id' -- ./bolted"), ids);
+    }
+}

@@ -88,6 +88,12 @@ fn go_returns_are_paired_with_their_calls_though_the_stacks_move() {
             assert!(!outcome.stderr.contains("No return"), "{outcome:?}");
         }
     }
+    for backend in backends() {
+        // A call that grows its stack starts twice.
+        let entered =
+            values(&sandbox, &format!("--backend {backend} 'main.descend depth' -- ./plain"));
+        assert_eq!(entered.as_array().unwrap().len(), expected.len(), "{backend}");
+    }
     let definitions = sandbox.run("arcprof probe -x plain -D 'main.descend%return $retval'").stdout;
     assert!(definitions.lines().count() > 0, "{definitions}");
     assert!(
