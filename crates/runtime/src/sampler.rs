@@ -18,6 +18,9 @@ use crate::{files, hook};
 #[derive(Default)]
 pub struct Sampler {
     claim: Option<Claim>,
+    /// The one before. It is kept, since under qemu-user its signals may be on their way to other
+    /// threads, where ignoring them does not discard them.
+    former: Option<Claim>,
     /// The instance whose handler is used. `None` while there is no sampling.
     handler: Option<&'static Instance>,
     /// The CPU time of the process while it was meant to be sampled.
@@ -37,7 +40,7 @@ impl Sampler {
     pub fn stop(&mut self, process: &Process) {
         self.read_clock();
         process.directory.threads().for_each(delete_timer);
-        self.claim.take().inspect(Claim::release);
+        [self.claim.take(), self.former.take()].iter().flatten().for_each(Claim::release);
         (self.handler, self.clock_was) = (None, None);
     }
 
@@ -52,7 +55,7 @@ impl Sampler {
                 self.create_timer(process, thread);
             }
         }
-        old.filter(|old| old.signal != new.signal).inspect(Claim::release);
+        self.former = [old, self.former].into_iter().flatten().find(|it| it.signal != new.signal);
     }
 
     /// Makes sure that signals no longer go to the code of `leaving`.
@@ -65,7 +68,8 @@ impl Sampler {
         match heir {
             _ if !self.is_handled_by(leaving) => {}
             Some(heir) => {
-                self.claim.iter_mut().for_each(|claim| claim.hand_over(heir.handler));
+                let claims = self.claim.iter_mut().chain(&mut self.former);
+                claims.for_each(|claim| claim.hand_over(heir.handler));
                 self.handler = Some(heir);
             }
             None => self.stop(process),
