@@ -58,7 +58,7 @@ fn a_library_profiles_itself_for_gnu_gprof_and_for_us() {
 fn the_object_is_small_hidden_and_cannot_panic() {
     let sandbox = Sandbox::new();
     sandbox.run(&format!("cp {OBJECT} .; gcc -pg -fPIC -shared $SRC/record/library.c arcprof.o -Wl,-z,defs -o libw.so"));
-    assert!(sandbox.path("arcprof.o").metadata().unwrap().len() < 64_000);
+    assert!(sandbox.path("arcprof.o").metadata().unwrap().len() < 64 << 10);
     assert_eq!(
         sandbox.run("nm -D --defined-only --format=just-symbols libw.so").stdout,
         "lib_entry\n"

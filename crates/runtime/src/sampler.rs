@@ -40,7 +40,8 @@ impl Sampler {
     pub fn stop(&mut self, process: &Process) {
         self.read_clock();
         process.directory.threads().for_each(delete_timer);
-        [self.claim.take(), self.former.take()].iter().flatten().for_each(Claim::release);
+        self.claim.take().inspect(Claim::release);
+        self.former.take().inspect(Claim::release);
         (self.handler, self.clock_was) = (None, None);
     }
 
@@ -55,7 +56,9 @@ impl Sampler {
                 self.create_timer(process, thread);
             }
         }
-        self.former = [old, self.former].into_iter().flatten().find(|it| it.signal != new.signal);
+        if old.is_some_and(|old| old.signal != new.signal) {
+            self.former = old;
+        }
     }
 
     /// Makes sure that signals no longer go to the code of `leaving`.
@@ -68,8 +71,8 @@ impl Sampler {
         match heir {
             _ if !self.is_handled_by(leaving) => {}
             Some(heir) => {
-                let claims = self.claim.iter_mut().chain(&mut self.former);
-                claims.for_each(|claim| claim.hand_over(heir.handler));
+                self.claim.iter_mut().for_each(|claim| claim.hand_over(heir.handler));
+                self.former.take().inspect(Claim::release);
                 self.handler = Some(heir);
             }
             None => self.stop(process),

@@ -109,6 +109,7 @@ impl Claim {
     }
 
     /// Call it once no timer raises the signal.
+    #[inline(never)]
     pub fn release(&self) {
         if !self.is_in_force() {
             return;
