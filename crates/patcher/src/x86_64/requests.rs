@@ -136,6 +136,7 @@ impl<'a> Asker<'a> {
     fn answer(&self) {
         const SET_MODE_STRICT: u32 = 0;
         const SET_MODE_FILTER: u32 = 1;
+        const SET_SECCOMP: u32 = libc::PR_SET_SECCOMP as u32;
         const SET_TSC: u32 = libc::PR_SET_TSC as u32;
         const TSC_FAULTS: u32 = libc::PR_TSC_SIGSEGV as u32;
         let [first, second, third, ..] = self.arguments;
@@ -149,15 +150,14 @@ impl<'a> Asker<'a> {
             (libc::SYS_prctl, SET_TSC, TSC_FAULTS) if self.recorder.is_probing() => {
                 self.withdraw("it has turned off the clock that the patches read")
             }
-            (libc::SYS_prctl, SET_TSC, _) => {}
             (libc::SYS_arch_prctl, ..) => self.withdraw(USES_GS),
             (libc::SYS_mlockall, flags, _) if flags & libc::MCL_CURRENT as u32 != 0 => {
                 self.will_lock_memory()
             }
             (libc::SYS_setrlimit | libc::SYS_prlimit64, ..) => self.shrink_arena(),
-            (libc::SYS_prctl, _, libc::SECCOMP_MODE_STRICT) => self.will_confine(None),
+            (libc::SYS_prctl, SET_SECCOMP, libc::SECCOMP_MODE_STRICT) => self.will_confine(None),
             (libc::SYS_seccomp, SET_MODE_STRICT, 0) if third == 0 => self.will_confine(None),
-            (libc::SYS_prctl, _, libc::SECCOMP_MODE_FILTER)
+            (libc::SYS_prctl, SET_SECCOMP, libc::SECCOMP_MODE_FILTER)
             | (libc::SYS_seccomp, SET_MODE_FILTER, _) => {
                 // Libraries probe for seccomp with a filter that cannot be read.
                 self.filter_at(third).inspect(|filter| self.will_confine(Some(filter)));

@@ -132,7 +132,7 @@ impl Session<'_> {
                 }
                 checked = Instant::now();
             }
-            let has_started = self.is_attached || self.prober.placement.has_started();
+            let has_started = self.prober.placement.has_started();
             match alarm {
                 Some(alarm) => self.serve_patches(alarm)?,
                 None => self.serve_tracer()?,
