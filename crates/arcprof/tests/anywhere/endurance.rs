@@ -76,11 +76,14 @@ fn thousands_of_short_processes_are_recorded_completely() {
 fn sixty_four_busy_threads_lose_no_sample() {
     let sandbox = built("crowd", "");
     for sampler in samplers() {
-        sandbox.run(&as_user(&format!("arcprof record {sampler} -- ./crowd 64 0.03")));
+        // With one share of a CPU in 65, the ptrace sampler takes a fifth of its samples, so chance
+        // would leave a shorter thread without any.
+        let seconds = if sampler == "--no-perf" { 0.12 } else { 0.03 };
+        sandbox.run(&as_user(&format!("arcprof record {sampler} -- ./crowd 64 {seconds}")));
         let report = sandbox.report("");
         // Only perf events count their losses; with either sampler, a loss leaves time unsampled.
         assert!(sampler == "--no-perf" || report.summary("lost_samples") == 0.0);
-        assert_seconds(&report, "busy", 64.0 * 0.03);
+        assert_seconds(&report, "busy", 64.0 * seconds);
         let sampled = sandbox.report("--by thread --focus busy");
         assert_eq!(sampled.rows().iter().filter(|row| row["self_samples"] != 0).count(), 64);
     }
