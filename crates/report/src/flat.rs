@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Report;
 use crate::table::{Column, DIM, TextTable, heat};
+use arcprof_profile::Caveat;
 use arcprof_profile::analysis::{GroupId, Grouping};
 use arcprof_profile::text::{count, counted, file_name, quantity};
 
@@ -18,15 +19,20 @@ impl Report<'_> {
         let grouping = self.flat.groups.grouping;
         let has_callees = grouping.is_by_code();
         let by_function = matches!(grouping, Grouping::Function | Grouping::Inline);
+        let is_part = self.profile.run.caveats.contains(&Caveat::CallsOfWholeRun);
+        let is_filtered = self.filtered || self.profile.run.has_calls_of_whole_run();
         let mut table = TextTable::new(vec![
             Column::number("Self"),
             Column::number(self.quantity_heading()).optional(3),
             Column::number("Total"),
             Column::number(self.quantity_heading()).optional(4),
-            Column::number("Calls"),
+            Column::number(if is_part { "Run's calls" } else { "Calls" }),
             Column::number("Per call").optional(2),
             Column::text("Module").optional(1),
-            Column::text(name_heading(grouping)),
+            match grouping {
+                Grouping::Process => Column::command_line(name_heading(grouping)),
+                _ => Column::text(name_heading(grouping)),
+            },
         ]);
         let shown = &hottest[..limit.unwrap_or(usize::MAX).min(hottest.len())];
         for (&id, label) in shown.iter().zip(self.distinct_labels(shown)) {
@@ -36,7 +42,7 @@ impl Report<'_> {
                 |text: String| if has_callees { format!("{mark}{text}") } else { String::new() };
             // Recursive calls lie inside the outer ones, whose time is the total.
             let outer_calls = row.calls.map_or(0, |calls| calls - row.recursive_calls);
-            let is_time_of_calls = !self.filtered && !row.has_inlined_copies;
+            let is_time_of_calls = !is_filtered && !row.has_inlined_copies;
             let has_per_call =
                 by_function && is_time_of_calls && outer_calls > 0 && row.total.weight > 0;
             let per_call =

@@ -109,7 +109,9 @@ impl Report<'_> {
                 format!("{name} (thread {} of {})", thread.tid, thread.pid)
             }
             Group::Process(thread) => {
-                format!("{name} (process {})", self.profile.threads[thread].pid)
+                let thread = &self.profile.threads[thread];
+                let label = format!("{name} (process {}) {}", thread.pid, thread.arguments());
+                label.trim_end().into()
             }
             Group::Labels(Some(id)) => arcprof_profile::labels_as_text(&self.profile.labels[id]),
             Group::Function(id)

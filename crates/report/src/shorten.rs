@@ -18,6 +18,19 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if bare.width() <= width { bare.into() } else { cut(&bare, width).into() }
 }
 
+/// For text that is no function's name.
+pub fn keep_front(text: &str, width: usize) -> Cow<'_, str> {
+    if text.width() <= width {
+        return text.into();
+    }
+    let mut used = 0;
+    let fitting = text.chars().take_while(|c| {
+        used += c.width().unwrap_or(0);
+        used < width
+    });
+    fitting.chain(['…']).collect()
+}
+
 /// Replaces what lies deeper than `kept` levels of brackets with an ellipsis.
 fn collapse(name: &str, (open, close): (char, char), kept: usize) -> String {
     let mut text = String::new();

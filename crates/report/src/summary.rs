@@ -90,8 +90,13 @@ fn probed(profile: &Profile) -> Option<Line> {
     }
     let all = counted(calls.values().fold(0, |sum, &it| sum.saturating_add(it)), "call");
     let names = some_of(calls.keys().map(|&name| name.clone()).collect());
-    let text = format!("Probed {all} of {names}, which `arcprof report --probes` shows.");
+    let when = in_whole_run(profile, &Caveat::ProbesOfWholeRun);
+    let text = format!("Probed {all} of {names}{when}, which `arcprof report --probes` shows.");
     (!calls.is_empty()).then(|| fact(text))
+}
+
+fn in_whole_run(profile: &Profile, caveat: &Caveat) -> &'static str {
+    if profile.run.caveats.contains(caveat) { " during the whole run" } else { "" }
 }
 
 /// A longer run is the remedy only if the samples are few because the run was short.
@@ -214,7 +219,8 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
         calls => {
             let modules =
                 trust.counted_modules.iter().map(|&module| profile.modules[module].name().into());
-            format!("Counted {} in {}.", counted(calls, "call"), some_of(modules.collect()))
+            let when = in_whole_run(profile, &Caveat::CallsOfWholeRun);
+            format!("Counted {} in {}{when}.", counted(calls, "call"), some_of(modules.collect()))
         }
     };
     // A profile without stacks often has no samples from the module that holds the runtime.

@@ -1,11 +1,12 @@
 //! A table of text that fits the terminal.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
-use crate::shorten::shorten;
+use crate::shorten::{keep_front, shorten};
 use arcprof_profile::text::printable;
 
 pub const BOLD: Style = Style::new().bold();
@@ -28,17 +29,23 @@ pub fn heat(part: u64, whole: u64) -> Style {
 pub struct Column {
     heading: &'static str,
     is_text: bool,
+    /// For the last column.
+    shorten: fn(&str, usize) -> Cow<str>,
     /// Columns with the highest rank are dropped first, and those with 0 never.
     drop_rank: u8,
 }
 
 impl Column {
     pub fn number(heading: &'static str) -> Self {
-        Self { heading, is_text: false, drop_rank: 0 }
+        Self { heading, is_text: false, shorten, drop_rank: 0 }
     }
 
     pub fn text(heading: &'static str) -> Self {
-        Self { heading, is_text: true, drop_rank: 0 }
+        Self { heading, is_text: true, shorten, drop_rank: 0 }
+    }
+
+    pub fn command_line(heading: &'static str) -> Self {
+        Self { shorten: keep_front, ..Self::text(heading) }
     }
 
     pub fn optional(self, drop_rank: u8) -> Self {
@@ -121,6 +128,7 @@ impl TextTable {
                 if self.columns[index].is_text { ("", &*padding) } else { (&*padding, "") };
             line += &format!("{before}{style}{cell}{style:#}{after}{:GAP$}", "");
         }
+        let shorten = self.columns[widths.len()].shorten;
         let name =
             shorten(&row.cells[widths.len()], name_room.saturating_sub(row.prefix.width()).max(8));
         if name.is_empty() { line.trim_end().into() } else { line + &row.prefix + &name }

@@ -10,10 +10,11 @@ use arcprof_gmon::format::Dialect;
 use arcprof_gmon::program::Program;
 use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::{FileFormat, HELP, Options, Report, Request, Section, Subject};
+use arcprof_profile::analysis::leave_out_calls;
 use arcprof_profile::formats::check_limits;
 use arcprof_profile::{Id, MetricId, ModuleId, ModuleKind, Profile};
 
-use crate::input::{self, Format, Piped, SymbolOptions};
+use crate::input::{self, Format, Piped, Selection, SymbolOptions};
 use crate::kinds;
 use crate::output::{self, Output};
 
@@ -91,7 +92,7 @@ impl<'a> Job<'a> {
                 arcprof_gprof::write_file_info(out, name, &arcprof_gmon::read_file(path)?)?;
             }
         }
-        if paths.iter().any(|path| is_recording(path)) {
+        if paths.iter().any(|path| is_recording(path)) || !self.options.selection.is_empty() {
             return self.run_on_recordings(out);
         }
         let files = Files { paths: &paths, search: &self.symbols.debug_search() };
@@ -145,8 +146,14 @@ impl<'a> Job<'a> {
     }
 
     fn run_on_recordings(&self, out: &mut dyn Write) -> Result<()> {
-        let profile = input::load_files(&self.paths, &self.symbols)?;
-        let metric = MetricId::from_index(0);
+        let selection =
+            Selection::from_options(&self.options.selection).unwrap_or_else(|error| error.exit());
+        let (mut profile, metric) =
+            selection.apply(selection.read(&self.paths, &self.symbols)?, None)?;
+        // gprof's layout divides time by calls.
+        if profile.run.has_calls_of_whole_run() {
+            leave_out_calls(&mut profile);
+        }
         let image = self.symbols.binaries.first();
         let program =
             image.map(|path| Program::open(path, &self.symbols.debug_search())).transpose()?;

@@ -10,7 +10,7 @@ use arcprof_profile::analysis::Merger;
 use arcprof_profile::formats::native;
 use arcprof_profile::text::counted;
 
-use crate::input::{self, Input};
+use crate::input::Input;
 use crate::output::{self, Output};
 
 /// Add up the profiles of many processes, ranks or hosts into one file
@@ -31,12 +31,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Input { files, selection, symbols } = &args.input;
-    let merger = if args.keep_threads { Merger::default } else { Merger::with_threads_by_name };
+    let (files, Input { selection, symbols, .. }) = (args.input.files(), &args.input);
+    // Threads can be chosen by their ids only before they are joined.
+    let joins_first = !args.keep_threads && selection.filter().tasks.is_empty();
+    let merger = if joins_first { Merger::with_threads_by_name } else { Merger::default };
     output::refuse_to_replace(&args.output, symbols.paths())?;
     let mut merged = Output::claim(&args.output, Kind::profile())?;
     let (mut profile, metric) =
-        selection.apply(input::merge_files(files, symbols, merger)?, None)?;
+        selection.apply(selection.read_merged(&files, symbols, merger)?, None)?;
+    if !args.keep_threads && !joins_first {
+        let mut joined = Merger::with_threads_by_name();
+        joined.add(&profile)?;
+        profile = joined.finish();
+    }
     selection.narrow_scope(&mut profile.run);
     let bytes = native::write(&profile);
     let bytes = bytes.with_context(|| format!("cannot write {}", args.output.display()))?;

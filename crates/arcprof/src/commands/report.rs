@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use arcprof_profile::analysis::{Flat, Grouping, keep_label};
 use arcprof_report::{Report, json, lack_of_lines, write_probes, write_summary};
 
-use crate::input::{Input, load_files};
+use crate::input::Input;
 use crate::output;
 
 /// Show where the time went, and who called what how often
@@ -78,7 +78,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let message = "--callers goes with --by function, inline or line\n";
         clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
     }
-    let mut profile = load_files(&args.input.files, &args.input.symbols)?;
+    let mut profile = args.input.read()?;
     let wall = profile.add_wall();
     ensure!(
         !args.probes || !profile.timed_calls.is_empty(),

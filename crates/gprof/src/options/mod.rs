@@ -47,6 +47,8 @@ pub struct Options {
     pub file_format: FileFormat,
     pub force: bool,
     pub debug_folders: Vec<PathBuf>,
+    /// The options that choose a part of a recording, each as `--NAME=VALUE`.
+    pub selection: Vec<String>,
     /// The sections that were asked for. With none, the data decides.
     pub sections: Vec<Section>,
     pub(crate) declined: Vec<Section>,
@@ -119,6 +121,8 @@ const LONG_OPTIONS: [(&str, char); 36] = [
     ("width", 'w'),
 ];
 
+const SELECTING_OPTIONS: [&str; 6] = ["thread", "process", "from", "to", "where", "slower-than"];
+
 const DEMANGLING_STYLES: [&str; 7] = ["none", "auto", "gnu-v3", "java", "gnat", "dlang", "rust"];
 
 /// The letter of a long option or of an abbreviation that fits only one.
@@ -147,6 +151,11 @@ impl Request {
                 // arcprof's own options cannot be abbreviated, so they make none of gprof's ambiguous.
                 Arg::Long("force") => '4',
                 Arg::Long("debug-dir") => '5',
+                Arg::Long(name) if SELECTING_OPTIONS.contains(&name) => {
+                    let name = name.to_owned();
+                    options.selection.push(format!("--{name}={}", parser.value()?.string()?));
+                    continue;
+                }
                 Arg::Long(name) => letter_of(name)?,
                 Arg::Value(operand) => {
                     options.operands.push(operand.into());

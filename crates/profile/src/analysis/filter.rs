@@ -1,16 +1,18 @@
-//! Keeps the samples whose stacks pass through or avoid chosen functions, or that have chosen labels.
+//! Keeps the samples of chosen threads, whose stacks pass through or avoid chosen functions, or that
+//! have chosen labels.
 
 use std::collections::BTreeSet;
 
 use regex::Regex;
 
-use super::LabelTest;
+use super::{LabelTest, Tasks};
 use crate::names::{Fit, Pattern};
 use crate::*;
 
 /// A function matches by the regular expression, or by being what its text names.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
+    pub tasks: Tasks,
     /// Keep only the stacks that hold a matching function.
     pub focus: Option<Regex>,
     /// Drop the stacks that hold a matching function.
@@ -23,7 +25,11 @@ pub struct Filter {
 
 impl Filter {
     pub fn is_empty(&self) -> bool {
-        self.focus.is_none() && self.ignore.is_none() && !self.needs_labels()
+        self.tasks.is_empty() && !self.chooses_stacks()
+    }
+
+    fn chooses_stacks(&self) -> bool {
+        self.focus.is_some() || self.ignore.is_some() || self.needs_labels()
     }
 
     fn needs_labels(&self) -> bool {
@@ -32,6 +38,7 @@ impl Filter {
 
     /// Fails if the profile lacks what a test is about, so that a slip does not read as no time.
     pub fn check(&self, profile: &Profile) -> Result<(), String> {
+        self.tasks.check(profile)?;
         let has_durations = !profile.timed_calls.is_empty()
             || profile.labels.rows().iter().any(|labels| call_durations(labels).next().is_some());
         if self.slower_than.is_some() && !has_durations {
@@ -75,6 +82,18 @@ impl Filter {
         if self.is_empty() {
             return profile;
         }
+        let before = profile.total_of(metric);
+        if !self.tasks.is_empty() {
+            self.tasks.cut(&mut profile);
+        }
+        if self.chooses_stacks() {
+            self.choose_stacks(&mut profile);
+        }
+        profile.run.warn(what_is_left(&profile, metric, before));
+        profile
+    }
+
+    fn choose_stacks(&self, profile: &mut Profile) {
         let matching = |regex: &Option<Regex>, absent: bool| {
             let Some(regex) = regex else { return profile.functions.map(|_| absent) };
             let name = Pattern::new(regex.as_str());
@@ -94,32 +113,23 @@ impl Filter {
             self.passes(labels) && self.slower_than.is_none_or(is_slow)
         });
         if self.needs_labels() {
-            self.choose_probed_calls(&mut profile);
+            self.choose_probed_calls(profile);
         }
 
-        let mut samples = Table::default();
-        let new_ids = profile.samples.map(|sample| {
-            let has_labels = sample.labels.map_or(!self.needs_labels(), |id| is_chosen[id]);
-            (has_labels && in_focus[sample.stack] && !in_ignored[sample.stack])
-                .then(|| samples.push(*sample))
+        let needs_labels = self.needs_labels();
+        profile.retain_samples(|sample| {
+            let has_labels = sample.labels.map_or(!needs_labels, |id| is_chosen[id]);
+            has_labels && in_focus[sample.stack] && !in_ignored[sample.stack]
         });
-        let before = profile.total_of(metric);
-        profile.samples = samples;
-        profile
-            .timeline
-            .retain_mut(|moment| new_ids[moment.sample].map(|id| moment.sample = id).is_some());
 
-        let sampled = sampled_functions(&profile);
+        let sampled = profile.sampled_functions();
         let mut arcs = std::mem::take(&mut profile.arcs);
         arcs.retain(|arc| {
             let callee = profile.locations[arc.callee].frame.function;
             !ignored[callee] && ((focused[callee] && !self.needs_labels()) || sampled[callee])
         });
         profile.arcs = arcs;
-
-        profile.run.warn(what_is_left(&profile, metric, before));
         profile.run.cpu_ns = None;
-        profile
     }
 }
 
@@ -165,21 +175,9 @@ fn what_is_left(profile: &Profile, metric: MetricId, before: Amount) -> Caveat {
         samples: (after.samples, before.samples),
         weights: (after.weight, before.weight),
         has_stacks: *has_stacks,
-        has_calls: !profile.arcs.is_empty(),
+        has_calls: !profile.arcs.is_empty()
+            && !profile.run.caveats.contains(&Caveat::CallsOfWholeRun),
     }
-}
-
-fn sampled_functions(profile: &Profile) -> Table<FunctionId, bool> {
-    let mut used = profile.stacks.map(|_| false);
-    profile.samples.rows().iter().for_each(|sample| used[sample.stack] = true);
-    let mut sampled = profile.functions.map(|_| false);
-    for (id, stack) in profile.stacks.iter().rev() {
-        if used[id] {
-            sampled[profile.locations[stack.location].frame.function] = true;
-            stack.callers.inspect(|&callers| used[callers] = true);
-        }
-    }
-    sampled
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod label_test;
 mod merge;
 mod probes;
 mod rows;
+mod slice;
 mod tree;
 mod trust;
 
@@ -22,5 +23,6 @@ pub use label_test::LabelTest;
 pub use merge::{Merger, Units, UnlikeUnits};
 pub use probes::{ProbeSummary, probe_summaries};
 pub use rows::{Edge, Row};
+pub use slice::{Tasks, TimeRange, leave_out_calls};
 pub use tree::{CallTree, Node, NodeId, Visit};
 pub use trust::{Trust, samples_by_module};

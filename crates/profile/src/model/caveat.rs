@@ -234,6 +234,25 @@ pub enum Caveat {
         has_stacks: bool,
         has_calls: bool,
     },
+    #[error("Only the run from {} s {} is shown; times and shares are of that part.",
+        *.from_ns as f64 / 1e9, .to_ns.map_or("on".into(), |it| format!("to {} s", it as f64 / 1e9)))]
+    TimeRange { from_ns: u64, to_ns: Option<u64> },
+    #[error("The range leaves out {} of {event}, for want of a timeline that tells when they were taken.", counted(*.samples, "sample"))]
+    SamplesWithoutTimes { event: String, samples: u64 },
+    #[error("{} of the whole run's CPU time has no sample to place it by, so this slice may lack up to that much.", duration(*.cpu_ns))]
+    TimeInNoSlice { cpu_ns: u64 },
+    #[error(
+        "Call counts are those of the whole run, not of this slice: calls are not counted by thread or by time."
+    )]
+    CallsOfWholeRun,
+    #[error("Call counts are left out, since they are known only for the whole run.")]
+    CallsLeftOut,
+    #[error(
+        "The counts and percentiles of probed calls are those of the whole run, not of this range; only the slowest calls have times, and follow it."
+    )]
+    ProbesOfWholeRun,
+    #[error("Lost samples are those of the whole run, not of this slice.")]
+    LossesOfWholeRun,
 
     /// From a file of format 1, which has only words, or of a kind that a later arcprof added.
     #[error("{message}")]

@@ -122,6 +122,15 @@ pub struct Thread {
     pub command_line: Arc<str>,
 }
 
+impl Thread {
+    /// The command line, without its first word if that only repeats the name of the process.
+    pub fn arguments(&self) -> &str {
+        let (program, rest) = self.command_line.split_once(' ').unwrap_or((&self.command_line, ""));
+        let is_named = crate::text::file_name(program).starts_with(&self.process_name);
+        if is_named && !self.process_name.is_empty() { rest } else { &self.command_line }
+    }
+}
+
 /// All the samples of one metric that found one thread in one stack, with the same labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {

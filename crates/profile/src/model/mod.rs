@@ -83,6 +83,28 @@ impl Profile {
         Some(self.metrics.push(Metric { name: "wall".into(), parts: Some(parts), ..waiting }))
     }
 
+    /// Drops the other samples, with their moments.
+    pub fn retain_samples(&mut self, mut is_kept: impl FnMut(&Sample) -> bool) {
+        let mut samples = Table::default();
+        let new_ids = self.samples.map(|sample| is_kept(sample).then(|| samples.push(*sample)));
+        self.samples = samples;
+        self.timeline.retain_mut(|it| new_ids[it.sample].map(|id| it.sample = id).is_some());
+    }
+
+    /// For each machine-code function, whether it is in the stack of any sample.
+    pub fn sampled_functions(&self) -> Table<FunctionId, bool> {
+        let mut used = self.stacks.map(|_| false);
+        self.samples.rows().iter().for_each(|sample| used[sample.stack] = true);
+        let mut sampled = self.functions.map(|_| false);
+        for (id, stack) in self.stacks.iter().rev() {
+            if used[id] {
+                sampled[self.locations[stack.location].frame.function] = true;
+                stack.callers.inspect(|&callers| used[callers] = true);
+            }
+        }
+        sampled
+    }
+
     /// For each stack, whether any of its locations passes `test`.
     pub fn stacks_holding(&self, test: impl FnMut(&Location) -> bool) -> Table<StackId, bool> {
         let passes = self.locations.map(test);

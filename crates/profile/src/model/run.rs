@@ -46,6 +46,14 @@ impl Run {
         }
     }
 
+    /// Whether samples were filtered out and their calls were not, so that no time per call follows.
+    pub fn has_calls_of_whole_run(&self) -> bool {
+        use Caveat::{CallsOfWholeRun, Filtered};
+        self.caveats
+            .iter()
+            .any(|it| matches!(it, CallsOfWholeRun | Filtered { has_calls: true, .. }))
+    }
+
     pub fn add_gap(&mut self, gap: Gap) {
         self.unmeasured.extend(gap.unmeasured());
         self.warn(Caveat::NotCounted { gap });

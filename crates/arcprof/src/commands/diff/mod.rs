@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use arcprof_formats::flamegraph;
 use arcprof_profile::analysis::{Diff, Group, Pair};
 
@@ -64,7 +64,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let load = |path: &PathBuf, binaries: &[PathBuf]| {
         let binaries = [binaries, &args.symbols.binaries].concat();
         let symbols = SymbolOptions { binaries, ..args.symbols.clone() };
-        args.selection.load(std::slice::from_ref(path), &symbols)
+        let mut profile = args.selection.read(std::slice::from_ref(path), &symbols)?;
+        profile.add_wall();
+        let chosen = args.selection.apply(profile, None);
+        chosen.with_context(|| format!("cannot compare {}", path.display()))
     };
     let (old, new) = (load(&args.old, &args.old_binary)?, load(&args.new, &args.new_binary)?);
     let names = [&args.old, &args.new].map(|path| path.display().to_string());

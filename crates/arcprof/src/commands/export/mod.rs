@@ -9,6 +9,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use arcprof_formats::*;
 use arcprof_output::Kind;
+use arcprof_profile::Caveat;
+use arcprof_profile::analysis::leave_out_calls;
 use arcprof_report::summary_lines;
 
 use crate::input::Input;
@@ -141,6 +143,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut file = Output::claim(&args.output, args.format.kind())?;
     let (mut profile, metric) = args.input.load()?;
     args.input.selection.narrow_scope(&mut profile.run);
+    if args.format != Format::Html && profile.run.caveats.contains(&Caveat::CallsOfWholeRun) {
+        leave_out_calls(&mut profile);
+    }
     let is_estimate = !profile.metrics[metric].has_stacks
         && matches!(args.format, Format::Flamegraph | Format::Dot);
     if args.inline && is_estimate {
