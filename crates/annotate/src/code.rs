@@ -195,21 +195,17 @@ struct LineReader<'a> {
 impl LineReader<'_> {
     fn at(&mut self, address: ModuleAddress) -> Arc<[SourceLocation]> {
         let mut places = Vec::new();
-        if let Some(debug) = &self.symbols.debug {
-            debug.frames(address, |frame| {
-                let name = || {
-                    demangle(&(frame.declaration)().name.unwrap_or_else(|| "[unknown]".into()))
-                        .into()
-                };
-                let inlined =
-                    frame.key.map(|key| self.names.entry(key).or_insert_with(name).clone());
-                let known = self.last.iter().filter_map(|place| place.file.clone());
-                let file = frame
-                    .file
-                    .map(|path| { known }.find(|it| **it == *path).unwrap_or_else(|| path.into()));
-                places.push(SourceLocation { inlined, file, line: frame.line });
-            });
-        }
+        self.symbols.frames(address, |frame| {
+            let name = || {
+                demangle(&(frame.declaration)().name.unwrap_or_else(|| "[unknown]".into())).into()
+            };
+            let inlined = frame.key.map(|key| self.names.entry(key).or_insert_with(name).clone());
+            let known = self.last.iter().filter_map(|place| place.file.clone());
+            let file = frame
+                .file
+                .map(|path| { known }.find(|it| **it == *path).unwrap_or_else(|| path.into()));
+            places.push(SourceLocation { inlined, file, line: frame.line });
+        });
         places.reverse();
         places.iter_mut().take(1).for_each(|outermost| outermost.inlined = None);
         if *self.last != *places {

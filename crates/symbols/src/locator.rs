@@ -54,23 +54,18 @@ impl Locator {
         }
         let function = self.function(builder, address);
         let mut frames = Vec::new();
-        if let Some(debug) = &self.symbols.debug {
-            debug.frames(address, |frame| {
-                let source = SourceLine {
-                    file: frame.file.map(|path| builder.file(path)),
-                    line: frame.line,
-                };
-                let function = match frame.key.filter(|_| frame.is_inlined) {
-                    Some(key) => *self.inlined.entry(key).or_insert_with(|| {
-                        let function =
-                            inlined_function(builder, self.module, (frame.declaration)());
-                        builder.function(function)
-                    }),
-                    None => function,
-                };
-                frames.push(Frame { function, source });
-            });
-        }
+        self.symbols.frames(address, |frame| {
+            let source =
+                SourceLine { file: frame.file.map(|path| builder.file(path)), line: frame.line };
+            let function = match frame.key.filter(|_| frame.is_inlined) {
+                Some(key) => *self.inlined.entry(key).or_insert_with(|| {
+                    let function = inlined_function(builder, self.module, (frame.declaration)());
+                    builder.function(function)
+                }),
+                None => function,
+            };
+            frames.push(Frame { function, source });
+        });
         self.symbols.warnings().into_iter().for_each(|warning| builder.run().warn(warning));
         let frame = frames.pop().unwrap_or(Frame { function, source: SourceLine::default() });
         frames.reverse();
@@ -91,8 +86,8 @@ impl Locator {
             return known;
         }
         let mut declaration = Declaration::default();
-        if let (Some(debug), Some(start)) = (&self.symbols.debug, key) {
-            debug.frames(start, |frame| {
+        if let Some(start) = key {
+            self.symbols.frames(start, |frame| {
                 declaration = (frame.declaration)();
                 if declaration.file.is_none() {
                     (declaration.file, declaration.line) =

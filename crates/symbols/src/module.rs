@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arcprof_profile::{Caveat, Module, ModuleAddress, SymbolQuality};
 
 use crate::dwarf::DebugInfo;
+use crate::go::GoTable;
 use crate::identity::VDSO;
 use crate::table::{self, Symbol, SymbolKind, SymbolTable};
 use crate::unwind::UnwindTable;
@@ -15,6 +16,7 @@ pub struct ModuleSymbols {
     pub binary: Option<Arc<Binary>>,
     pub table: SymbolTable,
     pub debug: Option<DebugInfo>,
+    pub(crate) go: Option<GoTable>,
     /// Bounds the functions that have no symbol.
     pub(crate) unwind: Option<UnwindTable>,
 }
@@ -40,7 +42,9 @@ impl ModuleSymbols {
         let lines = |search| files().find_map(|file| DebugInfo::load_for(&binary, file, search));
         let debug = search.filter(|_| wants_lines).and_then(lines);
         let is_stripped = !files().any(|file| file.has_section(".symtab"));
+        let go = wants_lines.then(|| GoTable::read(&binary)).flatten();
         let symbols = match (&debug, is_stripped) {
+            _ if go.as_ref().is_some_and(|go| go.covers_all_code(&binary)) => SymbolQuality::Lines,
             (Some(_), _) => SymbolQuality::Lines,
             (None, false) => SymbolQuality::Functions,
             (None, true) => SymbolQuality::Exports,
@@ -66,6 +70,7 @@ impl ModuleSymbols {
             binary: Some(binary),
             table,
             debug,
+            go,
             unwind,
         }
     }
@@ -75,7 +80,14 @@ impl ModuleSymbols {
         let quality =
             if symbols.is_empty() { SymbolQuality::Missing } else { SymbolQuality::Functions };
         let module = Module { symbols: quality, ..module };
-        Self { module, binary: None, table: SymbolTable::new(symbols), debug: None, unwind: None }
+        Self {
+            module,
+            binary: None,
+            table: SymbolTable::new(symbols),
+            debug: None,
+            go: None,
+            unwind: None,
+        }
     }
 
     /// Parses the DWARF around `addresses`. That is most of the work of naming them, and several

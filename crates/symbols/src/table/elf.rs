@@ -3,13 +3,14 @@
 use arcprof_profile::ModuleAddress;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
 
-use super::plt;
 use super::symbol::{Binding, Symbol, SymbolKind};
+use super::{go, plt};
 use crate::binary::{Binary, is_code};
+use crate::dynamic;
 
 const DESCRIPTOR_SIZE: u64 = 24;
 
-/// The symbols of both tables, and the PLT stubs.
+/// The symbols of both tables, Go functions that they lack, and the PLT stubs.
 pub fn read(binary: &Binary) -> Vec<Symbol> {
     read_with(binary, None)
 }
@@ -33,9 +34,45 @@ pub fn read_with(module: &Binary, debug_file: Option<&Binary>) -> Vec<Symbol> {
             }
         });
     }
+    if dynamic::lacks_sections(module) {
+        symbols.extend(exports(module));
+    }
+    symbols.extend(go::functions(module, &symbols));
     let stubs = plt::stubs(module, &symbols);
     symbols.extend(stubs);
     symbols
+}
+
+fn kind_of(info: elf::SymbolInfo) -> Option<SymbolKind> {
+    match info.st_type() {
+        elf::STT_FUNC => Some(SymbolKind::Function),
+        elf::STT_GNU_IFUNC => Some(SymbolKind::Indirect),
+        elf::STT_NOTYPE => Some(SymbolKind::Label),
+        _ => None,
+    }
+}
+
+/// The dynamic symbols of a file without section headers.
+fn exports(binary: &Binary) -> impl Iterator<Item = Symbol> {
+    let (segments, is_arm) =
+        (dynamic::code_segments(binary), binary.architecture() == Architecture::Arm);
+    dynamic::symbols(binary).into_iter().filter_map(move |symbol| {
+        let start = symbol.address & !u64::from(is_arm);
+        let limit = segments.iter().find(|segment| segment.contains(&start))?.end;
+        Some(Symbol {
+            name: String::from_utf8_lossy(symbol.name).into_owned(),
+            start: ModuleAddress(start),
+            size: symbol.size.min(limit - start),
+            limit: ModuleAddress(limit),
+            binding: match symbol.info.st_bind() {
+                elf::STB_LOCAL => Binding::Local,
+                elf::STB_WEAK => Binding::Weak,
+                _ => Binding::Global,
+            },
+            kind: kind_of(symbol.info).filter(|_| !symbol.name.is_empty())?,
+            unit: 0,
+        })
+    })
 }
 
 fn code_symbol(
@@ -45,12 +82,7 @@ fn code_symbol(
     unit: u32,
 ) -> Option<Symbol> {
     let kind = match symbol.flags() {
-        SymbolFlags::Elf { st_info, .. } => match st_info.st_type() {
-            elf::STT_FUNC => SymbolKind::Function,
-            elf::STT_GNU_IFUNC => SymbolKind::Indirect,
-            elf::STT_NOTYPE => SymbolKind::Label,
-            _ => return None,
-        },
+        SymbolFlags::Elf { st_info, .. } => kind_of(st_info)?,
         _ if symbol.kind() == object::SymbolKind::Text => SymbolKind::Function,
         _ if symbol.is_global() => SymbolKind::Label,
         _ => return None,

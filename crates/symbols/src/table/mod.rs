@@ -3,12 +3,14 @@
 mod data;
 mod directory;
 mod elf;
+mod go;
 pub mod kallsyms;
 mod lookup;
 pub mod perf_map;
 mod plt;
 pub(crate) mod reach;
 mod slots;
+mod stub_code;
 mod symbol;
 pub(crate) mod vdso;
 

@@ -1,77 +1,118 @@
 //! Names for PLT stubs, which have no symbols. A stub is known by the GOT slot that it jumps through.
 
 use arcprof_profile::ModuleAddress;
-use object::{Architecture, Object, ObjectSection};
+use object::{Object, ObjectSection};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::slots::{SlotTarget, slot_targets};
+use super::stub_code::{self, Slot, Stub};
 use super::symbol::{Binding, Symbol, SymbolKind};
-use crate::Binary;
+use crate::{Binary, dynamic};
 
-/// Code that may start a stub.
-struct Candidate<'a> {
-    code: &'a [u8],
-    address: u64,
-    /// What `%ebx` points to in 32-bit x86 code.
-    got: u64,
-}
+const SECTIONS: [&str; 5] = [".plt", ".plt.sec", ".plt.bnd", ".plt.got", ".iplt"];
 
-/// Gives the address of the GOT slot, if the candidate is a stub.
-type SlotDecoder = fn(Candidate) -> Option<u64>;
+/// A stub, and how far it reaches unless another follows.
+type Bounded = (Stub, u64);
 
 /// The stubs of `binary`. Its `symbols` name the ifuncs among their targets.
 pub fn stubs(binary: &Binary, symbols: &[Symbol]) -> Vec<Symbol> {
-    let (slot_of, step): (SlotDecoder, usize) = match binary.architecture() {
-        Architecture::X86_64 => (x86_64_slot, 8),
-        Architecture::I386 => (i386_slot, 8),
-        Architecture::Aarch64 => (aarch64_slot, 4),
-        Architecture::Riscv64 => (riscv_slot, 16),
-        _ => (|_| None, 16),
-    };
-    let address_of = |name| binary.with_object(|it| Some(it.section_by_name(name)?.address()));
-    let got = address_of(".got.plt").or_else(|| address_of(".got")).unwrap_or(0);
-    let (mut stubs, mut found) = (Vec::new(), Vec::new());
-    for name in [".plt", ".plt.sec", ".plt.got", ".iplt"] {
-        let Some((start, code)) = binary.section(name) else { continue };
-        let limit = ModuleAddress(start.saturating_add(code.len() as u64));
-        let stub = |address, kind| Symbol {
-            name: name.to_owned(),
-            start: ModuleAddress(address),
-            limit,
-            binding: Binding::Local,
-            kind,
-            ..Symbol::default()
-        };
-        // What has no slot of its own, such as the code that calls the dynamic loader.
-        // On PowerPC the section is data.
-        stubs.extend(
-            binary.text().contains(&ModuleAddress(start)).then(|| stub(start, SymbolKind::Label)),
+    let lacks_sections = dynamic::lacks_sections(binary);
+    let (mut named, found) =
+        if lacks_sections { (Vec::new(), in_all_code(binary)) } else { in_sections(binary) };
+    let mut stub_slots = Vec::new();
+    if lacks_sections || found.iter().any(|(stub, _)| matches!(stub.slot, Slot::InGot(_))) {
+        dynamic::relocations(
+            binary,
+            |_| true,
+            |relocation| {
+                stub_slots.extend(relocation.is_for_stub.then_some(relocation.slot));
+            },
         );
-        let mut previous = None;
-        for offset in (0..code.len()).step_by(step) {
-            let address = start.wrapping_add(offset as u64);
-            let slot = slot_of(Candidate { code: &code[offset..], address, got });
-            // A stub that starts with a landing pad is found again just after it.
-            if let Some(slot) = slot.filter(|_| slot != previous) {
-                found.push((slot, stub(address, SymbolKind::Stub)));
-            }
-            previous = slot;
-        }
     }
-    let slots: FxHashSet<u64> = found.iter().map(|(slot, _)| *slot).collect();
+    let got = got_base(binary, &found, &stub_slots);
+    let address_of = |stub: &Stub| match stub.slot {
+        Slot::At(address) => Some(address),
+        Slot::InGot(offset) => Some(got?.wrapping_add_signed(offset.into())),
+    };
+    let slots: FxHashSet<u64> = found.iter().filter_map(|(stub, _)| address_of(stub)).collect();
     let targets = slot_targets(binary, |slot| slots.contains(&slot));
+    let mut found: Vec<_> = (found.into_iter())
+        .filter_map(|(stub, limit)| Some((stub, limit, targets.get(&address_of(&stub)?)?)))
+        .collect();
+    if lacks_sections {
+        // Stubs lie in runs. One is a PLT if any stub in it cannot be ordinary code.
+        let stub_slots = FxHashSet::from_iter(stub_slots);
+        let is_certain = |stub: &Stub| {
+            stub.is_linkers_own || address_of(stub).is_some_and(|slot| stub_slots.contains(&slot))
+        };
+        let runs = found.chunk_by(|(_, limit, _), (next, ..)| next.address <= *limit);
+        let plts = runs.filter(|run| run.iter().any(|(stub, ..)| is_certain(stub)));
+        found = plts.flatten().copied().collect();
+    }
     let ifuncs = ifunc_names(symbols);
-    stubs.extend(found.into_iter().filter_map(|(slot, stub)| {
-        let name = match targets.get(&slot)? {
+    named.extend(found.into_iter().map(|(stub, limit, target)| {
+        let name = match target {
             SlotTarget::Named(name) => format!("{name}@plt"),
             SlotTarget::Local(resolver) => match ifuncs.get(resolver) {
                 Some(name) => format!("{name}@plt"),
                 None => format!("ifunc_{resolver:x}@plt"),
             },
         };
-        Some(Symbol { name, ..stub })
+        symbol(name, stub.address, limit, SymbolKind::Stub)
     }));
-    stubs
+    named
+}
+
+fn symbol(name: String, start: u64, limit: u64, kind: SymbolKind) -> Symbol {
+    let (start, limit) = (ModuleAddress(start), ModuleAddress(limit));
+    Symbol { name, start, limit, binding: Binding::Local, kind, ..Symbol::default() }
+}
+
+/// A label for each section, which names what has no slot of its own, such as the code that calls
+/// the dynamic loader; and the stubs.
+fn in_sections(binary: &Binary) -> (Vec<Symbol>, Vec<Bounded>) {
+    let (mut labels, mut found) = (Vec::new(), Vec::new());
+    for name in SECTIONS {
+        let Some((start, code)) = binary.section(name) else { continue };
+        let limit = start.saturating_add(code.len() as u64);
+        // On PowerPC the section is data.
+        if binary.text().contains(&ModuleAddress(start)) {
+            labels.push(symbol(name.to_owned(), start, limit, SymbolKind::Label));
+        }
+        let stubs = stub_code::find(binary.architecture(), &code, start);
+        found.extend(stubs.into_iter().map(|stub| (stub, limit)));
+    }
+    (labels, found)
+}
+
+fn in_all_code(binary: &Binary) -> Vec<Bounded> {
+    let (architecture, mut found) = (binary.architecture(), Vec::new());
+    for segment in dynamic::code_segments(binary) {
+        let start = segment.start.checked_next_multiple_of(16).unwrap_or(segment.end);
+        let code = binary.bytes_at(ModuleAddress(start), segment.end.saturating_sub(start));
+        let code = code.unwrap_or_default();
+        found.extend(stub_code::find(architecture, code, start).into_iter().map(|stub| {
+            let size = stub_code::size(architecture, &code[(stub.address - start) as usize..]);
+            (stub, stub.address.saturating_add(size))
+        }));
+    }
+    found
+}
+
+/// What `%ebx` points to in the stubs of 32-bit x86: `.got.plt`, except that mold has it point to
+/// `.got`. Its stubs hold the offsets of their relocations, which give that away.
+fn got_base(binary: &Binary, found: &[Bounded], stub_slots: &[u64]) -> Option<u64> {
+    const RELOCATION_SIZE: usize = 8;
+    let by_mold = found.iter().find_map(|(stub, _)| {
+        let Slot::InGot(offset) = stub.slot else { return None };
+        let relocation =
+            stub_code::mold_relocation(binary.bytes_at(ModuleAddress(stub.address), 9)?)?;
+        let slot = stub_slots.get(relocation as usize / RELOCATION_SIZE)?;
+        Some(slot.wrapping_add_signed(-i64::from(offset)))
+    });
+    let address_of = |name| binary.with_object(|it| Some(it.section_by_name(name)?.address()));
+    let usual = || address_of(".got.plt").filter(|_| !binary.comment().contains("mold"));
+    by_mold.or_else(usual).or_else(|| address_of(".got")).or_else(|| dynamic::plt_got(binary))
 }
 
 /// The best name of each ifunc, by the address of its resolver.
@@ -79,54 +120,4 @@ fn ifunc_names(symbols: &[Symbol]) -> FxHashMap<u64, &str> {
     let mut ifuncs: Vec<_> = symbols.iter().filter(|it| it.kind == SymbolKind::Indirect).collect();
     ifuncs.sort_by_key(|ifunc| ifunc.rank());
     ifuncs.into_iter().rev().map(|ifunc| (ifunc.start.0, ifunc.name.as_str())).collect()
-}
-
-/// `[endbr] [bnd] jmp *operand`, as the operand's form, its displacement and the next address.
-fn x86_jump(stub: &Candidate) -> Option<(u8, i32, u64)> {
-    let code = match stub.code {
-        [0xf3, 0x0f, 0x1e, 0xfa | 0xfb, rest @ ..] => rest,
-        code => code,
-    };
-    let code = code.strip_prefix(&[0xf2]).unwrap_or(code);
-    let (&form, rest) = code.strip_prefix(&[0xff])?.split_first()?;
-    let (displacement, rest) = rest.split_first_chunk()?;
-    let next = stub.address.wrapping_add((stub.code.len() - rest.len()) as u64);
-    Some((form, i32::from_le_bytes(*displacement), next))
-}
-
-fn x86_64_slot(stub: Candidate) -> Option<u64> {
-    let (0x25, displacement, next) = x86_jump(&stub)? else { return None };
-    Some(next.wrapping_add_signed(displacement.into()))
-}
-
-fn i386_slot(stub: Candidate) -> Option<u64> {
-    match x86_jump(&stub)? {
-        (0x25, address, _) => Some((address as u32).into()),
-        (0xa3, displacement, _) => Some(stub.got.wrapping_add_signed(displacement.into())),
-        _ => None,
-    }
-}
-
-fn two_words(code: &[u8]) -> Option<(u32, u32)> {
-    let (first, rest) = code.split_first_chunk()?;
-    Some((u32::from_le_bytes(*first), u32::from_le_bytes(*rest.first_chunk()?)))
-}
-
-/// `[bti c;] adrp x16, page; ldr x17, [x16, offset]`
-fn aarch64_slot(stub: Candidate) -> Option<u64> {
-    let code = stub.code.strip_prefix(&0xd503_245f_u32.to_le_bytes()).unwrap_or(stub.code);
-    let address = stub.address.wrapping_add((stub.code.len() - code.len()) as u64);
-    let (adrp, ldr) = two_words(code)?;
-    (adrp & 0x9f00_001f == 0x9000_0010 && ldr & 0xffc0_03ff == 0xf940_0211).then_some(())?;
-    let pages = (((adrp >> 5 << 2 | adrp >> 29 & 3) << 11) as i32) >> 11;
-    let page = (address & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
-    Some(page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8))
-}
-
-/// `auipc t3, upper; ld t3, lower(t3)`
-fn riscv_slot(stub: Candidate) -> Option<u64> {
-    let (auipc, ld) = two_words(stub.code)?;
-    (auipc & 0xfff == 0xe17 && ld & 0xf_ffff == 0xe_3e03).then_some(())?;
-    let distance = i64::from((auipc & !0xfff) as i32) + i64::from(ld as i32 >> 20);
-    Some(stub.address.wrapping_add_signed(distance))
 }

@@ -6,6 +6,7 @@ mod abi;
 mod bare;
 mod code;
 mod frame;
+mod go_table;
 mod landing_pads;
 mod registers;
 mod rule;

@@ -12,7 +12,9 @@ use gimli::{
 use object::{Architecture, Object, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 
+use super::go_table;
 use super::rule::{Rule, Section};
+use crate::go::GoTable;
 use crate::{Binary, DebugSearch, debuginfod};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
@@ -35,6 +37,7 @@ pub struct UnwindTable {
     layout: OnceCell<Layout>,
     /// In order. Read only once code without call-frame information is met.
     functions: OnceCell<Vec<Function>>,
+    go: OnceCell<Option<GoTable>>,
 }
 
 struct Function {
@@ -56,7 +59,22 @@ struct Layout {
 impl UnwindTable {
     pub fn new(binary: Arc<Binary>, search: DebugSearch) -> Self {
         let (eh_frame_index, debug_frame, sought_at, rules, layout, functions) = Default::default();
-        Self { binary, search, eh_frame_index, debug_frame, sought_at, rules, layout, functions }
+        let go = OnceCell::new();
+        Self {
+            binary,
+            search,
+            eh_frame_index,
+            debug_frame,
+            sought_at,
+            rules,
+            layout,
+            functions,
+            go,
+        }
+    }
+
+    pub(super) fn go(&self) -> Option<&GoTable> {
+        self.go.get_or_init(|| GoTable::read(&self.binary)).as_ref()
     }
 
     pub(super) fn binary(&self) -> &Binary {
@@ -103,9 +121,11 @@ impl UnwindTable {
         let read = || match self.eh_frame_entry(address.0) {
             Some(entry) => self.read_rule(&self.eh_frame(), Section::EhFrame, &entry, address.0),
             None => {
-                let (section, index) = self.debug_frame()?;
-                let entry = self.indexed_entry(&section, index, address.0)?;
-                self.read_rule(&section, Section::DebugFrame, &entry, address.0)
+                self.go().and_then(|go| go_table::rule(go, &self.binary, address)).or_else(|| {
+                    let (section, index) = self.debug_frame()?;
+                    let entry = self.indexed_entry(&section, index, address.0)?;
+                    self.read_rule(&section, Section::DebugFrame, &entry, address.0)
+                })
             }
         };
         let mut rules = self.rules.borrow_mut();
