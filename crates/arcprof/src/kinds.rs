@@ -44,6 +44,14 @@ pub fn dot() -> Kind {
     of_text("a call graph from arcprof", |text| text.starts_with("digraph arcprof "))
 }
 
+pub fn perf_script() -> Kind {
+    of_text("the output of perf script", arcprof_formats::perf_script::recognises)
+}
+
+pub fn counts() -> Kind {
+    of_text("the output of arcprof stat", arcprof_stat::begins_counts)
+}
+
 pub fn man_page() -> Kind {
     marked("a man page of arcprof", ".", "\n.TH arcprof")
 }

@@ -5,8 +5,10 @@ mod input;
 mod kinds;
 mod logging;
 mod output;
+mod perf_habits;
 mod runtime_files;
 mod sampling;
+mod target;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -32,6 +34,9 @@ enum Command {
     Top(top::Args),
     Probe(probe::Args),
     Step(step::Args),
+    Stat(stat::Args),
+    List(list::Args),
+    Script(script::Args),
     Export(export::Args),
     View(view::Args),
     Diff(diff::Args),
@@ -69,13 +74,16 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
             _ => {}
         }
     }
-    match Command::parse_from(arguments) {
+    match perf_habits::parse(&arguments).unwrap_or_else(|error| error.exit()) {
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(args),
         Command::Annotate(args) => annotate::run(args),
         Command::Top(args) => top::run(args),
         Command::Probe(args) => probe::run(args),
         Command::Step(args) => step::run(args),
+        Command::Stat(args) => stat::run(args),
+        Command::List(args) => list::run(args),
+        Command::Script(args) => script::run(args),
         Command::Export(args) => export::run(args),
         Command::View(args) => view::run(args),
         Command::Diff(args) => diff::run(args),

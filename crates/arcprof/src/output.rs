@@ -47,6 +47,11 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     causes.any(|cause| cause.kind() == ErrorKind::BrokenPipe)
 }
 
+/// A reader that leaves early must not turn a failure into a success.
+pub fn despite_closed_pipe(written: Result<()>) -> Result<()> {
+    written.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+}
+
 /// Writes what `write` produces to standard output, with no styles.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     buffered(io::stdout().lock(), STANDARD_OUTPUT, write)

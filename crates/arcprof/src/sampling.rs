@@ -4,17 +4,27 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use arcprof_linux::procfs::kernel_setting;
 use arcprof_probe::Spec;
 use arcprof_record::perf::EventKind;
 use arcprof_record::{CallScope, Method, Options, Target};
 use arcprof_symbols::DebugSearch;
 
+use crate::target::Subject;
+
 #[derive(clap::Args)]
 pub struct Sampling {
     /// Samples a second for each running thread [default: 999, or what the kernel allows]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    ///
+    /// max is the kernel's limit, or 10,000 if that is less.
+    #[arg(short = 'F', long, alias = "freq", value_name = "HZ|max", value_parser = frequency)]
     frequency: Option<u32>,
+
+    /// Take a sample for each N events, or each N nanoseconds of a clock
+    #[arg(short = 'c', long = "count", value_name = "N", conflicts_with = "frequency")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
+    period: Option<u64>,
 
     /// What to sample, such as cycles or page-faults; repeat for several [default: cpu-clock]
     #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',')]
@@ -37,11 +47,11 @@ pub struct Sampling {
     duration: Option<Duration>,
 
     /// Count every call in the program and in its libraries outside the system's folders
-    #[arg(long, conflicts_with_all = ["cgroup", "all"])]
+    #[arg(long, conflicts_with_all = NO_PROCESSES)]
     calls: bool,
 
     /// Count every call in the modules that this name or glob fits; repeat for several
-    #[arg(long, value_name = "MODULE", conflicts_with_all = ["cgroup", "all"])]
+    #[arg(long, value_name = "MODULE", conflicts_with_all = NO_PROCESSES)]
     calls_in: Vec<String>,
 
     /// Only sample: do not preload the runtime that counts the calls of -pg code
@@ -56,32 +66,21 @@ pub struct Sampling {
     subject: Subject,
 }
 
-/// clap's own usage line would run the targets together.
-pub fn usage(command: &str) -> String {
-    let start = format!("arcprof {command} [OPTIONS]");
-    format!("{start} -- COMMAND...\n       {start} (-p PID | --cgroup DIR | -a)")
-}
-
 const NEED_PERF: [&str; 3] = ["events", "cgroup", "all"];
+/// The targets that cannot be patched.
+pub const NO_PROCESSES: [&str; 3] = ["tid", "cgroup", "all"];
 
-#[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-struct Subject {
-    /// Sample a process that is running, with all its threads and descendants
-    #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
-    pid: Option<u32>,
+/// Beyond this, copying and unwinding the stacks takes more time than the program gets.
+const HIGHEST_USEFUL_RATE: u32 = 10_000;
+const HIGHEST_RATE: u32 = 100_000;
 
-    /// Sample all that runs in this cgroup and those below it
-    #[arg(long, value_name = "DIR")]
-    cgroup: Option<PathBuf>,
-
-    /// Sample all that runs on this machine
-    #[arg(short, long)]
-    all: bool,
-
-    /// The program to run, with its arguments
-    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
-    command: Vec<OsString>,
+fn frequency(text: &str) -> Result<u32, &'static str> {
+    if text == "max" {
+        let limit = kernel_setting("perf_event_max_sample_rate").and_then(|it| it.try_into().ok());
+        return Ok(limit.unwrap_or(u32::MAX).clamp(1, HIGHEST_USEFUL_RATE));
+    }
+    let rate = text.parse().ok().filter(|rate| (1..=HIGHEST_RATE).contains(rate));
+    rate.ok_or("give a number from 1 to 100000, or max")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -98,12 +97,14 @@ impl Sampling {
         let counted = CallScope { own_code: self.calls, modules: self.calls_in.clone() };
         // The runtime and the patcher would both change `execve`.
         let is_patched = !counted.is_empty() || !probes.is_empty();
-        let counts_calls = !self.no_calls && !is_patched && !self.subject.command.is_empty();
+        let (target, events) = (self.subject.target(), self.distinct_events());
+        let counts_calls = !self.no_calls && !is_patched && matches!(target, Target::Command(_));
         Ok(Options {
-            target: self.subject.target(),
+            target,
+            side_command: self.subject.side_command().to_vec(),
             method: self.method(),
-            events: self.distinct_events(),
-            frequency: self.frequency,
+            frequency: self.frequency_for(&events)?,
+            events,
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
             runtime: counts_calls.then(crate::runtime_files::for_preloading).transpose()?,
@@ -134,17 +135,20 @@ impl Sampling {
                 events.push(event.clone());
             }
         }
-        events
+        events.into_iter().map(|event| event.with_period(self.period)).collect()
     }
-}
 
-impl Subject {
-    fn target(&self) -> Target {
-        match self {
-            Self { pid: Some(pid), .. } => Target::Process(*pid),
-            Self { cgroup: Some(folder), .. } => Target::Cgroup(folder.clone()),
-            Self { all: true, .. } => Target::Machine,
-            _ => Target::Command(self.command.clone()),
-        }
+    fn frequency_for(&self, events: &[EventKind]) -> Result<Option<u32>> {
+        const SECOND_NS: u64 = 1_000_000_000;
+        let Some(period) = self.period.filter(|_| events.iter().any(EventKind::is_clock)) else {
+            return Ok(self.frequency);
+        };
+        let shortest = SECOND_NS / u64::from(HIGHEST_RATE);
+        ensure!(
+            (shortest..=SECOND_NS).contains(&period),
+            "-c counts the nanoseconds of a clock, from {shortest} to {SECOND_NS}; give -c 1000000 \
+             for a sample each millisecond, or name another event with -e"
+        );
+        Ok(Some(((SECOND_NS + period / 2) / period) as u32))
     }
 }

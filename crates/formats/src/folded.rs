@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
+use arcprof_profile::formats::budget::Budget;
 use arcprof_profile::formats::{DEEPEST_STACK, PastLimit};
 use arcprof_profile::text::printable;
 use arcprof_profile::*;
 use rustc_hash::FxHashMap;
 
-use crate::Subject;
 use crate::trie::Label;
+use crate::{Subject, gzip};
 
 /// The format has no escapes, so a semicolon in a name becomes the full-width one.
 const SEMICOLON: &str = "\u{ff1b}";
@@ -49,8 +50,10 @@ fn parse(line: &str) -> Option<(&str, u64)> {
     Some((stack.trim_end(), whole.map_or(count, |(whole, _)| whole).parse().ok()?))
 }
 
+/// They may be gzipped.
 pub fn recognises(head: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(head);
+    let contents = gzip::recognises(head).then(|| gzip::head(head));
+    let text = String::from_utf8_lossy(contents.as_deref().unwrap_or(head));
     let is_text = !text.contains(|c: char| c.is_ascii_control() && !"\t\r\n\x1b".contains(c));
     // A first line with several frames may be cut off, or have a bad count that `read` explains.
     let is_stack = |line: &str| {
@@ -60,7 +63,10 @@ pub fn recognises(head: &[u8]) -> bool {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Profile> {
-    let text = String::from_utf8_lossy(bytes);
+    let budget = Budget::for_file(bytes.len());
+    let expanded = gzip::recognises(bytes).then(|| gzip::expand(bytes, &budget)).transpose()?;
+    let text = String::from_utf8_lossy(expanded.as_deref().unwrap_or(bytes));
+    let mut paid_rows = 0;
     let mut builder = ProfileBuilder::default();
     let metric = builder.metric(Metric::new("samples", Unit::Events));
     let thread = builder.thread(Thread::default());
@@ -85,6 +91,11 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
                 *locations.entry(frames).or_insert_with(|| location(&mut builder, frames));
             stack = Some(builder.stack(stack, location));
         }
+        let Profile { stacks, functions, .. } = builder.profile();
+        let rows = stacks.len() + 4 * functions.len();
+        budget
+            .spend_rows(rows - std::mem::replace(&mut paid_rows, rows))
+            .map_err(gzip::over_budget)?;
         let amount = Amount { samples: count, weight: count };
         stack.inspect(|&stack| {
             _ = builder.add_sample(Sample { metric, thread, stack, labels: None, amount })

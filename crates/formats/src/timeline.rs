@@ -11,15 +11,21 @@ pub struct Tick {
     pub amount: Amount,
 }
 
+/// What is left of each sample once its moments are taken out.
+pub fn without_moments(profile: &Profile) -> Table<SampleId, Sample> {
+    let mut left = profile.samples.clone();
+    for moment in &profile.timeline {
+        left[moment.sample].amount.take_one(moment.weight);
+    }
+    left
+}
+
 /// The threads that have samples, the busiest first. Their amounts add up to the profile's.
 pub fn by_thread(subject: &Subject) -> Vec<(ThreadId, Vec<Tick>)> {
     let profile = subject.profile;
     let parts = profile.parts_of(subject.metric);
     let is_shown = |sample: &Sample| parts.contains(&sample.metric);
-    let mut left = profile.samples.clone();
-    for moment in &profile.timeline {
-        left[moment.sample].amount.take_one(moment.weight);
-    }
+    let left = without_moments(profile);
     let has_times = !profile.timeline.is_empty()
         && left.rows().iter().all(|sample| !is_shown(sample) || sample.amount.samples == 0);
     let (timeline, timeless) =

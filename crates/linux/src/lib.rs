@@ -9,6 +9,7 @@ pub mod launch;
 pub mod perf;
 pub mod procfs;
 pub mod ptrace;
+pub mod side_command;
 pub mod signals;
 mod task;
 pub mod tracefs;

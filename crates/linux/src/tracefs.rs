@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 
 use crate::procfs;
@@ -27,14 +27,7 @@ pub struct Tracefs {
 
 impl Tracefs {
     pub fn open() -> Result<Self> {
-        let (root, mount) =
-            match MOUNT_POINTS.iter().map(Path::new).find(|it| it.join("uprobe_events").exists()) {
-                Some(root) => (root.to_owned(), None),
-                None => {
-                    let mount = mount_privately().context("tracefs cannot be reached")?;
-                    (format!("/proc/self/fd/{}", mount.as_raw_fd()).into(), Some(mount))
-                }
-            };
+        let (root, mount) = find_root()?;
         let definitions = File::options()
             .append(true)
             .open(root.join("uprobe_events"))
@@ -99,6 +92,52 @@ impl Drop for Tracefs {
     fn drop(&mut self) {
         for event in &self.events {
             _ = self.write(&format!("-:{}/{event}", self.group));
+        }
+    }
+}
+
+/// The kernel's own events, each named `GROUP:EVENT`.
+pub struct Tracepoints {
+    folder: PathBuf,
+    _mount: Option<OwnedFd>,
+}
+
+impl Tracepoints {
+    pub fn open() -> Result<Self> {
+        let (root, mount) = find_root().context("tracepoints take root")?;
+        Ok(Self { folder: root.join("events"), _mount: mount })
+    }
+
+    pub fn id(&self, name: &str) -> Result<u64> {
+        let file = self.folder.join(name.trim_start_matches(':').replacen(':', "/", 1)).join("id");
+        match std::fs::read_to_string(file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                bail!("no such event; `arcprof list tracepoint` shows the kernel's")
+            }
+            text => Ok(text.context("tracepoints take root")?.trim().parse()?),
+        }
+    }
+
+    pub fn names(&self) -> BTreeSet<String> {
+        let entries = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten();
+        let mut names = BTreeSet::new();
+        for group in entries(&self.folder) {
+            for event in entries(&group.path()).filter(|it| it.path().join("id").exists()) {
+                let (group, event) = (group.file_name(), event.file_name());
+                names.insert(format!("{}:{}", group.display(), event.display()));
+            }
+        }
+        names
+    }
+}
+
+/// With the mount that keeps the path valid, if it is our own.
+fn find_root() -> Result<(PathBuf, Option<OwnedFd>)> {
+    match MOUNT_POINTS.iter().map(Path::new).find(|it| it.join("events").exists()) {
+        Some(root) => Ok((root.to_owned(), None)),
+        None => {
+            let mount = mount_privately().context("tracefs cannot be reached")?;
+            Ok((format!("/proc/self/fd/{}", mount.as_raw_fd()).into(), Some(mount)))
         }
     }
 }

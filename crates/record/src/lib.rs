@@ -5,6 +5,7 @@
 
 pub mod calls;
 mod choice;
+mod chosen_threads;
 mod holding;
 mod journal;
 mod options;
@@ -13,11 +14,13 @@ mod program;
 mod recorder;
 mod sampler;
 mod session;
+mod target;
 mod trace;
 mod watch;
 
 pub use arcprof_patcher::CallScope;
 pub use journal::Written;
-pub use options::{Method, Options, Target};
+pub use options::{Method, Options};
 pub use recorder::{Recording, record};
 pub use session::Session;
+pub use target::{Target, open_cgroup};

@@ -5,21 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use arcprof_linux::launch::command_line;
-use arcprof_linux::procfs;
 use arcprof_patcher::CallScope;
-use arcprof_probe::{Spec, live};
+use arcprof_probe::Spec;
 use arcprof_profile::{Metric, Scope, Subject, Unit};
 use arcprof_symbols::DebugSearch;
 
 use crate::perf::EventKind;
-
-pub enum Target {
-    Command(Vec<OsString>),
-    /// A process that runs already, with its descendants.
-    Process(u32),
-    Cgroup(PathBuf),
-    Machine,
-}
+use crate::target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -33,6 +25,8 @@ pub enum Method {
 
 pub struct Options {
     pub target: Target,
+    /// Beside another target: a command whose end ends the session. It may be empty.
+    pub side_command: Vec<OsString>,
     pub method: Method,
     /// Only `Method::Perf` samples anything but `cpu-clock`.
     pub events: Vec<EventKind>,
@@ -49,27 +43,6 @@ pub struct Options {
     pub debug_search: DebugSearch,
 }
 
-impl Target {
-    pub(crate) fn title(&self) -> String {
-        match self {
-            Self::Command(command) => command_line(command),
-            Self::Process(pid) => {
-                format!("{} (process {pid})", command_line(&procfs::arguments(*pid)))
-            }
-            Self::Cgroup(folder) => format!("cgroup {}", folder.display()),
-            Self::Machine => "all processes".into(),
-        }
-    }
-
-    pub(crate) fn to_probe(&self) -> anyhow::Result<live::Target> {
-        match self {
-            Self::Command(command) => Ok(live::Target::Command(command.clone())),
-            Self::Process(pid) => Ok(live::Target::Process(*pid)),
-            _ => anyhow::bail!("probes need a command or a process"),
-        }
-    }
-}
-
 impl Options {
     /// Not round, so that samples do not fall in step with a program's timers.
     const DEFAULT_FREQUENCY: u32 = 999;
@@ -81,13 +54,27 @@ impl Options {
     pub(crate) fn scope(&self) -> Scope {
         let subject = match self.target {
             Target::Command(_) => Subject::Command,
-            Target::Process(_) => Subject::Process,
+            Target::Processes(_) | Target::Threads(_) => Subject::Process,
             Target::Cgroup(_) => Subject::Cgroup,
             Target::Machine => Subject::Machine,
         };
         let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         let (delay_ns, duration_ns) = (nanoseconds(self.delay), self.duration.map(nanoseconds));
-        Scope { subject, delay_ns, duration_ns, ..Scope::default() }
+        let filters = matches!(self.target, Target::Threads(_)).then(|| "--tid".into());
+        Scope {
+            subject,
+            delay_ns,
+            duration_ns,
+            filters: filters.into_iter().collect(),
+            ..Scope::default()
+        }
+    }
+
+    pub(crate) fn title(&self) -> String {
+        match &self.side_command[..] {
+            [] => self.target.title(),
+            command => format!("{}, during {}", self.target.title(), command_line(command)),
+        }
     }
 
     /// One for each event, then the one for waiting.

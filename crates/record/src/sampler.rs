@@ -18,6 +18,11 @@ use crate::program::Program;
 
 /// A sampler follows its processes from when it is made, and takes samples from `begin` to `end`.
 pub(crate) trait Sampler {
+    /// Before `begin`: follows another running process, and its descendants.
+    fn add_process(&mut self, _pid: u32, _: &mut Collector) -> Result<()> {
+        Ok(())
+    }
+
     fn begin(&mut self) {}
 
     /// Collects what happens for at most `longest`, and notices the program's end.
@@ -82,6 +87,7 @@ pub(crate) fn attach_descendants(
     /// Processes that are not attached yet may start others meanwhile.
     const MOST_LISTINGS: usize = 3;
     let mut seen = BTreeSet::from([std::process::id()]);
+    seen.extend(procfs::descendants(std::process::id()));
     let mut refusals = Vec::new();
     for _ in 0..MOST_LISTINGS {
         let new: Vec<_> =

@@ -11,6 +11,7 @@ use arcprof_patcher::Patcher;
 use arcprof_probe::live::Recording;
 use arcprof_profile::{Caveat, Ending, Run, Uncounted, signal_name};
 
+use crate::chosen_threads::ChosenThreads;
 use crate::sampler::Totals;
 use crate::watch::Watch;
 use crate::{Options, Target};
@@ -25,6 +26,9 @@ pub struct Session {
     pub(crate) said: Vec<Caveat>,
     watch: Watch,
     collector: Collector,
+    chosen_threads: Option<ChosenThreads>,
+    /// The target ended first, so we have ended the side command.
+    is_side_command_cut: bool,
     window: Window,
     started: Instant,
     delay: Duration,
@@ -44,7 +48,7 @@ impl Session {
     pub fn start(options: &Options, say: &dyn Fn(&str)) -> Result<Self> {
         let mut collector =
             Collector::new(options.metrics(), Box::new(ThisMachine), options.debug_search.clone());
-        collector.run.command = options.target.title();
+        collector.run.command = options.title();
         collector.run.scopes.insert(options.scope());
         collector.run.uncounted = match options.target {
             _ if !options.counted.is_empty() => None,
@@ -65,15 +69,34 @@ impl Session {
         let said = collector.run.caveats.clone();
         said[before..].iter().for_each(|note| say(&note.to_string()));
         let Options { delay, duration, .. } = *options;
-        Ok(Self { said, watch, collector, window, started, delay, duration })
+        let chosen_threads = match &options.target {
+            Target::Threads(tids) => Some(ChosenThreads::new(tids)),
+            _ => None,
+        };
+        let is_side_command_cut = false;
+        Ok(Self {
+            said,
+            watch,
+            collector,
+            chosen_threads,
+            is_side_command_cut,
+            window,
+            started,
+            delay,
+            duration,
+        })
     }
 
     /// Waits briefly and collects what has happened. Returns whether there is more to come.
     pub fn pump(&mut self) -> bool {
         self.linger(self.time_left().min(LONGEST_WAIT));
-        let program = &self.watch.program;
+        let Watch { program, side_command, .. } = &mut self.watch;
+        if let Some(command) = side_command.as_mut().filter(|_| program.has_ended) {
+            self.is_side_command_cut |= command.terminate();
+        }
+        let has_ended = program.has_ended || side_command.iter().any(|it| it.finished().is_some());
         // A command gets the signal too, and decides for itself whether to end.
-        if program.has_ended || (!program.is_child && signals::received().is_some()) {
+        if has_ended || (!program.is_child && signals::received().is_some()) {
             return false;
         }
         if !self.time_left().is_zero() {
@@ -92,12 +115,16 @@ impl Session {
 
     /// Of the command, once it has ended.
     pub fn status(&self) -> Option<ExitStatus> {
-        self.watch.program.exit.map(|exit| exit.status)
+        let side_command = self.watch.side_command.as_ref().filter(|_| !self.is_side_command_cut);
+        let own = self.watch.program.exit.map(|exit| exit.status);
+        own.or_else(|| Some(side_command?.finished()?.status))
     }
 
     /// Whether there is a command, and it has not ended.
     pub fn has_running_command(&self) -> bool {
-        self.watch.program.is_child && !self.watch.program.has_ended
+        let Watch { program, side_command, .. } = &self.watch;
+        (program.is_child && !program.has_ended)
+            || side_command.iter().any(|it| it.finished().is_none())
     }
 
     /// Whether threads are traced, which need `linger` to be called after the last batch.
@@ -108,6 +135,11 @@ impl Session {
     /// After the last batch, lets the program run on for a moment, and notices its end.
     pub fn linger(&mut self, longest: Duration) {
         self.watch.sampler.pump(&mut self.collector, &mut self.watch.program, longest);
+        self.watch.side_command.iter_mut().for_each(|command| _ = command.wait(Duration::ZERO));
+        // The ptrace sampler notices only the end of a process.
+        if self.watch.program.is_thread {
+            self.watch.program.check();
+        }
         self.watch.with_patcher(&mut self.collector, Patcher::serve);
         if let Some(probes) = &self.watch.probes {
             probes.add_samples(&mut self.collector, self.watch.sampler.horizon_ns());
@@ -134,6 +166,7 @@ impl Session {
 
         let rest = is_last.then(|| self.collector.owner_of_the_rest());
         self.collector.add_unsampled(cpu_ns.unwrap_or(0), rest);
+        self.chosen_threads.iter_mut().for_each(|threads| threads.keep(&mut self.collector));
         self.collect_calls(true);
         if let Some(probes) = &mut self.watch.probes {
             probes.collect(&mut self.collector, self.watch.sampler.horizon_ns(), is_last);

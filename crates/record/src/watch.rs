@@ -1,12 +1,12 @@
 //! Gets hold of each kind of target.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use arcprof_collect::Collector;
 use arcprof_linux::launch::{HeldChild, find_program, gains_privileges};
+use arcprof_linux::side_command::SideCommand;
 use arcprof_linux::{procfs, signals};
 use arcprof_patcher::{Holder, Patcher};
 use arcprof_probe::live::Recording;
@@ -18,7 +18,7 @@ use crate::holding::Lender;
 use crate::perf::Scope;
 use crate::program::Program;
 use crate::sampler::{NoSampler, Sampler, Totals};
-use crate::{Method, Options, Target};
+use crate::{Method, Options, Target, open_cgroup};
 
 pub(crate) struct Watch {
     pub sampler: Box<dyn Sampler>,
@@ -26,6 +26,7 @@ pub(crate) struct Watch {
     pub counter: Option<CallCounter>,
     pub patcher: Option<Patcher>,
     pub probes: Option<Recording>,
+    pub side_command: Option<SideCommand>,
     held: Option<HeldChild>,
     /// At an `exec` that grants privileges, perf events are dropped, and ptrace withholds them.
     attaches_after_exec: bool,
@@ -35,6 +36,11 @@ impl Watch {
     /// A command does not run until `release`. Notes for the user become the collector's caveats.
     pub fn prepare(options: &Options, collector: &mut Collector) -> Result<Self> {
         crate::calls::remove_abandoned_folders();
+        let pids = options.target.processes()?;
+        let eldest = procfs::eldest(&pids);
+        // It is forked first, so that it inherits nothing that sampling changes.
+        let side_command = Some(&options.side_command).filter(|it| !it.is_empty());
+        let side_command = side_command.map(|it| SideCommand::hold(it)).transpose()?;
         let (program, counter, held, attaches_after_exec) = Default::default();
         let sampler = Box::new(NoSampler);
         let (search, is_attaching) =
@@ -52,24 +58,33 @@ impl Watch {
             }
         };
         patcher.iter().for_each(|patcher| patcher.explain_trampolines(&mut collector.images));
-        let mut watch =
-            Self { sampler, program, counter, patcher, probes, held, attaches_after_exec };
+        let mut watch = Self {
+            sampler,
+            program,
+            counter,
+            patcher,
+            probes,
+            side_command,
+            held,
+            attaches_after_exec,
+        };
         match &options.target {
             Target::Command(command) => watch.hold(command, options, collector)?,
-            Target::Process(id) => {
-                let pid = procfs::running_process(*id)?;
-                watch.program = Program::new(pid, false);
-                watch.patcher.iter().for_each(|patcher| patcher.prepare(pid));
-                watch.probes.iter().try_for_each(Recording::check)?;
-                watch.sample(Scope::Thread(pid), options, collector)?;
+            Target::Processes(_) | Target::Threads(_) => {
+                watch.program = match &options.target {
+                    Target::Threads(tids) => Program::threads(tids),
+                    _ => Program::processes(&pids),
+                };
+                watch.attach(&eldest, options, collector)?;
             }
             Target::Cgroup(path) => {
                 watch.sample(Scope::Cgroup(&open_cgroup(path)?), options, collector)?
             }
             Target::Machine => watch.sample(Scope::Machine, options, collector)?,
         }
-        signals::catch_endings(watch.held.as_ref().map(HeldChild::pid));
-        if let Some(pid) = watch.program.pid.filter(|_| !watch.program.is_child) {
+        let side_pid = watch.side_command.as_ref().map(SideCommand::pid);
+        signals::catch_endings(watch.held.as_ref().map(HeldChild::pid).or(side_pid));
+        for pid in eldest {
             watch.with_patcher(collector, |patcher, holder| patcher.attach(pid, holder));
         }
         Ok(watch)
@@ -93,6 +108,7 @@ impl Watch {
     }
 
     pub fn release(&mut self, options: &Options, collector: &mut Collector) -> Result<()> {
+        self.side_command.iter().try_for_each(SideCommand::release)?;
         let Some(held) = self.held.take() else { return Ok(()) };
         let name = held.program().display().to_string();
         let pid = held.release()?.as_raw() as u32;
@@ -121,7 +137,7 @@ impl Watch {
             runtime.map(|runtime| CallCounter::new(runtime, &path, command)).transpose()?;
         let variables = self.counter.as_ref().map(CallCounter::variables).unwrap_or_default();
         let pid = self.held.insert(HeldChild::new(command, &variables)?).pid().as_raw() as u32;
-        self.program = Program::new(pid, true);
+        self.program = Program::child(pid);
 
         self.attaches_after_exec = gains_privileges(&path);
         if !self.attaches_after_exec {
@@ -139,6 +155,17 @@ impl Watch {
         Ok(())
     }
 
+    fn attach(&mut self, pids: &[u32], options: &Options, collector: &mut Collector) -> Result<()> {
+        let (&first, others) = pids.split_first().context("no process was given")?;
+        self.patcher.iter().for_each(|patcher| pids.iter().for_each(|&pid| patcher.prepare(pid)));
+        self.probes.iter().try_for_each(Recording::check)?;
+        self.sample(Scope::Thread(first), options, collector)?;
+        others.iter().try_for_each(|&pid| {
+            let added = self.sampler.add_process(pid, collector);
+            added.with_context(|| format!("cannot sample process {pid}"))
+        })
+    }
+
     fn sample(&mut self, scope: Scope, options: &Options, collector: &mut Collector) -> Result<()> {
         let note;
         (self.sampler, note) = choose(scope, options, collector)?;
@@ -146,12 +173,4 @@ impl Watch {
         collector.run.caveats.extend(note);
         Ok(())
     }
-}
-
-fn open_cgroup(path: &Path) -> Result<File> {
-    let (shown, remedy) = (path.display(), "name a folder under /sys/fs/cgroup");
-    let folder =
-        File::open(path).map_err(|error| anyhow!("cannot open {shown}: {error}; {remedy}"))?;
-    ensure!(path.join("cgroup.procs").exists(), "{shown} is not a cgroup; {remedy}");
-    Ok(folder)
 }

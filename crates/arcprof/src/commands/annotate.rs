@@ -3,10 +3,11 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use arcprof_annotate::{Annotator, Layout, Options, Syntax, View};
-use arcprof_profile::analysis::in_inlined_copies;
+use arcprof_profile::analysis::{Flat, Grouping, in_inlined_copies};
 use arcprof_profile::text::counted;
+use arcprof_profile::{Function, FunctionKind, MetricId, ModuleKind, Profile};
 use arcprof_report::summary_lines;
 
 use crate::input::Input;
@@ -14,13 +15,20 @@ use crate::output;
 
 /// Show which lines and instructions of a function took the time
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("name").args(["function", "symbol"]).multiple(true)))]
 #[command(
     after_help = "Examples:\n  arcprof annotate parse\n  arcprof annotate lexer.c:next --source\n  \
     arcprof annotate main gmon.out -x ./prog --asm --all"
 )]
 pub struct Args {
     /// A name or an entry address, perhaps after its source file or module and a colon
-    function: String,
+    /// [default: the function with the most time of its own]
+    #[arg(value_name = "FUNCTION")]
+    function: Option<String>,
+
+    /// The function, as perf is given one
+    #[arg(short, long, value_name = "FUNCTION")]
+    symbol: Option<String>,
 
     /// Show only the source
     #[arg(long, conflicts_with = "asm")]
@@ -35,7 +43,7 @@ pub struct Args {
     all: bool,
 
     /// Show the copies that were inlined into other functions
-    #[arg(long)]
+    #[arg(long, requires = "name")]
     inlined: bool,
 
     /// Write x86 instructions in Intel's syntax
@@ -50,7 +58,11 @@ pub struct Args {
     input: Input,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    if args.symbol.is_some() {
+        let first_file = std::mem::replace(&mut args.function, args.symbol.take());
+        args.input.operands.splice(..0, first_file.map(Into::into));
+    }
     let (profile, metric) = args.input.load()?;
     let mut annotator = Annotator::new(Options {
         recorded: args.input.written(),
@@ -58,7 +70,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         syntax: if args.intel { Syntax::Intel } else { Syntax::Att },
         ..args.input.symbols.annotation_options()?
     });
-    let function = annotator.find(&profile, metric, &args.function, args.inlined)?;
+    let function = match &args.function {
+        Some(name) => annotator.find(&profile, metric, name, args.inlined)?,
+        None => hottest(&profile, metric).context("no function has samples; name one")?,
+    };
     let mut annotation = annotator.annotate_function(&profile, metric, &function);
     if args.asm && annotation.binary_changed {
         bail!("{} --force disassembles the new build.", annotation.warnings[0]);
@@ -86,4 +101,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     annotation.write(&mut out, Layout { view, whole: args.all }, width)?;
     out.flush()?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Among those whose code is in a file.
+fn hottest(profile: &Profile, metric: MetricId) -> Option<Function> {
+    let flat = Flat::new(profile, metric, Grouping::Function);
+    let sampled = flat.hottest(profile).into_iter().filter(|&id| flat.rows[id].own.weight > 0);
+    let functions = sampled.filter_map(|id| Some(&profile.functions[flat.group(id).function()?]));
+    let has_file = |function: &&Function| {
+        let kind = profile.module_of(function).map(|module| module.kind);
+        matches!(kind, Some(ModuleKind::Executable | ModuleKind::Library))
+    };
+    functions.filter(|function| function.kind == FunctionKind::Code).find(has_file).cloned()
 }

@@ -45,9 +45,9 @@ pub struct Args {
     #[arg(value_name = "SPEC")]
     specs: Vec<String>,
 
-    /// Probe this running process until it ends or Ctrl-C
-    #[arg(short, long, conflicts_with_all = ["command", "question"], value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
-    pid: Option<u32>,
+    /// Probe these running processes until they end or Ctrl-C
+    #[arg(short, long, conflicts_with_all = ["command", "question"], value_name = "PID,...", value_delimiter = ',', value_parser = crate::target::id())]
+    pid: Vec<u32>,
 
     /// Write each hit, or the summary, as a line of JSON
     #[arg(long, conflicts_with = "question")]
@@ -211,10 +211,10 @@ fn probe(args: Args, warn: Warn) -> Result<u8> {
     let specs = parse(&args.specs)?;
     let path = args.output.filter(|path| path != Path::new("-"));
     path.as_ref().map(|path| output::refuse_to_replace(path, &args.command)).transpose()?;
-    let target = match args.pid {
-        Some(pid) => Target::Process(pid),
-        None if !args.command.is_empty() => Target::Command(args.command),
-        None => anyhow::bail!(Usage("give a command after --, or a process with -p")),
+    let target = match (args.pid.is_empty(), args.command.is_empty()) {
+        (false, _) => Target::Processes(args.pid),
+        (_, false) => Target::Command(args.command),
+        _ => anyhow::bail!(Usage("give a command after --, or a process with -p")),
     };
     let backend = match args.backend {
         Backend::Patch => live::Backend::Patch,

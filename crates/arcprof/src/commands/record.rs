@@ -18,7 +18,7 @@ use arcprof_report::{Report, write_probe_table, write_summary};
 
 use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::output;
-use crate::sampling::Sampling;
+use crate::sampling::{NO_PROCESSES, Sampling};
 
 const TOP_ROWS: usize = 10;
 
@@ -26,9 +26,9 @@ const TOP_ROWS: usize = 10;
 #[derive(clap::Args)]
 #[command(
     arg_required_else_help = true,
-    override_usage = crate::sampling::usage("record"),
+    override_usage = crate::target::usage("record"),
     after_help = "Examples:\n  arcprof record -- ./prog input.txt\n  arcprof record -o build.data -F 200 -- make -j8\n  \
-    arcprof record -p 1234 --duration 10\n  arcprof record --wall -- ./client\n  \
+    arcprof record -p 1234,1250 --duration 10\n  arcprof record -p 1234 -- ./load-test\n  arcprof record --wall -- ./client\n  \
     arcprof record --probe 'handle%return kind=request->kind' -- ./server"
 )]
 pub struct Args {
@@ -42,7 +42,7 @@ pub struct Args {
 
     /// Time the calls of a function, and label their samples with its values, as in
     /// 'handle%return kind=request->kind'; repeat for several
-    #[arg(long = "probe", value_name = "SPEC", conflicts_with_all = ["cgroup", "all"], value_parser = spec)]
+    #[arg(long = "probe", value_name = "SPEC", conflicts_with_all = NO_PROCESSES, value_parser = spec)]
     probes: Vec<Spec>,
 
     #[command(flatten)]

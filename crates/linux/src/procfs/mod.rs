@@ -4,6 +4,7 @@ mod mapped_file;
 mod memory;
 mod region;
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -64,6 +65,14 @@ pub fn descendants(pid: u32) -> Vec<u32> {
     found
 }
 
+/// Those of the processes that descend from none of the others.
+pub fn eldest(pids: &[u32]) -> Vec<u32> {
+    let parent = |&pid: &u32| Some(Status::of(pid)?.number("PPid")? as u32);
+    let is_eldest =
+        |pid: &u32| !std::iter::successors(parent(pid), parent).any(|it| pids.contains(&it));
+    pids.iter().copied().filter(is_eldest).collect()
+}
+
 /// The process that the thread `id`, which the user has named, belongs to.
 pub fn running_process(id: u32) -> Result<u32> {
     let pid = Status::of(id).and_then(|status| status.pid());
@@ -72,6 +81,12 @@ pub fn running_process(id: u32) -> Result<u32> {
     ensure!(!has_ended(pid), "process {pid} has ended");
     ensure!(pid != std::process::id(), "process {pid} is arcprof itself; name another");
     Ok(pid)
+}
+
+/// The same for several, each once.
+pub fn running_processes(ids: &[u32]) -> Result<Vec<u32>> {
+    let pids: Result<BTreeSet<_>> = ids.iter().map(|&id| running_process(id)).collect();
+    Ok(pids?.into_iter().collect())
 }
 
 pub fn arguments(pid: u32) -> Vec<OsString> {

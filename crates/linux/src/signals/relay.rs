@@ -90,7 +90,9 @@ fn spawn(program: Pid) -> io::Result<()> {
     mask.thread_set_mask()?;
     if let ForkResult::Parent { child } = forked? {
         RELAY.store(child.as_raw(), Relaxed);
-        PIPE.store(writer.into_raw_fd(), Relaxed);
+        let earlier = PIPE.swap(writer.into_raw_fd(), Relaxed);
+        // SAFETY: it is -1, or the pipe to an earlier command's relay, which nothing else owns.
+        unsafe { libc::close(earlier) };
     }
     Ok(())
 }

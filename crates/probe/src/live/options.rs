@@ -42,7 +42,7 @@ impl Backend {
 #[derive(Clone)]
 pub enum Target {
     Command(Vec<OsString>),
-    Process(u32),
+    Processes(Vec<u32>),
 }
 
 /// Which hits are reported.

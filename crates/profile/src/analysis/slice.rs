@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 
+use crate::names::wildcard;
 use crate::text::duration;
 use crate::*;
 
@@ -166,9 +167,7 @@ struct TaskName<'a> {
 
 impl<'a> TaskName<'a> {
     fn new(text: &'a str) -> Self {
-        let pattern = || regex::escape(text).replace(r"\*", ".*").replace(r"\?", ".");
-        let glob = text.contains(['*', '?']).then(|| Regex::new(&format!("(?s)^{}$", pattern())));
-        Self { text, id: text.parse().ok().filter(|&id| id > 0), glob: glob.and_then(Result::ok) }
+        Self { text, id: text.parse().ok().filter(|&id| id > 0), glob: wildcard(text) }
     }
 
     fn fits(&self, (id, name): (u32, &str)) -> bool {

@@ -11,6 +11,7 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 /// fifty times its size.
 const FREE: u64 = 512 << 20;
 const PER_BYTE: u64 = 1000;
+const ROW: u64 = 128;
 
 /// What a field holds. A message says so of each of its own, by tag.
 #[derive(Clone, Copy)]
@@ -45,9 +46,18 @@ impl Budget {
                 while let Some((tag, contents)) = next_field(&mut bytes) {
                     self.spend(kind_of(tag), contents)?;
                 }
-                128
+                ROW
             }
         };
+        self.pay(cost)
+    }
+
+    /// For a format that is weighed while it is read.
+    pub fn spend_rows(&self, rows: usize) -> Result<(), OverBudget> {
+        self.pay(ROW * rows as u64)
+    }
+
+    fn pay(&self, cost: u64) -> Result<(), OverBudget> {
         self.0.set(self.0.get().checked_sub(cost).ok_or(OverBudget)?);
         Ok(())
     }

@@ -181,6 +181,12 @@ fn glob(text: &str, separator: &str) -> Option<Regex> {
     Regex::new(&(pattern + "$")).ok()
 }
 
+/// For names that are no function's: `*` is any text and `?` any character. `None` without either.
+pub fn wildcard(text: &str) -> Option<Regex> {
+    let pattern = regex::escape(text).replace(r"\*", ".*").replace(r"\?", ".");
+    text.contains(['*', '?']).then(|| Regex::new(&format!("(?s)^{pattern}$")).ok())?
+}
+
 /// Tells whether a path ends in the file that the user named.
 pub fn file_matcher(wanted: &str) -> impl Fn(&str) -> bool {
     let relative = |part: &Component| matches!(part, Component::CurDir | Component::ParentDir);

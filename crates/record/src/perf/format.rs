@@ -15,6 +15,9 @@ pub(super) const FORMAT: SampleFormat = SampleFormat::of(
     arcprof_isa::native::LAYOUT.mask,
 );
 
+pub(super) const FORMAT_WITHOUT_PERIOD: SampleFormat =
+    SampleFormat { fields: FORMAT.fields & !(PERF_SAMPLE_PERIOD as u64), ..FORMAT };
+
 /// When the oldest record in `ring` was made.
 pub(super) fn next_time(ring: &Ring) -> Option<u64> {
     let (kind, size) = ring.peek()?;

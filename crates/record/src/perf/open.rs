@@ -249,8 +249,6 @@ impl Events {
         follows_processes: bool,
     ) -> perf_event_attr {
         let mut attributes = perf_event_attr {
-            type_: kind.source,
-            config: kind.config,
             sample_type: FORMAT.fields,
             read_format: u64::from(
                 PERF_FORMAT_TOTAL_TIME_ENABLED
@@ -263,6 +261,7 @@ impl Events {
         };
         attributes.__bindgen_anon_1.sample_freq = self.frequency.into();
         attributes.set_freq(1);
+        kind.describe(&mut attributes);
         attributes.set_sample_id_all(1);
         attributes.set_enable_on_exec(matches!(scope, Scope::FromExec(_)).into());
         attributes.set_inherit((!scope.is_per_cpu()).into());

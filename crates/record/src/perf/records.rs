@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::existing;
-use super::format::{FORMAT, Source};
+use super::format::{FORMAT, FORMAT_WITHOUT_PERIOD, Source};
 use super::on_cpu::OnCpu;
 use super::overlap::Overlap;
 use super::roots::{Overflow, Roots};
@@ -18,6 +18,8 @@ use super::young::YoungThreads;
 pub(super) struct Reader {
     /// What each event id stands for.
     pub sources: FxHashMap<u64, Source>,
+    /// For each kind of event, the fixed period that its samples leave out.
+    pub periods: Vec<Option<u64>>,
     /// When the window opened. Samples before it are dropped.
     pub origin_ns: Option<u64>,
     pub horizon_ns: u64,
@@ -155,10 +157,13 @@ impl Reader {
     }
 
     fn sample(&mut self, record: Record, cpu: i32, collector: &mut Collector) -> Option<()> {
-        let sample @ Sample { task, stack: bytes, .. } = &Sample::read(&FORMAT, record.body)?;
+        let source = self.sources.get(&{ record.body }.u64()?);
+        let period = source.and_then(|source| self.periods[source.metric]);
+        let format = if period.is_some() { &FORMAT_WITHOUT_PERIOD } else { &FORMAT };
+        let sample @ Sample { task, stack: bytes, .. } = &Sample::read(format, record.body)?;
         let (task, time_ns) =
             (*task, self.origin_ns.and_then(|origin| sample.time.checked_sub(origin)));
-        let weighed = self.weigh(sample.event_id, task.tid, cpu, sample.period?);
+        let weighed = self.weigh(sample.event_id, task.tid, cpu, sample.period.or(period)?);
         let Some(((metric, weight), time_ns)) = weighed.zip(time_ns) else { return Some(()) };
         self.meet(task.pid, collector);
         self.chain.clear();

@@ -58,15 +58,10 @@ impl PerfSampler {
         };
         let (reader, due_ns, first_coverage, last_coverage) = Default::default();
         let mut sampler = Self { events, reader, clock, due_ns, first_coverage, last_coverage };
+        sampler.reader.periods = options.events.iter().map(|kind| kind.period).collect();
         sampler.reader.overflows.copy_size = sampler.events.copy_size() as u64;
         match scope {
-            Scope::Thread(pid) => {
-                sampler.attach(pid, collector)?;
-                attach_descendants(pid, collector, |child, collector| {
-                    sampler.reader.overlap.is_possible = true;
-                    sampler.attach(child, collector)
-                });
-            }
+            Scope::Thread(pid) => sampler.add_process(pid, collector)?,
             _ => sampler.add(scope)?,
         }
 
@@ -145,6 +140,15 @@ impl PerfSampler {
 }
 
 impl Sampler for PerfSampler {
+    fn add_process(&mut self, pid: u32, collector: &mut Collector) -> Result<()> {
+        self.attach(pid, collector)?;
+        attach_descendants(pid, collector, |child, collector| {
+            self.reader.overlap.is_possible = true;
+            self.attach(child, collector)
+        });
+        Ok(())
+    }
+
     fn begin(&mut self) {
         self.reader.origin_ns = Some(now_ns());
         self.first_coverage = self.coverage().0;

@@ -54,9 +54,9 @@ impl PtraceSampler {
     /// without stopping any.
     pub fn attach(pid: u32, options: &Options, collector: &mut Collector) -> Result<Self> {
         let period_ns = 1_000_000_000 / u64::from(options.frequency());
-        let mut tracer = Tracer::new(Follow { exit: true, ..Follow::default() })?;
+        let tracer = Tracer::new(Follow { exit: true, ..Follow::default() })?;
         let (alarm, nudger) = (ChildAlarm::new()?, Nudger::start());
-        let mut threads = Threads {
+        let threads = Threads {
             all: Default::default(),
             processes: Default::default(),
             ticks: Ticks::new(period_ns),
@@ -66,15 +66,17 @@ impl PtraceSampler {
             retired_ns: 0,
             after_exec: None,
         };
-        let mut seize = |pid, collector: &mut Collector| {
-            tracer.seize(pid, &mut threads.client(Some(collector)))
-        };
-        seize(pid, collector)?;
-        if let Target::Process(_) = options.target {
-            attach_descendants(pid, collector, seize);
+        let mut sampler = Self { tracer, threads, alarm, nudger };
+        match options.target {
+            Target::Command(_) => sampler.seize(pid, collector)?,
+            _ => sampler.add_process(pid, collector)?,
         }
         collector.unsampled = Some(Unsampled::new(RUNNING as u32, period_ns));
-        Ok(Self { tracer, threads, alarm, nudger })
+        Ok(sampler)
+    }
+
+    fn seize(&mut self, pid: u32, collector: &mut Collector) -> Result<()> {
+        self.tracer.seize(pid, &mut self.threads.client(Some(collector)))
     }
 
     fn tick(&mut self, time_ns: u64, collector: &mut Collector) {
@@ -113,6 +115,12 @@ impl PtraceSampler {
 }
 
 impl Sampler for PtraceSampler {
+    fn add_process(&mut self, pid: u32, collector: &mut Collector) -> Result<()> {
+        self.seize(pid, collector)?;
+        attach_descendants(pid, collector, |child, collector| self.seize(child, collector));
+        Ok(())
+    }
+
     fn begin(&mut self) {
         self.threads.all.values_mut().for_each(Thread::begin);
         self.threads.origin_ns = Some(now_ns());

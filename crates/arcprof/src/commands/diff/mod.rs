@@ -10,9 +10,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
 use arcprof_formats::flamegraph;
-use arcprof_profile::analysis::{Diff, Group, Pair};
+use arcprof_profile::Caveat;
+use arcprof_profile::analysis::{Diff, Group, Pair, leave_out_calls};
 
 use crate::input::{Selection, SymbolOptions};
+use crate::output::despite_closed_pipe;
 use crate::{kinds, output};
 
 /// Compare two profiles, also of different builds
@@ -66,7 +68,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let symbols = SymbolOptions { binaries, ..args.symbols.clone() };
         let mut profile = args.selection.read(std::slice::from_ref(path), &symbols)?;
         profile.add_wall();
-        let chosen = args.selection.apply(profile, None);
+        let chosen = args.selection.apply(profile, None).map(|(mut profile, metric)| {
+            if profile.run.caveats.contains(&Caveat::CallsOfWholeRun) {
+                leave_out_calls(&mut profile);
+            }
+            (profile, metric)
+        });
         chosen.with_context(|| format!("cannot compare {}", path.display()))
     };
     let (old, new) = (load(&args.old, &args.old_binary)?, load(&args.new, &args.new_binary)?);
@@ -91,11 +98,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     despite_closed_pipe(print(&args, &diff, &names, &obstacles, verdict.has_failed))?;
     verdict.messages.iter().for_each(output::say);
     Ok(if verdict.has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
-}
-
-/// A reader that leaves early must not turn a regression into a success.
-fn despite_closed_pipe(written: Result<()>) -> Result<()> {
-    written.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })
 }
 
 fn print(

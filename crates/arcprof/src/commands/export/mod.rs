@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long)]
     no_source: bool,
 
-    /// Give inlined functions frames of their own (flamegraph, speedscope, folded, dot)
+    /// Give inlined functions frames of their own (flamegraph, speedscope, folded, perf-script, dot)
     #[arg(long)]
     inline: bool,
 
@@ -75,6 +75,8 @@ enum Format {
     Callgrind,
     /// A line for each stack
     Folded,
+    /// The text of `perf script`: each sample with its stack
+    PerfScript,
     /// The call graph, for Graphviz
     Dot,
     /// For gprof: the program in FILE, and each library with counted calls in FILE.LIBRARY
@@ -91,6 +93,7 @@ impl Format {
             Self::Speedscope => kinds::speedscope(),
             Self::Callgrind => kinds::callgrind(),
             Self::Folded => kinds::folded(),
+            Self::PerfScript => kinds::perf_script(),
             Self::Dot => kinds::dot(),
             Self::Gmon => kinds::gmon(),
         }
@@ -116,8 +119,8 @@ impl Args {
         let flags: [(bool, &[Format], &str); 5] = [
             (
                 self.inline,
-                &[Flamegraph, Speedscope, Folded, Dot],
-                "--inline goes with --format flamegraph, speedscope, folded or dot",
+                &[Flamegraph, Speedscope, Folded, PerfScript, Dot],
+                "--inline goes with --format flamegraph, speedscope, folded, perf-script or dot",
             ),
             (
                 self.by_thread,
@@ -164,6 +167,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Speedscope => stream(&speedscope::write),
         Format::Callgrind => stream(&callgrind::write),
         Format::Folded => stream(&folded::write),
+        Format::PerfScript => stream(&|it, out| perf_script::write(it, &Default::default(), out)),
         Format::Dot => {
             stream(&|subject, out| dot::write(subject, args.max_nodes.unwrap_or(60) as usize, out))
         }
@@ -181,7 +185,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn say_caveats(format: Format, subject: &Subject) {
     let lines = summary_lines(subject.profile, subject.metric).into_iter();
     lines.filter(|line| line.is_warning()).for_each(|line| output::say(line.text));
-    let has_only_stacks = [Format::Pprof, Format::Firefox, Format::Speedscope, Format::Folded];
+    let has_only_stacks =
+        [Format::Pprof, Format::Firefox, Format::Speedscope, Format::Folded, Format::PerfScript];
     if !subject.metric().has_stacks && has_only_stacks.contains(&format) {
         output::say(
             "This profile has no stacks, so each sample is one frame and totals equal self time.",
@@ -191,6 +196,9 @@ fn say_caveats(format: Format, subject: &Subject) {
                 "The formats html, flamegraph, dot and callgrind estimate totals from the calls.",
             );
         }
+    }
+    if format == Format::PerfScript {
+        perf_script::notes(subject).iter().for_each(output::say);
     }
     if format == Format::Folded && subject.metric().unit.is_time() && !subject.counts_samples() {
         output::say("The samples stand for unequal times, so the numbers are nanoseconds.");

@@ -24,7 +24,7 @@ use arcprof_collect::{History, downloads};
 use arcprof_linux::launch::exit_code;
 use arcprof_linux::procfs;
 use arcprof_output::Destination;
-use arcprof_record::{Options, Session, Target};
+use arcprof_record::{Options, Session};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -44,7 +44,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Show the hottest functions live
 #[derive(clap::Args)]
-#[command(arg_required_else_help = true, override_usage = crate::sampling::usage("top"))]
+#[command(arg_required_else_help = true, override_usage = crate::target::usage("top"))]
 #[command(after_help = "Examples:\n  arcprof top -- ./prog input.txt\n  arcprof top -p 1234\n  \
     arcprof top --batch --interval 10 -- ./server > load.txt\n\nPress ? for the keys.")]
 pub struct Args {
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let destination = args.output.as_deref().map(claim).transpose()?;
     downloads::begin();
     let is_live = !args.batch && terminal::is_usable();
-    let (capture, mut session) = if is_live && matches!(options.target, Target::Command(_)) {
+    let (capture, mut session) = if is_live && !args.sampling.command().is_empty() {
         let (capture, session) = Capture::around(|| Session::start(&options, &|_| ()))?;
         (Some(capture), session?)
     } else {

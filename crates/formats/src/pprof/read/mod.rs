@@ -4,25 +4,22 @@ mod code;
 mod columns;
 
 use std::collections::BTreeSet;
-use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use arcprof_profile::formats::budget::{Budget, Field, OverBudget};
+use arcprof_profile::formats::budget::{Budget, Field};
 use arcprof_profile::*;
-use flate2::read::MultiGzDecoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::names::*;
 use super::wire;
-use crate::INPUT_LIMIT;
+use crate::gzip::{self, over_budget};
 
-const GZIP: &[u8] = b"\x1f\x8b\x08";
 const REMEDY: &str = "copy or export it again";
 
 /// The format has no magic number, so the head must be a run of its fields.
 pub fn recognises(mut head: &[u8]) -> bool {
-    if head.starts_with(GZIP) {
+    if gzip::recognises(head) {
         return true;
     }
     let mut fields = 0;
@@ -41,33 +38,15 @@ pub fn recognises(mut head: &[u8]) -> bool {
 
 pub fn read(bytes: &[u8]) -> Result<Profile> {
     let budget = Budget::for_file(bytes.len());
-    let expanded = bytes.starts_with(GZIP).then(|| expand(bytes, &budget)).transpose()?;
+    let expanded = gzip::recognises(bytes).then(|| gzip::expand(bytes, &budget)).transpose()?;
+    ensure!(
+        expanded.as_deref().is_none_or(recognises),
+        "it is gzipped, but holds no pprof profile and no folded stacks; unpack it with gunzip"
+    );
     let bytes = expanded.as_deref().unwrap_or(bytes);
     budget.spend(wire::PROFILE, bytes).map_err(over_budget)?;
     let message = wire::Profile::decode(bytes).map_err(|it| anyhow!(damaged(&it.to_string())))?;
     Source::new(&message, budget)?.profile()
-}
-
-fn expand(bytes: &[u8], budget: &Budget) -> Result<Vec<u8>> {
-    // The trailer tells the size of most files, which spares expanding a very large one.
-    let stated = bytes.last_chunk().map_or(0, |size| u32::from_le_bytes(*size));
-    let too_large = "it is cut short, or expands beyond the limit of 1 GiB; copy it again, or export a shorter run";
-    ensure!(u64::from(stated) <= INPUT_LIMIT, too_large);
-    let (mut expanded, longest) = (Vec::new(), budget.longest_message().min(INPUT_LIMIT));
-    let expanding = MultiGzDecoder::new(bytes).take(longest + 1).read_to_end(&mut expanded);
-    expanding
-        .map_err(|cause| anyhow!("its gzip stream is damaged or cut short ({cause}); {REMEDY}"))?;
-    ensure!(expanded.len() as u64 <= INPUT_LIMIT, too_large);
-    ensure!(expanded.len() as u64 <= longest, over_budget(OverBudget));
-    ensure!(
-        recognises(&expanded),
-        "it is gzipped, but holds no pprof profile; unpack it with gunzip"
-    );
-    Ok(expanded)
-}
-
-fn over_budget(cause: OverBudget) -> anyhow::Error {
-    anyhow!("{cause}; if it is gzipped and you trust it, unpack it with gunzip")
 }
 
 /// A decoded file, whose references are still to be checked.

@@ -58,7 +58,7 @@ impl Catalog {
     pub fn new(options: &Options, warn: Warn) -> Result<Self> {
         let (images, by_identity, sites, actions, names) = Default::default();
         let progress = options.specs.iter().map(|_| Progress::default()).collect();
-        let has_program = matches!(options.target, Target::Process(_));
+        let has_program = matches!(options.target, Target::Processes(_));
         let mut options = options.clone();
         let times_calls = options.times_calls();
         options.specs.iter_mut().for_each(|spec| spec.times_calls = times_calls);
@@ -304,7 +304,9 @@ pub fn await_debug_files(options: &Options, warn: &dyn Fn(&str)) -> usize {
             Box::new(options.binaries.iter().filter_map(|path| Binary::open(path).ok()))
         }
         Target::Command(command) => Box::new(downloads::files_of_command(command)),
-        Target::Process(pid) => Box::new(downloads::files_of_process(*pid)),
+        Target::Processes(pids) => {
+            Box::new(pids.iter().copied().flat_map(downloads::files_of_process))
+        }
     };
     downloads::wait_unless(files, suffices, warn);
     debuginfod::arrivals()

@@ -70,7 +70,7 @@ impl<'a> Prober<'a> {
                 .inspect_err(|cause| warn(&format!("everything is probed with ptrace: {cause}")))
                 .is_ok();
         let patches = may_patch.then(|| {
-            let is_attaching = matches!(options.target, Target::Process(_));
+            let is_attaching = matches!(options.target, Target::Processes(_));
             let patcher = Patcher::new(
                 CallScope::default(),
                 Some(placement.clone()),

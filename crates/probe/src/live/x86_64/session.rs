@@ -27,7 +27,8 @@ struct Session<'a> {
     tracer: Tracer,
     prober: Prober<'a>,
     warn: Warn,
-    pid: u32,
+    /// The command, or the processes that the user named.
+    pids: Vec<u32>,
     is_attached: bool,
     /// Of the command, if another tracer than ours has seen it.
     exit: Option<Exit>,
@@ -38,12 +39,12 @@ struct Session<'a> {
 /// Probes until the target ends or the time is up, or until a signal if it was attached to. Returns
 /// the exit status.
 pub fn run(options: &Options, Streams { hits, figures, sites, warn }: Streams) -> Result<u8> {
-    let (pid, child) = match &options.target {
+    let (pids, child) = match &options.target {
         Target::Command(command) => {
-            guard::hold_command(command).map(|it| (it.pid().as_raw() as u32, Some(it)))?
+            guard::hold_command(command).map(|it| (vec![it.pid().as_raw() as u32], Some(it)))?
         }
-        Target::Process(pid) => {
-            (procfs::running_process(*pid)?, guard::before_attaching().map(|()| None)?)
+        Target::Processes(ids) => {
+            (procfs::running_processes(ids)?, guard::before_attaching().map(|()| None)?)
         }
     };
     let arrivals = await_debug_files(options, &*warn);
@@ -55,7 +56,7 @@ pub fn run(options: &Options, Streams { hits, figures, sites, warn }: Streams) -
         tracer,
         prober,
         warn: warn.clone(),
-        pid,
+        pids,
         is_attached,
         exit: None,
         refusal: None,
@@ -87,29 +88,32 @@ impl Session<'_> {
         self.exit.or(self.tracer.root_exit()).filter(|_| !self.is_attached)
     }
 
+    fn have_ended(&self) -> bool {
+        self.pids.iter().all(|&pid| procfs::has_ended(pid))
+    }
+
     fn start(&mut self, child: Option<HeldChild>) -> Result<()> {
-        let (pid, placement) = (self.pid, self.prober.placement.clone());
+        let (pids, placement) = (self.pids.clone(), self.prober.placement.clone());
         if let Some(child) = child {
             return self.tracer.launch(child);
         }
         match self.prober.patches.as_ref().map(|patches| patches.patcher.clone()) {
             Some(patcher) => {
-                patcher.prepare(pid);
+                let eldest = procfs::eldest(&pids);
+                eldest.iter().for_each(|&pid| patcher.prepare(pid));
                 placement.catalog.lock().failure(false).map_or(Ok(()), Err)?;
-                patcher.attach(pid, self);
+                eldest.iter().for_each(|&pid| patcher.attach(pid, self));
             }
-            None => self.trace(pid),
+            None => pids.iter().for_each(|&pid| self.trace(pid)),
         }
-        self.refusal
-            .take()
-            .map_or(Ok(()), Err)
-            .with_context(|| format!("cannot trace process {pid}"))?;
+        self.refusal.take().map_or(Ok(()), Err)?;
         let catalog = placement.catalog.lock();
         catalog.failure(false).map_or(Ok(()), Err)?;
         if let Some(missing) = catalog.failure(true) {
             (self.warn)(&format!("{missing:#}\nWaiting for a library or child that has it."));
         }
-        (self.warn)(&format!("probing process {pid}; press Ctrl-C to stop"));
+        let pids = Vec::from_iter(pids.iter().map(u32::to_string)).join(", ");
+        (self.warn)(&format!("probing process {pids}; press Ctrl-C to stop"));
         Ok(())
     }
 
@@ -127,7 +131,7 @@ impl Session<'_> {
                 && (checked.elapsed() > CHECK_INTERVAL
                     || (alarm.is_none() && self.tracer.is_empty()))
             {
-                if procfs::has_ended(self.pid) || (alarm.is_none() && self.tracer.is_empty()) {
+                if self.have_ended() || (alarm.is_none() && self.tracer.is_empty()) {
                     break;
                 }
                 checked = Instant::now();
@@ -177,10 +181,10 @@ impl Session<'_> {
         let is_running = !self.is_attached && self.exit().is_none();
         if is_running
             && !has_started
-            && !procfs::has_ended(self.pid)
-            && self.tracer.thread_of(self.pid).is_some()
+            && !self.have_ended()
+            && self.tracer.thread_of(self.pids[0]).is_some()
         {
-            Tracee(self.pid).send(libc::SIGKILL);
+            Tracee(self.pids[0]).send(libc::SIGKILL);
         }
         let Self { tracer, prober, .. } = self;
         let mut has_orphans = tracer.threads().any(|it| !procfs::is_dead(it.0));
@@ -194,7 +198,7 @@ impl Session<'_> {
             prober.catch_up();
             has_orphans |= patcher.finish(self);
         }
-        if has_orphans && procfs::has_ended(self.pid) {
+        if has_orphans && self.have_ended() {
             (self.warn)("the process has ended; children that outlive it are no longer probed");
         }
         let prober = &mut self.prober;
@@ -261,7 +265,7 @@ impl Holder for Session<'_> {
             return work(&mut self.tracer, &mut self.prober);
         }
         let (outcome, exit) = hold_untraced(pid, work);
-        if let Some(exit) = exit.filter(|_| pid == self.pid) {
+        if let Some(exit) = exit.filter(|_| pid == self.pids[0]) {
             signals::forget_child();
             self.exit = Some(exit);
         }
@@ -282,8 +286,10 @@ impl Holder for Session<'_> {
         };
         match traced {
             Err(_) if procfs::has_ended(pid) => {}
-            Err(refusal) if pid == self.pid && self.is_attached && self.refusal.is_none() => {
-                self.refusal = Some(refusal)
+            Err(refusal)
+                if self.pids.contains(&pid) && self.is_attached && self.refusal.is_none() =>
+            {
+                self.refusal = Some(refusal.context(format!("cannot trace process {pid}")))
             }
             Err(refusal) => {
                 (self.warn)(&format!("process {pid} has sites that are not probed: {refusal:#}"))

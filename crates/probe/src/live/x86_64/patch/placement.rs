@@ -84,7 +84,7 @@ impl Placement {
             state: Mutex::default(),
             warn,
             has_tracer: options.form != Form::Recorded,
-            is_attached: matches!(options.target, Target::Process(_)),
+            is_attached: matches!(options.target, Target::Processes(_)),
             stacks: options.stacks,
             slower_than_ns: options.choice.slower_than_ns,
         })

@@ -1,0 +1,18 @@
+//! Counts of events, in the layouts of `perf stat`, and the events that a machine has.
+//!
+//! This crate is internal to the `arcprof` command and has no stable interface.
+#![doc(hidden)]
+
+mod accounting;
+mod available;
+mod counter;
+mod event;
+mod inherited;
+mod print;
+mod rows;
+mod run;
+
+pub use available::{Available, Class, available};
+pub use event::Event;
+pub use print::{Layout, Printer, begins_counts};
+pub use run::{Measurement, Options, measure};
