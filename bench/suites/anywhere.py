@@ -67,18 +67,23 @@ def crowd() -> None:
         show(f"64 busy threads, {name}: sampled / CPU time", found["sampled_seconds"], found["cpu_seconds"], "s")
 
 
+def show_cuts(what: str) -> None:
+    found = summary()
+    show(f"{what}: cut / all stacks", found["cut_stacks"], found["samples"], "", at_most=0.01)
+
+
 def whole_stacks(folder: Path) -> None:
     cargo: Command = ["cargo", "build", "--quiet", "--manifest-path", ROOT / "Cargo.toml", "--package=arcprof-runtime"]
+    cargo.append("--package=arcprof-profile")
+    plain = measure([*cargo, "--target-dir", folder / "plain"])
     for index, (name, sampler) in enumerate(SAMPLERS.items()):
-        programs: dict[str, Command] = {
-            "cargo build": [*cargo, "--package=arcprof-profile", "--target-dir", folder / str(index)],
-        }
+        cost = measure(record(sampler, [*cargo, "--target-dir", folder / str(index)]))
+        show_cuts(f"cargo build, {name}")
+        most = 1.3 if index == 0 else None
+        show(f"cargo build, {name}: CPU time with arcprof's / alone", cost.cpu, plain.cpu, "s", at_most=most)
         if os.access("/usr/bin/python3", os.X_OK):
-            programs["python3"] = ["/usr/bin/python3", "-c", PYTHON_SCRIPT]
-        for program, command in programs.items():
-            measure(record(sampler, command))
-            found = summary()
-            show(f"{program}, {name}: whole / all stacks", found["samples"] - found["cut_stacks"], found["samples"], "")
+            measure(record(sampler, ["/usr/bin/python3", "-c", PYTHON_SCRIPT]))
+            show_cuts(f"python3, {name}")
 
 
 def run(folder: Path) -> None:

@@ -4,7 +4,10 @@ mod support;
 
 mod anywhere {
     mod attach;
+    mod deep;
+    mod displaced;
     mod endurance;
+    mod generated;
     mod machines;
     mod privileges;
     pub mod rig;

@@ -1,16 +1,19 @@
 //! Names the addresses in a collector's batches, each once, and builds the profile.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use arcprof_profile::*;
-use arcprof_symbols::table::perf_map;
 use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols, debuginfod};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::batch::{Batch, ImageAddress, RawArc, RawCalls, RawFrame, RawStack};
+use crate::batch::{Batch, ImageAddress, RawArc, RawCalls, RawFrame, RawSample, RawStack};
+use crate::generated::{GeneratedCode, LateNames};
 use crate::images::{Image, ImageId, Names};
 use crate::tail_calls::TailCalls;
+
+const LATEST: u64 = u64::MAX - 1;
 
 pub struct Assembler {
     pub builder: ProfileBuilder,
@@ -18,8 +21,15 @@ pub struct Assembler {
     images: Vec<Image>,
     /// Only for the images that have samples or calls.
     locators: FxHashMap<ImageId, Locator>,
-    /// For each raw stack, its innermost frame and what it became.
-    stacks: Vec<(RawFrame, StackId)>,
+    /// By the number of the raw stack.
+    stacks: Vec<NamedStack>,
+    generated: GeneratedCode,
+    /// Whence samples are timed, on the clock of the lists of generated code.
+    origin_ns: u64,
+    /// How long a sample may be held back for a JIT compiler to write its dump.
+    pub patience_ns: u64,
+    /// Those samples, with their metrics and threads.
+    waiting: Vec<(RawSample, MetricId, ThreadId)>,
     tail_calls: TailCalls,
     /// The images that have samples and no names, by the reason.
     nameless: BTreeMap<String, BTreeSet<ImageId>>,
@@ -27,6 +37,14 @@ pub struct Assembler {
     arrivals: usize,
     /// The samples in probed calls that have not returned, by number, each with its time.
     unlabelled: FxHashMap<u64, (Sample, Option<u64>)>,
+}
+
+struct NamedStack {
+    raw: RawStack,
+    /// The image of any generated code in it, which may have other names at other times.
+    generated: Option<ImageId>,
+    /// What it became when it was last asked for, and the times for which that holds.
+    named: Option<(StackId, Range<u64>)>,
 }
 
 impl Assembler {
@@ -38,6 +56,10 @@ impl Assembler {
             images,
             locators,
             stacks,
+            generated: GeneratedCode::default(),
+            origin_ns: 0,
+            patience_ns: 0,
+            waiting: Vec::new(),
             tail_calls,
             nameless,
             arrivals: 0,
@@ -48,7 +70,14 @@ impl Assembler {
     /// Batches must be added in the order in which they were taken.
     pub fn add(&mut self, batch: Batch) {
         self.images.extend(batch.images);
+        (self.origin_ns, self.generated.looked_ns) =
+            (batch.origin_ns.unwrap_or(0), batch.looked_ns);
+        for (image, growth) in batch.listed {
+            self.generated.add(image, growth, batch.origin_ns.is_some());
+        }
+        batch.inherited.into_iter().for_each(|(image, from)| self.generated.inherit(image, from));
         if batch.renumbers_stacks {
+            self.add_waiting(u64::MAX);
             self.stacks.clear();
         }
         let timed = batch.timed_calls.iter().flat_map(|calls| &calls.arc);
@@ -83,15 +112,15 @@ impl Assembler {
             batch.metrics.into_iter().map(|metric| builder.metric(metric)).collect();
         let threads: Vec<_> =
             batch.threads.into_iter().map(|thread| builder.thread(thread)).collect();
-        for raw in batch.samples {
-            let stack = without_callers_if_counting(builder, self.stacks[raw.stack as usize].1);
+        self.waiting.extend(batch.samples.into_iter().map(|raw| {
             let (metric, thread) = (metrics[raw.metric as usize], threads[raw.thread as usize]);
-            let sample = Sample { metric, thread, stack, labels: None, amount: raw.amount };
-            match raw.awaits_labels {
-                Some(number) => _ = self.unlabelled.insert(number, (sample, raw.time_ns)),
-                None => add_sample(builder, sample, raw.time_ns),
-            }
-        }
+            (raw, metric, thread)
+        }));
+        self.add_waiting(match self.patience_ns {
+            0 => u64::MAX,
+            patience_ns => batch.run.wall_ns.saturating_sub(patience_ns),
+        });
+        let builder = &mut self.builder;
         for (number, labels) in batch.labels {
             if let Some((sample, time_ns)) = self.unlabelled.remove(&number) {
                 let labels = builder.labels(labels);
@@ -110,6 +139,31 @@ impl Assembler {
             .collect::<BTreeSet<_>>()
             .into_iter()
             .for_each(|warning| builder.run().warn(warning));
+    }
+
+    /// Adds the samples whose code is known, and all from before `due_ns`.
+    fn add_waiting(&mut self, due_ns: u64) {
+        for (raw, metric, thread) in std::mem::take(&mut self.waiting) {
+            let time_ns = self.origin_ns.saturating_add(raw.time_ns.unwrap_or(0));
+            let may_wait = raw.awaits_labels.is_none() && raw.time_ns > Some(due_ns);
+            let generated = self.stacks[raw.stack as usize].generated.filter(|_| may_wait);
+            if generated.is_some_and(|image| self.generated.is_behind(image, time_ns)) {
+                self.waiting.push((raw, metric, thread));
+                continue;
+            }
+            let stack = self.name_stack(raw.stack, time_ns);
+            let stack = without_callers_if_counting(&mut self.builder, stack);
+            let sample = Sample { metric, thread, stack, labels: None, amount: raw.amount };
+            match raw.awaits_labels {
+                Some(number) => _ = self.unlabelled.insert(number, (sample, raw.time_ns)),
+                None => add_sample(&mut self.builder, sample, raw.time_ns),
+            }
+        }
+    }
+
+    /// The names of generated code that have come after its samples were added.
+    pub fn late_names(&self) -> LateNames {
+        self.generated.late_names()
     }
 
     /// Names again the code whose debug files have been downloaded since it was first seen. The old
@@ -137,7 +191,7 @@ impl Assembler {
         });
         let mut remap = Remap::new(&old, &mut self.builder);
         remap.locations = locations;
-        self.stacks.iter_mut().for_each(|(_, stack)| *stack = remap.stack(*stack));
+        move_stacks(&mut self.stacks, &mut remap);
         move_rows(&mut remap);
     }
 
@@ -152,13 +206,14 @@ impl Assembler {
         old.files.ids().for_each(|id| _ = remap.file(id));
         old.functions.ids().for_each(|id| _ = remap.function(id));
         old.locations.ids().for_each(|id| _ = remap.location(id));
-        self.stacks.iter_mut().for_each(|(_, stack)| *stack = remap.stack(*stack));
+        move_stacks(&mut self.stacks, &mut remap);
         keep(&mut remap);
     }
 
     /// Loads and parses, for all images at once, what naming these places will need.
     fn read_symbols(&mut self, places: impl Iterator<Item = ImageAddress>) {
         let mut wanted: FxHashMap<ImageId, Vec<ModuleAddress>> = FxHashMap::default();
+        let places = places.filter(|place| !self.is_generated(place.image));
         places.for_each(|place| wanted.entry(place.image).or_default().push(place.address));
         let mut jobs = Vec::new();
         for (id, mut addresses) in wanted {
@@ -191,8 +246,8 @@ impl Assembler {
             self.locators.remove(&id);
         }
         match &image.names {
-            // A JIT compiler keeps adding to its map, and an excerpt serves only its own addresses.
-            Names::PerfMap(_) | Names::Excerpts(_) => _ = self.locators.remove(&id),
+            // An excerpt serves only its own addresses.
+            Names::Excerpts(_) => _ = self.locators.remove(&id),
             Names::Missing(reason) => {
                 _ = self.nameless.entry(reason.clone()).or_default().insert(id)
             }
@@ -200,27 +255,67 @@ impl Assembler {
         }
     }
 
+    fn is_generated(&self, image: ImageId) -> bool {
+        matches!(self.images[image as usize].names, Names::Generated)
+    }
+
+    /// Generated code gets its latest name.
     fn locate(&mut self, place: ImageAddress) -> LocationId {
+        if self.is_generated(place.image) {
+            return self.generated.locate(place, LATEST, &mut self.builder).0;
+        }
         let locator = self.locators.get_mut(&place.image).expect("`read_symbols` saw every place");
         locator.locate(&mut self.builder, place.address)
     }
 
-    fn add_stack(&mut self, RawStack { callers, frame }: RawStack) {
-        let (caller, mut callers) = callers.map(|callers| self.stacks[callers as usize]).unzip();
-        if let (Some(RawFrame::Calling(site)), Some(callee)) = (caller, frame.place())
+    /// A stack with generated code is named when a sample tells the time.
+    fn add_stack(&mut self, raw: RawStack) {
+        let own = raw.frame.place().map(|it| it.image).filter(|&image| self.is_generated(image));
+        let generated = own.or_else(|| self.stacks[raw.callers? as usize].generated);
+        let named = generated.is_none().then(|| self.name_frame(raw, LATEST));
+        self.stacks.push(NamedStack { raw, generated, named });
+    }
+
+    fn name_stack(&mut self, number: u32, time_ns: u64) -> StackId {
+        let callers = |&number: &u32| self.stacks[number as usize].raw.callers;
+        let is_stale = |&number: &u32| {
+            self.stacks[number as usize].named.as_ref().is_none_or(|it| !it.1.contains(&time_ns))
+        };
+        let stale =
+            Vec::from_iter(std::iter::successors(Some(number), callers).take_while(is_stale));
+        for index in stale.into_iter().rev().map(|number| number as usize) {
+            self.stacks[index].named = Some(self.name_frame(self.stacks[index].raw, time_ns));
+        }
+        self.stacks[number as usize].named.as_ref().expect("it has just been named").0
+    }
+
+    /// Its callers must have been named for that time.
+    fn name_frame(&mut self, raw: RawStack, time_ns: u64) -> (StackId, Range<u64>) {
+        let outer = raw.callers.map(|callers| &self.stacks[callers as usize]);
+        let (mut callers, times) = outer.and_then(|outer| outer.named.clone()).unzip();
+        let mut times = times.unwrap_or(0..u64::MAX);
+        if let (Some(RawFrame::Calling(site)), Some(callee)) =
+            (outer.map(|it| it.raw.frame), raw.frame.place())
             && let Some(jump) = self.tail_calls.skipped_frame(&self.locators, site, callee)
         {
             let skipped = self.locate(jump);
             callers = Some(self.builder.stack(callers, skipped));
         }
-        let location = match frame {
+        let location = match raw.frame {
+            RawFrame::Interrupted(place) | RawFrame::Calling(place)
+                if self.is_generated(place.image) =>
+            {
+                let (location, own) = self.generated.locate(place, time_ns, &mut self.builder);
+                times = times.start.max(own.start)..times.end.min(own.end);
+                location
+            }
             RawFrame::Interrupted(place) | RawFrame::Calling(place) => self.locate(place),
             RawFrame::Cut => self.builder.cut_marker(),
             RawFrame::Unsampled => self.builder.unsampled_marker(),
             RawFrame::Counting => self.builder.counting_marker(),
             RawFrame::Unmapped => self.builder.unknown_marker(),
         };
-        self.stacks.push((frame, self.builder.stack(callers, location)));
+        (self.builder.stack(callers, location), times)
     }
 
     fn add_arc(&mut self, arc: RawArc, calls: u64) {
@@ -242,13 +337,18 @@ impl Assembler {
     }
 
     /// The functions of a stack of the last batch, innermost first, the inlined ones too.
-    pub fn functions_in(&self, stack: u32) -> Vec<String> {
+    pub fn functions_in(&mut self, stack: u32) -> Vec<String> {
+        let stack = self.name_stack(stack, LATEST);
         let profile = self.builder.profile();
-        let frames = profile.walk(self.stacks[stack as usize].1).flat_map(|location| {
+        let frames = profile.walk(stack).flat_map(|location| {
             Vec::from_iter(profile.locations[location].frames()).into_iter().rev()
         });
         frames.map(|frame| profile.functions[frame.function].name.clone()).collect()
     }
+}
+
+fn move_stacks(stacks: &mut [NamedStack], remap: &mut Remap) {
+    stacks.iter_mut().flat_map(|it| &mut it.named).for_each(|(id, _)| *id = remap.stack(*id));
 }
 
 fn add_sample(builder: &mut ProfileBuilder, row: Sample, time_ns: Option<u64>) {
@@ -277,12 +377,8 @@ fn load(image: &Image, search: &DebugSearch, addresses: &[ModuleAddress]) -> Mod
             symbols.module.kind = image.module.kind;
             symbols
         }
-        Names::Missing(_) => listed(Vec::new()),
+        Names::Missing(_) | Names::Generated => listed(Vec::new()),
         Names::Kernel(read) => listed(read()),
         Names::Excerpts(read) => listed(read(addresses)),
-        Names::PerfMap(path) => {
-            let map = path.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
-            listed(perf_map::parse(&String::from_utf8_lossy(&map)))
-        }
     }
 }

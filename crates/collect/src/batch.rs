@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arcprof_linux::Task;
 use arcprof_profile::{Amount, CallFigures, Labels, Metric, ModuleAddress, Run, Thread};
+use arcprof_symbols::generated::Growth;
 
 use crate::images::{Image, ImageId};
 
@@ -99,6 +100,13 @@ pub struct Batch {
     pub run: Run,
     pub metrics: Vec<Metric>,
     pub images: Vec<Image>,
+    /// What JIT compilers have listed. `None` says that the image's lists are complete.
+    pub listed: Vec<(ImageId, Option<Growth>)>,
+    /// The generated code of forked processes, each with its parent's and the time.
+    pub inherited: Vec<(ImageId, (ImageId, u64))>,
+    /// On the monotonic clock: when the lists were last looked at, and whence samples are timed.
+    pub looked_ns: u64,
+    pub origin_ns: Option<u64>,
     /// The collector forgot its stacks before this batch, and numbers them from 0 again.
     pub renumbers_stacks: bool,
     pub stacks: Vec<RawStack>,

@@ -3,17 +3,20 @@
 //! Each is opened as soon as it is mapped, so a later rebuild or deletion changes nothing.
 
 use std::fs::Metadata;
-use std::os::unix::ffi::OsStrExt;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use arcprof_linux::procfs::{FileIdentity, MappedFile};
-use arcprof_profile::{Module, ModuleAddress, ModuleKind};
-use arcprof_symbols::table::{Symbol, kallsyms};
-use arcprof_symbols::unwind::{Detour, UnwindTable};
+use arcprof_linux::procfs::{FileIdentity, MappedFile, Memory};
+use arcprof_profile::{Module, ModuleAddress, ModuleKind, SymbolQuality};
+use arcprof_symbols::generated::Format;
+use arcprof_symbols::table::Symbol;
+use arcprof_symbols::unwind::{Detour, Exit, UnwindTable};
 use arcprof_symbols::{Binary, DebugSearch, RuntimeAddress};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::code_lists::{CodeLists, ListPath};
 
 /// The file name by which the shared runtime is known in a process.
 pub const RUNTIME_NAME: &str = "libarcprof.so";
@@ -42,8 +45,14 @@ pub trait Finder {
     }
 
     /// Where a JIT compiler in this process lists its code.
-    fn perf_map(&self, pid: u32) -> Option<PathBuf> {
-        Some(format!("/tmp/perf-{pid}.map").into())
+    fn perf_map(&self, pid: u32) -> Option<ListPath>;
+
+    /// The same for the dump that one has mapped.
+    fn jitdump(&self, mapped: &MappedFile) -> Option<ListPath>;
+
+    /// `None` unless the process still runs.
+    fn memory(&self, _pid: u32) -> Option<Memory> {
+        None
     }
 }
 
@@ -53,55 +62,6 @@ pub type Holds<'a> = &'a dyn Fn(RuntimeAddress, ModuleAddress, &Module) -> bool;
 /// The code that arcprof has added to any of the processes.
 pub trait Trampolines {
     fn detour_at(&self, pc: RuntimeAddress, holds: Holds) -> Option<Detour>;
-}
-
-/// Finds the files of processes that run now.
-pub struct ThisMachine;
-
-impl Finder for ThisMachine {
-    fn command_line(&self, pid: u32, name: &str) -> Option<String> {
-        // In this order, since an exec changes the name before the arguments.
-        let arguments = arcprof_linux::procfs::arguments(pid);
-        let now = std::fs::read(format!("/proc/{pid}/comm")).ok()?;
-        let is_same = String::from_utf8_lossy(&now).strip_suffix('\n') == Some(name);
-        (is_same && !arguments.is_empty()).then(|| arcprof_linux::launch::command_line(&arguments))
-    }
-
-    fn find(&mut self, mapped: &MappedFile) -> Found {
-        if mapped.path == Path::new("[vdso]") {
-            // A 32-bit process has another vDSO than ours.
-            let vdso = (mapped.addresses.start > u32::MAX.into()).then(Binary::own_vdso).flatten();
-            return vdso
-                .map_or(Found::Missing("it is not the one that arcprof has".into()), |vdso| {
-                    Found::Binary(vdso.into())
-                });
-        }
-        let path = mapped.plain_path();
-        let mut opened =
-            mapped.sources().into_iter().filter_map(|source| Binary::open_as(&source, path).ok());
-        let found = opened.find(|binary| mapped.identity.matches(binary));
-        match found.and_then(|it| if may_be_plugin(&it) { it.into_copy().ok() } else { Some(it) }) {
-            Some(binary) => Found::Binary(binary.into()),
-            None if path.as_os_str().as_bytes().starts_with(b"/memfd:") => Found::Generated,
-            None => Found::Missing(
-                "it is unreadable, or was replaced or deleted before it could be read".into(),
-            ),
-        }
-    }
-
-    fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync> {
-        Arc::new(|| kallsyms::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
-    }
-}
-
-/// Whether a new build may be copied over the file while its process runs. The kernel forbids that
-/// for an executable, and package managers replace files whole.
-fn may_be_plugin(binary: &Binary) -> bool {
-    /// Sampling waits for the copy.
-    const LARGEST: usize = 32 << 20;
-    !binary.is_packaged()
-        && binary.bytes().len() <= LARGEST
-        && binary.describe().kind == ModuleKind::Library
 }
 
 pub type Excerpts = Arc<dyn Fn(&[ModuleAddress]) -> Vec<Symbol> + Send + Sync>;
@@ -114,8 +74,8 @@ pub enum Names {
     Kernel(Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>),
     /// A list from which only the symbols around the sampled addresses are taken.
     Excerpts(Excerpts),
-    /// The map file of the JIT compiler in this process.
-    PerfMap(Option<PathBuf>),
+    /// One process's JIT compiler lists them.
+    Generated,
 }
 
 #[derive(Clone)]
@@ -129,6 +89,8 @@ pub struct Entry {
     pub unwind: Option<UnwindTable>,
     /// It has `-pg` code that relies on the preloaded runtime.
     pub wants_counting: bool,
+    /// Copies of the generated code that can be unwound by reading it, each with its address.
+    pub straight_code: Vec<(u64, Vec<u8>)>,
 }
 
 pub struct Images {
@@ -137,7 +99,10 @@ pub struct Images {
     search: DebugSearch,
     pub entries: Vec<Entry>,
     files: FxHashMap<(PathBuf, FileIdentity), ImageId>,
+    /// The files that hold generated code.
+    code_heaps: FxHashSet<(PathBuf, FileIdentity)>,
     generated: FxHashMap<u32, ImageId>,
+    pub code_lists: CodeLists,
 }
 
 impl Images {
@@ -151,7 +116,9 @@ impl Images {
             search,
             entries: Vec::new(),
             files: Default::default(),
+            code_heaps: Default::default(),
             generated: Default::default(),
+            code_lists: Default::default(),
         };
         images.add(
             Module { path: "[kernel]".into(), kind: ModuleKind::Kernel, ..Module::default() },
@@ -165,8 +132,17 @@ impl Images {
     }
 
     pub fn of_mapping(&mut self, mapped: &MappedFile) -> ImageId {
+        if mapped.is_jitdump() {
+            let image = self.generated(mapped.pid);
+            if let Some(place) = self.finder.jitdump(mapped) {
+                self.code_lists.watch(image, Format::Jitdump, place);
+            }
+            return image;
+        }
         if mapped.is_anonymous() {
-            return self.generated(mapped.pid);
+            let image = self.generated(mapped.pid);
+            self.copy_straight_code(image, mapped);
+            return image;
         }
         // A file that has been deleted since is still the one that we hold.
         let is_exact = mapped.identity != FileIdentity::Unknown;
@@ -175,9 +151,13 @@ impl Images {
         if let Some(&known) = self.files.get(&key).filter(|&&known| !self.is_stale(known, mapped)) {
             return known;
         }
-        let id = match self.finder.find(mapped) {
+        let found = (!self.code_heaps.contains(&key)).then(|| self.finder.find(mapped));
+        let id = match found.unwrap_or(Found::Generated) {
             Found::Binary(binary) => self.add_binary(binary),
-            Found::Generated => return self.generated(mapped.pid),
+            Found::Generated => {
+                self.code_heaps.insert(key);
+                return self.generated(mapped.pid);
+            }
             Found::Missing(reason) => {
                 let build_id = mapped.identity.build_id().unwrap_or_default().to_vec();
                 self.add(
@@ -206,13 +186,42 @@ impl Images {
         binary.metadata().zip(now).is_some_and(|(opened, now)| version(opened) != version(&now))
     }
 
-    fn generated(&mut self, pid: u32) -> ImageId {
+    /// CPython fills pieces of this size with trampolines, and never changes them.
+    fn copy_straight_code(&mut self, image: ImageId, mapped: &MappedFile) {
+        const PIECE: u64 = 1 << 16;
+        const LARGEST: u64 = 256 * PIECE;
+        let Range { start, end } = mapped.addresses;
+        let copy = || {
+            ((end - start).is_multiple_of(PIECE) && end - start <= LARGEST).then_some(())?;
+            let memory = self.finder.memory(mapped.pid)?;
+            Exit::of(&memory.array::<32>(start).ok()?)?;
+            Some((start, memory.read(start, &mut vec![0; (end - start) as usize]).to_vec()))
+        };
+        let (copy, copies) = (copy(), &mut self.entries[image as usize].straight_code);
+        copies.retain(|(at, code)| end <= *at || at + code.len() as u64 <= start);
+        copies.extend(copy);
+    }
+
+    /// The process's image of generated code, if it has one.
+    pub fn generated_by(&self, pid: u32) -> Option<ImageId> {
+        self.generated.get(&pid).copied()
+    }
+
+    /// The process has ended, or has replaced its program.
+    pub fn forget_process(&mut self, pid: u32) {
+        if let Some(image) = self.generated.remove(&pid) {
+            self.code_lists.close(|other| other == image);
+        }
+    }
+
+    pub fn generated(&mut self, pid: u32) -> ImageId {
         if let Some(&known) = self.generated.get(&pid) {
             return known;
         }
-        let module =
-            Module { path: "[jit]".into(), kind: ModuleKind::Generated, ..Module::default() };
-        let id = self.add(module, Names::PerfMap(self.finder.perf_map(pid)));
+        let id = self.add(crate::generated::module(SymbolQuality::Missing), Names::Generated);
+        if let Some(place) = self.finder.perf_map(pid) {
+            self.code_lists.watch(id, Format::PerfMap, place);
+        }
         self.generated.insert(pid, id);
         id
     }
@@ -236,7 +245,8 @@ impl Images {
         let binary = if let Names::Binary(binary) = &names { Some(binary) } else { None };
         let unwind = binary.map(|binary| UnwindTable::new(binary.clone(), self.search.clone()));
         let wants_counting = binary.is_some_and(|binary| binary.imports_counting_hook());
-        self.entries.push(Entry { image: Image { module, names }, unwind, wants_counting });
+        let (image, straight_code) = (Image { module, names }, Vec::new());
+        self.entries.push(Entry { image, unwind, wants_counting, straight_code });
         (self.entries.len() - 1) as ImageId
     }
 }

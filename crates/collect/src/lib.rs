@@ -8,8 +8,10 @@
 
 mod assembler;
 pub mod batch;
+mod code_lists;
 mod collector;
 pub mod downloads;
+mod generated;
 mod history;
 pub mod images;
 mod live;
@@ -18,15 +20,19 @@ pub mod processes;
 mod run;
 mod stack;
 pub mod tail_calls;
+mod this_machine;
 pub mod unsampled;
 
 pub use assembler::Assembler;
 pub use batch::Batch;
+pub use code_lists::ListPath;
 pub use collector::{Collector, StackSample};
+pub use generated::LateNames;
 pub use history::History;
-pub use images::{Finder, Found, ThisMachine};
-pub use live::LiveProcess;
+pub use images::{Finder, Found};
+pub use live::{LiveMemory, LiveProcess};
 pub use overflow::{LARGEST_COPY, Overflows, WatchedCopy};
 pub use processes::Task;
 pub use run::note_start;
 pub use stack::UserStack;
+pub use this_machine::ThisMachine;

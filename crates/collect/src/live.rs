@@ -83,8 +83,7 @@ impl LiveProcess {
     fn walk(&self, registers: Registers, collector: &Collector) -> (UserStack, Option<u64>) {
         let code = ProcessCode { space: &self.space, images: &collector.images };
         let code = WatchedCode { code, unmapped: Cell::new(None) };
-        let memory =
-            LiveMemory { file: self.memory.as_deref(), window: RefCell::new((0, 0, [0; WINDOW])) };
+        let memory = LiveMemory::new(self.memory.as_deref());
         let mut stack = UserStack { time_ns: now_ns(), ..UserStack::default() };
         stack.unwind(registers, &memory, &code);
         (stack, code.unmapped.get())
@@ -99,7 +98,7 @@ impl LiveProcess {
         touched.sort_unstable();
         touched.dedup();
         let regions = touched.into_iter().filter_map(|index| self.regions.get(index));
-        regions.filter(|region| region.inode != 0).all(|region| {
+        regions.filter(|region| region.inode != 0 && !region.is_copy).all(|region| {
             let place = self.space.place(RuntimeAddress(region.addresses.start));
             let is_stale = |image| collector.images.is_stale(image, &region.in_process(task.pid));
             mapped_path(task.tid, &region.addresses).as_ref() == Some(&region.path)
@@ -109,7 +108,7 @@ impl LiveProcess {
 
     /// Returns whether they have changed.
     pub fn read_mappings(&mut self, task: Task, collector: &mut Collector) -> bool {
-        let (start_ns, regions) = (now_ns(), Region::all_of(task.tid));
+        let (start_ns, regions) = (now_ns(), Region::code_of(task.tid));
         let cost_ns = if regions.len() > FEW_REGIONS { now_ns() - start_ns } else { 0 };
         self.trusted_until_ns = now_ns() + TRUST_NS.max(TRUST_PER_COST * cost_ns);
         if regions.is_empty() || regions == self.regions {
@@ -143,10 +142,17 @@ impl CodeMap for WatchedCode<'_> {
     }
 }
 
-struct LiveMemory<'a> {
+/// The stacks of a thread that stands still.
+pub struct LiveMemory<'a> {
     file: Option<&'a Memory>,
     /// The address, length and bytes of what was read last.
     window: RefCell<(u64, usize, [u8; WINDOW])>,
+}
+
+impl<'a> LiveMemory<'a> {
+    pub fn new(file: Option<&'a Memory>) -> Self {
+        Self { file, window: RefCell::new((0, 0, [0; WINDOW])) }
+    }
 }
 
 impl StackMemory for LiveMemory<'_> {

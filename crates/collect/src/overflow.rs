@@ -3,24 +3,44 @@
 use std::cell::Cell;
 
 use arcprof_profile::{Caveat, Run};
-use arcprof_symbols::unwind::{StackCopy, StackMemory};
+use arcprof_symbols::CodePointer;
+use arcprof_symbols::unwind::{Code, CodeMap, StackCopy, StackMemory};
 
 /// The most stack that the kernel copies with a sample.
 pub const LARGEST_COPY: usize = 65_528;
 /// A read from further above the stack pointer follows a register that is no frame's address.
 const LARGEST_STACK: u64 = 1 << 28;
+/// Registers that an epilogue has restored seem to be saved there, below the stack pointer.
+const RED_ZONE: u64 = 128;
 
 /// A copy that notes whether more of the stack was wanted.
 pub struct WatchedCopy<'a> {
-    pub copy: &'a StackCopy<'a>,
-    pub was_outgrown: Cell<bool>,
+    copy: &'a StackCopy<'a>,
+    /// The last address that was wanted and is not in the copy.
+    missed: Cell<Option<u64>>,
+}
+
+impl<'a> WatchedCopy<'a> {
+    pub fn new(copy: &'a StackCopy<'a>) -> Self {
+        Self { copy, missed: None.into() }
+    }
+
+    /// Whether these frames, which are cut, would have gone on with all of the thread's memory.
+    pub fn was_outgrown(&self, frames: &[CodePointer], code: &impl CodeMap) -> bool {
+        let last = frames.last().and_then(|last| code.code_at(last.inside()));
+        self.missed.get().is_some_and(|address| {
+            // Only unwind information is believed if it leads to another stack.
+            address.wrapping_sub(self.copy.start) < LARGEST_STACK
+                || matches!(last, Some(Code::Module(..)))
+        })
+    }
 }
 
 impl StackMemory for WatchedCopy<'_> {
     fn read(&self, address: u64, length: usize) -> Option<u64> {
         let value = self.copy.read(address, length);
-        if value.is_none() && address.wrapping_sub(self.copy.start) < LARGEST_STACK {
-            self.was_outgrown.set(true);
+        if value.is_none() && self.copy.start.wrapping_sub(address).wrapping_sub(1) >= RED_ZONE {
+            self.missed.set(Some(address));
         }
         value
     }

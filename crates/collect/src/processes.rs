@@ -46,12 +46,16 @@ impl AddressSpace {
     }
 
     pub fn place(&self, RuntimeAddress(address): RuntimeAddress) -> Option<ImageAddress> {
-        let (_, mapping) =
-            self.0.range(..=address).next_back().filter(|(_, mapping)| address < mapping.end)?;
+        let mapping = self.mapping_at(address)?;
         Some(ImageAddress {
             image: mapping.image,
             address: ModuleAddress(address.wrapping_sub(mapping.bias)),
         })
+    }
+
+    pub fn mapping_at(&self, address: u64) -> Option<&Mapping> {
+        let (_, mapping) = self.0.range(..=address).next_back()?;
+        Some(mapping).filter(|mapping| address < mapping.end)
     }
 
     pub fn images(&self) -> impl Iterator<Item = ImageId> {
@@ -70,7 +74,13 @@ impl CodeMap for ProcessCode<'_> {
         let entry = self.images.get(place.image);
         Some(match &entry.unwind {
             Some(table) => Code::Module(table, place.address),
-            None if entry.image.module.kind == ModuleKind::Generated => Code::Generated,
+            None if entry.image.module.kind == ModuleKind::Generated => {
+                let mut copies = entry.straight_code.iter();
+                let from_here = copies.find_map(|(start, code)| {
+                    code.get(address.0.checked_sub(*start)? as usize..).filter(|it| !it.is_empty())
+                });
+                from_here.map_or(Code::Generated, Code::Straight)
+            }
             None => Code::Opaque,
         })
     }
@@ -96,6 +106,8 @@ pub struct Process {
     pub command_line: Arc<str>,
     pub command_line_attempts: u8,
     pub threads: FxHashMap<u32, ThreadState>,
+    /// The generated code that it has from its parent, until it has an image of its own.
+    pub inherited_code: Option<ImageId>,
 }
 
 #[derive(Default)]

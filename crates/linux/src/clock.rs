@@ -15,3 +15,8 @@ pub fn now_ns() -> u64 {
     let here = ClockId::CLOCK_MONOTONIC.now().map_or(0, |now| Duration::from(now).as_nanos());
     (here as u64).wrapping_sub(*NAMESPACE_OFFSET_NS as u64)
 }
+
+/// The CPU time of the calling thread.
+pub fn thread_cpu_ns() -> u64 {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(0, |now| Duration::from(now).as_nanos() as u64)
+}

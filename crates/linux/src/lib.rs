@@ -14,7 +14,7 @@ pub mod signals;
 mod task;
 pub mod tracefs;
 
-pub use clock::now_ns;
+pub use clock::{now_ns, thread_cpu_ns};
 pub use task::Task;
 
 /// What the raw result of another process's system call means.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
-use arcprof_collect::{Finder, Found, ThisMachine};
+use arcprof_collect::{Finder, Found, ListPath};
 use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::{Caveat, ModuleKind, Profile};
 use arcprof_symbols::table::Symbol;
@@ -220,12 +220,22 @@ impl Finder for Files {
         Arc::new(Vec::new)
     }
 
-    fn perf_map(&self, pid: u32) -> Option<PathBuf> {
-        let folders = self.sources.search.folders.iter();
-        let mut copies = folders.map(|folder| folder.join(format!("perf-{pid}.map")));
-        copies
-            .find(|copy| copy.is_file())
-            .or_else(|| ThisMachine.perf_map(pid).filter(|_| self.is_local))
+    fn perf_map(&self, pid: u32) -> Option<ListPath> {
+        self.code_list(Path::new(&format!("/tmp/perf-{pid}.map")))
+    }
+
+    fn jitdump(&self, mapped: &MappedFile) -> Option<ListPath> {
+        self.code_list(mapped.plain_path())
+    }
+}
+
+impl Files {
+    /// A copy in a folder of debug files comes first.
+    fn code_list(&self, written: &Path) -> Option<ListPath> {
+        let (name, folders) = (written.file_name()?, self.sources.search.folders.iter());
+        let copy = folders.map(|folder| folder.join(name)).find(|copy| copy.is_file());
+        let path = copy.or_else(|| self.is_local.then(|| written.into()))?;
+        Some(ListPath { path, not_before: std::time::UNIX_EPOCH, is_live: false })
     }
 }
 

@@ -17,6 +17,7 @@ use crate::records::{self, Data, damaged, kind};
 const LITTLE_ENDIAN: &[u8] = b"PERFILE2";
 const BIG_ENDIAN: &[u8] = b"2ELIFREP";
 const FIRST_VERSION: &[u8] = b"PERFFILE";
+const CLOCK_MONOTONIC: u32 = 1;
 const PIPE_HEADER_SIZE: u64 = 16;
 const FILE_HEADER_SIZE: u64 = 104;
 /// For the sections that are read whole, together.
@@ -59,6 +60,8 @@ pub struct Header {
     pub command: Vec<String>,
     /// What turns a record's time into Unix time. Only `perf record -k` stores it.
     pub clock_offset_ns: Option<u64>,
+    /// As with `perf record -k mono`, so that its times are those of a jitdump.
+    pub has_monotonic_clock: bool,
     /// `None` where several builds ran under one path.
     build_ids: FxHashMap<PathBuf, Option<Vec<u8>>>,
     pub kernel_build_id: Vec<u8>,
@@ -208,7 +211,8 @@ impl Header {
             feature::RELEASE => self.release = fields.counted_text()?,
             feature::ARCHITECTURE => self.architecture = fields.counted_text()?,
             feature::CLOCK => {
-                let (_version_and_clock, unix_ns) = (fields.u64()?, fields.u64()?);
+                let (_version, clock, unix_ns) = (fields.u32()?, fields.u32()?, fields.u64()?);
+                self.has_monotonic_clock = clock == CLOCK_MONOTONIC;
                 self.clock_offset_ns = Some(unix_ns.wrapping_sub(fields.u64()?));
             }
             feature::COMMAND => {

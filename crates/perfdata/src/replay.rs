@@ -88,6 +88,7 @@ impl<'a> Replay<'a> {
         self.losses.foreign_samples += u64::from(mode == Mode::Other);
 
         let time_ns = sample.time.saturating_sub(*self.first_time.get_or_insert(sample.time));
+        self.collector.origin_ns = self.first_time.filter(|_| self.header.has_monotonic_clock);
         self.collector.run.wall_ns = self.collector.run.wall_ns.max(time_ns);
         let mut add = |metric, weight| {
             let (task, kernel) = (sample.task, &self.frames.kernel);
@@ -164,7 +165,7 @@ impl<'a> Replay<'a> {
         }
         let remedy = match self.frames.overflows.is_copy_small() {
             true => "use `arcprof record` or `perf record --call-graph dwarf,65528`",
-            false => "use `arcprof record --no-perf`",
+            false => "use `arcprof record`",
         };
         self.frames.overflows.warn(run, remedy);
         if self.frames.met_unknown_registers {

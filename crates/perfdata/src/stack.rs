@@ -78,9 +78,10 @@ impl Frames {
         let Some(start) = registers.sp() else { return Ending::Cut };
         let frame_chain: Vec<u64> = walk.sample.chain_after(PERF_CONTEXT_USER).skip(1).collect();
         let copy = &StackCopy { start, bytes: sample.stack, frame_chain: &frame_chain };
-        let watched = WatchedCopy { copy, was_outgrown: false.into() };
+        let watched = WatchedCopy::new(copy);
         let ending = collector.unwind(sample.task.pid, registers, &watched, &mut self.user);
-        self.overflows.cut += u64::from(ending == Ending::Cut && watched.was_outgrown.get());
+        let was_outgrown = watched.was_outgrown(&self.user, &collector.code_of(sample.task.pid));
+        self.overflows.cut += u64::from(ending == Ending::Cut && was_outgrown);
         self.overflows.copy_size = self.overflows.copy_size.max(sample.stack.len() as u64);
         ending
     }

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::process::ExitStatus;
 
 use anyhow::{Result, ensure};
+use arcprof_collect::LateNames;
 use arcprof_output::{Destination, cannot_write, failed_to_start, is_start_up};
 use arcprof_profile::formats::native::{self, Encoder};
 use arcprof_profile::{Id, Profile, ProfileBuilder, Sample, ThreadId, TimedCalls};
@@ -80,6 +81,7 @@ impl Journal {
     pub fn finish(
         mut self,
         builder: ProfileBuilder,
+        late_names: LateNames,
         status: Option<ExitStatus>,
     ) -> Result<Written> {
         let profile = self.totals.finish_with(builder.finish());
@@ -89,12 +91,14 @@ impl Journal {
             return Err(self.destination.left_as_it_was());
         }
         self.destination.finish()?;
-        Ok(Written { profile, destination: self.destination })
+        Ok(Written { profile, late_names, destination: self.destination })
     }
 }
 
 pub struct Written {
     /// What the file holds, but for the timeline and for threads, labels and the callers of probes.
     pub profile: Profile,
+    /// What the file lacks.
+    pub late_names: LateNames,
     pub destination: Destination,
 }

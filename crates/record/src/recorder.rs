@@ -15,6 +15,8 @@ use crate::{Options, Session};
 /// The most that a killed recorder loses. The first checkpoints come sooner.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_CHECKPOINT: Duration = Duration::from_millis(500);
+/// V8 writes its jitdump only when two megabytes have gathered.
+const LONGEST_WAIT_FOR_NAMES: Duration = Duration::from_secs(30);
 
 pub struct Recording {
     /// `None` if the command did not start, or if writing failed, which the program survives.
@@ -43,7 +45,8 @@ pub fn record(options: &Options, output: Destination, say: &dyn Fn(&str)) -> Res
 
     // Reading symbols can take seconds, during which the kernel's buffers would overflow.
     let (sender, batches) = mpsc::channel();
-    let assembler = Assembler::new(options.debug_search.clone());
+    let mut assembler = Assembler::new(options.debug_search.clone());
+    assembler.patience_ns = LONGEST_WAIT_FOR_NAMES.as_nanos() as u64;
     let writer = std::thread::spawn(move || write_batches(&batches, assembler, journal));
 
     let (mut checkpoint, mut interval) = (Instant::now(), FIRST_CHECKPOINT);
@@ -95,7 +98,8 @@ fn write_batches(
     };
     assembler.add(batch);
     journal.append(&mut assembler.builder, true)?;
-    let written = journal.finish(std::mem::take(&mut assembler.builder), status);
+    let late_names = assembler.late_names();
+    let written = journal.finish(std::mem::take(&mut assembler.builder), late_names, status);
     // Freeing every symbol would only delay the exit.
     std::mem::forget(assembler);
     written

@@ -16,6 +16,9 @@ use nix::unistd::{Pid, gettid};
 
 use crate::program::Program;
 
+/// How long threads that were asked to stop get to do so, when sampling ends.
+pub(crate) const LONGEST_SETTLING_NS: u64 = 500_000_000;
+
 /// A sampler follows its processes from when it is made, and takes samples from `begin` to `end`.
 pub(crate) trait Sampler {
     /// Before `begin`: follows another running process, and its descendants.

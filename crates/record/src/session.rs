@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use arcprof_collect::{Batch, Collector, ThisMachine};
-use arcprof_linux::signals;
+use arcprof_linux::{now_ns, signals};
 use arcprof_patcher::Patcher;
 use arcprof_probe::live::Recording;
 use arcprof_profile::{Caveat, Ending, Run, Uncounted, signal_name};
@@ -61,6 +61,7 @@ impl Session {
         arcprof_collect::note_start(&mut collector.run);
         let mut window = Window::Ahead;
         if options.delay.is_zero() {
+            collector.origin_ns = Some(now_ns());
             window = Window::Open { since: started, before: watch.begin() };
         }
         let before = collector.run.caveats.len();
@@ -108,6 +109,7 @@ impl Session {
             self.collector.batch.arcs.clear();
             self.collector.run.lost_calls = 0;
             arcprof_collect::note_start(&mut self.collector.run);
+            self.collector.origin_ns = Some(now_ns());
             self.window = Window::Open { since: Instant::now(), before: self.watch.begin() };
         }
         is_ahead
@@ -141,6 +143,9 @@ impl Session {
             self.watch.program.check();
         }
         self.watch.with_patcher(&mut self.collector, Patcher::serve);
+        if matches!(self.window, Window::Ahead | Window::Open { .. }) {
+            self.collector.images.code_lists.look_if_due();
+        }
         if let Some(probes) = &self.watch.probes {
             probes.add_samples(&mut self.collector, self.watch.sampler.horizon_ns());
         }
@@ -187,6 +192,7 @@ impl Session {
     pub fn take_last_batch(&mut self) -> Batch {
         self.watch.with_patcher(&mut self.collector, |patcher, holder| _ = patcher.finish(holder));
         self.complete_batch(true);
+        self.collector.images.code_lists.close(|_| true);
         let mut batch = self.collector.take_batch();
         batch.run.set_ending(self.ending());
         self.watch.sampler.end(&mut self.watch.program);

@@ -11,6 +11,7 @@ mod json_probes;
 mod json_run;
 mod probes;
 mod report;
+mod runtimes;
 mod shorten;
 mod summary;
 pub mod table;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
+use crate::runtimes;
 use crate::shorten::shorten;
 use crate::table::BOLD;
 use arcprof_profile::analysis::{Trust, samples_by_module};
@@ -73,6 +74,7 @@ pub(super) fn all_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
     let running = (shown[0] != metric).then(|| Trust::new(profile, shown[0]));
     lines.push(calls(profile, &profile.metrics[metric], running.as_ref().unwrap_or(&trust)));
     lines.extend(probed(profile));
+    lines.extend(runtimes::interpreter_hint(profile, metric, trust.whole()).map(fact));
     lines.extend(unnamed(profile, &trust));
     lines.extend(
         few_samples(profile, metric, &trust).map(|text| warning_if(true, "few_samples", text)),
@@ -240,8 +242,8 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
 fn unnamed(profile: &Profile, trust: &Trust) -> Option<Line> {
     let (most, _) = trust.unnamed.first()?;
     let remedy = match (profile.modules[*most].kind, profile.modules[*most].symbols) {
+        (ModuleKind::Generated, SymbolQuality::Missing) => &runtimes::remedy(profile),
         (_, SymbolQuality::Functions | SymbolQuality::Lines) => "No symbol covers that code.",
-        (ModuleKind::Generated, _) => "Have the JIT compiler write a perf map, and record again.",
         (ModuleKind::Kernel, _) => {
             "Record where /proc/kallsyms shows addresses, as it does to root."
         }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use arcprof_profile::{Module, ModuleAddress, ModuleKind};
-use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::read::elf::{Dyn, ElfFile, FileHeader, ProgramHeader};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, elf};
 
 use crate::FileOffset;
@@ -289,22 +289,33 @@ impl Binary {
 
     /// Whether the dynamic loader starts it, so that libraries can be preloaded into it.
     pub fn has_interpreter(&self) -> bool {
-        fn any<H: FileHeader>(file: &object::read::elf::ElfFile<H>) -> bool {
-            file.elf_program_headers()
-                .iter()
-                .any(|header| header.p_type(file.endian()) == elf::PT_INTERP)
+        self.segment_of_kind(elf::PT_INTERP).is_some()
+    }
+
+    /// The address and size of the first segment of this kind.
+    pub(crate) fn segment_of_kind(&self, kind: elf::ProgramType) -> Option<(u64, u64)> {
+        fn find<H: FileHeader>(file: &ElfFile<H>, kind: elf::ProgramType) -> Option<(u64, u64)> {
+            let order = file.endian();
+            let header = file.elf_program_headers().iter().find(|it| it.p_type(order) == kind)?;
+            Some((header.p_vaddr(order).into(), header.p_memsz(order).into()))
         }
         self.with_object(|object| match object {
-            object::File::Elf32(file) => any(file),
-            object::File::Elf64(file) => any(file),
-            _ => false,
+            object::File::Elf32(file) => find(file, kind),
+            object::File::Elf64(file) => find(file, kind),
+            _ => None,
         })
+    }
+
+    /// How many bytes the file has from `address` to the end of its segment.
+    pub(crate) fn rest_of_segment(&self, ModuleAddress(address): ModuleAddress) -> Option<u64> {
+        let segment = self.segments.iter().find(|segment| segment.addresses.contains(&address))?;
+        Some(segment.addresses.end - address)
     }
 
     /// Some libraries, such as libc, can be run too.
     pub fn is_program(&self) -> bool {
         /// Whether it is marked as a PIE, and whether it has a library's name.
-        fn marks<H: FileHeader>(file: &object::read::elf::ElfFile<H>) -> Option<(bool, bool)> {
+        fn marks<H: FileHeader>(file: &ElfFile<H>) -> Option<(bool, bool)> {
             let (order, mut headers) = (file.endian(), file.elf_program_headers().iter());
             let entries = headers.find_map(|it| it.dynamic(order, file.data()).ok()?)?;
             let find = |tag| entries.iter().find(|entry| entry.d_tag(order) == tag);

@@ -18,6 +18,21 @@ pub fn call_target(binary: &Binary, after: ModuleAddress) -> Option<ModuleAddres
     Some(ModuleAddress(after.0.wrapping_add_signed(distance)))
 }
 
+/// Whether the bytes before `after` can be a call of any kind.
+pub fn may_follow_call(binary: &Binary, after: ModuleAddress) -> bool {
+    let before = |length| binary.bytes_at(ModuleAddress(after.0.checked_sub(length)?), length);
+    match binary.architecture() {
+        Architecture::X86_64 | Architecture::I386 => (2..=7).filter_map(before).any(|code| {
+            matches!(code, [0xe8, _, _, _, _]) || (code[0] == 0xff && code[1] >> 3 & 7 == 2)
+        }),
+        // `bl`, or `blr` with or without a signature.
+        Architecture::Aarch64 => {
+            matches!(before(4), Some([.., 0x94..=0x97] | [_, _, 0x3f, 0xd6 | 0xd7]))
+        }
+        _ => true,
+    }
+}
+
 /// Everything in `size` bytes of code that reads as a direct jump, as (address, target).
 pub fn jumps(
     binary: &Binary,

@@ -12,6 +12,7 @@ mod demangle;
 pub mod dwarf;
 mod dynamic;
 mod frames;
+pub mod generated;
 pub mod go;
 mod identity;
 mod locator;

@@ -39,13 +39,15 @@ impl Tracer {
     /// Handles the events that there are already, and tells whether there were any.
     pub fn poll(&mut self, client: &mut dyn Client) -> Result<bool> {
         // All are taken first, or threads that stop again at once would starve the others.
-        while let Ok(Some(report)) = reap(None, libc::WNOHANG, !self.follow.sets_traps) {
-            self.enqueue(report);
-        }
+        self.reap_all();
         let had_any = !self.queue.is_empty();
+        self.handle_reaped(client).map(|()| had_any)
+    }
+
+    pub fn handle_reaped(&mut self, client: &mut dyn Client) -> Result<()> {
         self.handle_queued(client)?;
         // The first stops of the threads that were announced just now, which no SIGCHLD will tell of.
-        self.handle_queued(client).map(|()| had_any)
+        self.handle_queued(client)
     }
 
     /// Handles the next event. It returns without one after a signal, or some 50 ms.
@@ -80,6 +82,7 @@ impl Tracer {
     }
 
     fn handle(&mut self, thread: Tracee, event: Event, client: &mut dyn Client) -> Result<()> {
+        let event = if self.is_wake_signal(thread, event) { Event::Woken } else { event };
         match event {
             Event::Ended(exit) => return self.ended(thread, exit, client),
             Event::Executed => {
@@ -113,12 +116,26 @@ impl Tracer {
             }
             thread.interrupt()?;
         }
+        let needs_us = |task: &Task| {
+            task.restart.is_under_way()
+                || self.follow.wake_signal.is_some_and(|signal| thread.has_pending(signal))
+        };
+        if task.is_released && !needs_us(task) {
+            self.remove_task(thread);
+            return Ok(thread.detach_with(resume.map_or(0, |it| it.signal))?);
+        }
         match resume {
             Some(Resume { pace, signal }) => self.resume(thread, pace, signal)?,
             None => thread.listen()?,
         }
         client.resumed(thread);
         Ok(())
+    }
+
+    /// Only the kernel can send a signal with a positive code.
+    fn is_wake_signal(&self, thread: Tracee, event: Event) -> bool {
+        self.follow.wake_signal.map(Event::Signal) == Some(event)
+            && thread.signal_info().is_ok_and(|info| info.si_code > 0)
     }
 
     /// How the thread goes on, unless it stays suspended.

@@ -18,6 +18,7 @@ mod wait_clock;
 
 #[cfg(target_arch = "x86_64")]
 pub use arch::{Injector, undisturbed};
+pub use arch::{can_join_unnoticed, ignore_signal, repeat_exec};
 pub use client::{Client, End, Origin, Resume, Stop};
 pub use space::{AddressSpace, Change, LoadedModule};
 pub use tracer::Tracer;

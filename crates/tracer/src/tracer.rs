@@ -27,7 +27,7 @@ pub(crate) struct Task {
     pub trap_action: TrapAction,
     /// `stop_all` keeps it stopped.
     pub is_held: bool,
-    /// It is detached at the end of the stop that is being handled.
+    /// It is detached at the end of the first stop from which it can go on without us.
     pub is_released: bool,
 }
 
@@ -36,9 +36,11 @@ pub(crate) struct Task {
 pub struct Tracer {
     pub(crate) follow: Follow,
     pub(crate) tasks: FxHashMap<Tracee, Task>,
-    /// The first process that was seized.
+    /// The command, or else the first process that was seized.
     pub(crate) root: Option<Tracee>,
     pub(crate) root_exit: Option<Exit>,
+    /// See `set_root`.
+    spares_root: bool,
     /// Reaped, but not yet handled.
     pub(crate) queue: VecDeque<(Tracee, Event)>,
     /// New threads that stopped before their creators told of them.
@@ -58,6 +60,7 @@ impl Tracer {
             tasks: FxHashMap::default(),
             root: None,
             root_exit: None,
+            spares_root: false,
             queue: VecDeque::new(),
             unannounced: FxHashMap::default(),
             clock: WaitClock::start()?,
@@ -77,7 +80,13 @@ impl Tracer {
         child.release().map(drop)
     }
 
-    /// For a client that is told that the thread has executed a program, and has no further use for it.
+    /// For a tracer that may never seize our child, or only for a while. Its events are left alone
+    /// unless it is traced.
+    pub fn set_root(&mut self, child: u32) {
+        (self.root, self.spares_root) = (Some(Tracee(child)), true);
+    }
+
+    /// For a client that has no further use for the thread, which must be stopped or about to stop.
     pub fn release(&mut self, thread: Tracee) {
         self.tasks.entry(thread).and_modify(|task| task.is_released = true);
     }
@@ -137,6 +146,24 @@ impl Tracer {
             self.queue.retain(|(earlier, _)| *earlier != thread);
         }
         self.queue.push_back((thread, event));
+    }
+
+    /// Takes the events that there are already, for `handle_reaped`.
+    pub fn reap_all(&mut self) {
+        let wants_cpu_time = !self.follow.sets_traps;
+        let reap = |which| ptrace::reap(which, libc::WNOHANG, wants_cpu_time).ok().flatten();
+        let is_free = |root: &Tracee| self.spares_root && !self.tasks.contains_key(root);
+        let Some(free) = self.root.filter(is_free) else {
+            return std::iter::from_fn(|| reap(None)).for_each(|report| self.enqueue(report));
+        };
+        // Its end is its parent's to reap, and its stops belong to another thread of ours.
+        while let Some(next) = ptrace::next_to_report() {
+            let Some(report) = (next != free).then(|| reap(Some(next))).flatten() else {
+                let reports = Vec::from_iter(self.threads().filter_map(|it| reap(Some(it))));
+                return reports.into_iter().for_each(|report| self.enqueue(report));
+            };
+            self.enqueue(report);
+        }
     }
 
     /// Waits for a thread's next event, which stays to be handled. So do those of the others, since

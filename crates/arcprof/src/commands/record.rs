@@ -59,9 +59,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     downloads::begin();
     let recording = record(&options, destination, &|note| output::say(note))?;
     let code = recording.status.map_or(0, exit_code).max(recording.lacks_probes.into());
-    let Some(Written { mut profile, mut destination }) = recording.written else {
+    let Some(Written { mut profile, late_names, mut destination }) = recording.written else {
         return Ok(code.max(1).into());
     };
+    if !late_names.is_empty() {
+        match rewrite(&mut destination, |profile| late_names.apply(profile)) {
+            Ok(()) => profile = late_names.apply(profile),
+            Err(error) => output::say(format_args!(
+                "The profile lacks the last names of generated code: {error:#}"
+            )),
+        }
+    }
     if let Some(rename) = await_downloads(&options.debug_search) {
         match rewrite(&mut destination, &rename) {
             Ok(()) => profile = rename(profile),

@@ -139,3 +139,20 @@ pub fn attach(sandbox: &Sandbox, sampler: &str, process: &Background) -> Backgro
     let script = format!("exec arcprof record {sampler} -p {} 2>&1", process.0.id());
     Background::until(sandbox, &as_user(&script), "Recording")
 }
+
+/// The folded stacks of `arcprof.data`, each with its weight.
+#[derive(Debug)]
+pub struct Stacks(Vec<(String, u64)>);
+
+impl Stacks {
+    pub fn of(sandbox: &Sandbox) -> Self {
+        let folded = sandbox.run("arcprof export --format folded -o -").stdout;
+        let lines = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+        let sampled = lines.filter(|(stack, _)| *stack != "[not sampled]");
+        Self(sampled.map(|(stack, weight)| (stack.into(), weight.parse().unwrap())).collect())
+    }
+
+    pub fn weight(&self, counts: impl Fn(&str) -> bool) -> u64 {
+        self.0.iter().filter(|(stack, _)| counts(stack)).map(|(_, weight)| weight).sum()
+    }
+}

@@ -76,17 +76,64 @@ fn frame_pointers_lead_beyond_the_copy() {
 }
 
 #[test]
-fn a_stack_beyond_the_copy_is_marked_and_counted_and_gains_no_frame() {
-    let [perf, _] = samplers()[..] else { return };
-    let sandbox = built("stacks", "-fomit-frame-pointer");
-    assert_eq!(hottest_stack(&sandbox, perf, "fat"), ["[cut stack]", "fat", "parent", "leaf"]);
-    let report = sandbox.report("");
-    assert_near(
-        report.summary("cut_stacks") / report.summary("samples"),
-        report.total("fat"),
-        0.03,
+fn a_fiber_begins_where_it_was_made() {
+    let sandbox = built("fiber", "");
+    for sampler in samplers() {
+        assert_eq!(hottest_stack_of(&sandbox, sampler, "./fiber")[1..], ["body", "heavy"]);
+        assert!(sandbox.report("").summary("cut_stacks") < 10.0);
+    }
+}
+
+#[test]
+fn a_file_without_section_headers_is_unwound() {
+    let sandbox = built("stacks", "-rdynamic");
+    // Their offset, and their number with the index of their names.
+    sandbox.run(
+        "for at in 40 60; do printf '\\0\\0\\0\\0' | dd of=stacks bs=1 seek=$at conv=notrunc; done",
     );
-    assert!(sandbox.run("arcprof report").stdout.contains("--no-perf"));
+    for sampler in samplers() {
+        assert_whole(&hottest_stack(&sandbox, sampler, "leaf"), &["main", "parent", "leaf"]);
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn musls_signal_handlers_lead_to_what_they_interrupt() {
+    if has_tools(&["musl-gcc"]) {
+        let sandbox = built("", "");
+        sandbox.run("musl-gcc -O2 -static $SRC/anywhere/stacks.c -o stacks");
+        let stack = hottest_stack(&sandbox, samplers()[0], "signal");
+        let handler = stack.iter().position(|name| name == "handler").unwrap();
+        assert_eq!(stack[handler - 2..handler], ["__restore_sigs", "__restore_rt"], "{stack:?}");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn gos_stacks_lead_through_its_switches_to_the_goroutine() {
+    if !has_tools(&["go"]) {
+        return;
+    }
+    let sandbox = built("", "");
+    sandbox.run("CC=gcc CGO_ENABLED=1 CGO_CFLAGS=\"-O2 -I$SRC/anywhere\" GOCACHE=$ROOT/target/tmp/go go build $SRC/anywhere/switches.go");
+    for sampler in samplers() {
+        sandbox.run(&as_user(&format!("arcprof record {sampler} -- ./switches")));
+        let stacks = Stacks::of(&sandbox);
+        for (callers, callee) in [
+            (
+                "main.main;main.middle;main._Cfunc_heavy.abi0;runtime.cgocall;runtime.asmcgocall",
+                ";heavy",
+            ),
+            ("main.main;main.clock;time.Now;", "time.now"),
+            (
+                "runtime.goexit.abi0;runtime.gcBgMarkWorker;runtime.systemstack",
+                "gcBgMarkWorker.func2",
+            ),
+        ] {
+            let whole = stacks.weight(|stack| stack.contains(callers) && stack.contains(callee));
+            assert!(whole > stacks.weight(|it| it.contains(callee)) / 2, "{callee}: {stacks:#?}");
+        }
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! One open perf event.
 
+use std::ffi::c_int;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
@@ -55,6 +56,28 @@ impl PerfEvent {
     pub fn set_period(&self, period: u64) -> io::Result<()> {
         // SAFETY: the descriptor is a perf event's, and the call reads the number that it points to.
         Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), PERIOD as _, &raw const period) })?;
+        Ok(())
+    }
+
+    /// Has each sample send `signal` to the thread.
+    pub fn signal_samples(&self, tid: u32, signal: c_int) -> io::Result<()> {
+        const F_SETSIG: c_int = 10;
+        const F_SETOWN_EX: c_int = 15;
+        const F_OWNER_TID: c_int = 0;
+        let (descriptor, owner) = (self.0.as_raw_fd(), [F_OWNER_TID, tid as c_int]);
+        // SAFETY: `owner` is laid out as an `f_owner_ex`, and the other calls take numbers.
+        unsafe {
+            Errno::result(libc::fcntl(descriptor, F_SETOWN_EX, &raw const owner))?;
+            Errno::result(libc::fcntl(descriptor, F_SETSIG, signal))?;
+            Errno::result(libc::fcntl(descriptor, libc::F_SETFL, libc::O_ASYNC))?;
+        }
+        Ok(())
+    }
+
+    /// Enables it, and adds to the number of samples after which it disables itself.
+    pub fn allow_samples(&self, count: u32) -> io::Result<()> {
+        // SAFETY: the descriptor is a perf event's.
+        Errno::result(unsafe { ioctls::REFRESH(self.0.as_raw_fd(), count as _) })?;
         Ok(())
     }
 

@@ -1,18 +1,24 @@
 //! What /proc tells about processes that run now.
 
+mod loaded;
 mod mapped_file;
 mod memory;
 mod region;
+mod root;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use nix::time::ClockId;
 
+pub use loaded::holds_code_of;
 pub use mapped_file::{FileIdentity, MappedFile};
 pub use memory::Memory;
 pub use region::{Region, mapped_path};
+pub use root::foreign_root;
 
 /// Empty if the process is gone or not ours to see.
 fn read(id: u32, name: &str) -> Vec<u8> {
@@ -97,10 +103,23 @@ pub fn arguments(pid: u32) -> Vec<OsString> {
 
 /// 0 if it is not known.
 pub fn entry_point(pid: u32) -> u64 {
+    auxiliary_value(pid, libc::AT_ENTRY)
+}
+
+/// 0 if the process's auxiliary vector has none.
+pub fn auxiliary_value(pid: u32, wanted: u64) -> u64 {
     let vector = read(pid, "auxv");
     let mut words = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
     let mut pairs = std::iter::from_fn(|| words.next().zip(words.next()));
-    pairs.find(|(key, _)| *key == libc::AT_ENTRY).map_or(0, |(_, value)| value)
+    pairs.find(|(key, _)| *key == wanted).map_or(0, |(_, value)| value)
+}
+
+/// To within a hundredth of a second.
+pub fn start_time(pid: u32) -> Option<SystemTime> {
+    let line = String::from_utf8_lossy(&read(pid, "stat")).into_owned();
+    let hundredths: u64 = line.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
+    let since_boot = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?);
+    SystemTime::now().checked_sub(since_boot.checked_sub(Duration::from_millis(10 * hundredths))?)
 }
 
 /// A zombie has ended, unless it is a main thread that others have outlived.
@@ -136,6 +155,11 @@ impl Status {
 
     pub fn pid(&self) -> Option<u32> {
         self.field("Tgid").parse().ok()
+    }
+
+    /// The process's id as it knows it itself.
+    pub fn inner_pid(&self) -> Option<u32> {
+        self.field("NStgid").split_whitespace().next_back()?.parse().ok()
     }
 
     pub fn tracer(&self) -> Option<u32> {

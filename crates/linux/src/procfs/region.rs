@@ -22,6 +22,8 @@ pub struct Region {
     /// 0 if no file is behind it.
     pub inode: u64,
     pub path: PathBuf,
+    /// It is anonymous memory that holds this part of the file. Only `code_of` finds that out.
+    pub is_copy: bool,
 }
 
 /// The kernel's `procmap_query`.
@@ -77,7 +79,13 @@ impl Region {
         Errno::result(result)?;
         let Query { start, end, offset, inode, name_size, .. } = query;
         let path = OsStr::from_bytes(&name[..name_size.saturating_sub(1) as usize]).into();
-        Ok(Some(Self { addresses: start..end, offset: FileOffset(offset), inode, path }))
+        Ok(Some(Self {
+            addresses: start..end,
+            offset: FileOffset(offset),
+            inode,
+            path,
+            is_copy: false,
+        }))
     }
 
     /// In order of address. Any thread of the process will do.
@@ -106,7 +114,7 @@ impl Region {
         text()?.contains(letters).then_some(())?;
         let (offset, _device, inode) = (FileOffset(hex(text()?)?), text()?, text()?.parse().ok()?);
         let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
-        Some(Self { addresses: hex(start)?..hex(end)?, offset, inode, path })
+        Some(Self { addresses: hex(start)?..hex(end)?, offset, inode, path, is_copy: false })
     }
 
     pub fn in_process(&self, pid: u32) -> MappedFile<'_> {
@@ -155,6 +163,7 @@ mod tests {
             offset: FileOffset(0x2000),
             inode: 42,
             path: "/a b/é.so (deleted)".into(),
+            is_copy: false,
         };
         assert_eq!(
             region("1000-3000 r-xp 00002000 fe:00 42     /a b/é.so (deleted)"),

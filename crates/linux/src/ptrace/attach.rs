@@ -24,6 +24,8 @@ pub struct Follow {
     pub libraries_before_relocation: bool,
     /// Its seccomp filters are out of force, which takes root.
     pub suspends_seccomp: bool,
+    /// A descriptor of ours sends it this signal, which counts as a request to stop.
+    pub wake_signal: Option<c_int>,
 }
 
 impl Follow {
@@ -57,7 +59,12 @@ impl Tracee {
 
     /// It must be stopped.
     pub fn detach(self) -> io::Result<()> {
-        self.command(libc::PTRACE_DETACH as _, 0)
+        self.detach_with(0)
+    }
+
+    /// Delivers `signal` unless that is 0.
+    pub fn detach_with(self, signal: c_int) -> io::Result<()> {
+        self.command(libc::PTRACE_DETACH as _, signal)
     }
 
     pub fn follow(self, follow: Follow) -> io::Result<()> {

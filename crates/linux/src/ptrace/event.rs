@@ -64,6 +64,28 @@ pub fn reap(
     Ok((tid > 0).then_some((Tracee(tid as u32), event)))
 }
 
+/// Whose event `reap` would take next.
+pub fn next_to_report() -> Option<Tracee> {
+    let info = peek_at(libc::P_ALL, 0, libc::WNOHANG | libc::__WNOTHREAD).ok()?;
+    // SAFETY: `waitid` fills in this field, or leaves it 0.
+    Some(Tracee(unsafe { info.si_pid() } as u32)).filter(|tracee| tracee.0 != 0)
+}
+
+/// Tells of an event, and leaves it to be reaped.
+pub(super) fn peek_at(kind: libc::idtype_t, id: u32, flags: c_int) -> io::Result<libc::siginfo_t> {
+    let flags = flags | libc::WEXITED | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: all zeros is a valid `siginfo_t`, and it outlives the call.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        loop {
+            match Errno::result(libc::waitid(kind, id, &mut info, flags)) {
+                Err(Errno::EINTR) => {}
+                result => return Ok(result.map(|_| info)?),
+            }
+        }
+    }
+}
+
 /// The next event of `which`, or of any thread.
 pub fn wait(which: Option<Tracee>) -> io::Result<(Tracee, Event)> {
     loop {
@@ -109,19 +131,10 @@ impl Tracee {
 
     /// Whether the event that waits, or the next one, is the thread's end.
     fn peek(self, flags: c_int) -> io::Result<bool> {
-        let flags = flags | libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT | libc::__WALL;
-        // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` fills in the fields that are read.
-        unsafe {
-            let mut info: libc::siginfo_t = std::mem::zeroed();
-            while let Err(error) =
-                Errno::result(libc::waitid(libc::P_PID, self.0, &mut info, flags))
-            {
-                if error != Errno::EINTR {
-                    return Err(error.into());
-                }
-            }
-            let is_exiting = info.si_status() >> 8 == libc::PTRACE_EVENT_EXIT;
-            Ok(info.si_pid() != 0 && (info.si_code != libc::CLD_TRAPPED || is_exiting))
-        }
+        let info = peek_at(libc::P_PID, self.0, flags | libc::WSTOPPED)?;
+        // SAFETY: `waitid` fills in these fields, or leaves them 0.
+        let (tid, status) = unsafe { (info.si_pid(), info.si_status()) };
+        let is_exiting = status >> 8 == libc::PTRACE_EVENT_EXIT;
+        Ok(tid != 0 && (info.si_code != libc::CLD_TRAPPED || is_exiting))
     }
 }

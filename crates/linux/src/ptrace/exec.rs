@@ -4,9 +4,8 @@
 //! hands a dead one to its parent.
 
 use anyhow::Result;
-use nix::errno::Errno;
 
-use super::event::{Event, wait};
+use super::event::{Event, peek_at, wait};
 use super::tracee::{Pace, Tracee};
 
 /// A thread that makes more system calls than this was led away from its `exec` by a signal handler.
@@ -48,11 +47,6 @@ impl Tracee {
 
 /// Waits for the next event, and leaves it there: a child's end is for its parent to reap.
 fn is_next_a_stop() -> bool {
-    let flags = libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
-    // SAFETY: all zeros is a valid `siginfo_t`, and it outlives the call.
-    unsafe {
-        let mut info: libc::siginfo_t = std::mem::zeroed();
-        while Errno::result(libc::waitid(libc::P_ALL, 0, &mut info, flags)) == Err(Errno::EINTR) {}
-        info.si_code == libc::CLD_TRAPPED
-    }
+    peek_at(libc::P_ALL, 0, libc::WSTOPPED | libc::__WNOTHREAD)
+        .is_ok_and(|info| info.si_code == libc::CLD_TRAPPED)
 }

@@ -6,5 +6,5 @@ mod exec;
 mod tracee;
 
 pub use attach::{Follow, seize_process};
-pub use event::{Event, Exit, reap, wait};
+pub use event::{Event, Exit, next_to_report, reap, wait};
 pub use tracee::{FAULTS, Pace, Position, Tracee, signal_bit, will_restart};

@@ -240,6 +240,11 @@ impl Tracee {
         Ok(self.status()?.signals("SigCgt") & signal_bit(signal) != 0)
     }
 
+    /// Whether the signal has been sent to this very thread, and not yet taken.
+    pub fn has_pending(self, signal: c_int) -> bool {
+        self.status().is_ok_and(|status| status.signals("SigPnd") & signal_bit(signal) != 0)
+    }
+
     /// After `Spawned`: the flags of `clone` that say what the new thread shares with this one.
     pub fn clone_flags(self) -> Option<c_int> {
         let read = |address| self.read_words(address).ok().map(|[word]| word);

@@ -14,7 +14,7 @@ pub fn describe(pid: u32, build_ids: &mut BuildIds, collector: &mut Collector) -
     live.retain(|(_, status)| !status.is_dead());
     let Some(&(any, _)) = live.first() else { return false };
 
-    let regions = Region::all_of(any);
+    let regions = Region::code_of(any);
     // A thread that is on its way out has no mappings either, but must not come back to life.
     if regions.is_empty() && leader.number("Kthread") != Some(1) && leader.number("PPid") != Some(2)
     {

@@ -1,6 +1,7 @@
 //! Sampling through the kernel's perf events.
 
 mod backlog;
+mod deep;
 mod event_kind;
 mod existing;
 mod format;

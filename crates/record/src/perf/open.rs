@@ -242,7 +242,7 @@ impl Events {
         Ok(OpenEvent { id: event.id()?, event, source })
     }
 
-    fn attributes(
+    pub fn attributes(
         &self,
         kind: &EventKind,
         scope: Scope,

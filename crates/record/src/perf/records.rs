@@ -7,6 +7,7 @@ use arcprof_symbols::unwind::{Ending, StackCopy};
 use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::deep::{DeepStacks, Need};
 use super::existing;
 use super::format::{FORMAT, FORMAT_WITHOUT_PERIOD, Source};
 use super::on_cpu::OnCpu;
@@ -34,6 +35,9 @@ pub(super) struct Reader {
     pub on_cpu: Option<OnCpu>,
     pub overlap: Overlap,
     pub overflows: Overflows,
+    /// Only for the clock's samples of a command or a process.
+    pub deep: Option<DeepStacks>,
+    pub need: Need,
     /// The processes whose mappings are known. Any other ran before we watched it.
     known: FxHashSet<u32>,
     /// The processes that have called `exec`, and have not been seen in their new program.
@@ -102,11 +106,16 @@ impl Reader {
             SideBand::Other if kind == PERF_RECORD_SAMPLE => {
                 self.unreadable += u64::from(self.sample(record, cpu, collector).is_none())
             }
-            SideBand::Mapped(mapped) => collector.mapped(&mapped),
+            SideBand::Mapped(mapped) => {
+                if let Some(mapping) = collector.add_mapping(&mapped) {
+                    self.need.want_if_deep(running, mapping.image);
+                }
+            }
             SideBand::Named(task, name) if record.is(PERF_RECORD_MISC_COMM_EXEC) => {
                 self.known.insert(task.pid);
                 self.executing.insert(task.pid);
                 self.roots.forget(task.pid);
+                self.need.wanted.retain(|wanted| wanted.pid != task.pid);
                 collector.executed(task, &name);
             }
             SideBand::Named(task, name) => collector.named(task, &name),
@@ -123,6 +132,7 @@ impl Reader {
                 self.executing.remove(&tid);
                 self.overlap.forget(tid);
                 self.roots.forget(tid);
+                self.deep.iter_mut().for_each(|deep| deep.forget(tid));
                 if let Some(young) = &mut self.young {
                     young.ended(tid);
                 }
@@ -165,6 +175,11 @@ impl Reader {
             (*task, self.origin_ns.and_then(|origin| sample.time.checked_sub(origin)));
         let weighed = self.weigh(sample.event_id, task.tid, cpu, sample.period.or(period)?);
         let Some(((metric, weight), time_ns)) = weighed.zip(time_ns) else { return Some(()) };
+        let deep = self.deep.as_ref().filter(|deep| deep.metric() == metric);
+        let may_stop = deep.is_some() && !sample.is_32_bit;
+        if deep.is_some_and(|deep| deep.covers(task.tid, sample.time)) {
+            return Some(());
+        }
         self.meet(task.pid, collector);
         self.chain.clear();
         self.chain.extend(sample.chain_after(PERF_CONTEXT_KERNEL));
@@ -178,6 +193,7 @@ impl Reader {
         let stack = &mut self.stack;
         stack.clear();
         stack.time_ns = sample.time;
+        let mut is_outgrown = false;
         if !sample.registers.rest.is_empty() {
             let layout = match sample.is_32_bit && cfg!(target_arch = "x86_64") {
                 true => &arcprof_isa::x86_64::registers::X86,
@@ -185,7 +201,7 @@ impl Reader {
             };
             let registers = layout.registers(FORMAT.user_registers, sample.registers.words());
             let copy = &StackCopy { start: registers.sp()?, bytes, frame_chain };
-            let watched = WatchedCopy { copy, was_outgrown: false.into() };
+            let watched = WatchedCopy::new(copy);
             stack.unwind(registers.clone(), &watched, &collector.code_of(task.pid));
             if stack.ending == Ending::Cut {
                 let overflow = Overflow { task, time_ns, registers: &registers, copy };
@@ -200,10 +216,14 @@ impl Reader {
             } else {
                 self.executing.remove(&task.pid);
             }
-            self.overflows.cut +=
-                u64::from(stack.ending == Ending::Cut && watched.was_outgrown.get());
+            is_outgrown = stack.ending == Ending::Cut
+                && watched.was_outgrown(&stack.frames, &collector.code_of(task.pid));
         }
         self.overflows.samples += 1;
+        self.overflows.cut += u64::from(is_outgrown);
+        if may_stop {
+            self.need.sampled(task, record.mode(), is_outgrown, collector);
+        }
         let sample = StackSample { metric, task, time_ns, weight, kernel, user: None };
         let sample = collector.place_stack(&sample, stack);
         collector.add_sample(sample);

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use arcprof_collect::Collector;
 use arcprof_collect::unsampled::Unsampled;
+use arcprof_collect::{Collector, Overflows};
 use arcprof_linux::{now_ns, procfs};
+use arcprof_patcher::{AfterExec, Work};
 use arcprof_profile::{Caveat, Run};
 
 use super::EventKind;
+use super::deep::DeepStacks;
 use super::multiplexing::Coverage;
 use super::open::{Events, Scope, highest_rate};
 use super::records::Reader;
@@ -72,6 +74,14 @@ impl PerfSampler {
             sampler.reader.young = YoungThreads::new(metric, period_ns, highest_rate());
             sampler.reader.on_cpu = Some(Default::default());
         }
+        if let Some(metric) = options.events.iter().position(EventKind::is_clock)
+            && !scope.is_per_cpu()
+            && !options.events[metric].is_kernel_only()
+        {
+            let clock = sampler.events.attributes(&options.events[metric], scope, false);
+            let period_ns = sampler.events.period_ns();
+            sampler.reader.deep = Some(DeepStacks::new(clock, metric, period_ns));
+        }
         if frequency != options.frequency() {
             collector.metrics = options.events.iter().map(|kind| kind.metric(frequency)).collect();
             collector.run.warn(Caveat::RateLimited { rate: frequency, limit: highest_rate() });
@@ -98,6 +108,18 @@ impl PerfSampler {
         ensure!(!self.events.scopes.is_empty(), "process {pid} has ended");
         self.reader.meet(pid, collector);
         Ok(())
+    }
+
+    /// How soon the buffers are read, so that a process with deep stacks loses few of them before
+    /// it is stopped for its samples.
+    fn vigilance(&self) -> Option<Duration> {
+        const PART_OF_RUN: u64 = 200;
+        const FOR_KNOWN_PROGRAM: u64 = 2;
+        let (origin_ns, _) = self.reader.origin_ns.zip(self.reader.deep.as_ref())?;
+        let period_ns = self.events.period_ns().max(1_000_000);
+        let most = if self.reader.need.knows_deep_program() { FOR_KNOWN_PROGRAM } else { u64::MAX };
+        let periods = ((now_ns() - origin_ns) / period_ns / PART_OF_RUN).clamp(1, most);
+        Some(Duration::from_nanos(periods * period_ns))
     }
 
     fn drain(&mut self, collector: &mut Collector) {
@@ -150,19 +172,24 @@ impl Sampler for PerfSampler {
     }
 
     fn begin(&mut self) {
-        self.reader.origin_ns = Some(now_ns());
+        let origin_ns = *self.reader.origin_ns.insert(now_ns());
+        self.reader.deep.iter_mut().for_each(|deep| deep.begin(origin_ns));
         self.first_coverage = self.coverage().0;
         self.last_coverage = self.first_coverage.clone();
     }
 
     fn pump(&mut self, collector: &mut Collector, program: &mut Program, longest: Duration) {
         let left = self.due_ns.map(|due| Duration::from_nanos(due.saturating_sub(now_ns())));
-        sleep_until_readable(
-            program.ending().into_iter(),
-            left.map_or(longest, |left| left.min(longest)),
-        );
+        let longest = left.into_iter().chain(self.vigilance()).fold(longest, Duration::min);
+        let alarm = self.reader.deep.as_ref().and_then(DeepStacks::alarm);
+        sleep_until_readable(program.ending().into_iter().chain(alarm), longest);
+        self.reader.deep.iter_mut().for_each(DeepStacks::take_stops);
         program.check();
         self.drain(collector);
+        if let Some(deep) = &mut self.reader.deep {
+            deep.answer_stops(Some(collector), program);
+            self.reader.need.wanted.drain(..).for_each(|task| deep.add(task, program));
+        }
         self.due_ns = self.reader.young.as_mut().and_then(|young| young.adjust(&mut self.events));
     }
 
@@ -183,7 +210,22 @@ impl Sampler for PerfSampler {
         self.last_coverage = now;
     }
 
-    fn end(&mut self, _: &mut Program) {
+    fn call_after_exec(&mut self, work: AfterExec) {
+        if let Some(deep) = &mut self.reader.deep {
+            deep.call_after_exec(work);
+        }
+    }
+
+    fn lend_tracer(&mut self, pid: u32, to: &mut Collector, work: Work) -> Option<Result<()>> {
+        self.reader.deep.as_mut()?.lend_tracer(pid, to, work)
+    }
+
+    fn holds_threads(&self) -> bool {
+        self.reader.deep.as_ref().is_some_and(DeepStacks::holds_threads)
+    }
+
+    fn end(&mut self, program: &mut Program) {
+        self.reader.deep.iter_mut().for_each(|deep| deep.end(program));
         (self.reader.young, self.reader.on_cpu) = (None, None);
         self.events.close();
     }
@@ -205,9 +247,18 @@ impl Sampler for PerfSampler {
     }
 
     fn warn_of_gaps(&self, run: &mut Run, unsampled_ns: u64) {
-        let overflows = &self.reader.overflows;
+        let stopped = self.reader.deep.as_ref().map_or(0, DeepStacks::samples);
+        let samples = self.reader.overflows.samples + stopped;
+        let overflows = Overflows { samples, ..self.reader.overflows };
         let more_room = if overflows.is_copy_small() { ", raise `ulimit -l`" } else { "" };
-        overflows.warn(run, &format!("record a command or process with --no-perf{more_room}"));
+        let remedy = match self.reader.deep.as_ref().map(|deep| &deep.refusal) {
+            Some(Some(cause)) => format!("let arcprof stop the process for its samples ({cause})"),
+            Some(None) => {
+                "record a longer run, since only a process's first samples are cut".into()
+            }
+            None => "record the CPU time of a command or process".into(),
+        };
+        overflows.warn(run, &format!("{remedy}{more_room}"));
         for (metric, kind) in self.hardware_kinds() {
             let coverage = self.last_coverage[metric].since(self.first_coverage[metric]);
             if let Some(warning) = coverage.warning(&kind.name) {

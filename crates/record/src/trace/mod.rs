@@ -27,7 +27,9 @@ use arcprof_tracer::Tracer;
 use rustc_hash::FxHashSet;
 
 use crate::program::Program;
-use crate::sampler::{Sampler, Totals, attach_descendants, sleep_until_readable};
+use crate::sampler::{
+    LONGEST_SETTLING_NS, Sampler, Totals, attach_descendants, sleep_until_readable,
+};
 use crate::{Method, Options, Target};
 
 use nudge::Nudger;
@@ -35,9 +37,6 @@ use sampling::{RUNNING, Thread};
 use threads::Threads;
 use ticks::Ticks;
 use weights::Weights;
-
-/// How long threads that were asked to stop get to do so, when sampling ends.
-const LONGEST_SETTLING_NS: u64 = 500_000_000;
 
 /// Too few to tell the rate by.
 const FEW_TICKS: u64 = 100;

@@ -6,7 +6,6 @@ mod elf;
 mod go;
 pub mod kallsyms;
 mod lookup;
-pub mod perf_map;
 mod plt;
 pub(crate) mod reach;
 mod slots;

@@ -12,14 +12,33 @@ const LONGEST_LEAF: u64 = 4096;
 /// A larger frame is not searched for return addresses.
 const LARGEST_FRAME: u64 = 8192;
 
-/// The caller of a function that has made a call, and so is past its prologue.
-pub fn caller_of_waiting(
-    (table, address): (&UnwindTable, ModuleAddress),
-    registers: &Registers,
-    stack: &impl StackMemory,
-) -> Option<Registers> {
-    (*registers.abi == Abi::X86_64 && table.follows_frame_setup(address)?).then_some(())?;
-    registers.caller_by_frame_pointer(stack)
+/// Whether the frame pointer is that of a function which has made a call here.
+pub fn has_record((table, address): (&UnwindTable, ModuleAddress), abi: &Abi) -> bool {
+    *abi == Abi::X86_64
+        && (table.follows_frame_setup(address) == Some(true) || runs_destructors(table, address))
+}
+
+/// GCC's `__do_global_dtors_aux` is in every file, and has a comparison inside its prologue.
+fn runs_destructors(table: &UnwindTable, address: ModuleAddress) -> bool {
+    const LONGEST: u64 = 40;
+    let is_prologue =
+        |code: &[u8]| matches!(code, [0x55, 0x48, 0x83, 0x3d, _, _, _, _, 0, 0x48, 0x89, 0xe5]);
+    let before = table.binary().bytes_at(ModuleAddress(address.0.wrapping_sub(LONGEST)), LONGEST);
+    before.is_some_and(|code| code.windows(12).any(is_prologue))
+}
+
+/// Whether it is the first instruction of a PLT stub, or of the routines that the loader calls in
+/// every file. Page faults put many samples there.
+fn is_entry(table: &UnwindTable, address: ModuleAddress) -> bool {
+    const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
+    let binary = table.binary();
+    let has_mark = |before| binary.bytes_at(ModuleAddress(address.0.wrapping_sub(before)), 4);
+    let starts = |name| binary.section(name).is_some_and(|(start, _)| start == address.0);
+    let jumps_through_slot = matches!(binary.bytes_at(address, 2), Some([0xff, 0x25]));
+    let is_x86 = binary.architecture() == object::Architecture::X86_64;
+    (is_x86 && (jumps_through_slot || [0, 4].map(has_mark).contains(&Some(ENDBR64))))
+        || starts(".init")
+        || starts(".fini")
 }
 
 /// The caller of a function that may be anywhere, even on a path that builds no frame.
@@ -30,14 +49,20 @@ pub fn caller_of_interrupted(
     map: &impl CodeMap,
 ) -> Option<Registers> {
     let leaf = registers.caller_of_leaf(stack)?;
-    if calls_near(&leaf, registers.pc, map).is_some() {
+    let follows_call = || match map.code_at(leaf.pc) {
+        Some(Code::Module(table, after)) => branches::may_follow_call(table.binary(), after),
+        _ => false,
+    };
+    if calls_near(&leaf, registers.pc, map).is_some()
+        || (is_entry(table, address) && follows_call())
+    {
         return Some(leaf);
     }
     let abi = Some(registers.abi).filter(|abi| **abi == Abi::X86_64)?;
     let has_frame = table.follows_frame_setup(address)?;
     let (sp, record) = (registers.sp()?, registers.get(abi.fp)?);
     (record.checked_sub(sp)? <= LARGEST_FRAME).then_some(())?;
-    let outer = registers.caller_by_frame_pointer(stack)?;
+    let outer = registers.caller_by_record(stack)?;
     map.code_at(outer.pc)?;
     // If the record is a caller's, this function's own return address lies below it. So does
     // whatever earlier calls have left there, and two such addresses cannot be told apart.
@@ -79,6 +104,6 @@ fn keeps_frame(pc: RuntimeAddress, map: &impl CodeMap) -> Option<bool> {
     match map.code_at(pc)? {
         Code::Module(table, address) => table.follows_frame_setup(address),
         Code::Generated => Some(true),
-        Code::Opaque => None,
+        Code::Straight(_) | Code::Opaque => None,
     }
 }

@@ -10,6 +10,8 @@ pub enum Code<'a> {
     Module(&'a UnwindTable, ModuleAddress),
     /// A JIT compiler's output, which by convention keeps frame pointers.
     Generated,
+    /// Generated code from this address on, which runs straight to its return.
+    Straight(&'a [u8]),
     /// Mapped from a file that could not be read.
     Opaque,
 }

@@ -31,6 +31,7 @@ pub fn rule(table: &GoTable, binary: &Binary, address: ModuleAddress) -> Option<
         registers: vec![(return_address, saved)],
         return_address,
         is_signal_frame: false,
+        is_plain: false,
         section: Section::DebugFrame,
         encoding: Encoding { address_size: abi.word as u8, format: Format::Dwarf32, version: 4 },
     })

@@ -49,8 +49,8 @@ impl Registers {
     }
 
     /// The caller's registers, if the frame pointer addresses this function's own record.
-    pub(super) fn caller_by_frame_pointer(&self, stack: &impl StackMemory) -> Option<Self> {
-        let (abi, record) = (self.abi, self.get(self.abi.fp).filter(|&at| Some(at) >= self.sp())?);
+    pub(super) fn caller_by_record(&self, stack: &impl StackMemory) -> Option<Self> {
+        let (abi, record) = (self.abi, self.get(self.abi.fp)?);
         let pc = stack.word(abi, record.checked_add(abi.word)?)? & abi.address_mask;
         let mut caller = Self::with_sp(abi, RuntimeAddress(pc), record.checked_add(2 * abi.word)?);
         caller.set(abi.fp, stack.word(abi, record));

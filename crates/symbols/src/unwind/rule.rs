@@ -16,6 +16,8 @@ pub struct Rule {
     pub registers: Vec<(Register, RegisterRule<usize>)>,
     pub return_address: Register,
     pub is_signal_frame: bool,
+    /// Its code is known to have no other `Role`.
+    pub is_plain: bool,
     /// Where its expressions are, and how they are encoded.
     pub section: Section,
     pub encoding: Encoding,
@@ -33,6 +35,10 @@ impl Rule {
             && self.register(abi.fp) == Some(&RegisterRule::Offset(-offset))
             && self.register(self.return_address)
                 == Some(&RegisterRule::Offset(abi.word as i64 - offset))
+    }
+
+    pub fn uses_stack_pointer(&self, abi: &Abi) -> bool {
+        matches!(self.cfa, CfaRule::RegisterAndOffset { register, .. } if register == abi.sp)
     }
 
     pub fn is_outermost(&self) -> bool {

@@ -13,6 +13,7 @@ use object::{Architecture, Object, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 
 use super::go_table;
+use super::role::Role;
 use super::rule::{Rule, Section};
 use crate::go::GoTable;
 use crate::{Binary, DebugSearch, debuginfod};
@@ -38,6 +39,7 @@ pub struct UnwindTable {
     /// In order. Read only once code without call-frame information is met.
     functions: OnceCell<Vec<Function>>,
     go: OnceCell<Option<GoTable>>,
+    roles: RefCell<FxHashMap<(ModuleAddress, bool), Role>>,
 }
 
 struct Function {
@@ -59,7 +61,7 @@ struct Layout {
 impl UnwindTable {
     pub fn new(binary: Arc<Binary>, search: DebugSearch) -> Self {
         let (eh_frame_index, debug_frame, sought_at, rules, layout, functions) = Default::default();
-        let go = OnceCell::new();
+        let (go, roles) = Default::default();
         Self {
             binary,
             search,
@@ -70,6 +72,7 @@ impl UnwindTable {
             layout,
             functions,
             go,
+            roles,
         }
     }
 
@@ -138,6 +141,20 @@ impl UnwindTable {
         rule
     }
 
+    /// `rule` is the one for that address.
+    pub(super) fn role(
+        &self,
+        at: ModuleAddress,
+        is_interrupted: bool,
+        rule: Option<&Rule>,
+    ) -> Role {
+        if rule.is_some_and(|rule| rule.is_plain || rule.is_signal_frame) {
+            return Role::Plain;
+        }
+        let mut roles = self.roles.borrow_mut();
+        *roles.entry((at, is_interrupted)).or_insert_with(|| Role::of(self, at, is_interrupted))
+    }
+
     pub(super) fn expression(
         &self,
         section: Section,
@@ -171,12 +188,24 @@ impl UnwindTable {
                     .section(name)
                     .map_or((0, 0), |(address, bytes)| (address, bytes.len() as u64))
             };
-            let (eh_frame, eh_frame_hdr) = (place(".eh_frame"), place(".eh_frame_hdr"));
+            let address_size = if self.binary.with_object(|object| object.is_64()) { 8 } else { 4 };
+            let (eh_frame, eh_frame_hdr) = match (place(".eh_frame"), place(".eh_frame_hdr")) {
+                ((_, 0), _) => self.places_by_segment(address_size).unwrap_or_default(),
+                sections => sections,
+            };
             let bases =
                 BaseAddresses::default().set_eh_frame(eh_frame.0).set_eh_frame_hdr(eh_frame_hdr.0);
-            let address_size = if self.binary.with_object(|object| object.is_64()) { 8 } else { 4 };
             Layout { eh_frame, eh_frame_hdr, bases, address_size }
         })
+    }
+
+    /// Without section headers, a program header leads to the index, and that to the entries.
+    fn places_by_segment(&self, address_size: u8) -> Option<((u64, u64), (u64, u64))> {
+        let index = self.binary.segment_of_kind(object::elf::PT_GNU_EH_FRAME)?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index.0);
+        let header = EhFrameHdr::new(self.bytes(index), LittleEndian).parse(&bases, address_size);
+        let start = header.ok()?.eh_frame_ptr().direct().ok()?;
+        Some(((start, self.binary.rest_of_segment(ModuleAddress(start))?), index))
     }
 
     fn bytes(&self, (address, size): (u64, u64)) -> &[u8] {
@@ -284,6 +313,8 @@ impl UnwindTable {
             registers: row.registers().cloned().collect(),
             return_address: entry.cie().return_address_register(),
             is_signal_frame: entry.is_signal_trampoline(),
+            // A return address after a function's last byte may be the next one's first.
+            is_plain: matches!(section, Section::EhFrame) && address + 1 < entry.end_address(),
             section,
             encoding: entry.cie().encoding(),
         })

@@ -87,3 +87,15 @@ pub fn step_over(
 ) -> io::Result<c_int> {
     Err(io::ErrorKind::Unsupported.into())
 }
+
+pub fn can_join_unnoticed(_pid: u32) -> bool {
+    false
+}
+
+pub fn ignore_signal(_: Tracee, _: c_int, _: Follow) -> anyhow::Result<()> {
+    anyhow::bail!("no call can be injected on aarch64")
+}
+
+pub fn repeat_exec(_: Tracee, _: Follow) -> anyhow::Result<()> {
+    anyhow::bail!("no call can be injected on aarch64")
+}

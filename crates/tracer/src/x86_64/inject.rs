@@ -53,7 +53,8 @@ fn self_restoring_stub(saved: &libc::user_regs_struct, mask: u64) -> [u64; STUB_
 /// Runs its calls in the vDSO, so that none of the program's code needs to be changed for them.
 #[derive(Clone, Copy)]
 pub struct Injector {
-    instruction: u64,
+    /// A `syscall`.
+    pub(super) instruction: u64,
     /// The vDSO ends in padding or section headers, which no one reads.
     stub: u64,
     pub empty_string: u64,

@@ -148,7 +148,7 @@ impl LeakCheck {
     }
 }
 
-fn checks_for_leaks(tracee: Tracee) -> bool {
+pub fn checks_for_leaks(tracee: Tracee) -> bool {
     let has = |text: &[u8], words: &[&str]| {
         words.iter().any(|word| memmem::find(text, word.as_bytes()).is_some())
     };

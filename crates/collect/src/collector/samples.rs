@@ -1,0 +1,219 @@
+//! Reduces each sample to a stack that is stored once.
+
+use arcprof_linux::now_ns;
+use arcprof_profile::{Amount, ModuleAddress, Thread};
+use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackCopy, StackMemory, unwind};
+use arcprof_symbols::{CodePointer, RuntimeAddress};
+use rustc_hash::FxHashMap;
+
+use super::Collector;
+use crate::batch::{Batch, CallFrame, CallFrames, ImageAddress, RawFrame, RawSample, RawStack};
+use crate::images::{Images, Names};
+use crate::processes::{ProcessCode, Task};
+use crate::stack::UserStack;
+
+pub struct StackSample<'a> {
+    /// An index into the collector's metrics.
+    pub metric: usize,
+    pub task: Task,
+    /// Since the recording began.
+    pub time_ns: u64,
+    pub weight: u64,
+    /// The kernel's frames, innermost first.
+    pub kernel: &'a [u64],
+    /// The registers and stack in user mode, which a kernel thread lacks.
+    pub user: Option<(Registers, StackCopy<'a>)>,
+}
+
+impl Collector {
+    pub fn sampled(&mut self, sample: &StackSample) {
+        let mut pointers = std::mem::take(&mut self.pointers);
+        pointers.clear();
+        let user = sample.user.as_ref();
+        let ending = user.map_or(Ending::Whole, |(registers, stack)| {
+            self.unwind(sample.task.pid, registers.clone(), stack, &mut pointers)
+        });
+        self.sampled_frames(sample, &pointers, ending);
+        self.pointers = pointers;
+    }
+
+    /// Appends the frames of a stack in this process, innermost first.
+    pub fn unwind(
+        &mut self,
+        pid: u32,
+        registers: Registers,
+        stack: &impl StackMemory,
+        frames: &mut Vec<CodePointer>,
+    ) -> Ending {
+        unwind(registers, stack, &self.code_of(pid), frames)
+    }
+
+    /// Adds a sample whose user frames are known already, innermost first; `sample.user` is not read.
+    pub fn sampled_frames(&mut self, sample: &StackSample, user: &[CodePointer], ending: Ending) {
+        let sample = self.place(sample, user, ending);
+        self.add_sample(sample);
+    }
+
+    /// The same in two steps, of which this is the first. Both must fall in one batch.
+    pub fn place(
+        &mut self,
+        sample: &StackSample,
+        user: &[CodePointer],
+        ending: Ending,
+    ) -> RawSample {
+        let is_one_kernel = self.kernel_parts.images().next().is_none();
+        let Self { processes, kernel_parts, stacks, batch, images, .. } = self;
+        let process = processes.entry(sample.task.pid).or_default();
+        if let Some(parent) = process.inherited_code.take() {
+            batch.inherited.push((images.generated(sample.task.pid), (parent, now_ns())));
+        }
+        let code = ProcessCode { space: &process.space, images };
+        // Code in a mapping from the parent may have been generated since the fork.
+        let own = images.generated_by(sample.task.pid);
+        let place = |pointer: CodePointer| {
+            let place = process.space.place(pointer.inside())?;
+            let own =
+                own.filter(|_| matches!(images.get(place.image).image.names, Names::Generated));
+            Some(ImageAddress { image: own.unwrap_or(place.image), ..place })
+        };
+        let is_counting =
+            matches!(user, [CodePointer::Instruction(pc)] if code.detour_at(*pc).is_some());
+        let frame = |pointer: CodePointer, place: Option<ImageAddress>| match (pointer, place) {
+            (CodePointer::Instruction(_), Some(place)) => RawFrame::Interrupted(place),
+            (CodePointer::Return(_), Some(place)) => RawFrame::Calling(place),
+            (_, None) => RawFrame::Unmapped,
+        };
+        let user = user.iter().rev().map(|&pointer| frame(pointer, place(pointer)));
+        // During an exec, the user registers still belong to the program before.
+        let user = user.filter(|frame| sample.kernel.is_empty() || *frame != RawFrame::Unmapped);
+        let kernel = sample.kernel.iter().enumerate().rev().map(|(depth, &address)| {
+            let pointer = if depth == 0 { CodePointer::Instruction } else { CodePointer::Return }(
+                RuntimeAddress(address),
+            );
+            let core =
+                ImageAddress { image: Images::KERNEL, address: ModuleAddress(pointer.inside().0) };
+            frame(pointer, kernel_parts.place(pointer.inside()).or(is_one_kernel.then_some(core)))
+        });
+        let mut push = |callers, frame| intern(stacks, batch, RawStack { callers, frame });
+        let root = (ending == Ending::Cut).then(|| push(None, RawFrame::Cut));
+        let stack = match is_counting {
+            true => Some(push(None, RawFrame::Counting)),
+            false => user.chain(kernel).fold(root, |callers, frame| Some(push(callers, frame))),
+        };
+        let stack =
+            stack.filter(|_| stack != root).unwrap_or_else(|| push(root, RawFrame::Unmapped));
+
+        let StackSample { metric, task, weight, time_ns, .. } = *sample;
+        RawSample {
+            metric: metric as u32,
+            thread: self.thread_in_batch(task),
+            stack,
+            amount: Amount { samples: 1, weight },
+            time_ns: Some(time_ns),
+            awaits_labels: None,
+        }
+    }
+
+    pub fn code_of(&mut self, pid: u32) -> ProcessCode<'_> {
+        ProcessCode { space: &self.processes.entry(pid).or_default().space, images: &self.images }
+    }
+
+    /// As `place`, for a sample that may have been taken in probed calls.
+    pub fn place_stack(&mut self, sample: &StackSample, stack: &UserStack) -> RawSample {
+        let placed = self.place(sample, &stack.frames, stack.ending);
+        let Some(all) = &mut self.call_frames else { return placed };
+        let space = &self.processes.entry(sample.task.pid).or_default().space;
+        let known = stack.frames.windows(2).zip(stack.stack_pointers.iter().skip(1));
+        let frames = known.filter_map(|(pair, &address)| {
+            let CodePointer::Return(RuntimeAddress(return_address)) = pair[1] else { return None };
+            let callee = space.place(pair[0].inside()).map(|place| place.address);
+            Some(CallFrame { address, return_address, callee })
+        });
+        let is_whole =
+            stack.ending == Ending::Whole && stack.stack_pointers.len() >= stack.frames.len();
+        self.next_number += 1;
+        all.push(CallFrames {
+            number: self.next_number,
+            task: sample.task,
+            time_ns: stack.time_ns,
+            frames: frames.collect(),
+            unknown_above: stack.stack_pointers.last().copied().filter(|_| !is_whole),
+            goroutine: stack.goroutine,
+        });
+        RawSample { awaits_labels: Some(self.next_number), ..placed }
+    }
+
+    /// CPU time of a thread that has no stack to show for it.
+    pub fn place_unsampled(&mut self, task: Task, metric: u32, weight: u64) -> RawSample {
+        let thread = self.thread_in_batch(task);
+        unsampled_time(&mut self.stacks, &mut self.batch, metric, thread, weight)
+    }
+
+    pub fn add_sample(&mut self, sample: RawSample) {
+        if let Some(unsampled) = self.unsampled.as_mut().filter(|it| it.metric == sample.metric) {
+            unsampled.sampled(sample.thread, sample.amount.weight);
+        }
+        self.batch.samples.push(sample);
+    }
+
+    fn thread_in_batch(&mut self, task: Task) -> u32 {
+        self.seek_command_line(task.pid);
+        let process = self.processes.entry(task.pid).or_default();
+        let known = process.threads.get(&task.tid).and_then(|thread| thread.in_batch);
+        known.unwrap_or_else(|| {
+            self.batch.threads.push(process.describe(task));
+            let index = self.batch.threads.len() as u32 - 1;
+            *process.threads.entry(task.tid).or_default().in_batch.insert(index)
+        })
+    }
+
+    /// The thread has run for this much more, whether or not it was sampled.
+    pub fn used(&mut self, task: Task, ns: u64) {
+        if ns > 0 && self.unsampled.is_some() {
+            let thread = self.thread_in_batch(task);
+            if let Some(unsampled) = &mut self.unsampled {
+                unsampled.used(thread, ns);
+            }
+        }
+    }
+
+    /// Adds to the batch what its samples lack of `cpu_ns`, the recording's CPU time so far. In the
+    /// last batch, time that is not known to be any thread's goes to `rest`.
+    pub fn add_unsampled(&mut self, cpu_ns: u64, rest: Option<Thread>) {
+        let Self { unsampled: Some(unsampled), stacks, batch, .. } = self else { return };
+        if let Some((thread, ns)) = rest.zip(unsampled.unowned_ns(cpu_ns)) {
+            unsampled.used(batch.threads.len() as u32, ns);
+            batch.threads.push(thread);
+        }
+        for (thread, weight) in unsampled.settle(&batch.threads, cpu_ns) {
+            let sample = unsampled_time(stacks, batch, unsampled.metric, thread, weight);
+            batch.samples.push(sample);
+        }
+    }
+}
+
+fn intern(stacks: &mut FxHashMap<RawStack, u32>, batch: &mut Batch, stack: RawStack) -> u32 {
+    let next = stacks.len() as u32;
+    *stacks.entry(stack).or_insert_with(|| {
+        batch.stacks.push(stack);
+        next
+    })
+}
+
+fn unsampled_time(
+    stacks: &mut FxHashMap<RawStack, u32>,
+    batch: &mut Batch,
+    metric: u32,
+    thread: u32,
+    weight: u64,
+) -> RawSample {
+    let stack = intern(stacks, batch, RawStack { callers: None, frame: RawFrame::Unsampled });
+    RawSample {
+        metric,
+        thread,
+        stack,
+        amount: Amount { samples: 0, weight },
+        time_ns: None,
+        awaits_labels: None,
+    }
+}

@@ -1,0 +1,43 @@
+//! Gives a setuid program the privileges that the kernel withholds from a traced one.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
+use arcprof_linux::procfs::{self, Memory};
+use arcprof_linux::ptrace::{Follow, Pace, Tracee};
+
+use super::Injector;
+
+/// Call it at `Stop::Executed`, and release the thread. Before any of the program's code, it then
+/// makes the same `execve` again, with the arguments that the first has put on its stack.
+pub fn repeat_exec(tracee: Tracee, follow: Follow) -> Result<()> {
+    let (name, mut buffer) = (procfs::auxiliary_value(tracee.0, libc::AT_EXECFN), [0; 4096]);
+    let path = CStr::from_bytes_until_nul(Memory::for_reading(tracee.0)?.read(name, &mut buffer))?;
+    let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+    let process = Path::new("/proc").join(tracee.to_string());
+    let seen = match path.strip_prefix("/") {
+        Ok(relative) => process.join("root").join(relative),
+        Err(_) => process.join("cwd").join(path),
+    };
+    let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino()));
+    ensure!(identity(&seen)? == identity(&process.join("exe"))?, "its path leads to another file");
+    ensure!(tracee.registers()?.cs == CODE_SEGMENT_64, "it is a 32-bit program");
+
+    let rip = Injector::new(tracee, follow)?.instruction;
+    // The first call's result would overwrite the number of the second.
+    tracee.advance(Pace::ToSyscall)?;
+    let registers = tracee.registers()?;
+    let ([count], arguments) = (tracee.read_words(registers.rsp)?, registers.rsp + 8);
+    Ok(tracee.set_registers(libc::user_regs_struct {
+        rip,
+        rax: libc::SYS_execve as u64,
+        rdi: name,
+        rsi: arguments,
+        rdx: arguments + 8 * (count + 1),
+        ..registers
+    })?)
+}
