@@ -1,2 +1,2 @@
 # shellcheck shell=bash
-debian curl dwz llvm xz-utils zstd
+debian dwz golang-go llvm mold openssl xz-utils zstd

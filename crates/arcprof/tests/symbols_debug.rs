@@ -219,9 +219,6 @@ fn serve(files: Vec<(&'static str, Vec<u8>)>) -> (String, Arc<Mutex<Vec<String>>
 
 #[test]
 fn debuginfod_is_asked_only_when_it_is_named() {
-    if !has_tools(&["curl"]) {
-        return;
-    }
     let sandbox =
         recorded("cc -Wl,--build-id=0x0123456789abcdef; split; gcc -O0 -g forms.c -o other");
     let take = |name| {

@@ -14,6 +14,7 @@ mod dynamic;
 mod frames;
 pub mod generated;
 pub mod go;
+pub mod http;
 mod identity;
 mod locator;
 mod module;

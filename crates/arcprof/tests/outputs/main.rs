@@ -1,5 +1,6 @@
 //! Nothing is lost: not a file, a profile, a recorder or the samples of a moment.
 
+mod debuginfod;
 mod files;
 mod network;
 mod signals;

@@ -35,9 +35,6 @@ fn with_server(flags: &str, is_slow: bool) -> (Sandbox, String) {
 
 #[test]
 fn a_slow_server_holds_nothing_up_and_still_gives_its_names() {
-    if !has_tools(&["curl"]) {
-        return;
-    }
     for runner in crate::RUNNERS.iter().filter(|it| !it.starts_with("probe")) {
         // A sampler then looks for unwind information in the debug file too.
         let flags = if runner.starts_with("step") { "" } else { "-fno-asynchronous-unwind-tables" };
@@ -52,9 +49,6 @@ fn a_slow_server_holds_nothing_up_and_still_gives_its_names() {
 
 #[test]
 fn top_shows_names_when_they_come() {
-    if !has_tools(&["curl"]) {
-        return;
-    }
     let (sandbox, server) = with_server("", true);
     // The shell lives on until a table has the name, or for two minutes.
     sandbox.run(&format!(
@@ -67,9 +61,6 @@ fn top_shows_names_when_they_come() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn names_that_must_be_known_are_downloaded_before_the_program_starts() {
-    if !has_tools(&["curl"]) {
-        return;
-    }
     let (sandbox, server) = with_server("-DBRIEF", false);
     let hits = sandbox.run(&format!("{server} arcprof probe 'hidden rounds' -- env ./prog")).stdout;
     assert!(hits.contains("rounds=1234"), "{hits}");
@@ -80,9 +71,6 @@ fn names_that_must_be_known_are_downloaded_before_the_program_starts() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_probe_does_not_hold_the_program_for_a_file_that_it_learns_of_late() {
-    if !has_tools(&["curl"]) {
-        return;
-    }
     let (sandbox, server) = with_server("-DBRIEF", true);
     let outcome = sandbox.run(&format!("{server} arcprof probe fclose -- ./prog"));
     assert!(!outcome.stderr.contains("cannot use"), "{outcome:?}");
