@@ -21,4 +21,5 @@ pub use annotation::*;
 pub use annotator::{Annotator, Options};
 pub use disassemble::Syntax;
 pub use layout::{Layout, Row, RowKind, View};
+pub use lookup::other_versions;
 pub use source::{PathMapping, SourceFile};

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use arcprof_profile::names::find_by_name;
+use arcprof_profile::names::{coroutine_of, find_by_name, without_tier};
 use arcprof_profile::text::{counted, file_name, printable};
 use arcprof_profile::*;
 use arcprof_symbols::{demangle, hexadecimal};
@@ -17,6 +17,7 @@ const MOST_CANDIDATES: usize = 20;
 impl Annotator {
     /// `wanted` is a name or an entry address such as `0x1130`, perhaps after a source file or
     /// module and a colon. Machine code is preferred to inlined copies, unless `inlined`.
+    /// Of several versions of one function, it is the hottest.
     pub fn find(
         &mut self,
         profile: &Profile,
@@ -57,7 +58,10 @@ impl Annotator {
                 distinct.push(function);
             }
         }
-        if distinct.len() > 1 {
+        if distinct.len() == 1 {
+            return Ok(distinct.remove(0));
+        }
+        if !distinct[1..].iter().all(|other| are_versions(profile, &distinct[0], other)) {
             let list = list_candidates(profile, metric, &distinct);
             bail!(
                 "`{}` is ambiguous; name one of these {} functions:{list}",
@@ -65,7 +69,7 @@ impl Annotator {
                 distinct.len()
             );
         }
-        Ok(distinct.remove(0))
+        Ok(ranked(profile, metric, &distinct)[0].1.clone())
     }
 
     /// The functions of the profile's modules, sampled or not.
@@ -91,6 +95,35 @@ impl Annotator {
         }
         functions
     }
+}
+
+/// Says which other code of the same source function has samples, if any has.
+pub fn other_versions(profile: &Profile, metric: MetricId, function: &Function) -> Option<String> {
+    let is_other = |other: &&Function| {
+        are_versions(profile, function, other) && !(Subject { profile, function }).is(other)
+    };
+    let others: Vec<_> = profile.functions.rows().iter().filter(is_other).cloned().collect();
+    let sampled = ranked(profile, metric, &others).into_iter().filter(|(samples, _)| *samples > 0);
+    let describe = |(samples, other): (u64, &Function)| {
+        format!("`{}` at {:#x} has {}", other.name, other.start.0, counted(samples, "sample"))
+    };
+    let list: Vec<_> = sampled.take(MOST_CANDIDATES).map(describe).collect();
+    (!list.is_empty()).then(|| format!("It has other code too: {}.", printable(&list.join(", "))))
+}
+
+/// Whether both are code of one source function: parts of a coroutine, or what a runtime has
+/// generated at different times.
+fn are_versions(profile: &Profile, a: &Function, b: &Function) -> bool {
+    let is_generated =
+        |it| profile.module_of(it).is_some_and(|it| it.kind == ModuleKind::Generated);
+    if is_generated(a) && is_generated(b) {
+        return without_tier(&a.name) == without_tier(&b.name);
+    }
+    let (whole_a, whole_b) = (coroutine_of(&a.name), coroutine_of(&b.name));
+    a.module == b.module
+        && whole_a.or(whole_b).is_some()
+        && whole_a.unwrap_or(&a.name) == whole_b.unwrap_or(&b.name)
+        && (a.declared.file.zip(b.declared.file)).is_none_or(|(a, b)| a == b)
 }
 
 /// At least one function, or else an error with the nearest names.
@@ -132,8 +165,15 @@ fn is_within(profile: &Profile, function: &Function, scope: &str) -> bool {
         || module.is_some_and(|it| it.path.ends_with(scope) || hexadecimal(&it.build_id) == scope)
 }
 
-/// A line for each, the hottest first, which starts with the shortest way to name it.
-fn list_candidates(profile: &Profile, metric: MetricId, candidates: &[Function]) -> String {
+/// Each with its own samples, the hottest first.
+fn ranked<'a>(
+    profile: &Profile,
+    metric: MetricId,
+    candidates: &'a [Function],
+) -> Vec<(u64, &'a Function)> {
+    if candidates.is_empty() {
+        return Vec::new();
+    }
     let mut own = profile.functions.map(|_| 0);
     for sample in profile.samples_of(metric) {
         let frames = profile.locations[profile.stacks[sample.stack].location].frames();
@@ -147,6 +187,12 @@ fn list_candidates(profile: &Profile, metric: MetricId, candidates: &[Function])
     let mut ranked: Vec<_> =
         candidates.iter().map(|function| (samples(function), function)).collect();
     ranked.sort_by_key(|(samples, _)| Reverse(*samples));
+    ranked
+}
+
+/// A line for each, the hottest first, which starts with the shortest way to name it.
+fn list_candidates(profile: &Profile, metric: MetricId, candidates: &[Function]) -> String {
+    let ranked = ranked(profile, metric, candidates);
     let describe = |&(samples, function): &(u64, &Function)| {
         let module = profile.module_of(function).map(Module::name).unwrap_or_default();
         let source = source_of(profile, function)

@@ -2,6 +2,11 @@
 
 mod support;
 
+mod symbols {
+    mod go;
+    mod stubs;
+}
+
 use support::*;
 
 /// Builds `prog` with `command` and records it.

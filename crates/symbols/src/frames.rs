@@ -29,6 +29,7 @@ impl ModuleSymbols {
                 key: frame.inlined.map(|callee| (GO_UNIT, callee as usize)),
                 declaration: &|| Declaration {
                     name: frame.name.as_deref().map(str::to_owned),
+                    source_name: None,
                     file: frame.file.as_deref().map(str::to_owned),
                     line: frame.declared_line,
                 },

@@ -3,6 +3,7 @@
 use arcprof_profile::*;
 use rustc_hash::FxHashMap;
 
+use crate::demangle::with_instance;
 use crate::dwarf::Declaration;
 use crate::table::Symbol;
 use crate::{ModuleSymbols, demangle};
@@ -101,7 +102,7 @@ impl Locator {
             start: extent.start,
             size: extent.end.0 - extent.start.0,
             declared: declared(builder, &declaration),
-            ..self.name(symbol, declaration.name, key)
+            ..self.name(symbol, &declaration, key)
         };
         *self.functions.entry(key).or_insert(builder.function(function))
     }
@@ -109,16 +110,26 @@ impl Locator {
     fn name(
         &self,
         symbol: Option<&Symbol>,
-        debug_name: Option<String>,
+        declaration: &Declaration,
         start: Option<ModuleAddress>,
     ) -> Function {
-        let module = &self.symbols.module;
+        let (module, debug_name) = (&self.symbols.module, declaration.name.as_deref());
         let names = match symbol {
-            Some(symbol) => self.symbols.names_at(symbol, debug_name.as_deref()),
-            None => debug_name.as_deref().into_iter().collect(),
+            Some(symbol) => self.symbols.names_at(symbol, debug_name),
+            None => debug_name.into_iter().collect(),
         };
         let function = match (&names[..], start) {
-            ([only], _) => named((*only).to_owned(), FunctionKind::Code),
+            ([only], _) => {
+                let function = named((*only).to_owned(), FunctionKind::Code);
+                // Instances with the same code may have been merged, under the symbol of either.
+                let source_name = declaration.source_name.as_deref();
+                let is_alone =
+                    symbol.is_none_or(|it| self.symbols.table.starting_at(it.start).len() == 1);
+                let instance = source_name
+                    .filter(|_| is_alone)
+                    .and_then(|it| with_instance(&function.name, only, it));
+                Function { name: instance.unwrap_or(function.name), ..function }
+            }
             ([first, ..], _) => {
                 let readable: Vec<_> = names.iter().map(|name| demangle(name)).collect();
                 let name = readable.join(Function::FOLDED_SEPARATOR);

@@ -84,6 +84,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             counted(samples, "sample")
         ));
     }
+    annotation.warnings.extend(arcprof_annotate::other_versions(&profile, metric, &function));
     let summary = summary_lines(&profile, metric).into_iter();
     annotation.warnings.extend(summary.filter(|line| line.is_warning()).map(|line| line.text));
     annotation.warnings.iter().for_each(output::say);

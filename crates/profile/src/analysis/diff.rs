@@ -182,6 +182,8 @@ impl<'a> Diff<'a> {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Identity<'a> {
     name: std::borrow::Cow<'a, str>,
+    /// The same without what only debug information adds, for a group that is one function.
+    name_in_symbol: Option<&'a str>,
     /// Tells apart the copies of a generic function, which share a name and a line.
     mangled: &'a str,
     /// The build and the address in it.
@@ -201,6 +203,9 @@ impl<'a> Identity<'a> {
         let build_id = module.map(|module| &module.build_id[..]);
         Self {
             name: group.name(profile),
+            name_in_symbol: function
+                .filter(|function| function.name == group.name(profile))
+                .map(names::name_in_symbol),
             mangled: function.map_or("", |function| &function.mangled),
             place: build_id.zip(function.map(|function| function.start)),
             is_unnamed: function.is_some_and(|function| function.kind == FunctionKind::Unnamed),
@@ -218,16 +223,21 @@ impl<'a> Identity<'a> {
             let kinds = "isra|constprop|part|lto_priv|llvm|specialized|localalias|__uniq";
             Regex::new(&format!(r" \[clone [^]]*\]|\.({kinds})(\.\d+)?\b|\.\d+$")).expect("valid")
         });
+        let in_symbol = self.name_in_symbol.map_or_else(|| self.name.clone(), Into::into);
         let file = match step {
+            // One of the profiles may lack debug information.
+            1 if !self.mangled.is_empty() => "",
             ..4 => self.file,
             4 | 6 | 8 => file_name(self.file),
             _ => "",
         };
         Self {
             name: match step {
-                ..8 => self.name.clone(),
-                _ => CLONE_SUFFIX.replace_all(&self.name, "").into_owned().into(),
+                ..2 => in_symbol,
+                2..8 => self.name.clone(),
+                _ => CLONE_SUFFIX.replace_all(&in_symbol, "").into_owned().into(),
             },
+            name_in_symbol: None,
             mangled: if step < 2 { self.mangled } else { "" },
             place: self.place.filter(|_| step == 0 || self.is_unnamed),
             is_unnamed: self.is_unnamed,

@@ -155,11 +155,12 @@ impl Groups {
 
 /// The samples in the copies of `function` that were inlined into other functions.
 pub fn in_inlined_copies(profile: &Profile, metric: MetricId, function: &Function) -> Amount {
+    let name = names::name_in_symbol(function);
     let is_copy = profile.functions.map(|other| {
         function.kind != FunctionKind::Inlined
             && other.kind == FunctionKind::Inlined
-            && (other.module, &other.name, other.declared)
-                == (function.module, &function.name, function.declared)
+            && (other.module, other.name.as_str(), other.declared)
+                == (function.module, name, function.declared)
     });
     let in_copies = profile.samples_of(metric).filter(|sample| {
         let location = &profile.locations[profile.stacks[sample.stack].location];

@@ -1,5 +1,6 @@
 //! Which functions and files a name or glob means.
 
+mod runtimes;
 mod spelling;
 
 use std::borrow::Cow;
@@ -7,6 +8,7 @@ use std::path::{Component, Path};
 
 use regex::Regex;
 
+pub use runtimes::{coroutine_of, without_tier};
 pub use spelling::{short, without_suffix};
 
 use crate::Function;
@@ -19,6 +21,8 @@ pub enum Fit {
     /// Without its return type, template arguments, parameters or clone's suffix.
     Undecorated,
     WithoutScope,
+    /// What comes before a dot that may start a clone's suffix, or end a package's name.
+    BeforeDot,
     Fortran,
     Glob,
 }
@@ -89,7 +93,28 @@ impl Pattern {
         let shorter = is_decorated.then(|| spelling::spellings(name)).into_iter().flatten();
         let fits = shorter.filter_map(|spelling| fit(&spelling, Fit::Undecorated));
         let exact = may_fit.then(|| fit(name, Fit::Exact)).flatten();
-        fits.chain(exact).chain(is_fortran_name(wanted, name).then_some(Fit::Fortran)).min()
+        let dotted = is_decorated.then(|| self.fit_dotted(wanted, name, stub)).flatten();
+        let fortran = is_fortran_name(wanted, name).then_some(Fit::Fortran);
+        fits.chain(exact).chain(dotted).chain(fortran).min()
+    }
+
+    fn fit_dotted(&self, wanted: &str, name: &str, stub: &str) -> Option<Fit> {
+        let wanted_path = wanted.replace("::", ".");
+        let fit = |path: &String| {
+            let path = without_spaces(path);
+            match path.strip_suffix(wanted).or_else(|| path.strip_suffix(&wanted_path)) {
+                Some("") => Some(Fit::Undecorated),
+                Some(scope) if scope.ends_with(['.', '/']) => Some(Fit::WithoutScope),
+                _ => {
+                    let (glob, last) = (self.glob.as_ref()?, path.rsplit('.').next()?);
+                    let is_match = |it: &&str| glob.is_match(&format!("{it}{stub}"));
+                    [&path, last].iter().any(is_match).then_some(Fit::Glob)
+                }
+            }
+        };
+        let is_before_dot = name.split_once('.').is_some_and(|(before, _)| before == wanted);
+        let paths = runtimes::dotted_paths(name);
+        paths.iter().filter_map(fit).chain(is_before_dot.then_some(Fit::BeforeDot)).min()
     }
 
     /// Those of `candidates`, each with its readable and mangled name, that fit best.
@@ -105,6 +130,15 @@ impl Pattern {
             best,
             fitting.into_iter().filter(|(fit, _)| *fit == best).map(|(_, it)| it).collect(),
         ))
+    }
+}
+
+/// A generic Rust function's name as its symbol has it. In the legacy scheme, only the debug
+/// information adds the instance, so one function may come with either name.
+pub fn name_in_symbol(function: &Function) -> &str {
+    match function.mangled.starts_with("_ZN") {
+        true => spelling::without_instance(&function.name),
+        false => &function.name,
     }
 }
 

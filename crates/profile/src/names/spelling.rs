@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 /// What is left of `name` as one decoration after another is dropped.
-pub(super) fn spellings(name: &str) -> [Cow<'_, str>; 6] {
+pub(super) fn spellings(name: &str) -> [Cow<'_, str>; 7] {
     let unsuffixed = without_suffix(name);
     let signature = without_return_type(unsuffixed);
     let path = without_tags(&signature[..parameters_start(signature)]);
@@ -15,17 +15,65 @@ pub(super) fn spellings(name: &str) -> [Cow<'_, str>; 6] {
         unsuffixed.into(),
         signature.into(),
         unqualified.into(),
+        // As gdb writes a Rust function's instance.
+        path.replace("::<", "<").into(),
         path.into(),
         in_instance.into(),
         bare.into(),
     ]
 }
 
-/// `f` for `f.isra.0`.
+/// `f` for `f.isra.0`. Other languages have dots within their names, as in `main.run`.
 pub fn without_suffix(name: &str) -> &str {
-    let name = name.split(" [clone").next().unwrap_or(name);
+    let ends = [" [clone", " [cut "].into_iter().filter_map(|mark| name.find(mark));
+    let name = &name[..ends.min().unwrap_or(name.len())];
     let after = name.rfind([')', '>']).unwrap_or(0);
-    name[after..].find('.').map_or(name, |dot| &name[..after + dot])
+    let has_parameters = name[after..].starts_with(')') && !name.contains(".(");
+    let mut dots = name[after..].match_indices('.').map(|(dot, _)| after + dot);
+    dots.find(|&dot| has_parameters || is_suffix(&name[dot + 1..])).map_or(name, |dot| &name[..dot])
+}
+
+/// Whether a compiler adds this to the name of a function's copy or part, after a dot.
+fn is_suffix(text: &str) -> bool {
+    const WORDS: [&str; 9] = [
+        "cold",
+        "localalias",
+        "cfi",
+        "resolver",
+        "default",
+        "ifunc",
+        "abi0",
+        "abiinternal",
+        "specialized",
+    ];
+    const NUMBERED: [&str; 11] = [
+        "isra",
+        "constprop",
+        "part",
+        "lto_priv",
+        "llvm",
+        "__uniq",
+        "clone",
+        "simdclone",
+        "_omp_fn",
+        "_omp_cpyfn",
+        "_loopfn",
+    ];
+    /// Of the copies for several processors.
+    const TARGETS: [&str; 7] = ["arch_", "avx", "sse", "ssse", "bmi", "popcnt", "_M"];
+    let (word, rest) = text.split_once('.').unwrap_or((text, ""));
+    let is_number =
+        |text: &str| text.split('.').next().is_some_and(|it| it.parse::<u128>().is_ok());
+    is_number(word)
+        || WORDS.contains(&word)
+        || (NUMBERED.contains(&word) && is_number(rest))
+        || TARGETS.iter().any(|target| word.starts_with(target))
+}
+
+/// `f` for Rust's `f::<u8>`.
+pub(super) fn without_instance(name: &str) -> &str {
+    let last = name.ends_with('>').then(|| outer_characters(name).last()).flatten();
+    last.and_then(|(at, _)| name.get(..at + 1)?.strip_suffix("::")).unwrap_or(name)
 }
 
 /// The characters outside angle brackets, up to an operator's signs.

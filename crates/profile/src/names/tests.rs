@@ -38,6 +38,71 @@ fn readable_names() {
 }
 
 #[test]
+fn names_of_other_languages_and_of_generated_code() {
+    let (whole, unscoped) = (Some(Fit::Undecorated), Some(Fit::WithoutScope));
+    for (wanted, name, fit) in [
+        ("fib", "JS:*fib /my app/app.js:3:12", whole),
+        ("fib", "JS:*'fib file:///app.mjs:3:12", whole),
+        ("fib", "JS:~fib", whole),
+        ("fib", "LazyCompile:*fib app.js:3", whole),
+        ("fib", "JS:^Maths.fib node:internal/x:1:1", unscoped),
+        ("JS:*fib", "JS:*fib /app.js:3:12", whole),
+        ("get size", "JS:+get size /app.js:3:12", whole),
+        ("fi*", "JS:~fib /app.js:3:12", Some(Fit::Glob)),
+        ("fib", "JS:*fibs /fib.js:3:12", None),
+        ("fib", "JS:~ /fib:1:1", None),
+        ("fib", "py::fib:/x.py", whole),
+        ("py::fib", "py::fib:/x.py", whole),
+        ("outer.fib", "py::outer.<locals>.fib:/x.py", whole),
+        ("fib", "py::Maths.fib:<string>", unscoped),
+        ("py", "py::fib:/x.py", None),
+        ("fib", "int Foo.fib(int)", unscoped),
+        ("Foo.fib", "java.lang.String[] a.Foo.fib(java.lang.String)", unscoped),
+        ("String", "java.lang.String a.Foo.fib(java.lang.String)", None),
+        ("Foo.fib", "LFoo;fib(I)I", whole),
+        ("a.Foo::fib", "La/Foo;::fib", whole),
+        ("fib", "La/Foo;fib(La/Bar;)I", unscoped),
+        ("heavy", "main.heavy", unscoped),
+        ("main", "main.heavy", Some(Fit::BeforeDot)),
+        ("main.heavy", "main.heavy.func1", None),
+        ("runtime.memmove", "runtime.memmove.abi0", whole),
+        ("worker.run", "main.(*worker).run", unscoped),
+        ("(*worker).run", "main.(*worker).run", unscoped),
+        ("json.Marshal", "encoding/json.Marshal", unscoped),
+        ("List.Push", "main.(*List[go.shape.[]int]).Push", unscoped),
+        ("hea*", "main.heavy", Some(Fit::Glob)),
+        ("heavy", "Calc.heavy_271", unscoped),
+        ("Calc.heavy", "Calc.heavy_271", whole),
+        ("cold", "f.cold", None),
+        ("f", "f.avx2", whole),
+        ("f", "f.fma", Some(Fit::BeforeDot)),
+        ("serve", "net::serve(int).actor", unscoped),
+        ("actor", "net::serve(int).actor", None),
+        ("churn", "demo::churn::<u8>", unscoped),
+        ("demo::churn<u8>", "demo::churn::<u8>", whole),
+        ("churn<u8>", "demo::churn::<u32>", None),
+        ("Big::get", "Big<Pair<…> >::get() [cut 0123456789abcdef]", whole),
+    ] {
+        assert_eq!(Pattern::new(wanted).fit(name, ""), fit, "{wanted} for {name}");
+    }
+}
+
+#[test]
+fn only_the_instance_that_debug_information_added_is_dropped() {
+    for (name, mangled, in_symbol) in [
+        ("a::f::<fn(u8) -> Vec<u8>>", "_ZN", "a::f"),
+        ("<a::B<T> as C>::f::<u8>", "_ZN", "<a::B<T> as C>::f"),
+        ("a::<impl B for u8>::f", "_ZN", "a::<impl B for u8>::f"),
+        ("a::drop_in_place<u8>", "_ZN", "a::drop_in_place<u8>"),
+        ("a::f::<u8>", "_R", "a::f::<u8>"),
+    ] {
+        let function =
+            Function { name: name.into(), mangled: mangled.into(), ..Function::default() };
+        assert_eq!(name_in_symbol(&function), in_symbol);
+    }
+}
+
+#[test]
 fn files_match_by_whole_components() {
     assert!(file_matcher("./src/a.c")("/x/src/a.c") && file_matcher("*.h")("/x/a.h"));
     assert!(!file_matcher("a.c")("/x/data.c"));

@@ -12,6 +12,8 @@ pub const MOST_LINKS: usize = 8;
 pub struct Declaration {
     /// Mangled where the compiler gave a linkage name.
     pub name: Option<String>,
+    /// As in the source, without scopes; that of a generic function has its arguments.
+    pub source_name: Option<String>,
     pub file: Option<String>,
     pub line: u32,
 }
@@ -35,7 +37,7 @@ impl Declaration {
             linkage_name = linkage_name
                 .or_else(|| text(gimli::DW_AT_linkage_name))
                 .or_else(|| text(gimli::DW_AT_MIPS_linkage_name));
-            declaration.name = declaration.name.or_else(|| text(gimli::DW_AT_name));
+            declaration.source_name = declaration.source_name.or_else(|| text(gimli::DW_AT_name));
             declaration.file = (declaration.file)
                 .or_else(|| file_path(unit, number(&entry, gimli::DW_AT_decl_file)?.into()));
             if declaration.line == 0 {
@@ -45,6 +47,6 @@ impl Declaration {
             let link = link.or_else(|| entry.attr_value(gimli::DW_AT_specification));
             next = link.and_then(|link| units.resolve(unit, link));
         }
-        Self { name: linkage_name.or(declaration.name), ..declaration }
+        Self { name: linkage_name.or_else(|| declaration.source_name.clone()), ..declaration }
     }
 }

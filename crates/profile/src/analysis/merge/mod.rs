@@ -26,6 +26,8 @@ pub struct Merger {
     /// The best description found of each.
     modules: Table<ModuleId, Module>,
     declarations: FxHashMap<FunctionId, SourceLine>,
+    /// The names that say more than their symbols.
+    names: FxHashMap<FunctionId, String>,
     metrics: Option<MetricSum>,
     /// The samples of the highest so far, for each metric that is a peak.
     peaks: FxHashMap<MetricId, ((u64, u64), Vec<Sample>)>,
@@ -104,6 +106,9 @@ impl Merger {
         for (function, declared) in self.declarations {
             profile.functions[function].declared = declared;
         }
+        for (function, name) in self.names {
+            profile.functions[function].name = name;
+        }
         profile.modules = self.modules;
         if let Some(metrics) = self.metrics {
             self.caveats.extend(metrics.rates_differ.then_some(Caveat::DifferentRates));
@@ -141,7 +146,11 @@ impl Merger {
             return builder.function(function);
         }
         let declared = std::mem::take(&mut function.declared);
+        let length = names::name_in_symbol(&function).len();
+        let full_name = (length < function.name.len()).then(|| function.name.clone());
+        function.name.truncate(length);
         let id = builder.function(function);
+        self.names.extend(full_name.map(|name| (id, name)));
         let files = &builder.profile().files;
         let rank = |source: SourceLine| (source.file.map(|file| &files[file]), source.line);
         let best = self.declarations.entry(id).or_insert(declared);
