@@ -14,6 +14,9 @@ ROOT = Path(__file__).resolve().parent.parent
 WORKLOADS = ROOT / "target/workloads"
 PERF_RECORD = ["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf"]
 
+# Runs the command that follows with no cache to read or write.
+UNCACHED = ["env", "XDG_CACHE_HOME=/dev/null"]
+
 Command = Sequence[str | Path]
 
 

@@ -44,6 +44,8 @@ with tempfile.TemporaryDirectory(prefix="arcprof-bench-") as home:
     settings.rounds = options.rounds
     settings.baseline_path = options.baseline and path_with(options.baseline, Path(home, "baseline"))
     os.environ["PATH"] = path_with(options.binary or ROOT / "target/release/arcprof", Path(home, "binary"))
+    # The first round of a command fills the cache, and the median is that of a filled one.
+    os.environ["XDG_CACHE_HOME"] = str(Path(home, "cache"))
     for name in options.suites or available:
         print(f"== {name}", flush=True)
         with tempfile.TemporaryDirectory(dir=home) as folder:

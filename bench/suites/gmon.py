@@ -25,8 +25,9 @@ def many_functions(count: int) -> list[str]:
 def run(folder: Path) -> None:
     with contextlib.chdir(folder):
         small, large = many_functions(20_000), many_functions(200_000)
-        ours, ours_large, peer = side_by_side(["arcprof", *small], ["arcprof", *large], small, rounds=5)
+        ours, peer = side_by_side(["arcprof", *small], small, rounds=3)
         show("gprof on 20,000 functions, CPU time / GNU gprof", ours.cpu, peer.cpu, "s", at_most=1 / 20)
-        show("gprof on 200,000 functions, CPU time / 20,000", ours_large.cpu, ours.cpu, "s", at_most=15)
+        ours, ours_large = side_by_side(["arcprof", *small], ["arcprof", *large], rounds=11)
+        show("gprof on 200,000 functions, CPU time / 20,000", ours_large.cpu, ours.cpu, "s", at_most=12)
         show("gprof on 200,000 functions, memory / the limit", ours_large.megabytes, 500, "MB", at_most=1)
         sqlite()

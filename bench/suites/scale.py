@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness import PERF_RECORD, ROOT, WORKLOADS, Command, Cost, measure, show, side_by_side
+from harness import PERF_RECORD, ROOT, UNCACHED, WORKLOADS, Command, Cost, measure, show, side_by_side
 
 HOME = ROOT / "target/jvm/root"
 PATIENCE = 60
@@ -66,10 +66,12 @@ def large_binary() -> None:
     (build_id / "debug").symlink_to(debug_file)
     perf = ["perf", "--buildid-dir", "cache", "report", "--stdio", "-i", "large.data"]
     report: Command = ["arcprof", "report", "large.data", "--debug-dir", DEBUG]
-    ours, names_only = side_by_side(report, [*perf, "--no-inline"], rounds=3)
+    ours, uncached, names_only = side_by_side(report, [*UNCACHED, *report], [*perf, "--no-inline"], rounds=5)
     usual = measure(["sh", "-c", f'timeout {PATIENCE} "$@" || [ $? = 124 ]', "-", *perf])
     show(f"report on libjvm.so / perf, stopped after {PATIENCE} s", ours.wall, usual.wall, "s", at_most=1 / 3)
-    show("report on libjvm.so / perf --no-inline, which reads no DWARF", ours.wall, names_only.wall, "s")
+    show("report on libjvm.so / perf --no-inline, which reads no DWARF", ours.wall, names_only.wall, "s", at_most=1)
+    show("the same without a cache", uncached.wall, names_only.wall, "s", at_most=1)
+    show("report on libjvm.so, memory / the limit", max(ours.megabytes, uncached.megabytes), 150, "MB", at_most=1)
 
 
 def long_recording() -> None:

@@ -1,14 +1,14 @@
 //! Annotates functions, and keeps the binaries and sources that it opens for the next one.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arcprof_profile::text::BUILD_WITH_LINES;
+use arcprof_profile::text::{BUILD_WITH_LINES, path_from_text};
 use arcprof_profile::*;
 use arcprof_symbols::{
-    Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets,
+    Binary, DebugSearch, Loaded, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets,
 };
 use rustc_hash::FxHashMap;
 
@@ -24,6 +24,8 @@ pub struct Options {
     /// Tried before the files at the paths that the profile gives.
     pub binaries: Vec<Arc<Binary>>,
     pub search: DebugSearch,
+    /// What was read to name the profile's code, and need not be read again.
+    pub loaded: Loaded,
     pub source_map: Vec<PathMapping>,
     /// When the profile was written. Source that is newer may not be what ran.
     pub recorded: Option<SystemTime>,
@@ -128,7 +130,7 @@ impl Annotator {
     }
 
     fn open(&mut self, module: &Module) -> &mut Opened {
-        let Options { binaries, search, force, .. } = &self.options;
+        let Options { binaries, search, loaded, force, .. } = &self.options;
         let is_stale =
             |opened: &Opened| opened.code.as_ref().is_some_and(|it| it.binary.was_overwritten());
         if self.modules.get(module).is_some_and(is_stale) {
@@ -141,7 +143,9 @@ impl Annotator {
                 Whereabouts::Missing => (None, false),
             };
             let load = |binary: Arc<Binary>| {
-                ModuleCode::new(binary.clone(), ModuleSymbols::load(binary, search), module.kind)
+                let read = || ModuleSymbols::load(binary.clone(), search);
+                let symbols = loaded.take(&binary).unwrap_or_else(read);
+                ModuleCode::new(binary, symbols, module.kind)
             };
             Opened { code: binary.map(load), has_changed }
         })
@@ -271,10 +275,10 @@ impl Annotator {
     }
 
     fn read_source(&self, module: &Module, path: &str) -> Option<SourceFile> {
-        let mapped =
-            self.options.source_map.iter().filter_map(|mapping| mapping.apply(Path::new(path)));
-        let beside_module = module.path.parent().map(|folder| folder.join(path));
-        let mut local = mapped.chain([path.into()]).chain(beside_module);
+        let compiled = path_from_text(path);
+        let mapped = self.options.source_map.iter().filter_map(|mapping| mapping.apply(&compiled));
+        let beside_module = module.path.parent().map(|folder| folder.join(&compiled));
+        let mut local = mapped.chain([compiled.clone()]).chain(beside_module);
         let read = |path: PathBuf| {
             SourceFile::read(&path).or_else(|| {
                 log::debug!("cannot read the source {}; looking elsewhere", path.display());

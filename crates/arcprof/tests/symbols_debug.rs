@@ -9,9 +9,11 @@ use std::sync::{Arc, Mutex};
 use arcprof_profile::*;
 use support::*;
 
-/// `cc` builds `prog`, and `split` moves its debug information to `prog.dbg`.
+/// `cc` builds `prog`, `$types` gives it type units, and `split` moves its debug information to
+/// `prog.dbg`.
 const PRELUDE: &str = "cp $SRC/symbols/forms.c .
     cc() { gcc -O2 -g forms.c -o prog \"$@\"; }
+    types='-fdebug-types-section -include stdio.h -fno-eliminate-unused-debug-types'
     split() { objcopy --only-keep-debug prog prog.dbg; strip prog; }";
 
 fn recorded(build: &str) -> Sandbox {
@@ -71,6 +73,9 @@ forms! {
     lto [] "cc -flto",
     clang5 ["clang"] "clang -O2 -g forms.c -o prog",
     dwo [] "cc -gsplit-dwarf",
+    dwo_with_type_units [] "cc -gsplit-dwarf $types; test $(readelf -SW *.dwo | grep -c debug_info.dwo) -gt 1",
+    dwo4_with_type_units [] "cc -gdwarf-4 -gsplit-dwarf $types",
+    compressed_dwo_with_type_units [] "cc -gsplit-dwarf $types; objcopy --compress-debug-sections *.dwo",
     dwo_by_clang ["clang"] "clang -O2 -g -gsplit-dwarf -c forms.c; clang forms.o -o prog",
     dwp ["llvm-dwp"] "cc -gdwarf-4 -gsplit-dwarf; llvm-dwp -e prog -o prog.dwp; rm *.dwo",
     dwp5 ["clang", "llvm-dwp"]
@@ -194,6 +199,142 @@ fn damaged_debug_information_leaves_the_names() {
             "{section}"
         );
     }
+}
+
+#[test]
+fn paths_need_not_be_utf8() {
+    let build = r"folder=$'caf\xe9'; mkdir $folder; mv forms.c $folder
+        (cd $folder; gcc -O2 -g -gsplit-dwarf -c forms.c); gcc $folder/forms.o -o prog";
+    let sandbox = recorded(build);
+    assert_lines(&sandbox, "");
+    assert!(
+        sandbox.report("").row("middle")["file"].as_str().unwrap().ends_with(r"/caf\xe9/forms.c")
+    );
+    for place in ["middle", r"caf\xe9/forms.c"] {
+        let listing = sandbox.run(&format!("arcprof probe -x prog -L '{place}'")).stdout;
+        assert!(listing.contains("KEEP void middle(long n)"), "{listing}");
+    }
+
+    sandbox.run(r"mkdir $'\xfc'; mv caf*/forms.c $'\xfc'");
+    assert!(sandbox.run("arcprof annotate middle").stderr.contains(r"caf\xe9/forms.c is missing"));
+    for old in [r"$'caf\xe9'", r"'caf\xe9'"] {
+        let shown =
+            sandbox.run(&format!(r"arcprof annotate middle --source-map $PWD/{old}=$'\xfc'"));
+        assert!(shown.stdout.contains("KEEP void middle(long n)"), "{old}: {shown:#?}");
+    }
+}
+
+#[test]
+fn gprof_finds_source_whose_path_is_not_utf8() {
+    let script = format!(
+        r"{PRELUDE}
+        mkdir $'\xe9'; mv forms.c $'\xe9/\xe9.c'; gcc -O1 -g -pg $'\xe9/\xe9.c' -o prog; ./prog; arcprof gprof -A prog"
+    );
+    assert!(Sandbox::new().run(&script).stdout.contains("1 -> KEEP void middle(long n)"));
+}
+
+#[test]
+fn a_function_inside_another_has_its_own_lines() {
+    let sandbox = recorded(
+        "cat >nested.c <<END
+#include \"spin.h\"
+static inline __attribute__((always_inline)) void leaf_inl(long n) { SPIN(n); }
+KEEP void outer(long n) {
+    KEEP void inner(void) { leaf_inl(n); }
+    inner(); NO_TAIL_CALL;
+}
+struct After { int field; } after;
+int main(void) { outer(60000000); return 0; }
+END
+gcc -O2 -g -fno-toplevel-reorder nested.c -o prog",
+    );
+    let report = sandbox.report("--by inline");
+    assert!(report.own("leaf_inl") > 0.5, "{}", report.0);
+    let inner = report.rows().iter().find(|row| row["name"].as_str().unwrap().starts_with("inner"));
+    assert_eq!(inner.unwrap()["line"], 4);
+}
+
+/// Two statics of one name, an alias, and a function that is neither.
+const NAMESAKES: &str = r##"for file in a b; do
+        echo "#include \"spin.h\"
+        KEEP static void twin(void) { SPIN(40000000); }
+        void run_$file(void) { twin(); NO_TAIL_CALL; }" >$file.c
+    done
+    echo 'void run_a(void), run_b(void);
+        void run_both(void) { run_a(); run_b(); __asm__ volatile(""); }
+        void both(void) __attribute__((alias("run_both")));
+        int main(void) { both(); return 0; }' >main.c
+    gcc -O1 -g -fno-inline a.c b.c main.c -o whole; strip whole -o prog"##;
+
+#[test]
+fn a_view_without_lines_has_the_rows_of_a_profile_with_them() {
+    let sandbox = recorded(NAMESAKES);
+    sandbox.run("arcprof merge arcprof.data -x whole -o named.data");
+    let rows = |arguments: &str| {
+        let text = sandbox.run(&format!("arcprof report {arguments}")).stdout;
+        text.split_once("\n\n").unwrap().1.to_owned()
+    };
+    let flat = rows("-x whole");
+    assert!(
+        ["twin [a.c:2]", "twin [b.c:2]", "run_both"].iter().all(|row| flat.contains(row)),
+        "{flat}"
+    );
+    assert_eq!(flat, rows("named.data"));
+}
+
+#[test]
+fn only_a_view_that_needs_lines_reads_them() {
+    let sandbox = recorded(
+        "cc; split; head -c 300 /dev/zero | tr '\\0' '\\371' >junk
+         objcopy --update-section .debug_line=junk prog.dbg",
+    );
+    let reads_lines = |view: &str| {
+        let text = sandbox.run(&format!("arcprof report -x prog.dbg {view}")).stdout;
+        assert!(text.contains("prog"), "{text}");
+        text.contains("is damaged")
+    };
+    assert_eq!(["", "--tree", "--by module"].map(reads_lines), [false; 3]);
+    let views = ["--by line", "--by inline", "--json", "--focus middle", "--callers middle"];
+    assert_eq!(views.map(reads_lines), [true; 5]);
+}
+
+/// Builds `prog.dbg`, whose compressed debug information is large enough to be cached, with `$1`
+/// blank lines before the source. Every build has the same id and the same code.
+const LARGE: &str = "large() {
+        (yes '' | head -n $1 || true; cat $SRC/symbols/forms.c) >forms.c
+        seq -f 'struct s%g { int a, b, c; };' 5000 >types.h
+        cc -include types.h -fno-eliminate-unused-debug-types -gz -Wl,--build-id=0x0123456789abcdef; split
+    }";
+
+#[test]
+fn the_cache_changes_no_result() {
+    let sandbox = recorded(&format!("{LARGE}; large 0; export XDG_CACHE_HOME=/dev/null"));
+    let report = "arcprof report --json --by inline -x prog.dbg";
+    let uncached = || sandbox.run(&format!("XDG_CACHE_HOME=/dev/null {report}")).stdout;
+    let expected = uncached();
+    let entry = ".cache/arcprof/0123456789abcdef-*.debug_info";
+    for before in [
+        "".to_owned(),
+        format!("printf XXXXXXXXXXXXXXXX | dd of=$(ls {entry}) bs=1 seek=4 conv=notrunc"),
+        format!("truncate -s 1000 {entry}"),
+        format!("truncate -s 0 {entry}"),
+        format!("name=$(ls {entry}); rm $name; mkfifo $name"),
+        "unset XDG_CACHE_HOME; export HOME=$PWD/absent".into(),
+        "touch file; export XDG_CACHE_HOME=$PWD/file".into(),
+    ] {
+        assert_eq!(sandbox.run(&format!("{before}\n{report}")).stdout, expected, "{before}");
+    }
+    assert!(!sandbox.path("absent").exists());
+
+    // An entry that is used is not written again.
+    let inode = || sandbox.run(&format!("stat -c '%i %a' {entry}")).stdout;
+    let first = inode();
+    assert_eq!(sandbox.run(report).stdout, expected);
+    assert!(inode() == first && first.ends_with(" 600\n"), "{first}");
+
+    sandbox.run(&format!("{PRELUDE}\n{LARGE}; large 7"));
+    assert_eq!(sandbox.run(report).stdout, uncached());
+    assert_eq!(sandbox.report("-x prog.dbg").row("middle")["line"], 4 + 7);
 }
 
 /// A debuginfod server on loopback. It gives its address and the requests so far.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use arcprof_profile::*;
-use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols, debuginfod};
+use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols, Wanted, debuginfod};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -17,6 +17,7 @@ const LATEST: u64 = u64::MAX - 1;
 
 pub struct Assembler {
     pub builder: ProfileBuilder,
+    pub wanted: Wanted,
     search: DebugSearch,
     images: Vec<Image>,
     /// Only for the images that have samples or calls.
@@ -52,6 +53,7 @@ impl Assembler {
         let (builder, images, locators, stacks, tail_calls, nameless) = Default::default();
         Self {
             builder,
+            wanted: Wanted::Lines,
             search,
             images,
             locators,
@@ -210,6 +212,10 @@ impl Assembler {
         keep(&mut remap);
     }
 
+    pub fn into_symbols(self) -> Vec<ModuleSymbols> {
+        self.locators.into_values().map(|locator| locator.symbols).collect()
+    }
+
     /// Loads and parses, for all images at once, what naming these places will need.
     fn read_symbols(&mut self, places: impl Iterator<Item = ImageAddress>) {
         let mut wanted: FxHashMap<ImageId, Vec<ModuleAddress>> = FxHashMap::default();
@@ -224,11 +230,13 @@ impl Assembler {
         }
         jobs.sort_unstable_by_key(|(id, ..)| *id);
 
-        let (images, search) = (&self.images, &self.search);
+        let (images, search, wanted) = (&self.images, &self.search, self.wanted);
         jobs.par_iter_mut().with_max_len(1).for_each(|(id, addresses, locator, loaded)| {
             let symbols = match locator {
                 Some(locator) => &locator.symbols,
-                None => loaded.insert(load(&images[*id as usize], search, addresses)),
+                None => {
+                    loaded.insert(load(&images[*id as usize], search, addresses).wanting(wanted))
+                }
             };
             symbols.prepare(addresses.iter().copied());
         });
@@ -378,7 +386,6 @@ fn load(image: &Image, search: &DebugSearch, addresses: &[ModuleAddress]) -> Mod
             symbols
         }
         Names::Missing(_) | Names::Generated => listed(Vec::new()),
-        Names::Kernel(read) => listed(read()),
         Names::Excerpts(read) => listed(read(addresses)),
     }
 }

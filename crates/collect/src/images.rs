@@ -37,7 +37,7 @@ pub trait Finder {
     fn find(&mut self, mapped: &MappedFile) -> Found;
 
     /// Reads the kernel's symbols, later and only if there are samples in it.
-    fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>;
+    fn kernel_symbols(&self) -> Excerpts;
 
     /// `None` unless the process still runs, with a main thread of this name.
     fn command_line(&self, _pid: u32, _name: &str) -> Option<String> {
@@ -71,7 +71,6 @@ pub type Excerpts = Arc<dyn Fn(&[ModuleAddress]) -> Vec<Symbol> + Send + Sync>;
 pub enum Names {
     Binary(Arc<Binary>),
     Missing(String),
-    Kernel(Arc<dyn Fn() -> Vec<Symbol> + Send + Sync>),
     /// A list from which only the symbols around the sampled addresses are taken.
     Excerpts(Excerpts),
     /// One process's JIT compiler lists them.
@@ -109,7 +108,7 @@ impl Images {
     pub const KERNEL: ImageId = 0;
 
     pub fn new(finder: Box<dyn Finder>, search: DebugSearch) -> Self {
-        let names = Names::Kernel(finder.kernel_symbols());
+        let names = Names::Excerpts(finder.kernel_symbols());
         let mut images = Self {
             finder,
             trampolines: None,

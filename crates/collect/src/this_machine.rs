@@ -8,10 +8,10 @@ use std::time::{Duration, SystemTime};
 use arcprof_linux::procfs::{self, MappedFile, Memory, Status};
 use arcprof_profile::ModuleKind;
 use arcprof_symbols::Binary;
-use arcprof_symbols::table::{Symbol, kallsyms};
+use arcprof_symbols::table::kallsyms::RunningKernel;
 
 use crate::code_lists::ListPath;
-use crate::images::{Finder, Found};
+use crate::images::{Excerpts, Finder, Found};
 
 pub struct ThisMachine;
 
@@ -74,8 +74,9 @@ impl Finder for ThisMachine {
         Memory::for_reading(pid).ok()
     }
 
-    fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync> {
-        Arc::new(|| kallsyms::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
+    fn kernel_symbols(&self) -> Excerpts {
+        let kernel = RunningKernel::default();
+        Arc::new(move |addresses| kernel.symbols_around(addresses))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::ops::Range;
 
-use arcprof_profile::{Amount, Distinct};
+use arcprof_profile::{Amount, Distinct, RankedDistinct};
 
 use crate::fit::Shift;
 use crate::format::{GmonFile, Histogram};
@@ -90,7 +90,7 @@ fn add_places(
 
 #[derive(Default)]
 pub struct Totals {
-    known: Distinct,
+    known: RankedDistinct,
     buckets: Vec<Bucket>,
     places: Vec<BucketShare>,
     /// Most reports are of one file, whose arcs need no adding up.
@@ -111,7 +111,8 @@ impl Totals {
         range: &Range<u64>,
         fill: impl FnOnce(&mut Vec<BucketShare>),
     ) -> &mut [BucketShare] {
-        let known = self.known.find_or_add(range, |row| self.buckets[row].range == *range);
+        let known =
+            self.known.find_or_add(range.start, range, |row| self.buckets[row].range == *range);
         let row = known.unwrap_or_else(|| {
             let first = self.places.len();
             fill(&mut self.places);

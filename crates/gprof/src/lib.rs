@@ -5,11 +5,12 @@
 //!
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod dump;
 mod graph;
 mod options;
+mod prefetch;
 mod print;
 mod report;
 mod rows;

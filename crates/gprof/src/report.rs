@@ -1,6 +1,7 @@
 //! Decides which sections to print, and what to say about them.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -10,6 +11,7 @@ use arcprof_profile::text::{count, counted, percent};
 use arcprof_profile::{Function, Module, ModuleKind, SymbolQuality};
 
 use crate::graph::Graph;
+use crate::prefetch::prefetch;
 use crate::rows::Rows;
 use crate::subject::{Scale, Subject};
 use crate::{Options, Section};
@@ -27,15 +29,28 @@ pub struct Report<'a> {
 /// Each row is spelled once, since most are cited many times.
 pub struct Citations {
     pub text: String,
-    /// Where each row's part of the text starts, and then where the last ends.
-    pub starts: Vec<usize>,
+    pub rows: Vec<Cited>,
+}
+
+/// All that an arc's line shows of the row at its far end, in one place in memory.
+pub struct Cited {
+    /// Its part of the text.
+    pub span: Range<usize>,
+    /// The node of its cycle or else its own, and the calls into that.
+    pub whole: usize,
+    pub all_calls: u64,
 }
 
 impl Citations {
     /// Empty for a row that is hidden or that nothing cites.
     #[inline]
     pub fn of(&self, row: usize) -> &str {
-        &self.text[self.starts[row]..self.starts[row + 1]]
+        &self.text[self.rows[row].span.clone()]
+    }
+
+    #[inline]
+    pub fn prefetch_text(&self, row: usize) {
+        prefetch(&self.text.as_bytes()[self.rows[row].span.clone()]);
     }
 }
 

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
+use arcprof_collect::images::Excerpts;
 use arcprof_collect::{Finder, Found, ListPath};
 use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::{Caveat, ModuleKind, Profile};
-use arcprof_symbols::table::Symbol;
-use arcprof_symbols::{Binary, DebugSearch};
+use arcprof_symbols::{Binary, DebugSearch, Loaded, Wanted};
 
 use crate::header::Header;
 
@@ -29,6 +29,9 @@ pub struct Sources {
     /// A copy of `/proc/kallsyms`.
     pub(crate) kernel_listing: Option<Arc<[u8]>>,
     force: bool,
+    pub wanted: Wanted,
+    /// Gets the symbols that named the last file.
+    pub loaded: Loaded,
 }
 
 impl Sources {
@@ -39,7 +42,8 @@ impl Sources {
         force: bool,
     ) -> Self {
         let given = binaries.into_iter().map(|binary| (binary, Cell::new(false))).collect();
-        Self { given, search, kernel_listing: kernel_listing.map(Arc::from), force }
+        let (kernel_listing, loaded) = (kernel_listing.map(Arc::from), Loaded::default());
+        Self { given, search, kernel_listing, force, wanted: Wanted::Lines, loaded }
     }
 
     /// Fails if a binary was given that belongs to none of the files read so far.
@@ -216,8 +220,8 @@ impl Finder for Files {
     }
 
     /// The kernel is named when a record says where it lies.
-    fn kernel_symbols(&self) -> Arc<dyn Fn() -> Vec<Symbol> + Send + Sync> {
-        Arc::new(Vec::new)
+    fn kernel_symbols(&self) -> Excerpts {
+        Arc::new(|_| Vec::new())
     }
 
     fn perf_map(&self, pid: u32) -> Option<ListPath> {

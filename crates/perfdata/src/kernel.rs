@@ -1,6 +1,6 @@
 //! The recorded kernel and its modules, named only from symbols that are known to be theirs.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use arcprof_collect::Collector;
@@ -9,7 +9,7 @@ use arcprof_linux::perf::Fields;
 use arcprof_linux::procfs::MappedFile;
 use arcprof_profile::{Module, ModuleAddress};
 use arcprof_symbols::table::Symbol;
-use arcprof_symbols::table::kallsyms::{Kallsyms, running_build_id};
+use arcprof_symbols::table::kallsyms::{Kallsyms, RunningKernel, running_build_id};
 use arcprof_symbols::{Binary, is_same_build_id};
 use object::{Object, ObjectSymbol};
 
@@ -27,13 +27,15 @@ struct Anchor(String, u64);
 pub struct Kernel<'a> {
     files: &'a Files,
     is_mapped: bool,
+    /// The listing is to be read at the first sample in the kernel.
+    reads_ahead: bool,
     /// Read when a sample first needs it.
     listing: Option<Lazy<Kallsyms>>,
 }
 
 impl<'a> Kernel<'a> {
     pub fn new(files: &'a Files) -> Self {
-        Self { files, is_mapped: false, listing: None }
+        Self { files, is_mapped: false, reads_ahead: true, listing: None }
     }
 
     pub fn mapped(&mut self, mapped: &MappedFile, collector: &mut Collector) {
@@ -50,6 +52,15 @@ impl<'a> Kernel<'a> {
             let module = Module { path: name.clone().into(), build_id, ..Module::default() };
             let symbols = self.symbols(move |listing, _| listing.of_module(&name, start));
             collector.listed_in_kernel(mapped.addresses.clone(), module, symbols);
+        }
+    }
+
+    /// Starts to read the symbols, which can take as long as reading all the samples.
+    pub fn sampled(&mut self) {
+        if let Some(listing) = self.listing.as_ref().filter(|_| self.reads_ahead).cloned() {
+            self.reads_ahead = false;
+            // Without the thread, they are read when they are needed.
+            _ = std::thread::Builder::new().spawn(move || _ = LazyLock::force(&listing));
         }
     }
 
@@ -93,6 +104,8 @@ impl<'a> Kernel<'a> {
         if let Some(vmlinux) = given.or_else(|| found().map(Arc::new))
             && let Some(bias) = anchor.bias_of(&vmlinux)
         {
+            // Few samples are in modules, which alone need the listing then.
+            self.reads_ahead = false;
             return collector.loaded_in_kernel(onwards, bias, vmlinux);
         }
         log::debug!("no vmlinux with `{}` is at hand; trying kallsyms", anchor.0);
@@ -109,26 +122,29 @@ impl<'a> Kernel<'a> {
             _ => running_build_id().is_some_and(|running| is_same_build_id(&running, build_id)),
         };
         let given = self.files.sources.kernel_listing.clone();
-        let running = is_running.then(|| PathBuf::from("/proc/kallsyms"));
-        let paths: Vec<_> =
-            running.into_iter().chain(arcprof_symbols::perf_cache(build_id, "kallsyms")).collect();
-        if given.is_none() && paths.is_empty() {
+        let copy = arcprof_symbols::perf_cache(build_id, "kallsyms");
+        if given.is_none() && !is_running && copy.is_none() {
             return None;
         }
         // Without a build id, only the same address shows that it is the same kernel.
         let may_have_moved = given.is_some() || !build_id.is_empty();
         let read = move || {
-            let read = paths.into_iter().filter_map(|path| std::fs::read(path).ok());
-            let texts = given.into_iter().map(|given| given.to_vec()).chain(read);
-            let mut listings = texts.filter_map(|text| {
-                Kallsyms::anchored(String::from_utf8_lossy(&text).into(), &anchor.0, anchor.1)
-            });
-            listings.find(|listing| may_have_moved || listing.shift == 0).unwrap_or_else(|| {
-                log::debug!(
-                    "kallsyms hides its addresses or is of another boot, so it is not used"
-                );
-                Kallsyms::default()
-            })
+            let Anchor(name, address) = anchor;
+            let anchored = |text: &[u8]| Kallsyms::anchored(text, &name, address);
+            let fits = |listing: &Kallsyms| may_have_moved || listing.shift == 0;
+            let running = || {
+                let listing = is_running.then(|| RunningKernel::default().listing())?;
+                listing.with_anchor(&name, address).filter(fits)
+            };
+            let copied = || anchored(&std::fs::read(copy?).ok()?).filter(fits);
+            given.and_then(|text| anchored(&text)).or_else(running).or_else(copied).unwrap_or_else(
+                || {
+                    log::debug!(
+                        "kallsyms hides its addresses or is of another boot, so it is not used"
+                    );
+                    Kallsyms::default()
+                },
+            )
         };
         Some(Arc::new(LazyLock::new(Box::new(read))))
     }

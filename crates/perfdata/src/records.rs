@@ -1,8 +1,8 @@
 //! Splits the data section into records.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, anyhow};
 
@@ -61,25 +61,41 @@ pub fn damaged(offset: u64, cause: &str) -> anyhow::Error {
     anyhow!("it is damaged at byte {offset} ({cause}); copy or record it again")
 }
 
+/// A part of a file in memory, in which records are read where they lie.
+struct Window<'a> {
+    file: &'a File,
+    end: u64,
+    buffer: Vec<u8>,
+    held: Range<u64>,
+}
+
+impl Window<'_> {
+    /// The bytes must lie before the end, and be no more than a record's.
+    fn at(&mut self, offset: u64, length: usize) -> Result<&[u8]> {
+        if offset < self.held.start || offset + length as u64 > self.held.end {
+            let size = (self.end - offset).min(BUFFER_SIZE as u64);
+            self.file.read_exact_at(&mut self.buffer[..size as usize], offset)?;
+            self.held = offset..offset + size;
+        }
+        Ok(&self.buffer[(offset - self.held.start) as usize..][..length])
+    }
+}
+
 /// Visits the records as they are stored. Returns how many bytes at the end are not a whole one.
 pub fn read(file: &File, data: &Data, mut visit: impl FnMut(Record) -> Result<()>) -> Result<u64> {
     let Range { start: mut offset, end } = data.bytes;
-    let mut input = BufReader::with_capacity(BUFFER_SIZE, file);
-    input.seek(SeekFrom::Start(offset))?;
-    let mut buffer = vec![0; usize::from(u16::MAX)];
+    let mut window = Window { file, end, buffer: vec![0; BUFFER_SIZE], held: 0..0 };
     let is_big_endian = data.is_big_endian;
     while end - offset >= HEAD_SIZE as u64 {
-        input.read_exact(&mut buffer[..HEAD_SIZE])?;
-        let size = Fields { rest: &buffer[6..], is_big_endian }.u16().unwrap_or(0);
-        let bytes = &mut buffer[..usize::from(size).max(HEAD_SIZE)];
+        let head = window.at(offset, HEAD_SIZE)?;
+        let size = Fields { rest: &head[6..], is_big_endian }.u16().unwrap_or(0);
         let Some(room) = (end - offset).checked_sub(size.into()) else { break };
-        input.read_exact(&mut bytes[HEAD_SIZE..])?;
+        let bytes = window.at(offset, usize::from(size).max(HEAD_SIZE))?;
         let Some(record) = take(&mut Fields { rest: bytes, is_big_endian }, offset)? else {
             break;
         };
         let Some(attached) = attachment(record).filter(|&size| size <= room) else { break };
         visit(record)?;
-        input.seek_relative(attached.try_into()?)?;
         offset += u64::from(size) + attached;
     }
     if offset < end && !data.is_open_ended {

@@ -11,6 +11,7 @@ use arcprof_linux::perf::{Mode, Record, Sample, SideBand};
 use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::text::file_name;
 use arcprof_profile::{Caveat, Id, MetricId, Profile, Table};
+use arcprof_symbols::Loaded;
 use rustc_hash::FxHashMap;
 
 use crate::event::Flag;
@@ -26,6 +27,7 @@ const SAMPLES_IN_BATCH: u64 = 1 << 18;
 
 pub struct Replay<'a> {
     header: &'a Header,
+    loaded: &'a Loaded,
     kernel: Kernel<'a>,
     collector: Collector,
     assembler: Assembler,
@@ -45,11 +47,15 @@ impl<'a> Replay<'a> {
         let mut collector =
             Collector::new(header.events.metrics(), Box::new(files.clone()), search.clone());
         collector.named(Task { pid: 0, tid: 0 }, "swapper");
+        let mut assembler = Assembler::new(search.clone());
+        assembler.wanted = files.sources.wanted;
+        files.sources.loaded.keep(Vec::new());
         Self {
             header,
+            loaded: &files.sources.loaded,
             kernel: Kernel::new(files),
             collector,
-            assembler: Assembler::new(search.clone()),
+            assembler,
             frames: Frames::default(),
             losses: Losses::default(),
             totals: FxHashMap::default(),
@@ -85,6 +91,9 @@ impl<'a> Replay<'a> {
         let sample = &Sample::read(&event.format, record.body)?;
         let walk = Walk { sample, event, mode, architecture: &self.header.architecture };
         let ending = self.frames.find(&walk, &mut self.collector);
+        if mode == Mode::Kernel {
+            self.kernel.sampled();
+        }
         self.losses.foreign_samples += u64::from(mode == Mode::Other);
 
         let time_ns = sample.time.saturating_sub(*self.first_time.get_or_insert(sample.time));
@@ -173,6 +182,7 @@ impl<'a> Replay<'a> {
         }
         self.assembler.add(self.collector.take_batch());
         let mut profile = std::mem::take(&mut self.assembler.builder).finish();
+        self.loaded.keep(self.assembler.into_symbols());
         if !header.events.list.iter().any(|event| event.format.has(PERF_SAMPLE_TIME)) {
             profile.timeline.clear();
         }

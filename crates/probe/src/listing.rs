@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::{Result, anyhow, ensure};
 use arcprof_profile::text::BUILD_WITH_LINES;
-use arcprof_profile::text::printable;
+use arcprof_profile::text::{path_from_text, printable};
 
 use crate::markers;
 use crate::module::Module;
@@ -132,6 +132,7 @@ pub fn lines(module: &Module, spec: &Spec, out: &mut dyn Write, warn: &dyn Fn(&s
 }
 
 fn read_source(path: &str) -> Result<String> {
-    ensure!(std::fs::metadata(path)?.is_file(), "it is not a file");
+    let path = path_from_text(path);
+    ensure!(path.metadata()?.is_file(), "it is not a file");
     Ok(String::from_utf8_lossy(&std::fs::read(path)?).into_owned())
 }

@@ -8,12 +8,12 @@ pub struct ProfileBuilder {
     metrics: Distinct,
     modules: Distinct,
     files: Distinct,
-    functions: Distinct,
-    locations: Distinct,
-    stacks: Distinct,
+    functions: RankedDistinct,
+    locations: RankedDistinct,
+    stacks: RankedDistinct,
     threads: Distinct,
     labels: Distinct,
-    samples: Distinct,
+    samples: RankedDistinct,
     arcs: Distinct,
     timed_calls: Distinct,
 }
@@ -44,11 +44,11 @@ impl ProfileBuilder {
     }
 
     pub fn function(&mut self, function: Function) -> FunctionId {
-        self.functions.intern(&mut self.profile.functions, function)
+        self.functions.intern(&mut self.profile.functions, function.start.0, function)
     }
 
     pub fn location(&mut self, location: Location) -> LocationId {
-        self.locations.intern(&mut self.profile.locations, location)
+        self.locations.intern(&mut self.profile.locations, location.address.0, location)
     }
 
     /// A location in `function` about which nothing else is known.
@@ -83,7 +83,11 @@ impl ProfileBuilder {
     }
 
     pub fn stack(&mut self, callers: Option<StackId>, location: LocationId) -> StackId {
-        self.stacks.intern(&mut self.profile.stacks, Stack { callers, location })
+        self.stacks.intern(
+            &mut self.profile.stacks,
+            location.index() as u64,
+            Stack { callers, location },
+        )
     }
 
     pub fn thread(&mut self, thread: Thread) -> ThreadId {
@@ -97,8 +101,9 @@ impl ProfileBuilder {
     pub fn add_sample(&mut self, sample: Sample) -> SampleId {
         let samples = &mut self.profile.samples;
         let key = |sample: &Sample| (sample.metric, sample.thread, sample.stack, sample.labels);
-        let known =
-            self.samples.find_or_add(key(&sample), |row| key(&samples.rows()[row]) == key(&sample));
+        let known = self.samples.find_or_add(sample.stack.index() as u64, key(&sample), |row| {
+            key(&samples.rows()[row]) == key(&sample)
+        });
         let Some(id) = known.map(SampleId::from_index) else { return samples.push(sample) };
         samples[id].amount += sample.amount;
         id

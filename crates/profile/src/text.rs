@@ -1,6 +1,9 @@
 //! Numbers and untrusted names as text for a terminal.
 
 use std::borrow::Cow;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 
 use crate::Unit;
 
@@ -17,6 +20,41 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     let escape =
         |c: char| if is_control(c) { c.escape_default().to_string() } else { c.to_string() };
     text.chars().map(escape).collect::<String>().into()
+}
+
+/// A path is any bytes. Those that are not UTF-8 become `\xe9` and the like, as does a backslash
+/// that would read as such an escape, so that [`path_from_text`] gives back the same path.
+pub fn path_as_text(path: &Path) -> String {
+    if let Some(text) = path.to_str().filter(|text| !text.contains('\\')) {
+        return text.into();
+    }
+    let mut text = String::new();
+    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
+        for (at, character) in chunk.valid().char_indices() {
+            match escaped_byte(&chunk.valid().as_bytes()[at..]) {
+                Some(_) => text += "\\x5c",
+                None => text.push(character),
+            }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+pub fn path_from_text(text: &str) -> PathBuf {
+    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    while let Some(&first) = rest.first() {
+        let (byte, length) = escaped_byte(rest).map_or((first, 1), |byte| (byte, 4));
+        bytes.push(byte);
+        rest = &rest[length..];
+    }
+    OsString::from_vec(bytes).into()
+}
+
+/// The byte that an escape of [`path_as_text`] at the start of `text` stands for.
+fn escaped_byte(text: &[u8]) -> Option<u8> {
+    let digits = str::from_utf8(text.strip_prefix(b"\\x")?.get(..2)?).ok()?;
+    u8::from_str_radix(digits, 16).ok().filter(|&byte| !byte.is_ascii() || byte == b'\\')
 }
 
 pub fn file_name(path: &str) -> &str {
@@ -89,6 +127,21 @@ mod tests {
         assert_eq!([0, 999, 1000, 12_000_000].map(count), ["0", "999", "1,000", "12,000,000"]);
         let times = [0, 7, 12_340, 999_900_000, 123_456_000_000].map(duration);
         assert_eq!(times, ["0", "7.00 ns", "12.3 µs", "1.00 s", "123 s"]);
+    }
+
+    #[test]
+    fn any_path_comes_back_from_its_text() {
+        let cases: [(&[u8], &str); 5] = [
+            ("/café".as_bytes(), "/café"),
+            (b"/caf\xe9/\xff\xc3", r"/caf\xe9/\xff\xc3"),
+            (br"/a\b\x2d\x", r"/a\b\x2d\x"),
+            (br"/\xe9\x5c", r"/\x5cxe9\x5cx5c"),
+            (b"\\\xe9", r"\\xe9"),
+        ];
+        for (bytes, text) in cases {
+            let path = PathBuf::from(OsString::from_vec(bytes.into()));
+            assert_eq!((&*path_as_text(&path), path_from_text(text)), (text, path));
+        }
     }
 
     #[test]

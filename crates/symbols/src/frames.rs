@@ -2,13 +2,41 @@
 
 use arcprof_profile::ModuleAddress;
 
-use crate::ModuleSymbols;
 use crate::dwarf::{Declaration, SourceFrame};
+use crate::table::Symbol;
+use crate::{ModuleSymbols, Wanted};
 
 /// Stands for the unit in the key of a Go frame. DWARF has fewer units.
 const GO_UNIT: usize = usize::MAX;
 
 impl ModuleSymbols {
+    /// That of the function at `start`, if it is wanted. One without a place of its own, as in
+    /// assembly, gets that of its first line.
+    pub(crate) fn declaration(&self, symbol: Option<&Symbol>, start: ModuleAddress) -> Declaration {
+        let debug = self.debug_for_function(symbol);
+        if debug.is_none() && self.debug.is_some() {
+            return Declaration::default();
+        }
+        let declared = debug.and_then(|debug| debug.declaration(start));
+        declared.filter(|declaration| declaration.file.is_some()).unwrap_or_else(|| {
+            let mut declaration = Declaration::default();
+            self.frames(start, |frame| {
+                declaration = (frame.declaration)();
+                if declaration.file.is_none() {
+                    (declaration.file, declaration.line) =
+                        (frame.file.map(str::to_owned), frame.line);
+                }
+            });
+            declaration
+        })
+    }
+
+    pub(crate) fn wanted_frames(&self, address: ModuleAddress, visit: impl FnMut(SourceFrame)) {
+        if self.wanted == Wanted::Lines {
+            self.frames(address, visit);
+        }
+    }
+
     /// Visits the frames at `address`, innermost first.
     pub fn frames(&self, address: ModuleAddress, mut visit: impl FnMut(SourceFrame)) {
         let mut is_described = false;

@@ -6,6 +6,7 @@
 mod address;
 mod binary;
 mod branches;
+mod cache;
 mod debug_file;
 pub mod debuginfod;
 mod demangle;
@@ -29,5 +30,5 @@ pub use debug_file::{DebugSearch, perf_cache};
 pub use demangle::demangle;
 pub use identity::{Whereabouts, is_same_build, is_same_build_id};
 pub use locator::Locator;
-pub use module::ModuleSymbols;
+pub use module::{Loaded, ModuleSymbols, Wanted};
 pub use rename::{has_file_offsets, lacks_names, link_offsets, rename};

@@ -55,7 +55,7 @@ impl Locator {
         }
         let function = self.function(builder, address);
         let mut frames = Vec::new();
-        self.symbols.frames(address, |frame| {
+        self.symbols.wanted_frames(address, |frame| {
             let source =
                 SourceLine { file: frame.file.map(|path| builder.file(path)), line: frame.line };
             let function = match frame.key.filter(|_| frame.is_inlined) {
@@ -86,16 +86,8 @@ impl Locator {
         if let Some(&known) = self.functions.get(&key) {
             return known;
         }
-        let mut declaration = Declaration::default();
-        if let Some(start) = key {
-            self.symbols.frames(start, |frame| {
-                declaration = (frame.declaration)();
-                if declaration.file.is_none() {
-                    (declaration.file, declaration.line) =
-                        (frame.file.map(str::to_owned), frame.line);
-                }
-            });
-        }
+        let declaration =
+            key.map(|start| self.symbols.declaration(symbol, start)).unwrap_or_default();
         let extent = extent.unwrap_or_default();
         let function = Function {
             module: Some(self.module),

@@ -1,15 +1,50 @@
 //! Everything that is known about one module's code.
 
-use std::sync::Arc;
+use std::cell::OnceCell;
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex};
 
 use arcprof_profile::{Caveat, Module, ModuleAddress, SymbolQuality};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::demangle::is_legacy_rust;
 use crate::dwarf::DebugInfo;
 use crate::go::GoTable;
 use crate::identity::VDSO;
 use crate::table::{self, Symbol, SymbolKind, SymbolTable};
 use crate::unwind::UnwindTable;
 use crate::{Binary, DebugSearch, branches, debug_file};
+
+/// What a command shows of the code. Debug information is read only as far as that needs it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Wanted {
+    /// The functions of the machine code, and the places of those that share a name.
+    Functions,
+    /// Also each function's place, the lines, and the functions that were inlined.
+    #[default]
+    Lines,
+}
+
+/// Symbols that were read for one part of a command, and that the next can take over.
+#[derive(Clone, Default)]
+pub struct Loaded(Arc<Mutex<Vec<ModuleSymbols>>>);
+
+impl Loaded {
+    /// Drops any from before, so that reading many files takes no more memory than reading one.
+    pub fn keep(&self, symbols: Vec<ModuleSymbols>) {
+        _ = self.0.lock().map(|mut kept| *kept = symbols);
+    }
+
+    /// The symbols that were read from that very file.
+    pub fn take(&self, binary: &Binary) -> Option<ModuleSymbols> {
+        let is_its = |symbols: &mut ModuleSymbols| {
+            symbols.binary.as_ref().is_some_and(|own| {
+                (own.describe(), own.bytes().len()) == (binary.describe(), binary.bytes().len())
+            })
+        };
+        self.0.lock().ok()?.extract_if(.., is_its).next()
+    }
+}
 
 pub struct ModuleSymbols {
     pub module: Module,
@@ -19,6 +54,9 @@ pub struct ModuleSymbols {
     pub(crate) go: Option<GoTable>,
     /// Bounds the functions that have no symbol.
     pub(crate) unwind: Option<UnwindTable>,
+    pub(crate) wanted: Wanted,
+    /// For the hash of each name, whether several symbols have it.
+    is_name_shared: OnceCell<FxHashMap<u64, bool>>,
 }
 
 impl ModuleSymbols {
@@ -72,6 +110,8 @@ impl ModuleSymbols {
             debug,
             go,
             unwind,
+            wanted: Wanted::Lines,
+            is_name_shared: OnceCell::new(),
         }
     }
 
@@ -87,15 +127,48 @@ impl ModuleSymbols {
             debug: None,
             go: None,
             unwind: None,
+            wanted: Wanted::Lines,
+            is_name_shared: OnceCell::new(),
         }
+    }
+
+    pub fn wanting(self, wanted: Wanted) -> Self {
+        Self { wanted, ..self }
     }
 
     /// Parses the DWARF around `addresses`. That is most of the work of naming them, and several
     /// modules can do it at once.
     pub fn prepare(&self, addresses: impl IntoIterator<Item = ModuleAddress>) {
-        if let Some(debug) = &self.debug {
+        if let Some(debug) = self.debug.as_ref().filter(|_| self.wanted == Wanted::Lines) {
             addresses.into_iter().for_each(|address| debug.frames(address, |_| ()));
         }
+    }
+
+    /// The debug information, if it adds something that is wanted to the function of this symbol.
+    pub(crate) fn debug_for_function(&self, symbol: Option<&Symbol>) -> Option<&DebugInfo> {
+        self.debug.as_ref().filter(|debug| match symbol {
+            _ if self.wanted == Wanted::Lines => true,
+            // The symbols of a generic function's copies do not say what they are for.
+            Some(symbol) if is_legacy_rust(&symbol.name) => true,
+            Some(symbol) => {
+                (self.table.starting_at(symbol.start).len() > 1 || self.has_namesake(symbol))
+                    && !debug.is_costly()
+            }
+            None => !debug.is_costly() || self.table.symbols().iter().all(Symbol::is_export),
+        })
+    }
+
+    fn has_namesake(&self, symbol: &Symbol) -> bool {
+        let hash = |symbol: &Symbol| FxBuildHasher.hash_one(&symbol.name);
+        let is_shared = self.is_name_shared.get_or_init(|| {
+            let mut is_shared = FxHashMap::default();
+            is_shared.reserve(self.table.symbols().len());
+            for symbol in self.table.symbols() {
+                is_shared.entry(hash(symbol)).and_modify(|it| *it = true).or_insert(false);
+            }
+            is_shared
+        });
+        is_shared.get(&hash(symbol)) == Some(&true)
     }
 
     /// Why some of the names and lines so far were incomplete.

@@ -37,7 +37,8 @@ impl ModuleSymbols {
     /// The symbols that had bodies of their own in the source. Nothing records that, so each kind
     /// of folding is known by the traces that it leaves.
     fn folded<'a>(&self, peers: &[&'a Symbol]) -> Vec<&'a str> {
-        let defined = LazyCell::new(|| self.debug.as_ref()?.defined_near(peers[0].start));
+        let defined =
+            LazyCell::new(|| self.debug_for_function(Some(peers[0]))?.defined_near(peers[0].start));
         let linker_folds = self.binary.as_deref().is_some_and(can_fold);
         let is_plain = |peer: &Symbol| {
             peer.binding != Binding::Weak && peer.underscores() == peers[0].underscores()

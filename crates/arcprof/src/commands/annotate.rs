@@ -1,6 +1,7 @@
 //! `arcprof annotate`
 
 use std::io::Write;
+use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
@@ -88,6 +89,9 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let summary = summary_lines(&profile, metric).into_iter();
     annotation.warnings.extend(summary.filter(|line| line.is_warning()).map(|line| line.text));
     annotation.warnings.iter().for_each(output::say);
+    // Freeing a large function's instructions piece by piece takes a tenth of the run.
+    let (annotation, _kept) =
+        (ManuallyDrop::new(annotation), ManuallyDrop::new((annotator, profile)));
 
     if args.json {
         output::print(|out| Ok(annotation.write_json(out)?))?;

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use arcprof_profile::analysis::{Flat, Grouping, keep_label};
 use arcprof_report::{Report, json, lack_of_lines, write_probes, write_summary};
+use arcprof_symbols::Wanted;
 
 use crate::input::Input;
 use crate::output;
@@ -70,7 +71,18 @@ fn by(text: &str) -> Result<By, &'static str> {
     Ok(By { grouping, label: label.map(Into::into) })
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+impl Args {
+    /// Filters and `--callers` also know inlined functions, and JSON gives each function's place.
+    fn wanted(&self) -> Wanted {
+        let filter = self.input.selection.filter();
+        let names_functions =
+            filter.focus.is_some() || filter.ignore.is_some() || self.callers.is_some();
+        let has_lines = matches!(self.by.grouping, Grouping::Inline | Grouping::Line);
+        if names_functions || has_lines || self.json { Wanted::Lines } else { Wanted::Functions }
+    }
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
     let grouping = args.by.grouping;
     if args.callers.is_some()
         && !matches!(grouping, Grouping::Function | Grouping::Inline | Grouping::Line)
@@ -78,6 +90,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let message = "--callers goes with --by function, inline or line\n";
         clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
     }
+    args.input.symbols.wanted = args.wanted();
     let mut profile = args.input.read()?;
     let wall = profile.add_wall();
     ensure!(

@@ -118,7 +118,10 @@ fn with_better_names(
         if let Some(mut symbols) = best.filter(|best| best.module.symbols >= module.symbols) {
             let text = if binary.has_code() { binary.text() } else { module.text.clone() };
             symbols.module = Module { symbols: symbols.module.symbols, text, ..module.clone() };
-            better.push((id, symbols));
+            // Only reading the lines tells whether a warning about them still holds.
+            let has_warning =
+                profile.run.caveats.iter().any(|it| it.is_about_names_of(&module.path));
+            better.push((id, if has_warning { symbols } else { symbols.wanting(options.wanted) }));
         }
     }
     for (id, _) in &better {

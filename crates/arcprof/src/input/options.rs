@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arcprof_annotate::{Options, PathMapping};
-use arcprof_symbols::{Binary, DebugSearch};
-use clap::builder::{PathBufValueParser, TypedValueParser};
+use arcprof_symbols::{Binary, DebugSearch, Loaded, Wanted};
+use clap::builder::{OsStringValueParser, PathBufValueParser, TypedValueParser};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Symbols")]
@@ -24,12 +24,19 @@ pub struct SymbolOptions {
     pub debug_folders: Vec<PathBuf>,
 
     /// Source that was compiled under the folder OLD is now under NEW; repeat for several
-    #[arg(long, value_name = "OLD=NEW")]
+    #[arg(long, value_name = "OLD=NEW", value_parser = OsStringValueParser::new().try_map(PathMapping::parse))]
     pub source_map: Vec<PathMapping>,
 
     /// Go on although the profile does not belong to its binary
     #[arg(long)]
     pub force: bool,
+
+    /// What the command shows of the code.
+    #[arg(skip)]
+    pub wanted: Wanted,
+
+    #[arg(skip)]
+    pub loaded: Loaded,
 }
 
 impl SymbolOptions {
@@ -50,6 +57,7 @@ impl SymbolOptions {
         Ok(Options {
             binaries: self.open_binaries()?,
             search: self.debug_search(),
+            loaded: self.loaded.clone(),
             source_map: self.source_map.clone(),
             force: self.force,
             ..Options::default()

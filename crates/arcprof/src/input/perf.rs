@@ -12,12 +12,14 @@ use crate::output;
 
 pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
     let listing = options.listing.as_deref().map(kernel_listing);
-    let sources = Rc::new(Sources::new(
+    let mut sources = Sources::new(
         options.open_binaries()?,
         options.debug_search(),
         listing.transpose()?,
         options.force,
-    ));
+    );
+    (sources.wanted, sources.loaded) = (options.wanted, options.loaded.clone());
+    let sources = Rc::new(sources);
     for path in paths {
         sink(path, arcprof_perfdata::read(path, &sources).with_context(|| cannot_read(path))?)?;
     }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::live::{backends, column, hits, values};
+use crate::support::Sandbox;
 use crate::support::has_tools;
 use crate::{CLANG, built};
 
@@ -111,6 +112,29 @@ fn pointers_strings_and_what_was_optimised_away() {
     }
     let text = sandbox.run("arcprof probe 'first=text s' -- ./prog").stdout;
     assert!(text.contains(r#"first=text+0x0  s="a\"b\n\u{1b}é""#), "{text}");
+}
+
+#[test]
+fn types_are_found_in_their_own_units() {
+    let package = "llvm-dwp -e prog -o prog.dwp; rm *.dwo";
+    for (compiler, after) in [
+        ("g++ -gdwarf-4", ""),
+        ("g++ -gdwarf-4 -gsplit-dwarf", ""),
+        ("g++ -gdwarf-5 -gsplit-dwarf", ""),
+        ("clang++ -gdwarf-5 -gsplit-dwarf", ""),
+        ("clang++ -gdwarf-4 -gsplit-dwarf", package),
+        ("clang++ -gdwarf-5 -gsplit-dwarf", package),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!(
+            "{compiler} -fdebug-types-section -c $SRC/probe/names.cc; g++ names.o -o prog; {after}"
+        ));
+        assert_eq!(
+            values(&sandbox, "'Box::area *this this->id' -- ./prog"),
+            json!([[{"Base": {"id": 3}, "side": 4}, 3]]),
+            "{compiler} {after}"
+        );
+    }
 }
 
 #[test]

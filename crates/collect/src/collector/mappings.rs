@@ -30,7 +30,7 @@ impl Collector {
                 .address_of_mapping(mapped.offset, end - start)
                 .map_or(mapped.offset.0, |at| at.0),
             Names::Missing(_) => mapped.offset.0,
-            Names::Kernel(_) | Names::Excerpts(_) | Names::Generated => start,
+            Names::Excerpts(_) | Names::Generated => start,
         };
         let space = &mut self.processes.entry(mapped.pid).or_default().space;
         let mapping = Mapping { end, image, bias: start.wrapping_sub(first) };

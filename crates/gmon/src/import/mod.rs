@@ -14,7 +14,7 @@ use crate::{Files, Programs};
 use ledger::Ledger;
 pub use ledger::Sampling;
 pub use namer::Detail;
-use namer::Namer;
+use namer::{BATCH, Namer};
 
 /// A profile, and what gprof shows beyond it.
 pub struct Import {
@@ -33,7 +33,8 @@ pub fn import(files: Files, mut programs: Programs, detail: Detail) -> Result<Im
     let mut builder = ProfileBuilder::default();
     let metric = builder.metric(ledger.metric());
     let thread = builder.thread(Thread::default());
-    let mut importer = Importer { builder, metric, thread, detail, shared_samples: 0 };
+    let mut importer =
+        Importer { builder, metric, thread, detail, shared_samples: 0, arcs: Vec::new() };
     let import = |(program, totals): (Program, Option<Totals>)| match totals {
         Some(totals) => importer.add_module(program, totals),
         None => (program, Vec::new()),
@@ -41,6 +42,9 @@ pub fn import(files: Files, mut programs: Programs, detail: Detail) -> Result<Im
     let programs = programs.all.into_iter().zip(all_totals).map(import).collect();
 
     let mut profile = importer.builder.finish();
+    if detail != Detail::Lines {
+        profile.arcs = importer.arcs;
+    }
     let sampled = profile.total_of(metric);
     if importer.shared_samples > sampled.samples / 50 {
         profile.run.warn(Caveat::SharedBuckets {
@@ -84,6 +88,8 @@ struct Importer {
     detail: Detail,
     /// The samples in buckets that several functions share.
     shared_samples: u64,
+    /// Those of a profile for gprof, which adds up repeated arcs itself.
+    arcs: Vec<CallArc>,
 }
 
 /// An arc with its call site.
@@ -109,6 +115,10 @@ impl Importer {
         }
         let unused = program.symbols.debug.take_if(|_| self.detail != Detail::Lines);
         let mut namer = Namer::new(program.symbols, is_known, self.detail, builder);
+        if self.detail == Detail::Functions {
+            let sampled = samples.iter().map(|(address, _)| *address);
+            namer.locate_entries(builder, sampled.chain(calls.iter().map(|calls| calls.callee)));
+        }
         for (address, amount) in samples {
             let location = namer.locate(builder, address);
             let stack = builder.stack(None, location);
@@ -120,11 +130,25 @@ impl Importer {
                 amount,
             });
         }
-        namer.locate_entries(builder, calls.iter().map(|calls| calls.callee));
-        for Calls { site, callee, calls } in calls {
-            let site = site.map(|site| namer.locate(builder, site));
-            let callee = namer.locate_entry(builder, callee);
-            builder.add_arc(CallArc { site, callee, labels: None, calls });
+        if self.detail != Detail::Functions {
+            namer.locate_entries(builder, calls.iter().map(|calls| calls.callee));
+        }
+        self.arcs.reserve(if self.detail == Detail::Lines { 0 } else { calls.len() });
+        for batch in calls.chunks(BATCH) {
+            namer.prefetch(batch.iter().flat_map(|calls| [calls.site.unwrap_or(0), calls.callee]));
+            for &Calls { site, callee, calls } in batch {
+                let site = site.map(|site| namer.locate(builder, site));
+                let arc = CallArc {
+                    site,
+                    callee: namer.locate_entry(builder, callee),
+                    labels: None,
+                    calls,
+                };
+                match self.detail {
+                    Detail::Lines => builder.add_arc(arc),
+                    _ => self.arcs.push(arc),
+                }
+            }
         }
 
         let mut symbols = namer.into_symbols();
@@ -155,7 +179,11 @@ impl Importer {
         let callers = Callers::new(code, &arcs);
         let (mut elsewhere, mut ambiguous) = (0u64, 0u64);
         let mut calls = Vec::with_capacity(arcs.len());
-        for &(arc, count) in &arcs {
+        for (position, &(arc, count)) in arcs.iter().enumerate() {
+            if position % BATCH == 0 {
+                let batch = arcs[position..].iter().take(BATCH);
+                batch.for_each(|(arc, _)| _ = code.table.prefetch(arc.caller));
+            }
             if code.is_known() && !code.holds(arc.callee) {
                 elsewhere = elsewhere.saturating_add(count);
                 continue;

@@ -1,7 +1,12 @@
 //! Turns the addresses of one module's files into locations.
 
+use std::hint::black_box;
+
 use arcprof_profile::*;
 use arcprof_symbols::{Locator, ModuleSymbols};
+
+/// How many rows are fetched from memory together.
+pub const BATCH: usize = 128;
 
 /// How finely locations tell places apart. Each step finer takes much more time.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,6 +60,13 @@ impl Namer {
         }
     }
 
+    /// Reads what locating these addresses will, in a loop so short that the cache misses overlap.
+    pub fn prefetch(&self, addresses: impl Iterator<Item = u64>) {
+        for address in addresses {
+            black_box(self.locator.symbols.table.prefetch(address).map(|near| self.entries[near]));
+        }
+    }
+
     /// Names functions ahead of use in ascending order, since a large symbol table does not fit the cache.
     pub fn locate_entries(
         &mut self,
@@ -65,14 +77,24 @@ impl Namer {
         let table = &self.locator.symbols.table;
         let symbols = addresses.filter_map(|address| table.position_of(ModuleAddress(address)));
         symbols.for_each(|symbol| is_wanted[symbol] = true);
-        for symbol in (0..is_wanted.len()).filter(|&symbol| is_wanted[symbol]) {
-            self.entry_of(builder, symbol);
+        let wanted: Vec<_> = (0..is_wanted.len()).filter(|&symbol| is_wanted[symbol]).collect();
+        for batch in wanted.chunks(BATCH) {
+            let symbols = self.locator.symbols.table.symbols();
+            batch.iter().for_each(|&symbol| _ = black_box(symbols[symbol].name.bytes().next()));
+            batch.iter().for_each(|&symbol| _ = self.entry_of(builder, symbol));
         }
     }
 
     fn entry_of(&mut self, builder: &mut ProfileBuilder, symbol: usize) -> LocationId {
         let location = self.entries[symbol].unwrap_or_else(|| {
-            self.locate_exactly(builder, self.locator.symbols.table.symbols()[symbol].start)
+            let address = self.locator.symbols.table.symbols()[symbol].start;
+            if self.detail != Detail::Functions || self.nameless.is_some() {
+                return self.locate_exactly(builder, address);
+            }
+            // There are no lines to look up, and `entries` remembers the result.
+            let function = self.locator.function(builder, address);
+            let frame = Frame { function, source: SourceLine::default() };
+            builder.location(Location { address, frame, inlined: Vec::new() })
         });
         *self.entries[symbol].insert(location)
     }

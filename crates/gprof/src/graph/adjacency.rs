@@ -1,5 +1,7 @@
 //! The edges at each row, in the order in which they first came.
 
+use crate::prefetch::prefetch;
+
 #[derive(Default)]
 pub struct Adjacency {
     starts: Vec<u32>,
@@ -27,6 +29,17 @@ impl Adjacency {
     pub fn links(&self, row: usize) -> impl DoubleEndedIterator<Item = (usize, usize)> {
         let links = &self.edges[self.starts[row] as usize..self.starts[row + 1] as usize];
         links.iter().map(|&(edge, far)| (edge as usize, far as usize))
+    }
+
+    /// The first step to a row's links.
+    #[inline]
+    pub fn prefetch_bounds(&self, row: usize) {
+        prefetch(&self.starts[row..row + 2]);
+    }
+
+    #[inline]
+    pub fn prefetch_links(&self, row: usize) {
+        prefetch(&self.edges[self.starts[row] as usize..self.starts[row + 1] as usize]);
     }
 
     pub fn of(&self, row: usize) -> impl DoubleEndedIterator<Item = usize> {

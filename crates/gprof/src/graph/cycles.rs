@@ -4,6 +4,7 @@
 //! newest arc first. A library's search would have another order.
 
 use super::nodes::Graph;
+use crate::prefetch::prefetch;
 
 /// The strongly connected components, callees first, each in the order in which it was reached.
 pub struct Components {
@@ -43,6 +44,10 @@ pub fn components(graph: &Graph) -> Components {
                 component_starts.push(open.len());
                 path.push((open.len(), graph.callees.neighbours(row)));
                 open.push(row);
+                for callee in graph.callees.neighbours(row) {
+                    prefetch(&states[callee]);
+                    graph.callees.prefetch_bounds(callee);
+                }
             }
             Some((_, State::Open(position))) => {
                 while component_starts.pop_if(|start| *start > position as usize).is_some() {}

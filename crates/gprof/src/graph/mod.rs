@@ -9,24 +9,21 @@ mod stacks;
 
 use std::cmp::Reverse;
 
-use arcprof_profile::{Amount, Distinct};
+use arcprof_profile::Amount;
 
 use crate::Options;
 use crate::rows::Rows;
+use crate::rows::row::first_bytes;
 use crate::subject::{Scale, Subject};
 use adjacency::Adjacency;
 use edges::Edges;
 pub use nodes::{Edge, Graph, Node};
 
-/// How many rows are fetched from memory together.
-pub const BATCH: usize = 64;
-
 impl Graph {
     pub fn new(subject: &Subject, scale: &Scale, rows: &Rows, options: &Options) -> Self {
         let profile = subject.profile;
         let is_measured = profile.metrics[subject.metric].has_stacks && !options.by_line;
-        let mut edges = Edges { all: Vec::new(), known: Distinct::default(), rows, options };
-        edges.add_counted(profile);
+        let mut edges = Edges::counted(profile, rows, options);
         let stack_edges = is_measured.then(|| stacks::add_edges(subject, &mut edges));
         if let Some(program) = subject.program.filter(|_| options.static_arcs) {
             edges.add_static(program);
@@ -82,6 +79,7 @@ impl Graph {
                 (
                     row.name.starts_with('_') && !rows.had_underscores,
                     Reverse(node.calls),
+                    first_bytes(&row.name),
                     row.name.as_str(),
                 )
             });

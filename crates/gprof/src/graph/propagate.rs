@@ -2,19 +2,19 @@
 //!
 //! Sums run over the newest arc first, as gprof's do, because their rounding decides its ties.
 
-use std::hint::black_box;
-
 use super::cycles::Components;
-use super::{Adjacency, BATCH, Edge, Graph};
+use super::{Adjacency, Edge, Graph};
 use crate::Options;
+use crate::prefetch::{prefetch, upcoming};
 use crate::rows::Rows;
 
 impl Graph {
     pub(super) fn propagate(&mut self, components: &Components, rows: &Rows, options: &Options) {
         let components: Vec<_> = components.iter().collect();
-        for batch in components.rchunks(BATCH) {
-            self.prefetch(batch.iter().map(|members| members[0]), &self.callers);
-            batch.iter().rev().for_each(|members| self.inherit(members, rows, options));
+        let firsts: Vec<_> = components.iter().rev().map(|members| members[0]).collect();
+        for (position, members) in components.iter().rev().enumerate() {
+            self.prefetch(upcoming(&firsts, position), &self.callers);
+            self.inherit(members, rows, options);
         }
         let mut order = Vec::with_capacity(self.nodes.len());
         for members in components {
@@ -22,20 +22,24 @@ impl Graph {
             order.extend(members);
             order[first..].sort_unstable();
         }
-        for batch in order.chunks(BATCH) {
-            self.prefetch(batch.iter().copied(), &self.callees);
-            batch.iter().for_each(|&row| self.gather(row));
+        for (position, &row) in order.iter().enumerate() {
+            self.prefetch(upcoming(&order, position), &self.callees);
+            self.gather(row);
         }
     }
 
-    /// Reads the rows, their edges and what those lead to, in a loop so short that the cache
-    /// misses overlap.
-    fn prefetch(&self, rows: impl Iterator<Item = usize>, adjacency: &Adjacency) {
-        for row in rows {
-            black_box(self.nodes[row].weight);
-            for (edge, far) in adjacency.links(row) {
-                black_box((self.edges[edge].calls, self.nodes[far].weight, self.whole(far)));
-            }
+    /// Asks for a row, for the links of a nearer one, and for what those of the nearest lead to.
+    fn prefetch(&self, [furthest, nearer, nearest]: [Option<usize>; 3], adjacency: &Adjacency) {
+        if let Some(row) = furthest {
+            adjacency.prefetch_bounds(row);
+            prefetch(&self.nodes[row]);
+            prefetch(&self.wholes[row]);
+        }
+        nearer.inspect(|&row| adjacency.prefetch_links(row));
+        for (edge, far) in nearest.into_iter().flat_map(|row| adjacency.links(row)) {
+            prefetch(&self.edges[edge]);
+            prefetch(&self.nodes[far]);
+            prefetch(&self.wholes[far]);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::subject::{Scale, Subject};
 pub type StackEdges = Table<StackId, Option<usize>>;
 
 pub fn add_edges(subject: &Subject, edges: &mut Edges) -> StackEdges {
-    let (stacks, rows) = (&subject.profile.stacks, edges.rows);
+    let (stacks, rows) = (&subject.profile.stacks, edges.rows());
     let mut is_sampled = stacks.map(|_| false);
     subject.profile.samples_of(subject.metric).for_each(|sample| is_sampled[sample.stack] = true);
     for (id, stack) in stacks.iter().rev() {
@@ -21,7 +21,7 @@ pub fn add_edges(subject: &Subject, edges: &mut Edges) -> StackEdges {
     }
     let row = |stack: StackId| rows.of_location[stacks[stack].location];
     let edge = |(id, stack): (StackId, &arcprof_profile::Stack)| {
-        edges.add(row(stack.callers.filter(|_| is_sampled[id])?), row(id), 0)
+        edges.add(row(stack.callers.filter(|_| is_sampled[id])?), row(id))
     };
     stacks.iter().map(edge).collect()
 }

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::io;
 
-use super::{BATCH, Printer};
+use super::Printer;
 use crate::graph::{Edge, Node};
+use crate::prefetch::{prefetch, upcoming};
 
 const EXPLANATION: &str = include_str!("call_graph.txt");
 const ESTIMATED: &str = " The time along arcs is an estimate: a callee's time is shared out by call
@@ -26,9 +27,7 @@ const LEAD: usize = 12;
 const CALLED: usize = 16;
 
 /// A caller or callee in the entry of a function.
-#[derive(Default)]
 struct ArcLine<'a> {
-    entry: usize,
     is_callee: bool,
     edge: Edge,
     is_inner: bool,
@@ -76,20 +75,18 @@ impl<'a> Printer<'a> {
         };
         let shown: Vec<usize> = graph.order.iter().copied().filter(is_shown).collect();
         let mut lines = Vec::new();
-        for entries in shown.chunks(BATCH) {
-            self.fetch(entries, &mut lines);
-            let mut rest = &mut lines[..];
-            for &position in entries {
-                let count = rest.iter().take_while(|line| line.entry == position).count();
-                let own;
-                (own, rest) = rest.split_at_mut(count);
-                match position.checked_sub(graph.rows()) {
-                    Some(cycle) => self.cycle_entry(position, &graph.cycles[cycle], all)?,
-                    None => self.function_entry(position, all, own)?,
+        for (number, &position) in shown.iter().enumerate() {
+            let later = upcoming(&shown, number);
+            self.prefetch_entries(later.map(|node| node.filter(|&node| node < graph.rows())));
+            match position.checked_sub(graph.rows()) {
+                Some(cycle) => self.cycle_entry(position, &graph.cycles[cycle], all)?,
+                None => {
+                    self.find_lines(position, &mut lines);
+                    self.function_entry(position, all, &mut lines)?;
                 }
-                let gap = if options.traditional { "\n" } else { "" };
-                self.page.text(gap).text(SEPARATOR).text(gap).end_line()?;
             }
+            let gap = if options.traditional { "\n" } else { "" };
+            self.page.text(gap).text(SEPARATOR).text(gap).end_line()?;
         }
         if !options.brief && !options.traditional {
             self.explain_graph();
@@ -101,35 +98,43 @@ impl<'a> Printer<'a> {
         self.page.text(EXPLANATION).text(if self.graph.is_measured { MEASURED } else { ESTIMATED });
     }
 
-    /// Looks up all that the lines of some entries show, before any is printed. In a large graph each
-    /// look-up misses the cache, and only in a loop this short do the misses overlap.
-    fn fetch(&self, entries: &[usize], lines: &mut Vec<ArcLine<'a>>) {
-        let graph = self.graph;
-        lines.clear();
-        let (rows, citations) =
-            (entries.iter().filter(|&&entry| entry < graph.rows()), self.citations());
-        for &row in rows.clone() {
-            let has_edges = graph.callers.of(row).chain(graph.callees.of(row)).next();
-            std::hint::black_box((has_edges, graph.nodes[row].calls, citations.of(row)));
+    /// For each of four later entries, asks for the next step of the way to what it shows.
+    fn prefetch_entries(&self, [bounds, links, ends, names]: [Option<usize>; 4]) {
+        let (graph, citations) = (self.graph, self.citations());
+        if let Some(row) = bounds {
+            prefetch(&graph.nodes[row]);
+            prefetch(&citations.rows[row]);
         }
-        for &row in rows {
-            for (is_callee, edges) in [(false, &graph.callers), (true, &graph.callees)] {
-                lines.extend(edges.of(row).map(|edge| {
-                    let edge = graph.edges[edge];
-                    ArcLine { entry: row, is_callee, edge, ..ArcLine::default() }
-                }));
+        links.inspect(|&row| citations.prefetch_text(row));
+        for side in [&graph.callers, &graph.callees] {
+            bounds.inspect(|&row| side.prefetch_bounds(row));
+            links.inspect(|&row| side.prefetch_links(row));
+            for (edge, far) in ends.into_iter().flat_map(|row| side.links(row)) {
+                prefetch(&graph.edges[edge]);
+                prefetch(&citations.rows[far]);
+            }
+            names.inspect(|&row| side.neighbours(row).for_each(|far| citations.prefetch_text(far)));
+        }
+    }
+
+    /// The row's callers and then its callees.
+    fn find_lines(&self, row: usize, lines: &mut Vec<ArcLine<'a>>) {
+        let (graph, citations) = (self.graph, self.citations());
+        let own = &citations.rows[row];
+        lines.clear();
+        for (is_callee, side) in [(false, &graph.callers), (true, &graph.callees)] {
+            // Hidden rows have no citation.
+            for (edge, far) in side.links(row).filter(|&(_, far)| !citations.of(far).is_empty()) {
+                let other = &citations.rows[far];
+                lines.push(ArcLine {
+                    is_callee,
+                    edge: graph.edges[edge],
+                    is_inner: other.whole == own.whole,
+                    all_calls: if is_callee { other.all_calls } else { own.all_calls },
+                    citation: citations.of(far),
+                });
             }
         }
-        for line in lines.iter_mut() {
-            line.is_inner = graph.is_inner(&line.edge);
-            line.all_calls = graph.nodes[graph.whole(line.edge.callee)].calls;
-        }
-        for line in lines.iter_mut() {
-            line.citation =
-                citations.of(if line.is_callee { line.edge.callee } else { line.edge.caller });
-        }
-        // Hidden rows have no citation.
-        lines.retain(|line| !line.citation.is_empty());
     }
 
     fn function_entry(&mut self, row: usize, all: f64, lines: &mut [ArcLine]) -> io::Result<()> {
@@ -164,11 +169,15 @@ impl<'a> Printer<'a> {
 
         let mut members: Vec<_> =
             members.iter().copied().filter(|&row| !self.rows.all[row].is_hidden).collect();
-        members.sort_by_key(|&member| {
+        members.sort_by_cached_key(|&member| {
             let node = &graph.nodes[member];
             Reverse((node.total().to_bits(), node.calls.saturating_add(node.inner_calls)))
         });
-        for member in members {
+        for (position, &member) in members.iter().enumerate() {
+            let [further, nearer] = upcoming(&members, position);
+            further.inspect(|&row| prefetch(&graph.nodes[row]));
+            further.inspect(|&row| prefetch(&self.citations().rows[row]));
+            nearer.inspect(|&row| self.citations().prefetch_text(row));
             let node = &graph.nodes[member];
             self.page.spaces(LEAD);
             self.times(node.weighted_own, node.weighted_children);

@@ -4,7 +4,8 @@ use std::fmt::{self, Write};
 
 use super::Printer;
 use crate::graph::Node;
-use crate::report::Citations;
+use crate::prefetch::prefetch;
+use crate::report::{Citations, Cited};
 
 /// A node's index, in round brackets if its entry is not printed.
 pub struct Reference<'a>(pub &'a Node);
@@ -25,8 +26,10 @@ impl<'a> Printer<'a> {
 
     fn spell_citations(&self) -> Citations {
         let graph = self.graph;
-        let (mut text, mut starts) = (String::new(), vec![0]);
+        let (mut text, mut rows) = (String::new(), Vec::with_capacity(self.rows.all.len()));
         for (position, (row, node)) in self.rows.all.iter().zip(&graph.nodes).enumerate() {
+            self.rows.all.get(position + 8).inspect(|later| prefetch(later.name.as_bytes()));
+            let (start, whole) = (text.len(), graph.whole(position));
             let mut edges = graph.callers.of(position).chain(graph.callees.of(position));
             if !row.is_hidden && (edges.next().is_some() || self.is_listed(node)) {
                 text.push_str(&self.name(row));
@@ -35,8 +38,12 @@ impl<'a> Printer<'a> {
                 }
                 _ = write!(text, " {}", Reference(node));
             }
-            starts.push(text.len());
+            rows.push(Cited {
+                span: start..text.len(),
+                whole,
+                all_calls: graph.nodes[whole].calls,
+            });
         }
-        Citations { text, starts }
+        Citations { text, rows }
     }
 }

@@ -5,7 +5,9 @@ use std::io;
 
 use arcprof_profile::text::printable;
 
-use super::{BATCH, Printer};
+use super::Printer;
+use crate::prefetch::upcoming;
+use crate::rows::row::first_bytes;
 
 const EXPLANATION: &str = include_str!("flat.txt");
 
@@ -47,15 +49,17 @@ impl Printer<'_> {
             .filter(|(_, row, node)| self.is_listed(node) && options.flat.has(self.rows, row));
         let mut listed: Vec<_> = listed
             .map(|(position, row, node)| {
-                (Reverse((node.own.to_bits(), node.calls)), row.name.as_str(), position)
+                (
+                    Reverse((node.own.to_bits(), node.calls)),
+                    (first_bytes(&row.name), row.name.as_str()),
+                    position,
+                )
             })
             .collect();
         listed.sort_unstable();
         let mut cumulative = 0.0;
         for (line, &(.., position)) in listed.iter().enumerate() {
-            if line % BATCH == 0 {
-                self.prefetch(listed[line..].iter().take(BATCH).map(|(.., position)| *position));
-            }
+            self.prefetch_rows(upcoming(&listed, line).map(|later| Some(later?.2)));
             let node = &self.graph.nodes[position];
             cumulative += node.own;
             let share = if all > 0.0 { 100.0 * node.own / all } else { 0.0 };

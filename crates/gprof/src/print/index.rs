@@ -6,15 +6,12 @@ use std::io;
 
 use arcprof_profile::text::printable;
 
+use super::Printer;
 use super::citations::Reference;
-use super::{BATCH, Printer};
+use crate::prefetch::upcoming;
+use crate::rows::row::first_bytes;
 
 const COLUMNS: usize = 3;
-
-/// Sorts as the name does, and settles most comparisons without reading it.
-fn first_bytes(name: &str) -> u64 {
-    name.bytes().chain([0; 8]).take(8).fold(0, |key, byte| key << 8 | u64::from(byte))
-}
 
 impl<'a> Printer<'a> {
     pub(super) fn index(&mut self) -> io::Result<()> {
@@ -32,13 +29,10 @@ impl<'a> Printer<'a> {
         let column_width = (self.options.width - 1) / COLUMNS;
         let mut reference = String::new();
         for line in 0..lines {
-            if line % BATCH == 0 {
-                let columns = entries.chunks(lines).filter_map(|column| column.get(line..));
-                self.prefetch(columns.flat_map(|column| column.iter().take(BATCH).copied()));
-            }
             // gprof leaves the spaces around each reference out of this count.
             let mut used = 0;
             for (column, &position) in entries[line..].iter().step_by(lines).enumerate() {
+                self.prefetch_rows(upcoming(&entries, line + column * lines));
                 reference.clear();
                 _ = write!(reference, "{}", Reference(&self.graph.nodes[position]));
                 let name = self.index_name(position);

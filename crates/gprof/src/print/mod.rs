@@ -16,7 +16,8 @@ use anyhow::Result;
 use arcprof_gmon::format::{Dialect, GmonFile};
 use arcprof_profile::text::{file_name, printable};
 
-use crate::graph::{BATCH, Graph, Node};
+use crate::graph::{Graph, Node};
+use crate::prefetch::prefetch;
 use crate::report::{Report, Save};
 use crate::rows::{Row, Rows};
 use crate::{Options, Section};
@@ -121,17 +122,12 @@ impl<'a> Printer<'a> {
         }
     }
 
-    /// Reads each row's name and figures, in a loop so short that the cache misses overlap.
-    fn prefetch(&self, positions: impl Iterator<Item = usize>) {
-        for position in positions {
-            let row = self.rows.all.get(position);
-            let name = row.map(|row| (row.name.bytes().next(), row.file));
-            std::hint::black_box((
-                name,
-                self.graph.nodes[position].own,
-                self.graph.nodes[position].index,
-            ));
-        }
+    /// Asks for one later row's figures, and for the name of a nearer one.
+    fn prefetch_rows(&self, [further, nearer]: [Option<usize>; 2]) {
+        further.inspect(|&position| prefetch(&self.graph.nodes[position]));
+        further.and_then(|position| self.rows.all.get(position)).inspect(|&row| prefetch(row));
+        let row = nearer.and_then(|position| self.rows.all.get(position));
+        row.inspect(|row| prefetch(row.name.as_bytes()));
     }
 
     /// Ends a line with the row's name, its cycle and its index.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use arcprof_gmon::format::Block;
-use arcprof_profile::text::{file_name, printable};
+use arcprof_profile::text::{file_name, path_from_text, printable};
 use rustc_hash::FxHashMap;
 
 use super::Printer;
@@ -80,7 +80,7 @@ impl<'a> Printer<'a> {
         };
         let candidates = [path, file_name(path)]
             .into_iter()
-            .flat_map(|name| folders().map(move |folder| folder.join(name)));
+            .flat_map(|name| folders().map(move |folder| folder.join(path_from_text(name))));
         candidates.filter(|path| path.is_file()).find_map(|path| std::fs::read(path).ok())
     }
 }

@@ -1,6 +1,11 @@
 //! A program's DWARF line tables as one list, without the cost of reading its functions.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
 use arcprof_profile::ModuleAddress;
+use arcprof_profile::text::path_as_text;
 use arcprof_symbols::dwarf::{DebugInfo, FileLine, Reader, stretches};
 use gimli::UnitRef;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -60,6 +65,6 @@ fn path(unit: UnitRef<Reader>, index: u64) -> Option<String> {
     let folder =
         file.directory(header).filter(|_| has_folder).and_then(|name| unit.attr_string(name).ok());
     let parts = [unit.comp_dir, folder, Some(unit.attr_string(file.path_name()).ok()?)];
-    let parts = parts.iter().flatten().map(|part| part.to_string_lossy().into_owned());
-    parts.collect::<std::path::PathBuf>().into_os_string().into_string().ok()
+    let parts = parts.iter().flatten().map(|part| OsStr::from_bytes(part.slice()));
+    Some(path_as_text(&parts.collect::<PathBuf>()))
 }

@@ -118,3 +118,8 @@ pub fn measured_row(function: &Function) -> Row {
     let name = if function.mangled.is_empty() { &function.name } else { &function.mangled };
     Row { name: name.clone(), address: function.start.0, is_entry: true, ..Row::default() }
 }
+
+/// Sorts as the name does, and settles most comparisons without reading it.
+pub fn first_bytes(name: &str) -> u64 {
+    name.bytes().chain([0; 8]).take(8).fold(0, |key, byte| key << 8 | u64::from(byte))
+}

@@ -1,9 +1,7 @@
 //! One entry of the debug information, with the links that lead to others.
 
 use arcprof_symbols::dwarf::{MOST_LINKS, Reader, Units, file_path};
-use gimli::{
-    Abbreviation, AttributeValue, DwAt, DwTag, EntriesRaw, Range, UnitOffset, UnitRef, UnitType,
-};
+use gimli::{Abbreviation, AttributeValue, DwAt, DwTag, EntriesRaw, Range, UnitOffset, UnitRef};
 
 /// Programs nest scopes a few dozen deep. Past this, work and names would grow with its square.
 const DEEPEST_NESTING: isize = 2048;
@@ -56,18 +54,6 @@ impl<'a, 'd> Die<'a, 'd> {
     }
 
     pub fn follow(self, reference: Attribute<'d>) -> Option<Self> {
-        let reference = match reference {
-            AttributeValue::DebugTypesRef(wanted) => {
-                let mut headers = self.unit.dwarf.units().map_while(Result::ok);
-                AttributeValue::DebugInfoRef(headers.find_map(|header| match header.type_() {
-                    UnitType::Type { type_signature, type_offset } if type_signature == wanted => {
-                        type_offset.to_debug_info_offset(&header)
-                    }
-                    _ => None,
-                })?)
-            }
-            other => other,
-        };
         let (unit, offset) = self.units.resolve(self.unit, reference)?;
         Some(Self { unit, offset, ..self })
     }

@@ -311,6 +311,9 @@ impl<'a> Parser<'a> {
                 name += " const";
             } else if self.eat("::") {
                 name += "::";
+            } else if self.eat("\\x") {
+                // This is how the bytes of a path that is not UTF-8 are spelled.
+                name += "\\x";
             } else if self.eat("\\") {
                 name.extend(self.rest().chars().next().inspect(|c| self.at += c.len_utf8()));
             } else if open.is_empty() && (c.is_whitespace() || ":@+%;=$".contains(c)) {

@@ -13,7 +13,7 @@ mod table;
 
 pub use caveat::Caveat;
 pub use code::*;
-pub use distinct::Distinct;
+pub use distinct::{Distinct, RankedDistinct};
 pub use durations::Durations;
 pub use gap::Gap;
 pub use labels::*;

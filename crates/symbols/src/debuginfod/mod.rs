@@ -12,8 +12,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use arcprof_profile::text::printable;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use arcprof_profile::text::{path_from_text, printable};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::http::without_credentials;
 use crate::{Binary, hexadecimal};
@@ -88,7 +88,8 @@ pub(crate) fn binary(build_id: &[u8], kind: &str) -> Option<Binary> {
 
 /// A local copy of a source file of a build.
 pub fn source(build_id: &[u8], path: &str) -> Option<PathBuf> {
-    let item = format!("source/{}", utf8_percent_encode(path.strip_prefix('/')?, ESCAPED));
+    let path = path_from_text(path.strip_prefix('/')?);
+    let item = format!("source/{}", percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED));
     Request::new(build_id, item, false)?.fetch()
 }
 

@@ -7,7 +7,7 @@ mod text;
 
 use std::borrow::Cow;
 
-pub(crate) use rust::with_instance;
+pub(crate) use rust::{is_legacy as is_legacy_rust, with_instance};
 
 /// A name that is not mangled comes back as it is. A clone keeps its suffix, as in `f(int).isra.0`.
 pub fn demangle(symbol: &str) -> Cow<'_, str> {

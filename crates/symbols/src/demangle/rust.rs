@@ -20,7 +20,7 @@ pub fn with_instance(name: &str, symbol: &str, source_name: &str) -> Option<Stri
 }
 
 /// Such a symbol is that of a C++ variable whose own name is a hash: `_ZN…17h0123456789abcdefE`.
-fn is_legacy(symbol: &str) -> bool {
+pub fn is_legacy(symbol: &str) -> bool {
     let is_hash = |rest: &[u8]| {
         rest.split_at_checked(16).is_some_and(|(digits, end)| {
             digits.iter().all(u8::is_ascii_hexdigit) && matches!(end, [b'E'] | [b'E', b'.', ..])

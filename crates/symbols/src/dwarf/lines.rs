@@ -1,8 +1,11 @@
 //! The line table of one unit.
 
 use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, PathBuf};
 
+use arcprof_profile::text::path_as_text;
 use gimli::{Range, UnitRef};
 
 use super::spans::Spans;
@@ -26,41 +29,58 @@ pub struct LineRow {
     pub ends_prologue: bool,
 }
 
-/// Visits the rows and the addresses of each run of code that the linker kept.
-pub(super) fn for_each_sequence(
+/// Gathers the rows of each run of code that the linker kept, and visits them with its addresses.
+fn read_sequences<T>(
     unit: UnitRef<Reader>,
     code_start: u64,
-    mut visit: impl FnMut(&[LineRow], Range),
+    add: impl Fn(&mut Vec<T>, LineRow),
+    mut visit: impl FnMut(&mut Vec<T>, Range),
 ) -> gimli::Result<()> {
     let Some(program) = unit.line_program.clone() else { return Ok(()) };
-    let (mut rows, mut sequence) = (program.rows(), Vec::new());
+    let (mut rows, mut sequence, mut first) = (program.rows(), Vec::new(), None);
     while let Some((_, row)) = rows.next_row()? {
         let address = row.address();
         if !row.end_sequence() {
             let (file, line) = (row.file_index(), row.line().map_or(0, Into::into));
             let (is_statement, ends_prologue) = (row.is_stmt(), row.prologue_end());
-            sequence.push(LineRow { address, file, line, is_statement, ends_prologue });
+            add(&mut sequence, LineRow { address, file, line, is_statement, ends_prologue });
+            first.get_or_insert(address);
             continue;
         }
-        if let Some(first) = sequence.first().filter(|first| first.address >= code_start) {
-            visit(&sequence, Range { begin: first.address, end: address });
+        if let Some(begin) = first.take().filter(|&first| first >= code_start) {
+            visit(&mut sequence, Range { begin, end: address });
         }
         sequence.clear();
     }
     Ok(())
 }
 
-/// Where each stretch of one line starts. Of several rows for one address, the last describes
-/// the instruction.
+pub(super) fn for_each_sequence(
+    unit: UnitRef<Reader>,
+    code_start: u64,
+    mut visit: impl FnMut(&[LineRow], Range),
+) -> gimli::Result<()> {
+    read_sequences(unit, code_start, Vec::push, |rows, range| visit(rows, range))
+}
+
+/// Where each stretch of one line starts.
 pub fn stretches(rows: &[LineRow]) -> Vec<(u64, FileLine)> {
-    let last_rows = rows.chunk_by(|a, b| a.address == b.address).filter_map(<[_]>::last);
-    let source = |row: &LineRow| FileLine {
+    let mut stretches = Vec::new();
+    rows.iter().for_each(|&row| add_to_stretches(&mut stretches, row));
+    stretches
+}
+
+#[inline]
+fn add_to_stretches(stretches: &mut Vec<(u64, FileLine)>, row: LineRow) {
+    let source = FileLine {
         file: row.file.try_into().unwrap_or(u32::MAX),
         line: row.line.try_into().unwrap_or(0),
     };
-    let mut stretches: Vec<_> = last_rows.map(|row| (row.address, source(row))).collect();
-    stretches.dedup_by_key(|(_, source)| *source);
-    stretches
+    // Of several rows for one address, the last describes the instruction.
+    stretches.pop_if(|(start, _)| *start == row.address);
+    if stretches.last().is_none_or(|(_, last)| *last != source) {
+        stretches.push((row.address, source));
+    }
 }
 
 #[derive(Default)]
@@ -73,8 +93,8 @@ pub struct Lines {
 impl Lines {
     pub fn read(unit: UnitRef<Reader>, code_start: u64) -> gimli::Result<Self> {
         let mut sequences = Vec::new();
-        for_each_sequence(unit, code_start, |rows, range| {
-            sequences.push((range, stretches(rows)))
+        read_sequences(unit, code_start, add_to_stretches, |stretches, range| {
+            sequences.push((range, std::mem::take(stretches)))
         })?;
         let files = unit.line_program.as_ref().map_or(0, |it| it.header().file_names().len() + 1);
         Ok(Self {
@@ -94,7 +114,7 @@ impl Lines {
     }
 }
 
-/// The path of the file with this index in the unit's line program.
+/// The path of the file with this index in the unit's line program, as `path_as_text` spells it.
 pub fn file_path(unit: UnitRef<Reader>, index: u64) -> Option<String> {
     let header = unit.line_program.as_ref()?.header();
     (index > 0 || header.version() >= 5).then_some(())?;
@@ -105,8 +125,8 @@ pub fn file_path(unit: UnitRef<Reader>, index: u64) -> Option<String> {
     let parts =
         [unit.comp_dir.or_else(|| folder(0)), own, Some(unit.attr_string(file.path_name()).ok()?)];
     let path: PathBuf =
-        parts.into_iter().flatten().map(|part| part.to_string_lossy().into_owned()).collect();
+        parts.into_iter().flatten().map(|part| OsStr::from_bytes(part.slice())).collect();
     // `..` stays, since the folder before it may be a link.
     let tidy: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
-    tidy.into_os_string().into_string().ok()
+    Some(path_as_text(&tidy))
 }

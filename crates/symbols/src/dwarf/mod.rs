@@ -6,8 +6,10 @@
 mod declaration;
 mod lines;
 mod scopes;
+mod sections;
 mod spans;
 mod store;
+mod type_units;
 mod units;
 
 use std::cell::OnceCell;
@@ -90,7 +92,7 @@ impl DebugInfo {
             let (number, parsed, mut place, function) =
                 units.holding(address).find_map(|(number, parsed)| {
                     let place = units.lines(parsed).at(address);
-                    let function = units.scopes(parsed).at(address);
+                    let function = units.function_at(parsed, address);
                     (place.is_some() || function.is_some())
                         .then_some((number, parsed, place, function))
                 })?;
@@ -111,6 +113,20 @@ impl DebugInfo {
             }
             Some(())
         });
+    }
+
+    /// That of the function whose machine code holds `address`. The line table is not read.
+    pub(crate) fn declaration(&self, ModuleAddress(address): ModuleAddress) -> Option<Declaration> {
+        self.with_lines(|units| {
+            let (_, parsed) = units.holding(address).next()?;
+            let function = units.function_at(parsed, address)?;
+            Some(Declaration::read(units, units.unit_ref(parsed), function.entry))
+        })
+    }
+
+    /// Whether even the first question takes a good part of a second, in every run.
+    pub(crate) fn is_costly(&self) -> bool {
+        sections::is_costly(&self.0.borrow_owner().main, ".debug_info")
     }
 
     /// The names of the functions that the source file of the code at `address` defines.

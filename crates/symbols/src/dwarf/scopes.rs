@@ -26,20 +26,46 @@ pub struct InlinedCall {
     pub site: FileLine,
 }
 
+/// Which of a unit's functions are read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Those inside other functions or types may be left out, with the bulk of the entries.
+    Outermost,
+    All,
+}
+
 impl Scopes {
-    pub fn read(unit: UnitRef<Reader>, code_start: u64) -> gimli::Result<Self> {
+    pub fn read(unit: UnitRef<Reader>, code_start: u64, reach: Reach) -> gimli::Result<Self> {
         let (mut functions, mut ranges) = (Vec::new(), Vec::new());
         let mut entries = unit.entries_raw(None)?;
         while !entries.is_empty() {
             let entry = entries.next_offset();
             let Some(abbreviation) = entries.read_abbreviation()? else { continue };
-            entries.skip_attributes(abbreviation.attributes())?;
-            if abbreviation.tag() == gimli::DW_TAG_subprogram
-                && !abbreviation.attributes().iter().any(|it| it.name() == gimli::DW_AT_declaration)
-            {
-                let own = ranges_of(unit, &unit.entry(entry)?);
-                ranges.extend(own.map(|range| (range, functions.len())));
+            let (tag, attributes) = (abbreviation.tag(), abbreviation.attributes());
+            let position = |name| attributes.iter().position(|it| it.name() == name);
+            if tag == gimli::DW_TAG_subprogram && position(gimli::DW_AT_declaration).is_none() {
+                if position(gimli::DW_AT_low_pc).or(position(gimli::DW_AT_ranges)).is_some() {
+                    let own = ranges_of(unit, &unit.entry(entry)?);
+                    ranges.extend(own.map(|range| (range, functions.len())));
+                }
                 functions.push(Function { entry, inlined: OnceCell::new() });
+            }
+            let may_skip = reach == Reach::Outermost
+                && abbreviation.has_children()
+                && entry != unit.header.root_offset()
+                && !matches!(tag, gimli::DW_TAG_namespace | gimli::DW_TAG_module);
+            let Some(sibling) = may_skip.then(|| position(gimli::DW_AT_sibling)).flatten() else {
+                entries.skip_attributes(attributes)?;
+                continue;
+            };
+            entries.skip_attributes(&attributes[..sibling])?;
+            match entries.read_attribute(attributes[sibling])?.value() {
+                AttributeValue::UnitRef(next)
+                    if next > entry && next.is_in_bounds(&unit.header) =>
+                {
+                    entries = unit.entries_raw(Some(next))?;
+                }
+                _ => entries.skip_attributes(&attributes[sibling + 1..])?,
             }
         }
         Ok(Self { functions, by_address: Spans::new(ranges, code_start) })

@@ -1,6 +1,5 @@
 //! The files that hold a module's DWARF, and the bytes of their sections.
 
-use std::borrow::Cow;
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::ffi::OsStr;
@@ -10,9 +9,11 @@ use std::sync::Arc;
 
 use arcprof_profile::Caveat;
 use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
-use object::{Object, ObjectSection};
+use object::Object;
 use typed_arena::Arena;
 
+use super::sections::{self, Contents};
+use crate::cache::Bytes;
 use crate::{Binary, DebugSearch};
 
 pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
@@ -44,7 +45,7 @@ pub struct Store {
     pub search: DebugSearch,
     pub warnings: RefCell<Vec<Caveat>>,
     others: Arena<Binary>,
-    decompressed: Arena<Vec<u8>>,
+    decompressed: Arena<Bytes>,
 }
 
 impl Store {
@@ -121,23 +122,17 @@ impl Store {
     }
 
     fn section<'a>(&'a self, file: &'a Binary, name: Option<&str>) -> Reader<'a> {
-        let bytes = match name.and_then(|name| file.section(name)) {
-            Some((_, Cow::Borrowed(bytes))) => bytes,
-            Some((_, Cow::Owned(bytes))) => self.decompressed.alloc(bytes),
-            None => {
-                if let Some(name) = name.filter(|name| holds_bytes(file, name)) {
-                    let path = file.path().display();
-                    self.warn(&format!("{name} in {path} is damaged, or too large to expand"));
-                }
-                &[][..]
+        let bytes = match name.map(|name| (name, sections::read(file, name))) {
+            Some((_, Some(Contents::InFile(bytes)))) => bytes,
+            Some((_, Some(Contents::Owned(bytes)))) => (**self.decompressed.alloc(bytes)).as_ref(),
+            Some((name, None)) => {
+                let path = file.path().display();
+                self.warn(&format!("{name} in {path} is damaged, or too large to expand"));
+                &[]
             }
+            None => &[],
         };
         let little = file.with_object(|object| object.is_little_endian());
         EndianSlice::new(bytes, if little { RunTimeEndian::Little } else { RunTimeEndian::Big })
     }
-}
-
-fn holds_bytes(file: &Binary, name: &str) -> bool {
-    let range = file.with_object(|object| object.section_by_name(name)?.file_range());
-    range.is_some_and(|(_, size)| size > 0)
 }

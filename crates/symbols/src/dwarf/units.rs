@@ -1,18 +1,20 @@
 //! A module's compilation units, each parsed when it is first needed.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 
 use arcprof_profile::ModuleAddress;
 use gimli::{
-    AttributeValue, Dwarf, DwarfPackage, Range, Unit, UnitHeader, UnitOffset, UnitRef, UnitType,
+    AttributeValue, DebugTypeSignature, Dwarf, DwoId, Range, Reader as _, Section, Unit,
+    UnitHeader, UnitOffset, UnitRef, UnitType,
 };
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lines::{LineRow, Lines, for_each_sequence};
-use super::scopes::Scopes;
+use super::scopes::{Function, Reach, Scopes};
 use super::spans::Spans;
 use super::store::Reader;
 use super::store::{Detail, Store};
+use super::type_units::{Package, TypeUnits, type_of};
 
 pub(super) struct Index<'data> {
     detail: Detail,
@@ -20,7 +22,10 @@ pub(super) struct Index<'data> {
     slots: Vec<Slot<'data>>,
     /// The units of the file that `dwz` shares.
     shared: Vec<Slot<'data>>,
-    packages: OnceCell<Vec<DwarfPackage<Reader<'data>>>>,
+    packages: OnceCell<Vec<Package<'data>>>,
+    types: OnceCell<TypeUnits<'data>>,
+    /// The offsets of the skeletons whose split units have been read.
+    skeletons: RefCell<FxHashMap<DwoId, usize>>,
     /// The slots by address, as `.debug_aranges` lists them, and the offsets of those that it lists.
     listed: (Spans<usize>, FxHashSet<usize>),
     /// The others, each of which must be parsed to learn its addresses.
@@ -37,7 +42,10 @@ pub(super) struct ParsedUnit<'data> {
     unit: Unit<Reader<'data>>,
     /// The sections of a split unit.
     split: Option<Dwarf<Reader<'data>>>,
+    /// The type units among those sections.
+    types: OnceCell<TypeUnits<'data>>,
     lines: OnceCell<Lines>,
+    outermost: OnceCell<Scopes>,
     scopes: OnceCell<Scopes>,
 }
 
@@ -55,8 +63,19 @@ impl<'data> Index<'data> {
         }
         let code_start = store.main.code_start().0;
         let listed = listed_ranges(&dwarf, &slots, code_start);
-        let (packages, unlisted) = Default::default();
-        Self { detail, dwarf, slots, shared, packages, listed, unlisted, code_start }
+        let (packages, types, skeletons, unlisted) = Default::default();
+        Self {
+            detail,
+            dwarf,
+            slots,
+            shared,
+            packages,
+            types,
+            skeletons,
+            listed,
+            unlisted,
+            code_start,
+        }
     }
 }
 
@@ -81,6 +100,33 @@ fn listed_ranges(
 impl Slot<'_> {
     fn is_compilation(&self) -> bool {
         matches!(self.header.type_(), UnitType::Compilation | UnitType::Skeleton(_))
+    }
+
+    /// Whether its root has addresses. Half the units of libc have none, and parsing them to learn
+    /// that would take longer than all the naming.
+    fn has_code(&self, dwarf: &Dwarf<Reader>) -> gimli::Result<bool> {
+        let root = self.header.range_from(self.header.root_offset()..)?.read_uleb128()?;
+        let mut table = *dwarf.debug_abbrev.reader();
+        table.skip(self.header.debug_abbrev_offset().0)?;
+        loop {
+            let code = table.read_uleb128()?;
+            if code == 0 {
+                return Err(gimli::Error::MissingUnitDie);
+            }
+            let (_tag, _has_children) = (table.read_uleb128()?, table.read_u8()?);
+            loop {
+                let name = gimli::DwAt(table.read_uleb128_u16()?);
+                match (name, gimli::DwForm(table.read_uleb128_u16()?)) {
+                    (gimli::DW_AT_null, _) if code == root => return Ok(false),
+                    (gimli::DW_AT_null, _) => break,
+                    (gimli::DW_AT_high_pc | gimli::DW_AT_ranges, _) if code == root => {
+                        return Ok(true);
+                    }
+                    (_, gimli::DW_FORM_implicit_const) => _ = table.read_sleb128()?,
+                    _ => {}
+                }
+            }
+        }
     }
 }
 
@@ -139,6 +185,9 @@ impl<'a, 'data> Units<'a, 'data> {
         let is_shared = dwarf.sup().is_some_and(|shared| std::ptr::eq(shared, unit.dwarf));
         let (dwarf, slots, offset) = match reference {
             AttributeValue::UnitRef(offset) => return Some((unit, offset)),
+            AttributeValue::DebugTypesRef(signature) => {
+                return self.find_type(unit.dwo_id, signature);
+            }
             AttributeValue::DebugInfoRef(offset)
                 if unit.dwarf.file_type == gimli::DwarfFileType::Dwo =>
             {
@@ -154,6 +203,35 @@ impl<'a, 'data> Units<'a, 'data> {
         let slot = &slots[after.checked_sub(1)?];
         let parsed = slot.parsed.get_or_init(|| self.parse(dwarf, slot)).as_ref()?;
         Some((parsed.unit.unit_ref(dwarf), offset.to_unit_offset(&slot.header)?))
+    }
+
+    /// A type that the module's own units refer to, or else the split unit with this id.
+    fn find_type(
+        self,
+        dwo_id: Option<DwoId>,
+        signature: DebugTypeSignature,
+    ) -> Option<(UnitRef<'a, Reader<'data>>, UnitOffset)> {
+        let Index { dwarf, slots, types, skeletons, .. } = self.index;
+        let Some(id) = dwo_id else {
+            return types.get_or_init(|| TypeUnits::of(dwarf)).find(dwarf, None, signature);
+        };
+        let beside_unit = || {
+            let offset = *skeletons.borrow().get(&id)?;
+            let slot = slots.binary_search_by_key(&offset, |slot| slot.header.offset().0).ok()?;
+            let parsed = self.parsed(&slots[slot])?;
+            let split = parsed.split.as_ref()?;
+            parsed.types.get_or_init(|| TypeUnits::of(split)).find(split, dwo_id, signature)
+        };
+        beside_unit().or_else(|| {
+            let mut own = self.packages().iter().filter(|it| it.file.cu_index.find(id.0).is_some());
+            own.find_map(|package| package.find_type(dwarf, dwo_id, signature))
+        })
+    }
+
+    fn packages(self) -> &'a [Package<'data>] {
+        self.index
+            .packages
+            .get_or_init(|| self.store.packages().into_iter().map(Package::new).collect())
     }
 
     /// The units that claim `address`, each with its number.
@@ -180,17 +258,31 @@ impl<'a, 'data> Units<'a, 'data> {
     }
 
     pub(super) fn scopes(self, parsed: &'a ParsedUnit<'data>) -> &'a Scopes {
-        parsed.scopes.get_or_init(|| {
-            let scopes = Scopes::read(self.unit_ref(parsed), self.index.code_start);
-            self.checked(scopes).unwrap_or_default()
-        })
+        parsed.scopes.get_or_init(|| self.read_scopes(parsed, Reach::All))
+    }
+
+    pub(super) fn function_at(
+        self,
+        parsed: &'a ParsedUnit<'data>,
+        address: u64,
+    ) -> Option<&'a Function> {
+        let outermost = parsed.outermost.get_or_init(|| self.read_scopes(parsed, Reach::Outermost));
+        outermost.at(address).or_else(|| self.scopes(parsed).at(address))
+    }
+
+    fn read_scopes(self, parsed: &'a ParsedUnit<'data>, reach: Reach) -> Scopes {
+        let scopes = Scopes::read(self.unit_ref(parsed), self.index.code_start, reach);
+        self.checked(scopes).unwrap_or_default()
     }
 
     fn unlisted_ranges(self) -> Spans<usize> {
         let Index { dwarf, slots, listed: (_, listed), code_start, .. } = self.index;
         let mut ranges: Vec<(Range, usize)> = Vec::new();
         for (number, slot) in slots.iter().enumerate() {
-            if slot.is_compilation() && !listed.contains(&number) {
+            if slot.is_compilation()
+                && !listed.contains(&number)
+                && slot.has_code(dwarf) != Ok(false)
+            {
                 let read = dwarf.unit(slot.header).and_then(|unit| dwarf.unit_ranges(&unit));
                 let Some(own) = self.checked(read) else { continue };
                 ranges.extend(own.map_while(Result::ok).map(|range| (range, number)));
@@ -213,7 +305,8 @@ impl<'a, 'data> Units<'a, 'data> {
             Some((split, unit)) => (Some(split), unit),
             None => (None, unit),
         };
-        Some(Box::new(ParsedUnit { unit, split, lines: OnceCell::new(), scopes: OnceCell::new() }))
+        let (types, lines, outermost, scopes) = Default::default();
+        Some(Box::new(ParsedUnit { unit, split, types, lines, outermost, scopes }))
     }
 
     /// The unit in a `.dwp` or `.dwo` file that `skeleton` stands for.
@@ -224,14 +317,14 @@ impl<'a, 'data> Units<'a, 'data> {
         let (id, parent) = (skeleton.dwo_id?, &self.index.dwarf);
         let name = parent.attr_string(skeleton, skeleton.dwo_name().ok()??).ok()?;
         let folder = skeleton.comp_dir.map(|folder| folder.slice()).unwrap_or_default();
-        let packages = self.index.packages.get_or_init(|| self.store.packages());
-        let packaged = packages.iter().filter_map(|package| package.find_cu(id, parent).ok()?);
+        self.index.skeletons.borrow_mut().insert(id, skeleton.header.offset().0);
+        let packaged = self.packages().iter().filter_map(|it| it.file.find_cu(id, parent).ok()?);
         let loose = self.store.split_files(folder, name.slice(), self.index.detail);
         let found = packaged.chain(loose).find_map(|mut dwarf| {
             dwarf.make_dwo(parent);
             dwarf.debug_line_str = parent.debug_line_str;
-            let units =
-                dwarf.units().map_while(Result::ok).filter_map(|header| dwarf.unit(header).ok());
+            let headers = dwarf.units().map_while(Result::ok).filter(|it| type_of(it).is_none());
+            let units = headers.filter_map(|header| dwarf.unit(header).ok());
             let mut unit = { units }.find(|unit| unit.dwo_id == Some(id))?;
             unit.copy_relocated_attributes(skeleton);
             unit.comp_dir = skeleton.comp_dir;

@@ -28,6 +28,7 @@ impl Directory {
     }
 
     /// The rows before this range lie below `address`, and those after it above.
+    #[inline]
     pub fn around(&self, address: u64) -> Range<usize> {
         let Some(last) = self.below.len().checked_sub(2) else { return 0..0 };
         let cell = (address.saturating_sub(self.lowest) >> self.shift).min(last as u64) as usize;

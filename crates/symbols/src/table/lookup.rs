@@ -55,6 +55,15 @@ impl SymbolTable {
         range.contains(&address).then_some(*owner)
     }
 
+    /// Reads what looking up `address` will, without waiting on it, so that the cache misses of
+    /// many such calls overlap. Returns the position of some symbol close by.
+    #[inline]
+    pub fn prefetch(&self, address: u64) -> Option<usize> {
+        let near = self.owner_directory.around(address);
+        let owner = |position| self.owners.get(position).map(|&(_, owner)| owner);
+        std::hint::black_box([near.start.saturating_sub(1), near.end].map(owner))[0]
+    }
+
     fn owners_up_to(&self, address: ModuleAddress) -> usize {
         let near = self.owner_directory.around(address.0);
         near.start + self.owners[near].partition_point(|(range, _)| range.start <= address)

@@ -25,6 +25,7 @@ use arcprof_linux::launch::exit_code;
 use arcprof_linux::procfs;
 use arcprof_output::Destination;
 use arcprof_record::{Options, Session};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -77,7 +78,7 @@ pub struct Args {
     output: Option<PathBuf>,
 
     /// Source that was compiled under the folder OLD is now under NEW; repeat for several
-    #[arg(long, value_name = "OLD=NEW")]
+    #[arg(long, value_name = "OLD=NEW", value_parser = OsStringValueParser::new().try_map(PathMapping::parse))]
     source_map: Vec<PathMapping>,
 
     #[command(flatten)]
