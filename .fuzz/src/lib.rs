@@ -10,7 +10,7 @@ use arcprof_gprof::Request;
 use arcprof_profile::analysis::{Diff, Flat, Grouping, Merger};
 use arcprof_profile::formats::{check_limits, native};
 use arcprof_profile::{Id, MetricId, Profile};
-use arcprof_report::{Report, json, write_summary};
+use arcprof_report::{Report, Shape, TreeOptions, json, write_summary};
 use arcprof_symbols::DebugSearch;
 use tempfile::NamedTempFile;
 
@@ -94,13 +94,15 @@ pub fn report(mut profile: Profile) {
     write_summary(out, &profile, metric, Some(80)).unwrap();
     for grouping in [Grouping::Inline, Grouping::Line, Grouping::Module, Grouping::Thread] {
         let flat = Flat::new(&profile, metric, grouping);
-        let report = Report { profile: &profile, flat: &flat, width: Some(80), filtered: false };
-        let tree = profile.metrics[metric].has_stacks.then_some(0.0);
-        report.write_json(out, &json::Extras { tree, callers_of: None }).unwrap();
+        let (report, options) = (Report::new(&profile, &flat, Some(80)), TreeOptions::default());
+        let tree = profile.metrics[metric].has_stacks.then_some(Shape::Forward);
+        report.write_json(out, &json::Extras { tree, callers_of: None, options }).unwrap();
         report.write_parts(out, |report, out| report.write_flat(out, None)).unwrap();
-        tree.inspect(|&least| report.write_tree(out, least).unwrap());
+        for shape in [Shape::Forward, Shape::Inverted].into_iter().filter(|_| tree.is_some()) {
+            report.write_tree(out, shape, &options).unwrap();
+        }
         if let (Grouping::Inline, Some((id, _))) = (grouping, flat.rows.iter().next()) {
-            report.write_callers(out, id).unwrap();
+            report.write_callers(out, &[id], &options).unwrap();
         }
     }
 }

@@ -1,86 +1,23 @@
 //! `arcprof top`, on a terminal of tmux's and without one.
 
+#[path = "support/pane.rs"]
+mod pane;
 mod support;
 
-use std::time::{Duration, Instant};
-
+use pane::Pane;
 use support::*;
 
 const BUILD: &str = "gcc -O2 -g $SRC/top/phases.c -o prog";
 const TOP: &str = "arcprof top --interval 0.1";
 
-/// A tmux server of its own, in which a shell with job control has been given one command line.
-struct Pane(Sandbox);
-
 impl Pane {
-    fn start(build: &str, line: &str) -> Option<Self> {
-        let pane = has_tools(&["tmux"]).then(|| Self(Sandbox::new()))?;
-        pane.0.run(build);
-        pane.tmux("-u -f /dev/null new-session -d -x 100 -y 40 'HISTFILE= PS1=ready: bash --norc --noediting'");
-        pane.wait_for("ready:");
-        pane.type_line(&format!("stty -g >before; {line}"));
-        Some(pane)
-    }
-
-    fn tmux(&self, arguments: &str) -> String {
-        self.0.run(&format!("tmux -S tmux {arguments}")).stdout
-    }
-
-    fn press(&self, keys: &str) {
-        self.tmux(&format!("send-keys {keys}"));
-    }
-
-    fn type_line(&self, line: &str) {
-        self.press(&format!("'{line}' Enter"));
-    }
-
-    #[track_caller]
-    fn wait_until(&self, test: impl Fn(&str) -> bool) -> String {
-        let start = Instant::now();
-        loop {
-            let screen = self.tmux("capture-pane -p");
-            if test(&screen) {
-                return screen;
-            }
-            assert!(start.elapsed() < Duration::from_secs(90), "the screen stayed:\n{screen}");
-            std::thread::sleep(Duration::from_millis(50));
-        }
-    }
-
-    #[track_caller]
-    fn wait_for(&self, text: &str) -> String {
-        self.wait_until(|screen| screen.contains(text))
-    }
-
     #[track_caller]
     fn wait_for_first(&self, function: &str) -> String {
         self.wait_until(|screen| rows(screen).first().is_some_and(|row| row.0 == function))
     }
 
-    /// Waits for the shell, checks that it has its terminal back, and returns the last status.
-    #[track_caller]
-    fn status_at_prompt(&self) -> u8 {
-        self.wait_until(|screen| screen.trim_end().ends_with("ready:"));
-        assert_eq!(self.tmux("display -p '#{alternate_on} #{cursor_flag}'"), "0 1\n");
-        self.type_line("status=$?; stty -g >after; echo status $status.");
-        let status = |screen: &str| {
-            screen
-                .lines()
-                .find_map(|line| line.strip_prefix("status ")?.strip_suffix('.')?.parse().ok())
-        };
-        let screen = self.wait_until(|screen| status(screen).is_some());
-        self.0.run("cmp before after");
-        status(&screen).unwrap()
-    }
-
     fn signal_arcprof(&self, signal: &str) {
         self.0.run(&format!("kill -{signal} $(cut -d ' ' -f 4 /proc/$(cat pid)/stat)"));
-    }
-}
-
-impl Drop for Pane {
-    fn drop(&mut self) {
-        self.0.try_run("touch switch stop; tmux -S tmux kill-server");
     }
 }
 
@@ -184,6 +121,20 @@ fn keys_sort_filter_pause_and_show_callers_and_live_annotation() {
     }
     pane.press("Escape o");
     pane.wait_for("greeting to a terminal");
+}
+
+#[test]
+fn the_trees_and_the_flame_graph_are_live_too() {
+    let Some(pane) = Pane::start(BUILD, &format!("{TOP} --half-life 0 -- ./prog")) else { return };
+    pane.wait_for_first("early");
+    pane.press("t End Enter 2");
+    pane.wait_until(|screen| screen.contains("[thread ") && screen.contains("- run_until"));
+    pane.press("4");
+    assert!(!pane.wait_for("[early").contains("[late"));
+    pane.0.write("switch", "");
+    pane.wait_for("[late");
+    pane.press("3");
+    pane.wait_until(|screen| screen.contains("+ early") && screen.contains("+ late"));
 }
 
 #[test]

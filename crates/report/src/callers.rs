@@ -1,13 +1,31 @@
 //! Who calls one function, and what it calls.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use crate::Report;
 use crate::shorten::shorten;
 use crate::table::{BOLD, Column, TextTable, heat};
-use arcprof_profile::analysis::{Edge, Group, GroupId, Grouping, in_inlined_copies};
+use crate::tree::{Omitted, Shape, Stacks, TreeOptions, Trees};
+use arcprof_profile::analysis::{Edge, Group, GroupId, Grouping, Sort, in_inlined_copies};
 use arcprof_profile::names::{NoSuchFunction, find_by_name};
 use arcprof_profile::text::{count, counted, printable};
+
+/// One table of the report on a function's callers.
+pub struct Section {
+    heading: &'static str,
+    pub table: TextTable,
+    /// What each row of the table stands for.
+    pub rows: Vec<Option<GroupId>>,
+    pub omitted: Omitted,
+}
+
+impl Section {
+    /// What to say instead of a table without rows.
+    pub fn absence(&self) -> String {
+        format!("{}: nothing that was sampled or counted", self.heading)
+    }
+}
 
 impl Report<'_> {
     /// The rows that a user means by `name`, hottest first.
@@ -22,11 +40,35 @@ impl Report<'_> {
             return Ok(vec![cycle]);
         }
         let mut found = find_by_name(name, candidates.collect::<Vec<_>>().into_iter())?;
-        found.sort_by_key(|&id| std::cmp::Reverse(self.flat.rows[id].total.weight));
+        found.sort_by_key(|&id| Reverse(self.flat.rows[id].total.weight));
         Ok(found)
     }
 
-    pub fn write_callers(&self, out: &mut dyn Write, id: GroupId) -> io::Result<()> {
+    pub fn write_callers(
+        &self,
+        out: &mut dyn Write,
+        ids: &[GroupId],
+        options: &TreeOptions,
+    ) -> io::Result<()> {
+        let stacks = Stacks::new(self, options.folds_recursion);
+        for (position, &id) in ids.iter().enumerate() {
+            write!(out, "{}", if position > 0 { "\n" } else { "" })?;
+            self.write_callers_heading(out, id)?;
+            for section in self.callers_sections(id, &stacks, options) {
+                writeln!(out)?;
+                if section.rows.is_empty() {
+                    writeln!(out, "{}", section.absence())?;
+                } else {
+                    section.table.write(out, self.width)?;
+                }
+                section.omitted.write(out, "its total", options)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The function's name, and its own figures.
+    pub fn write_callers_heading(&self, out: &mut dyn Write, id: GroupId) -> io::Result<()> {
         let row = &self.flat.rows[id];
         let title = match self.module_name(id) {
             module if module.is_empty() => self.label(id),
@@ -65,33 +107,54 @@ impl Report<'_> {
                 )?;
             }
         }
+        Ok(())
+    }
 
+    /// Its callers, its callees, and the paths that lead to it, if any is longer than one call.
+    pub fn callers_sections(
+        &self,
+        id: GroupId,
+        stacks: &Stacks,
+        options: &TreeOptions,
+    ) -> Vec<Section> {
         let edges = self.flat.edges.iter();
         let callers =
             edges.clone().filter(|edge| edge.callee == id).map(|edge| (edge, edge.caller));
         let callees =
             edges.filter(|edge| edge.caller == Some(id)).map(|edge| (edge, Some(edge.callee)));
-        self.write_edges(out, "Called by", id, callers.collect())?;
-        self.write_edges(out, "Calls to", id, callees.collect())
+        let mut sections = vec![
+            self.edges("Called by", id, callers.collect()),
+            self.edges("Calls to", id, callees.collect()),
+        ];
+        sections.extend(self.has_paths().then(|| paths(&stacks.of(*self), id, options)).flatten());
+        sections
+    }
+
+    /// Without stacks, paths are estimated only by function.
+    pub(crate) fn has_paths(&self) -> bool {
+        !self.is_estimate() || self.flat.groups.grouping == Grouping::Function
     }
 
     /// Each edge comes with the row at its other end. Shares are of the total of `id`.
-    fn write_edges(
+    fn edges(
         &self,
-        out: &mut dyn Write,
         heading: &'static str,
         id: GroupId,
-        edges: Vec<(&Edge, Option<GroupId>)>,
-    ) -> io::Result<()> {
-        writeln!(out)?;
-        if edges.is_empty() {
-            return writeln!(out, "{heading}: nothing that was sampled or counted");
+        mut edges: Vec<(&Edge, Option<GroupId>)>,
+    ) -> Section {
+        match self.sort {
+            Some(Sort::Calls) => edges.sort_by_key(|(edge, _)| Reverse(edge.calls)),
+            Some(Sort::Name) => {
+                edges.sort_by_cached_key(|(_, other)| other.map(|it| self.label(it)))
+            }
+            _ => {}
         }
+        let rows = edges.iter().map(|&(_, other)| other).collect();
         let row = &self.flat.rows[id];
         let mut table = TextTable::new(vec![
             Column::number("Share"),
             Column::number(self.quantity_heading()),
-            Column::number("Calls"),
+            Column::number(self.calls_heading()),
             Column::text("Module").optional(1),
             Column::text(heading),
         ]);
@@ -110,6 +173,18 @@ impl Report<'_> {
             ];
             table.row(heat(edge.total.weight, row.total.weight), cells);
         }
-        table.write(out, self.width)
+        Section { heading, table, rows, omitted: Omitted::default() }
     }
+}
+
+fn paths(trees: &Trees, id: GroupId, options: &TreeOptions) -> Option<Section> {
+    let root = trees.tree.callers_of(id);
+    let whole = root.total.weight;
+    let (rows, omitted) = trees.rows(trees.children(&root), whole, options);
+    rows.iter().any(|row| row.depth > 0).then(|| Section {
+        heading: Shape::Callers.heading(trees.report.flat.groups.grouping),
+        table: trees.table(Shape::Callers, &rows, whole),
+        rows: rows.iter().map(|row| Some(row.group)).collect(),
+        omitted,
+    })
 }

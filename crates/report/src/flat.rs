@@ -6,27 +6,31 @@ use rustc_hash::FxHashMap;
 
 use crate::Report;
 use crate::table::{Column, DIM, TextTable, heat};
-use arcprof_profile::Caveat;
 use arcprof_profile::analysis::{GroupId, Grouping};
 use arcprof_profile::text::{count, counted, file_name, quantity};
 
 impl Report<'_> {
     pub fn write_flat(&self, out: &mut dyn Write, limit: Option<usize>) -> io::Result<()> {
-        let hottest = self.flat.hottest(self.profile);
-        if hottest.is_empty() {
+        let rows = self.sorted_rows();
+        if rows.is_empty() {
             return writeln!(out, "There is nothing to list: no samples and no calls.");
         }
+        let shown = &rows[..limit.unwrap_or(usize::MAX).min(rows.len())];
+        self.flat_table(shown).write(out, self.width)?;
+        write_rows_left(out, rows.len() - shown.len())
+    }
+
+    pub fn flat_table(&self, shown: &[GroupId]) -> TextTable {
         let grouping = self.flat.groups.grouping;
         let has_callees = grouping.is_by_code();
         let by_function = matches!(grouping, Grouping::Function | Grouping::Inline);
-        let is_part = self.profile.run.caveats.contains(&Caveat::CallsOfWholeRun);
         let is_filtered = self.filtered || self.profile.run.has_calls_of_whole_run();
         let mut table = TextTable::new(vec![
             Column::number("Self"),
             Column::number(self.quantity_heading()).optional(3),
             Column::number("Total"),
             Column::number(self.quantity_heading()).optional(4),
-            Column::number(if is_part { "Run's calls" } else { "Calls" }),
+            Column::number(self.calls_heading()),
             Column::number("Per call").optional(2),
             Column::text("Module").optional(1),
             match grouping {
@@ -34,7 +38,6 @@ impl Report<'_> {
                 _ => Column::text(name_heading(grouping)),
             },
         ]);
-        let shown = &hottest[..limit.unwrap_or(usize::MAX).min(hottest.len())];
         for (&id, label) in shown.iter().zip(self.distinct_labels(shown)) {
             let row = &self.flat.rows[id];
             let mark = if row.total_is_estimate && row.total != row.own { "~" } else { "" };
@@ -59,19 +62,11 @@ impl Report<'_> {
             ];
             table.row(heat(row.own.weight, self.flat.all.weight), cells);
         }
-        table.write(out, self.width)?;
-        match (hottest.len() - shown.len()) as u64 {
-            0 => Ok(()),
-            left => writeln!(
-                out,
-                "{DIM}… and {}, which `arcprof report` lists with -n 0.{DIM:#}",
-                counted(left, "more row")
-            ),
-        }
+        table
     }
 
     /// Statics that share a name and a module are told apart by their files, or else addresses.
-    fn distinct_labels(&self, ids: &[GroupId]) -> Vec<String> {
+    pub fn distinct_labels(&self, ids: &[GroupId]) -> Vec<String> {
         let keys: Vec<_> = ids.iter().map(|&id| (self.label(id), self.module_name(id))).collect();
         let mut uses: FxHashMap<_, u32> = FxHashMap::default();
         keys.iter().for_each(|key| *uses.entry(key).or_default() += 1);
@@ -92,6 +87,14 @@ impl Report<'_> {
         };
         keys.iter().zip(ids).map(label).collect()
     }
+}
+
+pub(super) fn write_rows_left(out: &mut dyn Write, rows: usize) -> io::Result<()> {
+    if rows == 0 {
+        return Ok(());
+    }
+    let rows = counted(rows as u64, "more row");
+    writeln!(out, "{DIM}… and {rows}, which `arcprof report` lists with -n 0.{DIM:#}")
 }
 
 pub(super) fn name_heading(grouping: Grouping) -> &'static str {

@@ -8,17 +8,20 @@ use serde::Serialize;
 use crate::Report;
 use crate::json_probes::{ProbeJson, probes_json};
 use crate::json_run::{RunFacts, seconds};
+use crate::json_tree::TreeJson;
 use crate::summary::all_lines;
-use arcprof_profile::analysis::{Edge, Flat, Group, GroupId, Grouping, Trust, Visit};
+use crate::tree::{Shape, Stacks, TreeOptions};
+use arcprof_profile::analysis::{Edge, Flat, Group, GroupId, Grouping, Trust};
 use arcprof_profile::*;
 
 /// What to add to the rows.
 #[derive(Default)]
 pub struct Extras {
-    /// Add the call tree, down to this percentage.
-    pub tree: Option<f64>,
-    /// Add the callers and callees of these rows.
+    /// Add the call tree.
+    pub tree: Option<Shape>,
+    /// Add the callers and callees of these rows, and the paths that lead to them.
     pub callers_of: Option<Vec<GroupId>>,
+    pub options: TreeOptions,
 }
 
 #[derive(Serialize)]
@@ -29,11 +32,13 @@ struct Document<'a> {
     arcs: Vec<Call<'a>>,
     probes: Vec<ProbeJson<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    tree: Option<Vec<TreeNode>>,
+    tree: Option<TreeJson<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     callers: Option<Vec<Call<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     callees: Option<Vec<Call<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    caller_paths: Option<TreeJson<'a>>,
 }
 
 #[derive(Serialize)]
@@ -78,6 +83,8 @@ struct Event<'a> {
 #[derive(Serialize)]
 struct Row<'a> {
     name: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    short_name: Option<String>,
     module: Option<Cow<'a, str>>,
     file: Option<&'a str>,
     line: Option<u32>,
@@ -119,18 +126,8 @@ struct Call<'a> {
     calls: Option<u64>,
     total_samples: u64,
     total_seconds: Option<f64>,
+    total_value: u64,
     total_is_estimate: bool,
-}
-
-/// Listed depth first, since nesting would overflow a reader's stack on deep recursion.
-#[derive(Serialize)]
-struct TreeNode {
-    depth: u32,
-    name: String,
-    module: Option<String>,
-    self_samples: u64,
-    total_samples: u64,
-    total_seconds: Option<f64>,
 }
 
 fn unit_name(unit: Unit) -> String {
@@ -187,31 +184,28 @@ impl<'a> Report<'a> {
         let chosen = extras.callers_of.as_ref();
         let parts = self.wall_parts();
         let row = |id| self.row(id, parts.as_ref());
+        let paths_to = chosen.filter(|_| self.has_paths());
+        let stacks = (extras.tree.is_some() || paths_to.is_some())
+            .then(|| Stacks::new(self, extras.options.folds_recursion));
+        let trees = stacks.as_ref().map(|stacks| stacks.of(*self));
         let document = Document {
             version: 1,
             summary: Summary::new(self.profile, self.flat.metric),
-            functions: self.flat.hottest(self.profile).into_iter().map(row).collect(),
+            functions: self.sorted_rows().into_iter().map(row).collect(),
             arcs: edges(&|edge| edge.calls.is_some()),
             probes: probes_json(self.profile),
-            tree: extras.tree.map(|percent| self.with_stacks(|it| it.tree_nodes(percent))),
+            tree: trees
+                .zip(extras.tree)
+                .map(|(it, shape)| TreeJson::whole(it, shape, extras.options)),
+            caller_paths: trees
+                .zip(paths_to)
+                .map(|(it, ids)| TreeJson::paths(it, ids, extras.options)),
             callers: chosen.map(|ids| edges(&|edge| ids.contains(&edge.callee))),
             callees: chosen
                 .map(|ids| edges(&|edge| edge.caller.is_some_and(|id| ids.contains(&id)))),
         };
         serde_json::to_writer(&mut *out, &document)?;
         writeln!(out)
-    }
-
-    fn seconds(&self, amount: Amount) -> Option<f64> {
-        self.unit().is_time().then(|| seconds(amount.weight))
-    }
-
-    fn name(&self, id: GroupId) -> Cow<'a, str> {
-        self.flat.group(id).name(self.profile)
-    }
-
-    fn module(&self, id: GroupId) -> Option<Cow<'a, str>> {
-        self.flat.group(id).module(self.profile).map(Module::name)
     }
 
     fn row(&self, id: GroupId, parts: Option<&[Flat; 2]>) -> Row<'a> {
@@ -228,6 +222,7 @@ impl<'a> Report<'a> {
         };
         Row {
             name: self.name(id),
+            short_name: self.short_name(id),
             module: self.module(id),
             file: source.file.map(|file| self.profile.files[file].as_str()),
             line: (source.line > 0).then_some(source.line),
@@ -258,29 +253,8 @@ impl<'a> Report<'a> {
             calls: edge.calls,
             total_samples: edge.total.samples,
             total_seconds: self.seconds(edge.total),
+            total_value: edge.total.weight,
             total_is_estimate: self.flat.rows[edge.callee].total_is_estimate,
         }
-    }
-
-    fn tree_nodes(&self, least_percent: f64) -> Vec<TreeNode> {
-        let mut nodes = Vec::new();
-        let mut depth = 0;
-        for visit in self.flat.tree.walk(self.least_weight(least_percent)) {
-            let Visit::Enter(id) = visit else {
-                depth -= 1;
-                continue;
-            };
-            let node = &self.flat.tree.nodes[id];
-            nodes.push(TreeNode {
-                depth,
-                name: self.name(node.group).into(),
-                module: self.module(node.group).map(Cow::into_owned),
-                self_samples: node.own.samples,
-                total_samples: node.total.samples,
-                total_seconds: self.seconds(node.total),
-            });
-            depth += 1;
-        }
-        nodes
     }
 }

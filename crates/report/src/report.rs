@@ -1,13 +1,17 @@
 //! What every report of a profile shares.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
+use crate::json_run::seconds;
+use crate::shorten::short_name;
 use crate::table::BOLD;
-use arcprof_profile::analysis::{Flat, Group, GroupId, with_estimated_stacks};
-use arcprof_profile::{Profile, Unit, text};
+use arcprof_profile::analysis::{Flat, Group, GroupId, Marks, Sort};
+use arcprof_profile::{Amount, Caveat, Module, Profile, Unit, text};
 
 /// A profile, one analysis of it, and the room for printing it. The text holds ANSI styles,
 /// which the caller strips unless it goes to a terminal.
+#[derive(Clone, Copy)]
 pub struct Report<'a> {
     pub profile: &'a Profile,
     pub flat: &'a Flat,
@@ -15,9 +19,22 @@ pub struct Report<'a> {
     pub width: Option<usize>,
     /// The samples were filtered and the calls were not, so they give no time per call.
     pub filtered: bool,
+    /// Without it, the table is in order of self time, and the rest in order of total time.
+    pub sort: Option<Sort>,
+    /// Names lose their template arguments and parameters, whatever the room.
+    pub short_names: bool,
 }
 
-impl Report<'_> {
+impl<'a> Report<'a> {
+    pub fn new(profile: &'a Profile, flat: &'a Flat, width: Option<usize>) -> Self {
+        Self { profile, flat, width, filtered: false, sort: None, short_names: false }
+    }
+
+    /// The rows that have time or calls, in the order of the table.
+    pub fn sorted_rows(&self) -> Vec<GroupId> {
+        self.flat.sorted(self.profile, self.sort.unwrap_or(Sort::Own))
+    }
+
     /// Calls `write` with this report; for wall-clock time, with that of each part under a heading.
     pub fn write_parts(
         &self,
@@ -41,17 +58,6 @@ impl Report<'_> {
         Some(parts.map(|part| Flat::new(self.profile, part, self.flat.groups.grouping)))
     }
 
-    /// Calls `read` with this report, or with that of its estimated stacks if it has none.
-    pub(crate) fn with_stacks<T>(&self, read: impl FnOnce(&Report) -> T) -> T {
-        let Flat { metric, groups, .. } = self.flat;
-        if !self.is_estimate() {
-            return read(self);
-        }
-        let estimate = with_estimated_stacks(self.profile, *metric);
-        let flat = Flat::new(&estimate, *metric, groups.grouping);
-        read(&Report { profile: &estimate, flat: &flat, ..*self })
-    }
-
     pub(crate) fn is_estimate(&self) -> bool {
         self.flat.rows.rows().first().is_some_and(|row| row.total_is_estimate)
     }
@@ -60,12 +66,17 @@ impl Report<'_> {
         self.profile.metrics[self.flat.metric].unit
     }
 
-    pub(crate) fn share(&self, weight: u64) -> String {
+    pub fn share(&self, weight: u64) -> String {
         text::percent(weight, self.flat.all.weight)
     }
 
-    pub(crate) fn quantity(&self, weight: u64) -> String {
+    pub fn quantity(&self, weight: u64) -> String {
         text::quantity(self.unit(), weight as f64)
+    }
+
+    pub(crate) fn calls_heading(&self) -> &'static str {
+        let is_slice = self.profile.run.caveats.contains(&Caveat::CallsOfWholeRun);
+        if is_slice { "Run's calls" } else { "Calls" }
     }
 
     pub(crate) fn quantity_heading(&self) -> &'static str {
@@ -76,18 +87,52 @@ impl Report<'_> {
         }
     }
 
-    pub(crate) fn module_name(&self, id: GroupId) -> String {
-        self.flat
-            .group(id)
-            .module(self.profile)
-            .map(|module| module.name().into())
-            .unwrap_or_default()
+    pub(crate) fn seconds(&self, amount: Amount) -> Option<f64> {
+        self.unit().is_time().then(|| seconds(amount.weight))
+    }
+
+    pub(crate) fn name(&self, id: GroupId) -> Cow<'a, str> {
+        self.flat.group(id).name(self.profile)
+    }
+
+    pub(crate) fn module(&self, id: GroupId) -> Option<Cow<'a, str>> {
+        self.flat.group(id).module(self.profile).map(Module::name)
+    }
+
+    pub fn module_name(&self, id: GroupId) -> String {
+        self.module(id).unwrap_or_default().into()
+    }
+
+    /// The short name of a function, if that was asked for.
+    pub(crate) fn short_name(&self, id: GroupId) -> Option<String> {
+        let function = self.flat.group(id).function().filter(|_| self.short_names)?;
+        Some(short_name(&self.profile.functions[function].name))
     }
 
     /// A row's name, with what tells it from others of that name.
-    pub(crate) fn label(&self, id: GroupId) -> String {
+    pub fn label(&self, id: GroupId) -> String {
+        let is_inlined = self.flat.rows[id].has_inlined_copies;
+        self.marked_label(id, Marks { is_inlined, is_out_of_line: true, is_recursive: false })
+    }
+
+    /// The same for one of its places in a tree.
+    pub fn marked_label(&self, id: GroupId, marks: Marks) -> String {
+        let is_always_inlined = matches!(self.flat.group(id), Group::Function(id)
+            if self.profile.functions[id].kind == arcprof_profile::FunctionKind::Inlined);
+        let inlined = match (marks.is_inlined, marks.is_out_of_line) {
+            _ if is_always_inlined => " [inlined]",
+            (true, false) => " [inlined]",
+            (true, true) => " [also inlined]",
+            (false, _) => "",
+        };
+        let cycle = self.flat.rows[id].cycle.map(|number| format!(" <cycle {number}>"));
+        let recursive = if marks.is_recursive { " [recursive]" } else { "" };
+        format!("{}{inlined}{}{recursive}", self.plain_label(id), cycle.unwrap_or_default())
+    }
+
+    fn plain_label(&self, id: GroupId) -> String {
         let group = self.flat.group(id);
-        let name = group.name(self.profile);
+        let name = self.short_name(id).map_or_else(|| group.name(self.profile), Cow::from);
         match group {
             Group::Line(_, source) => match source.file {
                 Some(file) => {
@@ -114,17 +159,7 @@ impl Report<'_> {
                 label.trim_end().into()
             }
             Group::Labels(Some(id)) => arcprof_profile::labels_as_text(&self.profile.labels[id]),
-            Group::Function(id)
-                if self.profile.functions[id].kind == arcprof_profile::FunctionKind::Inlined =>
-            {
-                format!("{name} [inlined]")
-            }
-            _ => {
-                let row = &self.flat.rows[id];
-                let copies = if row.has_inlined_copies { " [also inlined]" } else { "" };
-                let cycle = row.cycle.map(|number| format!(" <cycle {number}>"));
-                format!("{name}{copies}{}", cycle.unwrap_or_default())
-            }
+            _ => name.into(),
         }
     }
 }

@@ -19,6 +19,7 @@ const FEW_SAMPLES: u64 = 100;
 /// Thousands of files may each bring one.
 const MOST_WARNINGS: usize = 12;
 
+#[derive(Clone)]
 pub struct Line {
     /// The kind of shortfall that it tells of; `None` for a plain fact.
     pub caveat: Option<String>,
@@ -326,7 +327,8 @@ pub fn write_summary(
     writeln!(out)
 }
 
-fn wrap(text: &str, width: usize) -> Vec<String> {
+/// Breaks at spaces, so a long word makes a long line.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split(' ') {
         match lines.last_mut() {

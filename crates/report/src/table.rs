@@ -15,6 +15,8 @@ pub const DIM: Style = Style::new().dimmed();
 const GAP: usize = 2;
 /// Optional columns are dropped until the last one has this much room, or all it needs.
 const NAME_ROOM: usize = 26;
+/// The same in a table that scrolls, whose other screens have the figures that it drops.
+const SCROLLING_NAME_ROOM: usize = 38;
 const LABEL_ROOM: usize = 16;
 
 /// The colour for a row with this share of the whole.
@@ -63,11 +65,34 @@ struct Row {
 pub struct TextTable {
     columns: Vec<Column>,
     rows: Vec<Row>,
+    /// The widths that the columns had before, when it showed other rows.
+    former_widths: Vec<usize>,
+    name_room: usize,
 }
 
 impl TextTable {
     pub fn new(columns: Vec<Column>) -> Self {
-        Self { columns, rows: Vec::new() }
+        Self { columns, rows: Vec::new(), former_widths: Vec::new(), name_room: NAME_ROOM }
+    }
+
+    /// For a table that scrolls: no column gets narrower than it was, so that few rows shift.
+    pub fn keep_widths(&mut self, widths: &mut Vec<usize>) {
+        self.former_widths.clone_from(widths);
+        *widths = self.widths();
+        self.name_room = SCROLLING_NAME_ROOM.max(self.widest_prefix() + NAME_ROOM);
+    }
+
+    fn widest_prefix(&self) -> usize {
+        self.rows.iter().map(|row| row.prefix.width()).max().unwrap_or(0)
+    }
+
+    fn widths(&self) -> Vec<usize> {
+        let width = |(index, column): (usize, &Column)| {
+            let widest = self.rows.iter().map(|row| row.cells[index].width()).max().unwrap_or(0);
+            let needed = if widest == 0 { 0 } else { widest.max(column.heading.width()) };
+            needed.max(self.former_widths.get(index).copied().unwrap_or(0))
+        };
+        self.columns.iter().enumerate().map(width).collect()
     }
 
     /// `style` is for the first cell.
@@ -91,13 +116,8 @@ impl TextTable {
 
     /// The width of each column but the last, 0 where it is left out, and the room for the last.
     fn fit(&self, limit: Option<usize>) -> (Vec<usize>, usize) {
-        let width = |(index, column): (usize, &Column)| {
-            let widest = self.rows.iter().map(|row| row.cells[index].width()).max().unwrap_or(0);
-            if widest == 0 { 0 } else { widest.max(column.heading.width()) }
-        };
-        let mut widths: Vec<usize> = self.columns.iter().enumerate().map(width).collect();
-        let names = widths.pop().unwrap_or(0)
-            + self.rows.iter().map(|row| row.prefix.width()).max().unwrap_or(0);
+        let mut widths = self.widths();
+        let names = widths.pop().unwrap_or(0) + self.widest_prefix();
         let Some(limit) = limit else { return (widths, usize::MAX) };
         let room = |widths: &[usize]| {
             limit.saturating_sub(widths.iter().filter(|&&w| w > 0).map(|w| w + GAP).sum())
@@ -106,7 +126,7 @@ impl TextTable {
             let labels = widths.iter_mut().zip(&self.columns).filter(|(_, column)| column.is_text);
             labels.for_each(|(width, _)| *width = LABEL_ROOM.min(*width));
         }
-        while room(&widths) < names.min(NAME_ROOM) {
+        while room(&widths) < names.min(self.name_room) {
             let optional = (0..widths.len())
                 .filter(|&index| widths[index] > 0 && self.columns[index].drop_rank > 0);
             let Some(dropped) = optional.max_by_key(|&index| self.columns[index].drop_rank) else {

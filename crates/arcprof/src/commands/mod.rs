@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod annotate;
+pub mod browse;
 pub mod completions;
 pub mod diff;
 pub mod doctor;

@@ -101,7 +101,7 @@ fn print_top(profile: &Profile, metric: MetricId, path: &Path) -> std::io::Resul
     let flat = Flat::new(profile, metric, Grouping::Function);
     writeln!(out)?;
     write_summary(&mut out, profile, flat.metric, width)?;
-    let report = Report { profile, flat: &flat, width, filtered: false };
+    let report = Report::new(profile, &flat, width);
     report.write_parts(&mut out, |report, out| report.write_flat(out, Some(TOP_ROWS)))?;
     let probes = probe_summaries(profile);
     if !probes.is_empty() {

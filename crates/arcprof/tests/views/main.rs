@@ -2,8 +2,13 @@
 
 mod addresses;
 mod cycles;
+#[path = "../export/fixture.rs"]
+#[allow(dead_code, reason = "the tests of `export` use the rest")]
+mod fixture;
 mod inlining;
+mod perf_flags;
 mod remedies;
 #[path = "../support/mod.rs"]
 mod support;
+mod trees;
 mod wholes;

@@ -61,28 +61,36 @@ impl Flat {
 
 /// A row or edge that recurs in a stack gains that stack's time only where it first occurs.
 fn add_stacks(tree: &CallTree, rows: &mut Table<GroupId, Row>, edges: &mut Edges) {
-    let mut open_rows = rows.map(|_| 0u32);
-    let mut open_edges: FxHashMap<_, u32> = FxHashMap::default();
+    // For each row, how often it is open, and the caller of its outermost frame. Only the edges
+    // to its other frames need a map, which thus stays small.
+    let mut open_rows = rows.map(|_| (0u32, None));
+    let mut inner_edges: FxHashMap<_, u32> = FxHashMap::default();
     for visit in tree.walk(0) {
         let (Visit::Enter(id) | Visit::Leave(id)) = visit;
         let node = &tree.nodes[id];
         let caller = node.parent.map(|parent| tree.nodes[parent].group);
-        let open_row = &mut open_rows[node.group];
-        let open_edge = open_edges.entry((caller, node.group)).or_default();
+        let (open, outermost_caller) = &mut open_rows[node.group];
         if let Visit::Leave(_) = visit {
-            *open_row -= 1;
-            *open_edge -= 1;
+            *open -= 1;
+            if *open > 0 {
+                *inner_edges.entry((caller, node.group)).or_default() -= 1;
+            }
             continue;
         }
         rows[node.group].own += node.own;
-        if *open_row == 0 {
+        let is_new_edge = if *open == 0 {
             rows[node.group].total += node.total;
-        }
-        if *open_edge == 0 && caller.is_some() {
+            *outermost_caller = caller;
+            true
+        } else {
+            let inner = inner_edges.entry((caller, node.group)).or_default();
+            *inner += 1;
+            *inner == 1 && caller != *outermost_caller
+        };
+        if is_new_edge && caller.is_some() {
             edge(edges, caller, node.group).total += node.total;
         }
-        *open_row += 1;
-        *open_edge += 1;
+        *open += 1;
     }
 }
 
@@ -186,6 +194,12 @@ mod tests {
                 if total > 0 {
                     prop_assert_eq!(row(&profile, Grouping::Function, name), (own, total, None));
                 }
+            }
+            let flat = Flat::new(&profile, MetricId::from_index(0), Grouping::Function);
+            for edge in &flat.edges {
+                let [caller, callee] = [edge.caller.unwrap(), edge.callee].map(|id| flat.group(id).name(&profile));
+                let holding = stacks.iter().filter(|(stack, _)| stack.contains(&format!("{caller};{callee}")));
+                prop_assert_eq!(edge.total.samples, holding.map(|(_, samples)| samples).sum::<u64>());
             }
         }
     }

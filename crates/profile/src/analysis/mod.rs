@@ -1,5 +1,6 @@
 //! Operations that derive new tables from a profile.
 
+mod branches;
 mod diff;
 mod estimate;
 mod estimated_stacks;
@@ -9,11 +10,14 @@ mod grouping;
 mod label_test;
 mod merge;
 mod probes;
+mod recursion;
 mod rows;
 mod slice;
+mod sort;
 mod tree;
 mod trust;
 
+pub use branches::Branch;
 pub use diff::{Change, Diff, Pair, Side};
 pub use estimated_stacks::{function_in_estimate, with_estimated_stacks};
 pub use filter::{Filter, keep_label};
@@ -24,5 +28,6 @@ pub use merge::{Merger, Units, UnlikeUnits};
 pub use probes::{ProbeSummary, probe_summaries};
 pub use rows::{Edge, Row};
 pub use slice::{Tasks, TimeRange, leave_out_calls};
-pub use tree::{CallTree, Node, NodeId, Visit};
+pub use sort::Sort;
+pub use tree::{CallTree, Marks, Node, NodeId, Visit};
 pub use trust::{Trust, samples_by_module};

@@ -93,16 +93,27 @@ impl Profile {
 
     /// For each machine-code function, whether it is in the stack of any sample.
     pub fn sampled_functions(&self) -> Table<FunctionId, bool> {
-        let mut used = self.stacks.map(|_| false);
-        self.samples.rows().iter().for_each(|sample| used[sample.stack] = true);
+        let used = self.stacks_under(self.samples.rows().iter());
         let mut sampled = self.functions.map(|_| false);
-        for (id, stack) in self.stacks.iter().rev() {
-            if used[id] {
-                sampled[self.locations[stack.location].frame.function] = true;
-                stack.callers.inspect(|&callers| used[callers] = true);
-            }
+        for (_, stack) in self.stacks.iter().filter(|&(id, _)| used[id]) {
+            sampled[self.locations[stack.location].frame.function] = true;
         }
         sampled
+    }
+
+    /// For each stack, whether it is that of one of `samples`, or the outer part of one.
+    pub fn stacks_under<'a>(
+        &self,
+        samples: impl Iterator<Item = &'a Sample>,
+    ) -> Table<StackId, bool> {
+        let mut used = self.stacks.map(|_| false);
+        samples.for_each(|sample| used[sample.stack] = true);
+        for (id, stack) in self.stacks.iter().rev() {
+            if let Some(callers) = stack.callers.filter(|_| used[id]) {
+                used[callers] = true;
+            }
+        }
+        used
     }
 
     /// For each stack, whether any of its locations passes `test`.

@@ -3,13 +3,9 @@
 //! This thread only empties the kernel's buffers. Another names the samples and shows them.
 
 mod capture;
-mod keys;
-mod pages;
 mod plain;
 mod recording;
 mod screen;
-mod table;
-mod terminal;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -24,11 +20,15 @@ use arcprof_collect::{History, downloads};
 use arcprof_linux::launch::exit_code;
 use arcprof_linux::procfs;
 use arcprof_output::Destination;
+use arcprof_profile::analysis::Sort;
+use arcprof_profile::{Id, MetricId};
 use arcprof_record::{Options, Session};
+use arcprof_tui::{Browser, Query, Settings, Tab};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::report::sort_parser;
 use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::output;
 use crate::sampling::Sampling;
@@ -36,7 +36,6 @@ use crate::sampling::Sampling;
 use capture::Capture;
 use recording::{Closed, Message, Recording};
 use screen::Screen;
-use table::{Listing, Sort};
 
 const FIRST_REFRESH: Duration = Duration::from_millis(300);
 const LINGER: Duration = Duration::from_millis(20);
@@ -62,7 +61,7 @@ pub struct Args {
     half_life: Duration,
 
     /// The column to order by
-    #[arg(long, value_enum, default_value = "self")]
+    #[arg(long, default_value = "self", value_parser = sort_parser())]
     sort: Sort,
 
     /// List only the functions that this text names, or whose name or module holds it
@@ -98,7 +97,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let claim = |path| output::claim_profile(path, args.sampling.command());
     let destination = args.output.as_deref().map(claim).transpose()?;
     downloads::begin();
-    let is_live = !args.batch && terminal::is_usable();
+    let is_live = !args.batch && arcprof_tui::is_usable();
     let (capture, mut session) = if is_live && !args.sampling.command().is_empty() {
         let (capture, session) = Capture::around(|| Session::start(&options, &|_| ()))?;
         (Some(capture), session?)
@@ -168,8 +167,9 @@ impl Viewer<'_> {
     ) -> Result<Closed> {
         let (args, search) = (self.args, &self.options.debug_search);
         let history = History::new(search.clone(), args.half_life);
-        let mut recording = Recording { history, has_ended: false, status: None, destination };
-        let listing = Listing { sort: args.sort, filter: args.filter.clone().unwrap_or_default() };
+        let mut recording =
+            Recording { history, has_begun: false, has_ended: false, status: None, destination };
+        let filter = args.filter.clone().unwrap_or_default();
         let closed = if let Some(keys) = keys {
             let annotator = Annotator::new(arcprof_annotate::Options {
                 search: search.clone(),
@@ -178,9 +178,21 @@ impl Viewer<'_> {
                 ..Default::default()
             });
             let file = args.output.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
-            Screen::new(&mut recording, listing, annotator, self.capture, file).run(messages, keys)
+            let output = || program_output(self.capture);
+            let browser = Browser::new(Settings {
+                annotator,
+                metric: MetricId::from_index(0),
+                tab: Tab::Table,
+                sort: args.sort,
+                search: filter,
+                shows_inlined: false,
+                is_filtered: false,
+                output: Some(&output),
+            });
+            Screen::new(&mut recording, browser, file).run(messages, keys)
         } else {
-            plain::run(&mut recording, messages, &listing, args.limit)
+            let (sort, filter, limit) = (args.sort, Query::new(&filter), args.limit);
+            plain::run(&mut recording, messages, &plain::Listing { sort, filter, limit })
         };
         self.is_closed.store(true, Relaxed);
         self.capture.inspect(|capture| capture.release());
@@ -197,6 +209,16 @@ impl Viewer<'_> {
             output::say(saved);
         }
         closed
+    }
+}
+
+fn program_output(capture: Option<&Capture>) -> Vec<String> {
+    match capture.map(Capture::lines) {
+        None => vec!["Output is shown only for a command that `top` started.".into()],
+        Some(lines) if lines.is_empty() => {
+            vec!["The program has written nothing to this terminal.".into()]
+        }
+        Some(lines) => lines,
     }
 }
 

@@ -5,29 +5,32 @@ use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result};
 use arcprof_profile::MetricId;
+use arcprof_profile::analysis::{Flat, Grouping, Sort};
 use arcprof_profile::text::printable;
-use arcprof_report::write_summary;
+use arcprof_report::{Report, write_summary};
+use arcprof_tui::{Query, Snapshot, live_table};
 
 use super::recording::{Closed, Message, Recording};
-use super::table::{Listing, Snapshot, text_table};
 use crate::output;
+
+/// Which functions are listed, and in what order.
+pub struct Listing {
+    pub sort: Sort,
+    pub filter: Query,
+    /// 0 for all.
+    pub limit: usize,
+}
 
 pub fn run(
     recording: &mut Recording,
     messages: &Receiver<Message>,
     listing: &Listing,
-    limit: usize,
 ) -> Result<Closed> {
     while !recording.has_ended
         && let Ok(message) = messages.recv()
     {
         recording.take(message);
-        match print(
-            &Snapshot::new(&recording.history, !recording.has_ended),
-            recording.has_ended,
-            listing,
-            limit,
-        ) {
+        match print(&recording.snapshot(!recording.has_ended), recording.has_ended, listing) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 return Ok(Closed::OnRequest);
             }
@@ -37,15 +40,17 @@ pub fn run(
     Ok(Closed::ByItself)
 }
 
-fn print(snapshot: &Snapshot, is_last: bool, listing: &Listing, limit: usize) -> io::Result<()> {
+fn print(snapshot: &Snapshot, is_last: bool, listing: &Listing) -> io::Result<()> {
     let (mut text, width) = (Vec::new(), output::width(io::stdout()));
-    for (metric, _) in snapshot.profile.metrics.iter() {
+    let profile = &*snapshot.profile;
+    for metric in profile.metrics.ids() {
         write_heading(&mut text, snapshot, metric, is_last, width)?;
-        let flat = snapshot.flat(metric);
-        let mut entries = listing.entries(&snapshot.profile, &flat);
-        entries.truncate(if limit == 0 { usize::MAX } else { limit });
-        if !entries.is_empty() {
-            text_table(&snapshot.profile, &flat, &entries).write(&mut text, width)?;
+        let flat = Flat::new(profile, metric, Grouping::Function);
+        let mut rows = flat.sorted(profile, listing.sort);
+        rows.retain(|&id| listing.filter.matches(profile, flat.group(id)));
+        rows.truncate(if listing.limit == 0 { usize::MAX } else { listing.limit });
+        if !rows.is_empty() {
+            live_table(&Report::new(profile, &flat, width), &rows).write(&mut text, width)?;
         }
         writeln!(text)?;
     }
@@ -62,9 +67,10 @@ fn write_heading(
     is_last: bool,
     width: Option<usize>,
 ) -> io::Result<()> {
-    writeln!(out, "{}", printable(&snapshot.heading(metric)))?;
+    writeln!(out, "{}", printable(&snapshot.heading(&snapshot.profile, metric)))?;
     if is_last {
         return write_summary(out, &snapshot.profile, metric, width);
     }
-    snapshot.warnings(metric).try_for_each(|warning| writeln!(out, "! {}", printable(warning)))
+    let mut warnings = snapshot.summary(metric).into_iter().filter(|line| line.is_warning());
+    warnings.try_for_each(|warning| writeln!(out, "! {}", printable(&warning.text)))
 }

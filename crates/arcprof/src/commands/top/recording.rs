@@ -9,6 +9,7 @@ use arcprof_output::{Destination, failed_to_start};
 use arcprof_profile::Profile;
 use arcprof_profile::formats::native;
 use arcprof_profile::text::counted;
+use arcprof_tui::{Input, Snapshot};
 
 use crate::output;
 
@@ -16,8 +17,13 @@ pub enum Message {
     Batch(Batch),
     /// With the status of the command, if it has ended.
     Last(Batch, Option<ExitStatus>),
-    Key(ratatui::crossterm::event::KeyEvent),
-    Resized,
+    Input(Input),
+}
+
+impl From<Input> for Message {
+    fn from(input: Input) -> Self {
+        Self::Input(input)
+    }
 }
 
 /// Why the tables stopped.
@@ -31,6 +37,8 @@ pub enum Closed {
 
 pub struct Recording {
     pub history: History,
+    /// Before the first batch, the history has no events.
+    pub has_begun: bool,
     pub has_ended: bool,
     pub status: Option<ExitStatus>,
     /// Claimed at the start, or else when it is first saved to.
@@ -46,8 +54,16 @@ impl Recording {
                 self.history.add(batch);
                 (self.has_ended, self.status) = (true, status);
             }
-            Message::Key(_) | Message::Resized => {}
+            Message::Input(_) => return,
         }
+        self.has_begun = true;
+    }
+
+    pub fn snapshot(&self, is_recent: bool) -> Snapshot {
+        let history = &self.history;
+        let mut snapshot = Snapshot::live(history.whole(), history.recent(), history.half_life);
+        snapshot.show_recent(is_recent);
+        snapshot
     }
 
     /// Returns a sentence for the user.

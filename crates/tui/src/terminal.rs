@@ -9,26 +9,36 @@ use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, sigaction};
-use ratatui::Frame;
+use nix::sys::signal::{SigSet, Signal, killpg};
 use ratatui::backend::CrosstermBackend;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::style::Color;
 
-use super::recording::Message;
+use crate::browser::{Browser, Request};
 
 /// To the alternate screen and back; the way back also resets styles and shows the cursor.
 const ENTER: &[u8] = b"\x1b[?1049h";
 const LEAVE: &[u8] = b"\x1b[0m\x1b[?1049l\x1b[?25h";
 
-/// Those that end us at once. The session catches the requests to end.
+/// Those that end us at once.
 const FATAL: [Signal; 9] = {
     use Signal::*;
     [SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGUSR1, SIGUSR2, SIGXCPU]
 };
+
+/// These and the real-time signals end us too, unless a recording has chosen to catch them.
+const ENDING: [Signal; 11] = {
+    use Signal::*;
+    [
+        SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGIO, SIGPROF, SIGPWR, SIGSTKFLT, SIGSYS, SIGTRAP,
+        SIGVTALRM,
+    ]
+};
+const PAUSE: Duration = Duration::from_millis(100);
 
 static ORIGINAL_MODES: OnceLock<libc::termios> = OnceLock::new();
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -40,11 +50,41 @@ pub fn is_usable() -> bool {
         && (io::stdin().is_terminal() || File::open("/dev/tty").is_ok())
 }
 
+pub enum Input {
+    Key(KeyEvent),
+    Resized,
+}
+
+/// Shows a saved profile until the user quits or the terminal goes.
+pub fn browse(mut browser: Browser) -> io::Result<()> {
+    let (sender, inputs) = mpsc::channel();
+    let mut terminal = Terminal::take(sender)?;
+    terminal.draw(&mut browser)?;
+    // Where SIGHUP is ignored, only this tells of a hang-up.
+    while io::stdout().is_terminal() {
+        let first = match inputs.recv_timeout(PAUSE) {
+            Ok(input) => input,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(io::Error::other("its keys cannot be read"));
+            }
+        };
+        // Keys that came while it was drawing share a screen, so that it never falls behind.
+        for input in [first].into_iter().chain(inputs.try_iter()) {
+            if terminal.pass(input, &mut browser)? == Some(Request::Quit) {
+                return Ok(());
+            }
+        }
+        terminal.draw(&mut browser)?;
+    }
+    Ok(())
+}
+
 /// ratatui's own clean-up panics if the terminal has gone.
 pub struct Terminal(ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>);
 
 impl Terminal {
-    pub fn take(keys: Sender<Message>) -> io::Result<Self> {
+    pub fn take<T: From<Input> + Send + 'static>(keys: Sender<T>) -> io::Result<Self> {
         // SAFETY: all zeros is a valid `termios`, which the call fills in.
         let modes = unsafe {
             let mut modes = std::mem::zeroed();
@@ -60,18 +100,36 @@ impl Terminal {
         Ok(terminal)
     }
 
-    pub fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {
-        self.0.draw(render).map(drop)
+    pub fn draw(&mut self, browser: &mut Browser) -> io::Result<()> {
+        let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let drawn = self.0.draw(|frame| {
+            browser.draw(frame.buffer_mut());
+            // crossterm would put a reset in the place of each colour, and so lose the selection.
+            for cell in frame.buffer_mut().content.iter_mut().filter(|_| !has_colour) {
+                (cell.fg, cell.bg) = (Color::Reset, Color::Reset);
+            }
+        });
+        drawn.map(drop)
+    }
+
+    /// Gives a key to the browser, and returns what neither it nor the terminal can do.
+    pub fn pass(&mut self, input: Input, browser: &mut Browser) -> io::Result<Option<Request>> {
+        let Input::Key(key) = input else { return Ok(None) };
+        match browser.press(key) {
+            Some(Request::Redraw) => self.clear().map(|()| None),
+            Some(Request::Suspend) => self.suspend().map(|()| None),
+            request => Ok(request),
+        }
     }
 
     /// Makes the next `draw` paint everything.
-    pub fn clear(&mut self) -> io::Result<()> {
+    fn clear(&mut self) -> io::Result<()> {
         let size = self.0.size()?;
         self.0.resize(size.into())
     }
 
     /// Does what Ctrl-Z does, and returns when the shell resumes the job.
-    pub fn suspend(&mut self) -> io::Result<()> {
+    fn suspend(&mut self) -> io::Result<()> {
         restore();
         // Another thread may take the group's signal and stop us only later. Blocked here until it
         // is sent, and then released, it has stopped us by the time that this goes on.
@@ -119,15 +177,19 @@ fn restore_on_crash() {
         // SAFETY: `raise` is async-signal-safe, and the signal's action is the default again.
         unsafe { libc::raise(signal) };
     }
-    let flags = SaFlags::SA_RESETHAND | SaFlags::SA_ONSTACK;
-    let action = SigAction::new(SigHandler::Handler(restore_and_die), flags, SigSet::empty());
-    for signal in FATAL {
-        // SAFETY: the handler makes only async-signal-safe calls, and ignoring runs no code.
+    let fatal = FATAL.map(|signal| (signal as c_int, true));
+    let ending =
+        ENDING.map(|it| it as c_int).into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+    for (signal, replaces_handler) in fatal.into_iter().chain(ending.map(|it| (it, false))) {
+        // SAFETY: all zeros is a valid `sigaction`, and the handler makes only async-signal-safe calls.
         unsafe {
-            if let Ok(old) = sigaction(signal, &action)
-                && matches!(old.handler(), SigHandler::SigIgn)
-            {
-                _ = sigaction(signal, &old);
+            let (mut old, mut new): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &mut old);
+            let handler = old.sa_sigaction;
+            if handler == libc::SIG_DFL || (replaces_handler && handler != libc::SIG_IGN) {
+                new.sa_sigaction = restore_and_die as *const () as usize;
+                new.sa_flags = libc::SA_RESETHAND | libc::SA_ONSTACK;
+                libc::sigaction(signal, &new, std::ptr::null_mut());
             }
         }
     }
@@ -141,26 +203,25 @@ fn restore_on_crash() {
 }
 
 /// On a thread of its own, since crossterm never returns from a terminal that has hung up.
-fn read_keys(keys: &Sender<Message>) {
-    const PAUSE: Duration = Duration::from_millis(100);
+fn read_keys<T: From<Input>>(keys: &Sender<T>) {
     loop {
         if !IS_TAKEN.load(SeqCst) {
             std::thread::sleep(PAUSE);
             continue;
         }
-        let message =
+        let input =
             match event::poll(PAUSE).and_then(|is_ready| is_ready.then(event::read).transpose()) {
                 // Esc and a key that follows at once arrive as one.
                 Ok(Some(Event::Key(key))) if key.modifiers == KeyModifiers::ALT => {
-                    _ = keys.send(Message::Key(KeyCode::Esc.into()));
-                    Message::Key(key.code.into())
+                    _ = keys.send(Input::Key(KeyCode::Esc.into()).into());
+                    Input::Key(key.code.into())
                 }
-                Ok(Some(Event::Key(key))) => Message::Key(key),
-                Ok(Some(Event::Resize(..))) => Message::Resized,
+                Ok(Some(Event::Key(key))) => Input::Key(key),
+                Ok(Some(Event::Resize(..))) => Input::Resized,
                 Ok(_) => continue,
                 Err(_) => return,
             };
-        if keys.send(message).is_err() {
+        if keys.send(input.into()).is_err() {
             return;
         }
     }
