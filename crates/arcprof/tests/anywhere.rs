@@ -13,6 +13,8 @@ mod anywhere {
     pub mod rig;
     mod shares;
     mod stacks;
+    mod stat;
+    mod targets;
     mod tracing;
     mod wall;
 }

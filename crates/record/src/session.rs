@@ -94,6 +94,7 @@ impl Session {
         let Watch { program, side_command, .. } = &mut self.watch;
         if let Some(command) = side_command.as_mut().filter(|_| program.has_ended) {
             self.is_side_command_cut |= command.terminate();
+            command.wait(LONGEST_WAIT);
         }
         let has_ended = program.has_ended || side_command.iter().any(|it| it.finished().is_some());
         // A command gets the signal too, and decides for itself whether to end.

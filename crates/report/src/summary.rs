@@ -111,7 +111,11 @@ fn few_samples(profile: &Profile, id: MetricId, trust: &Trust) -> Option<String>
         return None;
     }
     let has_waiting = profile.metrics.rows().iter().any(|it| it.unit == Unit::WaitNanoseconds);
+    let is_part = |it: &Caveat| matches!(it, Caveat::TimeRange { .. } | Caveat::Filtered { .. });
     let advice = match cpu_ns.filter(|_| unit == Unit::CpuNanoseconds) {
+        Some(_) if profile.run.caveats.iter().any(is_part) => {
+            ": choose more of the run, or record with a higher -F".into()
+        }
         Some(cpu) if cpu > MOMENT_NS && trust.sampled.weight < cpu / 2 => {
             ", since most of the CPU time was not sampled".into()
         }

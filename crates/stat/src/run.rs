@@ -72,8 +72,12 @@ pub fn measure(
         inherited.restore();
         let mut run = Run::start(options)?;
         run.follow(take);
-        let ended = run.finish();
+        let has_target_ended = run.has_target_ended();
+        let ended = run.finish(has_target_ended);
         status = status.filter(|status| !status.success()).or(ended);
+        if has_target_ended {
+            break;
+        }
     }
     Ok(status)
 }
@@ -330,9 +334,9 @@ impl<'a> Run<'a> {
     }
 
     /// Waits for the command. One that only told for how long to count ends with the target.
-    fn finish(mut self) -> Option<ExitStatus> {
+    fn finish(mut self, has_target_ended: bool) -> Option<ExitStatus> {
         self.sources.clear();
-        let (has_target_ended, mut command) = (self.has_target_ended(), self.command?);
+        let mut command = self.command?;
         let is_cut = has_target_ended && command.terminate();
         command.wait(Duration::MAX).map(|finished| finished.status).filter(|_| !is_cut)
     }

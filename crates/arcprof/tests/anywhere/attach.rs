@@ -78,7 +78,9 @@ fn a_target_that_is_not_there_is_explained() {
     sandbox.fails("arcprof record -p 2000000000", 1, &["no process 2000000000"]);
     sandbox.fails("arcprof record --cgroup missing", 1, &["missing", "/sys/fs/cgroup"]);
     sandbox.fails("arcprof record --cgroup .", 1, &["not a cgroup"]);
-    sandbox.fails("arcprof record -p 2000000000 -- true", 2, &["cannot be used with"]);
+    sandbox.fails("arcprof record -p 2000000000 -- touch ran", 1, &["no process 2000000000"]);
+    sandbox.fails("arcprof record -p 2000000000 --cgroup .", 2, &["cannot be used with"]);
+    assert!(sandbox.files("ran").is_empty());
     assert!(sandbox.files("arcprof.data").is_empty());
 }
 
@@ -109,14 +111,14 @@ fn a_window_holds_only_its_own_samples_and_calls() {
 }
 
 /// Removed when dropped, so make it before the processes in it.
-struct Cgroup(PathBuf);
+pub struct Cgroup(pub PathBuf);
 
 impl Cgroup {
-    fn new() -> Option<Self> {
+    pub fn new(name: &str) -> Option<Self> {
         let mounts = std::fs::read_to_string("/proc/mounts").unwrap();
         let mount = |word| mounts.lines().find(|line| line.contains(word));
         let root = mount(",perf_event").or(mount(" cgroup2 "))?.split(' ').nth(1)?;
-        let folder = PathBuf::from(format!("{root}/arcprof-test-{}", std::process::id()));
+        let folder = PathBuf::from(format!("{root}/arcprof-test-{name}-{}", std::process::id()));
         std::fs::create_dir(&folder).ok().map(|()| Self(folder))
     }
 }
@@ -129,7 +131,7 @@ impl Drop for Cgroup {
 
 #[test]
 fn a_cgroup_is_sampled_with_its_kernel_stacks_and_nothing_else() {
-    let cgroup = is_root().then(Cgroup::new).flatten();
+    let cgroup = is_root().then(|| Cgroup::new("whole")).flatten();
     if !available(cgroup.is_some(), "a cgroup of its own") {
         return;
     }

@@ -73,12 +73,13 @@ impl Background {
     }
 
     #[track_caller]
-    pub fn read_until(&mut self, word: &str) {
+    pub fn read_until(&mut self, word: &str) -> String {
         let lines = BufReader::with_capacity(1, self.0.stdout.as_mut().unwrap()).lines();
         let mut seen = Vec::new();
         let mut lines = lines.map(Result::unwrap).inspect(|line| seen.push(line.clone()));
         let is_found = lines.any(|line| line.contains(word));
         assert!(is_found, "no `{word}` in {seen:#?}");
+        seen.pop().unwrap()
     }
 
     pub fn signal(&self, signal: nix::sys::signal::Signal) {
@@ -132,6 +133,14 @@ pub fn with_twins(flags: &str) -> Sandbox {
         "for name in first other; do gcc -O2 -shared -fPIC {flags} -DNAME=$name $SRC/anywhere/twins.c -o $name.so; done"
     ));
     sandbox
+}
+
+/// Starts `pair 3000`, and returns the ids of its two threads and its child.
+pub fn pair(sandbox: &Sandbox) -> (Background, [u32; 3]) {
+    let mut process = Background::start(sandbox, &as_user("exec ./pair 3000"));
+    let line = process.read_until("ready");
+    let ids: Vec<u32> = line.split(' ').filter_map(|word| word.parse().ok()).collect();
+    (process, ids.try_into().unwrap())
 }
 
 /// Starts to record the process as an ordinary user.

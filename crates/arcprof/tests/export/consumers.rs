@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fixture::*;
-use crate::support::has_tools;
+use crate::support::{Sandbox, has_tools};
 
 /// The words of the line that ends with `ending`.
 #[track_caller]
@@ -121,28 +121,33 @@ fn speedscope_shows_each_thread() {
     assert_eq!(threads[1]["work"][0], "200.00ms (100%)");
 }
 
+/// What the Firefox Profiler says of the file as a whole, and then to each question.
+pub fn firefox_answers(sandbox: &Sandbox, file: &str, questions: &str) -> Vec<Value> {
+    // `load` gives up on its daemon after half a second, which goes on loading all the same.
+    let start = r#"
+        export PROFILER_CLI_SESSION_DIR=$PWD/pq
+        pq() { node24 "$ROOT/node_modules/.bin/profiler-cli" "$@"; }
+        trap 'pq stop test >&2' EXIT
+        pq load "$file" --session test >&2 || true
+        until pq profile info --json --session test >info 2>&1; do [ $SECONDS -lt 120 ] || { cat info >&2; exit 1; }; done
+        cat info"#;
+    let printed = sandbox.run(&format!("file={file}{start}\n{questions}")).stdout;
+    serde_json::Deserializer::from_str(&printed).into_iter().map(Result::unwrap).collect()
+}
+
 #[test]
 fn the_firefox_profiler_shows_each_threads_timeline() {
     if !has_tools(&["node24"]) || !has_npm_packages() {
         return;
     }
     let sandbox = known();
-    // `load` gives up on its daemon after half a second, which goes on loading all the same.
-    let script = r#"
-        arcprof export --format firefox -o f.json
-        export PROFILER_CLI_SESSION_DIR=$PWD/pq
-        pq() { node24 "$ROOT/node_modules/.bin/profiler-cli" "$@"; }
-        trap 'pq stop test >&2' EXIT
-        pq load f.json --session test >&2 || true
-        until pq profile info --json --session test >info 2>&1; do [ $SECONDS -lt 120 ] || { cat info >&2; exit 1; }; done
-        cat info
+    sandbox.run("arcprof export --format firefox -o f.json");
+    let questions = "
         pq thread functions --json --session test --thread t-0
         pq thread functions --json --session test --thread t-1
         pq zoom push 0.4005,0.5005 --session test >&2
-        pq thread functions --json --session test --thread t-0"#;
-    let printed = sandbox.run(script).stdout;
-    let answers: Vec<Value> =
-        serde_json::Deserializer::from_str(&printed).into_iter().map(Result::unwrap).collect();
+        pq thread functions --json --session test --thread t-0";
+    let answers = firefox_answers(&sandbox, "f.json", questions);
     let samples = |answer: usize, name: &str| {
         let row = answers[answer]["functions"]
             .as_array()
@@ -216,6 +221,7 @@ fn a_profile_without_samples_exports_in_every_format() {
         "speedscope",
         "callgrind",
         "folded",
+        "perf-script",
         "dot",
         "gmon",
     ] {

@@ -74,6 +74,17 @@ fn folded_stacks_come_back_with_their_names() {
 }
 
 #[test]
+fn gzipped_folded_stacks_are_read_like_plain_ones() {
+    let sandbox = known();
+    sandbox.run(
+        "arcprof export --format folded -o plain; gzip < plain > packed; cat packed packed > twice",
+    );
+    assert_eq!(sandbox.report("packed").0, sandbox.report("plain").0);
+    assert_eq!(sandbox.json("cat twice | arcprof report --json -")["summary"]["samples"], 2000);
+    sandbox.fails("head -c -3 packed > cut; arcprof report cut", 1, &["cut short"]);
+}
+
+#[test]
 fn bad_files_are_refused_by_name() {
     let sandbox = known();
     sandbox.run("arcprof export --format pprof -o p.gz; head -c 200 p.gz > cut.gz; echo hello | gzip > text.gz; gunzip p.gz; head -c -9 p > cut");

@@ -7,5 +7,7 @@ mod inputs;
 mod merge;
 mod model;
 mod page;
+mod perf_flags;
+mod script;
 #[path = "../support/mod.rs"]
 mod support;

@@ -60,7 +60,7 @@ fn native_bombs_are_refused() {
 }
 
 #[test]
-fn pprof_bombs_are_refused() {
+fn gzip_bombs_are_refused() {
     let sandbox = Sandbox::new();
     // gzip streams may follow each other, so the last one's size says nothing of the whole.
     let bomb = |name: &str, part: &[u8], times: usize| {
@@ -72,6 +72,9 @@ fn pprof_bombs_are_refused() {
     refuses(&sandbox, "many-samples", "1000 times its size");
     bomb("many-bytes", &[0; MIB], 300);
     refuses(&sandbox, "many-bytes", "1000 times its size");
+
+    bomb("many-stacks", &b"a 1\n".repeat(MIB / 4), 600);
+    refuses(&sandbox, "many-stacks", "1000 times its size");
 
     // Every sample has one value, and a label whose key is a long string.
     let strings = [field(1, 0), field(6, 0), field(6, MIB), vec![b'a'; MIB]].concat();

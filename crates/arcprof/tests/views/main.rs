@@ -8,6 +8,7 @@ mod fixture;
 mod inlining;
 mod perf_flags;
 mod remedies;
+mod slices;
 #[path = "../support/mod.rs"]
 mod support;
 mod trees;
