@@ -92,13 +92,13 @@ impl Session {
     pub fn pump(&mut self) -> bool {
         self.linger(self.time_left().min(LONGEST_WAIT));
         let Watch { program, side_command, .. } = &mut self.watch;
-        if let Some(command) = side_command.as_mut().filter(|_| program.has_ended) {
-            self.is_side_command_cut |= command.terminate();
-            command.wait(LONGEST_WAIT);
-        }
         let has_ended = program.has_ended || side_command.iter().any(|it| it.finished().is_some());
         // A command gets the signal too, and decides for itself whether to end.
         if has_ended || (!program.is_child && signals::received().is_some()) {
+            if let Some(command) = side_command {
+                self.is_side_command_cut |= program.has_ended && command.terminate();
+                command.wait(LONGEST_WAIT);
+            }
             return false;
         }
         if !self.time_left().is_zero() {
