@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod callers;
+mod command_line;
 mod flat;
 pub mod json;
 mod json_probes;

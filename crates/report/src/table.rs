@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
-use crate::shorten::{keep_front, shorten};
+use crate::command_line::shorten_command_line;
+use crate::shorten::shorten;
 use arcprof_profile::text::printable;
 
 pub const BOLD: Style = Style::new().bold();
@@ -47,7 +48,7 @@ impl Column {
     }
 
     pub fn command_line(heading: &'static str) -> Self {
-        Self { shorten: keep_front, ..Self::text(heading) }
+        Self { shorten: shorten_command_line, ..Self::text(heading) }
     }
 
     pub fn optional(self, drop_rank: u8) -> Self {

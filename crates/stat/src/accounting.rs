@@ -30,8 +30,8 @@ impl Usage {
     /// With its descendants, running or reaped. `None` if it is gone.
     pub fn of_family(pid: u32) -> Option<Self> {
         let read = |pid| Self::read(&format!("/proc/{pid}/stat"), true);
-        let own = read(pid)?;
-        Some(procfs::descendants(pid).into_iter().filter_map(read).fold(own, Self::plus))
+        let (own, others) = (read(pid)?, procfs::descendants(pid));
+        Some(others.into_iter().filter_map(read).fold(own, Self::plus))
     }
 
     pub fn of_thread(tid: u32) -> Option<Self> {

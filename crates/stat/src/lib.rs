@@ -8,11 +8,14 @@ mod available;
 mod counter;
 mod event;
 mod inherited;
+mod options;
 mod print;
 mod rows;
 mod run;
+mod sources;
 
 pub use available::{Available, Class, available};
 pub use event::Event;
+pub use options::Options;
 pub use print::{Layout, Printer, begins_counts};
-pub use run::{Measurement, Options, measure};
+pub use run::{Measurement, measure};

@@ -1,40 +1,22 @@
 //! Counts for one run of a command, or for one stretch of a target's time.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
-use arcprof_linux::launch::{find_program, gains_privileges, raise_descriptor_limit};
+use anyhow::Result;
+use arcprof_linux::launch::raise_descriptor_limit;
 use arcprof_linux::side_command::SideCommand;
 use arcprof_linux::{procfs, signals};
-use arcprof_record::perf::EventKind;
-use arcprof_record::{Target, open_cgroup};
-use perf_event_open_sys::bindings::PERF_FLAG_PID_CGROUP;
+use arcprof_record::Target;
 
-use crate::Event;
 use crate::accounting::Usage;
-use crate::counter::{Counter, Manner, Place, Reading, is_forbidden, is_unsupported};
+use crate::counter::Reading;
 use crate::inherited::Inherited;
+use crate::sources::{self, Source};
+use crate::{Event, Options};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
-
-pub struct Options {
-    pub target: Target,
-    /// The target, or else a command whose end ends the counting. It may be empty.
-    pub command: Vec<OsString>,
-    pub events: Vec<Event>,
-    /// Whether the threads and processes that the target starts count too.
-    pub inherits: bool,
-    pub repeats: u32,
-    pub interval: Option<Duration>,
-    pub duration: Option<Duration>,
-}
 
 /// The counts of one run or interval.
 pub struct Measurement {
@@ -53,12 +35,6 @@ pub(crate) struct Count {
     /// `None` if the event is not supported.
     pub reading: Option<Reading>,
     pub lacks_kernel: bool,
-}
-
-enum Source {
-    Counter(Counter),
-    Accounting,
-    Missing,
 }
 
 /// Gives `take` each run or each interval, for as long as it returns true. Returns the command's
@@ -103,16 +79,16 @@ impl<'a> Run<'a> {
         let child = command.as_ref().map(SideCommand::pid);
         signals::catch_endings(child);
         raise_descriptor_limit();
-        let ids = match &options.target {
+        let ids: Vec<u32> = match &options.target {
             Target::Command(_) => child.map(|pid| pid.as_raw() as u32).into_iter().collect(),
             Target::Processes(_) if options.inherits => procfs::eldest(&pids),
             Target::Threads(tids) => BTreeSet::from_iter(tids).into_iter().copied().collect(),
             _ => pids,
         };
-        let ((sources, notes, usage), now) = (Default::default(), Instant::now());
+        let (sources, notes) = sources::open(options, &ids)?;
+        let (usage, now) = (Vec::new(), Instant::now());
         let mut run =
             Self { options, command, ids, sources, notes, usage, started: now, measured: now };
-        run.open()?;
         if run.sources.iter().any(|source| matches!(source, Source::Accounting)) {
             let first =
                 |&id| if run.is_command() { Some(Usage::at_start()) } else { run.usage_of(id) };
@@ -132,111 +108,6 @@ impl<'a> Run<'a> {
 
     fn is_command(&self) -> bool {
         matches!(self.options.target, Target::Command(_))
-    }
-
-    /// Threads are listed once, before any has a counter: one that inherited a counter and got its
-    /// own would count twice.
-    fn places(&self, cgroup: Option<&File>) -> Vec<Place> {
-        let on_cpus = |pid, flags| {
-            procfs::online_cpus().into_iter().map(|cpu| Place { pid, cpu, flags }).collect()
-        };
-        match (&self.options.target, cgroup) {
-            (_, Some(folder)) => on_cpus(folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
-            (Target::Machine, _) => on_cpus(-1, 0),
-            (Target::Processes(_), _) => {
-                let own = std::process::id();
-                let parents = self.ids.iter().filter(|_| self.options.inherits);
-                let ours = procfs::descendants(own);
-                let others = parents.flat_map(|&pid| procfs::descendants(pid));
-                let others = others.filter(|pid| *pid != own && !ours.contains(pid));
-                let pids = self.ids.iter().copied().chain(others);
-                pids.flat_map(procfs::threads).map(Place::thread).collect()
-            }
-            _ => self.ids.iter().copied().map(Place::thread).collect(),
-        }
-    }
-
-    fn open(&mut self) -> Result<()> {
-        let Options { target, events, inherits, .. } = self.options;
-        let cgroup =
-            if let Target::Cgroup(path) = target { Some(open_cgroup(path)?) } else { None };
-        let places = self.places(cgroup.as_ref());
-        let inherits = *inherits && matches!(target, Target::Command(_) | Target::Processes(_));
-        let manner = Manner { from_exec: self.is_command(), inherits };
-        // The kernel takes the counters off a program that gains privileges, and they read 0.
-        let is_privileged = match target {
-            Target::Command(command) => gains_privileges(&find_program(Path::new(&command[0]))?),
-            _ => false,
-        };
-        // The accounting knows no CPUs, and does not tell a process from its children.
-        let has_accounting = inherits || matches!(target, Target::Threads(_));
-        let fallback = || if has_accounting { Source::Accounting } else { Source::Missing };
-        let (mut refused, mut refusal) = (Vec::new(), None);
-        for event in events {
-            let source = match event.kind() {
-                None => fallback(),
-                // A clock's counter runs in both modes, whatever it is told.
-                Some(kind) if kind.is_clock() && (kind.is_user_only() || kind.is_kernel_only()) => {
-                    fallback()
-                }
-                Some(_) if is_privileged => fallback(),
-                Some(kind) => match Counter::open(kind, &places, manner) {
-                    Ok(counter) => Source::Counter(counter),
-                    Err(error) if is_forbidden(&error) && !self.ids.is_empty() => {
-                        refused.push(kind.name());
-                        refusal = Some(self.remedy(kind));
-                        fallback()
-                    }
-                    Err(error) if is_unsupported(&error) && kind.needs_counter() => Source::Missing,
-                    Err(error) => return Err(self.explain(kind, &error)),
-                },
-            };
-            self.sources.push(source);
-        }
-        const ACCOUNTED: &str =
-            "Any count shown for them is from the kernel's accounting of processes";
-        if is_privileged {
-            let note = "The program runs with privileges of its own, and so without perf events";
-            self.notes.push(format!("{note}. {ACCOUNTED}; count it as root for the others."));
-        }
-        if let Some(remedy) = refusal {
-            if !has_accounting {
-                bail!("perf events were refused: {remedy}");
-            }
-            let refused = refused.join(", ");
-            self.notes
-                .push(format!("Perf events were refused for {refused}: {remedy}. {ACCOUNTED}."));
-        }
-        if self.sources.iter().any(|it| matches!(it, Source::Counter(it) if it.lacks_kernel)) {
-            self.notes.push("Events with :u leave out the kernel, which takes root, CAP_PERFMON or kernel.perf_event_paranoid=1.".into());
-        }
-        Ok(())
-    }
-
-    fn remedy(&self, kind: &EventKind) -> String {
-        let needed =
-            if self.ids.is_empty() { 0 } else { 2 - i64::from(kind.happens_only_in_kernel()) };
-        match procfs::kernel_setting("perf_event_paranoid") {
-            Some(level) if level > needed && !nix::unistd::geteuid().is_root() => format!(
-                "kernel.perf_event_paranoid is {level}; run `sudo sysctl kernel.perf_event_paranoid={needed}`"
-            ),
-            _ if self.is_command() || self.ids.is_empty() => {
-                "a sandbox forbids them; in a container, add the capability CAP_PERFMON".into()
-            }
-            _ => "the process is another user's, or a sandbox forbids them; run arcprof as root, with CAP_PERFMON".into(),
-        }
-    }
-
-    fn explain(&self, kind: &EventKind, error: &io::Error) -> anyhow::Error {
-        let remedy = match (error.raw_os_error(), &self.options.target) {
-            _ if is_forbidden(error) => self.remedy(kind),
-            (Some(libc::EMFILE), _) => "it takes a descriptor for each thread and event; raise `ulimit -Hn`".into(),
-            (_, Target::Cgroup(_)) => {
-                "name a folder of the cgroup2 hierarchy, or of the one with the perf_event controller".into()
-            }
-            _ => "try another event with -e".into(),
-        };
-        anyhow!("perf_event_open was refused for {}: {error}: {remedy}", kind.name())
     }
 
     fn usage_of(&self, id: u32) -> Option<Usage> {
