@@ -126,7 +126,7 @@ impl Thread {
     /// The command line, without its first word if that only repeats the name of the process.
     pub fn arguments(&self) -> &str {
         let (program, rest) = self.command_line.split_once(' ').unwrap_or((&self.command_line, ""));
-        let is_named = crate::text::file_name(program).starts_with(&self.process_name);
+        let is_named = program.rsplit('/').take(1).any(|it| it.starts_with(&self.process_name));
         if is_named && !self.process_name.is_empty() { rest } else { &self.command_line }
     }
 }
