@@ -88,6 +88,11 @@ impl<'a> Subject<'a> {
     }
 }
 
+/// The locations that the annotation of `function` puts on its instructions.
+pub fn locations_in(profile: &Profile, function: &Function) -> Vec<LocationId> {
+    Subject { profile, function }.locations().map(|(id, _)| id).collect()
+}
+
 #[derive(Default)]
 pub struct Costs {
     pub instructions: Vec<Instruction>,

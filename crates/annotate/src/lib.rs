@@ -19,6 +19,7 @@ mod source;
 
 pub use annotation::*;
 pub use annotator::{Annotator, Options};
+pub use costs::locations_in;
 pub use disassemble::Syntax;
 pub use layout::{Layout, Row, RowKind, View};
 pub use lookup::other_versions;

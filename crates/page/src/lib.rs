@@ -4,8 +4,16 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+mod calls;
 mod data;
+mod functions;
+mod hot;
+mod labels;
 mod listings;
+mod names;
+mod probes;
+mod samples;
+mod threads;
 
 use std::io::{self, Write};
 
@@ -15,15 +23,34 @@ use arcprof_formats::Subject;
 use arcprof_formats::markup::escape;
 
 /// ES modules, each after those that it imports. Their top-level names are all distinct.
-const SCRIPTS: [&str; 9] = [
+const SCRIPTS: &[&str] = &[
     include_str!("../web/profile.js"),
+    include_str!("../web/text.js"),
     include_str!("../web/dom.js"),
-    include_str!("../web/stacks.js"),
-    include_str!("../web/flame.js"),
+    include_str!("../web/address.js"),
+    include_str!("../web/state.js"),
+    include_str!("../web/search.js"),
+    include_str!("../web/selection.js"),
+    include_str!("../web/figures.js"),
+    include_str!("../web/zoom.js"),
+    include_str!("../web/frames.js"),
+    include_str!("../web/pruning.js"),
     include_str!("../web/layout.js"),
+    include_str!("../web/timed.js"),
+    include_str!("../web/tracks.js"),
+    include_str!("../web/view.js"),
+    include_str!("../web/brush.js"),
+    include_str!("../web/colours.js"),
+    include_str!("../web/timeline.js"),
+    include_str!("../web/histogram.js"),
+    include_str!("../web/probes.js"),
+    include_str!("../web/controls.js"),
+    include_str!("../web/flame.js"),
     include_str!("../web/graph.js"),
     include_str!("../web/table.js"),
+    include_str!("../web/listing.js"),
     include_str!("../web/details.js"),
+    include_str!("../web/keys.js"),
     include_str!("../web/main.js"),
 ];
 

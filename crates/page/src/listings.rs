@@ -1,30 +1,38 @@
 //! The annotated source and assembly of the hot functions.
 
-use std::cmp::Reverse;
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use arcprof_annotate::{Annotation, Annotator, Cost, Instruction, SourceLocation};
-use arcprof_profile::analysis::Flat;
+use arcprof_annotate::{Annotation, Annotator, Cost, Instruction, SourceLocation, locations_in};
 use arcprof_profile::text::{count, counted, file_name, printable};
 use arcprof_profile::*;
+use arcprof_report::shorten;
 use serde::Serialize;
 
-/// How many functions are listed for their own time, and how many more for their total.
-const BY_OWN: usize = 40;
-const BY_TOTAL: usize = 20;
-const INLINED: usize = 15;
+use crate::hot::hot_functions;
+
 /// No function is added once the listings have this many lines.
-const MOST_LINES: usize = 25_000;
+const MOST_LINES: usize = 40_000;
 /// Code up to this many lines is shown whole, and longer code only around what was measured.
 const SHOWN_WHOLE: usize = 250;
 const CONTEXT: usize = 3;
 const LONGEST_LINE: usize = 200;
+const LONGEST_NAME: usize = 60;
 
 #[derive(Serialize)]
 pub struct Listing {
     function: usize,
     source: Annotated,
     assembly: Annotated,
+    #[serde(skip)]
+    pub locations: Vec<LocationId>,
+}
+
+impl Listing {
+    /// The number by which the tree and the lines refer to a location; never 0.
+    pub fn place_of(location: LocationId) -> usize {
+        location.index() + 1
+    }
 }
 
 #[derive(Serialize)]
@@ -40,9 +48,14 @@ struct Passage {
     lines: Vec<Line>,
 }
 
-/// Line number or offset, own weight, total weight, text, remark.
+/// Line number or offset, text, remark, and what it is weighed by.
 #[derive(Serialize)]
-struct Line(String, u64, u64, String, String);
+struct Line(String, String, String, Places);
+
+/// The places in the line itself, and those in what was inlined there. The page adds up their
+/// samples, since those depend on the slice.
+#[derive(Clone, Default, Serialize)]
+struct Places(Vec<usize>, Vec<usize>);
 
 pub struct Code {
     pub annotator: Annotator,
@@ -53,52 +66,88 @@ impl Code {
     pub(super) fn listings(
         &mut self,
         profile: &Profile,
-        flat: &Flat,
-        inline: Option<&Flat>,
+        first: MetricId,
+        metrics: &[MetricId],
     ) -> Vec<Listing> {
+        let united = with_all_samples_in(profile, first);
         let mut listings = Vec::new();
         let mut lines = 0;
-        for function in hot_functions(profile, flat, inline) {
-            let mut annotation = self.annotator.annotate(profile, flat.metric, function);
-            let notes: Vec<String> =
-                annotation.warnings.iter().map(|note| printable(note).into()).collect();
-            let mut source_notes = notes.clone();
-            if !self.with_source {
-                annotation.sources.clear();
-                source_notes = vec!["The source was left out of this page.".into()];
-            }
-            let (source, assembly) = (source(&annotation), assembly(&annotation));
-            lines +=
-                source.iter().chain(&assembly).map(|passage| passage.lines.len()).sum::<usize>();
-            listings.push(Listing {
-                function: function.index(),
-                source: Annotated { notes: source_notes, passages: source },
-                assembly: Annotated { notes, passages: assembly },
-            });
+        for function in hot_functions(profile, first, metrics) {
+            let listing = self.listing(&united, first, function);
+            let passages = listing.source.passages.iter().chain(&listing.assembly.passages);
+            lines += passages.map(|passage| passage.lines.len()).sum::<usize>();
+            listings.push(listing);
             if lines >= MOST_LINES {
                 break;
             }
         }
         listings
     }
+
+    fn listing(&mut self, profile: &Profile, metric: MetricId, function: FunctionId) -> Listing {
+        let mut annotation = self.annotator.annotate(profile, metric, function);
+        let notes: Vec<String> =
+            annotation.warnings.iter().map(|note| printable(note).into()).collect();
+        let mut source_notes = notes.clone();
+        if !self.with_source {
+            annotation.sources.clear();
+            source_notes = vec!["The source was left out of this page.".into()];
+        }
+        let locations = locations_in(profile, &profile.functions[function]);
+        let places = places_by_instruction(profile, &annotation, &locations);
+        Listing {
+            function: function.index(),
+            source: Annotated { notes: source_notes, passages: source(&annotation, &places) },
+            assembly: Annotated { notes, passages: assembly(&annotation, &places) },
+            locations,
+        }
+    }
 }
 
-fn hot_functions(profile: &Profile, flat: &Flat, inline: Option<&Flat>) -> Vec<FunctionId> {
-    let hottest = |flat: &Flat, wants_inlined: bool| -> Vec<(FunctionId, u64)> {
-        let rows = flat.hottest(profile).into_iter();
-        let rows =
-            rows.filter_map(|id| Some((flat.group(id).function()?, flat.rows[id].total.weight)));
-        let is_wanted = |function: &Function| {
-            function.module.is_some() && (function.kind == FunctionKind::Inlined) == wants_inlined
-        };
-        rows.filter(|&(id, _)| is_wanted(&profile.functions[id])).collect()
-    };
-    let mut functions = hottest(flat, false);
-    let by_own = functions.len().min(BY_OWN);
-    functions[by_own..].sort_by_key(|&(_, total)| Reverse(total));
-    functions.truncate(BY_OWN + BY_TOTAL);
-    functions.extend(inline.into_iter().flat_map(|flat| hottest(flat, true)).take(INLINED));
-    functions.into_iter().map(|(id, _)| id).collect()
+/// A listing must show the lines that any event has measured. The weights then mean nothing.
+fn with_all_samples_in(profile: &Profile, metric: MetricId) -> Cow<'_, Profile> {
+    let parts = profile.parts_of(metric);
+    let mut united = Cow::Borrowed(profile);
+    for (id, _) in profile.samples.iter().filter(|(_, it)| !parts.contains(&it.metric)) {
+        united.to_mut().samples[id].metric = parts[0];
+    }
+    united
+}
+
+/// By the address of the instruction that holds them.
+type InstructionPlaces = BTreeMap<ModuleAddress, Vec<usize>>;
+
+fn places_by_instruction(
+    profile: &Profile,
+    annotation: &Annotation,
+    locations: &[LocationId],
+) -> InstructionPlaces {
+    let sizes: BTreeMap<_, _> =
+        annotation.instructions.iter().map(|it| (it.address, it.size.max(1))).collect();
+    let mut places = InstructionPlaces::new();
+    for &id in locations {
+        let address = profile.locations[id].address;
+        let before = sizes.range(..=address).next_back();
+        if let Some((&start, _)) = before.filter(|&(at, &size)| address.0 - at.0 < size.into()) {
+            places.entry(start).or_default().push(Listing::place_of(id));
+        }
+    }
+    places
+}
+
+fn places_by_line(
+    annotation: &Annotation,
+    places: &InstructionPlaces,
+) -> BTreeMap<SourceLocation, Places> {
+    let unknown = SourceLocation { inlined: None, file: None, line: 0 };
+    let mut lines: BTreeMap<SourceLocation, Places> = BTreeMap::new();
+    for instruction in &annotation.instructions {
+        let Some(places) = places.get(&instruction.address) else { continue };
+        let (innermost, outer) = instruction.places.split_last().unwrap_or((&unknown, &[]));
+        lines.entry(innermost.clone()).or_default().0.extend(places);
+        outer.iter().for_each(|line| lines.entry(line.clone()).or_default().1.extend(places));
+    }
+    lines
 }
 
 fn is_measured(cost: &Cost) -> bool {
@@ -115,19 +164,22 @@ fn excerpts(first: usize, last: usize, measured: impl Iterator<Item = usize>) ->
     shown.chunk_by(|a, b| a + 1 == *b).map(<[usize]>::to_vec).collect()
 }
 
-fn line(label: String, cost: Option<&Cost>, text: &str, place: String) -> Line {
-    let (own, total) = cost.map_or((0, 0), |cost| (cost.own.weight, cost.total.weight));
+fn line(label: String, cost: Option<&Cost>, text: &str, origin: String, places: Places) -> Line {
     let calls = cost.map_or(&[][..], |cost| &cost.calls);
     let mut remarks: Vec<_> = calls
         .iter()
         .take(3)
-        .map(|it| format!("{} to {}", counted(it.count, "call"), it.callee))
+        .map(|it| format!("{} to {}", counted(it.count, "call"), short(&it.callee)))
         .collect();
     remarks.extend(
         (calls.len() > 3).then(|| format!("{} more callees", count(calls.len() as u64 - 3))),
     );
-    remarks.extend((!place.is_empty()).then_some(place));
-    Line(label, own, total, shown(text), shown(&remarks.join(", ")))
+    remarks.extend((!origin.is_empty()).then_some(origin));
+    Line(label, shown(text), shown(&remarks.join(", ")), places)
+}
+
+fn short(name: &str) -> Cow<'_, str> {
+    shorten(name, LONGEST_NAME)
 }
 
 fn shown(text: &str) -> String {
@@ -136,7 +188,8 @@ fn shown(text: &str) -> String {
 }
 
 /// The function's own lines, then those of each inlined function that has samples.
-fn source(annotation: &Annotation) -> Vec<Passage> {
+fn source(annotation: &Annotation, places: &InstructionPlaces) -> Vec<Passage> {
+    let places = places_by_line(annotation, places);
     let mut bodies: BTreeMap<SourceLocation, BTreeMap<usize, &Cost>> = BTreeMap::new();
     for line in &annotation.lines {
         let body = bodies.entry(SourceLocation { line: 0, ..line.place.clone() }).or_default();
@@ -152,7 +205,7 @@ fn source(annotation: &Annotation) -> Vec<Passage> {
             &body
                 .inlined
                 .as_ref()
-                .map_or(file.into(), |name| format!("{name}, inlined from {file}")),
+                .map_or(file.into(), |name| format!("{}, inlined from {file}", short(name))),
         );
         let unknown = costs.remove(&0).filter(|cost| is_measured(cost));
         let measured =
@@ -162,18 +215,17 @@ fn source(annotation: &Annotation) -> Vec<Passage> {
             Some((&first, &last)) if has_text => excerpts(first, last, measured),
             _ => vec![measured.collect()],
         };
+        let place = |number: usize| SourceLocation { line: number as u32, ..body.clone() };
+        let places_at = |number| places.get(&place(number)).cloned().unwrap_or_default();
         let numbered = |number: usize| {
-            let text = annotation.text_at(&SourceLocation { line: number as u32, ..body.clone() });
-            line(
-                number.to_string(),
-                costs.get(&number).copied(),
-                &text.unwrap_or_default(),
-                String::new(),
-            )
+            let text = annotation.text_at(&place(number)).unwrap_or_default();
+            let cost = costs.get(&number).copied();
+            line(number.to_string(), cost, &text, String::new(), places_at(number))
         };
         let runs = runs.into_iter().map(|run| run.into_iter().map(numbered).collect::<Vec<_>>());
-        let unknown =
-            unknown.map(|cost| vec![line("?".into(), Some(cost), "(no line)", String::new())]);
+        let unknown = unknown.map(|cost| {
+            vec![line("?".into(), Some(cost), "(no line)", String::new(), places_at(0))]
+        });
         for lines in runs.chain(unknown).filter(|lines| !lines.is_empty()) {
             passages.push(Passage { heading: std::mem::take(&mut heading), lines });
         }
@@ -181,15 +233,16 @@ fn source(annotation: &Annotation) -> Vec<Passage> {
     passages
 }
 
-fn assembly(annotation: &Annotation) -> Vec<Passage> {
+fn assembly(annotation: &Annotation, places: &InstructionPlaces) -> Vec<Passage> {
     let mut passages = Vec::new();
     for part in annotation.instructions.chunk_by(|a, b| a.part == b.part) {
-        let mut heading = shown(part[0].part.as_deref().unwrap_or_default());
+        let mut heading = shown(&short(part[0].part.as_deref().unwrap_or_default()));
         let measured = (0..part.len()).filter(|&at| is_measured(&part[at].cost));
         for run in excerpts(0, part.len() - 1, measured) {
             let lines = run.iter().map(|&at| {
                 let is_new_line = at == run[0] || part[at].places != part[at - 1].places;
-                instruction(&part[at], is_new_line)
+                let own = places.get(&part[at].address).cloned().unwrap_or_default();
+                instruction(&part[at], is_new_line, own)
             });
             passages
                 .push(Passage { heading: std::mem::take(&mut heading), lines: lines.collect() });
@@ -198,12 +251,19 @@ fn assembly(annotation: &Annotation) -> Vec<Passage> {
     passages
 }
 
-fn instruction(instruction: &Instruction, with_place: bool) -> Line {
+fn instruction(instruction: &Instruction, with_place: bool, own: Vec<usize>) -> Line {
     let Instruction { offset, text, places, cost, .. } = instruction;
     let place = places.last().filter(|_| with_place).and_then(|place| {
-        let inlined = place.inlined.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
+        let inlined =
+            place.inlined.as_ref().map(|name| format!(" in {}", short(name))).unwrap_or_default();
         Some(format!("{}:{}{inlined}", file_name(place.file.as_deref()?), place.line))
     });
     let label = format!("{}{:#x}", if *offset < 0 { '-' } else { '+' }, offset.unsigned_abs());
-    line(label, Some(cost), text.as_deref().unwrap_or_default(), place.unwrap_or_default())
+    line(
+        label,
+        Some(cost),
+        text.as_deref().unwrap_or_default(),
+        place.unwrap_or_default(),
+        Places(own, Vec::new()),
+    )
 }

@@ -1,150 +1,152 @@
 // The chosen function: its figures, its callers and callees, its source and its assembly.
 
-import { barCell, find, html, nameCells } from "./dom.js";
-import {
-  amount,
-  callCount,
-  callPhrase,
-  functions,
-  percent,
-  profile,
-  quantity,
-  TOTAL_MARK,
-} from "./profile.js";
+import { barCell, find, html, nameCells, nameElement, note, onFunctionChosen } from "./dom.js";
+import { listingOf } from "./listing.js";
+import { functions, remembering } from "./profile.js";
+import { state, update } from "./state.js";
+import { callPhrase, digits, dotted, isTime, quantity, TOTAL_MARK } from "./text.js";
+import { amount, basis } from "./view.js";
 
 /**
- * @import { Annotated, Edge, Line, Row, View } from "./profile.js"
- * @typedef {"calls" | "source" | "assembly"} Tab
+ * @import { Edge, Figures } from "./figures.js"
+ * @import { View } from "./view.js"
  */
 
 const MOST_EDGES = 300;
+const HEADING_FONT = "bold 14px system-ui, sans-serif";
 
-/** @param {string} text */
-const note = (text, kind = "dim") => html("p", { class: `note ${kind}` }, [text]);
-
-/** @param {View} view @param {number} id @param {Tab} tab */
-export function showDetails(view, id, tab) {
-  const row = view.rows.find((row) => row[0] === id);
-  const details = find("#details");
-  details.scrollTo(0, 0);
-  if (!row) {
-    find("#chosen").replaceChildren(html("h2", {}, [functions[id]?.name ?? ""]));
-    details.replaceChildren(
-      note(id < 0 ? "Nothing was sampled or counted." : "This is not a function."),
-    );
-    return;
-  }
-  find("#chosen").replaceChildren(...heading(row));
-  if (tab === "calls") {
-    details.replaceChildren(
-      edgeTable(
-        "Called by",
-        row,
-        view.edges.filter((edge) => edge[1] === id),
-        0,
-      ),
-      edgeTable(
-        "Calls to",
-        row,
-        view.edges.filter((edge) => edge[0] === id),
-        1,
-      ),
-    );
-    return;
-  }
-  if (functions[id].moduleIndex === null) {
-    details.replaceChildren(note("There is no code to show: the profile names no binary for it."));
-    return;
-  }
-  details.replaceChildren(...annotated(profile.listings.find((it) => it.function === id)?.[tab]));
-  const hottest = details.querySelector(".hottest");
-  const offset = (hottest?.getBoundingClientRect().top ?? 0) - details.getBoundingClientRect().top;
-  if (offset > details.clientHeight - 40) details.scrollTop = offset - details.clientHeight / 2;
+/** @param {View} view */
+export function drawDetails({ figures, chosen }) {
+  const width = find("#details-panel").clientWidth;
+  drawHeading(figures, chosen, width);
+  find("#whole-name").hidden = !state.wholeName || chosen < 0;
+  find("#show-whole-name").ariaPressed = `${state.wholeName}`;
+  drawTab(figures, chosen, state.tab, state.tab === "calls" ? width : 0);
 }
 
-/** @param {Row} row */
-function heading([id, own, total, calls, recursive]) {
-  const { name, module, place } = functions[id];
-  const figures = [
-    `self ${amount(own)}`,
-    `total ${TOTAL_MARK}${amount(total)}`,
-    callPhrase(calls) + (recursive ? ` (${callCount(recursive)} recursive)` : ""),
-  ];
-  const where = html("span", { class: "where" }, [` ${module} ${place.replace(/.*\//, "")}`]);
-  return [
-    html("h2", { title: `${name}\n${place}` }, [name, where]),
-    html("p", { class: "dim" }, [figures.filter(Boolean).join(" · ")]),
-  ];
-}
-
-/** Shares are of the function's total. @param {string} title @param {Row} row @param {Edge[]} edges @param {0 | 1} end */
-function edgeTable(title, [id, , total], edges, end) {
-  if (edges.length === 0) return note(`${title}: nothing that was sampled or counted.`);
-  const rows = edges.slice(0, MOST_EDGES).map((edge) => {
-    const [other, weight] = [edge[end], edge[2]];
-    const reason = other === id ? "recursive" : "in the cycle";
-    // Recursion lies inside the other calls, and nothing is known of an outside caller.
-    const time =
-      other === null || other === id || weight === null
-        ? [html("td", { colspan: 2, class: "dim" }, [other === null ? "" : reason])]
-        : [
-            barCell(weight, total, TOTAL_MARK),
-            html("td", { class: "dim" }, [TOTAL_MARK + quantity(weight)]),
-          ];
-    const cells = [...time, html("td", {}, [callCount(edge[3])])];
-    if (other !== null)
-      return html("tr", { "data-function": other, tabindex: 0 }, [...cells, ...nameCells(other)]);
-    return html("tr", {}, [
-      ...cells,
-      html("td", { class: "name dim" }, ["(outside the profiled code)"]),
+const drawHeading = remembering(
+  /** @param {Figures} figures @param {number} id @param {number} _width Of the panel. */
+  (figures, id, _width) => {
+    const [title, shares] = [find("#chosen"), find("#chosen-figures")];
+    if (id < 0) {
+      for (const element of [title, shares]) element.replaceChildren();
+      return;
+    }
+    const { selection } = figures;
+    const { own, total, calls, recursive } = figures.byId[id];
+    const { name, module, place } = functions[id];
+    title.replaceChildren(nameElement(id, title.clientWidth, HEADING_FONT));
+    find("#whole-name").textContent = `${name}\n${dotted([module, place])}`;
+    const ofRun = calls !== null && selection.isSliced ? " in the whole run" : "";
+    shares.textContent = dotted([
+      `self ${amount(selection, own)}`,
+      `total ${TOTAL_MARK}${amount(selection, total)}`,
+      callPhrase(calls) + (recursive === "0" ? "" : ` (${digits(recursive)} recursive)`) + ofRun,
+      `${module} ${place.replace(/.*\//, "")}`.trim(),
     ]);
+  },
+);
+
+let shownInDetails = "";
+
+const drawTab = remembering(
+  /** @param {Figures} figures @param {number} id @param {string} tab @param {number} _width Of the panel. */
+  (figures, id, tab, _width) => {
+    const details = find("#details");
+    const { selection } = figures;
+    const footnote = find("#details-note");
+    footnote.textContent = "";
+    if (id < 0) {
+      const text = selection.isSliced
+        ? "No sample is selected."
+        : "Nothing was sampled or counted.";
+      details.replaceChildren(note(text));
+    } else if (tab === "source" || tab === "assembly") {
+      details.replaceChildren(...listingOf(figures, id, tab));
+      const hasCounts = selection.isSliced && figures.counts.rows.length > 0;
+      footnote.textContent = `Shares are of ${basis(selection)}.${hasCounts ? " Calls are of the whole run." : ""}`;
+    } else {
+      drawCalls(figures, id);
+      const total = TOTAL_MARK + quantity(selection.event, figures.byId[id].total);
+      footnote.textContent = `Shares are of this function's total, ${total}.`;
+    }
+    // A new slice of the same code leaves the reader where they were, if a hot line is in view.
+    const isInView = (/** @type {Element} */ line) => {
+      const offset = line.getBoundingClientRect().top - details.getBoundingClientRect().top;
+      return offset > 20 && offset < details.clientHeight - 20;
+    };
+    if (shownInDetails === `${id} ${tab}` && [...details.querySelectorAll(".hot")].some(isInView))
+      return;
+    shownInDetails = `${id} ${tab}`;
+    details.scrollTo(0, 0);
+    const hottest = details.querySelector(".hottest");
+    if (!hottest || isInView(hottest)) return;
+    const offset = hottest.getBoundingClientRect().top - details.getBoundingClientRect().top;
+    details.scrollTop = offset - details.clientHeight / 2;
+  },
+);
+
+/** @param {Figures} figures @param {number} id */
+function drawCalls(figures, id) {
+  const edges = figures.edges((caller, callee) => caller === id || callee === id);
+  const hasCalls = edges.some(({ calls }) => calls !== null);
+  const { event, isSliced } = figures.selection;
+  const sides = /** @type {const} */ ([
+    ["Called by", "caller", edges.filter(({ callee }) => callee === id)],
+    ["Calls to", "callee", edges.filter(({ caller }) => caller === id)],
+  ]);
+  const tables = sides.map(([title, , own]) => {
+    if (own.length === 0) return note(`${title}: nothing that was sampled or counted.`);
+    const some = own.length > MOST_EDGES ? ` (the top ${MOST_EDGES} of ${digits(own.length)})` : "";
+    const headings = html("tr", {}, [
+      html("th", { class: "share" }, ["Share"]),
+      html("th", { class: "amount" }, [isTime(event) ? "Time" : "Count"]),
+      ...(hasCalls
+        ? [html("th", { class: "calls" }, [isSliced ? "Whole-run calls" : "Calls"])]
+        : []),
+      html("th", { class: "name" }, [title + some]),
+      html("th", { class: "module" }),
+    ]);
+    const kind = isSliced ? "edges sliced" : "edges";
+    return html("table", { class: kind, "aria-label": title }, [html("thead", {}, [headings])]);
   });
-  const shown = edges.length > MOST_EDGES ? ` (the top ${MOST_EDGES} of ${edges.length})` : "";
-  const headings = html("tr", {}, [
-    html("th", {}, ["Share"]),
-    html("th", {}, [profile.is_time ? "Time" : "Count"]),
-    html("th", {}, [edges.some((edge) => edge[3] !== null) ? "Calls" : ""]),
-    html("th", { class: "name", colspan: 2 }, [title + shown]),
-  ]);
-  return html("table", { class: "edges", "aria-label": title }, [
-    html("thead", {}, [headings]),
-    html("tbody", {}, rows),
-  ]);
+  // The names are fitted to their column, which must be laid out first.
+  find("#details").replaceChildren(...tables);
+  const nameWidth = document.querySelector("#details th.name")?.clientWidth ?? 0;
+  sides.forEach(([, end, own], side) => {
+    const rows = own.slice(0, MOST_EDGES).map((edge) => {
+      const other = edge[end];
+      const cells = timeCells(figures, id, other, edge);
+      if (hasCalls) cells.push(html("td", {}, [digits(edge.calls ?? "")]));
+      if (other !== null)
+        return html("tr", { "data-function": other, tabindex: 0 }, [
+          ...cells,
+          ...nameCells(other, nameWidth),
+        ]);
+      return html("tr", {}, [
+        ...cells,
+        html("td", { class: "name dim" }, ["(outside the profiled code)"]),
+      ]);
+    });
+    if (rows.length > 0) tables[side].append(html("tbody", {}, rows));
+  });
 }
 
-/** @param {Annotated | undefined} listing */
-function annotated(listing) {
-  if (!listing) {
-    return [
-      note("The page holds the code of the hottest functions only; `arcprof annotate` shows any."),
-    ];
+/**
+ * Recursion lies inside the other calls, and nothing is known of an outside caller.
+ * @param {Figures} figures @param {number} id @param {number | null} other @param {Edge} edge
+ */
+function timeCells({ byId, selection }, id, other, { weight }) {
+  if (other === null || other === id || weight === null) {
+    const reason = other === null ? "" : other === id ? "recursive" : "in cycle";
+    return [html("td", { class: "dim" }, [reason]), html("td", { class: "amount" })];
   }
-  const weights = listing.passages.flatMap(({ lines }) => lines.map((line) => line[1]));
-  const most = weights.reduce((a, b) => Math.max(a, b), 0);
-  const headings = ["Self", profile.estimated ? "" : "Total", "", ""].map((text) =>
-    html("th", {}, [text]),
-  );
-  const passages = listing.passages.map(({ heading, lines }) => {
-    const title = heading ? [html("tr", {}, [html("th", { colspan: 4 }, [heading])])] : [];
-    return html("tbody", {}, [...title, ...lines.map((line) => codeLine(line, most))]);
-  });
-  return [
-    ...listing.notes.map((text) => note(text, "warning")),
-    html("table", { class: "listing" }, [
-      html("thead", {}, [html("tr", {}, headings)]),
-      ...passages,
-    ]),
-  ];
+  const time = TOTAL_MARK + quantity(selection.event, weight);
+  return [barCell(weight, byId[id].total, TOTAL_MARK), html("td", { class: "amount" }, [time])];
 }
 
-/** Shares are of the whole profile. @param {Line} line @param {number} most */
-function codeLine([label, weight, total, text, remark], most) {
-  const style = `--share:${Math.round(10 + (45 * weight) / (most || 1))}%`;
-  const heat = { class: weight === most ? "hot hottest" : "hot", style, title: quantity(weight) };
-  return html("tr", weight > 0 ? heat : {}, [
-    html("td", {}, [weight > 0 ? percent(weight) : ""]),
-    html("td", { class: "dim" }, [percent(total) === percent(weight) ? "" : percent(total)]),
-    html("td", { class: "dim" }, [label]),
-    html("td", { class: "code" }, [text, html("span", { class: "remark" }, [remark])]),
-  ]);
-}
+onFunctionChosen(find("#details"), (chosen) => {
+  update({ chosen });
+  find("#details").focus();
+});
+find("#show-whole-name").addEventListener("click", () => update({ wholeName: !state.wholeName }));

@@ -1,6 +1,7 @@
 // Builds elements. Text only ever becomes text nodes and attribute values, never markup.
 
-import { functions, percent } from "./profile.js";
+import { functions } from "./profile.js";
+import { fittingName, percent, withoutHint } from "./text.js";
 
 /** @typedef {Record<string, string | number>} Attributes */
 
@@ -46,14 +47,62 @@ export function barCell(weight, whole, mark = "") {
   return html("td", attributes, [mark + share]);
 }
 
-/** @param {number} id */
-export function nameCells(id) {
-  const { name, kind, module } = functions[id];
-  const suffix = kind === "inlined" ? [html("span", { class: "dim" }, [" inlined"])] : [];
+/** A function's name in so much room. @param {number} id @param {number} pixels @param {string} [font] */
+export function nameElement(id, pixels, font) {
+  const { name, kind } = functions[id];
+  const suffix = kind === "inlined" ? " inlined" : "";
+  const [text, hint] = withoutHint(fittingName(id, pixels - 7 * suffix.length, font));
+  return html("span", { class: `fitted ${kind}`, title: name }, [
+    html("span", {}, [text]),
+    html("span", { class: "dim" }, [hint + suffix]),
+  ]);
+}
+
+/** @param {number} id @param {number} pixels For the name's column. */
+export function nameCells(id, pixels) {
+  const { module } = functions[id];
   return [
-    html("td", { class: `name ${kind}`, title: name }, [name, ...suffix]),
+    html("td", { class: "name" }, [nameElement(id, pixels - 18)]),
     html("td", { class: "module", title: module }, [module]),
   ];
+}
+
+/** @param {string} text */
+export const note = (text, kind = "dim") => html("p", { class: `note ${kind}` }, [text]);
+
+/** @param {(Node | string)[]} children @param {() => void} act @param {Attributes} attributes */
+export function button(children, act, attributes = {}) {
+  const element = html("button", { type: "button", ...attributes }, children);
+  element.addEventListener("click", act);
+  return element;
+}
+
+/**
+ * Gives a canvas its size, and returns a context that counts in CSS pixels.
+ * @param {HTMLCanvasElement} canvas @param {number} width @param {number} height
+ */
+export function blankCanvas(canvas, width, height) {
+  canvas.width = width * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
+  canvas.style.width = `${width}px`;
+  canvas.style.height = `${height}px`;
+  const context = canvas.getContext("2d");
+  if (!context) throw new Error("the browser cannot draw on a canvas");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return context;
+}
+
+/**
+ * Replaces the children. The focus passes to the new element with the same `attribute`.
+ * @param {Element} parent @param {Node[]} children @param {string} attribute
+ */
+export function replaceKeepingFocus(parent, children, attribute) {
+  const focused = parent.contains(document.activeElement) && document.activeElement;
+  const value = focused ? focused.getAttribute(attribute) : null;
+  parent.replaceChildren(...children);
+  const heir = value !== null && parent.querySelector(`[${attribute}="${CSS.escape(value)}"]`);
+  if (heir instanceof HTMLElement || heir instanceof SVGElement)
+    heir.focus({ preventScroll: true });
 }
 
 /**

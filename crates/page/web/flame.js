@@ -1,162 +1,183 @@
 // Draws the flame graph on a canvas the size of its window, and moves about in it.
 
-import { find, findAs, html } from "./dom.js";
-import { amount, functions, percent, profile, shorten, TOTAL_MARK } from "./profile.js";
-import { Stacks } from "./stacks.js";
+import { NO_ZOOM } from "./address.js";
+import { frameColour, isDark, legendEntry, moduleLegend, themeColour } from "./colours.js";
+import { blankCanvas, button, find, findAs, html } from "./dom.js";
+import { Frames } from "./frames.js";
+import { functions, profile, remembering, wallEvent } from "./profile.js";
+import { state, update } from "./state.js";
+import { dotted, fittingName, percent, TOTAL_MARK, textWidth } from "./text.js";
+import { amount } from "./view.js";
+import { isZoomed, topEnd, visibleZoom } from "./zoom.js";
 
-/** @import { Frame, Shape } from "./stacks.js" */
+/**
+ * @import { Zoom } from "./address.js"
+ * @import { Frame } from "./frames.js"
+ * @import { View } from "./view.js"
+ */
 
 const ROW_HEIGHT = 19;
-const CHARACTER_WIDTH = 6.8;
-const COUNTING_HUE = 265;
-const LIBRARY_HUES = [38, 200, 170, 75, 225, 340];
-
-/** @param {number} hue @param {string} text */
-function addToLegend(hue, text) {
-  const swatch = html("i", { style: `background:hsl(${hue} 70% 60%)` });
-  find("#legend").append(html("span", {}, [swatch, text]));
-}
-
-/** The modules, those with the most time of their own first. */
-function busiestModules() {
-  const weights = profile.modules.map(() => 0);
-  for (const [id, own] of profile.views[0].rows) {
-    const { moduleIndex, kind } = functions[id];
-    if (moduleIndex !== null && kind !== "counting") weights[moduleIndex] += own;
-  }
-  return [...weights.keys()].sort((a, b) => weights[b] - weights[a]);
-}
-
-/** Gives each module a hue, and shows the main ones in the legend. */
-function moduleHues() {
-  const busiest = busiestModules();
-  const libraries = busiest.filter((index) => profile.modules[index][1] === "library");
-  const hues = profile.modules.map(([, kind], index) => {
-    if (kind !== "library") return kind === "kernel" ? 105 : 14;
-    return LIBRARY_HUES[libraries.indexOf(index) % LIBRARY_HUES.length];
-  });
-  for (const index of busiest.slice(0, 4)) addToLegend(hues[index], profile.modules[index][0]);
-  if (functions.some(({ kind }) => kind === "counting"))
-    addToLegend(COUNTING_HUE, "counting calls");
-  return hues;
-}
+const FRAME_FONT = "12px system-ui, sans-serif";
+/** Of each end of the zoom. */
+const MOST_CRUMBS = 3;
 
 export class Flame {
   scroller = find("#flame");
   canvas = findAs("#flame canvas", HTMLCanvasElement);
-  hues = moduleHues();
-  /** @type {{frame: Frame, left: number, width: number}[]} */
+  visibleZoom = remembering(visibleZoom);
+  framesOf = remembering(
+    (/** @type {ConstructorParameters<typeof Frames>} */ ...it) => new Frames(...it),
+  );
+  wholeOf = remembering((/** @type {Frame} */ frame) => this.frames.wholeOf(frame));
+  /** The frames that are at least a pixel wide, row by row. @type {{frame: Frame, left: number, width: number}[]} */
   placed = [];
-  /** @type {boolean[] | null} */
-  matches = null;
-  chosen = -1;
+  placedWidth = 0;
 
-  /** @param {Shape} shape @param {(id: number) => void} choose */
-  constructor(shape, choose) {
-    this.choose = choose;
-    this.stacks = new Stacks(shape);
-    this.zoomed = this.cursor = this.stacks.root;
-    new ResizeObserver(() => this.place()).observe(this.scroller);
-    this.scroller.addEventListener("scroll", () => this.draw());
+  /** @param {View} view */
+  constructor(view) {
+    this.view = view;
+    this.frames = this.framesIn(view);
+    /** Where the arrow keys are. */
+    this.cursor = this.frames.zoomed;
+    this.scroller.addEventListener("scroll", () => this.paint());
     this.scroller.addEventListener("keydown", (event) => this.onKey(event));
     this.canvas.addEventListener("mousemove", (event) => this.describe(this.frameAt(event)));
     this.canvas.addEventListener("mouseleave", () => this.describe());
-    this.canvas.addEventListener("click", (event) => {
-      const frame = this.frameAt(event);
-      if (frame) this.zoom(frame);
-    });
+    this.canvas.addEventListener("click", (event) => this.zoomTo(this.frameAt(event)));
+    find("#reset").addEventListener("click", () => update({ zoom: NO_ZOOM }));
   }
 
-  /** @param {Shape} shape */
-  reshape(shape) {
-    this.stacks = new Stacks(shape);
-    this.zoom(this.stacks.root);
+  /** @param {View} view */
+  framesIn({ selection, state: { zoom, inverted, inline, byThread } }) {
+    const visible = this.visibleZoom(zoom, inline, byThread);
+    return this.framesOf(selection.drawn, visible, inverted, inline, byThread);
   }
 
-  /** @param {Frame} frame */
-  zoom(frame) {
-    this.zoomed = frame;
-    this.place();
-    this.moveTo(frame);
-  }
-
-  /** @param {Frame} frame */
-  moveTo(frame) {
-    this.cursor = frame;
-    const top = frame.depth * ROW_HEIGHT;
-    const least = top + 3 * ROW_HEIGHT - this.scroller.clientHeight;
-    this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, least), top);
-    if (frame.id >= 0) this.choose(frame.id);
+  /** @param {View} view */
+  draw(view) {
+    const frames = this.framesIn(view);
+    const isNew = frames !== this.frames || this.placed.length === 0;
+    [this.view, this.frames] = [view, frames];
+    if (isNew || this.placedWidth !== this.scroller.clientWidth) this.place();
+    if (isNew) {
+      this.cursor = frames.zoomed;
+      const top = frames.zoomed.depth * ROW_HEIGHT;
+      this.scroller.scrollTop = top < this.scroller.clientHeight / 2 ? 0 : top - 2 * ROW_HEIGHT;
+      this.drawCrumbs();
+      const waiting =
+        view.selection.event === wallEvent ? [legendEntry("var(--waiting-mark)", "waiting")] : [];
+      find("#legend").replaceChildren(...moduleLegend(), ...waiting);
+    }
     this.describe();
-    this.draw();
+    this.paint();
   }
 
-  /** Finds the frames that are at least a pixel wide. */
+  /** @param {Frame | undefined} frame */
+  zoomTo(frame) {
+    if (frame)
+      update({ zoom: this.frames.zoomTo(frame), chosen: frame.id < 0 ? state.chosen : frame.id });
+  }
+
   place() {
-    const width = this.scroller.clientWidth;
-    const scale = width / (this.zoomed.total || 1);
-    this.placed = [{ frame: this.zoomed, left: 0, width }];
+    const { root } = this.frames;
+    this.placedWidth = this.scroller.clientWidth;
+    const scale = this.placedWidth / (root.total || 1);
+    this.placed = [{ frame: root, left: 0, width: this.placedWidth }];
     let depth = 0;
     for (let { frame, left } of this.placed) {
       depth = frame.depth;
-      for (const child of this.stacks.children(frame)) {
+      for (const child of this.frames.children(frame)) {
         if (child.total * scale < 1) break;
         this.placed.push({ frame: child, left, width: child.total * scale });
         left += child.total * scale;
       }
     }
-    for (let frame = this.zoomed.parent; frame; frame = frame.parent) {
-      this.placed.push({ frame, left: 0, width });
-    }
     find("#flame > div").style.height = `${(depth + 1) * ROW_HEIGHT}px`;
-    findAs("#reset", HTMLButtonElement).disabled = this.zoomed === this.stacks.root;
-    this.draw();
   }
 
-  draw() {
+  /** The zoom in words, each frame of it a way back. */
+  drawCrumbs() {
+    const { zoom } = this.frames;
+    /** @param {string} text @param {Zoom} target */
+    const crumb = (text, target) =>
+      button([text], () => update({ zoom: target }), { class: "link" });
+    /** @param {"outer" | "inner"} end @param {string} opening @param {string} joint */
+    const crumbsOf = (end, opening, joint) => {
+      const { frames, inline } = zoom[end];
+      const skipped = Math.max(0, frames.length - MOST_CRUMBS);
+      return frames.slice(skipped).flatMap((id, at) => {
+        const path = { frames: frames.slice(0, skipped + at + 1), inline };
+        const before = at > 0 ? joint : opening + (skipped > 0 ? ` … ${joint}` : "");
+        const link = crumb(functions[id].ownName, { ...zoom, [end]: path });
+        link.title = functions[id].name;
+        return [html("span", { class: "dim" }, [` ${before} `]), link];
+      });
+    };
+    const { name } = profile.threads[zoom.thread] ?? {};
+    find("#crumbs").replaceChildren(
+      ...(name ? [crumb(name, { ...NO_ZOOM, thread: zoom.thread })] : []),
+      ...crumbsOf("outer", "under", "›"),
+      ...crumbsOf("inner", "ending in", "‹"),
+    );
+    findAs("#reset", HTMLButtonElement).disabled = !isZoomed(zoom);
+  }
+
+  paint() {
     const { clientWidth, clientHeight, scrollTop } = this.scroller;
-    const context = this.canvas.getContext("2d");
-    if (!context) return;
-    this.canvas.width = clientWidth * devicePixelRatio;
-    this.canvas.height = clientHeight * devicePixelRatio;
-    this.canvas.style.cssText = `width:${clientWidth}px;height:${clientHeight}px`;
-    context.scale(devicePixelRatio, devicePixelRatio);
-    const ink = getComputedStyle(this.scroller).color;
-    const isDark = Number(ink.match(/\d+/)) > 128;
+    const context = blankCanvas(this.canvas, clientWidth, clientHeight);
+    const [ink, waiting, dark] = [themeColour("text"), themeColour("waiting-mark"), isDark()];
     for (const { frame, left, width } of this.placed) {
       const top = frame.depth * ROW_HEIGHT - scrollTop;
       if (top < -ROW_HEIGHT || top > clientHeight) continue;
       const inner = Math.max(width - 1, 0.7);
-      context.globalAlpha = frame.depth < this.zoomed.depth ? 0.55 : 1;
-      context.fillStyle = this.colour(frame, isDark);
+      const isAboveZoom = frame.depth < this.frames.zoomed.depth;
+      context.globalAlpha = isAboveZoom ? 0.55 : 1;
+      context.fillStyle = frameColour(frame.id, this.view.matches, dark);
       context.fillRect(left, top, inner, ROW_HEIGHT - 1);
+      if (frame.waiting > 0 && !isAboveZoom) {
+        context.fillStyle = waiting;
+        context.fillRect(left, top + ROW_HEIGHT - 3, (inner * frame.waiting) / frame.total, 2);
+      }
       context.fillStyle = context.strokeStyle = ink;
-      const isCursor = frame === this.cursor && frame !== this.stacks.root;
-      if (isCursor || (width > 6 && functions[frame.id]?.row === this.chosen)) {
+      const isCursor = frame === this.cursor && frame.parent !== null;
+      if (
+        isCursor ||
+        (width > 6 && frame.id >= 0 && functions[frame.id].row === this.view.chosen)
+      ) {
         context.lineWidth = isCursor ? 2 : 1;
         context.strokeRect(left + 0.5, top + 0.5, inner - 1, ROW_HEIGHT - 2);
       }
       if (width < 28) continue;
-      const style = functions[frame.id]?.kind === "inlined" ? "italic " : "";
-      context.font = `${style}12px system-ui, sans-serif`;
-      const text = (frame.id < 0 ? "" : TOTAL_MARK) + frame.name;
-      const room = Math.floor((width - 8) / CHARACTER_WIDTH);
-      context.fillText(shorten(text, room), left + 4, top + 13, width - 8);
+      context.font = (functions[frame.id]?.kind === "inlined" ? "italic " : "") + FRAME_FONT;
+      context.fillText(this.label(frame, width - 8), left + 4, top + 13, width - 8);
     }
+    if (this.frames.root.total > 0) return;
+    context.fillStyle = themeColour("dim");
+    const where = isZoomed(this.frames.zoom) ? "in this zoom; Escape goes out" : "to draw";
+    context.fillText(`There are no samples ${where}.`, 8, 2 * ROW_HEIGHT);
   }
 
-  /** @param {Frame} frame @param {boolean} isDark */
-  colour(frame, isDark) {
-    const { kind = "unknown", moduleIndex = null } = functions[frame.id] ?? {};
-    if (this.matches?.[frame.id]) return isDark ? "#a21caf" : "#ee9cfb";
-    if (this.matches || kind === "unknown") return isDark ? "#363b46" : "#e0e3e9";
-    const hue =
-      kind === "counting" ? COUNTING_HUE : moduleIndex === null ? 28 : this.hues[moduleIndex];
-    const variation = ((frame.id * 37) % 17) - 8;
-    const pale = kind === "inlined" ? 10 : 0;
-    return isDark
-      ? `hsl(${hue + variation} ${58 - pale}% ${32 - pale + variation / 3}%)`
-      : `hsl(${hue + variation} 80% ${73 + pale + variation / 2}%)`;
+  /** Of the root or a thread. @param {Frame} frame */
+  title(frame) {
+    if (frame.parent) return profile.threads[frame.thread].name;
+    const { zoom, inverted } = this.frames;
+    const id = zoom[topEnd(!inverted)].frames[inverted ? zoom.outer.frames.length - 1 : 0];
+    const all = this.view.selection.isSliced ? "the selection" : "all";
+    return id === undefined
+      ? all
+      : `${all} ${inverted ? "under" : "ending in"} ${functions[id].ownName}`;
+  }
+
+  /** Where no form of the name fits, the function's own name is the last to go. @param {Frame} frame @param {number} room */
+  label(frame, room) {
+    let text =
+      frame.id < 0 ? this.title(frame) : TOTAL_MARK + fittingName(frame.id, room, FRAME_FONT);
+    if (frame.id >= 0 && textWidth(text, FRAME_FONT) > room)
+      text = TOTAL_MARK + functions[frame.id].ownName;
+    const width = textWidth(text, FRAME_FONT);
+    return width <= room
+      ? text
+      : `${text.slice(0, Math.max(1, (text.length * (room - 10)) / width))}…`;
   }
 
   /** @param {MouseEvent} event */
@@ -168,19 +189,26 @@ export class Flame {
   }
 
   describe(frame = this.cursor) {
-    const { kind = "", module = "" } = functions[frame.id] ?? {};
-    const inZoom = this.zoomed.parent && frame.depth > this.zoomed.depth;
-    const parts = [
-      (frame.id < 0 ? "" : TOTAL_MARK) + amount(frame.total),
-      inZoom ? `${percent(frame.total, this.zoomed.total)} of the zoom` : "",
-      frame.name + (kind === "inlined" ? " (inlined)" : ""),
+    const { kind = "", module = "", name = "" } = functions[frame.id] ?? {};
+    const { zoom, zoomed, root } = this.frames;
+    const { total, waiting } = isZoomed(zoom) ? this.wholeOf(frame) : frame;
+    const status = find("#status");
+    const room = status.clientWidth - 420;
+    status.textContent = dotted([
+      (frame.id < 0 ? "" : TOTAL_MARK) + amount(this.view.selection, total),
+      isZoomed(zoom) && frame.depth > zoomed.depth && `${percent(total, root.total)} of the zoom`,
+      waiting > 0 && `${percent(waiting, total)} of it waiting`,
+      frame.id < 0
+        ? this.title(frame)
+        : fittingName(frame.id, room) + (kind === "inlined" ? " (inlined)" : ""),
       module,
-    ];
-    find("#status").textContent = parts.filter(Boolean).join(" · ");
+    ]);
+    this.canvas.title = name;
   }
 
   /** @param {KeyboardEvent} event */
   onKey(event) {
+    if (event.altKey || event.metaKey || event.ctrlKey) return;
     const { cursor } = this;
     const row = this.placed.filter(({ frame }) => frame.depth === cursor.depth);
     const position = row.findIndex(({ frame }) => frame === cursor);
@@ -191,12 +219,20 @@ export class Flame {
       ArrowLeft: row[position - 1]?.frame,
       ArrowRight: row[position + 1]?.frame,
       Enter: cursor,
-      Escape: this.stacks.root,
     };
     if (!(event.key in targets)) return;
     event.preventDefault();
     const target = targets[event.key];
-    if (target && event.key.startsWith("Arrow")) this.moveTo(target);
-    else if (target) this.zoom(target);
+    if (event.key === "Enter") this.zoomTo(cursor);
+    else if (target) this.moveTo(target);
+  }
+
+  /** @param {Frame} frame */
+  moveTo(frame) {
+    this.cursor = frame;
+    const top = frame.depth * ROW_HEIGHT;
+    const least = top + 3 * ROW_HEIGHT - this.scroller.clientHeight;
+    this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, least), top);
+    update(frame.id < 0 ? {} : { chosen: frame.id }, "move");
   }
 }

@@ -1,101 +1,170 @@
-// The profile that the page holds, as `src/html/data.rs` writes it, and its figures as text.
+// The profile that the page holds, as `src/data.rs` writes it, unpacked for quick walks.
 
 /**
- * @typedef {string | null} Calls Decimal digits; null where calls were not counted.
- * @typedef {[id: number, own: number, total: number, calls: Calls, recursive: Calls]} Row
- * @typedef {[caller: number | null, callee: number, weight: number | null, calls: Calls]} Edge
- * @typedef {[caller: number, callee: number, weight: number, calls: Calls, indirect: boolean]} Link
- * @typedef {{rows: Row[], edges: Edge[], nodes: number[], links: Link[]}} View
- * @typedef {[label: string, own: number, total: number, text: string, remark: string]} Line
+ * @typedef {number | null} Index
+ * @typedef {[label: string, text: string, remark: string, places: [own: number[], inner: number[]]]} Line
  * @typedef {{heading: string, lines: Line[]}} Passage
  * @typedef {{notes: string[], passages: Passage[]}} Annotated
  * @typedef {{function: number, source: Annotated, assembly: Annotated}} Listing
- * @typedef {number | null} Index
+ *
+ * @typedef {object} ProfileEvent
+ * @property {string} name
+ * @property {string} unit "running", "waiting" or "wall" for time, and otherwise a noun.
+ * @property {number[]} metrics For wall time, running and then waiting.
+ * @property {number} all
+ * @property {boolean} is_exact
+ * @property {[text: string, isWarning: boolean][]} summary
+ *
+ * @typedef {object} Counts Calls are decimal digits.
+ * @property {[id: number, calls: string, recursive: string][]} rows
+ * @property {[caller: Index, callee: number, calls: string][]} edges
+ *
+ * @typedef {object} Estimate
+ * @property {[node: number, weight: number][]} stacks
+ * @property {[id: number, own: number, total: number][]} rows
+ * @property {[caller: Index, callee: number, weight: number | null][]} edges
+ *
+ * @typedef {object} ProbedCalls
+ * @property {string} probe
+ * @property {number} thread
+ * @property {Index} caller
+ * @property {number} labels
+ * @property {[nanoseconds: number, calls: number][]} buckets
+ * @property {number} total
+ * @property {number} longest
+ * @property {number} overhead
+ * @property {number} untimed
+ * @property {number} unfinished
+ * @property {number} lost
  *
  * @typedef {object} Profile
- * @property {boolean} is_time
- * @property {boolean} estimated
- * @property {number} all
- * @property {[text: string, isWarning: boolean][]} summary
+ * @property {ProfileEvent[]} events
+ * @property {number} first_event
  * @property {[name: string, kind: string][]} modules
  * @property {string[]} files
- * @property {[name: string, kind: string, module: Index, file: Index, line: number, row: number][]} functions
- * @property {string[]} threads
- * @property {{back: number[], label: number[], own: number[]}} tree
- * @property {View[]} views
+ * @property {[names: string[], ownName: string, kind: string, module: Index, file: Index, line: number, row: number][]} functions
+ * @property {{name: string, tid: number, pid: number, process: string, command: string}[]} threads
+ * @property {{pairs: [key: string, value: string, duration: number | null][], sets: number[][]}} labels
+ * @property {Record<"size" | "function" | "place", number[]>} tree
+ * @property {Record<"node" | "metric" | "thread" | "labels" | "count" | "weight", number[]>} samples
+ * @property {Record<"microseconds" | "sample" | "weight", number[]>} moments
+ * @property {Counts[]} counts
+ * @property {Estimate | null} estimate
  * @property {Listing[]} listings
- * @property {[kind: string, cells: string[]][]} probes
+ * @property {{headings: string[], footnote: string, calls: ProbedCalls[]}} probes
  */
 
 /** @type {Profile} */
 export const profile = JSON.parse(document.getElementById("profile")?.textContent ?? "");
 
-export const functions = profile.functions.map(([name, kind, module, file, line, row]) => ({
-  name,
-  kind,
-  row,
-  moduleIndex: module,
-  module: module === null ? "" : profile.modules[module][0],
-  place: file === null ? "" : profile.files[file] + (line ? `:${line}` : ""),
-}));
+export const functions = profile.functions.map(
+  ([[name, ...forms], ownName, kind, module, file, line, row]) => ({
+    name,
+    /** For display, the longest first. */
+    forms: forms.length > 0 ? forms.map((form) => form || name) : [name],
+    ownName: ownName || name,
+    kind,
+    row,
+    moduleIndex: module,
+    module: module === null ? "" : profile.modules[module][0],
+    place: file === null ? "" : profile.files[file] + (line ? `:${line}` : ""),
+  }),
+);
 
-/** Stands before every total, which is only an estimate where there are no stacks. */
-export const TOTAL_MARK = profile.estimated ? "~" : "";
-
-/** A time to three digits, or a count. @param {number} weight */
-export function quantity(weight) {
-  if (!profile.is_time || weight === 0) return weight.toLocaleString("en-US");
-  const step = [1e9, 1e6, 1e3, 0].findIndex((scale) => weight >= scale * 0.9995);
-  const scaled = weight / 1000 ** (3 - step);
-  const decimals = Number(scaled < 99.95) + Number(scaled < 9.995);
-  return `${scaled.toFixed(decimals)} ${["s", "ms", "µs", "ns"][step]}`;
+/** @param {number[]} differences */
+function runningSums(differences) {
+  const sums = new Float64Array(differences);
+  for (let at = 1; at < sums.length; at++) sums[at] += sums[at - 1];
+  return sums;
 }
 
-/** @param {number} weight */
-export function percent(weight, whole = profile.all) {
-  return `${((100 * weight) / (whole || 1)).toFixed(1)}%`;
-}
-
-/** @param {number} weight */
-export function amount(weight) {
-  return `${quantity(weight)} (${percent(weight)})`;
-}
-
-/** @param {Calls} calls */
-export function callCount(calls) {
-  return calls === null ? "" : calls.replace(/\B(?=(\d{3})+$)/g, ",");
-}
-
-/** @param {Calls} calls */
-export function callPhrase(calls) {
-  return calls === null ? "" : `${callCount(calls)} ${calls === "1" ? "call" : "calls"}`;
-}
-
-/** Drops template arguments and parameters, then the front. @param {string} name @param {number} room */
-export function shorten(name, room) {
-  if (name.length <= room) return name;
-  let bare = name;
-  for (let before = ""; bare !== before && bare.length > room; ) {
-    before = bare;
-    bare = bare.replace(/(?<=\w)(<[^<>]*>|\([^()]*\))/g, "");
+/** The nodes are in depth-first order, so those beneath one lie between it and its `end`. */
+function unpackTree() {
+  const { size } = profile.tree;
+  const count = size.length;
+  const [end, parent, host, row] = [0, 0, 0, 0].map(() => new Int32Array(count));
+  const id = new Int32Array(profile.tree.function);
+  const isInlined = functions.map(({ kind }) => kind === "inlined");
+  const rows = functions.map((it) => it.row);
+  end[0] = count;
+  id[0] = row[0] = -1;
+  for (let node = 1; node < count; node++) {
+    let above = node - 1;
+    while (end[above] <= node) above = parent[above];
+    parent[node] = above;
+    end[node] = node + size[node];
+    host[node] = above > 0 && isInlined[id[node]] ? host[above] : node;
+    row[node] = rows[id[node]];
   }
-  if (bare.length <= room) return bare;
-  return bare.includes("::") ? `…${bare.slice(1 - room)}` : `${bare.slice(0, room - 1)}…`;
+  return {
+    count,
+    end,
+    parent,
+    /** The node itself, or the one that it is inlined in. */
+    host,
+    /** Its function. */
+    id,
+    /** The function in whose row of the table it counts. */
+    row,
+    place: new Int32Array(profile.tree.place),
+  };
+}
+
+export const tree = unpackTree();
+
+/** Each is all that one event found in one thread and stack, with the same labels. */
+export const samples = {
+  node: new Int32Array(runningSums(profile.samples.node)),
+  metric: new Int32Array(profile.samples.metric),
+  thread: new Int32Array(profile.samples.thread),
+  labels: new Int32Array(profile.samples.labels),
+  count: new Float64Array(profile.samples.count),
+  weight: new Float64Array(profile.samples.weight),
+};
+
+/** When the samples were taken, in order. */
+export const moments = {
+  microseconds: runningSums(profile.moments.microseconds),
+  sample: new Int32Array(profile.moments.sample),
+  weight: runningSums(profile.moments.weight),
+};
+
+/** Running and waiting time together, if both were recorded. */
+export const wallEvent = profile.events.find(({ unit }) => unit === "wall");
+
+/** An estimate is made for the whole run, and cannot be sliced. */
+export const CAN_SLICE = profile.estimate === null;
+export const HAS_TIMELINE = CAN_SLICE && moments.sample.length > 0;
+export const HAS_INLINED = CAN_SLICE && tree.host.some((host, node) => host !== node);
+
+export const probeNames = [...new Set(profile.probes.calls.map(({ probe }) => probe))];
+
+/**
+ * The first position from `start` whose value is at least `wanted`, or else `end`.
+ * @param {Int32Array | Float64Array} sorted @param {number} wanted
+ */
+export function lowerBound(sorted, wanted, start = 0, end = sorted.length) {
+  let [low, high] = [start, end];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (sorted[middle] < wanted) low = middle + 1;
+    else high = middle;
+  }
+  return low;
 }
 
 /**
- * Which functions a query means, as plain text or as a regular expression; null without one.
- * @param {string} query
+ * Repeats its last result for as long as its arguments stay the same.
+ * @template {unknown[]} A @template R
+ * @param {(...values: A) => R} compute @returns {(...values: A) => R}
  */
-export function findFunctions(query) {
-  if (query === "") return null;
-  const text = query.toLowerCase();
-  /** @type {RegExp | undefined} */
-  let pattern;
-  try {
-    pattern = new RegExp(query, "i");
-  } catch {
-    // Such as `operator(`, which still matches as text.
-  }
-  return functions.map(({ name }) => name.toLowerCase().includes(text) || !!pattern?.test(name));
+export function remembering(compute) {
+  /** @type {{values: A, result: R} | undefined} */
+  let last;
+  return (...values) => {
+    if (!last || values.some((value, at) => value !== last?.values[at])) {
+      last = { values, result: compute(...values) };
+    }
+    return last.result;
+  };
 }

@@ -1,107 +1,160 @@
-// The sortable table of functions. Rows are added as they scroll into view.
+// The sortable table of functions. Only the rows near the window are made.
 
-import { barCell, find, html, nameCells, onFunctionChosen } from "./dom.js";
-import { callCount, functions, profile, quantity, TOTAL_MARK } from "./profile.js";
+import {
+  barCell,
+  button,
+  find,
+  html,
+  nameCells,
+  onFunctionChosen,
+  replaceKeepingFocus,
+} from "./dom.js";
+import { profile, remembering } from "./profile.js";
+import { state, update } from "./state.js";
+import { digits, quantity, TOTAL_MARK } from "./text.js";
+import { basis } from "./view.js";
 
-/** @import { Row } from "./profile.js" */
+/**
+ * @import { Row } from "./figures.js"
+ * @import { View } from "./view.js"
+ */
 
-const ROWS_AT_ONCE = 100;
-const HAS_CALLS = profile.views[0].rows.some((row) => row[3] !== null);
+/** As in the style sheet. */
+const TABLE_ROW_HEIGHT = 23;
+/** Rows are made in blocks of so many, with a block to spare on each side. */
+const BLOCK_ROWS = 25;
+const HAS_CALLS = profile.counts[0].rows.length > 0;
 
-/** @type {{title: string, span?: number, text?: string, key: (row: Row) => number | bigint | string}[]} */
 const COLUMNS = [
-  { title: "Self", span: 2, key: (row) => row[1] },
-  { title: `${TOTAL_MARK}Total`, span: 2, key: (row) => row[2] },
-  ...(HAS_CALLS ? [{ title: "Calls", key: (/** @type {Row} */ row) => BigInt(row[3] ?? -1) }] : []),
-  { title: "Function", text: "name", key: (row) => functions[row[0]].name.toLowerCase() },
-  { title: "Module", text: "module", key: (row) => functions[row[0]].module },
+  { sort: "self", title: "Self", kind: "share" },
+  { sort: "total", title: `${TOTAL_MARK}Total`, kind: "share" },
+  ...(HAS_CALLS ? [{ sort: "calls", title: "Calls", kind: "calls" }] : []),
+  { sort: "function", title: "Function", kind: "name" },
+  { sort: "module", title: "Module", kind: "module" },
 ];
 
 export class FunctionTable {
-  panel = find("#table-panel");
+  scroller = find("#table");
   body = find("#functions tbody");
-  /** @type {Row[]} */
-  rows = [];
-  column = COLUMNS[0];
-  ascending = false;
-  chosen = -1;
 
-  /** @param {(id: number) => void} choose */
-  constructor(choose) {
-    this.choose = choose;
-    this.headings = COLUMNS.map((column) => {
-      const button = html("button", { type: "button" }, [column.title]);
-      button.addEventListener("click", () => {
-        this.ascending = column === this.column ? !this.ascending : !!column.text;
-        this.column = column;
-        this.show(this.rows);
+  reveal = remembering((/** @type {Row[]} */ rows, /** @type {number} */ chosen) => {
+    const top = TABLE_ROW_HEIGHT * rows.findIndex(({ id }) => id === chosen);
+    const { scrollTop, clientHeight } = this.scroller;
+    // The heading takes the room of one row.
+    const least = top + 2.5 * TABLE_ROW_HEIGHT - clientHeight;
+    if (top >= 0 && (scrollTop < least - clientHeight / 2 || scrollTop > top + clientHeight / 2))
+      this.scroller.scrollTop = top - clientHeight / 3;
+    else this.scroller.scrollTop = top < 0 ? 0 : Math.min(Math.max(scrollTop, least), top);
+  });
+
+  makeRows = remembering(
+    /** @param {Row[]} rows @param {number} first @param {number} end @param {number} nameWidth */
+    (rows, first, end, nameWidth) => {
+      const { event, all } = this.view.selection;
+      const made = rows.slice(first, end).map(({ id, own, total, calls }) => {
+        return html("tr", { "data-function": id }, [
+          barCell(own, all),
+          html("td", { class: "amount" }, [quantity(event, own)]),
+          barCell(total, all, TOTAL_MARK),
+          html("td", { class: "amount" }, [TOTAL_MARK + quantity(event, total)]),
+          ...(HAS_CALLS ? [html("td", {}, [digits(calls ?? "")])] : []),
+          ...nameCells(id, nameWidth),
+        ]);
       });
-      return html("th", { colspan: column.span ?? 1, class: column.text ?? "" }, [button]);
+      for (const row of made) row.tabIndex = -1;
+      replaceKeepingFocus(this.body, made, "data-function");
+      this.leaveRoom(first, rows.length - first - made.length);
+    },
+  );
+
+  /** @param {View} view */
+  constructor(view) {
+    this.view = view;
+    this.headings = COLUMNS.map(({ sort, title, kind }) => {
+      const choose = () => update({ sort, reversed: sort === state.sort && !state.reversed });
+      return html("th", { class: kind }, [button([title], choose)]);
     });
-    find("#functions thead").append(html("tr", {}, this.headings));
-    onFunctionChosen(this.body, choose);
+    const cells = this.headings.flatMap((heading) => {
+      return heading.className === "share" ? [heading, html("th", { class: "amount" })] : [heading];
+    });
+    find("#functions thead").append(html("tr", {}, cells));
+    onFunctionChosen(this.body, (chosen) => {
+      update({ chosen });
+      find("#details-panel").scrollIntoView({ block: "nearest" });
+    });
     this.body.addEventListener("keydown", (event) => this.onKey(event));
-    this.panel.addEventListener("scroll", () => {
-      const { scrollTop, clientHeight, scrollHeight } = this.panel;
-      if (scrollTop + 2 * clientHeight > scrollHeight) this.addRows();
-    });
+    this.scroller.addEventListener("scroll", () => this.fill());
   }
 
-  /** @param {Row[]} rows */
-  show(rows) {
-    const sign = this.ascending ? 1 : -1;
-    const keyed = rows.map((row) => ({ row, key: this.column.key(row) }));
-    keyed.sort((a, b) => sign * (Number(a.key > b.key) - Number(a.key < b.key)));
-    this.rows = keyed.map(({ row }) => row);
-    this.headings.forEach((heading, index) => {
-      const order = this.ascending ? "ascending" : "descending";
-      heading.ariaSort = COLUMNS[index] === this.column ? order : null;
-    });
-    this.body.replaceChildren();
-    this.panel.scrollTop = 0;
-    this.addRows();
-  }
-
-  addRows() {
-    const first = this.body.childElementCount;
-    for (const [id, own, total, calls] of this.rows.slice(first, first + ROWS_AT_ONCE)) {
-      const cells = [
-        barCell(own, profile.all),
-        html("td", { class: "dim" }, [quantity(own)]),
-        barCell(total, profile.all, TOTAL_MARK),
-        html("td", { class: "dim" }, [TOTAL_MARK + quantity(total)]),
-        ...(HAS_CALLS ? [html("td", {}, [callCount(calls)])] : []),
-        ...nameCells(id),
-      ];
-      this.body.append(html("tr", { "data-function": id }, cells));
+  /** @param {View} view */
+  draw(view) {
+    const { rows, selection, chosen } = view;
+    if (rows !== this.view.rows || this.body.childElementCount === 0) {
+      const { childElementCount } = this.body;
+      this.leaveRoom(0, Math.max(0, rows.length - childElementCount));
     }
-    this.mark(this.chosen);
+    this.view = view;
+    COLUMNS.forEach(({ sort, kind }, column) => {
+      const ascends = ["name", "module"].includes(kind) !== state.reversed;
+      const order = ascends ? "ascending" : "descending";
+      this.headings[column].ariaSort = sort === state.sort ? order : null;
+      const title = this.headings[column].firstElementChild;
+      if (title && sort === "calls")
+        title.textContent = selection.isSliced ? "Whole-run calls" : "Calls";
+    });
+    this.scroller.classList.toggle("sliced", selection.isSliced);
+    find("#table-note").textContent = `Shares are of ${basis(selection)}.`;
+    this.reveal(rows, chosen);
+    this.fill();
   }
 
-  /** Highlights a function. Its row, or else the first, is the one that Tab reaches. @param {number} id */
-  mark(id) {
-    this.chosen = id;
-    const current = this.body.querySelector(`[data-function="${id}"]`);
+  /** For the rows that are not made. @param {number} above @param {number} below */
+  leaveRoom(above, below) {
+    this.body.style.setProperty("--above", `${above * TABLE_ROW_HEIGHT}px`);
+    this.body.style.setProperty("--below", `${below * TABLE_ROW_HEIGHT}px`);
+  }
+
+  fill() {
+    const { scrollTop, clientHeight } = this.scroller;
+    const block = (/** @type {number} */ y) => Math.floor(y / TABLE_ROW_HEIGHT / BLOCK_ROWS);
+    const first = Math.max(0, block(scrollTop) - 1) * BLOCK_ROWS;
+    const end = (block(scrollTop + clientHeight) + 2) * BLOCK_ROWS;
+    this.makeRows(this.view.rows, first, end, find("#functions th.name").clientWidth);
+    // The chosen row, or else the first, is the one that Tab reaches.
+    const current = this.chosenRow();
     for (const row of this.body.children) {
       row.setAttribute("aria-current", `${row === current}`);
       row.setAttribute("tabindex", row === (current ?? this.body.firstChild) ? "0" : "-1");
     }
   }
 
-  /** Chooses and focuses the row at `position`, if there is one. @param {number} position */
+  chosenRow() {
+    return this.body.querySelector(`[data-function="${this.view.chosen}"]`);
+  }
+
+  /** Chooses and focuses the row at `position`, or the nearest. @param {number} position */
   focusRow(position) {
-    if (position >= this.body.childElementCount) this.addRows();
-    const row = this.body.children[position];
-    if (!(row instanceof HTMLElement)) return;
-    row.focus();
-    this.choose(this.rows[position][0]);
+    const { rows } = this.view;
+    if (rows.length === 0) return;
+    update({ chosen: rows[Math.max(0, Math.min(position, rows.length - 1))].id }, "move");
+    const row = this.chosenRow();
+    if (row instanceof HTMLElement) row.focus();
   }
 
   /** @param {KeyboardEvent} event */
   onKey(event) {
-    const step = { ArrowUp: -1, ArrowDown: 1, PageUp: -10, PageDown: 10 }[event.key];
-    if (!step || !(event.target instanceof HTMLTableRowElement)) return;
+    const steps = {
+      ArrowUp: -1,
+      ArrowDown: 1,
+      PageUp: -10,
+      PageDown: 10,
+      Home: -Infinity,
+      End: Infinity,
+    };
+    const step = new Map(Object.entries(steps)).get(event.key);
+    if (!step || !(event.target instanceof HTMLElement)) return;
     event.preventDefault();
-    this.focusRow(Math.max(0, Math.min(event.target.sectionRowIndex + step, this.rows.length - 1)));
+    const focused = Number(event.target.dataset.function);
+    this.focusRow(this.view.rows.findIndex(({ id }) => id === focused) + step);
   }
 }

@@ -59,7 +59,11 @@ pub fn write_page(
         ..input.symbols.annotation_options()?
     });
     let code = arcprof_page::Code { annotator, with_source: !no_source };
-    page.write(|out| Ok(arcprof_page::write(subject, code, out)?))
+    // Whoever recorded waiting time wants to see it, and the page can switch to either part.
+    let wall = subject.profile.metrics.iter().find(|(_, metric)| metric.parts.is_some());
+    let wall = wall.filter(|_| !input.selection.names_event());
+    let subject = Subject { metric: wall.map_or(subject.metric, |(id, _)| id), ..*subject };
+    page.write(|out| Ok(arcprof_page::write(&subject, code, out)?))
 }
 
 /// It is kept, since a browser may read the page after we have ended.

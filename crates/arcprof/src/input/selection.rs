@@ -78,6 +78,10 @@ impl Selection {
         self.from.or(self.to).map(|_| range)
     }
 
+    pub fn names_event(&self) -> bool {
+        self.event.is_some()
+    }
+
     /// For a profile that is written to a file, from which what the filter drops is gone.
     pub fn narrow_scope(&self, run: &mut Run) {
         let seconds = |nanoseconds: u64| nanoseconds as f64 / 1e9;

@@ -1,0 +1,51 @@
+//! The threads, as the timeline lists them.
+
+use std::collections::BTreeMap;
+
+use arcprof_formats::Subject;
+use arcprof_profile::text::printable;
+use arcprof_profile::*;
+use serde::Serialize;
+
+#[derive(Serialize)]
+#[serde(transparent)]
+pub struct Tracks {
+    tracks: Vec<Track>,
+    #[serde(skip)]
+    of_thread: Table<ThreadId, usize>,
+}
+
+#[derive(Serialize)]
+struct Track {
+    name: String,
+    tid: u32,
+    pid: u32,
+    process: String,
+    command: String,
+}
+
+impl Tracks {
+    /// A thread that is renamed, or starts a program, has a row for each name. It gets one track,
+    /// under the last. In a merged profile, which has no timeline, equal ids are mere chance.
+    pub fn new(subject: &Subject) -> Self {
+        let profile = subject.profile;
+        let (mut tracks, mut numbers) = (BTreeMap::new(), BTreeMap::new());
+        let of_thread = profile.threads.iter().map(|(id, thread)| {
+            let &Thread { pid, tid, .. } = thread;
+            let apart = (tid == 0 || profile.timeline.is_empty()).then_some(id);
+            let next = numbers.len();
+            let number = *numbers.entry((pid, tid, apart)).or_insert(next);
+            let [name, process, command] =
+                [&*subject.thread_name(id), &thread.process_name, &thread.command_line]
+                    .map(|text| printable(text).into_owned());
+            tracks.insert(number, Track { name, tid, pid, process, command });
+            number
+        });
+        let of_thread = of_thread.collect();
+        Self { tracks: tracks.into_values().collect(), of_thread }
+    }
+
+    pub fn of(&self, thread: ThreadId) -> usize {
+        self.of_thread[thread]
+    }
+}

@@ -1,0 +1,226 @@
+// Draws a track for each thread, and chooses ranges and threads. Only the rows in view are made.
+
+import { onBrush, showBrush } from "./brush.js";
+import { legendEntry, themeColour } from "./colours.js";
+import { blankCanvas, button, find, findAs, html, replaceKeepingFocus } from "./dom.js";
+import { HAS_TIMELINE, remembering, wallEvent } from "./profile.js";
+import { state, update } from "./state.js";
+import { quantity } from "./text.js";
+import { BAR_PARTS, Bars, tracks, WHOLE_SPAN } from "./tracks.js";
+
+/**
+ * @import { Interval } from "./address.js"
+ * @import { Track } from "./tracks.js"
+ * @import { View } from "./view.js"
+ */
+
+const TRACK_HEIGHT = tracks.length > 1 ? 20 : 44;
+const BAR_WIDTH = 2;
+const TICK_DISTANCE = 90;
+
+export class Timeline {
+  scroller = find("#tracks");
+  lanes = find("#lanes");
+  boxes = ["#from", "#to"].map((id) => findAs(id, HTMLInputElement));
+  bars = remembering((/** @type {ConstructorParameters<typeof Bars>} */ ...it) => new Bars(...it));
+  /** @type {View | undefined} */
+  view;
+
+  revealChosen = remembering((/** @type {number[]} */ threads) => {
+    const top = TRACK_HEIGHT * tracks.findIndex((track) => isChosenTrack(track, new Set(threads)));
+    const { scrollTop, clientHeight } = this.scroller;
+    const inView = tracks.slice(
+      scrollTop / TRACK_HEIGHT,
+      (scrollTop + clientHeight) / TRACK_HEIGHT,
+    );
+    if (top >= 0 && !inView.some((track) => isChosenTrack(track, new Set(threads))))
+      this.scroller.scrollTop = top - clientHeight / 2;
+  });
+
+  constructor() {
+    find("#timeline").hidden = !HAS_TIMELINE;
+    find("#tracks > div").style.height = `${tracks.length * TRACK_HEIGHT}px`;
+    this.scroller.style.height = `${Math.min(tracks.length, 6.5) * TRACK_HEIGHT}px`;
+    this.scroller.addEventListener("scroll", () => this.paint());
+    new ResizeObserver(() => this.paint()).observe(this.scroller);
+    onBrush(this.lanes, {
+      edges: () => this.positionsOf(state.range),
+      preview: (ends) => this.showRange(this.rangeAt(ends)),
+      choose: (ends) => update({ range: this.rangeAt(ends) }),
+      click: () => update({ range: null }),
+      cancel: () => this.showRange(state.range),
+    });
+    for (const box of this.boxes) box.addEventListener("change", () => this.readBoxes());
+    find("#magnify").addEventListener("click", () => {
+      update({ span: this.canMagnify() ? state.range : null });
+    });
+  }
+
+  canMagnify() {
+    return state.range !== null && `${state.range}` !== `${state.span}`;
+  }
+
+  /** The time that is shown. @returns {Interval} */
+  span() {
+    const [from, to] = state.span ?? WHOLE_SPAN;
+    const span = [Math.max(from, WHOLE_SPAN[0]), Math.min(to, WHOLE_SPAN[1])];
+    return span[0] < span[1] ? [span[0], span[1]] : WHOLE_SPAN;
+  }
+
+  /** @param {Interval | null} range */
+  positionsOf(range) {
+    const [from, to] = this.span();
+    return range?.map((time) => (Math.min(time, WHOLE_SPAN[1]) - from) / (to - from)) ?? null;
+  }
+
+  /** In round figures, to within a pixel. @param {number[]} positions @returns {Interval | null} */
+  rangeAt(positions) {
+    const [start, end] = this.span();
+    const step = 10 ** Math.max(0, Math.floor(Math.log10((end - start) / this.lanes.clientWidth)));
+    const [from, to] = positions.map((at) => start + at * (end - start));
+    return rangeOrNone(
+      from <= WHOLE_SPAN[0] ? 0 : Math.round(from / step) * step,
+      to >= WHOLE_SPAN[1] ? Infinity : Math.round(to / step) * step,
+    );
+  }
+
+  readBoxes() {
+    const [from, to] = this.boxes.map((box) => Math.round(box.valueAsNumber * 1e6));
+    const [start, end] = [Math.max(0, from || 0), Number.isNaN(to) ? Infinity : to];
+    // A start beyond the end is the first half of moving both.
+    update({ range: rangeOrNone(start, start < end ? end : Infinity) });
+  }
+
+  /** @param {Interval | null} range */
+  showRange(range) {
+    showBrush(this.lanes, this.positionsOf(range));
+    this.boxes.forEach((box, side) => {
+      const time = range?.[side];
+      box.value = time && Number.isFinite(time) ? `${time / 1e6}` : "";
+      box.placeholder = `${Number((WHOLE_SPAN[side] / 1e6).toFixed(3))}`;
+    });
+  }
+
+  /** @param {View} view */
+  draw(view) {
+    if (!HAS_TIMELINE) return;
+    if (!this.view || this.view.selection.event !== view.selection.event) {
+      const { unit, name } = view.selection.event;
+      const isWall = wallEvent?.metrics.includes(view.selection.event.metrics[0]);
+      const kinds = isWall ? ["running", "waiting"] : [unit];
+      const entries = kinds.map((kind) => {
+        const colour = kind === "waiting" ? "var(--waiting)" : "var(--running)";
+        return legendEntry(colour, ["running", "waiting"].includes(kind) ? kind : name);
+      });
+      find("#timeline .legend").replaceChildren(...entries);
+    }
+    this.view = view;
+    const magnify = findAs("#magnify", HTMLButtonElement);
+    magnify.disabled = !state.range && !state.span;
+    magnify.textContent = state.span && !this.canMagnify() ? "Whole run" : "Magnify";
+    this.revealChosen(state.threads);
+    this.showRange(state.range);
+    this.paint();
+  }
+
+  paint() {
+    if (!this.view) return;
+    const { selection, passing } = this.view;
+    const { scrollTop, clientHeight } = this.scroller;
+    const width = this.lanes.clientWidth;
+    const count = Math.max(1, Math.floor(width / BAR_WIDTH));
+    const bars = this.bars(selection.event, passing, ...this.span(), count);
+    const context = blankCanvas(findAs("#lanes canvas", HTMLCanvasElement), width, clientHeight);
+    const colours = ["running", "waiting", "page"].map(themeColour);
+    const chosen = new Set(state.threads);
+    const first = Math.floor(scrollTop / TRACK_HEIGHT);
+    const inView = tracks.slice(first, Math.ceil((scrollTop + clientHeight) / TRACK_HEIGHT));
+    inView.forEach((track, row) => {
+      const bottom = (first + row + 1) * TRACK_HEIGHT - scrollTop - 1;
+      const height = TRACK_HEIGHT - 2;
+      const isLeftOut = chosen.size > 0 && !track.threads.every((thread) => chosen.has(thread));
+      context.globalAlpha = 1;
+      context.fillStyle = colours[2];
+      context.fillRect(0, bottom - height, width, height);
+      const [weights, full] = [bars.of(track), bars.fullHeight(track)];
+      const levels = new Float64Array(count);
+      for (let part = 0; part < BAR_PARTS; part++) {
+        context.fillStyle = colours[part >> 1];
+        context.globalAlpha = isLeftOut || part % 2 ? 0.25 : 1;
+        context.beginPath();
+        for (let bar = 0; bar < count; bar++) {
+          const weight = weights[bar * BAR_PARTS + part];
+          if (weight === 0) continue;
+          const top = Math.min(height, levels[bar] + Math.max(1, (height * weight) / full));
+          const [left, right] = [bar, bar + 1].map((edge) => Math.round((edge * width) / count));
+          context.rect(left, bottom - top, right - left, top - levels[bar]);
+          levels[bar] = top;
+        }
+        context.fill();
+      }
+    });
+    // The rows just out of view are there for Tab to reach.
+    const start = Math.max(0, first - 1);
+    const labels = tracks.slice(start, first + inView.length + 1);
+    const elements = labels.map((track, row) => this.label(track, start + row, chosen));
+    replaceKeepingFocus(find("#track-names"), elements, "data-track");
+    this.drawAxis(width);
+  }
+
+  /** @param {Track} track @param {number} row @param {Set<number>} chosen */
+  label(track, row, chosen) {
+    const { event, ofThread } = /** @type {View} */ (this.view).selection;
+    const weight = track.threads.reduce((sum, thread) => sum + ofThread[thread], 0);
+    const texts = [
+      html("span", {}, [track.name]),
+      html("span", { class: "dim" }, [quantity(event, weight)]),
+    ];
+    const element = button(texts, () => {}, {
+      class: track.kind,
+      title: `${track.name}\n${track.title}`.trim(),
+      style: `top:${row * TRACK_HEIGHT}px;height:${TRACK_HEIGHT}px`,
+      "data-track": row,
+      "aria-pressed": `${isChosenTrack(track, chosen)}`,
+    });
+    element.addEventListener("click", (click) => {
+      chooseTrack(track, click.ctrlKey || click.metaKey || click.shiftKey);
+    });
+    return element;
+  }
+
+  /** @param {number} width */
+  drawAxis(width) {
+    const [from, to] = this.span();
+    const least = Math.max(1, ((to - from) * TICK_DISTANCE) / Math.max(width, 1));
+    const power = 10 ** Math.floor(Math.log10(least));
+    const step = power * ([1, 2, 5].find((factor) => power * factor >= least) ?? 10);
+    const ticks = [];
+    for (let time = Math.ceil(from / step) * step; time < to; time += step) {
+      const style = `left:${(100 * (time - from)) / (to - from)}%`;
+      ticks.push(html("span", { style }, [`${time / 1e6} s`]));
+    }
+    const axis = find("#time-axis");
+    axis.style.width = `${width}px`;
+    axis.replaceChildren(...ticks);
+  }
+}
+
+/** @param {number} from @param {number} to @returns {Interval | null} */
+function rangeOrNone(from, to) {
+  return from < to && (from > 0 || to < Infinity) ? [from, to] : null;
+}
+
+/** @param {Track} track @param {Set<number>} chosen */
+function isChosenTrack(track, chosen) {
+  return track.kind !== "all" && track.threads.every((thread) => chosen.has(thread));
+}
+
+/** A second click lets go of it. @param {Track} track @param {boolean} keepsOthers */
+function chooseTrack(track, keepsOthers) {
+  const own = new Set(track.threads);
+  const others = state.threads.filter((thread) => !own.has(thread));
+  const wasChosen = isChosenTrack(track, new Set(state.threads));
+  if (track.kind === "all") update({ threads: [] });
+  else if (keepsOthers) update({ threads: wasChosen ? others : [...others, ...own] });
+  else update({ threads: wasChosen && others.length === 0 ? [] : track.threads });
+}
