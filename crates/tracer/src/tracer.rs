@@ -80,10 +80,10 @@ impl Tracer {
         child.release().map(drop)
     }
 
-    /// For a tracer that may never seize our child, or only for a while. Its events are left alone
-    /// unless it is traced.
-    pub fn set_root(&mut self, child: u32) {
-        (self.root, self.spares_root) = (Some(Tracee(child)), true);
+    /// For a tracer that may never seize our child, or only for a while. If it `is_shared` with
+    /// another thread of ours that may trace it, its events are left alone unless we do.
+    pub fn set_root(&mut self, child: u32, is_shared: bool) {
+        (self.root, self.spares_root) = (Some(Tracee(child)), is_shared);
     }
 
     /// For a client that has no further use for the thread, which must be stopped or about to stop.

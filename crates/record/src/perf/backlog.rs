@@ -16,6 +16,7 @@ use arcprof_linux::perf::{Fields, Record, Ring, Sample};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
+use rustc_hash::FxHashMap;
 
 use super::format::{FORMAT, next_time};
 use crate::sampler::spawn_prompt_thread;
@@ -55,12 +56,18 @@ struct Shared {
 struct State {
     rings: Vec<(Ring, Origin)>,
     records: Records,
+    /// The threads whose stacks are not wanted, each from that time on.
+    stackless: FxHashMap<u32, u64>,
 }
 
 impl Backlog {
     pub fn start() -> io::Result<Self> {
         let shared = Arc::new(Shared {
-            state: Mutex::new(State { rings: Vec::new(), records: Records::reserved() }),
+            state: Mutex::new(State {
+                rings: Vec::new(),
+                records: Records::reserved(),
+                stackless: Default::default(),
+            }),
             alarms: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             ending: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
         });
@@ -74,6 +81,11 @@ impl Backlog {
     pub fn add(&self, event: BorrowedFd, ring: Ring, origin: Origin) -> io::Result<()> {
         self.shared.state().rings.push((ring, origin));
         Ok(self.shared.alarms.add(event, EpollEvent::new(EpollFlags::EPOLLIN, 0))?)
+    }
+
+    /// Saves copying the stacks of samples that will be left out.
+    pub fn drop_stacks_of(&self, threads: FxHashMap<u32, u64>) {
+        self.shared.state().stackless = threads;
     }
 
     /// The records since the last call, and the time up to which they are complete.
@@ -130,7 +142,7 @@ impl State {
             self.rings.iter().enumerate().filter_map(|(index, it)| next(index, &it.0)).collect();
         while let Some(Reverse((_, index))) = oldest.pop() {
             let (ring, origin) = &mut self.rings[index];
-            ring.pop(|record| self.records.push(record, *origin));
+            ring.pop(|record| self.records.push(record, *origin, &self.stackless));
             oldest.extend(next(index, ring));
         }
         horizon
@@ -147,8 +159,8 @@ impl Records {
     }
 
     /// A sample has room for the largest stack. Only the part that the kernel filled is kept.
-    fn push(&mut self, record: &[u8], origin: Origin) {
-        match split_at_stack(record) {
+    fn push(&mut self, record: &[u8], origin: Origin, stackless: &FxHashMap<u32, u64>) {
+        match split_at_stack(record, stackless) {
             Some((before, stack)) => {
                 let length = (stack.len() as u64).to_ne_bytes();
                 let size = ((before.len() + stack.len() + 16) as u16).to_ne_bytes();
@@ -171,12 +183,17 @@ impl Records {
 
 /// A sample ends with the size of the room for its stack, the room, and how much of it is filled.
 /// Returns what comes before those, and the filled part.
-fn split_at_stack(record: &[u8]) -> Option<(&[u8], &[u8])> {
+fn split_at_stack<'a>(
+    record: &'a [u8],
+    stackless: &FxHashMap<u32, u64>,
+) -> Option<(&'a [u8], &'a [u8])> {
     let whole = Record::take(&mut Fields::native(record))?;
     let sample =
         (whole.kind == PERF_RECORD_SAMPLE).then(|| Sample::read(&FORMAT, whole.body))??;
     let registers = Some(sample.registers.rest).filter(|registers| !registers.is_empty())?;
     let length = registers.as_ptr_range().end.addr() - record.as_ptr().addr();
     // Without room, the last word is missing too, and nothing can be saved.
-    (length + 8 < record.len()).then_some((&record[..length], sample.stack))
+    let is_wanted = stackless.get(&sample.task.tid).is_none_or(|&since| sample.time < since);
+    (length + 8 < record.len())
+        .then_some((&record[..length], if is_wanted { sample.stack } else { &[] }))
 }

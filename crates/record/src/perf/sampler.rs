@@ -189,6 +189,11 @@ impl Sampler for PerfSampler {
         if let Some(deep) = &mut self.reader.deep {
             deep.answer_stops(Some(collector), program);
             self.reader.need.wanted.drain(..).for_each(|task| deep.add(task, program));
+            // The samples of other events are still unwound from their copies.
+            if let Some(threads) = deep.changed_coverage().filter(|_| self.events.kinds.len() == 1)
+            {
+                self.events.backlog.drop_stacks_of(threads);
+            }
         }
         self.due_ns = self.reader.young.as_mut().and_then(|young| young.adjust(&mut self.events));
     }

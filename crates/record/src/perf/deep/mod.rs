@@ -43,6 +43,8 @@ pub(super) struct DeepStacks {
     /// For each process that could not be traced: when it was last tried, and how long to wait.
     refused: FxHashMap<u32, (u64, u64)>,
     next_reading_ns: u64,
+    /// When stops were last answered.
+    own_cpu_ns: u64,
     /// Why one of them could not.
     pub refusal: Option<String>,
 }
@@ -54,6 +56,7 @@ impl DeepStacks {
         let threads = Threads {
             all,
             covered,
+            has_changed: false,
             unprepared,
             clock,
             metric,
@@ -62,8 +65,8 @@ impl DeepStacks {
             after_exec,
             samples,
         };
-        let (tracer, refused, next_reading_ns, refusal) = Default::default();
-        Self { tracer, threads, refused, next_reading_ns, refusal }
+        let (tracer, refused, next_reading_ns, own_cpu_ns, refusal) = Default::default();
+        Self { tracer, threads, refused, next_reading_ns, own_cpu_ns, refusal }
     }
 
     pub fn begin(&mut self, origin_ns: u64) {
@@ -81,6 +84,14 @@ impl DeepStacks {
     /// Whether the thread's samples of that time come from here.
     pub fn covers(&self, tid: u32, time_ns: u64) -> bool {
         self.threads.covered.get(&tid).is_some_and(|times| times.contains(&time_ns))
+    }
+
+    /// The threads that have a timer, each with its start, if they are others than when last asked.
+    pub fn changed_coverage(&mut self) -> Option<FxHashMap<u32, u64>> {
+        std::mem::take(&mut self.threads.has_changed).then(|| {
+            let current = self.threads.covered.iter().filter(|(_, times)| times.end == u64::MAX);
+            current.map(|(&tid, times)| (tid, times.start)).collect()
+        })
     }
 
     pub fn forget(&mut self, tid: u32) {
@@ -154,7 +165,9 @@ impl DeepStacks {
         if self.tracer.is_none() {
             let follow = Follow { exit: true, wake_signal: Some(SIGNAL), ..Follow::default() };
             let mut tracer = Tracer::new(follow)?;
-            program.pid.filter(|_| program.is_child).inspect(|&child| tracer.set_root(child));
+            if let Some(child) = program.pid.filter(|_| program.is_child) {
+                tracer.set_root(child, self.threads.after_exec.is_some());
+            }
             self.tracer = Some((tracer, ChildAlarm::new()?));
         }
         let (tracer, _) = self.tracer.as_mut().expect("it was just made");
@@ -176,9 +189,15 @@ impl DeepStacks {
     /// Samples the threads that `take_stops` has found, and lets them go on.
     pub fn answer_stops(&mut self, mut collector: Option<&mut Collector>, program: &mut Program) {
         let Some((tracer, _)) = &mut self.tracer else { return };
-        let (samples, cpu_ns) = (self.threads.samples, thread_cpu_ns());
+        let samples = self.threads.samples;
         _ = tracer.handle_reaped(&mut self.threads.client(collector.as_deref_mut()));
-        self.threads.load.add(self.threads.samples - samples, thread_cpu_ns() - cpu_ns, now_ns());
+        // Waking up is much of the cost.
+        let before_ns = std::mem::replace(&mut self.own_cpu_ns, thread_cpu_ns());
+        self.threads.load.add(
+            self.threads.samples - samples,
+            self.own_cpu_ns - before_ns,
+            now_ns(),
+        );
         if let Some(exit) = tracer.root_exit().filter(|_| program.is_child) {
             program.ended(exit);
         }
