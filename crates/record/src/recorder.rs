@@ -10,7 +10,7 @@ use arcprof_output::Destination;
 use arcprof_profile::Caveat;
 
 use crate::journal::{Journal, Written};
-use crate::{Options, Session};
+use crate::{Options, Session, Target};
 
 /// The most that a killed recorder loses. The first checkpoints come sooner.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
@@ -36,7 +36,20 @@ enum Message {
 }
 
 /// `say` gets what the user should know while the program runs. A command is always waited for.
-pub fn record(options: &Options, output: Destination, say: &dyn Fn(&str)) -> Result<Recording> {
+pub fn record(
+    options: &Options,
+    output: Destination,
+    say: &(dyn Fn(&str) + Sync),
+) -> Result<Recording> {
+    if matches!(options.target, Target::Command(_)) {
+        return record_here(options, output, say);
+    }
+    // A process that runs on is let go when this thread ends, however long our caller then takes.
+    let outcome = std::thread::scope(|it| it.spawn(|| record_here(options, output, say)).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn record_here(options: &Options, output: Destination, say: &dyn Fn(&str)) -> Result<Recording> {
     let journal = Journal::new(output)?;
     let mut session = Session::start(options, say)?;
     if options.duration.is_none() && !session.has_running_command() {
