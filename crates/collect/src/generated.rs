@@ -8,12 +8,7 @@ use arcprof_symbols::generated::{Growth, Listing, Meaning};
 use rustc_hash::FxHashMap;
 
 use crate::batch::ImageAddress;
-use crate::images::ImageId;
-
-/// The module of all generated code.
-pub fn module(symbols: SymbolQuality) -> Module {
-    Module { path: "[jit]".into(), kind: ModuleKind::Generated, symbols, ..Module::default() }
-}
+use crate::images::{ImageId, generated_module};
 
 #[derive(Default)]
 pub struct GeneratedCode {
@@ -147,7 +142,7 @@ fn add_location(
     function: Function,
     symbols: SymbolQuality,
 ) -> LocationId {
-    let module = Some(builder.module(module(symbols)));
+    let module = Some(builder.module(generated_module(symbols)));
     let function = builder.function(Function { module, ..function });
     let frame = Frame { function, source: SourceLine::default() };
     builder.location(Location { address, frame, inlined: Vec::new() })

@@ -77,6 +77,11 @@ pub enum Names {
     Generated,
 }
 
+/// The module of all generated code.
+pub fn generated_module(symbols: SymbolQuality) -> Module {
+    Module { path: "[jit]".into(), kind: ModuleKind::Generated, symbols, ..Module::default() }
+}
+
 #[derive(Clone)]
 pub struct Image {
     pub module: Module,
@@ -217,7 +222,7 @@ impl Images {
         if let Some(&known) = self.generated.get(&pid) {
             return known;
         }
-        let id = self.add(crate::generated::module(SymbolQuality::Missing), Names::Generated);
+        let id = self.add(generated_module(SymbolQuality::Missing), Names::Generated);
         if let Some(place) = self.finder.perf_map(pid) {
             self.code_lists.watch(id, Format::PerfMap, place);
         }

@@ -1,10 +1,24 @@
-//! A sample's frames in user mode, as the unwinder has found them.
+//! A sample, and its frames in user mode as the unwinder has found them.
 
+use arcprof_linux::Task;
 use arcprof_symbols::CodePointer;
-use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackMemory, unwind_noting};
+use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackCopy, StackMemory, unwind_noting};
 
 /// x86-64's r14.
 const GOROUTINE_REGISTER: u16 = 14;
+
+pub struct StackSample<'a> {
+    /// An index into the collector's metrics.
+    pub metric: usize,
+    pub task: Task,
+    /// Since the recording began.
+    pub time_ns: u64,
+    pub weight: u64,
+    /// The kernel's frames, innermost first.
+    pub kernel: &'a [u64],
+    /// The registers and stack in user mode, which a kernel thread lacks.
+    pub user: Option<(Registers, StackCopy<'a>)>,
+}
 
 #[derive(Clone)]
 pub struct UserStack {

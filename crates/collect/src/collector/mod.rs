@@ -13,7 +13,6 @@ use crate::batch::{Batch, CallFrames, RawStack};
 use crate::images::{Finder, ImageId, Images};
 use crate::processes::{AddressSpace, Process, Task, ThreadState};
 use crate::unsampled::Unsampled;
-pub use samples::StackSample;
 
 /// Past this many stacks the collector starts afresh, so that a long run does not fill memory.
 const STACKS_REMEMBERED: usize = 1 << 15;

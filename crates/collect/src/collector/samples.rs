@@ -2,7 +2,7 @@
 
 use arcprof_linux::now_ns;
 use arcprof_profile::{Amount, ModuleAddress, Thread};
-use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackCopy, StackMemory, unwind};
+use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackMemory, unwind};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
@@ -10,20 +10,7 @@ use super::Collector;
 use crate::batch::{Batch, CallFrame, CallFrames, ImageAddress, RawFrame, RawSample, RawStack};
 use crate::images::{Images, Names};
 use crate::processes::{ProcessCode, Task};
-use crate::stack::UserStack;
-
-pub struct StackSample<'a> {
-    /// An index into the collector's metrics.
-    pub metric: usize,
-    pub task: Task,
-    /// Since the recording began.
-    pub time_ns: u64,
-    pub weight: u64,
-    /// The kernel's frames, innermost first.
-    pub kernel: &'a [u64],
-    /// The registers and stack in user mode, which a kernel thread lacks.
-    pub user: Option<(Registers, StackCopy<'a>)>,
-}
+use crate::stack::{StackSample, UserStack};
 
 impl Collector {
     pub fn sampled(&mut self, sample: &StackSample) {

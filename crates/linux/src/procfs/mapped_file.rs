@@ -72,7 +72,7 @@ impl MappedFile<'_> {
             sources.extend(descriptors.map(|entry| entry.path()).filter(is_it));
         }
         // A process that has ended may have been in a container in which others were seen.
-        if self.identity != FileIdentity::Unknown && super::is_dead(self.pid) {
+        if self.identity != FileIdentity::Unknown && !process.join("root").exists() {
             sources.extend(known_roots().into_iter().map(below));
         }
         sources

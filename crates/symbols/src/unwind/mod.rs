@@ -26,15 +26,10 @@ pub use registers::Registers;
 pub use stack::{StackCopy, StackMemory};
 pub use straight::Exit;
 pub use table::UnwindTable;
+pub use walk::Ending;
 
 use crate::CodePointer;
 use walk::Walk;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Whole,
-    Cut,
-}
 
 /// Appends the frames to `frames`, innermost first.
 pub fn unwind(

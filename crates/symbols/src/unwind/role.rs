@@ -5,22 +5,9 @@ use arcprof_profile::ModuleAddress;
 use gimli::Register;
 use object::{Architecture, Object, ObjectSymbol};
 
+use super::rule::{Role, Rule};
 use super::{abi::Abi, registers::Registers, stack::StackMemory, table::UnwindTable};
 use crate::{Binary, RuntimeAddress, branches};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    Plain,
-    /// A signal handler returns here, as in musl and Go.
-    SignalReturn,
-    /// A fiber's function returns here. Nothing has called it.
-    FiberStart,
-    Go,
-    /// Go's runtime starts a stack here, or leaves a goroutine for good.
-    GoRoot,
-    /// It runs on the thread's own stack for a goroutine.
-    GoSwitch,
-}
 
 /// `rt_sigreturn`, and where its system call is.
 fn signal_return(binary: &Binary) -> Option<(&'static [u8], u64)> {
@@ -32,8 +19,21 @@ fn signal_return(binary: &Binary) -> Option<(&'static [u8], u64)> {
 }
 
 impl Role {
-    /// Unless it `is_interrupted`, `address` is the one before a return address.
-    pub fn of(table: &UnwindTable, address: ModuleAddress, is_interrupted: bool) -> Self {
+    /// Unless it `is_interrupted`, `at` is the address before a return address. `rule` is the one for it.
+    pub fn of(
+        table: &UnwindTable,
+        at: ModuleAddress,
+        is_interrupted: bool,
+        rule: Option<&Rule>,
+    ) -> Self {
+        if rule.is_some_and(|rule| rule.is_plain || rule.is_signal_frame) {
+            return Self::Plain;
+        }
+        let mut roles = table.roles.borrow_mut();
+        *roles.entry((at, is_interrupted)).or_insert_with(|| Self::find(table, at, is_interrupted))
+    }
+
+    fn find(table: &UnwindTable, address: ModuleAddress, is_interrupted: bool) -> Self {
         let binary = table.binary();
         let pc = ModuleAddress(address.0.wrapping_add((!is_interrupted).into()));
         if let Some((code, call)) = signal_return(binary)

@@ -10,6 +10,21 @@ pub enum Section {
     DebugFrame,
 }
 
+/// What a piece of code is to the unwinder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Plain,
+    /// A signal handler returns here, as in musl and Go.
+    SignalReturn,
+    /// A fiber's function returns here. Nothing has called it.
+    FiberStart,
+    Go,
+    /// Go's runtime starts a stack here, or leaves a goroutine for good.
+    GoRoot,
+    /// It runs on the thread's own stack for a goroutine.
+    GoSwitch,
+}
+
 /// One row of call-frame information.
 pub struct Rule {
     pub cfa: CfaRule<usize>,

@@ -13,8 +13,7 @@ use object::{Architecture, Object, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 
 use super::go_table;
-use super::role::Role;
-use super::rule::{Rule, Section};
+use super::rule::{Role, Rule, Section};
 use crate::go::GoTable;
 use crate::{Binary, DebugSearch, debuginfod};
 
@@ -39,7 +38,7 @@ pub struct UnwindTable {
     /// In order. Read only once code without call-frame information is met.
     functions: OnceCell<Vec<Function>>,
     go: OnceCell<Option<GoTable>>,
-    roles: RefCell<FxHashMap<(ModuleAddress, bool), Role>>,
+    pub(super) roles: RefCell<FxHashMap<(ModuleAddress, bool), Role>>,
 }
 
 struct Function {
@@ -139,20 +138,6 @@ impl UnwindTable {
             rules.retain(|_, rule| rule.is_some());
         }
         rule
-    }
-
-    /// `rule` is the one for that address.
-    pub(super) fn role(
-        &self,
-        at: ModuleAddress,
-        is_interrupted: bool,
-        rule: Option<&Rule>,
-    ) -> Role {
-        if rule.is_some_and(|rule| rule.is_plain || rule.is_signal_frame) {
-            return Role::Plain;
-        }
-        let mut roles = self.roles.borrow_mut();
-        *roles.entry((at, is_interrupted)).or_insert_with(|| Role::of(self, at, is_interrupted))
     }
 
     pub(super) fn expression(

@@ -3,15 +3,22 @@
 use arcprof_profile::ModuleAddress;
 
 use super::go_switch::{self, Owner};
-use super::role::{Role, interrupted_by_signal};
+use super::role::interrupted_by_signal;
+use super::rule::Role;
 use super::step::Step;
-use super::{Code, CodeMap, Detour, Ending, Exit, Registers, StackMemory, UnwindTable, bare};
+use super::{Code, CodeMap, Detour, Exit, Registers, StackMemory, UnwindTable, bare};
 use crate::{CodePointer, RuntimeAddress};
 
 /// A deeper stack is cut.
 const MOST_FRAMES: usize = 1 << 16;
 /// Garbage could lead round in a circle.
 const MOST_SWITCHES_DOWN: u32 = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Whole,
+    Cut,
+}
 
 pub(super) struct Walk<'a, S, M> {
     pub sampled: Registers,
@@ -93,7 +100,7 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
             Some(Code::Opaque) | None => return (Step::Unknown, Link::Call),
         };
         let rule = table.rule(address);
-        let role = table.role(address, is_interrupted, rule.as_deref());
+        let role = Role::of(table, address, is_interrupted, rule.as_deref());
         let step = match (role, rule) {
             (Role::SignalReturn, _) => {
                 return (interrupted_by_signal(registers, stack).into(), Link::Signal);
@@ -184,7 +191,7 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
             let keeps_record = match code {
                 Code::Module(table, address) => {
                     let rule = table.rule(address);
-                    match (table.role(address, false, rule.as_deref()), rule) {
+                    match (Role::of(table, address, false, rule.as_deref()), rule) {
                         (Role::GoRoot, _) => return Ending::Whole,
                         (Role::Go | Role::GoSwitch, _) => go_switch::keeps_record(table, address),
                         (Role::FiberStart, _) => {

@@ -12,7 +12,7 @@ const FEWEST_CUTS: u32 = 2;
 const MOST_CUTS: u32 = 8;
 
 #[derive(Default)]
-pub(in crate::perf) struct Need {
+pub struct Need {
     /// For each executable: its recent cuts, times `SAMPLES_PER_CUT`.
     scores: FxHashMap<ImageId, u32>,
     samples: u32,
