@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use arcprof_linux::now_ns;
 use arcprof_symbols::generated::{Format, Growth};
 
-use crate::images::ImageId;
+use crate::image_id::ImageId;
 
 /// What a file has beyond this is not read.
 const LARGEST_FILE: u64 = 4 << 30;

@@ -17,11 +17,10 @@ use arcprof_symbols::{Binary, DebugSearch, RuntimeAddress};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::code_lists::{CodeLists, ListPath};
+pub use crate::image_id::ImageId;
 
 /// The file name by which the shared runtime is known in a process.
 pub const RUNTIME_NAME: &str = "libarcprof.so";
-
-pub type ImageId = u32;
 
 /// What a [`Finder`] makes of a mapping.
 pub enum Found {

@@ -13,6 +13,7 @@ mod collector;
 pub mod downloads;
 mod generated;
 mod history;
+mod image_id;
 pub mod images;
 mod live;
 mod overflow;
