@@ -7,28 +7,24 @@ import subprocess
 from pathlib import Path
 
 from harness import ROOT, WORKLOADS, Command, measure, show, side_by_side
+from made_up import made_up_stacks, write_recording
 
 
 def time_page(what: str, profile: str, load_budget: float) -> None:
     """A page has no peer, so its figures stand against budgets."""
     measure(["arcprof", "export", "--format", "html", "-o", "page.html", profile])
     driver = ROOT / "crates/arcprof/tests/programs/export/timing.js"
-    seconds: dict[str, float] = json.loads(subprocess.check_output(["node", driver, "page.html"]))
-    show(f"{what}: until drawn / budget", seconds.pop("load"), load_budget, "s", at_most=1)
-    show(f"{what}: slowest of {', '.join(seconds)} / budget", max(seconds.values()), 0.5, "s", at_most=1)
+    for browser in ("chromium", "firefox-esr"):
+        seconds: dict[str, float] = json.loads(subprocess.check_output(["node24", driver, "page.html", browser]))
+        show(f"{what}, {browser}: until drawn / budget", seconds.pop("load"), load_budget, "s", at_most=1)
+        slowest = max(seconds, key=lambda action: seconds[action])
+        show(f"{what}, {browser}: slowest action, {slowest} / budget", seconds[slowest], 0.3, "s", at_most=1)
 
 
 def write_stacks(path: Path, count: int) -> None:
-    """Walks a made-up program of 5,000 functions that each call six others."""
     chance = random.Random(1)
-    callees = [chance.sample(range(5000), 6) for _ in range(5000)]
-    stacks: dict[str, int] = {}
-    while len(stacks) < count:
-        frames = [0]
-        for _ in range(chance.randint(8, 24)):
-            frames.append(chance.choices(callees[frames[-1]], weights=[32, 8, 4, 2, 1, 1])[0])
-        stacks[";".join(f"function_{frame}" for frame in frames)] = chance.randint(1, 20)
-    path.write_text("".join(f"{stack} {samples}\n" for stack, samples in stacks.items()))
+    lines = (";".join(f"function_{frame}" for frame in stack) for stack in made_up_stacks(count))
+    path.write_text("".join(f"{line} {chance.randint(1, 20)}\n" for line in lines))
 
 
 def copies(original: str, count: int) -> list[str]:
@@ -45,6 +41,8 @@ def run(folder: Path) -> None:
     show("SQLite's page: size / budget", Path("page.html").stat().st_size / 1e6, 3, "MB", at_most=1)
     write_stacks(folder / "many.folded", 100_000)
     time_page("100,000 stacks", "many.folded", load_budget=2)
+    write_recording(folder / "million.data", samples=1_000_000, stacks=100_000)
+    time_page("A million samples", "million.data", load_budget=3)
 
     program = WORKLOADS / "pg/sqlite-one"
     measure([program, "100000"])

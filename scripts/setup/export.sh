@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-debian chromium fonts-dejavu-core graphviz valgrind
+debian chromium firefox-esr fonts-dejavu-core graphviz valgrind
 
-# The Firefox Profiler's command line needs a newer Node.js than Debian has.
+# Puppeteer and the Firefox Profiler's command line need a newer Node.js than Debian has.
 consumers=$TOOLS/consumers
 if [ ! -e "$TOOLS/bin/go" ]; then
     micromamba create --quiet --yes --prefix "$consumers" --channel conda-forge go-nocgo 'nodejs>=24'

@@ -56,8 +56,9 @@ impl<'a> Page<'a> {
 
         let listings = code.listings(profile, subject.metric, &metrics);
         let threads = Tracks::new(subject);
-        let mut measured = Measured::new(profile, estimated.as_ref(), &listings, &threads);
-        let estimated_own = std::mem::take(&mut measured.estimated);
+        let (measured, estimated_stacks) =
+            Measured::new(profile, estimated.as_ref(), &listings, &threads);
+
         Self {
             events: metrics.iter().map(|&id| Event::new(&Subject::new(profile, id))).collect(),
             first_event: metrics.iter().take_while(|&&id| id != subject.metric).count(),
@@ -67,7 +68,7 @@ impl<'a> Page<'a> {
             labels: LabelSets::new(profile),
             measured,
             counts: Counts::of_both_views(subject),
-            estimate: estimated.is_some().then(|| Estimate::new(subject, estimated_own)),
+            estimate: estimated.is_some().then(|| Estimate::new(subject, estimated_stacks)),
             listings,
             probes: probes(profile, &threads),
             threads,

@@ -69,11 +69,11 @@ impl Code {
         first: MetricId,
         metrics: &[MetricId],
     ) -> Vec<Listing> {
-        let united = with_all_samples_in(profile, first);
+        let measured = with_each_stack_once(profile, first);
         let mut listings = Vec::new();
         let mut lines = 0;
         for function in hot_functions(profile, first, metrics) {
-            let listing = self.listing(&united, first, function);
+            let listing = self.listing(&measured, first, function);
             let passages = listing.source.passages.iter().chain(&listing.assembly.passages);
             lines += passages.map(|passage| passage.lines.len()).sum::<usize>();
             listings.push(listing);
@@ -104,14 +104,14 @@ impl Code {
     }
 }
 
-/// A listing must show the lines that any event has measured. The weights then mean nothing.
-fn with_all_samples_in(profile: &Profile, metric: MetricId) -> Cow<'_, Profile> {
-    let parts = profile.parts_of(metric);
-    let mut united = Cow::Borrowed(profile);
-    for (id, _) in profile.samples.iter().filter(|(_, it)| !parts.contains(&it.metric)) {
-        united.to_mut().samples[id].metric = parts[0];
-    }
-    united
+/// One sample of `metric` for each stack that any event has. The annotator need only tell which
+/// lines were measured, since the page weighs them.
+fn with_each_stack_once(profile: &Profile, metric: MetricId) -> Profile {
+    let ([metric, _], amount) = (profile.parts_of(metric), Amount { samples: 1, weight: 1 });
+    let mut is_new = profile.stacks.map(|_| true);
+    let firsts = profile.samples.rows().iter().filter(|it| std::mem::take(&mut is_new[it.stack]));
+    let samples = firsts.map(|sample| Sample { metric, amount, ..*sample }).collect();
+    Profile { samples, timeline: Vec::new(), ..profile.clone() }
 }
 
 /// By the address of the instruction that holds them.

@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use arcprof_report::shorten;
 use rayon::prelude::*;
 
-const WIDTHS: [usize; 7] = [usize::MAX, 110, 76, 56, 42, 32, 24];
-/// The most that is added to a name to tell it from others.
-const LONGEST_HINT: usize = 24;
-const WORDS_TRIED: usize = 8;
+const WIDTHS: [usize; 9] = [usize::MAX, 110, 84, 66, 54, 45, 38, 31, 24];
+/// Of those that are added to a name to tell it from others.
+const LONGEST_WORD: usize = 18;
 
 pub struct Named {
     pub name: String,
@@ -58,35 +57,42 @@ fn alike(functions: &[Named], forms: &[String]) -> Vec<Vec<usize>> {
     groups.into_values().filter(|group| group.len() > 1).collect()
 }
 
-/// The identifiers of a name, with the signs that make a type another.
-fn words(name: &str) -> BTreeSet<&str> {
-    let words = name.split(|c: char| c.is_whitespace() || "<>():,".contains(c));
-    words.filter(|word| !word.is_empty()).collect()
+/// The paths and signs of its name, an empty word, and its origin.
+fn words(function: &Named) -> Vec<&str> {
+    let words = function.name.split(|c: char| c.is_whitespace() || "<>(),".contains(c));
+    let origin = function.origin.iter().map(String::as_str);
+    words.filter(|word| !word.is_empty()).chain([""]).chain(origin).collect()
 }
 
-/// For each of a group, the rarest words of its name. A name that others share, or that has no
-/// word of its own, gets the first part of its origin that is its own.
+/// For each of a group, its words at the first and the last place where it parts from others.
 fn hints(group: &[&Named]) -> Vec<String> {
-    let mut holders: BTreeMap<&str, BTreeSet<usize>> = BTreeMap::new();
-    for (member, function) in group.iter().enumerate() {
-        for word in words(&function.name).into_iter().chain(function.origin.iter().map(|it| &**it))
-        {
-            holders.entry(word).or_default().insert(member);
+    let words: Vec<_> = group.iter().map(|function| words(function)).collect();
+    let mut partings = vec![Vec::new(); group.len()];
+    let mut pending = vec![(Vec::from_iter(0..group.len()), 0)];
+    while let Some((members, at)) = pending.pop() {
+        let mut branches: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+        for member in members.into_iter().filter(|&member| at < words[member].len()) {
+            branches.entry(words[member][at]).or_default().push(member);
+        }
+        let endings: BTreeSet<_> = branches.keys().map(|word| without_scope(word)).collect();
+        let (do_part, needs_scope) = (branches.len() > 1, endings.len() < branches.len());
+        for (word, members) in branches {
+            let word = if needs_scope { word } else { without_scope(word) };
+            if do_part && !word.is_empty() {
+                members.iter().for_each(|&member| partings[member].push(word));
+            }
+            pending.extend((members.len() > 1).then_some((members, at + 1)));
         }
     }
-    let hint = |function: &&Named| {
-        let mut rare = Vec::from_iter(words(&function.name));
-        rare.retain(|word| holders[word].len() < group.len());
-        rare.sort_by_key(|word| (holders[word].len(), word.starts_with('_'), word.len()));
-        let Some(&rarest) = rare.first() else {
-            let mut origin = function.origin.iter().filter(|part| !part.is_empty());
-            return origin.find(|part| holders[&***part].len() == 1).cloned().unwrap_or_default();
-        };
-        let tells_more = |word: &&&str| !holders[rarest].is_subset(&holders[**word]);
-        let second = rare.iter().take(WORDS_TRIED).find(tells_more);
-        second.map_or(rarest.into(), |second| format!("{rarest}, {second}"))
+    let hint = |words: Vec<&str>| {
+        let ends = words.first().into_iter().chain(words.iter().skip(1).next_back());
+        Vec::from_iter(ends.map(|word| shorten(word, LONGEST_WORD))).join(", ")
     };
-    group.iter().map(|function| shorten(&hint(function), LONGEST_HINT).into()).collect()
+    partings.into_iter().map(hint).collect()
+}
+
+fn without_scope(path: &str) -> &str {
+    path.rsplit("::").next().unwrap_or(path)
 }
 
 #[cfg(test)]

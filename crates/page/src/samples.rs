@@ -15,9 +15,6 @@ pub struct Measured {
     tree: Tree,
     samples: Samples,
     moments: Moments,
-    /// The nodes and weights of the estimated stacks.
-    #[serde(skip)]
-    pub estimated: Vec<(usize, u64)>,
 }
 
 /// A node for each frame, inlined or not, in depth-first order. The first is the root.
@@ -67,12 +64,13 @@ impl Steps {
 type Frames = Trie<(FunctionId, usize)>;
 
 impl Measured {
+    /// With the nodes and weights of the estimated stacks, which share the tree.
     pub fn new(
         profile: &Profile,
         estimate: Option<&Profile>,
         listings: &[Listing],
         tracks: &Tracks,
-    ) -> Self {
+    ) -> (Self, Vec<(usize, u64)>) {
         let listed = listings.iter().flat_map(|listing| &listing.locations).copied().collect();
         let mut trie = Frames::default();
         let leaves = insert_samples(&mut trie, profile, &listed);
@@ -104,7 +102,7 @@ impl Measured {
         });
         let mut estimated: Vec<_> = estimated.collect();
         estimated.sort_unstable();
-        Self { tree, samples, moments, estimated }
+        (Self { tree, samples, moments }, estimated)
     }
 }
 

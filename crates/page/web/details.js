@@ -117,7 +117,7 @@ function drawCalls(figures, id) {
     const rows = own.slice(0, MOST_EDGES).map((edge) => {
       const other = edge[end];
       const cells = timeCells(figures, id, other, edge);
-      if (hasCalls) cells.push(html("td", {}, [digits(edge.calls ?? "")]));
+      if (hasCalls) cells.push(html("td", { class: "calls" }, [digits(edge.calls ?? "")]));
       if (other !== null)
         return html("tr", { "data-function": other, tabindex: 0 }, [
           ...cells,

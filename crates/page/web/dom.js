@@ -49,11 +49,14 @@ export function barCell(weight, whole, mark = "") {
 
 /** A function's name in so much room. @param {number} id @param {number} pixels @param {string} [font] */
 export function nameElement(id, pixels, font) {
-  const { name, kind } = functions[id];
+  const { name, ownName, kind } = functions[id];
   const suffix = kind === "inlined" ? " inlined" : "";
   const [text, hint] = withoutHint(fittingName(id, pixels - 7 * suffix.length, font));
   return html("span", { class: `fitted ${kind}`, title: name }, [
-    html("span", {}, [text]),
+    // If even the shortest form is too long, a scoped name loses its front.
+    html("span", ownName === name ? {} : { class: "scoped" }, [
+      html("bdi", { dir: "ltr" }, [text]),
+    ]),
     html("span", { class: "dim" }, [hint + suffix]),
   ]);
 }
@@ -70,7 +73,7 @@ export function nameCells(id, pixels) {
 /** @param {string} text */
 export const note = (text, kind = "dim") => html("p", { class: `note ${kind}` }, [text]);
 
-/** @param {(Node | string)[]} children @param {() => void} act @param {Attributes} attributes */
+/** @param {(Node | string)[]} children @param {(click: MouseEvent) => void} act @param {Attributes} attributes */
 export function button(children, act, attributes = {}) {
   const element = html("button", { type: "button", ...attributes }, children);
   element.addEventListener("click", act);

@@ -65,7 +65,7 @@ export class Flame {
       this.scroller.scrollTop = top < this.scroller.clientHeight / 2 ? 0 : top - 2 * ROW_HEIGHT;
       this.drawCrumbs();
       const waiting =
-        view.selection.event === wallEvent ? [legendEntry("var(--waiting-mark)", "waiting")] : [];
+        view.selection.event === wallEvent ? [legendEntry("var(--waiting)", "waiting")] : [];
       find("#legend").replaceChildren(...moduleLegend(), ...waiting);
     }
     this.describe();
@@ -125,7 +125,7 @@ export class Flame {
   paint() {
     const { clientWidth, clientHeight, scrollTop } = this.scroller;
     const context = blankCanvas(this.canvas, clientWidth, clientHeight);
-    const [ink, waiting, dark] = [themeColour("text"), themeColour("waiting-mark"), isDark()];
+    const [ink, waiting, dark] = [themeColour("text"), themeColour("waiting"), isDark()];
     for (const { frame, left, width } of this.placed) {
       const top = frame.depth * ROW_HEIGHT - scrollTop;
       if (top < -ROW_HEIGHT || top > clientHeight) continue;
@@ -134,9 +134,9 @@ export class Flame {
       context.globalAlpha = isAboveZoom ? 0.55 : 1;
       context.fillStyle = frameColour(frame.id, this.view.matches, dark);
       context.fillRect(left, top, inner, ROW_HEIGHT - 1);
-      if (frame.waiting > 0 && !isAboveZoom) {
+      if (frame.waiting > 0 && !isAboveZoom && !this.view.matches) {
         context.fillStyle = waiting;
-        context.fillRect(left, top + ROW_HEIGHT - 3, (inner * frame.waiting) / frame.total, 2);
+        context.fillRect(left, top, (inner * frame.waiting) / frame.total, ROW_HEIGHT - 1);
       }
       context.fillStyle = context.strokeStyle = ink;
       const isCursor = frame === this.cursor && frame.parent !== null;

@@ -34,16 +34,17 @@ export class Frames {
     this.byThread = byThread;
     this.kept = stacksInZoom(stacks, zoom);
     if (byThread) this.kept = sortedByThread(this.kept, stacks.thread);
-    this.leaves = this.kept.map((at) => stacks.node[at]);
+    const { kept } = this;
+    this.leaves = new Int32Array(kept.length);
     /** The weights before each of the kept stacks. */
-    this.before = new Float64Array(this.kept.length + 1);
-    this.waitingBefore = new Float64Array(this.kept.length + 1);
-    this.kept.forEach((at, position) => {
-      const weight = stacks.weight[at];
-      this.before[position + 1] = this.before[position] + weight;
-      this.waitingBefore[position + 1] =
-        this.waitingBefore[position] + weight * stacks.isWaiting[at];
-    });
+    this.before = new Float64Array(kept.length + 1);
+    this.waitingBefore = new Float64Array(kept.length + 1);
+    for (let at = 0; at < kept.length; at++) {
+      const weight = stacks.weight[kept[at]];
+      this.leaves[at] = stacks.node[kept[at]];
+      this.before[at + 1] = this.before[at] + weight;
+      this.waitingBefore[at + 1] = this.waitingBefore[at] + weight * stacks.isWaiting[kept[at]];
+    }
     this.root = newFrame(null, -1, -1);
     this.addRun(this.root, 0, 0, this.kept.length);
     this.zoomed = this.findZoomed();
@@ -98,6 +99,13 @@ export class Frames {
       const shown = inline ? node : tree.host[node];
       if (shown > 0) add(tree.id[shown], tree.parent[shown], start, end);
     };
+    /** @param {number} first @param {number} end */
+    const addLeaves = (first, end) => {
+      for (let start = first, next = first; start < end; start = next) {
+        while (next < end && leaves[next] === leaves[start]) next++;
+        addCaller(leaves[start], start, next);
+      }
+    };
     /** @param {number} node @param {number} first @param {number} end */
     const addCallees = (node, first, end) => {
       let child = node + 1;
@@ -113,7 +121,7 @@ export class Frames {
       const [node, start, end] = [frame.runs[at], frame.runs[at + 1], frame.runs[at + 2]];
       if (!this.inverted) addCallees(node, start, end);
       else if (frame.id >= 0) addCaller(node, start, end);
-      else for (let stack = start; stack < end; stack++) addCaller(leaves[stack], stack, stack + 1);
+      else addLeaves(start, end);
     }
     return [...found.values()];
   }

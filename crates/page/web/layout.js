@@ -12,6 +12,8 @@
 const SPOT_GAP = 14;
 /** More would make the picture too wide to read. */
 const NODES_IN_LAYER = 4;
+/** Keeps the picture narrow: the middle counts as so much of a neighbour. */
+const PULL_TO_MIDDLE = 0.25;
 
 /** @param {number} width @param {number} layer @returns {Spot} */
 function newSpot(width, layer) {
@@ -90,7 +92,7 @@ function assignLayers(count, links) {
 function arrange(layer, neighbours) {
   for (const spot of layer) {
     const others = neighbours(spot);
-    if (others.length > 0) spot.x = others.reduce((sum, { x }) => sum + x, 0) / others.length;
+    spot.x = others.reduce((sum, { x }) => sum + x, 0) / (others.length + PULL_TO_MIDDLE);
   }
   layer.sort((a, b) => a.x - b.x);
   // Spots that would overlap form a block, which centres on what its members want.

@@ -1,7 +1,7 @@
 // The table of probes: each one's figures, in all, by values and by caller.
 
 import { button, find, html, nameElement, note } from "./dom.js";
-import { probeNames, profile } from "./profile.js";
+import { isKnownThread, probeNames, profile } from "./profile.js";
 import { state, update } from "./state.js";
 import { counted, digits, duration } from "./text.js";
 import { CallFigures, callsWithin, chooseCalls } from "./timed.js";
@@ -96,7 +96,13 @@ export function drawProbes() {
   const hasMarks = rows.some((row) =>
     [...row.children].slice(1).some((it) => it.textContent?.endsWith("*")),
   );
+  const threadless = new CallFigures(
+    chooseCalls([], labels).filter((it) => !isKnownThread(it.thread)),
+  ).calls;
   const notes = [
+    threads.length > 0 &&
+      threadless > 0 &&
+      `Left out, since their thread is not known: ${counted(threadless, "call")}.`,
     rows.length === 0 && "No probed call is selected.",
     !!range && "These calls are those of the whole run: the profile does not keep their times.",
     hasMarks && profile.probes.footnote,

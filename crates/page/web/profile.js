@@ -137,6 +137,10 @@ export const CAN_SLICE = profile.estimate === null;
 export const HAS_TIMELINE = CAN_SLICE && moments.sample.length > 0;
 export const HAS_INLINED = CAN_SLICE && tree.host.some((host, node) => host !== node);
 
+/** Calls that were lost, or too many to keep apart, belong to no thread. @param {number} thread */
+export const isKnownThread = (thread) =>
+  profile.threads[thread].tid + profile.threads[thread].process.length > 0;
+
 export const probeNames = [...new Set(profile.probes.calls.map(({ probe }) => probe))];
 
 /**

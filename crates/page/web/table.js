@@ -57,7 +57,7 @@ export class FunctionTable {
           html("td", { class: "amount" }, [quantity(event, own)]),
           barCell(total, all, TOTAL_MARK),
           html("td", { class: "amount" }, [TOTAL_MARK + quantity(event, total)]),
-          ...(HAS_CALLS ? [html("td", {}, [digits(calls ?? "")])] : []),
+          ...(HAS_CALLS ? [html("td", { class: "calls" }, [digits(calls ?? "")])] : []),
           ...nameCells(id, nameWidth),
         ]);
       });
@@ -89,10 +89,9 @@ export class FunctionTable {
   /** @param {View} view */
   draw(view) {
     const { rows, selection, chosen } = view;
-    if (rows !== this.view.rows || this.body.childElementCount === 0) {
-      const { childElementCount } = this.body;
-      this.leaveRoom(0, Math.max(0, rows.length - childElementCount));
-    }
+    // The table needs its new height before it can scroll to a row.
+    if (rows !== this.view.rows || this.body.childElementCount === 0)
+      this.leaveRoom(0, Math.max(0, rows.length - this.body.childElementCount));
     this.view = view;
     COLUMNS.forEach(({ sort, kind }, column) => {
       const ascends = ["name", "module"].includes(kind) !== state.reversed;

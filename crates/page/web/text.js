@@ -8,7 +8,11 @@ import { functions, profile } from "./profile.js";
 export const TOTAL_MARK = profile.estimate ? "~" : "";
 
 /** @type {Record<string, string>} */
-const KINDS_OF_TIME = { running: "CPU time", waiting: "waiting time", wall: "running and waiting" };
+const KINDS_OF_TIME = {
+  running: "CPU time",
+  waiting: "waiting time",
+  wall: "running and waiting time",
+};
 
 /** @param {ProfileEvent} event */
 export const isTime = (event) => event.unit in KINDS_OF_TIME;

@@ -5,17 +5,19 @@ import { legendEntry, themeColour } from "./colours.js";
 import { blankCanvas, button, find, findAs, html, replaceKeepingFocus } from "./dom.js";
 import { HAS_TIMELINE, remembering, wallEvent } from "./profile.js";
 import { state, update } from "./state.js";
-import { quantity } from "./text.js";
-import { BAR_PARTS, Bars, tracks, WHOLE_SPAN } from "./tracks.js";
+import { isTime, quantity } from "./text.js";
+import { BAR_PARTS, Bars, shortestBar, tracks, WHOLE_SPAN } from "./tracks.js";
 
 /**
  * @import { Interval } from "./address.js"
+ * @import { ProfileEvent } from "./profile.js"
  * @import { Track } from "./tracks.js"
  * @import { View } from "./view.js"
  */
 
 const TRACK_HEIGHT = tracks.length > 1 ? 20 : 44;
 const BAR_WIDTH = 2;
+const FEWEST_BARS = 120;
 const TICK_DISTANCE = 90;
 
 export class Timeline {
@@ -35,6 +37,17 @@ export class Timeline {
     );
     if (top >= 0 && !inView.some((track) => isChosenTrack(track, new Set(threads))))
       this.scroller.scrollTop = top - clientHeight / 2;
+  });
+
+  drawLegend = remembering((/** @type {ProfileEvent} */ event) => {
+    const kinds = wallEvent?.metrics.includes(event.metrics[0])
+      ? ["running", "waiting"]
+      : [event.unit];
+    const entries = kinds.map((kind) => {
+      const colour = kind === "waiting" ? "var(--waiting)" : "var(--running)";
+      return legendEntry(colour, isTime(event) ? kind : event.name);
+    });
+    find("#timeline .legend").replaceChildren(...entries);
   });
 
   constructor() {
@@ -104,16 +117,7 @@ export class Timeline {
   /** @param {View} view */
   draw(view) {
     if (!HAS_TIMELINE) return;
-    if (!this.view || this.view.selection.event !== view.selection.event) {
-      const { unit, name } = view.selection.event;
-      const isWall = wallEvent?.metrics.includes(view.selection.event.metrics[0]);
-      const kinds = isWall ? ["running", "waiting"] : [unit];
-      const entries = kinds.map((kind) => {
-        const colour = kind === "waiting" ? "var(--waiting)" : "var(--running)";
-        return legendEntry(colour, ["running", "waiting"].includes(kind) ? kind : name);
-      });
-      find("#timeline .legend").replaceChildren(...entries);
-    }
+    this.drawLegend(view.selection.event);
     this.view = view;
     const magnify = findAs("#magnify", HTMLButtonElement);
     magnify.disabled = !state.range && !state.span;
@@ -128,8 +132,10 @@ export class Timeline {
     const { selection, passing } = this.view;
     const { scrollTop, clientHeight } = this.scroller;
     const width = this.lanes.clientWidth;
-    const count = Math.max(1, Math.floor(width / BAR_WIDTH));
-    const bars = this.bars(selection.event, passing, ...this.span(), count);
+    const [from, to] = this.span();
+    const sampled = Math.max(FEWEST_BARS, (to - from) / shortestBar(selection.event));
+    const count = Math.max(1, Math.floor(Math.min(width / BAR_WIDTH, sampled)));
+    const bars = this.bars(selection.event, passing, from, to, count);
     const context = blankCanvas(findAs("#lanes canvas", HTMLCanvasElement), width, clientHeight);
     const colours = ["running", "waiting", "page"].map(themeColour);
     const chosen = new Set(state.threads);
@@ -146,7 +152,7 @@ export class Timeline {
       const levels = new Float64Array(count);
       for (let part = 0; part < BAR_PARTS; part++) {
         context.fillStyle = colours[part >> 1];
-        context.globalAlpha = isLeftOut || part % 2 ? 0.25 : 1;
+        context.globalAlpha = isLeftOut || part % 2 ? 0.35 : 1;
         context.beginPath();
         for (let bar = 0; bar < count; bar++) {
           const weight = weights[bar * BAR_PARTS + part];
@@ -175,17 +181,15 @@ export class Timeline {
       html("span", {}, [track.name]),
       html("span", { class: "dim" }, [quantity(event, weight)]),
     ];
-    const element = button(texts, () => {}, {
+    /** @param {MouseEvent} click */
+    const choose = (click) => chooseTrack(track, click.ctrlKey || click.metaKey || click.shiftKey);
+    return button(texts, choose, {
       class: track.kind,
       title: `${track.name}\n${track.title}`.trim(),
       style: `top:${row * TRACK_HEIGHT}px;height:${TRACK_HEIGHT}px`,
       "data-track": row,
       "aria-pressed": `${isChosenTrack(track, chosen)}`,
     });
-    element.addEventListener("click", (click) => {
-      chooseTrack(track, click.ctrlKey || click.metaKey || click.shiftKey);
-    });
-    return element;
   }
 
   /** @param {number} width */

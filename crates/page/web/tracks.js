@@ -1,7 +1,7 @@
 // The rows of the timeline, and how busy each was over time.
 
 import { sortedByThread } from "./frames.js";
-import { lowerBound, moments, profile, samples, wallEvent } from "./profile.js";
+import { isKnownThread, lowerBound, moments, profile, samples, wallEvent } from "./profile.js";
 import { isTime } from "./text.js";
 
 /**
@@ -12,10 +12,12 @@ import { isTime } from "./text.js";
 
 /** A bar has so many parts: running, then waiting, each as selected and as not. */
 export const BAR_PARTS = 4;
+const SAMPLES_IN_BAR = 6;
 
 /** The threads that have samples or calls, each process's together, the busiest first. */
 function listTracks() {
-  const busy = new Map(profile.probes.calls.map(({ thread }) => [thread, 0]));
+  const callers = profile.probes.calls.filter(({ thread }) => isKnownThread(thread));
+  const busy = new Map(callers.map(({ thread }) => [thread, 0]));
   const [running] = profile.events[profile.first_event].metrics;
   samples.thread.forEach((thread, sample) => {
     const weight = samples.metric[sample] === running ? samples.weight[sample] : 0;
@@ -60,6 +62,15 @@ const momentsByThread = sortedByThread(
   threadOfMoment,
 );
 const threadsInOrder = momentsByThread.map((moment) => threadOfMoment[moment]);
+
+/** Bars that are too short for a few samples would show chance rather than load. @param {ProfileEvent} event */
+export function shortestBar(event) {
+  const count = Math.min(moments.weight.length, 101);
+  const some = Float64Array.from({ length: count }, (_, at) => {
+    return moments.weight[Math.floor((at * moments.weight.length) / count)];
+  });
+  return isTime(event) ? (SAMPLES_IN_BAR * some.sort()[count >> 1]) / 1000 : 0;
+}
 
 /** The bars of tracks, each worked out when it first comes into view. */
 export class Bars {

@@ -108,12 +108,12 @@ fn graphviz_draws_the_figures_and_keeps_names_as_text() {
 
 #[test]
 fn speedscope_shows_each_thread() {
-    if !has_tools(&["chromium", "node"]) || !has_npm_packages() {
+    if !has_tools(&["chromium", "node24"]) || !has_npm_packages() {
         return;
     }
     let sandbox = known();
     let threads = sandbox.json(
-        "arcprof export --format speedscope -o s.json && node $SRC/export/speedscope.js s.json 2",
+        "arcprof export --format speedscope -o s.json && node24 $SRC/export/speedscope.js s.json 2",
     );
     assert_eq!(threads[0]["main"], json!(["800.00ms (100%)", "0.00ns (<0.01%)"]));
     assert_eq!(threads[0]["work"], json!(["500.00ms (63%)", "400.00ms (50%)"]));

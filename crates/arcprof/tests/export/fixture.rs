@@ -138,7 +138,7 @@ pub fn with_gmon() -> Sandbox {
 
 pub fn has_npm_packages() -> bool {
     available(
-        root().join("node_modules/playwright-core").exists(),
+        root().join("node_modules/puppeteer-core").exists(),
         "the packages that `npm ci` installs",
     )
 }

@@ -9,5 +9,6 @@ mod model;
 mod page;
 mod perf_flags;
 mod script;
+mod server;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,23 +1,47 @@
 //! The HTML report in a browser, and `arcprof view`.
 
+use arcprof_profile::formats::native;
+
 use crate::fixture::*;
+use crate::server::server;
 use crate::support::{has_tools, workloads};
 
-#[test]
-fn the_page_works_by_mouse_and_keyboard() {
-    if !has_tools(&["chromium", "node"]) || !has_npm_packages() {
+fn drive_pages(browser: &str) {
+    if !has_tools(&[browser, "node24"]) || !has_npm_packages() {
         return;
     }
     let sandbox = with_gmon();
     Recipe { command: "prog HOSTILE", ..KNOWN }.save(&sandbox, "known");
+    sandbox.write("server.data", native::write(&server()).unwrap());
     sandbox.write("hostile", hostile_printed());
-    sandbox.run(
-        "arcprof export --format html -o known.html known
+    sandbox.run(&format!(
+        "seq -f 'statement %g;' 70 > server.c
+        arcprof export --format html -o server.html server.data
+        arcprof export --format html -o known.html known
         arcprof export --format flamegraph -o known.svg known
         arcprof export --format html -o empty.html known --focus nothing
         arcprof export --format html -o gmon.html gmon.out -x prog
-        node $SRC/export/page.js",
-    );
+        node24 $SRC/export/page.js {browser}"
+    ));
+}
+
+#[test]
+fn the_page_works_in_chromium() {
+    drive_pages("chromium");
+}
+
+#[test]
+fn the_page_works_in_firefox() {
+    drive_pages("firefox-esr");
+}
+
+#[test]
+fn a_page_opens_with_waiting_time_unless_an_event_is_named() {
+    let sandbox = known();
+    sandbox.write("arcprof.data", native::write(&server()).unwrap());
+    let page = |flag| sandbox.run(&format!("arcprof export --format html -o - {flag}")).stdout;
+    assert!(page("").contains(r#""first_event":2"#));
+    assert!(page("--event cpu-clock").contains(r#""first_event":0"#));
 }
 
 #[test]

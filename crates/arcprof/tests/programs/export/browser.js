@@ -2,30 +2,40 @@
 
 import { execSync } from "node:child_process";
 import { pathToFileURL } from "node:url";
-import { chromium, firefox } from "playwright-core";
+import puppeteer from "puppeteer-core";
 
-/** @typedef {(file: string, hash?: string) => Promise<import("playwright-core").Page>} Open */
+/** @typedef {(file: string, hash?: string) => Promise<import("puppeteer-core").Page>} Open */
+
+/** In milliseconds, enough for a starved machine. */
+const PATIENCE = 300_000;
 
 /** @param {string} name */
 function launch(name) {
-  const executablePath = execSync(`command -v ${name}`).toString().trim();
-  const common = { executablePath, timeout: 300_000 };
+  const common = {
+    executablePath: execSync(`command -v ${name}`).toString().trim(),
+    defaultViewport: { width: 1440, height: 900 },
+    timeout: PATIENCE,
+    protocolTimeout: PATIENCE,
+  };
   if (name === "chromium") {
     const args = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"];
-    return chromium.launch({ ...common, args, chromiumSandbox: process.getuid?.() !== 0 });
+    // Its sandbox refuses to run as root.
+    if (process.getuid?.() === 0) args.push("--no-sandbox");
+    return puppeteer.launch({ ...common, pipe: true, args: [...args, "--no-proxy-server"] });
   }
-  // This channel drives an unpatched Firefox, through WebDriver BiDi.
-  const firefoxUserPrefs = {
+  const extraPrefsFirefox = {
     "network.dns.disabled": true,
     "network.trr.mode": 5,
+    "network.proxy.type": 0,
     "network.captive-portal-service.enabled": false,
     "network.connectivity-service.enabled": false,
   };
-  return firefox.launch({ ...common, channel: "moz-firefox", firefoxUserPrefs });
+  return puppeteer.launch({ ...common, browser: "firefox", extraPrefsFirefox });
 }
 
 /**
- * Runs `use` with a function that opens a file. A script error or any other request fails it.
+ * Runs `use` with a function that opens a file in place of the last. A script error or any other
+ * request fails it.
  * @param {(open: Open) => Promise<void>} use @param {string} name The browser's command.
  */
 export async function withBrowser(use, name = "chromium") {
@@ -33,18 +43,16 @@ export async function withBrowser(use, name = "chromium") {
   /** @type {string[]} */
   const faults = [];
   try {
-    const context = await browser.newContext({
-      viewport: { width: 1440, height: 900 },
-      offline: true,
+    const page = await browser.newPage();
+    page.setDefaultTimeout(PATIENCE);
+    page.on("pageerror", (error) => faults.push(`${page.url()}: ${error}`));
+    page.on("request", (request) => {
+      if (!/^(file|data|blob|about):/.test(request.url()))
+        faults.push(`${page.url()} wants ${request.url()}`);
     });
-    context.setDefaultTimeout(120_000);
     await use(async (file, hash = "") => {
-      const page = await context.newPage();
-      page.on("pageerror", (error) => faults.push(`${file}: ${error.message} ${error.stack}`));
-      page.on("request", (request) => {
-        if (!/^(file|data|blob):/.test(request.url()))
-          faults.push(`${file} wants ${request.url()}`);
-      });
+      // Otherwise a file that is open already would only change its hash.
+      if (page.url().startsWith(pathToFileURL(file).href)) await page.goto("about:blank");
       await page.goto(pathToFileURL(file).href + hash);
       return page;
     });

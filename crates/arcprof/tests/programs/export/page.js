@@ -1,150 +1,156 @@
-// Drives the pages that tests/export/page.rs writes into the current folder.
+// usage: page.js BROWSER. Drives the pages that tests/export/page.rs writes into the current folder.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { withBrowser } from "./browser.js";
-
-/** @import { Page } from "playwright-core" */
+import { agreesWithEstimate, agreesWithReports } from "./page_figures.js";
+import { exploreServer } from "./page_server.js";
+import { User } from "./user.js";
 
 const hostile = readFileSync("hostile", "utf8");
 
-/** @param {Page} page @param {string} selector */
-const texts = (page, selector) => page.locator(selector).allTextContents();
-/** @param {Page} page */
-const names = (page) => texts(page, "#functions td.name");
-/** @param {Page} page */
-const status = (page) => page.locator("#status").textContent();
-
-/** @param {Page} page @param {string} keys */
-async function press(page, keys) {
-  for (const key of keys.split(" ")) await page.keyboard.press(key);
+/** @param {User} user */
+async function namesStayText(user) {
+  assert.equal(await user.text("h1"), `arcprof prog ${hostile}`);
+  await user.click("#functions tr", "/script");
+  assert.ok((await user.text("#whole-name")).startsWith(hostile));
+  assert.deepEqual(await user.texts("img"), []);
+  assert.notEqual(await user.page.title(), "owned");
 }
 
-/** @param {Page} page @param {number} share @param {number} depth */
-function frame(page, share, depth) {
-  const position = { x: 1380 * share, y: 19 * depth + 9 };
-  return {
-    click: () => page.locator("canvas").click({ position }),
-    status: () =>
-      page
-        .locator("canvas")
-        .hover({ position })
-        .then(() => status(page)),
-  };
+/** @param {User} user */
+async function tableSortsAndSearches(user) {
+  assert.match(await user.text("#summary li"), /Sampled 1.00 s of CPU time/);
+  const [first] = await user.rows("#functions tbody tr");
+  assert.deepEqual(first, ["60.0%", "600 ms", "70.0%", "700 ms", "5,000,000,007", "work", "prog"]);
+  assert.equal(await user.text("#table-note"), "Shares are of all 1.00 s of CPU time.");
+  await user.click("#functions button", "Total");
+  assert.deepEqual((await user.names()).slice(0, 3), ["main", "work", "parse"]);
+  await user.click("#functions button", "Total");
+  assert.match((await user.names())[0], /script/);
+
+  await user.press("/ ^ ( p a | d r )");
+  assert.deepEqual(await user.names(), ["draw", "parse"]);
+  assert.equal(await user.text("#matched"), "2 of 7 functions, in 750 ms (75.0% of all)");
+  await user.press("Enter ArrowDown");
+  const callees = await user.rows("[aria-label='Calls to'] tbody tr");
+  assert.deepEqual(callees, [["100.0%", "400 ms", "5,000,000,000", "work", "prog"]]);
+  assert.equal(await user.text("#details-note"), "Shares are of this function's total, 400 ms.");
+  await user.page.focus("#details tbody tr");
+  await user.press("Tab Enter");
+  const callers = await user.texts("[aria-label='Called by'] td.name");
+  assert.deepEqual(callers, ["parse", "worker", "work", "draw"]);
+  await user.press("/ Escape Escape");
+  assert.equal((await user.names()).length, 7);
 }
 
-/** @param {Page} page */
-async function namesStayText(page) {
-  assert.equal(await page.locator("h1").textContent(), `arcprof prog ${hostile}`);
-  await page.locator("#functions tr", { hasText: "onerror" }).click();
-  assert.ok((await page.locator("h2").textContent())?.startsWith(hostile));
-  assert.equal(await page.locator("img").count(), 0);
-  assert.notEqual(await page.title(), "owned");
-}
+/** @param {User} user */
+async function flameGraphKeepsItsZoom(user) {
+  const status = () => user.text("#status");
+  assert.equal(await user.point(0.6, 2), "350 ms (35.0% of all) · draw · prog");
+  await user.zoom(0.6, 2);
+  assert.equal(await user.point(0.1, 5), "100 ms (10.0% of all) · 28.6% of the zoom · leaf · prog");
+  assert.equal(await user.point(0.9, 1), "800 ms (80.0% of all) · main · prog");
 
-/** @param {Page} page */
-async function tableSortsAndSearches(page) {
-  assert.match((await texts(page, "#summary li"))[0], /Sampled 1.00 s of CPU time/);
-  const cells = await texts(page, "#functions tbody tr:first-child td");
-  assert.deepEqual(cells, ["60.0%", "600 ms", "70.0%", "700 ms", "5,000,000,007", "work", "prog"]);
-  await page.getByRole("button", { name: "Total" }).click();
-  assert.deepEqual((await names(page)).slice(0, 3), ["main", "work", "parse"]);
-  await page.getByRole("button", { name: "Total" }).click();
-  assert.equal((await names(page))[0], hostile);
+  await user.press("i");
+  assert.equal(await user.point(0.9, 1), "100 ms (10.0% of all) · 28.6% of the zoom · leaf · prog");
+  await user.zoom(0.9, 1);
+  assert.equal(await user.text("#crumbs"), " under main › draw ending in leaf");
+  await user.press("Escape i");
+  assert.equal(await status(), "350 ms (35.0% of all) · draw · prog");
+  await user.press("Escape");
+  assert.equal(await status(), "800 ms (80.0% of all) · main · prog");
 
-  await press(page, "/ ^ ( p a | d r )");
-  assert.deepEqual(await names(page), ["draw", "parse"]);
-  assert.deepEqual(await texts(page, "#matched"), ["2 of 7 functions, in 750 ms (75.0%)"]);
-  await press(page, "Enter ArrowDown");
-  assert.deepEqual(await texts(page, "[aria-label='Calls to'] td"), [
-    "100.0%",
-    "400 ms",
-    "5,000,000,000",
-    "work",
-    "prog",
-  ]);
-  await page.locator("#details tr", { hasText: "work" }).press("Enter");
-  assert.deepEqual(await texts(page, "[aria-label='Called by'] td.name"), [
-    "parse",
-    "worker",
-    "work",
-    "draw",
-  ]);
-  await page.locator("#search").fill("");
-  await page.locator("#search").blur();
-}
+  await user.press("ArrowDown ArrowDown Enter n");
+  assert.equal(await status(), "400 ms (40.0% of all) · work · prog");
+  await user.press("ArrowDown");
+  assert.equal(await status(), "100 ms (10.0% of all) · 25.0% of the zoom · step (inlined) · prog");
+  assert.ok((await user.names()).includes("step inlined"));
+  await user.press("Enter n");
+  assert.equal(await status(), "400 ms (40.0% of all) · work · prog");
 
-/** @param {Page} page */
-async function flameGraphChangesShape(page) {
-  assert.equal(await frame(page, 0.6, 2).status(), "350 ms (35.0%) · draw · prog");
-  await frame(page, 0.6, 2).click();
+  await user.press("0 i ArrowDown");
+  assert.equal(await status(), "600 ms (60.0% of all) · work · prog");
+  await user.press("ArrowDown ArrowRight");
+  assert.equal(await status(), "200 ms (20.0% of all) · worker · prog");
+  await user.press("i b");
+  assert.equal(await user.point(0.9, 1), "200 ms (20.0% of all) · second (101)");
+  await user.zoom(0.9, 2);
+  await user.press("i");
   assert.equal(
-    await frame(page, 0.1, 5).status(),
-    "100 ms (10.0%) · 28.6% of the zoom · leaf · prog",
+    await user.point(0.1, 2),
+    "200 ms (20.0% of all) · 100.0% of the zoom · work · prog",
   );
-  await press(page, "Escape ArrowDown ArrowRight Enter ArrowDown");
-  assert.equal(await status(page), "200 ms (20.0%) · 100.0% of the zoom · work · prog");
-
-  await press(page, "i ArrowDown");
-  assert.equal(await status(page), "600 ms (60.0%) · work · prog");
-  await press(page, "ArrowDown ArrowRight");
-  assert.equal(await status(page), "200 ms (20.0%) · worker · prog");
-  await press(page, "i n");
-  assert.equal(await frame(page, 0.05, 4).status(), "100 ms (10.0%) · step (inlined) · prog");
-  assert.ok((await names(page)).includes("step inlined"));
-
-  await page.locator("#thread").selectOption("By thread");
-  assert.equal(await frame(page, 0.9, 1).status(), "200 ms (20.0%) · second (101)");
-  await page.locator("#thread").selectOption("second (101)");
-  assert.equal(await frame(page, 0.9, 2).status(), "200 ms (20.0%) · work · prog");
 }
 
-/** @param {Page} page */
-async function graphAndThemesWork(page) {
-  await page.getByRole("button", { name: "Call graph" }).click();
-  await page.locator("#graph .node", { hasText: "draw" }).press("Enter");
-  assert.match((await texts(page, "#chosen p"))[0], /self 250 ms \(25.0%\) · total 350 ms/);
-  const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
-  const light = await background();
-  await page.emulateMedia({ colorScheme: "dark" });
-  assert.notEqual(await background(), light);
-  await press(page, "t");
-  assert.equal(await background(), light);
+/** @param {User} user */
+async function graphAndThemesWork(user) {
+  await user.click("button", "Call graph");
+  await user.click("#graph .node", "draw");
+  assert.match(await user.text("#chosen-figures"), /self 250 ms \(25.0% of all\) · total 350 ms/);
+  const width = async () => (await user.box("#graph .node", "draw")).width;
+  const before = await width();
+  await user.press("+ +");
+  assert.ok((await width()) > 1.4 * before);
+
+  const background = () =>
+    user.page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+  const first = await background();
+  await user.press("t");
+  assert.notEqual(await background(), first);
+  await user.press("t");
+  assert.equal(await background(), first);
 }
 
-/** @param {Page} page */
-async function gmonHasEstimatesAndCode(page) {
-  assert.ok(await page.locator("#estimate").isVisible());
-  assert.match((await frame(page, 0.3, 2).status()) ?? "", /^~.* \(7\d\.\d%\) · often/);
-  assert.match((await texts(page, "#functions tbody tr"))[0], /~.*40work/);
-  await page.getByRole("button", { name: "Source" }).click();
-  assert.match((await texts(page, ".hottest"))[0], /7.*<\/script><img src=x> hot line/);
-  await press(page, "a");
-  assert.match((await texts(page, ".listing"))[0], /\+0x0.*ret/);
-  await page.locator("#functions tr", { hasText: "often" }).click();
-  assert.equal(await page.locator(".remark", { hasText: "30 calls to work" }).count(), 1);
+/** @param {User} user */
+async function gmonHasEstimatesAndCode(user) {
+  assert.ok((await user.sees("#estimate")) && !(await user.sees("#timeline")));
+  assert.match(await user.point(0.3, 2), /^~.* \(7\d\.\d% of all\) · often/);
+  assert.match(await user.text("#functions tbody tr"), /~.*40work/);
+  await user.click("button", "Source");
+  assert.match(await user.text(".hottest"), /7.*<\/script><img src=x> hot line/);
+  await user.press("a");
+  assert.match(await user.text(".listing"), /\+0x0.*ret/);
+  await user.click("#functions tr", "often");
+  const remarks = await user.texts(".remark");
+  assert.equal(remarks.filter((text) => text.includes("30 calls to work")).length, 1);
 }
 
-/** @param {Page} page */
-async function svgZoomsAndSearches(page) {
-  const shape = (/** @type {string} */ text) => page.locator(".frame", { hasText: text });
-  await shape("draw:").locator("text").click();
-  assert.equal(await shape("draw:").getAttribute("width"), "100%");
-  assert.equal(await shape("parse:").getAttribute("display"), "none");
-  page.once("dialog", (dialog) => dialog.accept("work"));
-  await page.locator("#search").click();
-  assert.equal(await status(page), "Matches cover 70.0% of the width.");
+/** @param {User} user */
+async function svgZoomsAndSearches(user) {
+  /** @param {string} text @param {string} name */
+  const attribute = (text, name) =>
+    user.page.$$eval(
+      ".frame",
+      (all, text, name) => all.find((it) => it.textContent?.includes(text))?.getAttribute(name),
+      text,
+      name,
+    );
+  await user.click(".frame text", "draw");
+  assert.equal(await attribute("draw:", "width"), "100%");
+  assert.equal(await attribute("parse:", "display"), "none");
+  await user.page.evaluate(() => {
+    window.prompt = () => "work";
+  });
+  await user.click("#search");
+  assert.equal(await user.text("#status"), "Matches cover 70.0% of the width.");
 }
 
 await withBrowser(async (open) => {
-  const page = await open("known.html");
-  await tableSortsAndSearches(page);
-  await namesStayText(page);
-  await flameGraphChangesShape(page);
-  await graphAndThemesWork(page);
-  await gmonHasEstimatesAndCode(await open("gmon.html"));
-  await svgZoomsAndSearches(await open("known.svg"));
-  const empty = await open("empty.html");
-  await press(empty, "i g s f ArrowDown");
-  assert.deepEqual(await texts(empty, "#details"), ["Nothing was sampled or counted."]);
-});
+  const user = new User(await open("known.html"));
+  await tableSortsAndSearches(user);
+  await namesStayText(user);
+  await flameGraphKeepsItsZoom(user);
+  await graphAndThemesWork(user);
+  await open("gmon.html");
+  await gmonHasEstimatesAndCode(user);
+  await agreesWithEstimate(user);
+  await open("known.svg");
+  await svgZoomsAndSearches(user);
+  await open("empty.html");
+  await user.press("i g s f ArrowDown Escape");
+  assert.equal(await user.text("#details"), "Nothing was sampled or counted.");
+  await open("server.html");
+  await agreesWithReports(user);
+  await exploreServer(user, open);
+}, process.argv[2]);

@@ -17,12 +17,15 @@ await withBrowser(async (open) => {
   const page = await open(viewer, `#localProfilePath=${resolve("load.js")}`);
   const tables = [];
   for (let thread = 1; thread <= Number(threads); thread++) {
-    await page.getByText(`(${thread}/${threads})`).waitFor();
-    await page.getByText("Sandwich").click();
-    await page.locator("tr:has(td):visible").first().waitFor();
-    const rows = await page.locator("tr:has(td):visible").evaluateAll((rows) => {
-      return rows.map((row) => [...row.children].map((cell) => cell.textContent));
+    await page.waitForSelector(`::-p-text("(${thread}/${threads})")`);
+    await page.locator("::-p-text(Sandwich)").click();
+    const found = await page.waitForFunction(() => {
+      const rows = [...document.querySelectorAll("tr:has(td)")].filter((it) =>
+        it.checkVisibility(),
+      );
+      return rows.length > 0 && rows.map((row) => [...row.children].map((it) => it.textContent));
     });
+    const rows = (await found.jsonValue()) || [];
     tables.push(Object.fromEntries(rows.map(([total, own, name]) => [name, [total, own]])));
     await page.keyboard.press("n");
   }

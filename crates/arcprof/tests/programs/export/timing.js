@@ -1,30 +1,56 @@
-// usage: timing.js PAGE. Prints, as JSON, the seconds until the page is drawn and for each action.
+// usage: timing.js PAGE [BROWSER]. Prints, as JSON, the seconds until the page is drawn, and for
+// each action that it offers.
 
 import { withBrowser } from "./browser.js";
-
-const ACTIONS = {
-  zoom: "f ArrowDown ArrowDown Enter",
-  invert: "i",
-  search: "/ 1",
-  graph: "Enter g",
-};
+import { User } from "./user.js";
 
 await withBrowser(async (open) => {
-  const page = await open(process.argv[2]);
-  /** The page's own clock, once the next frame is painted. @returns {Promise<number>} */
-  const painted = () => {
-    return page.evaluate(() => {
-      return new Promise((done) =>
-        requestAnimationFrame(() => setTimeout(() => done(performance.now() / 1000))),
-      );
-    });
-  };
+  const user = new User(await open(process.argv[2]));
+  /** @param {string} keys */
+  const press = (keys) => () => user.press(keys);
+  /** Each needs a control to be in view. @type {[name: string, control: string, act: () => Promise<unknown>][]} */
+  const actions = [
+    ["zoom", "#flame", () => user.zoom(0.1, 3)],
+    ["invert", "#flame", press("i")],
+    ["zoom out", "#flame", press("Escape")],
+    ["reset", "#flame", press("0")],
+    ["inline", "#inline:enabled", press("n")],
+    ["by thread", "#by-thread", press("b")],
+    ["invert back", "#flame", press("i")],
+    ["event", "#event", () => user.choose("#event", "Running (")],
+    ["range", "#lanes", () => user.drag("#lanes", 0.05, 0.95)],
+    ["magnify", "#lanes", press("m")],
+    ["durations", "#bins", () => user.drag("#bins", 0.1, 1)],
+    ["label", "#label", () => user.choose("#label", "kind=1")],
+    ["thread", "#thread", () => user.click("#track-names .thread")],
+    ["back", "#flame", () => user.go(-1)],
+    ["show all", "#clear", press("x")],
+    ["sort", "#functions", () => user.click("#functions button", "Function")],
+    ["source", "#details", press("s")],
+    ["assembly", "#details", press("a")],
+    ["calls", "#details", press("c")],
+    ["graph", "#flame", press("g")],
+    ["range in the graph", "#lanes", () => user.drag("#lanes", 0.1, 0.9)],
+    ["search", "#search", press("/ 1")],
+    ["choose", "#search", press("Enter")],
+  ];
   /** @type {Record<string, number>} */
-  const seconds = { load: await painted() };
-  for (const [name, keys] of Object.entries(ACTIONS)) {
-    const start = await painted();
-    for (const key of keys.split(" ")) await page.keyboard.press(key);
-    seconds[name] = (await painted()) - start;
+  const seconds = { load: await user.painted() };
+  // From the last input that an action makes, so that the driver's own time is left out.
+  await user.page.evaluate(() => {
+    const note = () => {
+      const start = performance.now();
+      const stop = () => (document.body.dataset.seconds = `${(performance.now() - start) / 1000}`);
+      requestAnimationFrame(() => setTimeout(stop));
+    };
+    for (const type of ["keydown", "pointerup", "change"]) addEventListener(type, note, true);
+    addEventListener("popstate", note, true);
+  });
+  for (const [name, control, act] of actions) {
+    if (!(await user.page.$(control)) || !(await user.sees(control))) continue;
+    await act();
+    await user.painted();
+    seconds[name] = Number(await user.page.evaluate(() => document.body.dataset.seconds));
   }
   console.log(JSON.stringify(seconds));
-});
+}, process.argv[3]);
