@@ -68,7 +68,7 @@ async function timelineChoosesRangesAndThreads(user) {
     /of the selected 100 ms of CPU time\. Calls are of the whole run/,
   );
   await user.press("m");
-  assert.deepEqual(await trackAt(user, "main", [0.2, 0.5]), ["running", ""]);
+  assert.deepEqual(await trackAt(user, "main", [0.3, 0.4]), ["running", "waiting"]);
 
   await user.page.keyboard.down("Shift");
   await user.click("#track-names button", "worker (101)");

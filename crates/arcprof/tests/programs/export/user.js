@@ -121,6 +121,7 @@ export class User {
   /** Types an address, or goes so many steps through the history. @param {string | number} where */
   go(where) {
     return this.page.evaluate((where) => {
+      if (where === location.hash.slice(1)) return null;
       const arrived = new Promise((done) => addEventListener("popstate", () => done(null)));
       if (typeof where === "number") history.go(where);
       else location.hash = where;
