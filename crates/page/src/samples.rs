@@ -36,12 +36,14 @@ struct Samples {
     labels: Vec<usize>,
     count: Vec<u64>,
     weight: Vec<u64>,
+    /// How many of the moments are its own.
+    moments: Vec<usize>,
 }
 
+/// In the order of their samples.
 #[derive(Default, Serialize)]
 struct Moments {
     microseconds: Steps,
-    sample: Vec<usize>,
     weight: Steps,
 }
 
@@ -90,10 +92,12 @@ impl Measured {
             samples.count.push(amount.samples);
             samples.weight.push(amount.weight);
         }
-        let mut moments = Moments::default();
-        for moment in &profile.timeline {
+        let (mut moments, mut timeline) = (Moments::default(), profile.timeline.clone());
+        timeline.sort_by_cached_key(|moment| numbers[moment.sample]);
+        samples.moments = vec![0; order.len()];
+        for moment in timeline {
             moments.microseconds.push(moment.microseconds);
-            moments.sample.push(numbers[moment.sample]);
+            samples.moments[numbers[moment.sample]] += 1;
             moments.weight.push(moment.weight);
         }
         let estimated = estimate.zip(estimated).into_iter().flat_map(|(estimate, leaves)| {

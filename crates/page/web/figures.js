@@ -14,9 +14,9 @@ import { functions, profile, tree } from "./profile.js";
  */
 
 /** @param {Stacks} stacks @returns {Weights} */
-export function weighNodes({ node, weight }) {
+export function weighNodes({ length, node, weight }) {
   const own = new Float64Array(tree.count);
-  for (let at = 0; at < node.length; at++) own[node[at]] += weight[at];
+  for (let at = 0; at < length; at++) own[node[at]] += weight[at];
   const total = own.slice();
   for (let at = tree.count - 1; at > 0; at--) total[tree.parent[at]] += total[at];
   return { own, total };

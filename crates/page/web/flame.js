@@ -5,6 +5,7 @@ import { frameColour, isDark, legendEntry, moduleLegend, themeColour } from "./c
 import { blankCanvas, button, find, findAs, html } from "./dom.js";
 import { Frames } from "./frames.js";
 import { functions, profile, remembering, wallEvent } from "./profile.js";
+import { stacksByThread } from "./selection.js";
 import { state, update } from "./state.js";
 import { dotted, fittingName, percent, TOTAL_MARK, textWidth } from "./text.js";
 import { amount } from "./view.js";
@@ -25,6 +26,7 @@ export class Flame {
   scroller = find("#flame");
   canvas = findAs("#flame canvas", HTMLCanvasElement);
   visibleZoom = remembering(visibleZoom);
+  stacksByThread = remembering(stacksByThread);
   framesOf = remembering(
     (/** @type {ConstructorParameters<typeof Frames>} */ ...it) => new Frames(...it),
   );
@@ -50,7 +52,8 @@ export class Flame {
   /** @param {View} view */
   framesIn({ selection, state: { zoom, inverted, inline, byThread } }) {
     const visible = this.visibleZoom(zoom, inline, byThread);
-    return this.framesOf(selection.drawn, visible, inverted, inline, byThread);
+    const stacks = byThread ? this.stacksByThread(selection) : selection.drawn;
+    return this.framesOf(stacks, visible, inverted, inline, byThread);
   }
 
   /** @param {View} view */

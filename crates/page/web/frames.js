@@ -33,17 +33,16 @@ export class Frames {
     this.inline = inline;
     this.byThread = byThread;
     this.kept = stacksInZoom(stacks, zoom);
-    if (byThread) this.kept = sortedByThread(this.kept, stacks.thread);
+
     const { kept } = this;
     this.leaves = new Int32Array(kept.length);
     /** The weights before each of the kept stacks. */
     this.before = new Float64Array(kept.length + 1);
     this.waitingBefore = new Float64Array(kept.length + 1);
     for (let at = 0; at < kept.length; at++) {
-      const weight = stacks.weight[kept[at]];
       this.leaves[at] = stacks.node[kept[at]];
-      this.before[at + 1] = this.before[at] + weight;
-      this.waitingBefore[at + 1] = this.waitingBefore[at] + weight * stacks.isWaiting[kept[at]];
+      this.before[at + 1] = this.before[at] + stacks.weight[kept[at]];
+      this.waitingBefore[at + 1] = this.waitingBefore[at] + stacks.waiting[kept[at]];
     }
     this.root = newFrame(null, -1, -1);
     this.addRun(this.root, 0, 0, this.kept.length);
@@ -69,11 +68,12 @@ export class Frames {
   }
 
   threadFrames() {
-    const threads = this.kept.map((at) => this.stacks.thread[at]);
+    const { kept, stacks } = this;
     const frames = [];
-    for (let start = 0; start < threads.length; ) {
-      const end = lowerBound(threads, threads[start] + 1, start);
-      frames.push(newFrame(this.root, -1, threads[start]));
+    for (let start = 0; start < kept.length; ) {
+      const thread = stacks.thread[kept[start]];
+      const end = lowerBound(kept, lowerBound(stacks.thread, thread + 1, 0, stacks.length), start);
+      frames.push(newFrame(this.root, -1, thread));
       this.addRun(frames[frames.length - 1], 0, start, end);
       start = end;
     }
@@ -99,13 +99,6 @@ export class Frames {
       const shown = inline ? node : tree.host[node];
       if (shown > 0) add(tree.id[shown], tree.parent[shown], start, end);
     };
-    /** @param {number} first @param {number} end */
-    const addLeaves = (first, end) => {
-      for (let start = first, next = first; start < end; start = next) {
-        while (next < end && leaves[next] === leaves[start]) next++;
-        addCaller(leaves[start], start, next);
-      }
-    };
     /** @param {number} node @param {number} first @param {number} end */
     const addCallees = (node, first, end) => {
       let child = node + 1;
@@ -121,7 +114,7 @@ export class Frames {
       const [node, start, end] = [frame.runs[at], frame.runs[at + 1], frame.runs[at + 2]];
       if (!this.inverted) addCallees(node, start, end);
       else if (frame.id >= 0) addCaller(node, start, end);
-      else addLeaves(start, end);
+      else for (let stack = start; stack < end; stack++) addCaller(leaves[stack], stack, stack + 1);
     }
     return [...found.values()];
   }
@@ -155,7 +148,7 @@ export class Frames {
     const whole = { total: 0, waiting: 0 };
     for (const at of stacksInZoom(this.stacks, this.zoomTo(frame))) {
       whole.total += this.stacks.weight[at];
-      whole.waiting += this.stacks.weight[at] * this.stacks.isWaiting[at];
+      whole.waiting += this.stacks.waiting[at];
     }
     return whole;
   }
@@ -165,15 +158,4 @@ export class Frames {
 function newFrame(parent, id, thread) {
   const depth = parent ? parent.depth + 1 : 0;
   return { id, thread, parent, depth, total: 0, waiting: 0, runs: [], children: undefined };
-}
-
-/** Keeps the order within each thread. @param {Int32Array} items @param {Int32Array} threadOf */
-export function sortedByThread(items, threadOf) {
-  const most = items.reduce((most, item) => Math.max(most, threadOf[item]), 0);
-  const starts = new Int32Array(most + 2);
-  for (let at = 0; at < items.length; at++) starts[threadOf[items[at]] + 1]++;
-  for (let thread = 0; thread <= most; thread++) starts[thread + 1] += starts[thread];
-  const sorted = new Int32Array(items.length);
-  for (let at = 0; at < items.length; at++) sorted[starts[threadOf[items[at]]]++] = items[at];
-  return sorted;
 }

@@ -46,8 +46,8 @@
  * @property {{name: string, tid: number, pid: number, process: string, command: string}[]} threads
  * @property {{pairs: [key: string, value: string, duration: number | null][], sets: number[][]}} labels
  * @property {Record<"size" | "function" | "place", number[]>} tree
- * @property {Record<"node" | "metric" | "thread" | "labels" | "count" | "weight", number[]>} samples
- * @property {Record<"microseconds" | "sample" | "weight", number[]>} moments
+ * @property {Record<"node" | "metric" | "thread" | "labels" | "count" | "weight" | "moments", number[]>} samples
+ * @property {Record<"microseconds" | "weight", number[]>} moments
  * @property {Counts[]} counts
  * @property {Estimate | null} estimate
  * @property {Listing[]} listings
@@ -120,12 +120,14 @@ export const samples = {
   labels: new Int32Array(profile.samples.labels),
   count: new Float64Array(profile.samples.count),
   weight: new Float64Array(profile.samples.weight),
+  /** Where its moments start, and so where those of the one before end. */
+  firstMoment: new Int32Array(runningSums([0].concat(profile.samples.moments))),
 };
 
-/** When the samples were taken, in order. */
+/** When they were taken, in the order of the samples. */
 export const moments = {
   microseconds: runningSums(profile.moments.microseconds),
-  sample: new Int32Array(profile.moments.sample),
+
   weight: runningSums(profile.moments.weight),
 };
 
@@ -134,7 +136,7 @@ export const wallEvent = profile.events.find(({ unit }) => unit === "wall");
 
 /** An estimate is made for the whole run, and cannot be sliced. */
 export const CAN_SLICE = profile.estimate === null;
-export const HAS_TIMELINE = CAN_SLICE && moments.sample.length > 0;
+export const HAS_TIMELINE = CAN_SLICE && moments.weight.length > 0;
 export const HAS_INLINED = CAN_SLICE && tree.host.some((host, node) => host !== node);
 
 /** Calls that were lost, or too many to keep apart, belong to no thread. @param {number} thread */
@@ -145,7 +147,7 @@ export const probeNames = [...new Set(profile.probes.calls.map(({ probe }) => pr
 
 /**
  * The first position from `start` whose value is at least `wanted`, or else `end`.
- * @param {Int32Array | Float64Array} sorted @param {number} wanted
+ * @param {Int32Array} sorted @param {number} wanted
  */
 export function lowerBound(sorted, wanted, start = 0, end = sorted.length) {
   let [low, high] = [start, end];

@@ -1,16 +1,10 @@
 // Chooses the samples of the event, range, threads and labels. Every view is drawn from these.
 
-import { lowerBound, moments, profile, samples, wallEvent } from "./profile.js";
+import { moments, profile, samples, tree, wallEvent } from "./profile.js";
 
 /**
  * @import { Interval, State } from "./address.js"
  * @import { ProfileEvent } from "./profile.js"
- *
- * @typedef {object} Stacks Weighed stacks, by column and in the order of their nodes.
- * @property {Int32Array} node
- * @property {Int32Array} thread
- * @property {Float64Array} weight
- * @property {Uint8Array} isWaiting Set only where running and waiting time are shown together.
  *
  * @typedef {object} Selection
  * @property {ProfileEvent} event
@@ -19,6 +13,7 @@ import { lowerBound, moments, profile, samples, wallEvent } from "./profile.js";
  * @property {number} count Of samples.
  * @property {number} timeless What a range leaves out for having no time.
  * @property {Float64Array} ofThread What each thread would add, chosen or not.
+ * @property {Float64Array} weights Of each sample.
  * @property {Stacks} measured
  * @property {Stacks} drawn The same, unless stacks are estimated.
  */
@@ -47,29 +42,41 @@ export function passingLabels(labels, probe, durations) {
   });
 }
 
-/** Each sample's weight and count within a range. @param {Interval} range */
-function samplesWithin([from, to]) {
-  const [weight, count] = [0, 0].map(() => new Float64Array(samples.node.length));
-  const end = lowerBound(moments.microseconds, to);
-  for (let at = lowerBound(moments.microseconds, from); at < end; at++) {
-    weight[moments.sample[at]] += moments.weight[at];
-    count[moments.sample[at]]++;
+/** Weighed stacks, by column, in the order of their threads if those are apart, then of their nodes. */
+export class Stacks {
+  length = 0;
+
+  /** @param {number} most */
+  constructor(most) {
+    this.node = new Int32Array(most);
+    this.thread = new Int32Array(most);
+    this.weight = new Float64Array(most);
+    /** The part of the weight that is waiting time, where that is shown with running time. */
+    this.waiting = new Float64Array(most);
   }
-  return { weight, count };
+
+  /** For stacks whose threads are not apart. @param {number} node @param {number} weight @param {boolean} isWaiting */
+  add(node, weight, isWaiting) {
+    if (weight === 0) return;
+    let last = this.length - 1;
+    if (last < 0 || this.node[last] !== node) {
+      last = this.length++;
+      this.node[last] = node;
+    }
+    this.weight[last] += weight;
+    if (isWaiting) this.waiting[last] += weight;
+  }
 }
 
-/** @type {Float64Array | undefined} */
-let timedWeights;
-
-/** @param {[node: number, weight: number][]} estimated @returns {Stacks} */
+/** @param {[node: number, weight: number][]} estimated */
 function estimatedStacks(estimated) {
-  return {
-    node: Int32Array.from(estimated, ([node]) => node),
-    thread: new Int32Array(estimated.length),
-    weight: Float64Array.from(estimated, ([, weight]) => weight),
-    isWaiting: new Uint8Array(estimated.length),
-  };
+  const stacks = new Stacks(estimated.length);
+  for (const [node, weight] of estimated) stacks.add(node, weight, false);
+  return stacks;
 }
+
+/** The metric to mark as waiting time, or -1. @param {ProfileEvent} event */
+const waitingPart = (event) => (event === wallEvent ? event.metrics[1] : -1);
 
 /**
  * @param {ProfileEvent} event @param {Interval | null} range @param {number[]} threads
@@ -77,31 +84,59 @@ function estimatedStacks(estimated) {
  * @returns {Selection}
  */
 export function select(event, range, threads, passing) {
-  const within = range ? samplesWithin(range) : samples;
-  if (range) timedWeights ??= samplesWithin([0, Infinity]).weight;
-  const timed = (range && timedWeights) || samples.weight;
   const isChosen = new Uint8Array(profile.threads.length).fill(Number(threads.length === 0));
   for (const thread of threads) isChosen[thread] = 1;
-
-  const [first, second] = event.metrics;
-  const weight = new Float64Array(samples.node.length);
-  const isWaiting = new Uint8Array(samples.node.length);
+  const [[first, second], [from, to], waiting] = [
+    event.metrics,
+    range ?? [0, 0],
+    waitingPart(event),
+  ];
+  const weights = new Float64Array(samples.node.length);
   const ofThread = new Float64Array(profile.threads.length);
-  let [all, count, timeless] = [0, 0, 0];
-  for (let sample = 0; sample < weight.length; sample++) {
+  const measured = new Stacks(Math.min(weights.length, tree.count));
+  const sums = { all: 0, count: 0, timeless: 0 };
+  for (let sample = 0; sample < weights.length; sample++) {
     const metric = samples.metric[sample];
     if (metric !== first && metric !== second) continue;
     if (passing && !passing[samples.labels[sample]]) continue;
-    ofThread[samples.thread[sample]] += within.weight[sample];
+    let weight = range ? 0 : samples.weight[sample];
+    let count = range ? 0 : samples.count[sample];
+    let timeless = range ? samples.weight[sample] : 0;
+    const end = range ? samples.firstMoment[sample + 1] : 0;
+    for (let moment = samples.firstMoment[sample]; moment < end; moment++) {
+      timeless -= moments.weight[moment];
+      if (moments.microseconds[moment] < from || moments.microseconds[moment] >= to) continue;
+      weight += moments.weight[moment];
+      count++;
+    }
+    ofThread[samples.thread[sample]] += weight;
     if (!isChosen[samples.thread[sample]]) continue;
-    weight[sample] = within.weight[sample];
-    isWaiting[sample] = Number(event === wallEvent && metric === second);
-    all += weight[sample];
-    count += within.count[sample];
-    timeless += Math.max(0, samples.weight[sample] - timed[sample]);
+    weights[sample] = weight;
+    measured.add(samples.node[sample], weight, metric === waiting);
+    sums.all += weight;
+    sums.count += count;
+    sums.timeless += timeless;
   }
-  const measured = { node: samples.node, thread: samples.thread, weight, isWaiting };
   const drawn = profile.estimate ? estimatedStacks(profile.estimate.stacks) : measured;
   const isSliced = !!range || !!passing || threads.length > 0;
-  return { event, isSliced, all, count, timeless, ofThread, measured, drawn };
+  return { event, isSliced, ...sums, ofThread, weights, measured, drawn };
+}
+
+/** A counting sort, since reading the samples thread by thread misses the cache. @param {Selection} selection */
+export function stacksByThread({ event, weights }) {
+  const free = new Int32Array(profile.threads.length + 1);
+  for (let sample = 0; sample < weights.length; sample++)
+    if (weights[sample] > 0) free[samples.thread[sample] + 1]++;
+  for (let thread = 1; thread < free.length; thread++) free[thread] += free[thread - 1];
+  const [stacks, waiting] = [new Stacks(free[free.length - 1]), waitingPart(event)];
+  stacks.length = stacks.node.length;
+  for (let sample = 0; sample < weights.length; sample++) {
+    if (weights[sample] === 0) continue;
+    const at = free[samples.thread[sample]]++;
+    stacks.node[at] = samples.node[sample];
+    stacks.thread[at] = samples.thread[sample];
+    stacks.weight[at] = weights[sample];
+    if (samples.metric[sample] === waiting) stacks.waiting[at] = weights[sample];
+  }
+  return stacks;
 }

@@ -1,7 +1,6 @@
 // The rows of the timeline, and how busy each was over time.
 
-import { sortedByThread } from "./frames.js";
-import { isKnownThread, lowerBound, moments, profile, samples, wallEvent } from "./profile.js";
+import { isKnownThread, moments, profile, samples, wallEvent } from "./profile.js";
 import { isTime } from "./text.js";
 
 /**
@@ -14,14 +13,28 @@ import { isTime } from "./text.js";
 export const BAR_PARTS = 4;
 const SAMPLES_IN_BAR = 6;
 
+function sortByThread() {
+  const starts = new Int32Array(profile.threads.length + 1);
+  for (const thread of samples.thread) starts[thread + 1]++;
+  for (let thread = 1; thread < starts.length; thread++) starts[thread] += starts[thread - 1];
+  const [sorted, free] = [new Int32Array(samples.thread.length), starts.slice()];
+  for (let sample = 0; sample < sorted.length; sample++)
+    sorted[free[samples.thread[sample]]++] = sample;
+  return profile.threads.map((_, thread) => sorted.subarray(starts[thread], starts[thread + 1]));
+}
+
+/** Each thread's samples. */
+const samplesOfThread = sortByThread();
+
 /** The threads that have samples or calls, each process's together, the busiest first. */
 function listTracks() {
   const callers = profile.probes.calls.filter(({ thread }) => isKnownThread(thread));
   const busy = new Map(callers.map(({ thread }) => [thread, 0]));
   const [running] = profile.events[profile.first_event].metrics;
-  samples.thread.forEach((thread, sample) => {
-    const weight = samples.metric[sample] === running ? samples.weight[sample] : 0;
-    busy.set(thread, (busy.get(thread) ?? 0) + weight);
+  samplesOfThread.forEach((own, thread) => {
+    let sum = 0;
+    for (const sample of own) if (samples.metric[sample] === running) sum += samples.weight[sample];
+    if (own.length > 0) busy.set(thread, sum);
   });
   /** @param {number[]} threads */
   const weight = (threads) => threads.reduce((sum, thread) => sum + (busy.get(thread) ?? 0), 0);
@@ -50,18 +63,12 @@ export const tracks = listTracks();
 
 /** The time that has samples, from the start of the run unless they begin long after it. @returns {Interval} */
 function wholeSpan() {
-  const [first, last] = [moments.microseconds.at(0) ?? 0, moments.microseconds.at(-1) ?? 0];
+  const first = moments.microseconds.reduce((least, time) => Math.min(least, time), Infinity);
+  const last = moments.microseconds.reduce((most, time) => Math.max(most, time), 0);
   return [first > last / 10 && first < last ? first : 0, last + 1];
 }
 
 export const WHOLE_SPAN = wholeSpan();
-
-const threadOfMoment = moments.sample.map((sample) => samples.thread[sample]);
-const momentsByThread = sortedByThread(
-  moments.sample.map((_, moment) => moment),
-  threadOfMoment,
-);
-const threadsInOrder = momentsByThread.map((moment) => threadOfMoment[moment]);
 
 /** Bars that are too short for a few samples would show chance rather than load. @param {ProfileEvent} event */
 export function shortestBar(event) {
@@ -87,14 +94,15 @@ export class Bars {
     this.microseconds = (to - from) / count;
     this.isTime = isTime(event);
     const { metrics } = wallEvent?.metrics.includes(event.metrics[0]) ? wallEvent : event;
-    this.partOf = samples.metric.map((metric, sample) => {
-      if (!metrics.includes(metric)) return -1;
-      const isWaiting =
-        metric !== metrics[0] || (metrics === event.metrics && event.unit === "waiting");
-      const isSelected =
-        event.metrics.includes(metric) && (!passing || passing[samples.labels[sample]]);
-      return 2 * Number(isWaiting) + Number(!isSelected);
-    });
+    this.passing = passing;
+    /** By metric, the part of a bar that it fills unless its labels fail; -1 if it is not drawn. */
+    this.partOf = new Int8Array(1 + Math.max(...profile.events.flatMap((it) => it.metrics))).fill(
+      -1,
+    );
+    for (const metric of metrics) {
+      const isWaiting = metric !== metrics[0] || (!wallEvent && event.unit === "waiting");
+      this.partOf[metric] = 2 * Number(isWaiting) + Number(!event.metrics.includes(metric));
+    }
   }
 
   /** @param {Track} track */
@@ -103,31 +111,31 @@ export class Bars {
     if (bars) return bars;
     bars = new Float64Array(this.count * BAR_PARTS);
     if (track.kind === "all") {
-      for (let moment = 0; moment < moments.sample.length; moment++) this.add(bars, moment);
+      for (let sample = 0; sample < samples.node.length; sample++) this.addSample(bars, sample);
     } else {
-      for (const thread of track.threads) {
-        const end = lowerBound(threadsInOrder, thread + 1);
-        for (let at = lowerBound(threadsInOrder, thread); at < end; at++)
-          this.add(bars, momentsByThread[at]);
-      }
+      for (const thread of track.threads)
+        for (const sample of samplesOfThread[thread]) this.addSample(bars, sample);
     }
     this.known.set(track, bars);
     return bars;
   }
 
-  /** A sample of time is spread over the time before it. @param {Float64Array} bars @param {number} moment */
-  add(bars, moment) {
-    const part = this.partOf[moments.sample[moment]];
-    const weight = moments.weight[moment];
-    if (part < 0 || weight === 0) return;
-    const end = (moments.microseconds[moment] - this.from) / this.microseconds;
-    if (!this.isTime) {
-      if (end >= 0 && end < this.count) bars[Math.floor(end) * BAR_PARTS + part] += weight;
-      return;
+  /** Time is spread over the span before its moment. @param {Float64Array} bars @param {number} sample */
+  addSample(bars, sample) {
+    const { passing, count, from, microseconds } = this;
+    const ofMetric = this.partOf[samples.metric[sample]] ?? -1;
+    if (ofMetric < 0) return;
+    const part = passing && !passing[samples.labels[sample]] ? ofMetric | 1 : ofMetric;
+    for (let at = samples.firstMoment[sample]; at < samples.firstMoment[sample + 1]; at++) {
+      const end = (moments.microseconds[at] - from) / microseconds;
+      if (this.isTime) {
+        const start = end - moments.weight[at] / (1000 * microseconds);
+        for (let bar = start > 0 ? Math.floor(start) : 0; bar < end && bar < count; bar++)
+          bars[bar * BAR_PARTS + part] += Math.min(end, bar + 1) - Math.max(start, bar);
+      } else if (end >= 0 && end < count) {
+        bars[Math.floor(end) * BAR_PARTS + part] += moments.weight[at];
+      }
     }
-    const start = end - weight / 1000 / this.microseconds;
-    for (let bar = Math.max(0, Math.floor(start)); bar < end && bar < this.count; bar++)
-      bars[bar * BAR_PARTS + part] += Math.min(end, bar + 1) - Math.max(start, bar);
   }
 
   /** What fills a track's height: a thread's whole time, or else the highest bar. @param {Track} track */

@@ -71,13 +71,13 @@ function endsWith(leaf, { frames, inline }) {
   return true;
 }
 
-/** The positions of the stacks that have weight and are in the zoom. @param {Stacks} stacks @param {Zoom} zoom */
-export function stacksInZoom({ node, thread, weight }, zoom) {
+/** The positions of the stacks that are in the zoom. @param {Stacks} stacks @param {Zoom} zoom */
+export function stacksInZoom({ length, node, thread }, zoom) {
   const isUnder = zoom.outer.frames.length > 0 ? nodesUnder(zoom.outer) : null;
-  const kept = new Int32Array(node.length);
+  const kept = new Int32Array(length);
   let count = 0;
-  for (let at = 0; at < node.length; at++) {
-    if (weight[at] === 0 || (zoom.thread >= 0 && thread[at] !== zoom.thread)) continue;
+  for (let at = 0; at < length; at++) {
+    if (zoom.thread >= 0 && thread[at] !== zoom.thread) continue;
     if ((!isUnder || isUnder[node[at]]) && endsWith(node[at], zoom.inner)) kept[count++] = at;
   }
   return kept.subarray(0, count);

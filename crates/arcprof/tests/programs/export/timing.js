@@ -25,7 +25,7 @@ await withBrowser(async (open) => {
     ["thread", "#thread", () => user.click("#track-names .thread")],
     ["back", "#flame", () => user.go(-1)],
     ["show all", "#clear", press("x")],
-    ["sort", "#functions", () => user.click("#functions button", "Function")],
+    ["sort", "#table", () => user.click("#functions button", "Function")],
     ["source", "#details", press("s")],
     ["assembly", "#details", press("a")],
     ["calls", "#details", press("c")],

@@ -100,6 +100,8 @@ export class User {
   /** Points at a frame of the flame graph, and reads its status. @param {number} share @param {number} depth */
   async point(share, depth) {
     const { left, top, width } = await this.box("#flame canvas");
+    // Firefox tells nothing of a move to where the pointer is.
+    await this.page.mouse.move(0, 0);
     const scrolled = await this.page.$eval("#flame", (flame) => flame.scrollTop);
     await this.page.mouse.move(
       left + share * width,
