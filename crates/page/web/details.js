@@ -4,7 +4,15 @@ import { barCell, find, html, nameCells, nameElement, note, onFunctionChosen } f
 import { listingOf } from "./listing.js";
 import { functions, remembering } from "./profile.js";
 import { state, update } from "./state.js";
-import { callPhrase, digits, dotted, isTime, quantity, TOTAL_MARK } from "./text.js";
+import {
+  CALLS_OF_WHOLE_RUN,
+  callPhrase,
+  digits,
+  dotted,
+  isTime,
+  quantity,
+  TOTAL_MARK,
+} from "./text.js";
 import { amount, basis } from "./view.js";
 
 /**
@@ -55,6 +63,7 @@ const drawTab = remembering(
     const details = find("#details");
     const { selection } = figures;
     const footnote = find("#details-note");
+    const hasCounts = selection.isSliced && figures.counts.rows.length > 0;
     footnote.textContent = "";
     if (id < 0) {
       const text = selection.isSliced
@@ -63,12 +72,13 @@ const drawTab = remembering(
       details.replaceChildren(note(text));
     } else if (tab === "source" || tab === "assembly") {
       details.replaceChildren(...listingOf(figures, id, tab));
-      const hasCounts = selection.isSliced && figures.counts.rows.length > 0;
-      footnote.textContent = `Shares are of ${basis(selection)}.${hasCounts ? " Calls are of the whole run." : ""}`;
+
+      footnote.textContent = `Shares are of ${basis(selection)}.${hasCounts ? ` ${CALLS_OF_WHOLE_RUN}` : ""}`;
     } else {
       drawCalls(figures, id);
       const total = TOTAL_MARK + quantity(selection.event, figures.byId[id].total);
       footnote.textContent = `Shares are of this function's total, ${total}.`;
+      if (hasCounts) footnote.append(` *${CALLS_OF_WHOLE_RUN}`);
     }
     // A new slice of the same code leaves the reader where they were, if a hot line is in view.
     const isInView = (/** @type {Element} */ line) => {
@@ -101,14 +111,12 @@ function drawCalls(figures, id) {
     const headings = html("tr", {}, [
       html("th", { class: "share" }, ["Share"]),
       html("th", { class: "amount" }, [isTime(event) ? "Time" : "Count"]),
-      ...(hasCalls
-        ? [html("th", { class: "calls" }, [isSliced ? "Whole-run calls" : "Calls"])]
-        : []),
+      ...(hasCalls ? [html("th", { class: "calls" }, [isSliced ? "Calls*" : "Calls"])] : []),
       html("th", { class: "name" }, [title + some]),
       html("th", { class: "module" }),
     ]);
-    const kind = isSliced ? "edges sliced" : "edges";
-    return html("table", { class: kind, "aria-label": title }, [html("thead", {}, [headings])]);
+
+    return html("table", { class: "edges", "aria-label": title }, [html("thead", {}, [headings])]);
   });
   // The names are fitted to their column, which must be laid out first.
   find("#details").replaceChildren(...tables);

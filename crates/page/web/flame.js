@@ -139,7 +139,8 @@ export class Flame {
       context.fillRect(left, top, inner, ROW_HEIGHT - 1);
       if (frame.waiting > 0 && !isAboveZoom && !this.view.matches) {
         context.fillStyle = waiting;
-        context.fillRect(left, top, (inner * frame.waiting) / frame.total, ROW_HEIGHT - 1);
+        // A rim of the frame's own colour shows where it begins.
+        context.fillRect(left, top + 3, (inner * frame.waiting) / frame.total, ROW_HEIGHT - 4);
       }
       context.fillStyle = context.strokeStyle = ink;
       const isCursor = frame === this.cursor && frame.parent !== null;

@@ -7,6 +7,7 @@ import { functions, remembering } from "./profile.js";
 import { chooseLinks, chooseNodes } from "./pruning.js";
 import { state, update } from "./state.js";
 import {
+  CALLS_OF_WHOLE_RUN,
   callPhrase,
   counted,
   fittingName,
@@ -53,7 +54,7 @@ export class CallGraph {
     find("#graph-note").textContent =
       `${rows.length} of ${counted(figures.rows.length, "function")}. ` +
       `Shares are of ${basis(figures.selection)}. Dashed arrows pass through others.` +
-      (hasCounts ? " Calls are of the whole run." : "");
+      (hasCounts ? ` ${CALLS_OF_WHOLE_RUN}` : "");
     return picture;
   });
 

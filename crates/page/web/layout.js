@@ -11,7 +11,7 @@
 
 const SPOT_GAP = 14;
 /** More would make the picture too wide to read. */
-const NODES_IN_LAYER = 4;
+const NODES_IN_LAYER = 3;
 /** Keeps the picture narrow: the middle counts as so much of a neighbour. */
 const PULL_TO_MIDDLE = 0.25;
 

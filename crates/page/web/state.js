@@ -18,10 +18,13 @@ export function onStateChange(listener) {
   stateListener = listener;
 }
 
+/** A bare hash would be read against the outer page where this one is embedded. @param {State} state */
+const urlOf = (state) => new URL(toAddress(state), location.href);
+
 function rewriteAddress() {
   clearTimeout(rewriteTimer);
   rewriteTimer = 0;
-  history.replaceState(null, "", toAddress(state));
+  history.replaceState(null, "", urlOf(state));
 }
 
 /**
@@ -36,7 +39,7 @@ export function update(changes, gesture = "") {
       rewriteTimer ||= window.setTimeout(rewriteAddress, REWRITE_MILLISECONDS);
     } else {
       if (rewriteTimer) rewriteAddress();
-      history.pushState(null, "", toAddress(next));
+      history.pushState(null, "", urlOf(next));
     }
     lastGesture = gesture;
     state = next;

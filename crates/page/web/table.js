@@ -11,7 +11,7 @@ import {
 } from "./dom.js";
 import { profile, remembering } from "./profile.js";
 import { state, update } from "./state.js";
-import { digits, quantity, TOTAL_MARK } from "./text.js";
+import { CALLS_OF_WHOLE_RUN, digits, quantity, TOTAL_MARK } from "./text.js";
 import { basis } from "./view.js";
 
 /**
@@ -22,7 +22,7 @@ import { basis } from "./view.js";
 /** As in the style sheet. */
 const TABLE_ROW_HEIGHT = 23;
 /** Rows are made in blocks of so many, with a block to spare on each side. */
-const BLOCK_ROWS = 25;
+const BLOCK_ROWS = 12;
 const HAS_CALLS = profile.counts[0].rows.length > 0;
 
 const COLUMNS = [
@@ -98,11 +98,11 @@ export class FunctionTable {
       const order = ascends ? "ascending" : "descending";
       this.headings[column].ariaSort = sort === state.sort ? order : null;
       const title = this.headings[column].firstElementChild;
-      if (title && sort === "calls")
-        title.textContent = selection.isSliced ? "Whole-run calls" : "Calls";
+      if (title && sort === "calls") title.textContent = selection.isSliced ? "Calls*" : "Calls";
     });
-    this.scroller.classList.toggle("sliced", selection.isSliced);
-    find("#table-note").textContent = `Shares are of ${basis(selection)}.`;
+
+    find("#table-note").textContent =
+      `Shares are of ${basis(selection)}.${HAS_CALLS && selection.isSliced ? ` *${CALLS_OF_WHOLE_RUN}` : ""}`;
     this.reveal(rows, chosen);
     this.fill();
   }

@@ -7,6 +7,8 @@ import { functions, profile } from "./profile.js";
 /** Stands before every total, which is only an estimate where there are no stacks. */
 export const TOTAL_MARK = profile.estimate ? "~" : "";
 
+export const CALLS_OF_WHOLE_RUN = "Calls are of the whole run.";
+
 /** @type {Record<string, string>} */
 const KINDS_OF_TIME = {
   running: "CPU time",

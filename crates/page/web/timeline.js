@@ -3,7 +3,7 @@
 import { onBrush, showBrush } from "./brush.js";
 import { legendEntry, themeColour } from "./colours.js";
 import { blankCanvas, button, find, findAs, html, replaceKeepingFocus } from "./dom.js";
-import { HAS_TIMELINE, remembering, wallEvent } from "./profile.js";
+import { HAS_TIMELINE, probeNames, remembering, wallEvent } from "./profile.js";
 import { state, update } from "./state.js";
 import { isTime, quantity } from "./text.js";
 import { BAR_PARTS, Bars, shortestBar, tracks, WHOLE_SPAN } from "./tracks.js";
@@ -15,7 +15,7 @@ import { BAR_PARTS, Bars, shortestBar, tracks, WHOLE_SPAN } from "./tracks.js";
  * @import { View } from "./view.js"
  */
 
-const TRACK_HEIGHT = tracks.length > 1 ? 20 : 44;
+const TRACK_HEIGHT = tracks.length > 1 ? 20 : probeNames.length > 0 ? 60 : 44;
 const BAR_WIDTH = 2;
 const FEWEST_BARS = 120;
 const TICK_DISTANCE = 90;
@@ -29,14 +29,15 @@ export class Timeline {
   view;
 
   revealChosen = remembering((/** @type {number[]} */ threads) => {
-    const top = TRACK_HEIGHT * tracks.findIndex((track) => isChosenTrack(track, new Set(threads)));
     const { scrollTop, clientHeight } = this.scroller;
-    const inView = tracks.slice(
-      scrollTop / TRACK_HEIGHT,
-      (scrollTop + clientHeight) / TRACK_HEIGHT,
+    const chosen = new Set(threads);
+    const tops = tracks.flatMap((track, row) =>
+      isChosenTrack(track, chosen) ? [row * TRACK_HEIGHT] : [],
     );
-    if (top >= 0 && !inView.some((track) => isChosenTrack(track, new Set(threads))))
-      this.scroller.scrollTop = top - clientHeight / 2;
+    const isInView = (/** @type {number} */ top) =>
+      top > scrollTop - TRACK_HEIGHT && top < scrollTop + clientHeight;
+    if (tops.length > 0 && !tops.some(isInView))
+      this.scroller.scrollTop = tops[0] - clientHeight / 2;
   });
 
   drawLegend = remembering((/** @type {ProfileEvent} */ event) => {
@@ -199,7 +200,7 @@ export class Timeline {
     const power = 10 ** Math.floor(Math.log10(least));
     const step = power * ([1, 2, 5].find((factor) => power * factor >= least) ?? 10);
     const ticks = [];
-    for (let time = Math.ceil(from / step) * step; time < to; time += step) {
+    for (let time = Math.ceil(from / step) * step; time < to - least / 2; time += step) {
       const style = `left:${(100 * (time - from)) / (to - from)}%`;
       ticks.push(html("span", { style }, [`${time / 1e6} s`]));
     }

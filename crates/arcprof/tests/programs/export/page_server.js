@@ -77,7 +77,7 @@ async function timelineChoosesRangesAndThreads(user) {
   await user.press("g / s c a n");
   assert.equal(await user.text("#matched"), "1 of 5 functions, in 200 ms (66.7% of the selection)");
   assert.equal(await user.text("#graph .match .figures"), "self 66.7% · total 66.7%");
-  assert.equal(await user.text("#functions th.calls"), "Whole-run calls");
+  assert.match(await user.text("#table-note"), /Calls are of the whole run/);
   await user.press("Escape Escape x f c");
   assert.equal(await user.address(), "#event=cpu-clock");
 }
