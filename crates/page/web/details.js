@@ -80,7 +80,7 @@ const drawTab = remembering(
       footnote.textContent = `Shares are of this function's total, ${total}.`;
       if (hasCounts) footnote.append(` *${CALLS_OF_WHOLE_RUN}`);
     }
-    // A new slice of the same code leaves the reader where they were, if a hot line is in view.
+    // A new slice of the same code leaves the reader where they were, if samples are in view.
     const isInView = (/** @type {Element} */ line) => {
       const offset = line.getBoundingClientRect().top - details.getBoundingClientRect().top;
       return offset > 20 && offset < details.clientHeight - 20;
