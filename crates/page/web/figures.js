@@ -18,7 +18,8 @@ export function weighNodes({ length, node, weight }) {
   const own = new Float64Array(tree.count);
   for (let at = 0; at < length; at++) own[node[at]] += weight[at];
   const total = own.slice();
-  for (let at = tree.count - 1; at > 0; at--) total[tree.parent[at]] += total[at];
+  const { count, parent } = tree;
+  for (let at = count - 1; at > 0; at--) total[parent[at]] += total[at];
   return { own, total };
 }
 

@@ -98,7 +98,7 @@ export function select(event, range, threads, passing) {
   for (let sample = 0; sample < weights.length; sample++) {
     const metric = samples.metric[sample];
     if (metric !== first && metric !== second) continue;
-    if (passing && !passing[samples.labels[sample]]) continue;
+    if (passing?.[samples.labels[sample]] === 0) continue;
     let weight = range ? 0 : samples.weight[sample];
     let count = range ? 0 : samples.count[sample];
     let timeless = range ? samples.weight[sample] : 0;

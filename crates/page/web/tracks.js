@@ -110,30 +110,35 @@ export class Bars {
     let bars = this.known.get(track);
     if (bars) return bars;
     bars = new Float64Array(this.count * BAR_PARTS);
-    if (track.kind === "all") {
-      for (let sample = 0; sample < samples.node.length; sample++) this.addSample(bars, sample);
-    } else {
-      for (const thread of track.threads)
-        for (const sample of samplesOfThread[thread]) this.addSample(bars, sample);
-    }
+    if (track.kind === "all") this.addSamples(bars, null);
+    else for (const thread of track.threads) this.addSamples(bars, samplesOfThread[thread]);
     this.known.set(track, bars);
     return bars;
   }
 
-  /** Time is spread over the span before its moment. @param {Float64Array} bars @param {number} sample */
-  addSample(bars, sample) {
-    const { passing, count, from, microseconds } = this;
-    const ofMetric = this.partOf[samples.metric[sample]] ?? -1;
-    if (ofMetric < 0) return;
-    const part = passing && !passing[samples.labels[sample]] ? ofMetric | 1 : ofMetric;
-    for (let at = samples.firstMoment[sample]; at < samples.firstMoment[sample + 1]; at++) {
-      const end = (moments.microseconds[at] - from) / microseconds;
-      if (this.isTime) {
-        const start = end - moments.weight[at] / (1000 * microseconds);
-        for (let bar = start > 0 ? Math.floor(start) : 0; bar < end && bar < count; bar++)
-          bars[bar * BAR_PARTS + part] += Math.min(end, bar + 1) - Math.max(start, bar);
-      } else if (end >= 0 && end < count) {
-        bars[Math.floor(end) * BAR_PARTS + part] += moments.weight[at];
+  /**
+   * Time is spread over the span before its moment.
+   * @param {Float64Array} bars @param {Int32Array | null} some Of the samples; null for all.
+   */
+  addSamples(bars, some) {
+    const { passing, partOf, count, from, isTime } = this;
+    const { metric, labels, firstMoment } = samples;
+    const { microseconds, weight } = moments;
+    const [scale, length] = [1 / this.microseconds, (some ?? metric).length];
+    for (let position = 0; position < length; position++) {
+      const sample = some ? some[position] : position;
+      if (metric[sample] >= partOf.length || partOf[metric[sample]] < 0) continue;
+      const part = partOf[metric[sample]] | (passing ? 1 - passing[labels[sample]] : 0);
+      for (let at = firstMoment[sample]; at < firstMoment[sample + 1]; at++) {
+        const end = (microseconds[at] - from) * scale;
+        if (end < 0) continue;
+        if (isTime) {
+          const start = Math.max(0, end - weight[at] * 0.001 * scale);
+          for (let bar = Math.min(start, count) | 0; bar < end && bar < count; bar++)
+            bars[bar * BAR_PARTS + part] += Math.min(end, bar + 1) - Math.max(start, bar);
+        } else if (end < count) {
+          bars[(end | 0) * BAR_PARTS + part] += weight[at];
+        }
       }
     }
   }

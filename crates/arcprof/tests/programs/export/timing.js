@@ -38,13 +38,13 @@ await withBrowser(async (open) => {
   const seconds = { load: await user.painted() };
   // From the last input that an action makes, so that the driver's own time is left out.
   await user.page.evaluate(() => {
-    const note = () => {
-      const start = performance.now();
+    /** @param {Event} event */
+    const note = ({ timeStamp: start }) => {
       const stop = () => (document.body.dataset.seconds = `${(performance.now() - start) / 1000}`);
       requestAnimationFrame(() => setTimeout(stop));
     };
-    for (const type of ["keydown", "pointerup", "change"]) addEventListener(type, note, true);
-    addEventListener("popstate", note, true);
+    for (const type of ["keydown", "pointerup", "change", "popstate"])
+      addEventListener(type, note, true);
   });
   for (const [name, control, act] of actions) {
     if (!(await user.page.$(control)) || !(await user.sees(control))) continue;
