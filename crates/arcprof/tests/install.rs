@@ -77,7 +77,7 @@ fn man_pages_and_completions_are_accepted_by_their_readers() {
     }
     let sandbox = Sandbox::new();
     sandbox.run("arcprof man-pages .; mandoc -Tlint -Werror ./*.1");
-    assert_eq!(sandbox.files("arcprof-").len(), 15);
+    assert_eq!(sandbox.files("arcprof-").len(), 19);
     let page = |name| sandbox.run(&format!(r"mandoc -Tascii {name}.1 | sed 's/.\x08//g'")).stdout;
     assert!(page("arcprof-record").contains(" arcprof record --wall -- ./client\n"));
     assert!(page("arcprof-gprof").contains("--flat-profile"));

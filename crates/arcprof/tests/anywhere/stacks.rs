@@ -126,7 +126,7 @@ fn gos_stacks_lead_through_its_switches_to_the_goroutine() {
             ),
             ("main.main;main.clock;time.Now;", "time.now"),
             (
-                "runtime.goexit.abi0;runtime.gcBgMarkWorker;runtime.systemstack",
+                "runtime.gcBgMarkWorker;runtime.systemstack",
                 "gcBgMarkWorker.func2",
             ),
         ] {
