@@ -41,6 +41,8 @@ struct Event {
     metrics: [usize; 2],
     all: u64,
     is_exact: bool,
+    /// The command line has chosen only some of its samples.
+    has_calls_of_whole_run: bool,
     /// Each line, and whether it is a warning.
     summary: Vec<(String, bool)>,
 }
@@ -91,6 +93,7 @@ impl Event {
             metrics: subject.profile.parts_of(subject.metric).map(Id::index),
             all: subject.all().weight,
             is_exact: metric.is_exact,
+            has_calls_of_whole_run: subject.profile.run.has_calls_of_whole_run(),
             summary: subject.summary().into_iter().map(line).collect(),
         }
     }

@@ -45,7 +45,7 @@ const drawHeading = remembering(
     const { name, module, place } = functions[id];
     title.replaceChildren(nameElement(id, title.clientWidth, HEADING_FONT));
     find("#whole-name").textContent = `${name}\n${dotted([module, place])}`;
-    const ofRun = calls !== null && selection.isSliced ? " in the whole run" : "";
+    const ofRun = calls !== null && selection.isPartOfRun ? " in the whole run" : "";
     shares.textContent = dotted([
       `self ${amount(selection, own)}`,
       `total ${TOTAL_MARK}${amount(selection, total)}`,
@@ -63,7 +63,7 @@ const drawTab = remembering(
     const details = find("#details");
     const { selection } = figures;
     const footnote = find("#details-note");
-    const hasCounts = selection.isSliced && figures.counts.rows.length > 0;
+    const hasCounts = selection.isPartOfRun && figures.counts.rows.length > 0;
     footnote.textContent = "";
     if (id < 0) {
       const text = selection.isSliced
@@ -100,7 +100,7 @@ const drawTab = remembering(
 function drawCalls(figures, id) {
   const edges = figures.edges((caller, callee) => caller === id || callee === id);
   const hasCalls = edges.some(({ calls }) => calls !== null);
-  const { event, isSliced } = figures.selection;
+  const { event, isPartOfRun } = figures.selection;
   const sides = /** @type {const} */ ([
     ["Called by", "caller", edges.filter(({ callee }) => callee === id)],
     ["Calls to", "callee", edges.filter(({ caller }) => caller === id)],
@@ -111,7 +111,7 @@ function drawCalls(figures, id) {
     const headings = html("tr", {}, [
       html("th", { class: "share" }, ["Share"]),
       html("th", { class: "amount" }, [isTime(event) ? "Time" : "Count"]),
-      ...(hasCalls ? [html("th", { class: "calls" }, [isSliced ? "Calls*" : "Calls"])] : []),
+      ...(hasCalls ? [html("th", { class: "calls" }, [isPartOfRun ? "Calls*" : "Calls"])] : []),
       html("th", { class: "name" }, [title + some]),
       html("th", { class: "module" }),
     ]);

@@ -50,7 +50,7 @@ export class CallGraph {
     const { picture, ...size } = drawPicture(figures, rows);
     this.size = size;
     replaceKeepingFocus(this.scroller, [picture], "data-function");
-    const hasCounts = figures.selection.isSliced && figures.counts.rows.length > 0;
+    const hasCounts = figures.selection.isPartOfRun && figures.counts.rows.length > 0;
     find("#graph-note").textContent =
       `${rows.length} of ${counted(figures.rows.length, "function")}. ` +
       `Shares are of ${basis(figures.selection)}. Dashed arrows pass through others.` +

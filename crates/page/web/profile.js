@@ -13,6 +13,7 @@
  * @property {number[]} metrics For wall time, running and then waiting.
  * @property {number} all
  * @property {boolean} is_exact
+ * @property {boolean} has_calls_of_whole_run
  * @property {[text: string, isWarning: boolean][]} summary
  *
  * @typedef {object} Counts Calls are decimal digits.

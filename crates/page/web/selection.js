@@ -9,6 +9,7 @@ import { moments, profile, samples, tree, wallEvent } from "./profile.js";
  * @typedef {object} Selection
  * @property {ProfileEvent} event
  * @property {boolean} isSliced
+ * @property {boolean} isPartOfRun It is sliced here, or was before the page was made.
  * @property {number} all
  * @property {number} count Of samples.
  * @property {number} timeless What a range leaves out for having no time.
@@ -119,7 +120,8 @@ export function select(event, range, threads, passing) {
   }
   const drawn = profile.estimate ? estimatedStacks(profile.estimate.stacks) : measured;
   const isSliced = !!range || !!passing || threads.length > 0;
-  return { event, isSliced, ...sums, ofThread, weights, measured, drawn };
+  const isPartOfRun = isSliced || event.has_calls_of_whole_run;
+  return { event, isSliced, isPartOfRun, ...sums, ofThread, weights, measured, drawn };
 }
 
 /** A counting sort, since reading the samples thread by thread misses the cache. @param {Selection} selection */

@@ -98,11 +98,11 @@ export class FunctionTable {
       const order = ascends ? "ascending" : "descending";
       this.headings[column].ariaSort = sort === state.sort ? order : null;
       const title = this.headings[column].firstElementChild;
-      if (title && sort === "calls") title.textContent = selection.isSliced ? "Calls*" : "Calls";
+      if (title && sort === "calls") title.textContent = selection.isPartOfRun ? "Calls*" : "Calls";
     });
 
     find("#table-note").textContent =
-      `Shares are of ${basis(selection)}.${HAS_CALLS && selection.isSliced ? ` *${CALLS_OF_WHOLE_RUN}` : ""}`;
+      `Shares are of ${basis(selection)}.${HAS_CALLS && selection.isPartOfRun ? ` *${CALLS_OF_WHOLE_RUN}` : ""}`;
     this.reveal(rows, chosen);
     this.fill();
   }
