@@ -2,12 +2,17 @@
 #![no_main]
 
 use arcprof_profile::ModuleAddress;
-use arcprof_symbols::table::{SymbolTable, kallsyms, perf_map};
+use arcprof_symbols::generated::{Format, Growth, Listing};
+use arcprof_symbols::table::{SymbolTable, kallsyms};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = String::from_utf8_lossy(bytes);
-    for symbols in [kallsyms::parse(&text), perf_map::parse(&text)] {
-        SymbolTable::new(symbols).find(ModuleAddress(0x1100));
+    SymbolTable::new(kallsyms::parse(&text)).find(ModuleAddress(0x1100));
+    let mut listing = Listing::default();
+    for format in [Format::PerfMap, Format::Jitdump] {
+        listing
+            .add(Growth { format, is_start: true, bytes: bytes.into(), written_ns: 10..20 }, true);
     }
+    listing.at(0x1100, 15);
     arcprof_fuzz::report_on_gmon(arcprof_fuzz::GMON, bytes);
 });

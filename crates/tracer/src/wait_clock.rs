@@ -3,7 +3,6 @@
 //! The kernel keeps no record of how long an interrupted call has waited. So a thread of ours looks
 //! now and then at how often each traced thread has blocked, and notes since when that number holds.
 
-use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,17 +10,16 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use arcprof_linux::ptrace::Tracee;
+use arcprof_linux::ptrace::{ALARM, Tracee, catch_alarm};
 use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use rustc_hash::FxHashMap;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 /// Keeps the looks below 1% of a CPU.
 const INTERVAL_PER_THREAD: Duration = Duration::from_millis(3);
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
-/// Interrupts the tracer's sleep. It is repeated, since it may come just before that.
-const ALARM: Signal = Signal::SIGURG;
+/// The alarm is repeated, since it may come just before the tracer's sleep.
 const ALARM_INTERVAL: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
@@ -67,10 +65,7 @@ impl WaitClock {
 
 impl WaitClock {
     pub fn start() -> Result<Self> {
-        extern "C" fn wake(_: c_int) {}
-        let action = SigAction::new(SigHandler::Handler(wake), SaFlags::empty(), SigSet::empty());
-        // SAFETY: the handler does nothing.
-        unsafe { sigaction(ALARM, &action) }?;
+        catch_alarm()?;
         let shared = Arc::new(Shared::default());
         let (its, tracer) = (shared.clone(), pthread_self());
         // The new thread must take none of the signals that the tracer waits for.

@@ -93,6 +93,13 @@ fn children_and_new_programs_are_free_and_keep_their_privileges() {
 }
 
 #[test]
+fn an_exec_while_its_threads_are_being_seized_goes_through() {
+    let Some(sandbox) = outgrown() else { return };
+    sandbox.run("timeout -s KILL 100 arcprof record -- ./outgrown race 400");
+    assert!(sandbox.report("").total("race") > 0.2);
+}
+
+#[test]
 fn calls_are_counted_across_an_exec() {
     let Some(sandbox) = outgrown() else { return };
     sandbox.run(&as_user("arcprof record --calls -- ./outgrown exec ./outgrown shared"));

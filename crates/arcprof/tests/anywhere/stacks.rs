@@ -125,10 +125,7 @@ fn gos_stacks_lead_through_its_switches_to_the_goroutine() {
                 ";heavy",
             ),
             ("main.main;main.clock;time.Now;", "time.now"),
-            (
-                "runtime.gcBgMarkWorker;runtime.systemstack",
-                "gcBgMarkWorker.func2",
-            ),
+            ("runtime.gcBgMarkWorker;runtime.systemstack", "gcBgMarkWorker.func2"),
         ] {
             let whole = stacks.weight(|stack| stack.contains(callers) && stack.contains(callee));
             assert!(whole > stacks.weight(|it| it.contains(callee)) / 2, "{callee}: {stacks:#?}");

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{geteuid, gettid, getuid};
 
+use super::alarm::while_exec_may_wait;
 use super::tracee::Tracee;
 use crate::procfs::{self, Status};
 
@@ -44,13 +45,13 @@ impl Follow {
 impl Tracee {
     /// Returns false if it has ended, or is ours already because its creator was.
     pub(super) fn seize_with(self, options: c_int) -> Result<bool> {
-        let Err(error) = self.command(libc::PTRACE_SEIZE as _, options) else {
-            return Ok(true);
-        };
+        self.seized(self.command(libc::PTRACE_SEIZE as _, options))
+    }
+
+    fn seized(self, outcome: io::Result<()>) -> Result<bool> {
+        let Err(error) = outcome else { return Ok(true) };
         match Status::of(self.0) {
-            Some(status)
-                if !status.is_dead() && status.tracer() != Some(gettid().as_raw() as u32) =>
-            {
+            Some(status) if !status.is_dead() && !is_ours(&status) => {
                 Err(anyhow!("ptrace was refused: {error}: {}", remedy(&status)))
             }
             _ => Ok(false),
@@ -72,18 +73,23 @@ impl Tracee {
     }
 }
 
-/// Returns the threads of the process, except those that announce themselves.
+/// Returns the threads of the process, except those that announce themselves. Call `catch_alarm` first.
 pub fn seize_process(pid: u32, follow: Follow) -> Result<Vec<Tracee>> {
     let mut seized = Vec::new();
     loop {
         let before = seized.len();
         for tracee in procfs::threads(pid).map(Tracee) {
-            if tracee.seize_with(follow.options())? {
+            let seize = || tracee.command(libc::PTRACE_SEIZE as _, follow.options());
+            if tracee.seized(while_exec_may_wait(pid, seize))? {
                 seized.push(tracee);
             }
         }
-        ensure!(!seized.is_empty(), "process {pid} has ended, or /proc does not show it");
         if seized.len() == before {
+            // An `exec` may have ended some of them, and given one the id of another.
+            seized.sort_unstable_by_key(|it| (it.0 != pid, it.0));
+            seized.dedup();
+            seized.retain(|it| Status::of(it.0).is_some_and(|status| is_ours(&status)));
+            ensure!(!seized.is_empty(), "process {pid} has ended, or /proc does not show it");
             return Ok(seized);
         }
         // A thread that was being created as its creator was seized shows up in a moment.
@@ -91,12 +97,16 @@ pub fn seize_process(pid: u32, follow: Follow) -> Result<Vec<Tracee>> {
     }
 }
 
+fn is_ours(status: &Status) -> bool {
+    status.tracer() == Some(gettid().as_raw() as u32)
+}
+
 fn remedy(status: &Status) -> String {
-    let is_ours = status.field("Uid").split('\t').all(|uid| uid == getuid().to_string());
+    let is_own = status.field("Uid").split('\t').all(|uid| uid == getuid().to_string());
     let is_child = status.number("PPid") == Some(std::process::id().into());
     match (status.tracer(), procfs::kernel_setting("yama/ptrace_scope")) {
         (Some(tracer), _) => format!("process {tracer} traces it already; detach that first"),
-        _ if !is_ours && !geteuid().is_root() => {
+        _ if !is_own && !geteuid().is_root() => {
             "the process is another user's; run arcprof as root".into()
         }
         (_, Some(scope)) if scope > i64::from(is_child) => format!(

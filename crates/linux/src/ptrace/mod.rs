@@ -1,10 +1,12 @@
 //! The requests of ptrace, and its stops.
 
+mod alarm;
 mod attach;
 mod event;
 mod exec;
 mod tracee;
 
+pub use alarm::{ALARM, catch_alarm};
 pub use attach::{Follow, seize_process};
 pub use event::{Event, Exit, next_to_report, reap, wait};
 pub use tracee::{FAULTS, Pace, Position, Tracee, signal_bit, will_restart};

@@ -58,6 +58,19 @@ static void in_thread(void *(*work)(void *)) {
     if (pthread_create(&thread, NULL, work, NULL) || pthread_join(thread, NULL)) exit(1);
 }
 
+static void *idle(void *unused) {
+    pause();
+    return unused;
+}
+/* Executes itself so many times, each at another moment of its being seized, and from either thread. */
+static void *race(void *argument) {
+    char **argv = argument, left[16];
+    int count = atoi(argv[2]);
+    for (double end = cpu_seconds() + count % 50 * 0.0001; cpu_seconds() < end;) job_a();
+    sprintf(left, "%d", count - 1);
+    exit(count ? execl(argv[0], argv[0], argv[1], left, NULL) : 0);
+}
+
 int main(int argc, char **argv) {
     sigset_t signals;
     int status;
@@ -66,6 +79,13 @@ int main(int argc, char **argv) {
     if (IS("shallow")) {
         BURN(0.3);
         return own_status("TracerPid:", 10) != 0;
+    }
+    if (IS("race")) {
+        pthread_t thread;
+        for (int i = 0; i < 8; i++) pthread_create(&thread, NULL, idle, NULL);
+        if (atoi(argv[2]) % 3) race(argv);
+        pthread_create(&thread, NULL, race, argv);
+        pause();
     }
     sigfillset(&signals);
     if (IS("blocked")) sigprocmask(SIG_BLOCK, &signals, NULL);
