@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -72,21 +73,26 @@ def show_cuts(what: str) -> None:
     show(f"{what}: cut / all stacks", found["cut_stacks"], found["samples"], "", at_most=0.01)
 
 
-def whole_stacks(folder: Path) -> None:
-    cargo: Command = ["cargo", "build", "--quiet", "--manifest-path", ROOT / "Cargo.toml", "--package=arcprof-runtime"]
+def cargo_build(folder: Path) -> None:
+    """The two builds run at the same time, on a core each, so that both meet the same noise."""
+    cargo: Command = ["cargo", "build", "--quiet", "--jobs=1", "--manifest-path", ROOT / "Cargo.toml"]
     cargo.append("--package=arcprof-profile")
-    plain = measure([*cargo, "--target-dir", folder / "plain"])
-    for index, (name, sampler) in enumerate(SAMPLERS.items()):
-        cost = measure(record(sampler, [*cargo, "--target-dir", folder / str(index)]))
-        show_cuts(f"cargo build, {name}")
-        most = 1.3 if index == 0 else None
-        show(f"cargo build, {name}: CPU time with arcprof's / alone", cost.cpu, plain.cpu, "s", at_most=most)
-        if os.access("/usr/bin/python3", os.X_OK):
-            measure(record(sampler, ["/usr/bin/python3", "-c", PYTHON_SCRIPT]))
-            show_cuts(f"python3, {name}")
+    builds = [record([], [*cargo, "--target-dir", folder / "recorded"]), [*cargo, "--target-dir", folder / "plain"]]
+    with ThreadPoolExecutor() as pool:
+        recorded, plain = pool.map(measure, builds)
+    show_cuts("cargo build")
+    show("cargo build: CPU time with arcprof's / alone", recorded.cpu, plain.cpu, "s", at_most=1.3)
+
+
+def python() -> None:
+    for name, sampler in SAMPLERS.items():
+        measure(record(sampler, ["/usr/bin/python3", "-c", PYTHON_SCRIPT]))
+        show_cuts(f"python3, {name}")
 
 
 def run(folder: Path) -> None:
     slowdown()
     crowd()
-    whole_stacks(folder)
+    cargo_build(folder)
+    if os.access("/usr/bin/python3", os.X_OK):
+        python()
