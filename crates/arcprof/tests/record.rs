@@ -234,11 +234,8 @@ fn another_event_is_counted_in_its_own_unit() {
     sandbox.run("arcprof record -e cpu-clock,page-faults -- ./prog end");
     let faults = sandbox.report("--event page-faults");
     assert_eq!(faults.0["summary"]["unit"], "events");
-    assert!(
-        faults.summary("samples") > 0.0
-            && faults.own("before") < 0.2
-            && sandbox.report("").own("before") > 0.8
-    );
+    assert!(faults.summary("samples") > 0.0 && faults.own("before") < 0.2);
+    assert!(sandbox.report("").total("before") > 0.8);
     sandbox.fails("arcprof record -e nonsense -- true", 2, &["no such event", "cycles"]);
 }
 

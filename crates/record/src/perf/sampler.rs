@@ -119,7 +119,8 @@ impl PerfSampler {
         let period_ns = self.events.period_ns().max(1_000_000);
         let most = if self.reader.need.knows_deep_program() { FOR_KNOWN_PROGRAM } else { u64::MAX };
         let periods = ((now_ns() - origin_ns) / period_ns / PART_OF_RUN).clamp(1, most);
-        Some(Duration::from_nanos(periods * period_ns))
+        // In step with the samples, our waking would put them in the switch back to the program.
+        Some(Duration::from_nanos(periods * period_ns + fastrand::u64(..period_ns)))
     }
 
     fn drain(&mut self, collector: &mut Collector) {
