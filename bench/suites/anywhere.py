@@ -75,8 +75,8 @@ def show_cuts(what: str) -> None:
 
 def cargo_build(folder: Path) -> None:
     """The two builds run at the same time, on a core each, so that both meet the same noise."""
-    cargo: Command = ["cargo", "build", "--quiet", "--jobs=1", "--manifest-path", ROOT / "Cargo.toml"]
-    cargo.append("--package=arcprof-profile")
+    manifest = ROOT / "crates/profile/Cargo.toml"
+    cargo: Command = ["cargo", "build", "--quiet", "--jobs=1", "--manifest-path", manifest]
     builds = [record([], [*cargo, "--target-dir", folder / "recorded"]), [*cargo, "--target-dir", folder / "plain"]]
     with ThreadPoolExecutor() as pool:
         recorded, plain = pool.map(measure, builds)
