@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #define APART __attribute__((noinline, noclone))
 
@@ -25,16 +26,22 @@ static void *waiting(void *is_patient) {
     assert(!"the wait ended");
 }
 
+/* It reads through /proc, since a thread may still be unmapping trampolines for a killed recorder. */
 static void describe_code(void) {
-    FILE *maps = fopen("/proc/self/maps", "r");
+    FILE *maps = fopen("/proc/self/maps", "r"), *memory = fopen("/proc/self/mem", "r");
+    unsigned char page[4096];
     unsigned long sum = 0, count = 0;
     char line[4096], permissions[5];
     for (unsigned char *start, *end; fgets(line, sizeof line, maps);) {
         sscanf(line, "%p-%p %4s", &start, &end, permissions);
         count += strchr(permissions, 'x') || strchr(permissions, 's');
-        for (; strncmp(permissions, "r-x", 3) == 0 && start < end; start++) sum = sum * 31 + *start;
+        for (; strncmp(permissions, "r-x", 3) == 0 && start < end; start += sizeof page) {
+            long length = pread(fileno(memory), page, sizeof page, (long)start);
+            assert(length > 0 || !strchr(line, '/'));
+            for (long i = 0; i < length; i++) sum = sum * 31 + page[i];
+        }
     }
-    fclose(maps);
+    fclose(maps), fclose(memory);
     printf("%lx in %lu\n", sum, count);
 }
 
