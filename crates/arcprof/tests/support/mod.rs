@@ -1,27 +1,38 @@
 //! Builds test programs and drives the `arcprof` binary as a user would.
 #![allow(dead_code, reason = "each test file uses its own part of this")]
 
+mod machine;
+
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+pub use machine::Machine;
 use serde_json::Value;
 
 /// A fresh folder in which shell commands run. They find `arcprof` in `PATH`, the test programs
 /// in `$SRC` (whose `spin.h` is on the include path), and the checkout in `$ROOT`.
-pub struct Sandbox(tempfile::TempDir);
+pub struct Sandbox {
+    folder: tempfile::TempDir,
+    machine: Machine,
+}
 
 impl Sandbox {
     pub fn new() -> Self {
+        Self::on(Machine::Host)
+    }
+
+    /// One whose `gcc`, `g++` and `go` compile for `machine`, on which `execute` runs its scripts.
+    pub fn on(machine: Machine) -> Self {
         let folder = tempfile::Builder::new().prefix("arcprof-test.").tempdir().unwrap();
         std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
-        Self(folder)
+        Self { folder, machine }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -30,7 +41,7 @@ impl Sandbox {
 
     /// The names in the folder that start with `prefix`, in order.
     pub fn files(&self, prefix: &str) -> Vec<String> {
-        let names = self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+        let names = self.folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name());
         let mut names: Vec<_> = names.map(|name| name.to_string_lossy().into_owned()).collect();
         names.retain(|name| name.starts_with(prefix));
         names.sort();
@@ -48,7 +59,8 @@ impl Sandbox {
             std::env::var("PATH").unwrap()
         );
         let mut command = Command::new("bash");
-        command.args(["-e", "-o", "pipefail", "-c", script]).current_dir(self.0.path());
+        let script = format!("{}{script}", self.machine.compilers());
+        command.args(["-e", "-o", "pipefail", "-c", &script]).current_dir(self.folder.path());
         command.env("PATH", path).env("SRC", &programs).env("CPATH", &programs).env("ROOT", root());
         command.env("XDG_CACHE_HOME", self.path(".cache")).env_remove("DEBUGINFOD_URLS");
         command.env_remove("ARCPROF_LOG");
@@ -83,6 +95,17 @@ impl Sandbox {
         let outcome = self.try_run(script);
         assert_eq!(outcome.code, 0, "`{script}`:\n{}{}", outcome.stdout, outcome.stderr);
         outcome
+    }
+
+    /// Runs a script on the sandbox's machine. In a guest, each one has a fresh machine.
+    pub fn try_execute(&self, script: &str) -> Outcome {
+        self.try_run(&self.machine.wrap(script))
+    }
+
+    /// The same for a script that must succeed.
+    #[track_caller]
+    pub fn execute(&self, script: &str) -> Outcome {
+        self.run(&self.machine.wrap(script))
     }
 
     /// Runs a script that must exit with `code` and say each of `words` on standard error.

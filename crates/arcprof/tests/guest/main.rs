@@ -1,0 +1,6 @@
+//! What needs a kernel of its own, or an aarch64 processor, in throwaway virtual machines.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod machines;
