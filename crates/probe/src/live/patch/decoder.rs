@@ -10,12 +10,12 @@ use rustc_hash::FxHashMap;
 
 use super::placement::{Hooked, Placement, at_return_site};
 use super::recorded::Recorded;
-use crate::live::native::calls::{Call, CallerState};
-use crate::live::native::hit::{CallerId, Callers, Outcome, Sink};
-use crate::live::native::hits::{Entry, Hits, Seen};
-use crate::live::native::machine::LiveMemory;
-use crate::live::native::sites::Action;
+use crate::live::calls::{Call, CallerState};
+use crate::live::hit::{CallerId, Callers, Outcome, Sink};
+use crate::live::hits::{Entry, Hits, Seen};
+use crate::live::machine::LiveMemory;
 use crate::live::options::Backend;
+use crate::live::sites::Action;
 
 /// Past this many, the callers of return addresses are looked up afresh.
 const MOST_RETURN_ADDRESSES: usize = 1 << 16;

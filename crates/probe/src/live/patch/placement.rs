@@ -18,9 +18,9 @@ use rustc_hash::FxHashMap;
 
 use super::fetching::Fetcher;
 use crate::arch::x86;
-use crate::live::native::catalog::Catalog;
-use crate::live::native::sites::{Action, LiveSite};
+use crate::live::catalog::Catalog;
 use crate::live::options::{Form, Options, Target, Warn};
+use crate::live::sites::{Action, LiveSite};
 use crate::resolve::Capture;
 use crate::value::expr::Expr;
 

@@ -4,7 +4,7 @@ use arcprof_instrument::x86_64::fetch::{Fetch, Length, Waits, Word};
 use arcprof_patcher::RawHit;
 
 use crate::arch::x86;
-use crate::live::native::machine::LiveMemory;
+use crate::live::machine::LiveMemory;
 use crate::value::expr::{Machine, Reason, unreadable};
 
 const NOT_RECORDED: &str = "it was not recorded; use --backend ptrace";
