@@ -4,9 +4,9 @@
 
 use std::ops::Range;
 
-use super::arena::Entry;
 use super::assembler::{Assembler, Blank, CALL, JUMP, Role};
-use super::routines::{self, COUNTER_SALT, TARGET_SALT};
+use crate::arena::Entry;
+use crate::routines::{self, COUNTER_SALT, TARGET_SALT};
 
 pub const RED_ZONE: i32 = 128;
 const JUMP_IF_UNEQUAL: &[u8] = &[0x0f, 0x85];

@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 
 use super::assembler::{Assembler, Blank, CALL, JUMP, Role};
 use super::counting::{Miss, RED_ZONE};
-use super::fetch::Fetch;
-use super::hooks::{Hooks, Planner, Target};
-use super::probes::{ProbeHook, ProbeHooks, Stage};
-use super::routines;
 use super::windows::{Form, Window, Windows};
+use crate::fetch::Fetch;
+use crate::hooks::{Hooks, Planner, Target};
+use crate::probes::{ProbeHook, ProbeHooks, Stage};
+use crate::routines;
 
 /// A window up to this long is repeated after the count of each branch to it, which saves a jump.
 const LONGEST_REPEATED: u64 = 16;

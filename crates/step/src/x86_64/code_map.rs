@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
+use arcprof_instrument::immovable::has_text_relocations;
 use arcprof_instrument::pieces::{Evidence, Piece};
-use arcprof_instrument::x86_64::immovable::has_text_relocations;
 use arcprof_isa::instruction::InstructionKind;
 use arcprof_isa::x86_64::instruction::{
     accessed_address, continues, direct_target, instructions, is_filler, is_odd,

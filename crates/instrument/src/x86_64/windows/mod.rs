@@ -12,9 +12,9 @@ use arcprof_isa::x86_64::instruction::{continues, instructions};
 use arcprof_symbols::Binary;
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
+use crate::arena::PAGE;
 use crate::pieces::{Piece, piece_at};
-use crate::x86_64::arena::PAGE;
-use crate::x86_64::survey::{Branch, Survey};
+use crate::survey::{Branch, Survey};
 
 pub const JUMP_SIZE: u64 = 5;
 pub const SHORT_JUMP_SIZE: u64 = 2;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arcprof_instrument::x86_64::fetch::{Fetch, Waits, Word};
-use arcprof_instrument::x86_64::ring::Hook;
+use arcprof_instrument::fetch::{Fetch, Waits, Word};
+use arcprof_instrument::ring::Hook;
 use arcprof_linux::procfs::{self, Memory};
 use arcprof_patcher::{HitReader, RawHit, Receiver};
 use rustc_hash::FxHashMap;

@@ -1,6 +1,6 @@
 //! What a hook must record for a site's values to be worked out later.
 
-use arcprof_instrument::x86_64::fetch::{Fetch, Length, Read, Source, Waits, Word};
+use arcprof_instrument::fetch::{Fetch, Length, Read, Source, Waits, Word};
 use arcprof_patcher::may_use_segment_bases;
 
 use crate::arch::x86;

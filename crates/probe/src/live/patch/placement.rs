@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
-use arcprof_instrument::x86_64::fetch::{Fetch, Waits, Word};
-use arcprof_instrument::x86_64::ring::Hook;
-use arcprof_instrument::x86_64::{Patch, Plan, Probe, Probing, Timing};
+use arcprof_instrument::fetch::{Fetch, Waits, Word};
+use arcprof_instrument::ring::Hook;
+use arcprof_instrument::{Patch, Plan, Probe, Probing, Timing};
 use arcprof_linux::procfs::Memory;
 use arcprof_linux::ptrace::Tracee;
 use arcprof_patcher::{Probes, has_steady_ticks};

@@ -1,6 +1,6 @@
 //! A thread as its hook has recorded it.
 
-use arcprof_instrument::x86_64::fetch::{Fetch, Length, Waits, Word};
+use arcprof_instrument::fetch::{Fetch, Length, Waits, Word};
 use arcprof_patcher::RawHit;
 
 use crate::arch::x86;

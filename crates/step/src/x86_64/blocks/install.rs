@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
+use arcprof_instrument::immovable::{has_text_relocations, restartable_code};
 use arcprof_instrument::placement::{is_in_reach, places_near};
-use arcprof_instrument::x86_64::immovable::{has_text_relocations, restartable_code};
 use arcprof_linux::procfs::Memory;
 use arcprof_linux::ptrace::Tracee;
 use arcprof_profile::{Caveat, Gap, Run};

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use super::arena::{MOST_HOOKS, PAGE};
+use crate::arena::{MOST_HOOKS, PAGE};
 
 pub const RING_SIZE: u64 = 1 << 20;
 /// A record never wraps around. It runs on into this much room after the ring.

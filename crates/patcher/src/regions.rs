@@ -5,9 +5,9 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use arcprof_instrument::arena::{PAGE, Private, RegionHeader};
 use arcprof_instrument::placement::{is_in_reach, places_near};
-use arcprof_instrument::x86_64::arena::{PAGE, Private, RegionHeader};
-use arcprof_instrument::x86_64::{Patch, Plan, Setting};
+use arcprof_instrument::{Patch, Plan, Setting};
 use arcprof_linux::procfs::Memory;
 
 /// A thread that makes system calls for us.

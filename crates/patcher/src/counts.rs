@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use arcprof_instrument::x86_64::Counter;
-use arcprof_instrument::x86_64::arena::{LOG, RETIRED_KEY};
+use arcprof_instrument::Counter;
+use arcprof_instrument::arena::{LOG, RETIRED_KEY};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::table::SymbolKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::arena::Arena;
-use super::files::Files;
-use super::layouts::Layouts;
+use crate::arena::Arena;
+use crate::files::Files;
+use crate::layouts::Layouts;
 
 /// A link-time address in one of the [`Files`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

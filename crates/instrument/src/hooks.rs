@@ -9,12 +9,12 @@ use arcprof_symbols::unwind::UnwindTable;
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::probes::ProbeHooks;
-use super::routines::{UNMAPPING_SYSCALLS, WATCHED_SYSCALLS};
-use super::survey::{Branch, Survey};
-use super::syscall_sites::{Interest, interest};
-use super::windows::{Form, Windows};
 use crate::pieces::{Evidence, Piece, piece_at};
+use crate::probes::ProbeHooks;
+use crate::routines::{UNMAPPING_SYSCALLS, WATCHED_SYSCALLS};
+use crate::survey::{Branch, Survey};
+use crate::x86_64::syscall_sites::{Interest, interest};
+use crate::x86_64::windows::{Form, Windows};
 
 /// `mov rax, 15; syscall`. Unwinders know a signal frame by these very bytes.
 const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";

@@ -9,19 +9,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use arcprof_instrument::x86_64::arena::{Header, PRIVATE_SIZE, Private};
-use arcprof_instrument::x86_64::{Patch, RequestFrame, Role, leave_request};
+use arcprof_instrument::arena::{Header, PRIVATE_SIZE, Private};
+use arcprof_instrument::{Patch, RequestFrame, Role, leave_request};
 use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
 use arcprof_linux::procfs::{self, Memory, Region};
 use arcprof_linux::ptrace::Tracee;
 use arcprof_symbols::is_in_system_folder;
 use arcprof_tracer::{Client, Injector, Tracer};
 
-use super::family::{ARENA_NAME, Family, Injected, check_fit, filter_of, is_harmless, module_in};
-use super::files::File;
-use super::layouts::Loaded;
-use super::regions::{self, Regions, Syscalls};
-use super::shared::Shared;
+use crate::family::{ARENA_NAME, Family, Injected, check_fit, filter_of, is_harmless, module_in};
+use crate::files::File;
+use crate::layouts::Loaded;
+use crate::regions::{self, Regions, Syscalls};
+use crate::shared::Shared;
 
 /// How often the threads are let run a little further, to get out of the way.
 const MOST_ROUNDS: u32 = 30;

@@ -3,11 +3,11 @@
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use arcprof_instrument::x86_64::arena::{PAGE, TABLE_BLANK};
-use arcprof_instrument::x86_64::ring::{PAGE_OF_KEY, READABLE_PAGES, ThreadState};
+use arcprof_instrument::arena::{PAGE, TABLE_BLANK};
+use arcprof_instrument::ring::{PAGE_OF_KEY, READABLE_PAGES, ThreadState};
 use arcprof_linux::procfs::{self, Region};
 
-use super::family::Family;
+use crate::family::Family;
 
 /// Lets the thread read directly the pages that it has proposed, if they can go only by a system
 /// call of its own process. Another process could cut a file short.

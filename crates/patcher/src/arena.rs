@@ -8,10 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use arcprof_instrument::x86_64::arena::*;
-use arcprof_instrument::x86_64::ring::{
-    LARGEST_RECORD, RING_DISTANCE, RING_SIZE, Record, ThreadState,
-};
+use arcprof_instrument::arena::*;
+use arcprof_instrument::ring::{LARGEST_RECORD, RING_DISTANCE, RING_SIZE, Record, ThreadState};
 use memmap2::MmapRaw;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 

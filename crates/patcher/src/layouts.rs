@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::files::File;
+use crate::files::File;
 
 /// A file in an address space.
 pub struct Loaded {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::fetch::Fetch;
-use super::ring::Hook;
+use crate::fetch::Fetch;
+use crate::ring::Hook;
 
 #[derive(Clone)]
 pub struct Probe {

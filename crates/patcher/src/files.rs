@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
 use arcprof_collect::{Finder, Found, ThisMachine};
-use arcprof_instrument::x86_64::{Counter, Plan, Probing, Purpose};
+use arcprof_instrument::{Counter, Plan, Probing, Purpose};
 use arcprof_linux::procfs::Region;
 use arcprof_profile::names::names_module;
 use arcprof_profile::{Caveat, Module, ModuleAddress, ModuleKind};
@@ -13,7 +13,7 @@ use arcprof_symbols::{Binary, DebugSearch, demangle};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::probes::Probes;
+use crate::probes::Probes;
 use crate::scope::CallScope;
 
 pub struct File {

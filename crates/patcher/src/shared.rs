@@ -16,15 +16,15 @@ use nix::sys::eventfd::EventFd;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::arena::Uses;
-use super::clock::TickClock;
-use super::counts::Call;
-use super::detours::Registry;
-use super::family::{CONFINED, Family, Injected, USES_GS, check_fit, module_in};
-use super::files::Files;
-use super::layouts::Loaded;
-use super::regions::{self, Syscalls};
-use super::requests::{self, Recorder, Withdrawal};
+use crate::arena::Uses;
+use crate::clock::TickClock;
+use crate::counts::Call;
+use crate::detours::Registry;
+use crate::family::{CONFINED, Family, Injected, USES_GS, check_fit, module_in};
+use crate::files::Files;
+use crate::layouts::Loaded;
+use crate::regions::{self, Syscalls};
+use crate::requests::{self, Recorder, Withdrawal};
 
 /// How long a thread waits for us to read its ring. After that it drops its hits, and counts them.
 const PATIENCE_NS: u64 = 500_000_000;

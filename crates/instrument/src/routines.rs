@@ -6,8 +6,8 @@
 
 use std::mem::offset_of;
 
-use super::arena::*;
-use super::ring::{self, Record, ThreadState};
+use crate::arena::*;
+use crate::ring::{self, Record, ThreadState};
 
 /// Spread counters, jump targets and layouts over the keys. Two arcs share a key with a chance of
 /// one in 2^64.
@@ -67,7 +67,7 @@ pub struct Setting {
 
 impl Setting {
     /// The words with which the routines begin.
-    pub(super) fn words(self, is_loader: bool) -> [u64; 4] {
+    pub(crate) fn words(self, is_loader: bool) -> [u64; 4] {
         [self.arena, self.private, self.has_wrgsbase.into(), is_loader.into()]
     }
 }
@@ -145,10 +145,10 @@ std::arch::global_asm!(
     ".Lpatience: .quad 0, 50000000",
     // The same for one that waits for room in its ring.
     ".Lmoment: .quad 0, 1000000",
-    include_str!("counting.s"),
-    include_str!("syscalls.s"),
-    include_str!("hits.s"),
-    include_str!("memory.s"),
+    include_str!("x86_64/routines/counting.s"),
+    include_str!("x86_64/routines/syscalls.s"),
+    include_str!("x86_64/routines/hits.s"),
+    include_str!("x86_64/routines/memory.s"),
     ".Lend:",
     ".popsection",
     counter_salt = const COUNTER_SALT,

@@ -10,19 +10,19 @@ use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use object::{Object, ObjectSymbol};
 
-use super::arena::{FIRST_COUNTER, PAGE};
-use super::assembler::{Assembler, CALL, JUMP, Origin, Role};
-use super::hooks::{Counter, Hooks, Planner};
-use super::immovable::{has_text_relocations, restartable_code};
-use super::patch::{DATA, HOP, JUMPED_INTO, PLAIN, Patch, TO_HOP};
-use super::probe_planning::parts_of_timed;
-use super::probes::{ProbeHooks, Probing};
-use super::routines::{self, Setting};
-use super::survey::Survey;
-use super::syscall_sites::may_need_hooks;
-use super::trampolines::{Label, Writer};
-use super::windows::{Form, JUMP_SIZE, SHORT_JUMP_SIZE, Windows};
+use crate::arena::{FIRST_COUNTER, PAGE};
+use crate::hooks::{Counter, Hooks, Planner};
+use crate::immovable::{has_text_relocations, restartable_code};
+use crate::patch::{DATA, HOP, JUMPED_INTO, PLAIN, Patch, TO_HOP};
 use crate::pieces::{piece_at, pieces, v8_builtins};
+use crate::probe_planning::parts_of_timed;
+use crate::probes::{ProbeHooks, Probing};
+use crate::routines::{self, Setting};
+use crate::survey::Survey;
+use crate::x86_64::assembler::{Assembler, CALL, JUMP, Origin, Role};
+use crate::x86_64::syscall_sites::may_need_hooks;
+use crate::x86_64::trampolines::{Label, Writer};
+use crate::x86_64::windows::{Form, JUMP_SIZE, SHORT_JUMP_SIZE, Windows};
 
 /// Counters are numbered across all files, so that a number alone tells what was counted.
 static NEXT_COUNTER: AtomicU32 = AtomicU32::new(FIRST_COUNTER);

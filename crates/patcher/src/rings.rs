@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use arcprof_instrument::x86_64::ring::*;
+use arcprof_instrument::ring::*;
 
-use super::arena::{Arena, words_as};
+use crate::arena::{Arena, words_as};
 
 const HEADER_WORDS: usize = size_of::<Record>() / 8;
 /// In bytes. The records lie in another processor's cache.

@@ -11,15 +11,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use arcprof_abi::seccomp::{Instruction, always_allows};
-use arcprof_instrument::x86_64::arena::{Private, Request, state};
+use arcprof_instrument::arena::{Private, Request, state};
 use arcprof_linux::procfs::{self, Memory, Region, Status};
 use nix::sys::resource::Resource;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
-use super::arena::set_and_wake;
-use super::family::{CONFINED, Family, USES_GS, filter_of, is_harmless, limit_of};
-use super::regions::Syscalls;
+use crate::arena::set_and_wake;
+use crate::family::{CONFINED, Family, USES_GS, filter_of, is_harmless, limit_of};
+use crate::regions::Syscalls;
 
 /// How often a quiet family is checked for its end.
 const PATIENCE: Duration = Duration::from_millis(100);

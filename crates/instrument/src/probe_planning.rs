@@ -1,9 +1,9 @@
 //! Finds the places for the hooks of probes, and room for them.
 
-use super::hooks::Planner;
-use super::probes::*;
-use super::ring::Hook;
+use crate::hooks::Planner;
 use crate::pieces::{Piece, piece_at};
+use crate::probes::*;
+use crate::ring::Hook;
 use arcprof_isa::x86_64::instruction::{continues, direct_target, instructions, is_filler};
 use iced_x86::{FlowControl, Instruction, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -51,7 +51,7 @@ impl<'a> Planner<'a> {
         self.pass_by_in_loops(*entry, probe.address, address)
             .then_some(())
             .ok_or("it loops back to its start, where there is no room for a patch")?;
-        let notes_start = at_return.waits == super::fetch::Waits::IfSlow;
+        let notes_start = at_return.waits == crate::fetch::Waits::IfSlow;
         let (stage, frame) = (Stage::Beginning, Some(*frame));
         self.probes.add(address, ProbeHook { stage, hook, fetch, frame, notes_start });
         for exit in self.exits(*entry, &parts[entry])? {

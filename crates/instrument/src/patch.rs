@@ -19,14 +19,14 @@ pub struct Patch {
     pub phase: u8,
     pub length: u8,
     old: [u8; 15],
-    pub(super) new: [u8; 15],
+    pub(crate) new: [u8; 15],
 }
 
 impl Patch {
     pub const STORED_SIZE: usize = 40;
 
     /// The file's bytes at `address` give way to `bytes`, which are at most 15.
-    pub(super) fn new(binary: &Binary, address: u64, phase: u8, bytes: &[u8]) -> Self {
+    pub(crate) fn new(binary: &Binary, address: u64, phase: u8, bytes: &[u8]) -> Self {
         let (mut old, mut new) = ([0; 15], [0; 15]);
         let original =
             binary.bytes_at(ModuleAddress(address), bytes.len() as u64).unwrap_or_default();

@@ -2,10 +2,10 @@
 
 use std::mem::offset_of;
 
-use super::assembler::{Assembler, CALL, Role};
-use super::counting::RED_ZONE;
-use super::ring::{Hook, LARGEST_RECORD, Record};
-use super::routines::{self, Program, Step};
+use crate::ring::{Hook, LARGEST_RECORD, Record};
+use crate::routines::{self, Program, Step};
+use crate::x86_64::assembler::{Assembler, CALL, Role};
+use crate::x86_64::counting::RED_ZONE;
 
 const BLOCK_HEADER: usize = 16;
 const STACK_POINTER: u16 = 7;

@@ -1,22 +1,6 @@
 //! A patched process is not traced. It is stopped once, at its `exec`; after that its threads ring
 //! for a thread of ours, one for each program and its forks, when there is new code.
 
-mod arena;
-mod clock;
-mod counts;
-mod detours;
-mod family;
-mod files;
-mod hits;
-mod layouts;
-mod probes;
-mod regions;
-mod requests;
-mod rings;
-mod running;
-mod shared;
-mod upkeep;
-
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -35,21 +19,18 @@ use arcprof_symbols::DebugSearch;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustc_hash::FxHashMap;
 
+use crate::clock::TickClock;
+use crate::counts::{Call, FileAddress};
+use crate::family::Family;
+use crate::files::Files;
+use crate::hits::HitReader;
 use crate::holding::{AfterExec, Holder};
+use crate::layouts::Loaded;
+use crate::probes::Probes;
+use crate::requests::Withdrawal;
+use crate::running::{self, Hold};
 use crate::scope::CallScope;
-use clock::TickClock;
-use counts::{Call, FileAddress};
-use family::Family;
-use files::Files;
-use layouts::Loaded;
-use requests::Withdrawal;
-use running::Hold;
-use shared::{Chore, Shared, program_of};
-
-pub use clock::has_steady_ticks;
-pub use family::may_use_segment_bases;
-pub use hits::{HitReader, RawHit, Receiver};
-pub use probes::Probes;
+use crate::shared::{Chore, Shared, program_of};
 
 /// All its methods belong to the thread that made it.
 pub struct Patcher {

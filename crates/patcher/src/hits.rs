@@ -8,15 +8,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
-use arcprof_instrument::x86_64::ring::{Hook, Record, tag_at};
+use arcprof_instrument::ring::{Hook, Record, tag_at};
 use arcprof_linux::Task;
 use arcprof_symbols::Binary;
 
-use super::clock::{TickClock, ticks};
-use super::family::Family;
-use super::rings::{Cursor, RingView};
-use super::shared::{Chore, Shared};
-use super::upkeep::{approve_pages, reclaim_if_dead};
+use crate::clock::{TickClock, ticks};
+use crate::family::Family;
+use crate::rings::{Cursor, RingView};
+use crate::shared::{Chore, Shared};
+use crate::upkeep::{approve_pages, reclaim_if_dead};
 
 /// The rings of further threads give back their memory whenever they have been read.
 const RESIDENT_RINGS: usize = 32;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arcprof_instrument::x86_64::fetch::Fetch;
-use arcprof_instrument::x86_64::{Plan, Probing};
+use arcprof_instrument::fetch::Fetch;
+use arcprof_instrument::{Plan, Probing};
 use arcprof_symbols::Binary;
 
 /// It is called from any thread, while a thread of the program waits.

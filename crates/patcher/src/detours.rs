@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arcprof_collect::images::{Holds, Trampolines};
-use arcprof_instrument::x86_64::Role;
+use arcprof_instrument::Role;
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::Detour;
 use parking_lot::Mutex;
 
-use super::layouts::Loaded;
+use crate::layouts::Loaded;
 
 /// The patched modules of all processes, which may overlap.
 #[derive(Default)]

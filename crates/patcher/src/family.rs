@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use anyhow::{Context, Result, ensure};
 use arcprof_abi::seccomp::{Instruction, always_allows};
-use arcprof_instrument::x86_64::arena::*;
-use arcprof_instrument::x86_64::{Patch, SYSCALLS_OF_PROBES, SYSCALLS_USED, Setting};
+use arcprof_instrument::arena::*;
+use arcprof_instrument::{Patch, SYSCALLS_OF_PROBES, SYSCALLS_USED, Setting};
 use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
 use arcprof_linux::procfs::{Memory, Region, Status};
 use arcprof_linux::ptrace::Tracee;
@@ -19,11 +19,11 @@ use nix::sys::resource::Resource;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::arena::{Arena, Uses};
-use super::counts::{Call, Counts};
-use super::files::Files;
-use super::layouts::{self, Layouts, Loaded};
-use super::regions::{self, Regions, Syscalls};
+use crate::arena::{Arena, Uses};
+use crate::counts::{Call, Counts};
+use crate::files::Files;
+use crate::layouts::{self, Layouts, Loaded};
+use crate::regions::{self, Regions, Syscalls};
 
 /// The arena's name in a process's `maps`, after `/memfd:`.
 pub const ARENA_NAME: &str = "arcprof-calls";
