@@ -1,6 +1,6 @@
 //! What stepping needs to know of an instruction, on any processor.
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InstructionKind {
     Call,
     IndirectJump,
@@ -10,5 +10,7 @@ pub enum InstructionKind {
     Repeated,
     PushFlags,
     PopFlags,
+    /// The store that belongs to it fails after a step.
+    LoadExclusive,
     Other,
 }

@@ -6,7 +6,9 @@ use std::io;
 use std::ops::Range;
 use std::rc::Rc;
 
-use arcprof_isa::native::instruction::{BREAKPOINT, LONGEST, can_be_displaced};
+use arcprof_isa::native::instruction::{
+    BREAKPOINT, LONGEST, can_be_displaced, is_in_exclusive_sequence,
+};
 use arcprof_linux::procfs::Memory;
 
 pub struct Breakpoints {
@@ -47,6 +49,9 @@ impl Breakpoints {
         if self.contains(address) && self.is_in_memory(address) {
             return Ok(());
         }
+        if is_in_exclusive_sequence(address, |at, length| self.original_code(at, length)) {
+            return Err("it is in an atomic sequence, which a breakpoint would make fail for ever");
+        }
         if !can_be_displaced(&self.original_instruction(address)) {
             return Err("the instruction there is a system call, a breakpoint or not known");
         }
@@ -65,7 +70,11 @@ impl Breakpoints {
 
     /// Enough of the program's own code for one instruction.
     pub(crate) fn original_instruction(&self, address: u64) -> Vec<u8> {
-        let mut code = self.memory.read(address, &mut [0; LONGEST]).to_vec();
+        self.original_code(address, LONGEST)
+    }
+
+    fn original_code(&self, address: u64, length: usize) -> Vec<u8> {
+        let mut code = self.memory.read(address, &mut vec![0; length]).to_vec();
         for (start, original) in self.covered.borrow().range(address..address + code.len() as u64) {
             let here = &mut code[(start - address) as usize..];
             if here.starts_with(&BREAKPOINT) {

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use arcprof_linux::procfs;
-use arcprof_linux::ptrace::Tracee;
+use arcprof_linux::ptrace::{Pace, Tracee};
 
+use crate::arch::reenter_syscall;
 use crate::client::Client;
 use crate::tracer::Tracer;
 
@@ -28,6 +29,9 @@ impl Tracer {
         self.held_process = None;
         for (thread, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_held) {
             task.is_held = false;
+            if task.pace == Pace::Free && !task.restart.is_under_way() {
+                _ = reenter_syscall(*thread);
+            }
             _ = thread.interrupt().and_then(|()| thread.resume(task.pace, 0));
         }
     }

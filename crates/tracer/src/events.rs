@@ -10,11 +10,12 @@ use arcprof_linux::procfs::Status;
 use arcprof_linux::ptrace::{Event, Exit, Pace, Tracee, reap, seize_process, signal_bit};
 use arcprof_linux::signals;
 
-use crate::arch::{TrapAction, hit_breakpoint, step_over};
 use crate::client::{Client, End, Origin, Resume, Stop};
 use crate::loader::Mappings;
 use crate::space::AddressSpace;
+use crate::step_over::{hit_breakpoint, step_over};
 use crate::tracer::{Task, Tracer};
+use crate::trap_action::TrapAction;
 
 impl Tracer {
     /// Follows a running process and all that it starts, without stopping it.

@@ -10,8 +10,10 @@ use arcprof_linux::launch::HeldChild;
 use arcprof_linux::ptrace::{self, Event, Exit, Follow, Pace, Tracee, seize_process};
 use rustc_hash::FxHashMap;
 
-use crate::arch::{LeakCheck, SyscallRestart, TrapAction};
+use crate::leak_check::LeakCheck;
+use crate::restart::SyscallRestart;
 use crate::space::AddressSpace;
+use crate::trap_action::TrapAction;
 use crate::wait_clock::WaitClock;
 
 #[derive(Default)]
@@ -205,7 +207,9 @@ impl Tracer {
     pub(crate) fn resume(&mut self, thread: Tracee, pace: Pace, signal: c_int) -> io::Result<()> {
         let Some(task) = self.tasks.get_mut(&thread) else { return thread.resume(pace, signal) };
         task.pace = pace;
-        let is_watched = task.trap_action.is_watching() || self.leak_check.is_watching(thread);
+        let is_watched = task.trap_action.is_watching()
+            || task.restart.is_watching()
+            || self.leak_check.is_watching(thread);
         let needs_syscalls = task.restart.is_under_way() || (is_watched && pace == Pace::Free);
         self.leak_check.resume(thread, if needs_syscalls { Pace::ToSyscall } else { pace }, signal)
     }

@@ -43,7 +43,6 @@ pub struct WaitClock {
     thread: Option<JoinHandle<()>>,
 }
 
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "no call is restarted"))]
 impl WaitClock {
     /// When the wait began from which the thread has just come to a stop: never too early.
     pub fn start_of_wait(&self, tracee: Tracee) -> Instant {
@@ -61,9 +60,7 @@ impl WaitClock {
         self.shared.notes().deadlines.insert(tracee, deadline);
         self.thread.iter().for_each(|thread| thread.thread().unpark());
     }
-}
 
-impl WaitClock {
     pub fn start() -> Result<Self> {
         catch_alarm()?;
         let shared = Arc::new(Shared::default());

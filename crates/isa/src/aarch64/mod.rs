@@ -1,9 +1,15 @@
 //! 64-bit Arm.
 
+#[cfg(target_arch = "aarch64")]
+pub mod displaced;
+pub mod encode;
 pub mod instruction;
 #[cfg(target_arch = "aarch64")]
 pub mod ptrace;
 pub mod registers;
+pub mod relocate;
+#[cfg(target_arch = "aarch64")]
+pub mod syscall;
 
 pub use registers::AARCH64 as LAYOUT;
 

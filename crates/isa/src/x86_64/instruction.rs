@@ -10,6 +10,7 @@ use crate::instruction::InstructionKind;
 
 /// `int3`
 pub const BREAKPOINT: [u8; 1] = [0xcc];
+pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
 pub const LONGEST: usize = 15;
 
 pub fn decode(code: &[u8], address: u64) -> Instruction {
@@ -43,6 +44,11 @@ pub fn can_be_displaced(code: &[u8]) -> bool {
     !instruction.is_invalid()
         && instruction.mnemonic() != Mnemonic::Syscall
         && instruction.flow_control() != FlowControl::Interrupt
+}
+
+/// There are no exclusive loads and stores here.
+pub fn is_in_exclusive_sequence(_: u64, _: impl Fn(u64, usize) -> Vec<u8>) -> bool {
+    false
 }
 
 pub fn instructions<'a>(

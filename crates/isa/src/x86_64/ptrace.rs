@@ -22,6 +22,41 @@ pub fn pc(registers: &Registers) -> u64 {
     registers.rip
 }
 
+pub fn set_pc(registers: &mut Registers, pc: u64) {
+    registers.rip = pc;
+}
+
+pub fn sp(registers: &Registers) -> u64 {
+    registers.rsp
+}
+
+pub fn set_sp(registers: &mut Registers, sp: u64) {
+    registers.rsp = sp;
+}
+
+pub fn is_64_bit(registers: &Registers) -> bool {
+    registers.cs == CODE_SEGMENT_64
+}
+
+/// No address is signed here.
+pub fn without_signature(address: u64) -> u64 {
+    address
+}
+
+/// After a SIGTRAP with this code: where the breakpoint is, if one has raised it.
+pub fn breakpoint_address(registers: &Registers, code: c_int) -> Option<u64> {
+    (code == libc::SI_KERNEL).then_some(registers.rip.wrapping_sub(1))
+}
+
+/// The registers with which the instruction at `address` makes this system call.
+pub fn calling(registers: Registers, address: u64, number: i64, arguments: &[u64]) -> Registers {
+    let mut registers =
+        Registers { rip: address, rax: number as u64, orig_rax: u64::MAX, ..registers };
+    let Registers { rdi, rsi, rdx, r10, r8, r9, .. } = &mut registers;
+    [rdi, rsi, rdx, r10, r8, r9].into_iter().zip(arguments).for_each(|(to, from)| *to = *from);
+    registers
+}
+
 pub fn by_dwarf_number(registers: &mut Registers, number: u16) -> Option<&mut u64> {
     let Registers { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, rip, fs_base, .. } = registers;
     let Registers { r8, r9, r10, r11, r12, r13, r14, r15, .. } = registers;

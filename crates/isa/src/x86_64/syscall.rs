@@ -42,6 +42,15 @@ impl Syscall {
         Self(Registers { rdi, rsi, rdx, r10, r8, r9, ..self.0 })
     }
 
+    /// Whether the two show the same registers.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+
+    pub fn registers(&self) -> Registers {
+        self.0
+    }
+
     /// On the way out: the registers with which the thread makes the call again.
     pub fn rewound(self) -> Registers {
         Registers { rax: self.0.orig_rax, rip: self.0.rip - INSTRUCTION_SIZE, ..self.0 }

@@ -1,6 +1,9 @@
 //! The requests of ptrace, and its stops.
 
 mod alarm;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod arch;
 mod attach;
 mod event;
 mod exec;

@@ -63,6 +63,10 @@ impl SyscallInfo {
     pub fn is_entry(&self) -> bool {
         self.operation == 1
     }
+
+    pub fn is_exit(&self) -> bool {
+        self.operation == 2
+    }
 }
 
 impl fmt::Display for Tracee {
@@ -78,7 +82,7 @@ impl From<Pid> for Tracee {
 }
 
 impl Tracee {
-    fn id(self) -> Pid {
+    pub(super) fn id(self) -> Pid {
         Pid::from_raw(self.0 as i32)
     }
 
@@ -198,17 +202,8 @@ impl Tracee {
         self.syscall_info().map(|info| Position { pc: info.pc, sp: info.sp })
     }
 
-    pub fn registers(self) -> io::Result<libc::user_regs_struct> {
-        Ok(ptrace::getregs(self.id())?)
-    }
-
     pub fn set_registers(self, registers: libc::user_regs_struct) -> io::Result<()> {
         Ok(ptrace::setregs(self.id(), registers)?)
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    pub fn float_registers(self) -> io::Result<libc::user_fpregs_struct> {
-        Ok(ptrace::getregset::<ptrace::regset::NT_PRFPREG>(self.id())?)
     }
 
     pub fn signal_info(self) -> io::Result<libc::siginfo_t> {

@@ -6,12 +6,13 @@
 
 use std::time::Instant;
 
-use arcprof_isa::x86_64::syscall::Syscall;
+use arcprof_isa::native::syscall::Syscall;
 use arcprof_linux::procfs::Status;
 use arcprof_linux::ptrace::{Event, Follow, Tracee, will_restart};
 
-use super::{timeout, transfer};
+use crate::arch::SyscallFinder;
 use crate::wait_clock::WaitClock;
+use crate::{timeout, transfer};
 
 const INTERRUPTED: i64 = -(libc::EINTR as i64);
 
@@ -20,6 +21,7 @@ pub struct SyscallRestart {
     call: Option<Restarted>,
     /// The call that was restarted last, which the next stop may still show.
     ended: Option<Syscall>,
+    finder: SyscallFinder,
 }
 
 struct Restarted {
@@ -36,6 +38,11 @@ impl SyscallRestart {
     /// Whether the thread must stop at its system calls.
     pub fn is_under_way(&self) -> bool {
         self.call.is_some()
+    }
+
+    /// Whether it must do so when it runs freely, too.
+    pub fn is_watching(&self) -> bool {
+        self.finder.is_watching()
     }
 
     /// Whether the thread is in a call whose arguments and result are not the program's.
@@ -55,10 +62,11 @@ impl SyscallRestart {
     ) -> bool {
         let had_changed_call = self.has_changed_call();
         let is_hidden = match self.call.take() {
-            Some(call) => self.follow(tracee, event, call, may_continue),
-            None if self.begin(tracee, event, clock, may_continue).is_some() => true,
-            None => return false,
+            Some(call) => Some(self.follow(tracee, event, call, may_continue)),
+            None => self.begin(tracee, event, clock, may_continue).map(|()| true),
         };
+        self.finder.note(tracee, event);
+        let Some(is_hidden) = is_hidden else { return false };
         clock.set_deadline(tracee, self.call.as_ref().and_then(|call| Some(call.expiry?.0)));
         if self.has_changed_call() != had_changed_call {
             // If we died now, the program would go on with a wrong count, and repeat data.
@@ -82,10 +90,10 @@ impl SyscallRestart {
             Event::Signal(_) | Event::Woken | Event::Syscall => {}
             _ => return None,
         }
-        let own = Syscall::of(tracee.registers().ok()?)?;
+        let own = self.finder.find(tracee, event)?;
         let again = match own.result() {
             INTERRUPTED if timeout::is_repeatable(own.number()) => transfer::repeated(own),
-            1.. if may_continue && ended.is_none_or(|it| it.0 != own.0) => {
+            1.. if may_continue && ended.is_none_or(|it| !it.looks_like(&own)) => {
                 transfer::rest(tracee, own)?
             }
             _ => return None,
@@ -104,7 +112,7 @@ impl SyscallRestart {
         };
         is_ours.then_some(())?;
         let expiry = expiry(tracee, own, || clock.start_of_wait(tracee));
-        tracee.set_registers(again.rewound()).ok()?;
+        tracee.repeat_syscall(again).ok()?;
         let owes_exit = event == Event::Syscall;
         self.call = Some(Restarted { own, expiry, has_entered: false, owes_exit });
         Some(())
@@ -126,16 +134,16 @@ impl SyscallRestart {
                 }
             }
             Event::Syscall => match call.next_attempt(tracee, must_end) {
-                Some(again) => _ = tracee.set_registers(again.rewound()),
+                Some(again) => _ = tracee.repeat_syscall(again),
                 None => {
-                    _ = tracee.set_registers(call.own.0);
+                    _ = tracee.finish_syscall(call.own);
                     self.ended = Some(call.own);
                     return !call.owes_exit;
                 }
             },
             _ if is_unseen(tracee, event) && !(must_end && event == Event::Suspended) => {}
             _ => {
-                _ = tracee.set_registers(call.own.0);
+                _ = tracee.finish_syscall(call.own);
                 return false;
             }
         }
@@ -148,7 +156,7 @@ impl Restarted {
     /// Takes in the result of an attempt. `None` if that was the last.
     fn next_attempt(&mut self, tracee: Tracee, must_end: bool) -> Option<Syscall> {
         self.has_entered = false;
-        let attempt = Syscall::of(tracee.registers().ok()?)?;
+        let attempt = tracee.syscall()?;
         let (before, result) = (self.own.result(), attempt.result());
         let was_interrupted = result == INTERRUPTED || will_restart(result);
         let expired = self.expiry.filter(|(deadline, _)| *deadline <= Instant::now());

@@ -8,10 +8,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use anyhow::Result;
-use arcprof_isa::x86_64::syscall::{Syscall, scratch};
+use arcprof_isa::native::syscall::scratch;
 use arcprof_linux::ptrace::{Follow, Tracee, signal_bit};
 
-use super::inject::Injector;
+use crate::inject::Injector;
 
 /// Programs set their handlers as they start. Each call that is watched costs two stops.
 const WATCHED_STOPS: u32 = 1000;
@@ -59,7 +59,7 @@ impl TrapAction {
 
     pub fn at_syscall(&self, tracee: Tracee) {
         self.process.stops_left.update(|left| left.saturating_sub(1));
-        if let Some(call) = tracee.registers().ok().and_then(Syscall::of)
+        if let Some(call) = tracee.syscall()
             && let [signal, action, ..] = call.arguments()
             && (call.number(), signal as i32) == (libc::SYS_rt_sigaction, libc::SIGTRAP)
             // That is the result on the way in. By the way out, the old action may have replaced it.

@@ -5,7 +5,8 @@
 use std::ffi::c_int;
 use std::io;
 
-use arcprof_isa::x86_64::displaced::{Displaced, emulate};
+use arcprof_isa::native::displaced::{Displaced, emulate};
+use arcprof_isa::native::ptrace::{breakpoint_address, pc, set_pc, sp};
 use arcprof_linux::ptrace::{Event, FAULTS, Tracee, signal_bit};
 use libc::user_regs_struct as Registers;
 
@@ -14,10 +15,12 @@ use crate::space::AddressSpace;
 /// After a SIGTRAP: if it came from one of our breakpoints, the registers from just before.
 pub fn hit_breakpoint(thread: Tracee, space: &AddressSpace) -> io::Result<Option<Registers>> {
     let mut before = thread.registers()?;
-    before.rip = before.rip.wrapping_sub(1);
-    let is_ours =
-        space.breakpoints.contains(before.rip) && thread.signal_info()?.si_code == libc::SI_KERNEL;
-    Ok(is_ours.then_some(before))
+    let address = breakpoint_address(&before, thread.signal_info()?.si_code);
+    let Some(address) = address.filter(|&it| space.breakpoints.contains(it)) else {
+        return Ok(None);
+    };
+    set_pc(&mut before, address);
+    Ok(Some(before))
 }
 
 /// Leaves in `registers` those to go on with. Returns the fault that the instruction raised, or 0.
@@ -28,7 +31,7 @@ pub fn step_over(
     registers: &mut Registers,
 ) -> io::Result<c_int> {
     let AddressSpace { memory, breakpoints, entry, .. } = space;
-    let code = breakpoints.original_instruction(registers.rip);
+    let code = breakpoints.original_instruction(pc(registers));
     if emulate(&code, registers, |address| memory.word(address).ok()) {
         return Ok(0);
     }
@@ -39,7 +42,7 @@ pub fn step_over(
     memory.write(*entry, &saved)?;
     let fault = fault?;
     if let Some(word) = displaced.finish(registers, fault != 0, |at| memory.word(at).ok()) {
-        memory.write(registers.rsp, &word.to_ne_bytes())?;
+        memory.write(sp(registers), &word.to_ne_bytes())?;
     }
     Ok(fault)
 }

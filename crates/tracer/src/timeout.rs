@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
-use arcprof_isa::x86_64::syscall::Syscall;
+use arcprof_isa::native::syscall::Syscall;
 use arcprof_linux::ptrace::Tracee;
 use libc::*;
 use nix::errno::Errno;
@@ -13,7 +13,8 @@ const IORING_ENTER_EXT_ARG: u64 = 1 << 3;
 /// With either, the argument is no relative timeout in the program's memory.
 const IORING_ENTER_ABS_TIMER_OR_EXT_ARG_REG: u64 = 1 << 5 | 1 << 6;
 
-const WAITS: [i64; 8] = [
+const WAITS: &[i64] = &[
+    #[cfg(target_arch = "x86_64")]
     SYS_epoll_wait,
     SYS_epoll_pwait,
     SYS_epoll_pwait2,
@@ -42,7 +43,7 @@ pub fn is_wait(number: i64) -> bool {
 
 /// Whether the call has done nothing when it fails with EINTR.
 pub fn is_repeatable(number: i64) -> bool {
-    [&WAITS[..], &RECEIVES, &SENDS, &[SYS_sendfile, SYS_splice]]
+    [WAITS, &RECEIVES, &SENDS, &[SYS_sendfile, SYS_splice]]
         .iter()
         .any(|calls| calls.contains(&number))
 }
@@ -55,11 +56,12 @@ pub fn of(tracee: Tracee, call: Syscall) -> Option<(Duration, i64)> {
         let [seconds, nanoseconds] = tracee.read_words(address).ok()?;
         Duration::from_secs(seconds).checked_add(Duration::from_nanos(nanoseconds))
     };
+    let milliseconds = |count| Some(Duration::from_millis((count as i32).try_into().ok()?));
     let socket = |descriptor, sends| socket_timeout(tracee, descriptor, sends);
     let (limit, error) = match call.number() {
-        SYS_epoll_wait | SYS_epoll_pwait => {
-            (Duration::from_millis((fourth as i32).try_into().ok()?), 0)
-        }
+        #[cfg(target_arch = "x86_64")]
+        SYS_epoll_wait => (milliseconds(fourth)?, 0),
+        SYS_epoll_pwait => (milliseconds(fourth)?, 0),
         SYS_epoll_pwait2 => (timespec(fourth)?, 0),
         SYS_io_getevents => (timespec(fifth)?, 0),
         SYS_rt_sigtimedwait => (timespec(third)?, EAGAIN),

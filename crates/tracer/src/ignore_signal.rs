@@ -3,10 +3,10 @@
 use std::ffi::c_int;
 
 use anyhow::Result;
-use arcprof_isa::x86_64::syscall::scratch;
+use arcprof_isa::native::syscall::scratch;
 use arcprof_linux::ptrace::{Follow, Tracee};
 
-use super::Injector;
+use crate::inject::Injector;
 
 /// Makes the thread's process ignore `signal`, so that one which outlives us does no harm. A traced
 /// thread stops even for a signal that it ignores. Call it at `Stop::Woken`.

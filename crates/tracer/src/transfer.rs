@@ -2,11 +2,11 @@
 
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
-use arcprof_isa::x86_64::syscall::{Syscall, scratch};
+use arcprof_isa::native::syscall::{Syscall, scratch};
 use arcprof_linux::ptrace::Tracee;
 use libc::*;
 
-use super::timeout::protocol;
+use crate::timeout::protocol;
 
 /// The kernel moves no more than this in one call.
 const LARGEST_TRANSFER: u64 = 0x7fff_f000;
@@ -41,7 +41,7 @@ pub fn rest(tracee: Tracee, call: Syscall) -> Option<Syscall> {
     // A datagram is short by nature, and the next one must not be joined to it.
     let waits_for_all =
         |flags: u64| flags as i32 & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL && is_stream();
-    let place = scratch(&call.0, 9);
+    let place = scratch(&call.registers(), 9);
     let goes_on = match call.number() {
         SYS_getrandom => {
             (arguments[0], arguments[1]) = (first + moved, left(second)?);

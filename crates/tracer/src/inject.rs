@@ -5,8 +5,11 @@ use std::io;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use arcprof_isa::native::instruction::{BREAKPOINT, SYSCALL};
 use arcprof_linux::procfs::{Memory, Region, Status};
-use arcprof_linux::ptrace::{Event, FAULTS, Follow, Pace, Tracee, signal_bit, will_restart};
+use arcprof_linux::ptrace::{Event, FAULTS, Follow, Pace, Tracee, signal_bit};
+
+use crate::arch::{STUB_WORDS, Saved};
 
 /// Runs `work` with other signals held back.
 pub fn undisturbed<T>(tracee: Tracee, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -17,44 +20,11 @@ pub fn undisturbed<T>(tracee: Tracee, work: impl FnOnce() -> Result<T>) -> Resul
     result
 }
 
-const STUB_WORDS: usize = 18;
-
-/// Makes the system call, and then puts back the signal mask and the registers. We do that before
-/// it gets so far, unless we are killed.
-fn self_restoring_stub(saved: &libc::user_regs_struct, mask: u64) -> [u64; STUB_WORDS] {
-    const RESTART_BLOCK: i64 = -516;
-    let libc::user_regs_struct { mut rip, mut rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11, .. } =
-        *saved;
-    if saved.orig_rax as i64 >= 0 && will_restart(rax as i64) {
-        rip -= 2;
-        rax = if rax as i64 == RESTART_BLOCK {
-            libc::SYS_restart_syscall as u64
-        } else {
-            saved.orig_rax
-        };
-    }
-    // syscall; rt_sigprocmask(SIG_SETMASK, the last word, NULL, 8)
-    let mut code =
-        vec![0x0f, 0x05, 0xb8, 14, 0, 0, 0, 0xbf, 2, 0, 0, 0, 0x48, 0x8d, 0x35, 117, 0, 0, 0];
-    code.extend([0xba, 0, 0, 0, 0, 0x41, 0xba, 8, 0, 0, 0, 0x0f, 0x05]);
-    for (number, value) in
-        [(0, rax), (1, rcx), (2, rdx), (6, rsi), (7, rdi), (8, r8), (9, r9), (10, r10), (11, r11)]
-    {
-        // mov register, value
-        code.extend([0x48 | number >> 3, 0xb8 | number & 7].into_iter().chain(value.to_le_bytes()));
-    }
-    // jmp [the next word]
-    code.extend(
-        [0xff, 0x25, 0, 0, 0, 0].into_iter().chain(rip.to_le_bytes()).chain(mask.to_le_bytes()),
-    );
-    std::array::from_fn(|index| u64::from_le_bytes(code.as_chunks().0[index]))
-}
-
 /// Runs its calls in the vDSO, so that none of the program's code needs to be changed for them.
 #[derive(Clone, Copy)]
 pub struct Injector {
-    /// A `syscall`.
-    pub(super) instruction: u64,
+    /// One that makes a system call.
+    pub(crate) instruction: u64,
     /// The vDSO ends in padding or section headers, which no one reads.
     stub: u64,
     pub empty_string: u64,
@@ -68,18 +38,20 @@ pub struct Injector {
 impl Injector {
     /// `follow` is as the tracer has it.
     pub fn new(tracee: Tracee, follow: Follow) -> Result<Self> {
+        const ALIGNMENT: usize = BREAKPOINT.len();
         const MISSING: &str = "the process has no vDSO";
         let Range { start, end } = Region::vdso(tracee.0).context(MISSING)?;
         let mut bytes = vec![0; (end - start) as usize];
         let bytes = Memory::for_reading(tracee.0)?.read(start, &mut bytes);
         let find = |wanted: &[u8]| {
-            let offset = bytes.windows(wanted.len()).position(|found| found == wanted);
+            let is_it = |at: &usize| bytes[*at..].starts_with(wanted);
+            let offset = (0..bytes.len()).step_by(ALIGNMENT).find(is_it);
             offset.map(|offset| start + offset as u64).context(MISSING)
         };
         let harmless_filters =
             Status::of(std::process::id()).map_or(0, |own| own.seccomp_filters());
         Ok(Self {
-            instruction: find(&[0x0f, 0x05])?,
+            instruction: find(&SYSCALL)?,
             stub: end - 8 * STUB_WORDS as u64,
             empty_string: find(&[0])?,
             follow,
@@ -109,28 +81,21 @@ impl Injector {
     }
 
     fn run(self, tracee: Tracee, number: c_long, arguments: &[u64]) -> Result<io::Result<u64>> {
-        let (saved, mask) = (tracee.registers()?, tracee.blocked_signals()?);
+        let (saved, mask) = (Saved::take(tracee)?, tracee.blocked_signals()?);
         let covered = tracee.read_words::<STUB_WORDS>(self.stub).ok().filter(|_| {
             !self.follow.dies_with_us
-                && tracee.write_words(self.stub, &self_restoring_stub(&saved, mask)).is_ok()
+                && tracee.write_words(self.stub, &saved.restoring_stub(self.stub, mask)).is_ok()
         });
-        let mut registers = libc::user_regs_struct {
-            rip: if covered.is_some() { self.stub } else { self.instruction },
-            rax: number as u64,
-            orig_rax: u64::MAX,
-            ..saved
-        };
-        let libc::user_regs_struct { rdi, rsi, rdx, r10, r8, r9, .. } = &mut registers;
-        [rdi, rsi, rdx, r10, r8, r9].into_iter().zip(arguments).for_each(|(to, from)| *to = *from);
-        tracee.set_registers(registers)?;
-        tracee.block_signals(u64::MAX)?;
-        for _entry_then_exit in 0..2 {
+        let instruction = if covered.is_some() { self.stub } else { self.instruction };
+        let advance = || {
+            tracee.block_signals(u64::MAX)?;
             let event = tracee.advance(Pace::ToSyscall)?;
             ensure!(event == Event::Syscall, "the program refused a system call ({event:?})");
-        }
-        let result = tracee.registers()?.rax;
+            Ok(())
+        };
+        let result = saved.call(tracee, instruction, number, arguments, advance)?;
         tracee.block_signals(mask)?;
-        tracee.set_registers(saved)?;
+        saved.restore(tracee)?;
         covered.iter().try_for_each(|words| tracee.write_words(self.stub, words))?;
         Ok(arcprof_linux::syscall_result(result))
     }

@@ -6,11 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
+use arcprof_isa::native::ptrace::{calling, is_64_bit, sp};
 use arcprof_linux::procfs::{self, Memory};
 use arcprof_linux::ptrace::{Follow, Pace, Tracee};
 
-use super::Injector;
+use crate::inject::Injector;
 
 /// Call it at `Stop::Executed`, and release the thread. Before any of the program's code, it then
 /// makes the same `execve` again, with the arguments that the first has put on its stack.
@@ -25,19 +25,13 @@ pub fn repeat_exec(tracee: Tracee, follow: Follow) -> Result<()> {
     };
     let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino()));
     ensure!(identity(&seen)? == identity(&process.join("exe"))?, "its path leads to another file");
-    ensure!(tracee.registers()?.cs == CODE_SEGMENT_64, "it is a 32-bit program");
+    ensure!(is_64_bit(&tracee.registers()?), "it is a 32-bit program");
 
-    let rip = Injector::new(tracee, follow)?.instruction;
+    let instruction = Injector::new(tracee, follow)?.instruction;
     // The first call's result would overwrite the number of the second.
     tracee.advance(Pace::ToSyscall)?;
     let registers = tracee.registers()?;
-    let ([count], arguments) = (tracee.read_words(registers.rsp)?, registers.rsp + 8);
-    Ok(tracee.set_registers(libc::user_regs_struct {
-        rip,
-        rax: libc::SYS_execve as u64,
-        rdi: name,
-        rsi: arguments,
-        rdx: arguments + 8 * (count + 1),
-        ..registers
-    })?)
+    let ([count], vector) = (tracee.read_words(sp(&registers))?, sp(&registers) + 8);
+    let arguments = [name, vector, vector + 8 * (count + 1)];
+    Ok(tracee.set_registers(calling(registers, instruction, libc::SYS_execve, &arguments))?)
 }

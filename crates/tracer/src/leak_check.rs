@@ -7,7 +7,7 @@
 use std::ffi::c_int;
 use std::io;
 
-use arcprof_isa::x86_64::syscall::Syscall;
+use arcprof_isa::native::syscall::Syscall;
 use arcprof_linux::procfs;
 use arcprof_linux::ptrace::{Pace, Tracee};
 use arcprof_symbols::Binary;
@@ -86,21 +86,20 @@ impl LeakCheck {
     pub fn at_syscall(&mut self, tracee: Tracee) {
         if self.is_watching(tracee)
             && tracee.syscall_info().is_ok_and(|info| info.is_entry())
-            && let Some(call) = tracee.registers().ok().and_then(Syscall::of)
-            && let Some(registers) = self.intercept(tracee, call)
+            && let Some(call) = tracee.syscall()
         {
-            _ = tracee.set_registers(registers);
+            self.intercept(tracee, call);
         }
     }
 
-    /// The registers with which the call goes on, if it concerns the leak check.
-    fn intercept(&mut self, caller: Tracee, call: Syscall) -> Option<libc::user_regs_struct> {
+    /// Changes or answers the call, if it concerns the leak check.
+    fn intercept(&mut self, caller: Tracee, call: Syscall) -> Option<()> {
         let mut arguments = call.arguments();
         let [first, second, ..] = arguments;
         let result = match call.number() {
             libc::SYS_clone if first & libc::CLONE_UNTRACED as u64 != 0 => {
                 arguments[0] &= !(libc::CLONE_UNTRACED as u64);
-                return Some(call.with_arguments(arguments).0);
+                return caller.change_syscall(call.with_arguments(arguments)).ok();
             }
             libc::SYS_ptrace => self.request(caller, arguments)?,
             libc::SYS_wait4 if self.attached.get(&Tracee(first as u32)) == Some(&caller) => {
@@ -110,7 +109,7 @@ impl LeakCheck {
             }
             _ => return None,
         };
-        Some(call.skipped(result))
+        caller.skip_syscall(call, result).ok()
     }
 
     /// The result of a `ptrace` call, unless it is left to the kernel.
@@ -129,6 +128,7 @@ impl LeakCheck {
                 self.attached.remove(&thread);
                 self.release();
             }
+            #[cfg(target_arch = "x86_64")]
             libc::PTRACE_GETREGS if is_attached => {
                 let words = thread.register_set(libc::NT_PRSTATUS as u64, u64::MAX).ok()?;
                 helper.write_words(data, &words).ok()?;
@@ -148,7 +148,13 @@ impl LeakCheck {
     }
 }
 
-pub fn checks_for_leaks(tracee: Tracee) -> bool {
+/// Whether a process that has started untraced can be seized without its noticing.
+pub fn can_join_unnoticed(pid: u32) -> bool {
+    // LeakSanitizer's helper may be on its way to attach, which would then fail.
+    !checks_for_leaks(Tracee(pid))
+}
+
+fn checks_for_leaks(tracee: Tracee) -> bool {
     let has = |text: &[u8], words: &[&str]| {
         words.iter().any(|word| memmem::find(text, word.as_bytes()).is_some())
     };
