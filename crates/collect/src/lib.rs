@@ -11,6 +11,7 @@ pub mod batch;
 mod code_lists;
 mod collector;
 pub mod downloads;
+pub mod existing;
 mod generated;
 mod history;
 mod image_id;

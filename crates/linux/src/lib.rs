@@ -7,6 +7,7 @@ mod clock;
 pub mod guard;
 pub mod launch;
 pub mod perf;
+pub mod priority;
 pub mod procfs;
 pub mod ptrace;
 pub mod side_command;

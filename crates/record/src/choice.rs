@@ -1,12 +1,13 @@
 //! The choice between the samplers.
 
 use anyhow::{Result, anyhow};
+use arcprof_linux::priority::ask_for_prompt_service;
 use arcprof_collect::Collector;
 use arcprof_linux::launch::raise_descriptor_limit;
 use arcprof_profile::Caveat;
 
 use crate::perf::{PerfSampler, Scope, allowed_frequency};
-use crate::sampler::{Sampler, ask_for_prompt_service};
+use crate::sampler::Sampler;
 use crate::trace::PtraceSampler;
 use crate::{Method, Options};
 

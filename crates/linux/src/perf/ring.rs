@@ -1,6 +1,7 @@
 //! The buffer into which the kernel writes an event's records.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -53,6 +54,16 @@ impl Ring {
                 AtomicU64::from_ptr(&raw mut (*self.control).data_tail),
             )
         }
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Among all the bytes that were ever written.
+    pub fn unread_part(&self) -> Range<u64> {
+        let (head, tail) = self.positions();
+        tail.load(Ordering::Relaxed)..head.load(Ordering::Acquire)
     }
 
     /// The `length` unread bytes from `offset` on, in two parts if they wrap around.

@@ -1,6 +1,6 @@
 //! What the samples hold, and which event each is from.
 
-use arcprof_linux::perf::{Ring, SampleFormat};
+use arcprof_linux::perf::SampleFormat;
 use perf_event_open_sys::bindings::*;
 
 pub(super) const FORMAT: SampleFormat = SampleFormat::of(
@@ -17,12 +17,6 @@ pub(super) const FORMAT: SampleFormat = SampleFormat::of(
 
 pub(super) const FORMAT_WITHOUT_PERIOD: SampleFormat =
     SampleFormat { fields: FORMAT.fields & !(PERF_SAMPLE_PERIOD as u64), ..FORMAT };
-
-/// When the oldest record in `ring` was made.
-pub(super) fn next_time(ring: &Ring) -> Option<u64> {
-    let (kind, size) = ring.peek()?;
-    ring.peek_word(8 + FORMAT.time_offset(kind, size as u64 - 8)? as usize)
-}
 
 /// Which event a sample comes from.
 #[derive(Clone, Copy)]

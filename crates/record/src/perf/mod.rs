@@ -1,9 +1,7 @@
 //! Sampling through the kernel's perf events.
 
-mod backlog;
 mod deep;
 mod event_kind;
-mod existing;
 mod format;
 mod multiplexing;
 mod on_cpu;
@@ -15,5 +13,6 @@ mod sampler;
 mod young;
 
 pub use event_kind::EventKind;
-pub(crate) use open::{Scope, allowed_frequency};
+pub(crate) use arcprof_linux::perf::Scope;
+pub(crate) use open::allowed_frequency;
 pub(crate) use sampler::PerfSampler;

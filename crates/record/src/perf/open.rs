@@ -1,17 +1,15 @@
 //! Opens the events and their buffers, asking for as much as the kernel will grant.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arcprof_collect::LARGEST_COPY;
-use arcprof_linux::perf::{PerfEvent, Ring};
+use arcprof_linux::perf::{Backlog, PerfEvent, Ring, Scope};
 use arcprof_linux::procfs::{kernel_setting, online_cpus};
 use perf_event_open_sys::bindings::*;
 
 use super::EventKind;
-use super::backlog::{Backlog, Origin};
 use super::format::{FORMAT, Source};
 use crate::Options;
 
@@ -19,30 +17,11 @@ const SMALLEST_RING: usize = 1 << 16;
 /// For all CPUs together.
 const RING_BUDGET: usize = 1 << 28;
 
-/// Whose work a set of events samples.
+/// Where a record comes from.
 #[derive(Clone, Copy)]
-pub(crate) enum Scope<'a> {
-    /// A process from its next `exec` on, and all that it starts.
-    FromExec(u32),
-    /// A thread from now on, and all that it starts.
-    Thread(u32),
-    Cgroup(&'a File),
-    Machine,
-}
-
-impl Scope<'_> {
-    pub(super) fn is_per_cpu(self) -> bool {
-        matches!(self, Self::Cgroup(_) | Self::Machine)
-    }
-
-    /// The `pid` and `flags` of perf_event_open.
-    fn arguments(self) -> (i32, u32) {
-        match self {
-            Self::FromExec(id) | Self::Thread(id) => (id as i32, 0),
-            Self::Cgroup(folder) => (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
-            Self::Machine => (-1, 0),
-        }
-    }
+pub(super) struct Origin {
+    pub cpu: i32,
+    pub is_for_young: bool,
 }
 
 pub(super) struct OpenEvent {
@@ -66,7 +45,7 @@ pub(super) struct Events {
     /// on first use, and empty if that much memory may not be locked.
     buffers_for_young: Option<Vec<Buffer>>,
     /// Where the records of all buffers go.
-    pub backlog: Backlog,
+    pub backlog: Backlog<Origin>,
     /// For each scope, every kind on every CPU.
     pub scopes: Vec<Vec<OpenEvent>>,
     pub kinds: Vec<EventKind>,
@@ -102,7 +81,7 @@ impl Buffer {
         buffers: Vec<Self>,
         size: usize,
         is_for_young: bool,
-        backlog: &Backlog,
+        backlog: &Backlog<Origin>,
     ) -> io::Result<Vec<Self>> {
         let rings = buffers.iter().map(|buffer| Ring::map(buffer.owner.as_fd(), size));
         for (buffer, ring) in buffers.iter().zip(rings.collect::<io::Result<Vec<_>>>()?) {
@@ -120,7 +99,7 @@ impl Events {
         let wanted = LARGEST_COPY * kinds.len() * frequency.max(999) as usize / 8;
         let share = RING_BUDGET / cpus.len().next_power_of_two().max(4);
         let mut ring_size = wanted.next_power_of_two().min(share).max(SMALLEST_RING);
-        let backlog = Backlog::start().context("cannot start a thread to read perf events")?;
+        let backlog = Backlog::start(FORMAT).context("cannot start a thread to read perf events")?;
         loop {
             let owners = open_owners(cpus.iter().copied(), ring_size);
             let owners = owners.map_err(|error| explain(&kinds[0], scope, &error))?;

@@ -1,6 +1,6 @@
 //! Tells a collector what the kernel's records say.
 
-use arcprof_collect::{Collector, Overflows, StackSample, Task, UserStack, WatchedCopy};
+use arcprof_collect::{Collector, Overflows, StackSample, Task, UserStack, WatchedCopy, existing};
 use arcprof_linux::perf::{Fields, Mode, Record, Sample, SideBand};
 use arcprof_profile::Caveat;
 use arcprof_symbols::unwind::{Ending, StackCopy};
@@ -8,7 +8,6 @@ use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::deep::{DeepStacks, Need};
-use super::existing;
 use super::format::{FORMAT, FORMAT_WITHOUT_PERIOD, Source};
 use super::on_cpu::OnCpu;
 use super::overlap::Overlap;

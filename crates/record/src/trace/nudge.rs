@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use arcprof_linux::priority::spawn_prompt_thread;
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use nix::unistd::Pid;
 
-use crate::sampler::spawn_prompt_thread;
 
 const INTERVAL: Duration = Duration::from_micros(100);
 

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use arcprof_collect::{Collector, Task};
 use arcprof_linux::procfs::{FileIdentity, MappedFile, Region, Status, threads};
 use arcprof_symbols::Binary;
 use rustc_hash::FxHashMap;
+
+use crate::collector::Collector;
+use crate::processes::Task;
 
 /// Tells the collector of a process's threads and mappings. Returns whether it could be read.
 pub fn describe(pid: u32, build_ids: &mut BuildIds, collector: &mut Collector) -> bool {

@@ -5,65 +5,73 @@
 //! A thread that only copies stays within its share, and gets a CPU whenever a buffer fills.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-use arcprof_linux::now_ns;
-use arcprof_linux::perf::{Fields, Record, Ring, Sample};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
 use rustc_hash::FxHashMap;
 
-use super::format::{FORMAT, next_time};
-use crate::sampler::spawn_prompt_thread;
+use super::fields::Fields;
+use super::record::Record;
+use super::ring::Ring;
+use super::sample::{Sample, SampleFormat};
+use crate::clock::now_ns;
+use crate::priority::spawn_prompt_thread;
 
 /// Beyond this, records are left in the kernel's buffers, which count what they lose.
 const MOST_BYTES: usize = 64 << 20;
 /// About a second of samples.
 const RESERVED_BYTES: usize = 8 << 20;
+const LARGEST_RECORD: usize = 1 << 16;
 
-/// Where a record comes from.
-#[derive(Clone, Copy)]
-pub(super) struct Origin {
-    pub cpu: i32,
-    pub is_for_young: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Records {
+/// `O` tells the buffers apart.
+pub struct Records<O> {
     bytes: Vec<u8>,
     /// For each record, where it ends in `bytes`.
-    index: Vec<(usize, Origin)>,
+    index: Vec<(usize, O)>,
+    /// Where a buffer was so full that records may be missing: after so many records, and until
+    /// that time. The kernel itself tells of a loss only when it is over.
+    pub gaps: Vec<(usize, u64)>,
 }
 
-pub(super) struct Backlog {
-    shared: Arc<Shared>,
+pub struct Backlog<O> {
+    shared: Arc<Shared<O>>,
     copier: Option<JoinHandle<()>>,
-    taken: Records,
+    taken: Records<O>,
 }
 
-struct Shared {
-    state: Mutex<State>,
+struct Shared<O> {
+    state: Mutex<State<O>>,
     /// Wakes the copier when a buffer fills, or `ending` is written to.
     alarms: Epoll,
     ending: EventFd,
 }
 
-struct State {
-    rings: Vec<(Ring, Origin)>,
-    records: Records,
+struct Source<O> {
+    ring: Ring,
+    origin: O,
+    /// How much had been written at each time that it was found full, for the part that is unread.
+    full_at: VecDeque<u64>,
+}
+
+struct State<O> {
+    format: SampleFormat,
+    rings: Vec<Source<O>>,
+    records: Records<O>,
     /// The threads whose stacks are not wanted, each from that time on.
     stackless: FxHashMap<u32, u64>,
 }
 
-impl Backlog {
-    pub fn start() -> io::Result<Self> {
+impl<O: Copy + Send + 'static> Backlog<O> {
+    pub fn start(format: SampleFormat) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             state: Mutex::new(State {
+                format,
                 rings: Vec::new(),
                 records: Records::reserved(),
                 stackless: Default::default(),
@@ -78,8 +86,8 @@ impl Backlog {
     }
 
     /// `event` is the one whose buffer `ring` is.
-    pub fn add(&self, event: BorrowedFd, ring: Ring, origin: Origin) -> io::Result<()> {
-        self.shared.state().rings.push((ring, origin));
+    pub fn add(&self, event: BorrowedFd, ring: Ring, origin: O) -> io::Result<()> {
+        self.shared.state().rings.push(Source { ring, origin, full_at: VecDeque::new() });
         Ok(self.shared.alarms.add(event, EpollEvent::new(EpollFlags::EPOLLIN, 0))?)
     }
 
@@ -89,15 +97,18 @@ impl Backlog {
     }
 
     /// The records since the last call, and the time up to which they are complete.
-    pub fn take(&mut self) -> (&Records, u64) {
+    pub fn take(&mut self) -> (&Records<O>, u64) {
         self.taken.bytes.clear();
         self.taken.index.clear();
+        self.taken.gaps.clear();
         let mut state = self.shared.state();
         let horizon = state.copy();
         std::mem::swap(&mut state.records, &mut self.taken);
         (&self.taken, horizon)
     }
+}
 
+impl<O> Backlog<O> {
     /// Ends the copier and unmaps the buffers.
     pub fn close(&mut self) {
         if let Some(copier) = self.copier.take() {
@@ -108,18 +119,21 @@ impl Backlog {
     }
 }
 
-impl Drop for Backlog {
+impl<O> Drop for Backlog<O> {
     fn drop(&mut self) {
         self.close();
     }
 }
 
-impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
+impl<O> Shared<O> {
+    fn state(&self) -> MutexGuard<'_, State<O>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn copy_until_ending(&self) {
+    fn copy_until_ending(&self)
+    where
+        O: Copy,
+    {
         while self.ending.read().is_err() {
             _ = self.alarms.wait(&mut [EpollEvent::empty(); 16], EpollTimeout::NONE);
             let mut state = self.state();
@@ -130,37 +144,48 @@ impl Shared {
     }
 }
 
-impl State {
+impl<O: Copy> State<O> {
     /// Returns the time of the call. Newer records stay: what caused them may not be visible yet.
     fn copy(&mut self) -> u64 {
-        let horizon = now_ns();
+        let (horizon, format) = (now_ns(), self.format);
         let next = |index: usize, ring: &Ring| {
-            let time = next_time(ring).filter(|&time| time <= horizon)?;
+            let time = next_time(ring, &format).filter(|&time| time <= horizon)?;
             Some(Reverse((time, index)))
         };
         let mut oldest: BinaryHeap<_> =
-            self.rings.iter().enumerate().filter_map(|(index, it)| next(index, &it.0)).collect();
+            self.rings.iter().enumerate().filter_map(|(index, it)| next(index, &it.ring)).collect();
         while let Some(Reverse((_, index))) = oldest.pop() {
-            let (ring, origin) = &mut self.rings[index];
-            ring.pop(|record| self.records.push(record, *origin, &self.stackless));
+            let Source { ring, origin, full_at } = &mut self.rings[index];
+            let read = ring.unread_part().start;
+            ring.pop(|record| {
+                self.records.push(record, *origin, split_at_stack(record, &format, &self.stackless))
+            });
+            let unread = ring.unread_part();
+            let was_full = (unread.end - read) as usize + LARGEST_RECORD > ring.size();
+            if was_full && full_at.back() != Some(&unread.end) {
+                full_at.push_back(unread.end);
+            }
+            if full_at.pop_front_if(|written| *written <= unread.start).is_some() {
+                self.records.gaps.push((self.records.index.len(), now_ns()));
+            }
             oldest.extend(next(index, ring));
         }
         horizon
     }
 }
 
-impl Records {
+impl<O: Copy> Records<O> {
     /// Growing would wait for a lock of the address space, whose holder may be waiting for a CPU.
     /// Only the part that is used takes memory.
     fn reserved() -> Self {
-        let mut records = Self::default();
+        let mut records = Self { bytes: Vec::new(), index: Vec::new(), gaps: Vec::new() };
         _ = records.bytes.try_reserve(RESERVED_BYTES);
         records
     }
 
     /// A sample has room for the largest stack. Only the part that the kernel filled is kept.
-    fn push(&mut self, record: &[u8], origin: Origin, stackless: &FxHashMap<u32, u64>) {
-        match split_at_stack(record, stackless) {
+    fn push(&mut self, record: &[u8], origin: O, parts: Option<(&[u8], &[u8])>) {
+        match parts {
             Some((before, stack)) => {
                 let length = (stack.len() as u64).to_ne_bytes();
                 let size = ((before.len() + stack.len() + 16) as u16).to_ne_bytes();
@@ -173,7 +198,7 @@ impl Records {
         self.index.push((self.bytes.len(), origin));
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Origin)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], O)> {
         let mut start = 0;
         self.index.iter().map(move |&(end, origin)| {
             (&self.bytes[std::mem::replace(&mut start, end)..end], origin)
@@ -181,15 +206,22 @@ impl Records {
     }
 }
 
+/// When the oldest record in `ring` was made.
+fn next_time(ring: &Ring, format: &SampleFormat) -> Option<u64> {
+    let (kind, size) = ring.peek()?;
+    ring.peek_word(8 + format.time_offset(kind, size as u64 - 8)? as usize)
+}
+
 /// A sample ends with the size of the room for its stack, the room, and how much of it is filled.
 /// Returns what comes before those, and the filled part.
 fn split_at_stack<'a>(
     record: &'a [u8],
+    format: &SampleFormat,
     stackless: &FxHashMap<u32, u64>,
 ) -> Option<(&'a [u8], &'a [u8])> {
     let whole = Record::take(&mut Fields::native(record))?;
     let sample =
-        (whole.kind == PERF_RECORD_SAMPLE).then(|| Sample::read(&FORMAT, whole.body))??;
+        (whole.kind == PERF_RECORD_SAMPLE).then(|| Sample::read(format, whole.body))??;
     let registers = Some(sample.registers.rest).filter(|registers| !registers.is_empty())?;
     let length = registers.as_ptr_range().end.addr() - record.as_ptr().addr();
     // Without room, the last word is missing too, and nothing can be saved.
