@@ -14,7 +14,6 @@ pub enum Arch {
 pub mod x86 {
     pub const AX: u16 = 0;
     pub const DX: u16 = 1;
-    pub const BP: u16 = 6;
     pub const SP: u16 = 7;
     pub const R14: u16 = 14;
     pub const IP: u16 = 16;
@@ -27,7 +26,23 @@ pub mod x86 {
     ];
 }
 
+pub mod aarch64 {
+    pub const GOROUTINE: u16 = 28;
+    pub const LR: u16 = 30;
+    pub const SP: u16 = 31;
+    pub const PC: u16 = 32;
+    /// `TPIDR_EL0`
+    pub const THREAD_POINTER: u16 = 36;
+    pub const V0: u16 = 64;
+    /// Those above may hold a signature.
+    pub const ADDRESS_BITS: u8 = 48;
+}
+
 impl Arch {
+    /// Of the programs that are probed live.
+    pub const NATIVE: Self =
+        if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+
     pub fn of(binary: &Binary) -> Result<Self> {
         let is_64_le = binary.with_object(|object| object.is_little_endian() && object.is_64());
         Ok(match (binary.architecture(), is_64_le) {
@@ -61,8 +76,33 @@ impl Arch {
     pub fn stack_pointer(self) -> u16 {
         match self {
             Self::X86_64 => x86::SP,
-            Self::Aarch64 => 31,
+            Self::Aarch64 => aarch64::SP,
             Self::Ppc64le => 1,
+        }
+    }
+
+    pub fn program_counter(self) -> Option<u16> {
+        match self {
+            Self::X86_64 => Some(x86::IP),
+            Self::Aarch64 => Some(aarch64::PC),
+            Self::Ppc64le => None,
+        }
+    }
+
+    /// Where a call leaves the return address, unless it pushes it.
+    pub fn link_register(self) -> Option<u16> {
+        match self {
+            Self::X86_64 => None,
+            Self::Aarch64 => Some(aarch64::LR),
+            Self::Ppc64le => Some(65),
+        }
+    }
+
+    pub fn goroutine_register(self) -> u16 {
+        match self {
+            Self::X86_64 => x86::R14,
+            Self::Aarch64 => aarch64::GOROUTINE,
+            Self::Ppc64le => 30,
         }
     }
 
@@ -83,7 +123,7 @@ impl Arch {
     pub fn result_registers(self) -> (u16, u16) {
         match self {
             Self::X86_64 => (x86::AX, x86::XMM0),
-            Self::Aarch64 => (0, 64),
+            Self::Aarch64 => (0, aarch64::V0),
             Self::Ppc64le => (3, 33),
         }
     }

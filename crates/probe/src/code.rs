@@ -1,8 +1,9 @@
 //! The few things that must be read from machine code.
 
+use arcprof_isa::aarch64::instruction::{self as aarch64, decode};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::table::{Symbol, SymbolKind};
-use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
 use object::{Object, ObjectSection};
 
 use crate::arch::Arch;
@@ -13,11 +14,74 @@ pub fn x86<'a>(module: &'a Module, symbol: &Symbol) -> impl Iterator<Item = Inst
 }
 
 /// The instructions of fixed width, with their addresses.
-fn words<'a>(module: &'a Module, symbol: &Symbol) -> impl Iterator<Item = (u64, u32)> + 'a {
+pub fn words<'a>(module: &'a Module, symbol: &Symbol) -> impl Iterator<Item = (u64, u32)> + 'a {
     let start = symbol.start.0;
     let words = module.code_of(symbol).as_chunks().0.iter().enumerate();
     words
         .map(move |(index, word)| (start.wrapping_add(index as u64 * 4), u32::from_le_bytes(*word)))
+}
+
+/// Where an instruction leads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    Filler,
+    /// A call or a trap, either of which may end a function.
+    MayStop,
+    Jump(u64),
+    ConditionalJump(u64),
+    IndirectJump,
+    Return,
+    Unknown,
+}
+
+impl Flow {
+    pub fn target(self) -> Option<u64> {
+        if let Self::Jump(target) | Self::ConditionalJump(target) = self {
+            Some(target)
+        } else {
+            None
+        }
+    }
+}
+
+/// Each instruction's address and flow. There are none for an architecture that is not probed live.
+pub fn flows(module: &Module, symbol: &Symbol) -> Vec<(u64, Flow)> {
+    match module.arch {
+        Arch::X86_64 => x86(module, symbol).map(|it| (it.ip(), x86_flow(&it))).collect(),
+        Arch::Aarch64 => {
+            words(module, symbol).map(|(at, word)| (at, aarch64_flow(decode(word, at)))).collect()
+        }
+        Arch::Ppc64le => Vec::new(),
+    }
+}
+
+fn x86_flow(instruction: &Instruction) -> Flow {
+    match instruction.flow_control() {
+        _ if instruction.is_invalid() => Flow::Unknown,
+        FlowControl::Next if instruction.mnemonic() == Mnemonic::Nop => Flow::Filler,
+        FlowControl::Next => Flow::Next,
+        FlowControl::UnconditionalBranch => Flow::Jump(instruction.near_branch_target()),
+        FlowControl::ConditionalBranch => Flow::ConditionalJump(instruction.near_branch_target()),
+        FlowControl::IndirectBranch => Flow::IndirectJump,
+        FlowControl::Return if instruction.code() == Code::Retnq => Flow::Return,
+        FlowControl::Return => Flow::Unknown,
+        _ => Flow::MayStop,
+    }
+}
+
+fn aarch64_flow(instruction: aarch64::Instruction) -> Flow {
+    use aarch64::Instruction::*;
+    match instruction {
+        Nop => Flow::Filler,
+        Branch { target } => Flow::Jump(target),
+        ConditionalBranch { target } => Flow::ConditionalJump(target),
+        IndirectBranch { .. } => Flow::IndirectJump,
+        Return { register: aarch64::LINK_REGISTER, .. } => Flow::Return,
+        Return { .. } => Flow::Unknown,
+        Call { .. } | IndirectCall { .. } | Syscall | Trap => Flow::MayStop,
+        _ => Flow::Next,
+    }
 }
 
 /// The start of the instruction that holds `address`. A probe anywhere else would corrupt it.
@@ -39,20 +103,31 @@ impl Module {
     }
 }
 
-/// Looks only at x86-64 code, since nothing else is probed live.
 fn jumps_to(module: &Module, symbol: &Symbol, address: u64) -> bool {
-    let jumps_there = |it: Instruction| {
-        !it.is_call_near() && it.ip() >= address && it.near_branch_target() == address
-    };
-    module.arch == Arch::X86_64 && x86(module, symbol).any(jumps_there)
+    flows(module, symbol).iter().any(|&(at, flow)| at >= address && flow.target() == Some(address))
 }
 
 /// If a Go function starts by testing for room on its stack, where it goes on once there is enough.
 /// It starts again after growing the stack, so only there is each call seen once.
 pub fn after_stack_check(module: &Module, entry: u64) -> Option<u64> {
-    let symbol = module.symbol_at(entry).filter(|_| module.is_go && module.arch == Arch::X86_64)?;
+    let symbol = module.symbol_at(entry).filter(|_| module.is_go)?;
+    match module.arch {
+        Arch::X86_64 => after_x86_stack_check(module, symbol),
+        Arch::Aarch64 => after_aarch64_stack_check(module, symbol),
+        Arch::Ppc64le => None,
+    }
+}
+
+fn after_aarch64_stack_check(module: &Module, symbol: &Symbol) -> Option<u64> {
+    // It starts with `ldr REGISTER, [x28, #16]` and ends with `b.ls`.
+    let mut first = words(module, symbol).take(8);
+    first.next().filter(|(_, word)| word & !31 == 0xf940_0b80)?;
+    first.find(|(_, word)| word & 0xff00_001f == 0x5400_0009).map(|(address, _)| address + 4)
+}
+
+fn after_x86_stack_check(module: &Module, symbol: &Symbol) -> Option<u64> {
     let reads_guard = |it: &Instruction| {
-        it.mnemonic() == iced_x86::Mnemonic::Cmp
+        it.mnemonic() == Mnemonic::Cmp
             && it.memory_base() == iced_x86::Register::R14
             && it.memory_displacement64() == 16
     };
@@ -90,7 +165,7 @@ fn x86_address(instruction: Instruction) -> Option<u64> {
         _ if instruction.is_call_near_indirect() => None,
         _ if instruction.is_ip_rel_memory_operand() => Some(instruction.ip_rel_memory_address()),
         OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
-            if instruction.mnemonic() == iced_x86::Mnemonic::Mov =>
+            if instruction.mnemonic() == Mnemonic::Mov =>
         {
             Some(instruction.immediate(1))
         }
@@ -102,12 +177,13 @@ fn x86_address(instruction: Instruction) -> Option<u64> {
 fn aarch64_addresses(module: &Module, resolver: &Symbol) -> Vec<u64> {
     let (mut pages, mut found) = ([0_u64; 32], Vec::new());
     for (address, word) in words(module, resolver) {
-        let relative = i64::from(((word >> 5 << 2 | word >> 29 & 3) << 11) as i32 >> 11);
         let (page, low) = (pages[word as usize >> 5 & 31], u64::from(word >> 10 & 0xfff));
-        match (word >> 24 & 0x9f, word >> 22) {
-            (0x10, _) => found.push(address.wrapping_add_signed(relative)),
-            (0x90, _) => {
-                pages[word as usize & 31] = (address & !0xfff).wrapping_add_signed(relative << 12)
+        match (decode(word, address), word >> 22) {
+            (aarch64::Instruction::Address { value, .. }, _) if word >> 31 == 0 => {
+                found.push(value)
+            }
+            (aarch64::Instruction::Address { register, value }, _) => {
+                pages[usize::from(register)] = value
             }
             (_, 0x244) => found.push(page.wrapping_add(low)),
             (_, 0x3e5) => found.push(page.wrapping_add(low * 8)),

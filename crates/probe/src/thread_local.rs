@@ -1,10 +1,10 @@
-//! Where a thread has its own copy of a module's variable, on x86-64.
+//! Where a thread has its own copy of a module's variable.
 
 use gimli::{DW_OP_and, DW_OP_gt, DW_OP_lt, DW_OP_mul, DW_OP_plus, DwOp, ValueType};
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
 
-use crate::arch::{Arch, x86};
+use crate::arch::{Arch, aarch64, x86};
 use crate::module::Module;
 use crate::value::expr::Expr;
 
@@ -25,23 +25,37 @@ impl Module {
     /// `offset` is the variable's in the module's block.
     pub(crate) fn thread_local(&self, offset: Expr) -> Expr {
         let block = match (&offset, self.arch) {
-            (&Expr::Constant(_), Arch::X86_64) if self.binary.is_program() => {
-                self.block_of_program()
+            (_, Arch::Ppc64le) => {
+                return Expr::missing("thread-local variables are not read on ppc64le");
             }
-            (&Expr::Constant(offset), Arch::X86_64) => self.block_of_library(offset),
-            _ => return Expr::missing("thread-local variables are read only on x86-64"),
+            (&Expr::Constant(_), _) if self.binary.is_program() => self.block_of_program(),
+            (&Expr::Constant(offset), _) => self.block_of_library(offset),
+            _ => return Expr::missing("its offset among the thread-local variables is not known"),
         };
         block.map_or(Expr::missing("no code uses it"), |block| apply(DW_OP_plus, block, offset))
     }
 
+    fn thread_pointer(&self) -> Expr {
+        Expr::Register(if self.arch == Arch::X86_64 {
+            x86::FS_BASE
+        } else {
+            aarch64::THREAD_POINTER
+        })
+    }
+
+    /// On x86-64 it ends at the thread pointer. On aarch64 it follows the two words there.
     fn block_of_program(&self) -> Option<Expr> {
-        let size = self.binary.with_object(|object| {
+        let distance = self.binary.with_object(|object| {
             let object::File::Elf64(file) = object else { return None };
             let (order, mut headers) = (file.endian(), file.elf_program_headers().iter());
             let block = headers.find(|header| header.p_type(order) == elf::PT_TLS)?;
-            block.p_memsz(order).checked_next_multiple_of(block.p_align(order).max(1))
+            let aligned = |size: u64| size.checked_next_multiple_of(block.p_align(order).max(1));
+            match self.arch {
+                Arch::X86_64 => aligned(block.p_memsz(order)).map(u64::wrapping_neg),
+                _ => aligned(16),
+            }
         });
-        Some(Expr::Register(x86::FS_BASE).plus(size?.wrapping_neg()))
+        Some(self.thread_pointer().plus(distance?))
     }
 
     /// As the library's own code finds it.
@@ -53,6 +67,9 @@ impl Module {
                     (elf::R_X86_64_TPOFF64, Slot::Distance),
                     (elf::R_X86_64_DTPMOD64, Slot::ModuleId),
                     (elf::R_X86_64_TLSDESC, Slot::Descriptor),
+                    (elf::R_AARCH64_TLS_TPREL, Slot::Distance),
+                    (elf::R_AARCH64_TLS_DTPMOD, Slot::ModuleId),
+                    (elf::R_AARCH64_TLSDESC, Slot::Descriptor),
                 ];
                 let (_, slot) = kinds.into_iter().find(|&(kind, _)| kind == r_type)?;
                 let addend = relocation.addend() as u64;
@@ -72,13 +89,15 @@ impl Module {
         })?;
         let word = |index: u64| Expr::Address(address + 8 * index).load(8);
         let fixed = |distance| {
-            apply(DW_OP_plus, Expr::Register(x86::FS_BASE), distance).plus(offset.wrapping_neg())
+            apply(DW_OP_plus, self.thread_pointer(), distance).plus(offset.wrapping_neg())
         };
         Some(match slot {
             Slot::Distance => fixed(word(0)),
             Slot::ModuleId => self.block_by_index(word(0)),
             Slot::Descriptor => {
-                let is_fixed = apply(DW_OP_lt, word(1), Expr::Constant(0));
+                // A distance is negative on x86-64, and on aarch64 below any program's address.
+                let lowest_address = if self.arch == Arch::X86_64 { 0 } else { 0x20_0000 };
+                let is_fixed = apply(DW_OP_lt, word(1), Expr::Constant(lowest_address));
                 Expr::Select(
                     [is_fixed, fixed(word(1)), self.block_by_index(word(1).load(8))].into(),
                 )
@@ -86,18 +105,23 @@ impl Module {
         })
     }
 
-    /// The second word at the thread pointer leads to the vector. glibc's has pairs of words, with its
+    /// A word near the thread pointer leads to the vector. glibc's has pairs of words, with its
     /// length before it, and gets a block only when that is first used.
     fn block_by_index(&self, index: Expr) -> Expr {
-        let vector = Expr::Register(x86::FS_BASE).plus(8).load(8);
+        let names = self.binary.section(".dynstr").map(|(_, names)| names).unwrap_or_default();
+        let has = |name: &[u8]| memchr::memmem::find(&names, name).is_some();
+        let is_musl = !has(b"GLIBC_") && has(b"libc.so");
+        let offset: i64 = match self.arch {
+            Arch::X86_64 => 8,
+            _ if is_musl => -8,
+            _ => 0,
+        };
+        let vector = self.thread_pointer().plus(offset as u64).load(8);
         let entry = |size| {
             apply(DW_OP_plus, vector.clone(), apply(DW_OP_mul, index.clone(), Expr::Constant(size)))
                 .load(8)
         };
-        let names = self.binary.section(".dynstr").map(|(_, names)| names).unwrap_or_default();
-        if memchr::memmem::find(&names, b"GLIBC_").is_none()
-            && memchr::memmem::find(&names, b"libc.so").is_some()
-        {
+        if is_musl {
             return entry(8);
         }
         let length = vector.clone().plus(16u64.wrapping_neg()).load(8);

@@ -4,6 +4,7 @@
 pub mod displaced;
 pub mod encode;
 pub mod instruction;
+pub mod operands;
 #[cfg(target_arch = "aarch64")]
 pub mod ptrace;
 pub mod registers;

@@ -15,6 +15,8 @@ const NT_ARM_TLS: c_int = 0x401;
 const NT_ARM_SYSTEM_CALL: c_int = 0x404;
 const NO_SYSCALL: i64 = -1;
 
+pub type FloatRegisters = libc::user_fpsimd_struct;
+
 impl Tracee {
     /// Reads or writes a set of registers, which must be plain data of just that size.
     fn transfer_set<T: ?Sized>(self, request: c_uint, kind: c_int, set: &mut T) -> io::Result<()> {
@@ -38,8 +40,8 @@ impl Tracee {
         Ok(registers)
     }
 
-    pub fn float_registers(self) -> io::Result<libc::user_fpsimd_struct> {
-        let mut registers = libc::user_fpsimd_struct { vregs: [0; 32], fpsr: 0, fpcr: 0 };
+    pub fn float_registers(self) -> io::Result<FloatRegisters> {
+        let mut registers = FloatRegisters { vregs: [0; 32], fpsr: 0, fpcr: 0 };
         self.transfer_set(libc::PTRACE_GETREGSET as _, libc::NT_PRFPREG, &mut registers)?;
         Ok(registers)
     }

@@ -10,6 +10,7 @@ mod exec;
 mod tracee;
 
 pub use alarm::{ALARM, catch_alarm};
+pub use arch::FloatRegisters;
 pub use attach::{Follow, seize_process};
 pub use event::{Event, Exit, next_to_report, reap, wait};
 pub use tracee::{FAULTS, Pace, Position, Tracee, signal_bit, will_restart};

@@ -7,12 +7,14 @@ use nix::sys::ptrace;
 
 use super::tracee::Tracee;
 
+pub type FloatRegisters = libc::user_fpregs_struct;
+
 impl Tracee {
     pub fn registers(self) -> io::Result<libc::user_regs_struct> {
         Ok(ptrace::getregs(self.id())?)
     }
 
-    pub fn float_registers(self) -> io::Result<libc::user_fpregs_struct> {
+    pub fn float_registers(self) -> io::Result<FloatRegisters> {
         Ok(ptrace::getregset::<ptrace::regset::NT_PRFPREG>(self.id())?)
     }
 

@@ -7,6 +7,7 @@ use gimli::*;
 use super::Dwarf;
 use super::die::{Attribute, Die, has_attribute};
 use super::functions::Instance;
+use crate::arch::aarch64::ADDRESS_BITS;
 use crate::value::expr::{Expr, OPTIMISED_OUT};
 use crate::value::storage::Storage;
 
@@ -68,6 +69,19 @@ impl<'f, 'a, 'd> Frame<'f, 'a, 'd> {
         };
         let address = self.register(register).bits(0, 64).plus(offset as u64);
         if is_indirect { address.load(8) } else { address }
+    }
+
+    pub fn return_address(&self) -> Expr {
+        let module = self.dwarf.module;
+        let in_frame = |offset: i64| self.canonical_address().plus(offset as u64).load(8);
+        let Some(link) = module.arch.link_register() else { return in_frame(-8) };
+        let signed = match module.cfi().saved(self.address, link) {
+            _ if self.is_at_entry() => Expr::Register(link),
+            Saved::At(offset) => in_frame(offset),
+            Saved::Untouched if self.callee.is_none() => Expr::Register(link),
+            _ => return Expr::missing("there is no unwind information for this address"),
+        };
+        signed.bits(0, ADDRESS_BITS)
     }
 
     /// Whether the frame base is right from the first instruction on, as GCC's is.

@@ -46,10 +46,10 @@ impl<'a, 'd> Frame<'_, 'a, 'd> {
     pub fn removed_parameter(&self, parameter: Die<'a, 'd>) -> Expr {
         let mut value = Expr::missing(OPTIMISED_OUT);
         let depth = std::iter::successors(self.callee, |frame| frame.callee).count();
-        if depth >= MOST_CALLERS || self.dwarf.module.arch != crate::arch::Arch::X86_64 {
+        if depth >= MOST_CALLERS || self.dwarf.module.arch == crate::arch::Arch::Ppc64le {
             return value;
         }
-        let returns_to = self.canonical_address().plus(8_u64.wrapping_neg()).load(8);
+        let returns_to = self.return_address();
         for (after, passed) in calls_passing(parameter).into_iter().take(MOST_CALLS) {
             let code = passed.own(DW_AT_call_value).or(passed.own(DW_AT_GNU_call_site_value));
             let (Some(AttributeValue::Exprloc(code)), Some(function)) =

@@ -12,13 +12,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::hit::{CallerId, Frame, Stay};
 use super::sites::LiveSite;
-use crate::arch::x86;
+use crate::arch::Arch;
 use crate::live::options::Backend;
 use crate::value::Value;
 use crate::value::expr::{Expr, Machine};
 
-/// The registers that a function must give back as it got them.
-const PRESERVED: [u16; 6] = [3, x86::BP, 12, 13, x86::R14, 15];
 const CALLER_WORDS: usize = 10;
 /// Of the calls whose frame a later call took, this many are remembered.
 const MOST_DISPLACED: usize = 256;
@@ -42,9 +40,14 @@ pub struct CallerState {
     words: u64,
 }
 
+/// The registers that a function must give back as it got them.
+fn preserved() -> impl Iterator<Item = u16> {
+    (0..32).filter(|&number| Arch::NATIVE.is_kept_across_calls(number))
+}
+
 impl CallerState {
     pub fn read(frame: u64, machine: &dyn Machine) -> Self {
-        let registers = PRESERVED.map(|number| machine.register(number).ok());
+        let registers = Vec::from_iter(preserved().map(|number| machine.register(number).ok()));
         let word = |index: usize| machine.load(frame.wrapping_add(index as u64 * 8), 8).ok();
         let words: [_; CALLER_WORDS] = std::array::from_fn(word);
         Self::of_digests(FxBuildHasher.hash_one(registers), FxBuildHasher.hash_one(words))
@@ -62,7 +65,7 @@ impl CallerState {
     /// What a uprobe must fetch for `read`.
     pub fn sources(frame: &Expr) -> impl Iterator<Item = Expr> {
         let words = (0..CALLER_WORDS as u64).map(|index| frame.clone().plus(index * 8).load(8));
-        PRESERVED.map(Expr::Register).into_iter().chain(words)
+        preserved().map(Expr::Register).chain(words)
     }
 
     fn likeness(&self, now: &Self) -> Likeness {

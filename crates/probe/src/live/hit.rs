@@ -8,7 +8,7 @@ use arcprof_symbols::unwind::Registers;
 use rustc_hash::FxHashMap;
 
 use super::sites::LiveSite;
-use crate::arch::x86;
+use crate::arch::Arch;
 use crate::value::Value;
 use crate::value::expr::Machine;
 
@@ -24,9 +24,9 @@ pub enum Frame {
 }
 
 impl Frame {
-    /// Go keeps the goroutine in r14, and it begins with the bounds of its stack.
+    /// Go keeps the goroutine in a register, and it begins with the bounds of its stack.
     pub fn of_goroutine(address: u64, machine: &dyn Machine) -> Option<Self> {
-        let goroutine = machine.register(x86::R14).ok()? as u64;
+        let goroutine = machine.register(Arch::NATIVE.goroutine_register()).ok()? as u64;
         let bound = |offset| machine.load(goroutine.wrapping_add(offset), 8).ok();
         let (bottom, top) = (bound(0)?, bound(8)?);
         (bottom..=top)

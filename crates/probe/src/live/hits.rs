@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arcprof_isa::x86_64::registers::X86_64;
+use arcprof_isa::native::LAYOUT;
 use arcprof_linux::Task;
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Register, Registers};
@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::calls::{Call, CallerState, Calls, Moment};
 use super::hit::{CallerId, Callers, Frame, Hit, Outcome, Sink, Stay};
 use super::sites::{Action, LiveSite, Notes};
-use crate::arch::x86;
+use crate::arch::Arch;
 use crate::live::options::{Backend, Choice};
 use crate::resolve::Capture;
 use crate::value::Value;
@@ -136,7 +136,8 @@ impl<S: Sink> Hits<S> {
         {
             return;
         }
-        let return_address = seen.machine.load(frame.wrapping_sub(8), 8).unwrap_or(0);
+        let return_address =
+            returning.return_address.evaluate(&context(seen, &no_entries)).unwrap_or(0);
         let caller = enter(return_address, &mut self.callers);
         let state = CallerState::read(frame, seen.machine);
         self.begin(live, seen, Entry { frame, return_address, caller, state });
@@ -144,10 +145,11 @@ impl<S: Sink> Hits<S> {
 
     pub fn note(&mut self, notes: &Arc<Notes>, seen: &Seen) {
         self.charge(seen, 1);
-        let Ok(stack) = seen.machine.register(x86::SP) else { return };
+        let Ok(stack) = seen.machine.register(Arch::NATIVE.stack_pointer()) else { return };
         let values =
             notes.values.iter().map(|note| note.evaluate(&context(seen, &no_entries))).collect();
-        let key = (notes.image, notes.function, (stack as u64).wrapping_add(8));
+        let frame = (stack as u64).wrapping_add(Arch::NATIVE.frame_offset_at_entry());
+        let key = (notes.image, notes.function, frame);
         self.noted.entry(seen.task.tid).or_default().insert(key, (notes.clone(), values));
     }
 
@@ -165,7 +167,7 @@ impl<S: Sink> Hits<S> {
             stay: None,
             caller,
             value: &|index| read(&live.site.arguments[index], &context(seen, &entries)),
-            registers: &|| registers_at(live.site.address.wrapping_add(seen.bias), None, seen),
+            registers: &|| registers_at(live.site.address.wrapping_add(seen.bias), seen),
         };
         self.chosen += u64::from(offer(&mut self.sink, &self.choice, &hit));
     }
@@ -315,7 +317,7 @@ impl<S: Sink> Hits<S> {
                 late if late.at_return => read(late, &context(seen, &no_entries)),
                 _ => early(index),
             },
-            registers: &|| registers_at(entry, Some(frame.wrapping_sub(8)), seen),
+            registers: &|| registers_at_entry(entry, (frame, stay.return_address), seen),
         };
         self.chosen += u64::from(offer(&mut self.sink, &self.choice, &hit));
     }
@@ -418,12 +420,23 @@ fn read(argument: &Capture, context: &Context) -> Value {
     }
 }
 
-fn registers_at(pc: u64, stack_pointer: Option<u64>, seen: &Seen) -> Option<Registers> {
+fn registers_at(pc: u64, seen: &Seen) -> Option<Registers> {
     seen.machine.stands_still().then_some(())?;
-    let mut registers = Registers::new(X86_64.abi, RuntimeAddress(pc));
-    for number in 0..x86::IP {
+    let mut registers = Registers::new(LAYOUT.abi, RuntimeAddress(pc));
+    for number in 0..Arch::NATIVE.program_counter()? {
         let value = seen.machine.register(number).ok().map(|value| value as u64);
-        registers.set(Register(number), stack_pointer.filter(|_| number == x86::SP).or(value));
+        registers.set(Register(number), value);
+    }
+    Some(registers)
+}
+
+/// For a call that has just returned.
+fn registers_at_entry(pc: u64, (frame, returns_to): (u64, u64), seen: &Seen) -> Option<Registers> {
+    let (arch, mut registers) = (Arch::NATIVE, registers_at(pc, seen)?);
+    let stack = frame.wrapping_sub(arch.frame_offset_at_entry());
+    registers.set(Register(arch.stack_pointer()), Some(stack));
+    if let Some(link) = arch.link_register() {
+        registers.set(Register(link), Some(returns_to));
     }
     Some(registers)
 }

@@ -2,14 +2,14 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use arcprof_isa::x86_64::ptrace::by_dwarf_number;
+use arcprof_isa::native::ptrace::{by_dwarf_number, pc, sp, without_signature};
 use arcprof_linux::procfs::Memory;
-use arcprof_linux::ptrace::Tracee;
+use arcprof_linux::ptrace::{FloatRegisters, Tracee};
 use arcprof_tracer::AddressSpace;
 use libc::user_regs_struct;
 
 use super::hit::{CallerId, Callers};
-use crate::arch::x86;
+use crate::arch::Arch;
 use crate::value::expr::{Machine, Reason, unreadable};
 
 /// Memory is read in aligned blocks, which never cross a page.
@@ -62,27 +62,56 @@ pub struct Stopped<'a> {
     tid: Tracee,
     registers: user_regs_struct,
     memory: LiveMemory<'a>,
-    floating: OnceCell<Option<libc::user_fpregs_struct>>,
+    floating: OnceCell<Option<FloatRegisters>>,
 }
 
 impl<'a> Stopped<'a> {
     pub fn new(tid: Tracee, registers: user_regs_struct, memory: &'a Memory) -> Self {
         Self { tid, registers, memory: LiveMemory::new(memory), floating: OnceCell::new() }
     }
+
+    /// Whether it has come here by a return. A `catch` block may jump to the same place, but only a
+    /// return leaves that address where the call has put it.
+    pub fn has_returned(&self) -> bool {
+        let left = match Arch::NATIVE.link_register() {
+            Some(link) => self.register(link).map(|address| address as u64),
+            None => self.load(sp(&self.registers).wrapping_sub(8), 8),
+        };
+        left.map(without_signature) == Ok(pc(&self.registers))
+    }
+
+    fn floating(&self) -> Option<&FloatRegisters> {
+        self.floating.get_or_init(|| self.tid.float_registers().ok()).as_ref()
+    }
+
+    /// One that takes a request of its own.
+    #[cfg(target_arch = "x86_64")]
+    fn other_register(&self, number: u16) -> Option<u128> {
+        use crate::arch::x86::{ST0, XMM0};
+        let words = match number.checked_sub(ST0) {
+            Some(index) => self.floating()?.st_space.chunks(4).nth(index.into()),
+            None => self.floating()?.xmm_space.chunks(4).nth(number.checked_sub(XMM0)?.into()),
+        };
+        Some(words?.iter().rfold(0, |sum, &word| sum << 32 | u128::from(word)))
+    }
+
+    /// One that takes a request of its own.
+    #[cfg(target_arch = "aarch64")]
+    fn other_register(&self, number: u16) -> Option<u128> {
+        use crate::arch::aarch64::{THREAD_POINTER, V0};
+        match number {
+            THREAD_POINTER => self.tid.thread_pointer().ok().map(u128::from),
+            _ => self.floating()?.vregs.get(usize::from(number.checked_sub(V0)?)).copied(),
+        }
+    }
 }
 
 impl Machine for Stopped<'_> {
     fn register(&self, number: u16) -> Result<u128, Reason> {
-        let wide = || {
-            let all = self.floating.get_or_init(|| self.tid.float_registers().ok()).as_ref()?;
-            let words = match number.checked_sub(x86::ST0) {
-                Some(index) => all.st_space.chunks(4).nth(index.into()),
-                None => all.xmm_space.chunks(4).nth(number.checked_sub(x86::XMM0)?.into()),
-            };
-            Some(words?.iter().rfold(0, |sum, &word| sum << 32 | u128::from(word)))
-        };
         let value = by_dwarf_number(&mut { self.registers }, number).map(|word| u128::from(*word));
-        value.or_else(wide).ok_or_else(|| format!("DWARF register {number} cannot be read").into())
+        value
+            .or_else(|| self.other_register(number))
+            .ok_or_else(|| format!("DWARF register {number} cannot be read").into())
     }
 
     fn load(&self, address: u64, size: u8) -> Result<u64, Reason> {

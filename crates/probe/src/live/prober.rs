@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use arcprof_collect::ThisMachine;
 use arcprof_collect::images::{ImageId, Images};
+use arcprof_isa::native::ptrace::{pc, sp};
 use arcprof_linux::procfs::Region;
 use arcprof_linux::ptrace::Tracee;
 use arcprof_linux::{Task, now_ns, procfs};
@@ -26,7 +27,6 @@ use super::patch::{Decoder, Placement, check_clock};
 use super::sites::Action;
 use super::uprobe::{self, Uprobes};
 use crate::live::options::{Backend, Options, Target, Warn};
-use crate::value::expr::Machine;
 
 pub struct Patches {
     pub patcher: Rc<Patcher>,
@@ -332,21 +332,15 @@ impl Client for Prober<'_> {
         let (task, time_ns) = (Task { pid: tracer.pid_of(thread), tid: thread.0 }, now_ns());
         let Some(space) = tracer.space_of(thread) else { return Ok(()) };
         self.catch_up();
-        let (machine, &libc::user_regs_struct { rip, rsp, .. }) =
-            (&Stopped::new(thread, *registers, &space.memory), registers);
+        let machine = &Stopped::new(thread, *registers, &space.memory);
+        let (here, stack) = (pc(registers), sp(registers));
         let seen =
             Seen { backend: Backend::Ptrace, task, time_ns, stalled_ns: 0, bias: 0, machine };
-        // A `catch` block may jump to where a call would have returned. Only a return leaves that
-        // address just below the stack pointer.
-        if machine.load(rsp.wrapping_sub(8), 8) == Ok(rip) {
-            self.hits.end(
-                &seen,
-                rsp,
-                |call| call.return_address == rip,
-                || CallerState::read(rsp, machine),
-            );
+        if machine.has_returned() {
+            let state = || CallerState::read(stack, machine);
+            self.hits.end(&seen, stack, |call| call.return_address == here, state);
         }
-        let (actions, bias) = self.actions_at(space, rip).unwrap_or_default();
+        let (actions, bias) = self.actions_at(space, here).unwrap_or_default();
         for action in &actions {
             if let Action::Start { .. } = action {
                 self.placement.start(thread.0);

@@ -175,12 +175,11 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
 
     fn as_passed(&self, frame: &Frame<'_, 'a, 'd>, parameter: Die<'a, 'd>) -> Option<Storage> {
         let function = self.point.instance.as_ref().filter(|it| !it.is_inlined())?.die;
-        (self.finder.module.arch == Arch::X86_64 && self.has_standard_convention(function))
-            .then_some(())?;
+        self.has_standard_convention(function).then_some(())?;
         let all = variables::parameters(function);
         let position = all.iter().position(|it| it.die.key() == parameter.key())?;
         let types: Vec<_> = all[..=position].iter().map(|it| frame.dwarf.type_of(it.die)).collect();
-        abi::last_parameter(&types, &frame.dwarf.type_of(function))
+        abi::last_parameter(self.finder.module.arch, &types, &frame.dwarf.type_of(function))
     }
 
     fn result(&self, warnings: &mut Vec<String>) -> Object {
@@ -203,6 +202,9 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
                         let of = dwarf.type_of(only);
                         return Object::new(abi::result(module.arch, &of, false), of)
                             .read_at_return(true);
+                    }
+                    _ if module.arch == Arch::Aarch64 => {
+                        "Go returns several values, in registers; ask for %x0, %x1 and %x2"
                     }
                     _ => "Go returns several values, in registers; ask for %ax, %bx and %cx",
                 };
@@ -241,7 +243,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
                 || (is_llvm && symbol.binding == Binding::Local && self.point.address == entry)
         });
         match &of.kind {
-            _ if !is_droppable || module.arch != Arch::X86_64 => Use::Read,
+            _ if !is_droppable || module.arch == Arch::Ppc64le => Use::Read,
             Kind::Scalar(Format::Float) => result_use::of(module, entry, true),
             Kind::Scalar(Format::Extended) => Use::Unknown,
             Kind::Scalar(_) | Kind::Pointer { .. } => result_use::of(module, entry, false),

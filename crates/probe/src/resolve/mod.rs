@@ -21,6 +21,7 @@ use crate::dwarf::Dwarf;
 use crate::markers;
 use crate::module::Module;
 use crate::spec::{Position, Spec};
+use crate::value::abi;
 use crate::value::expr::Expr;
 use arguments::Scope;
 use points::{Finder, Point};
@@ -65,6 +66,8 @@ pub struct Returning {
     pub entry: u64,
     /// The stack pointer after the return, as computed at the site's address.
     pub frame: Expr,
+    /// Computed there too.
+    pub return_address: Expr,
 }
 
 #[derive(Default)]
@@ -172,13 +175,12 @@ fn site<'a, 'd>(finder: Finder<'_, 'a, 'd>, spec: &Spec, point: &Point<'a, 'd>) 
         address: point.address,
         is_inlined: point.is_inlined(),
         source: point.source.clone(),
-        returning: (spec.is_return() || (spec.times_calls && is_called)).then(|| Returning {
-            entry: point.entry,
-            frame: match point.frame(finder) {
-                Some(frame) => frame.canonical_address(),
-                None => Expr::Register(module.arch.stack_pointer())
-                    .plus(module.arch.frame_offset_at_entry()),
-            },
+        returning: (spec.is_return() || (spec.times_calls && is_called)).then(|| {
+            let (frame, return_address) = match point.frame(finder) {
+                Some(frame) => (frame.canonical_address(), frame.return_address()),
+                None => abi::frame_at_entry(module.arch),
+            };
+            Returning { entry: point.entry, frame, return_address }
         }),
         arguments: Vec::new(),
     }

@@ -83,6 +83,15 @@ pub struct Member {
 }
 
 impl Type {
+    /// Whether it lies at multiples of 16 bytes.
+    pub fn is_widely_aligned(&self) -> bool {
+        match &self.kind {
+            Kind::Record(record) => record.members.iter().any(|it| it.of.is_widely_aligned()),
+            Kind::Array { element, .. } => element.is_widely_aligned(),
+            _ => self.size == 16,
+        }
+    }
+
     /// One that is too deep or too large to be walked is opaque.
     pub fn new(name: &str, size: u64, kind: Kind) -> Rc<Self> {
         let inner: Vec<&Type> = match &kind {

@@ -4,7 +4,6 @@
 //! long as the page, so a plan has only words, and few enough. A word that cannot be read comes as
 //! zero or as what the page held before, so they are fetched only from the stack and from globals.
 
-use crate::arch::x86;
 use crate::definition::{Fetcher, LONGEST_LINE, MOST_ARGUMENTS};
 use crate::value::expr::{Context, Expr, Machine, Reason, low_bits};
 use crate::value::shape::Shape;
@@ -86,7 +85,8 @@ fn is_always_mapped(fetcher: Fetcher, address: &Expr) -> bool {
     match address.split_offset() {
         (Expr::Address(_), _) => true,
         (&Expr::Register(base), offset) => {
-            offset.unsigned_abs() < NEAR_STACK && (base == x86::SP || frame_base() == Some(base))
+            offset.unsigned_abs() < NEAR_STACK
+                && (base == fetcher.module.arch.stack_pointer() || frame_base() == Some(base))
         }
         _ => false,
     }

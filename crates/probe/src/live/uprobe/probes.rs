@@ -1,18 +1,17 @@
 //! The uprobes that an image needs, or why it must do without.
 
+use arcprof_isa::aarch64::instruction::{Instruction, decode, is_in_exclusive_sequence, words};
 use arcprof_profile::ModuleAddress;
 
 use super::super::calls::CallerState;
 use super::super::catalog::{Catalog, Image};
 use super::super::sites::{Action, LiveSite};
 use super::plan::Plan;
-use crate::arch::x86;
+use crate::arch::Arch;
 use crate::definition::{Domain, Fetcher};
 use crate::exits;
 use crate::module::Module;
 use crate::value::expr::Expr;
-
-const PUSHF: &[u8] = &[0x9c];
 
 pub enum Purpose {
     /// They have one address.
@@ -53,11 +52,9 @@ fn plan_address(
     probes: &mut Vec<Probe>,
 ) -> Result<(), &'static str> {
     let address = actions[0].address();
-    if module.binary.bytes_at(ModuleAddress(address), 1) == Some(PUSHF) {
-        return Err("a uprobe on pushf would leave the trap flag set");
-    }
+    check_instruction(module, address)?;
     let fetcher = |address| Fetcher { module, domain: Domain::User, address, at_return: false };
-    let (mut plan, stack) = (Plan::default(), Expr::Register(x86::SP));
+    let (mut plan, stack) = (Plan::default(), Expr::Register(module.arch.stack_pointer()));
     for action in actions {
         if let Action::Note(notes) = action {
             notes
@@ -82,20 +79,22 @@ fn plan_address(
         if module.is_go {
             return Err("Go moves its stacks, so a uprobe cannot pair a return with its call");
         }
-        let mut changes_at_return = false;
+        let (mut changes_at_return, pc) =
+            (false, module.arch.program_counter().map(Expr::Register));
         shapes(true).for_each(|shape| {
             shape.visit_words(&mut |word| {
-                changes_at_return |= matches!(word, Expr::Register(x86::SP | x86::IP))
+                changes_at_return |= *word == stack || Some(word) == pc.as_ref()
             })
         });
         let exits = exits::returns(module, returning.entry)
             .filter(|exits| !exits.contains(&address) && !changes_at_return)
             .ok_or("a uprobe could see one of its returns only by replacing the return address")?;
-        plan.add_word(fetcher(address), &returning.frame.clone().plus(8u64.wrapping_neg()).load(8));
+        plan.add_word(fetcher(address), &returning.return_address);
         CallerState::sources(&returning.frame).for_each(|it| plan.add_word(fetcher(address), &it));
         for address in exits {
+            check_instruction(module, address)?;
             let mut plan = Plan::default();
-            CallerState::sources(&stack.clone().plus(8))
+            CallerState::sources(&stack.clone().plus(module.arch.frame_offset_at_entry()))
                 .for_each(|it| plan.add_word(fetcher(address), &it));
             shapes(true).for_each(|shape| plan.add_shape(fetcher(address), shape));
             probes.push(Probe { purpose: Purpose::Return { site: index }, address, plan });
@@ -103,4 +102,34 @@ fn plan_address(
     }
     probes.push(Probe { purpose: Purpose::Actions(actions.to_vec()), address, plan });
     Ok(())
+}
+
+/// The kernel refuses some instructions without telling, and runs others wrongly.
+fn check_instruction(module: &Module, address: u64) -> Result<(), &'static str> {
+    const PUSHF: u8 = 0x9c;
+    let read = |at, length: usize| {
+        let bytes = |length| module.binary.bytes_at(ModuleAddress(at), length as u64);
+        (1..=length).rev().find_map(bytes).unwrap_or_default().to_vec()
+    };
+    if module.arch == Arch::X86_64 {
+        let is_pushf = read(address, 1) == [PUSHF];
+        return if is_pushf {
+            Err("a uprobe on pushf would leave the trap flag set")
+        } else {
+            Ok(())
+        };
+    }
+    let word = words(&read(address, 4)).next().unwrap_or(0);
+    let is_refused = match decode(word, address) {
+        Instruction::IndirectBranch { is_authenticated, .. }
+        | Instruction::IndirectCall { is_authenticated, .. }
+        | Instruction::Return { is_authenticated, .. } => is_authenticated,
+        Instruction::LoadLiteral { .. } | Instruction::Syscall | Instruction::Trap => true,
+        // `msr`, and whatever is encoded beside the exclusive accesses, such as `ldar` and `cas`.
+        _ => word & 0xfff0_0000 == 0xd510_0000 || word & 0x3f00_0000 == 0x0800_0000,
+    };
+    match is_refused || is_in_exclusive_sequence(address, read) {
+        true => Err("the kernel cannot put a uprobe on one of its instructions"),
+        false => Ok(()),
+    }
 }

@@ -14,7 +14,7 @@ use super::super::machine::caller_at;
 use super::plan::Recorded;
 use super::probes::Purpose;
 use super::{Batch, FORMAT, Uprobes};
-use crate::arch::x86;
+use crate::arch::Arch;
 use crate::live::options::Backend;
 use crate::value::expr::Machine;
 
@@ -109,7 +109,8 @@ impl Uprobes {
                 })
             }),
             &Purpose::Return { site } => {
-                let frame = (machine.register(x86::SP).ok()? as u64).wrapping_add(8);
+                let stack = machine.register(Arch::NATIVE.stack_pointer()).ok()? as u64;
+                let frame = stack.wrapping_add(Arch::NATIVE.frame_offset_at_entry());
                 let was_awaited = hits.end(
                     seen,
                     frame,

@@ -1,13 +1,13 @@
-//! Where the calling convention puts arguments and results, which DWARF does not say.
+//! The System V convention for x86-64.
 
 use std::rc::Rc;
 
-use super::expr::Expr;
-use super::storage::Storage;
-use super::types::{Format, Kind, Type};
 use crate::arch::{Arch, x86};
+use crate::value::expr::Expr;
+use crate::value::storage::Storage;
+use crate::value::types::{Format, Kind, Type};
 
-/// The register file for one word of a value in the x86-64 System V convention.
+/// The register file for one word of a value.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Class {
     Padding,
@@ -66,31 +66,17 @@ fn assign(
     ))
 }
 
-fn is_vector(of: &Type) -> bool {
-    matches!(of.kind, Kind::Array { .. })
-}
-
-/// Where a result is just after the return. `is_standard` is false for Rust's own convention.
-pub fn result(arch: Arch, of: &Type, is_standard: bool) -> Storage {
-    let (integer, float) = arch.result_registers();
-    match &of.kind {
-        Kind::Scalar(Format::Extended) => Storage::Register(x86::ST0),
-        Kind::Scalar(Format::Float) => Storage::Register(float),
-        Kind::Scalar(_) | Kind::Pointer { .. } if of.size <= 8 => Storage::Register(integer),
-        _ if arch == Arch::X86_64 && (of.name == "&str" || matches!(of.kind, Kind::Scalar(_))) => {
-            Storage::from_words([x86::AX, x86::DX].map(Storage::Register))
-        }
-        _ if arch != Arch::X86_64 || !is_standard => {
-            Storage::missing("it is not known where this function returns such a value")
-        }
-        _ if is_vector(of) => Storage::Register(float),
-        _ => classify(of)
-            .and_then(|words| assign(&words, &mut &[x86::AX, x86::DX][..], &mut (float..float + 2)))
-            .unwrap_or(Storage::Memory(Expr::Register(integer))),
+/// Where a struct or a vector is just after the return.
+pub fn aggregate_result(of: &Type) -> Storage {
+    if matches!(of.kind, Kind::Array { .. }) {
+        return Storage::Register(x86::XMM0);
     }
+    let (integers, vectors) = (&mut &[x86::AX, x86::DX][..], &mut (x86::XMM0..x86::XMM0 + 2));
+    let in_registers = classify(of).and_then(|words| assign(&words, integers, vectors));
+    in_registers.unwrap_or(Storage::Memory(Expr::Register(x86::AX)))
 }
 
-/// Where the last of `parameters` is at the entry of an x86-64 function.
+/// Where the last of `parameters` is at the entry of a function.
 pub fn last_parameter(parameters: &[Rc<Type>], result: &Type) -> Option<Storage> {
     let in_memory = |of: &Type| matches!(of.kind, Kind::Record(_)) && classify(of).is_none();
     let mut integers = &Arch::X86_64.argument_registers()[in_memory(result).into()..];
@@ -104,30 +90,15 @@ pub fn last_parameter(parameters: &[Rc<Type>], result: &Type) -> Option<Storage>
         let passed = if is_by_address { &Type::word() } else { of };
         let found = classify(passed).and_then(|words| assign(&words, &mut integers, &mut vectors));
         let found = found.or_else(|| {
-            let start =
-                stacked.checked_next_multiple_of(if is_widely_aligned(passed) { 16 } else { 8 })?;
+            let start = stacked.checked_next_multiple_of(if passed.is_widely_aligned() {
+                16
+            } else {
+                8
+            })?;
             stacked = start.checked_add(passed.size)?;
             Some(Storage::Memory(Expr::Register(x86::SP).plus(start).plus(8)))
         })?;
         place = Some(if is_by_address { found.pointee(0) } else { found });
     }
     place
-}
-
-fn is_widely_aligned(of: &Type) -> bool {
-    match &of.kind {
-        Kind::Record(record) => record.members.iter().any(|member| is_widely_aligned(&member.of)),
-        Kind::Array { element, .. } => is_widely_aligned(element),
-        _ => of.size == 16,
-    }
-}
-
-/// The integer argument of that index, from 0, at a function's entry.
-pub fn nth_argument(arch: Arch, index: usize) -> Storage {
-    let registers = arch.argument_registers();
-    let Some(slot) = index.checked_sub(registers.len()) else {
-        return Storage::Register(registers[index]);
-    };
-    let first = if arch == Arch::Ppc64le { 96 } else { arch.frame_offset_at_entry() };
-    Storage::Memory(Expr::Register(arch.stack_pointer()).plus(first + slot as u64 * 8))
 }
