@@ -14,9 +14,12 @@ fn built() -> Sandbox {
     sandbox
 }
 
-/// Steps twice, with these arguments.
+/// Steps twice, with these arguments. The loader's count depends even on the order of the environment.
 fn step(sandbox: &Sandbox, old: &str, new: &str) {
-    sandbox.run(&format!("ulimit -c 0; rm -f old new; arcprof step -o old {old} || true; arcprof step -o new {new} || true"));
+    let step = "env -i PATH=\"$PATH\" XDG_CACHE_HOME=$XDG_CACHE_HOME arcprof step";
+    sandbox.run(&format!(
+        "ulimit -c 0; rm -f old new; {step} -o old {old} || true; {step} -o new {new} || true"
+    ));
 }
 
 #[track_caller]
@@ -29,7 +32,8 @@ fn a_regression_in_a_library_fails_and_the_same_run_passes() {
     let sandbox = built();
     step(&sandbox, "./prog 00100", "./prog 60000");
     sandbox.fails(GATE, 1, &["grew by more than 1%"]);
-    sandbox.run("arcprof step -o new ./prog 00100; arcprof diff old new --fail-above 0");
+    step(&sandbox, "./prog 00100", "./prog 00100");
+    sandbox.run("arcprof diff old new --fail-above 0");
     // The executable alone is blind to it.
     step(&sandbox, "--module prog ./prog 00100", "--module ./prog ./prog 60000");
     sandbox.run("arcprof diff old new --fail-above 0");
