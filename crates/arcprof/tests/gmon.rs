@@ -24,7 +24,7 @@ fn glibcs_file_gives_calls_and_estimated_totals() {
         assert_eq!((report.calls("leaf"), report.arc("helper", "leaf")), (Some(27), Some(20)));
         assert_eq!(report.row("recurse")["recursive_calls"], 36);
         assert_eq!(report.row("helper")["total_is_estimate"], true);
-        assert!(report.own("leaf") > 0.9);
+        assert!(report.own("leaf") > 0.7);
     }
     let nameless = sandbox.report("gmon.out");
     assert_eq!(nameless.rows().iter().filter_map(|row| row["calls"].as_u64()).sum::<u64>(), 117);

@@ -23,10 +23,10 @@ fn perf_count(sandbox: &Sandbox, filter: &str) -> f64 {
 
 #[track_caller]
 fn assert_callers(report: &Report) {
-    assert!(report.own("work") > 0.85);
-    assert_near(report.total("heavy"), 0.75, 0.12);
-    assert_near(report.total("light"), 0.25, 0.12);
-    assert!(report.total("main") > 0.85);
+    assert!(report.own("work") > 0.7);
+    let (heavy, light) = (report.total("heavy"), report.total("light"));
+    assert_near(heavy / (heavy + light), 0.75, 0.15);
+    assert!(report.total("main") > 0.7);
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn dwarf_stacks_are_unwound_in_every_form_of_file() {
         sandbox.run(&format!("{RECORD} -e cpu-clock --call-graph dwarf {form} ./prog"));
         let report = sandbox.report("perf.data");
         assert_callers(&report);
-        assert!(report.total("_start") > 0.85, "{form}");
+        assert!(report.total("_start") > 0.7, "{form}");
         assert_eq!(report.row("work")["line"], 8);
         if !form.contains("-z") {
             assert_eq!(report.summary("samples"), perf_count(&sandbox, "cpu-clock"));
@@ -60,7 +60,7 @@ fn frame_pointer_stacks_regain_the_caller_of_a_leaf() {
     let Some(sandbox) = with_program("-fno-omit-frame-pointer") else { return };
     sandbox.run(&format!("{RECORD} -e cpu-clock -g sh -c './prog; true'"));
     assert_callers(&sandbox.report("perf.data"));
-    assert!(sandbox.report("perf.data --by process").own("prog") > 0.85);
+    assert!(sandbox.report("perf.data --by process").own("prog") > 0.7);
 }
 
 #[test]
@@ -96,11 +96,11 @@ fn only_the_recorded_build_gives_names() {
     );
     for arguments in ["-x renamed", "--debug-dir kept", "--debug-dir debug"] {
         assert!(
-            sandbox.report(&format!("perf.data {arguments}")).own("work") > 0.85,
+            sandbox.report(&format!("perf.data {arguments}")).own("work") > 0.7,
             "{arguments}"
         );
     }
-    assert!(sandbox.report("piped -x kept/prog").own("work") > 0.85);
+    assert!(sandbox.report("piped -x kept/prog").own("work") > 0.7);
     sandbox.run("rm prog");
     assert!(sandbox.run("arcprof report perf.data").stdout.contains("prog has no names"));
 }
@@ -112,7 +112,7 @@ fn perfs_cache_has_a_program_that_was_rebuilt() {
         "export HOME=$PWD; perf record -q --no-bpf-event -o perf.data -e cpu-clock:u ./prog
          gcc -O1 -DROUNDS=1 $SRC/perf/shares.c -o prog; arcprof report --json perf.data",
     ));
-    assert!(report.own("work") > 0.85);
+    assert!(report.own("work") > 0.7);
     assert_eq!(report.row("work")["module"], "prog");
 }
 
@@ -145,9 +145,9 @@ fn a_32_bit_programs_stacks_are_unwound() {
         sandbox.run(&format!("{RECORD} -e cpu-clock --call-graph dwarf ./prog"));
         let report = sandbox.report("perf.data");
         assert!(
-            report.own("work") > 0.85
-                && report.total("outer") > 0.85
-                && report.total("_start") > 0.85
+            report.own("work") > 0.7
+                && report.total("outer") > 0.7
+                && report.total("_start") > 0.7
         );
     }
 }

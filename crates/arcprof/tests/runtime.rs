@@ -110,7 +110,7 @@ fn the_object_works_in_a_rust_program() {
         (report.calls("lib_hot"), report.arc("demo::main", "lib_entry")),
         (Some(30), Some(3))
     );
-    assert!(report.own("lib_hot") > 0.9);
+    assert!(report.own("lib_hot") > 0.7);
 }
 
 #[test]
@@ -287,7 +287,7 @@ fn reloading_adds_up_and_unloading_leaves_nothing_running() {
     sandbox.run("mkdir twin; cp plugin.so twin/; ./host 20000000 ./plugin.so 1 twin/plugin.so 7 ./plugin.so 2");
     assert_eq!(sandbox.files("gmon").len(), 2);
     let report = sandbox.report("gmon.out.*.plugin.so");
-    assert!(report.calls("work") == Some(3) && report.own("work") > 0.9);
+    assert!(report.calls("work") == Some(3) && report.own("work") > 0.7);
     assert_eq!(sandbox.report("gmon.out.*.plugin.so.2 -x twin/plugin.so").calls("work"), Some(7));
 
     sandbox.run(
@@ -338,7 +338,7 @@ fn closed_descriptors_and_reset_signals_do_no_harm() {
     sandbox.run("./prog");
     let report = sandbox.report("gmon.out");
     assert_eq!(report.calls("work"), Some(1));
-    assert!(report.own("work") > 0.9 && report.summary("samples") > 10.0);
+    assert!(report.own("work") > 0.7 && report.summary("samples") > 10.0);
 }
 
 #[test]

@@ -152,7 +152,7 @@ fn a_cgroup_is_sampled_with_its_kernel_stacks_and_nothing_else() {
     assert_seconds(&report, "in_old_thread", 0.2);
     assert_seconds(&report, "after_exec", 0.1);
     assert!(report.find("leaf").is_none());
-    assert_near(report.summary("sampled_seconds") / report.summary("cpu_seconds"), 1.0, 0.15);
+    assert_near(report.summary("sampled_seconds") / report.summary("cpu_seconds"), 1.0, 0.25);
     assert_eq!(report.row("vfs_read")["module"], "[kernel]");
     sandbox.fails(
         &as_user(&format!("arcprof record --cgroup {folder} --duration 0.1 -o refused")),

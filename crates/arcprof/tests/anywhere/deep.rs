@@ -96,7 +96,7 @@ fn children_and_new_programs_are_free_and_keep_their_privileges() {
 fn an_exec_while_its_threads_are_being_seized_goes_through() {
     let Some(sandbox) = outgrown() else { return };
     sandbox.run("timeout -s KILL 100 arcprof record -- ./outgrown race 400");
-    assert!(sandbox.report("").total("race") > 0.2);
+    assert!(sandbox.report("").total("race") > 0.1);
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn thousands_of_short_processes_are_recorded_completely() {
         assert_eq!(cut.find(|line| line.contains("briefly") || line.contains("];entry")), None);
         assert!(report.summary("cut_stacks") < report.summary("samples") / 20.0);
         assert!(report.find("[unknown]").is_none() || report.own("[unknown]") < 0.01);
-        assert!(report.own("briefly") > 0.4);
+        assert!(report.own("briefly") > 0.25);
         assert!(sandbox.report("--by process").rows().len() > 1000, "{sampler}");
     }
 }

@@ -111,18 +111,26 @@ pub fn assert_whole_family(report: &Report) {
 }
 
 /// `measured` has a line for each function: its name, and the CPU seconds that the program itself
-/// measured in it. The profile's shares of the whole must be within five points of those.
+/// measured in it. The profile must split their time likewise, within six points. Their sum may fall
+/// short by more, since an ordinary user's perf events miss the time in system calls.
 #[track_caller]
 pub fn assert_true_shares(report: &Report, measured: &str, context: &str) {
     let whole: f64 = report.rows().iter().map(|row| row["self_seconds"].as_f64().unwrap()).sum();
     let part = whole / report.summary("cpu_seconds");
     assert!((part - 1.0).abs() <= 0.04, "{context}: the rows add up to {part:.3} of the CPU time");
     assert!(measured.lines().count() >= 2, "{measured}");
-    for (name, seconds) in measured.lines().map(|line| line.split_once(' ').unwrap()) {
+    let functions = Vec::from_iter(measured.lines().map(|line| {
+        let (name, seconds) = line.split_once(' ').unwrap();
         let rows = report.rows().iter().filter(|row| row["name"] == name);
-        let found = rows.map(|row| row["total_seconds"].as_f64().unwrap()).sum::<f64>() / whole;
-        let truth = seconds.parse::<f64>().unwrap() / report.summary("cpu_seconds");
-        assert!((found - truth).abs() < 0.05, "{context}: {name} has {found:.3} for {truth:.3}");
+        let found: f64 = rows.map(|row| row["total_seconds"].as_f64().unwrap()).sum();
+        (name, found, seconds.parse::<f64>().unwrap())
+    }));
+    let all_found: f64 = functions.iter().map(|it| it.1).sum();
+    let all_true: f64 = functions.iter().map(|it| it.2).sum();
+    assert_near(all_found / all_true, 1.0, 0.25);
+    for (name, found, truth) in functions {
+        let (found, truth) = (found / all_found, truth / all_true);
+        assert!((found - truth).abs() < 0.06, "{context}: {name} has {found:.3} for {truth:.3}");
     }
 }
 

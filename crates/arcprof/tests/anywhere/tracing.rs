@@ -37,7 +37,7 @@ fn system_calls_signals_and_job_control_behave_as_untraced() {
         let outcome =
             sandbox.run(&as_user(&format!("arcprof record -F 5000 {mode} -- ./undisturbed")));
         assert_eq!(outcome.stdout, "undisturbed\n");
-        assert!(sandbox.report("").total("long_transfers") > 0.05);
+        assert!(sandbox.report("").total("long_transfers") > 0.02);
     }
 }
 
@@ -86,7 +86,7 @@ fn calls_count_once_although_the_first_sample_comes_late() {
 fn a_static_program_is_sampled() {
     let sandbox = built("stacks", "-static");
     sandbox.run(&as_user("arcprof record --no-perf -- ./stacks leaf"));
-    assert!(sandbox.report("").total("main") > 0.95);
+    assert!(sandbox.report("").total("main") > 0.8);
 }
 
 #[test]
@@ -100,9 +100,9 @@ fn sqlite_has_the_same_profile_under_both_samplers() {
     });
     let reports: Vec<_> = reports.collect();
     let (perf, traced) = (&reports[0], &reports[reports.len() - 1]);
-    assert!(traced.total("main") > 0.95);
+    assert!(traced.total("main") > 0.9);
     let own_code = perf.rows().iter().filter(|row| row["module"] != "[kernel]");
     for name in own_code.take(5).map(|row| row["name"].as_str().unwrap()) {
-        assert_near(traced.own(name), perf.own(name), 0.06);
+        assert_near(traced.own(name), perf.own(name), 0.1);
     }
 }

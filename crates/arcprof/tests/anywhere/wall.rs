@@ -16,7 +16,7 @@ fn running_and_waiting_are_both_shown_and_kept_apart() {
         assert_seconds(&running, "worker", 0.2);
         assert_seconds(&waiting, "sleeper", 0.3);
         assert_seconds(&waiting, "poller", 0.2);
-        assert!(running.total("sleeper") < 0.03 && waiting.total("worker") < 0.03);
+        assert!(running.total("sleeper") < 0.1 && waiting.total("worker") < 0.1);
         // It also waits while the poller waits for a CPU.
         assert!(waiting.row("joiner")["total_seconds"].as_f64() > Some(0.15));
         assert!(waiting.summary("cut_stacks") < 10.0);

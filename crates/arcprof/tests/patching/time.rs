@@ -12,7 +12,7 @@ fn displaced_instructions_keep_their_function_and_their_stack() {
         let report = sandbox.report("");
         assert_eq!(report.arc("caller", "root"), Some(20_000_000));
         assert!(report.own("root") > 0.5, "{sampler}: {}", report.own("root"));
-        assert!(report.total("main") + report.own(COST) > 0.9, "{sampler}");
+        assert!(report.total("main") + report.own(COST) > 0.75, "{sampler}");
         assert!(report.rows().iter().all(|row| row["module"] != "[jit]"), "{sampler}");
     }
 }

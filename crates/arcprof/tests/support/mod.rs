@@ -185,6 +185,12 @@ impl Report {
         self.share(name, "total_samples")
     }
 
+    /// The first function's part of the time in the two themselves. Unlike a share of the whole, it
+    /// does not depend on how long the kernel takes to start and end a short program.
+    pub fn split(&self, name: &str, other: &str) -> f64 {
+        self.own(name) / (self.own(name) + self.own(other))
+    }
+
     fn share(&self, name: &str, field: &str) -> f64 {
         self.find(name).map_or(0.0, |row| row[field].as_f64().unwrap()) / self.summary("samples")
     }

@@ -31,12 +31,14 @@ impl Pane {
 
     #[track_caller]
     pub fn wait_until(&self, test: impl Fn(&str) -> bool) -> String {
-        let start = Instant::now();
+        let (start, mut has_passed) = (Instant::now(), false);
         loop {
+            // The first screen that passes may be only half drawn.
             let screen = self.tmux("capture-pane -p");
-            if test(&screen) {
+            if has_passed && test(&screen) {
                 return screen;
             }
+            has_passed = test(&screen);
             assert!(start.elapsed() < Duration::from_secs(90), "the screen stayed:\n{screen}");
             std::thread::sleep(Duration::from_millis(50));
         }
