@@ -6,6 +6,9 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use crate::placement::LARGEST_PAGE;
+
+/// The smallest that a kernel may have.
 pub const PAGE: u64 = 4096;
 
 pub const THREAD_ENTRIES: u64 = 1 << 16;
@@ -127,6 +130,8 @@ pub struct Private {
     pub has_own_pids: u32,
     /// Not 0 if a seccomp filter may punish `process_vm_readv`.
     pub may_not_read: u32,
+    /// The start and the size of a region that is not in the list, but may be mapped.
+    pub loose_region: [u64; 2],
 }
 
 /// From [`Private`] to the empty table of a thread that found all tables in use. The word before
@@ -135,7 +140,19 @@ pub const EXHAUSTED_TABLE: u64 = PAGE;
 pub const NO_TABLE_LEFT: u64 = 1;
 /// The same for a thread that has not asked for a table yet. The word before it is 0.
 pub const INITIAL_TABLE: u64 = EXHAUSTED_TABLE + size_of::<Entry>() as u64;
-pub const PRIVATE_SIZE: u64 = 2 * PAGE + TABLE_SIZE;
+/// From [`Private`] to the part that a fork finds zeroed, which only aarch64 has. Each of its slots
+/// is 0 or the address of a table. A thread's lies in the window that starts at the hash of its
+/// thread pointer.
+pub const DIRECTORY: u64 = (2 * PAGE + TABLE_SIZE).next_multiple_of(LARGEST_PAGE);
+pub const DIRECTORY_BITS: u32 = 13;
+pub const DIRECTORY_WINDOW: u64 = 32;
+/// From the directory to the number of tasks that have another's memory and thread pointer, as the
+/// child of a `vfork` has. Unless that is 0, the hooks of probes ask the kernel whose they are.
+pub const SHARERS: u64 = 8 * ((1 << DIRECTORY_BITS) + DIRECTORY_WINDOW);
+pub const PRIVATE_SIZE: u64 = match cfg!(target_arch = "aarch64") {
+    true => (DIRECTORY + SHARERS + 8).next_multiple_of(LARGEST_PAGE),
+    false => DIRECTORY,
+};
 
 /// Starts each mapping of trampolines, so that a process itself tells how to restore its code.
 #[repr(C)]

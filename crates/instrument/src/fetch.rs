@@ -2,23 +2,19 @@
 
 use std::mem::offset_of;
 
+use crate::assembler::Assembler;
 use crate::ring::{Hook, LARGEST_RECORD, Record};
-use crate::routines::{self, Program, Step};
-use crate::x86_64::assembler::{Assembler, CALL, Role};
-use crate::x86_64::counting::RED_ZONE;
+use crate::routines::{Program, Step};
 
 const BLOCK_HEADER: usize = 16;
-const STACK_POINTER: u16 = 7;
-/// The processor's numbers of the registers, by DWARF's.
-const ENCODINGS: [u8; 16] = [0, 2, 1, 3, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 15];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Word {
-    /// By its DWARF number, below 16.
+    /// A general one, by its DWARF number.
     Register(u16),
-    /// A half of xmm0 to xmm15.
+    /// A half of xmm0 to xmm15, or of v0 to v31.
     Vector { number: u8, is_upper: bool },
-    /// It takes `rdfsbase`.
+    /// On x86-64 it takes `rdfsbase`.
     ThreadPointer,
     /// Where this link-time address is.
     Address(u64),
@@ -144,49 +140,5 @@ impl Assembler {
             self.raw(row);
         }
         offset
-    }
-
-    /// Records a hit, and changes no register, flag or word of the red zone. `frame` is a register
-    /// other than rax, and what to add to it.
-    pub fn hit(&mut self, address: u64, program: u32, words: &[Word], frame: Option<(u16, i32)>) {
-        const PUSH_RAX: u8 = 0x50;
-        self.mark(Role::CountingAside, address);
-        self.move_stack(-RED_ZONE);
-        // push rax; lahf; seto al; push rax
-        self.raw(&[PUSH_RAX, 0x9f, 0x0f, 0x90, 0xc0, PUSH_RAX]);
-        let mut pushed = RED_ZONE + 16;
-        for &word in words.iter().rev() {
-            match word {
-                Word::Register(0) => self.on_stack(&[0x48, 0x8b], 0, pushed - RED_ZONE - 8),
-                Word::Register(number) => self.load_address(Some((number, 0)), pushed),
-                Word::Vector { .. } => {}
-                Word::ThreadPointer => self.raw(&[0xf3, 0x48, 0x0f, 0xae, 0xc0]),
-                Word::Address(address) => self.outward(&[0x48, 0x8d, 0x05], address),
-                Word::Here => self.outward(&[0x48, 0x8d, 0x05], address),
-                Word::Frame => self.load_address(frame, pushed),
-            }
-            self.raw(&[PUSH_RAX]);
-            pushed += 8;
-            if let Word::Vector { number, is_upper } = word {
-                // movlps or movhps [rsp], xmm
-                self.raw(if number < 8 { &[] } else { &[0x44] });
-                self.on_stack(&[0x0f, if is_upper { 0x17 } else { 0x13 }], number & 7, 0);
-            }
-        }
-        self.push(program);
-        self.load_address(frame, pushed + 8);
-        self.inward(CALL, routines::START + routines::INDEX.hit);
-        self.move_stack(8 * (words.len() as i32 + 1));
-        // pop rax; add al, 127; sahf; pop rax
-        self.raw(&[0x58, 0x04, 0x7f, 0x9e, 0x58]);
-        self.move_stack(RED_ZONE);
-    }
-
-    /// Into rax, with `pushed` bytes of ours on the stack; 0 for none.
-    fn load_address(&mut self, address: Option<(u16, i32)>, pushed: i32) {
-        let Some((register, offset)) = address else { return self.raw(&[0x31, 0xc0]) };
-        let number = ENCODINGS[usize::from(register)];
-        self.raw(&[0x48 | number >> 3, 0x8d, 0x84, 0x20 | number & 7]);
-        self.raw(&(offset + if register == STACK_POINTER { pushed } else { 0 }).to_le_bytes());
     }
 }

@@ -2,24 +2,19 @@
 
 use std::ops::Range;
 
-use arcprof_isa::x86_64::instruction::{continues, instructions};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
 use arcprof_symbols::unwind::UnwindTable;
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::flow::{Branch, Interest};
+use crate::native::code::{self, Care, FRAME_AT_ENTRY};
+use crate::native::survey::Survey;
+use crate::native::syscall_sites::interest;
+use crate::native::windows::Windows;
 use crate::pieces::{Evidence, Piece, piece_at};
 use crate::probes::ProbeHooks;
 use crate::routines::{UNMAPPING_SYSCALLS, WATCHED_SYSCALLS};
-use crate::survey::{Branch, Survey};
-use crate::x86_64::syscall_sites::{Interest, interest};
-use crate::x86_64::windows::{Form, Windows};
-
-/// `mov rax, 15; syscall`. Unwinders know a signal frame by these very bytes.
-const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";
-/// The frame's address is `rsp + 8`.
-const NO_FRAME: (u16, i64, bool) = (7, 8, false);
 
 /// What a trampoline counts. A site is the last byte of a branch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,10 +33,7 @@ pub enum Counter {
 pub struct Entry {
     pub function: u64,
     pub counter: usize,
-    /// As in a part of a function that only looks like one, or in Go's `asyncPreempt`.
-    pub keeps_flags: bool,
-    /// Without its symbol, the unlikely part of a leaf function cannot be told from a function.
-    pub keeps_red_zone: bool,
+    pub care: Care,
 }
 
 /// Where a counted direct branch leads.
@@ -60,7 +52,7 @@ pub enum Target {
 #[derive(Default)]
 pub struct Hooks {
     pub counters: Vec<Counter>,
-    /// By the address of the hook, which follows an `endbr64`.
+    /// By the address of the hook, which follows a landing pad.
     pub entries: FxHashMap<u64, Entry>,
     /// The counters of branches, by their address.
     pub branches: FxHashMap<u64, (usize, Target)>,
@@ -98,20 +90,13 @@ impl Planner<'_> {
         };
         let is_unmapping = |number: u64| is_probed && UNMAPPING_SYSCALLS.contains(&(number as _));
         for &address in &self.survey.found.syscalls {
-            let code = self.windows.instructions_before(address);
-            let unmapping = interest(code, self.survey, &is_unmapping);
-            let interest = interest(code, self.survey, &is_vital);
+            let unmapping = interest(address, (&mut self.windows, self.survey), &is_unmapping);
+            let interest = interest(address, (&mut self.windows, self.survey), &is_vital);
             let unmaps = is_probed && unmapping != Interest::None;
             if (interest == Interest::None && !unmaps) || !self.is_code(address - 1) {
                 continue;
             }
-            let is_hooked = (self.windows.displace_before(address)
-                || (interest == Interest::Possible && self.windows.displace_first_way_to(address)))
-                && self
-                    .windows
-                    .window_at(address - 1)
-                    .is_some_and(|it| it.addresses.end == address);
-            if is_hooked {
+            if self.windows.displace_for_syscall(address, interest) {
                 self.hooks.syscalls.insert(address);
                 continue;
             }
@@ -135,8 +120,10 @@ impl Planner<'_> {
         let (recovered, pieces): (Vec<_>, Vec<_>) =
             pieces.partition(|it| self.is_recovered_from(it));
         self.hooks.uncounted.extend(recovered.iter().map(|piece| piece.addresses.start));
-        let functions: Vec<_> =
-            pieces.into_iter().map(|piece| (piece, self.hook_address(piece))).collect();
+        let functions: Vec<_> = pieces
+            .into_iter()
+            .map(|piece| (piece, code::hook_address(self.binary, piece)))
+            .collect();
         // Short functions get the padding after them before it goes to hops.
         let is_easy: Vec<_> =
             functions.iter().map(|&(_, hook)| self.windows.displace_entry_plainly(hook)).collect();
@@ -149,16 +136,8 @@ impl Planner<'_> {
             }
             if has_room && self.take_out_loops(function, hook) && self.count_table_loops(piece) {
                 let counter = self.add(Counter::Entry { function });
-                let keeps_flags = self.reads_flags(piece);
-                self.hooks.entries.insert(
-                    hook,
-                    Entry {
-                        function,
-                        counter,
-                        keeps_flags,
-                        keeps_red_zone: !self.is_surely_function(piece),
-                    },
-                );
+                let care = Care::of(self.binary, piece, self.is_surely_function(piece));
+                self.hooks.entries.insert(hook, Entry { function, counter, care });
             } else {
                 self.hooks.uncounted.push(function);
             }
@@ -176,7 +155,7 @@ impl Planner<'_> {
             let through_stub = Counter::Jump { site, stub: Some(branch.to) };
             let (counter, target) = match hook_of.get(&branch.to) {
                 Some(_) if from.function == Some(branch.to) => continue,
-                Some(&hook) if self.has_body(hook) => {
+                Some(&hook) if self.windows.has_body(hook) => {
                     (Counter::Direct { site, function: branch.to }, Target::Body(hook))
                 }
                 Some(_) => (Counter::Jump { site, stub: None }, Target::Address(branch.to)),
@@ -190,9 +169,9 @@ impl Planner<'_> {
             }
         }
         for &address in &self.survey.found.indirect_jumps {
-            let Some((jump, inside)) = self.tail_jump_at(address) else { continue };
+            let Some((site, inside)) = self.tail_jump_at(address) else { continue };
             if self.windows.displace(address) {
-                let counter = self.add(Counter::Jump { site: jump.next_ip() - 1, stub: None });
+                let counter = self.add(Counter::Jump { site, stub: None });
                 self.hooks.indirect_jumps.insert(address, (counter, inside));
             } else {
                 self.hooks.unseen_jumps.push(address);
@@ -207,8 +186,8 @@ impl Planner<'_> {
             let is_code = piece_at(self.pieces, call.from).is_some_and(|it| it.function.is_some());
             if let Some(&hook) = hook_of.get(&call.to)
                 && is_code
-                && self.has_body(hook)
-                && self.windows.window_at(call.from).is_none()
+                && self.windows.has_body(hook)
+                && !self.windows.is_displaced(call.from)
             {
                 let site = call.from + u64::from(call.length) - 1;
                 self.count_branch(
@@ -238,11 +217,6 @@ impl Planner<'_> {
         is_redirected
     }
 
-    /// Whether a jump can enter the trampoline after its count.
-    pub fn has_body(&self, hook: u64) -> bool {
-        self.windows.window_at(hook).is_some_and(|window| window.form != Form::Call)
-    }
-
     /// Whether all the jumps that reach the hook without being calls could be made to pass it by.
     fn take_out_loops(&mut self, function: u64, hook: u64) -> bool {
         let (survey, pieces) = (self.survey, self.pieces);
@@ -251,7 +225,7 @@ impl Planner<'_> {
         };
         let inner = if hook == function { &[] } else { survey.branches_to(hook) };
         survey.branches_to(function).iter().filter(is_own).chain(inner).all(|&branch| {
-            if !self.has_body(hook) {
+            if !self.windows.has_body(hook) {
                 return self.count_branch(
                     branch,
                     Counter::Loop { function },
@@ -280,9 +254,11 @@ impl Planner<'_> {
         })
     }
 
-    /// Whether more than its return address is known to be on the stack.
+    /// Whether the function is known to have put something on the stack.
     pub fn has_frame(&self, address: u64) -> bool {
-        self.unwind.frame_address(address).is_some_and(|frame| frame != NO_FRAME)
+        let (register, offset) = FRAME_AT_ENTRY;
+        self.unwind.frame_address(address).is_some_and(|it| it != (register, offset.into(), false))
+            && !code::has_just_left_frame(self.binary, address)
     }
 
     pub fn is_function(&self, piece: &Piece) -> bool {
@@ -295,7 +271,7 @@ impl Planner<'_> {
         };
         // A damaged symbol may cut an instruction in two.
         let is_cut = piece_at(self.pieces, start.wrapping_sub(1))
-            .is_some_and(|it| self.survey.unreadable.contains(&it.addresses.start))
+            .is_some_and(|it| self.survey.is_unreadable(it))
             && self
                 .unwind
                 .function_extent(ModuleAddress(start))
@@ -303,16 +279,8 @@ impl Planner<'_> {
         piece.function == Some(start)
             && !is_cut
             && !piece.is_stub
-            && !self.is_signal_return(start)
-            && (self.is_surely_function(piece)
-                || (is_entry() && !self.survey.cases.contains(start)))
-    }
-
-    /// Its unwind entry starts a byte early.
-    pub fn is_signal_return(&self, address: u64) -> bool {
-        let bytes =
-            |skip| self.binary.bytes_at(ModuleAddress(address + skip), SIGNAL_RETURN.len() as u64);
-        [0, 1].into_iter().any(|skip| bytes(skip) == Some(SIGNAL_RETURN))
+            && !code::is_signal_return(self.binary, start)
+            && (self.is_surely_function(piece) || (is_entry() && !self.survey.is_case(start)))
     }
 
     fn is_surely_function(&self, piece: &Piece) -> bool {
@@ -328,12 +296,12 @@ impl Planner<'_> {
                 .is_some_and(|it| it.addresses.start != address || it.start != Evidence::Certain)
         };
         taken.contains(start)
-            && matches!(instructions(self.binary, &piece.addresses).take(2).collect::<Vec<_>>()[..], [load, last]
-                if load.op1_kind() == OpKind::Memory
-                    && last.flow_control() == FlowControl::Return
-                    && taken.contains(last.next_ip())
-                    && is_label(last.next_ip())
-                    && self.unwind.function_extent(ModuleAddress(last.next_ip())).is_none_or(|it| it.start.0 != last.next_ip()))
+            && code::after_lone_load(self.binary, piece).is_some_and(|after| {
+                let extent = self.unwind.function_extent(ModuleAddress(after));
+                taken.contains(after)
+                    && is_label(after)
+                    && extent.is_none_or(|it| it.start.0 != after)
+            })
     }
 
     /// Only a loader or a static program may have code without symbols or unwind entries.
@@ -343,49 +311,21 @@ impl Planner<'_> {
             || self.unwind.function_extent(ModuleAddress(address)).is_some()
     }
 
-    /// An indirect call must land on the `endbr64`, so that stays if it can.
-    pub fn hook_address(&self, piece: &Piece) -> u64 {
-        let first = instructions(self.binary, &piece.addresses).next();
-        let pad = first.filter(|it| it.mnemonic() == Mnemonic::Endbr64);
-        pad.map(|it| it.next_ip())
-            .filter(|it| piece.addresses.contains(it))
-            .unwrap_or(piece.addresses.start)
-    }
-
-    /// Whether it reads a status flag that it has not set. No function that follows the ABI does.
-    fn reads_flags(&self, piece: &Piece) -> bool {
-        const FEW: usize = 8;
-        use RflagsBits as Bits;
-        let mut unset = Bits::OF | Bits::SF | Bits::ZF | Bits::AF | Bits::CF | Bits::PF;
-        for instruction in instructions(self.binary, &piece.addresses).take(FEW) {
-            if instruction.rflags_read() & unset != 0 {
-                return true;
-            }
-            unset &= !instruction.rflags_modified();
-            if unset == 0 || !continues(&instruction) || instruction.mnemonic() == Mnemonic::Call {
-                break;
-            }
-        }
-        false
-    }
-
     fn slot_of_stub(&self, address: u64) -> Option<u64> {
         let stub = piece_at(self.pieces, address).filter(|piece| piece.is_stub)?;
-        let mut code = instructions(self.binary, &(address..stub.addresses.end));
-        let jump = code.find(|it| it.flow_control() != FlowControl::Next)?;
-        jump.is_ip_rel_memory_operand().then(|| jump.ip_rel_memory_address())
+        code::slot_of_stub(self.binary, &(address..stub.addresses.end))
     }
 
-    /// The indirect jump, if it may leave its function.
-    fn tail_jump_at(&self, address: u64) -> Option<(Instruction, Range<u64>)> {
+    /// The site of an indirect jump that may leave its function, and the rest of its piece.
+    fn tail_jump_at(&self, address: u64) -> Option<(u64, Range<u64>)> {
         let piece =
             piece_at(self.pieces, address).filter(|it| !it.is_stub && it.function.is_some())?;
-        let jump = instructions(self.binary, &(address..piece.addresses.end)).next()?;
+        let jump = code::flow_at(self.binary, address)?;
         // The loader binds a stub on the way to its function, and is not that function's caller.
         let is_binding = self.is_loader
-            && jump.op0_register() == Register::R11
+            && code::may_end_binding(self.binary, address)
             && self.has_frame(piece.addresses.start);
         (!is_binding && !self.has_frame(address))
-            .then_some((jump, piece.addresses.start + 1..piece.addresses.end))
+            .then_some((jump.next - 1, piece.addresses.start + 1..piece.addresses.end))
     }
 }

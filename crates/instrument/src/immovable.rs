@@ -2,15 +2,12 @@
 
 use std::ops::Range;
 
-use arcprof_isa::x86_64::instruction::{continues, direct_target, instructions};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
-use iced_x86::OpKind;
 
+use crate::native::code::{RSEQ_SIGNATURE, flows, is_signature};
 use crate::pieces::{Piece, piece_at};
 
-/// The kernel requires this before each abort handler, in any process in which glibc has registered.
-const SIGNATURE: u32 = 0x5305_3053;
 /// An abort handler soon jumps back to its function.
 const LONGEST_HANDLER: u64 = 128;
 
@@ -18,7 +15,7 @@ const LONGEST_HANDLER: u64 = 128;
 /// lead back to. The kernel knows a sequence by its addresses, so it would not restart a copy, and
 /// the program's per-CPU data would be corrupted.
 pub fn restartable_code(binary: &Binary, pieces: &[Piece]) -> Vec<Range<u64>> {
-    let signature = SIGNATURE.to_le_bytes();
+    let signature = RSEQ_SIGNATURE.to_le_bytes();
     let finder = memchr::memmem::Finder::new(&signature);
     let mut found: Vec<&Piece> = Vec::new();
     for piece in pieces {
@@ -26,14 +23,14 @@ pub fn restartable_code(binary: &Binary, pieces: &[Piece]) -> Vec<Range<u64>> {
         let bytes = binary.bytes_at(ModuleAddress(start), end - start).unwrap_or_default();
         for offset in finder.find_iter(bytes) {
             let handler = start + (offset + signature.len()) as u64;
-            if is_operand(binary, piece, handler) {
+            if !is_signature(binary, piece, handler) {
                 continue;
             }
             let Some(holder) = piece_at(pieces, handler) else { continue };
             let code = handler..holder.addresses.end.min(handler + LONGEST_HANDLER);
-            let exit = instructions(binary, &code).find(|it| !continues(it));
+            let exit = flows(binary, &code).find(|it| !it.continues());
             found.extend([piece, holder]);
-            found.extend(exit.and_then(|jump| piece_at(pieces, direct_target(&jump)?)));
+            found.extend(exit.and_then(|jump| piece_at(pieces, jump.target?)));
         }
     }
     let is_found = |piece: &&Piece| {
@@ -43,17 +40,6 @@ pub fn restartable_code(binary: &Binary, pieces: &[Piece]) -> Vec<Range<u64>> {
         })
     };
     pieces.iter().filter(is_found).map(|piece| piece.addresses.clone()).collect()
-}
-
-/// Whether the signature that ends here is only a number, as in the code that registers it.
-fn is_operand(binary: &Binary, piece: &Piece, end: u64) -> bool {
-    let mut code = instructions(binary, &piece.addresses);
-    code.find(|instruction| instruction.next_ip() >= end).is_some_and(|instruction| {
-        instruction.ip() < end - 4
-            && instruction.op_kinds().any(|kind| {
-                matches!(kind, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64)
-            })
-    })
 }
 
 /// Whether the loader writes into the file's code, so that the file does not tell what runs.

@@ -3,39 +3,31 @@
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
 
-#[cfg(target_arch = "x86_64")]
+mod address_set;
 pub mod arena;
-#[cfg(target_arch = "x86_64")]
+mod assembler;
 pub mod fetch;
-#[cfg(target_arch = "x86_64")]
+mod flow;
 mod hooks;
-#[cfg(target_arch = "x86_64")]
 pub mod immovable;
-#[cfg(target_arch = "x86_64")]
-mod patch;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+mod native;
+pub mod patch;
 pub mod pieces;
 pub mod placement;
-#[cfg(target_arch = "x86_64")]
 mod plan;
-#[cfg(target_arch = "x86_64")]
 mod probe_planning;
-#[cfg(target_arch = "x86_64")]
 mod probes;
-#[cfg(target_arch = "x86_64")]
 pub mod ring;
-#[cfg(target_arch = "x86_64")]
 mod routines;
-#[cfg(target_arch = "x86_64")]
-mod survey;
-#[cfg(target_arch = "x86_64")]
-mod x86_64;
 
+pub use assembler::{Assembler, Origin, Role};
+pub use hooks::Counter;
 #[cfg(target_arch = "x86_64")]
-pub use {
-    hooks::Counter,
-    patch::Patch,
-    plan::{Installation, Plan, Purpose},
-    probes::{Probe, Probing, Timing},
-    routines::{RequestFrame, SYSCALLS_OF_PROBES, SYSCALLS_USED, Setting, leave_request},
-    x86_64::assembler::{Origin, Role},
-};
+pub use native::code::may_use_segment_bases;
+pub use native::request::{RequestFrame, leave_request};
+pub use patch::Patch;
+pub use plan::{Installation, Plan, Purpose};
+pub use probes::{Probe, Probing, Timing};
+pub use routines::{SYSCALLS_OF_PROBES, SYSCALLS_USED, Setting};

@@ -22,6 +22,16 @@ pub struct Patch {
     pub(crate) new: [u8; 15],
 }
 
+/// What leads to a module's trampolines.
+#[derive(Default)]
+pub(crate) struct Patches {
+    /// With whether they end in a distance to the region.
+    pub list: Vec<(Patch, bool)>,
+    /// As in a plan.
+    pub hops: Vec<(u64, u64)>,
+    pub copies: Vec<(u64, Option<u32>)>,
+}
+
 impl Patch {
     pub const STORED_SIZE: usize = 40;
 

@@ -3,11 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arcprof_isa::aarch64::encode::NOP;
+use arcprof_isa::aarch64::instruction::words;
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::table::{Binding, SymbolKind};
 use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
-use object::{Object, ObjectSection, SectionKind};
+use object::{Architecture, Object, ObjectSection, SectionKind};
 use rustc_hash::FxHashMap;
 
 /// How sure it is that an instruction starts at an address.
@@ -114,7 +116,11 @@ fn is_padding(binary: &Binary, unwind: &UnwindTable, addresses: &Range<u64>) -> 
     const ALIGNMENT: u64 = 16;
     let Range { start, end } = *addresses;
     let bytes = binary.bytes_at(ModuleAddress(start), end - start);
-    bytes.is_some_and(|bytes| bytes.iter().all(|byte| PADDING_BYTES.contains(byte)))
+    let is_filler = |bytes: &[u8]| match binary.architecture() {
+        Architecture::Aarch64 => words(bytes).all(|word| [0, NOP].contains(&word)),
+        _ => bytes.iter().all(|byte| PADDING_BYTES.contains(byte)),
+    };
+    bytes.is_some_and(is_filler)
         && (end - start < ALIGNMENT
             || [start, end - 1]
                 .iter()

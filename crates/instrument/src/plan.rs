@@ -10,19 +10,22 @@ use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use object::{Object, ObjectSymbol};
 
-use crate::arena::{FIRST_COUNTER, PAGE};
+use crate::arena::FIRST_COUNTER;
+use crate::assembler::{Assembler, Origin, Role};
 use crate::hooks::{Counter, Hooks, Planner};
 use crate::immovable::{has_text_relocations, restartable_code};
-use crate::patch::{DATA, HOP, JUMPED_INTO, PLAIN, Patch, TO_HOP};
+use crate::native::assembler::lengthen;
+use crate::native::patches::patches;
+use crate::native::survey::Survey;
+use crate::native::syscall_sites::may_need_hooks;
+use crate::native::trampolines::Writer;
+use crate::native::windows::Windows;
+use crate::patch::{DATA, Patch, Patches};
 use crate::pieces::{piece_at, pieces, v8_builtins};
+use crate::placement::{LARGEST_PAGE, reached_part};
 use crate::probe_planning::parts_of_timed;
 use crate::probes::{ProbeHooks, Probing};
 use crate::routines::{self, Setting};
-use crate::survey::Survey;
-use crate::x86_64::assembler::{Assembler, CALL, JUMP, Origin, Role};
-use crate::x86_64::syscall_sites::may_need_hooks;
-use crate::x86_64::trampolines::{Label, Writer};
-use crate::x86_64::windows::{Form, JUMP_SIZE, SHORT_JUMP_SIZE, Windows};
 
 /// Counters are numbered across all files, so that a number alone tells what was counted.
 static NEXT_COUNTER: AtomicU32 = AtomicU32::new(FIRST_COUNTER);
@@ -71,8 +74,11 @@ pub struct Plan {
     /// V8 runs a copy of them, so they are not counted.
     pub has_v8_builtins: bool,
     pub uses_gs: bool,
-    /// All of the module, which the trampolines must reach.
+    uses_extension: bool,
+    /// All of the module.
     pub span: Range<u64>,
+    /// The part of it that the trampolines must be near.
+    pub reached: Range<u64>,
     /// The bytes in padding that lead to trampolines, and the instructions that they stand for.
     pub hops: Vec<(u64, u64)>,
     /// The address that `code` and `patches` are written for.
@@ -122,8 +128,7 @@ impl Plan {
         let probed = probing.probes.iter().filter_map(|probe| piece_at(&pieces, probe.address));
         let probed = probed.chain(parts.values().flatten().copied()).map(|it| it.addresses.start);
         let lists_calls = has_call_stubs || !probing.return_sites.is_empty();
-        let mut survey = Survey::of(binary, &pieces, probed.collect(), lists_calls);
-        survey.add_landing_pads(unwind.landing_pads());
+        let survey = Survey::of(binary, &unwind, &pieces, probed.collect(), lists_calls);
         let mut immovable = restartable_code(binary, &pieces);
         immovable.extend(builtins.clone());
         immovable.extend(probing.breakpoints.iter().map(|&address| address..address + 1));
@@ -176,21 +181,29 @@ impl Plan {
         let count = planner.hooks.counters.len() as u32;
         let first = NEXT_COUNTER.fetch_add(count, Ordering::Relaxed);
         let writer = Writer::write(&planner, first, purpose.is_probed);
-        if writer.assembler.is_out_of_reach {
+        let patches = patches(binary, &planner.windows, &writer);
+        let Some(Patches { mut list, hops, copies }) =
+            patches.filter(|_| !writer.assembler.is_out_of_reach)
+        else {
             return impossible("it is too large for a jump to cross");
-        }
+        };
+        list.sort_unstable_by_key(|(patch, _)| (patch.phase, patch.address));
         let mut plan = Self {
             numbers: first..first + count,
             watches_syscalls: !planner.hooks.syscalls.is_empty(),
             misses_syscalls: planner.hooks.misses_syscalls,
             misses_unmapping: planner.hooks.misses_unmapping,
             has_v8_builtins: builtins.is_some(),
-            uses_gs: survey.found.uses_gs,
+            uses_gs: survey.takes_our_register(),
+            uses_extension: survey.uses_extension(),
+            reached: reached_part(binary),
+            patches: list,
+            hops,
+            copies,
             is_loader: planner.is_loader,
             return_sites,
             ..nothing
         };
-        plan.add_patches(binary, &planner.windows, &writer);
         let placed = probing.probes.iter().filter(|probe| !refused.contains_key(&probe.number));
         for semaphore in BTreeSet::from_iter(placed.filter_map(|probe| probe.semaphore)) {
             plan.patches.push((Patch::new(binary, semaphore, DATA, &1u16.to_le_bytes()), false));
@@ -212,98 +225,28 @@ impl Plan {
         }
     }
 
-    fn add_patches(&mut self, binary: &Binary, windows: &Windows, writer: &Writer) {
-        let mut add = |address: u64, phase, opcode: &[u8], label: Option<Label>| {
-            let end = address + opcode.len() as u64 + if label.is_some() { 4 } else { 0 };
-            let offset = label.and_then(|label| writer.offset_of(label));
-            let target = label.map(|label| match label {
-                Label::Original(address) => address,
-                _ => {
-                    writer.assembler.base + u64::from(offset.expect("every label has been written"))
-                }
-            });
-            let distance = target.map(|target| (target.wrapping_sub(end) as u32).to_le_bytes());
-            let (mut new, bytes) = ([0; 15], opcode.iter().chain(distance.iter().flatten()));
-            new.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-            let patch = Patch::new(binary, address, phase, &new[..(end - address) as usize]);
-            self.patches.push((patch, offset.is_some()));
-        };
-        let short = |end: u64, target: u64| target.wrapping_sub(end) as u8;
-        for &(branch, hop) in windows.retargeted.values() {
-            if windows.window_at(branch.from).is_some() {
-                continue;
-            }
-            let end = branch.from + u64::from(branch.length);
-            let label = Some(writer.destination(branch.from, branch.to));
-            let Some(hop) = hop else {
-                add(end - 4, PLAIN, &[], label);
-                continue;
-            };
-            add(hop, HOP, JUMP, label);
-            add(end - 1, TO_HOP, &[short(end, hop)], None);
-            self.hops.push((hop, branch.from));
-        }
-        for window in windows.windows.values() {
-            let Range { start, end } = window.overwritten();
-            let label = Some(Label::Trampoline(start));
-            let phase = match window.form {
-                _ if window.was_jumped_into => JUMPED_INTO,
-                Form::Hop(_) | Form::OverlappingHop(_) => TO_HOP,
-                Form::Jump | Form::PrefixedJump(_) | Form::Call => PLAIN,
-            };
-            match window.form {
-                Form::Jump => add(start, phase, JUMP, label),
-                Form::PrefixedJump(prefix) => add(start, phase, &[prefix, JUMP[0]], label),
-                Form::Hop(hop) | Form::OverlappingHop(hop) => {
-                    add(hop, HOP, JUMP, label);
-                    let jump = [0xeb, short(start + SHORT_JUMP_SIZE, hop)];
-                    add(start, phase, &jump[..(end - start) as usize], None);
-                    self.hops.push((hop, start));
-                }
-                // Prefixes that mean nothing fill it, so that it is one instruction.
-                Form::Call => {
-                    let prefixes = vec![0x2e; (end - start - JUMP_SIZE) as usize];
-                    add(start, phase, &[&prefixes, CALL].concat(), label);
-                }
-            }
-            let copy = |address| Some((address, writer.offset_of(Label::Copy(address))?));
-            let inside = (start + 1..window.addresses.end).filter_map(copy);
-            self.copies.extend(inside.map(|(address, offset)| {
-                (address, Some(offset).filter(|_| window.form != Form::Call))
-            }));
-        }
-        self.patches.sort_unstable_by_key(|(patch, _)| (patch.phase, patch.address));
-        self.hops.sort_unstable();
-    }
-
     pub fn is_empty(&self) -> bool {
         self.patches.is_empty()
     }
 
     /// One that is long enough to tell whether the plan has been carried out.
     pub fn witness(&self) -> Option<Patch> {
-        self.patches
-            .iter()
-            .map(|&(patch, _)| patch)
-            .find(|patch| u64::from(patch.length) >= JUMP_SIZE - 1)
+        self.patches.iter().map(|&(patch, _)| patch).find(|patch| patch.length >= 4)
     }
 
     /// Of its trampolines and the list of its patches.
     pub fn region_size(&self) -> u64 {
-        ((self.code.len() + self.patches.len() * Patch::STORED_SIZE) as u64).next_multiple_of(PAGE)
+        ((self.code.len() + self.patches.len() * Patch::STORED_SIZE) as u64)
+            .next_multiple_of(LARGEST_PAGE)
     }
 
     /// With `bias` added to the module's addresses, and the trampolines at `region`. `None` if they
     /// are too far apart.
     pub fn install(&self, bias: u64, region: u64, setting: Setting) -> Option<Installation> {
         let shift = region.wrapping_sub(self.base.wrapping_add(bias)) as i64;
-        let shifted = |field: &mut [u8], by: i64| {
-            let field: &mut [u8; 4] = field.first_chunk_mut()?;
-            *field = i32::try_from(i64::from(i32::from_le_bytes(*field)) + by).ok()?.to_le_bytes();
-            Some(())
-        };
+        let shifted = |field: &mut [u8], by: i64| lengthen(field.first_chunk_mut()?, by);
         let mut code = self.code.clone();
-        let words = setting.words(self.is_loader).map(u64::to_le_bytes);
+        let words = setting.words(self.uses_extension, self.is_loader).map(u64::to_le_bytes);
         code[routines::START as usize..][..size_of_val(&words)]
             .copy_from_slice(words.as_flattened());
         self.outward.iter().try_for_each(|&field| shifted(&mut code[field as usize..], -shift))?;

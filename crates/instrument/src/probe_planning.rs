@@ -1,15 +1,15 @@
 //! Finds the places for the hooks of probes, and room for them.
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::flow::{Flow, FlowKind};
 use crate::hooks::Planner;
+use crate::native::code::{self, FRAME_AT_ENTRY};
 use crate::pieces::{Piece, piece_at};
 use crate::probes::*;
 use crate::ring::Hook;
-use arcprof_isa::x86_64::instruction::{continues, direct_target, instructions, is_filler};
-use iced_x86::{FlowControl, Instruction, Mnemonic};
-use rustc_hash::{FxHashMap, FxHashSet};
 
-const AT_RETURN_ADDRESS: (u16, i32) = (7, 8);
-const AT_STACK_POINTER: (u16, i32) = (7, 0);
+const AT_STACK_POINTER: (u16, i32) = (FRAME_AT_ENTRY.0, 0);
 
 /// Each function's pieces.
 pub type Parts<'a> = FxHashMap<u64, Vec<&'a Piece>>;
@@ -35,8 +35,9 @@ impl<'a> Planner<'a> {
     ) -> Result<(), &'static str> {
         let piece = piece_at(self.pieces, probe.address).ok_or("it is not in a section of code")?;
         let is_entry = piece.function == Some(probe.address) && self.is_function(piece);
-        let address = if is_entry { self.hook_address(piece) } else { probe.address };
-        let has_room = !self.is_signal_return(probe.address)
+        let address = if is_entry { code::hook_address(self.binary, piece) } else { probe.address };
+        let address = self.windows.place_of_probe(address)?;
+        let has_room = !code::is_signal_return(self.binary, probe.address)
             && ((is_entry && self.windows.displace_entry_plainly(address))
                 || self.windows.displace_for_probe(address)
                 || (is_entry && self.windows.displace_entry(address)));
@@ -55,19 +56,19 @@ impl<'a> Planner<'a> {
         let (stage, frame) = (Stage::Beginning, Some(*frame));
         self.probes.add(address, ProbeHook { stage, hook, fetch, frame, notes_start });
         for exit in self.exits(*entry, &parts[entry])? {
-            let (hook, fetch) = match exit.flow_control() {
-                FlowControl::Return => (Hook::Returning(probe.number), Some(at_return)),
+            let (hook, fetch) = match exit.kind {
+                FlowKind::Return => (Hook::Returning(probe.number), Some(at_return)),
                 _ => (Hook::TailCall, None),
             };
-            if self.windows.displace_for_probe(exit.ip()) {
-                let (stage, frame) = (Stage::Leaving, Some(AT_RETURN_ADDRESS));
+            if self.windows.displace_for_probe(exit.address) {
+                let (stage, frame) = (Stage::Leaving, Some(FRAME_AT_ENTRY));
                 self.probes
-                    .add(exit.ip(), ProbeHook { stage, hook, fetch, frame, notes_start: false });
+                    .add(exit.address, ProbeHook { stage, hook, fetch, frame, notes_start: false });
             } else if tolerates_gaps {
                 log::debug!(
                     "{:?}: no room to see the return at {:#x}",
                     self.binary.path(),
-                    exit.ip()
+                    exit.address
                 );
             } else {
                 return Err("there is no room for a patch at one of its returns");
@@ -87,37 +88,35 @@ impl<'a> Planner<'a> {
         !may_switch_there
             && loops.all(|&branch| {
                 self.hooks.loops.insert(branch.from, hook);
-                self.has_body(hook) && self.windows.redirect(branch)
+                self.windows.has_body(hook) && self.windows.redirect(branch)
             })
     }
 
     /// The function's `ret`s, and the jumps by which it may leave.
-    fn exits(&self, entry: u64, own: &[&Piece]) -> Result<Vec<Instruction>, &'static str> {
+    fn exits(&self, entry: u64, own: &[&Piece]) -> Result<Vec<Flow>, &'static str> {
         let (mut exits, mut seen) = (Vec::new(), FxHashSet::default());
         let mut pending: Vec<_> =
             own.iter().map(|piece| piece.addresses.start).chain([entry]).collect();
         while let Some(address) = pending.pop() {
             let piece = piece_at(self.pieces, address).filter(|it| seen.insert(it.addresses.start));
             let Some(piece) = piece else { continue };
-            if self.survey.unreadable.contains(&piece.addresses.start) {
+            if self.survey.is_unreadable(piece) {
                 return Err("it has data among its code");
             }
-            let mut last = Instruction::default();
-            for instruction in
-                instructions(self.binary, &piece.addresses).filter(|it| !is_filler(it))
-            {
-                let (at, target) = (instruction.ip(), direct_target(&instruction));
+            let mut last = None;
+            for instruction in code::flows(self.binary, &piece.addresses) {
+                let (at, target) = (instruction.address, instruction.target);
                 let is_own = |to| {
                     piece.addresses.contains(&to)
                         || piece_at(self.pieces, to).is_some_and(|it| it.function == Some(entry))
                 };
-                let leaves = match (instruction.flow_control(), target) {
-                    (FlowControl::Return, _) => true,
-                    (FlowControl::IndirectBranch, _) => {
+                let leaves = match (instruction.kind, target) {
+                    (FlowKind::Return, _) => true,
+                    (FlowKind::IndirectJump, _) => {
                         self.survey.found.indirect_jumps.binary_search(&at).is_ok()
                             && !self.has_frame(at)
                     }
-                    (FlowControl::Call, _) | (_, None) => false,
+                    (FlowKind::Call, _) | (_, None) => false,
                     (_, Some(to)) if is_own(to) => false,
                     // Without its symbol, the unlikely part of a function shows by its frame.
                     (_, Some(to)) if self.has_frame(at) => {
@@ -127,13 +126,13 @@ impl<'a> Planner<'a> {
                     _ => true,
                 };
                 exits.extend(leaves.then_some(instruction));
-                last = instruction;
+                last = Some(instruction);
             }
-            if !last.is_invalid() && continues(&last) && last.mnemonic() != Mnemonic::Call {
+            if last.is_some_and(|it| it.continues() && it.kind != FlowKind::Call) {
                 pending.push(piece.addresses.end);
             }
         }
-        exits.sort_unstable_by_key(Instruction::ip);
+        exits.sort_unstable_by_key(|exit| exit.address);
         Ok(exits)
     }
 
@@ -142,13 +141,12 @@ impl<'a> Planner<'a> {
         self.windows.only_add();
         let mut sites = Vec::new();
         for &site in &probing.return_sites {
-            let before = self.windows.instructions_before(site).0.last().copied();
-            let call = before.filter(|it| it.next_ip() == site && it.mnemonic() == Mnemonic::Call);
+            let before = self.windows.flow_before(site);
+            let call = before.filter(|it| it.next == site && it.kind == FlowKind::Call);
             let Some(call) = call else { continue };
-            let like =
-                self.survey.found.calls.iter().filter(|it| Some(it.to) == direct_target(&call));
+            let like = self.survey.found.calls.iter().filter(|it| Some(it.to) == call.target);
             let like = like.map(|it| (it.from, it.from + u64::from(it.length)));
-            for (call, site) in [(call.ip(), site)].into_iter().chain(like) {
+            for (call, site) in [(call.address, site)].into_iter().chain(like) {
                 sites.push(site);
                 if !(self.windows.displace_for_probe(site) && self.windows.displace_for_probe(call))
                 {

@@ -2,8 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use arcprof_symbols::Binary;
+use rustc_hash::FxHashMap;
+
+use crate::arena::PAGE;
+use crate::assembler::{Assembler, Role};
 use crate::fetch::Fetch;
 use crate::ring::Hook;
+use crate::routines;
 
 #[derive(Clone)]
 pub struct Probe {
@@ -19,7 +25,7 @@ pub struct Probe {
 #[derive(Clone)]
 pub struct Timing {
     pub entry: u64,
-    /// At the probe: a register other than rax, and its distance from the frame's address.
+    /// At the probe: a register (not rax), and its distance from the frame's address.
     pub frame: (u16, i32),
     pub at_return: Fetch,
 }
@@ -85,5 +91,25 @@ impl<'a> ProbeHooks<'a> {
         if hooks.iter().all(|known| known.hook != new.hook) {
             hooks.insert(hooks.partition_point(comes_first), new);
         }
+    }
+}
+
+impl Assembler {
+    /// Starts a region with the routines and the hooks' programs. Gives the offsets of those too, by
+    /// the hook's number.
+    pub(crate) fn for_region(binary: &Binary, hooks: &ProbeHooks) -> (Self, FxHashMap<u32, u32>) {
+        let start = binary.text().start.0;
+        // aarch64 computes addresses by pages, so the code may be moved only by whole ones.
+        let mut assembler = Self { base: start - start % PAGE, ..Self::default() };
+        assembler.mark(Role::CountingAside, start);
+        assembler.code.resize(routines::START as usize, 0);
+        assembler.raw(routines::code());
+        let mut programs = FxHashMap::default();
+        for ProbeHook { hook, fetch, notes_start, .. } in hooks.all() {
+            let write =
+                || assembler.program(*hook, fetch.unwrap_or(&Fetch::default()), *notes_start);
+            programs.entry(hook.number()).or_insert_with(write);
+        }
+        (assembler, programs)
     }
 }

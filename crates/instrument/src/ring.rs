@@ -17,8 +17,10 @@ pub const RING_DISTANCE: u64 = RING_SIZE + LARGEST_RECORD + STATE_ROOM;
 pub const READABLE_PAGES: usize = 1024;
 pub const CANDIDATES: usize = 32;
 pub const STARTS: usize = 64;
+/// Higher addresses are read only through the kernel.
+pub const ADDRESS_BITS: u32 = if cfg!(target_arch = "aarch64") { 48 } else { 47 };
 /// The other bits of a page's key hold the version of its process's mappings.
-pub const PAGE_OF_KEY: u64 = (1 << 47) - PAGE;
+pub const PAGE_OF_KEY: u64 = (1 << ADDRESS_BITS) - PAGE;
 
 /// It ends where the thread's table begins.
 #[repr(C)]
@@ -35,7 +37,9 @@ pub struct ThreadState {
     pub tail: AtomicU64,
     /// It changes whenever the recorder has read some records.
     pub progress: AtomicU64,
-    _rest_of_cache_line: [AtomicU64; 6],
+    _rest_of_cache_line: [AtomicU64; 5],
+    /// On aarch64: its thread pointer, or its id if that is 0.
+    pub identity: AtomicU64,
     pub head: AtomicU64,
     /// Up to here there is room, and no need to ring.
     pub limit: AtomicU64,

@@ -1,8 +1,9 @@
 //! The code that all trampolines call. A copy of it starts each module's region.
 //!
 //! It may run before libc is ready, without a thread pointer, in a signal handler or on Go's small
-//! stacks, so it is written in assembly, takes no lock and keeps every register. A thread finds its
-//! table through the GS base, which nothing else on Linux uses.
+//! stacks, so it is written in assembly, takes no lock and keeps every register. On x86-64 a thread
+//! finds its table through the GS base, which nothing else on Linux uses. aarch64 has no such
+//! register, so there it looks up its thread pointer in a directory.
 
 use std::mem::offset_of;
 
@@ -18,17 +19,25 @@ const LAYOUT_SALT: u64 = 0x94d0_49bb_1331_11eb;
 /// Their offset in a region.
 pub const START: u32 = size_of::<RegionHeader>() as u32;
 
+/// What a trampoline takes of the stack. It starts with x16 and x30, and the routines that count use
+/// the next six words. The rest stays untouched, since Go keeps data just below its stack pointer.
+#[cfg(target_arch = "aarch64")]
+pub const HOOK_FRAME: u32 = 128;
+
 /// The system calls that `before_syscall` acts on.
-pub const WATCHED_SYSCALLS: [libc::c_long; 15] = [
+pub const WATCHED_SYSCALLS: &[libc::c_long] = &[
     libc::SYS_mmap,
     libc::SYS_clone,
     libc::SYS_clone3,
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_fork,
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_vfork,
     libc::SYS_exit,
     libc::SYS_exit_group,
     libc::SYS_execve,
     libc::SYS_execveat,
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_arch_prctl,
     libc::SYS_prctl,
     libc::SYS_seccomp,
@@ -49,11 +58,16 @@ pub const UNMAPPING_SYSCALLS: [libc::c_long; 7] = [
 ];
 
 /// The system calls that the routines make by themselves.
-pub const SYSCALLS_USED: [libc::c_long; 3] =
-    [libc::SYS_gettid, libc::SYS_futex, libc::SYS_arch_prctl];
+pub const SYSCALLS_USED: &[libc::c_long] = &[
+    libc::SYS_gettid,
+    libc::SYS_futex,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_arch_prctl,
+];
 
 pub const SYSCALLS_OF_PROBES: [libc::c_long; 2] = [libc::SYS_getpid, libc::SYS_getppid];
 
+#[cfg(target_arch = "x86_64")]
 const ARCH_SET_GS: u32 = 0x1001;
 
 /// What the routines must know of their process.
@@ -61,14 +75,12 @@ const ARCH_SET_GS: u32 = 0x1001;
 pub struct Setting {
     pub arena: u64,
     pub private: u64,
-    /// Whether `wrgsbase` is allowed, as it is from Linux 5.9.
-    pub has_wrgsbase: bool,
 }
 
 impl Setting {
     /// The words with which the routines begin.
-    pub(crate) fn words(self, is_loader: bool) -> [u64; 4] {
-        [self.arena, self.private, self.has_wrgsbase.into(), is_loader.into()]
+    pub(crate) fn words(self, uses_extension: bool, is_loader: bool) -> [u64; 4] {
+        [self.arena, self.private, uses_extension.into(), is_loader.into()]
     }
 }
 
@@ -110,21 +122,6 @@ macro_rules! state_offset {
 }
 const _: () = assert!(state_offset!(offset) == -8);
 
-/// What a waiting thread has at its request's `frame`, unless it has mapped code.
-pub type RequestFrame = [u64; 13];
-
-/// Takes a waiting thread back to the state in which it entered `before_syscall`, but for `rip`, which
-/// is then in the trampoline.
-pub fn leave_request(registers: &mut libc::user_regs_struct, address: u64, frame: RequestFrame) {
-    const RED_ZONE: u64 = 128;
-    let libc::user_regs_struct { rax, rdi, rsi, rdx, r10, r8, r9, rbp, rbx, eflags, rip, .. } =
-        registers;
-    [_, *rax, *rdi, *rsi, *rdx, *r10, *r8, *r9, *rbp, *rbx, _, *eflags, *rip] = frame;
-    registers.rsp = address + size_of_val(&frame) as u64 + RED_ZONE;
-    // Its wait is not to be restarted.
-    registers.orig_rax = u64::MAX;
-}
-
 std::arch::global_asm!(
     ".pushsection .rodata.arcprof_routines, \"a\"",
     ".balign 16",
@@ -133,10 +130,12 @@ std::arch::global_asm!(
     "arcprof_routines_index:",
     ".long .Lend - .Lstart, .Lcount - .Lstart, .Lbefore_syscall - .Lstart, .Lafter_clone - .Lstart",
     ".long .Lend_change - .Lstart, .Lhit - .Lstart",
+    #[cfg(target_arch = "aarch64")]
+    ".long .Lcount_entry - .Lstart, .Lcount_jump - .Lstart, .Lafter_vfork - .Lstart",
     ".Lstart:",
     ".Larena: .quad 0",
     ".Lprivate: .quad 0",
-    ".Lhas_wrgsbase: .quad 0",
+    ".Luses_extension: .quad 0",
     ".Lis_loader: .quad 0",
     ".Lcounter_salt: .quad {counter_salt}",
     ".Ltarget_salt: .quad {target_salt}",
@@ -145,10 +144,23 @@ std::arch::global_asm!(
     ".Lpatience: .quad 0, 50000000",
     // The same for one that waits for room in its ring.
     ".Lmoment: .quad 0, 1000000",
-    include_str!("x86_64/routines/counting.s"),
-    include_str!("x86_64/routines/syscalls.s"),
-    include_str!("x86_64/routines/hits.s"),
-    include_str!("x86_64/routines/memory.s"),
+    #[cfg(target_arch = "x86_64")]
+    concat!(
+        include_str!("x86_64/routines/counting.s"),
+        include_str!("x86_64/routines/syscalls.s"),
+        include_str!("x86_64/routines/hits.s"),
+        include_str!("x86_64/routines/memory.s"),
+    ),
+    #[cfg(target_arch = "aarch64")]
+    concat!(
+        include_str!("aarch64/routines/macros.s"),
+        include_str!("aarch64/routines/counting.s"),
+        include_str!("aarch64/routines/tables.s"),
+        include_str!("aarch64/routines/syscalls.s"),
+        include_str!("aarch64/routines/hits.s"),
+        include_str!("aarch64/routines/memory.s"),
+        include_str!("aarch64/routines/vectors.s"),
+    ),
     ".Lend:",
     ".popsection",
     counter_salt = const COUNTER_SALT,
@@ -159,7 +171,6 @@ std::arch::global_asm!(
     table_blank = const TABLE_BLANK,
     table_stride = const offset_of!(Header, table_stride),
     exhausted_table = const EXHAUSTED_TABLE,
-    initial_table = const INITIAL_TABLE,
     shared_bits = const SHARED_ENTRY_BITS,
     shared_table = const SHARED_TABLE,
     log = const LOG,
@@ -197,16 +208,13 @@ std::arch::global_asm!(
     wake = const libc::FUTEX_WAKE,
     executable = const libc::PROT_EXEC,
     anonymous = const libc::MAP_ANONYMOUS,
-    set_gs = const ARCH_SET_GS,
     set_seccomp = const libc::PR_SET_SECCOMP,
-    arch_prctl = const libc::SYS_arch_prctl,
     clone = const libc::SYS_clone,
     clone3 = const libc::SYS_clone3,
     execve = const libc::SYS_execve,
     execveat = const libc::SYS_execveat,
     exit = const libc::SYS_exit,
     exit_group = const libc::SYS_exit_group,
-    fork = const libc::SYS_fork,
     futex = const libc::SYS_futex,
     gettid = const libc::SYS_gettid,
     address_space = const libc::RLIMIT_AS,
@@ -216,7 +224,6 @@ std::arch::global_asm!(
     mmap = const libc::SYS_mmap,
     prctl = const libc::SYS_prctl,
     seccomp = const libc::SYS_seccomp,
-    vfork = const libc::SYS_vfork,
     brk = const libc::SYS_brk,
     getpid = const libc::SYS_getpid,
     getppid = const libc::SYS_getppid,
@@ -293,6 +300,36 @@ std::arch::global_asm!(
     step_length_at = const offset_of!(Step, length_at),
     step_is_fixed = const offset_of!(Step, is_fixed),
     step_is_terminated = const offset_of!(Step, is_terminated),
+    #[cfg(target_arch = "x86_64")]
+    initial_table = const INITIAL_TABLE,
+    #[cfg(target_arch = "x86_64")]
+    set_gs = const ARCH_SET_GS,
+    #[cfg(target_arch = "x86_64")]
+    arch_prctl = const libc::SYS_arch_prctl,
+    #[cfg(target_arch = "x86_64")]
+    fork = const libc::SYS_fork,
+    #[cfg(target_arch = "x86_64")]
+    vfork = const libc::SYS_vfork,
+    #[cfg(target_arch = "aarch64")]
+    directory = const DIRECTORY,
+    #[cfg(target_arch = "aarch64")]
+    directory_bits = const DIRECTORY_BITS,
+    #[cfg(target_arch = "aarch64")]
+    directory_window = const DIRECTORY_WINDOW,
+    #[cfg(target_arch = "aarch64")]
+    sharers = const SHARERS,
+    #[cfg(target_arch = "aarch64")]
+    address_bits = const ring::ADDRESS_BITS,
+    #[cfg(target_arch = "aarch64")]
+    largest_page = const crate::placement::LARGEST_PAGE,
+    #[cfg(target_arch = "aarch64")]
+    identity = const state_offset!(identity),
+    #[cfg(target_arch = "aarch64")]
+    clone_vm = const libc::CLONE_VM,
+    #[cfg(target_arch = "aarch64")]
+    clone_vfork = const libc::CLONE_VFORK,
+    #[cfg(target_arch = "aarch64")]
+    clone_settls = const libc::CLONE_SETTLS,
 );
 
 /// The size of the code, which follows, and the offsets of its routines.
@@ -304,6 +341,12 @@ pub struct Index {
     pub after_clone: u32,
     pub end_change: u32,
     pub hit: u32,
+    #[cfg(target_arch = "aarch64")]
+    pub count_entry: u32,
+    #[cfg(target_arch = "aarch64")]
+    pub count_jump: u32,
+    #[cfg(target_arch = "aarch64")]
+    pub after_vfork: u32,
 }
 
 unsafe extern "C" {

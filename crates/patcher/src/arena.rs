@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use arcprof_instrument::arena::*;
+use arcprof_instrument::placement::LARGEST_PAGE;
 use arcprof_instrument::ring::{LARGEST_RECORD, RING_DISTANCE, RING_SIZE, Record, ThreadState};
 use memmap2::MmapRaw;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
@@ -43,7 +44,7 @@ impl Arena {
         let before_table = if uses.is_probed { RING_DISTANCE } else { PAGE };
         let table_stride = before_table + if uses.counts_calls { TABLE_SIZE } else { PAGE };
         let tables_start = LOG + log_capacity * size_of::<LogRecord>() as u64;
-        file.set_len(tables_start + tables * table_stride)?;
+        file.set_len((tables_start + tables * table_stride).next_multiple_of(LARGEST_PAGE))?;
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
         let (mapping, first_table) = (MmapRaw::map_raw(&file)?, tables_start + before_table);
         let arena = Self {
@@ -75,7 +76,10 @@ impl Arena {
         let end_of_log =
             |records: u64| (LOG + records * size_of::<LogRecord>() as u64).next_multiple_of(PAGE);
         let tables_start = end_of_log(self.log_capacity);
-        [end_of_log(records)..tables_start, tables_start + tables * self.table_stride..self.size()]
+        let end_of_tables = tables_start + tables * self.table_stride;
+        [end_of_log(records)..tables_start, end_of_tables..self.size()].map(|unused| {
+            unused.start.next_multiple_of(LARGEST_PAGE)..unused.end - unused.end % LARGEST_PAGE
+        })
     }
 
     pub fn size(&self) -> u64 {

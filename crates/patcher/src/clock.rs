@@ -1,29 +1,14 @@
 //! Turns the processor's ticks into the monotonic clock.
 
-use std::arch::x86_64::{__cpuid, _mm_lfence, _rdtsc};
-
 use arcprof_linux::now_ns;
+
+use crate::native::ticks;
 
 /// A difference from the true clock is made up in this time.
 const STEERING_NS: f64 = 50e6;
 /// A larger one is made up at once.
 const LARGEST_ERROR_NS: f64 = 50e3;
 const FIRST_MEASURE_NS: u64 = 300_000;
-
-/// Whether the ticks keep their rate. A virtual machine does not tell, but its host sees to it.
-pub fn has_steady_ticks() -> bool {
-    __cpuid(0x8000_0007).edx & 1 << 8 != 0 || __cpuid(1).ecx & 1 << 31 != 0
-}
-
-pub fn ticks() -> u64 {
-    // SAFETY: every x86-64 processor has both instructions.
-    unsafe {
-        _mm_lfence();
-        let ticks = _rdtsc();
-        _mm_lfence();
-        ticks
-    }
-}
 
 /// Ticks and nanoseconds of one moment.
 fn reading() -> (u64, u64) {

@@ -174,7 +174,8 @@ fn meaning(
             let symbol_at = |address| holder.plan.symbols.find(ModuleAddress(address));
             // A pointer to a function may be a stub's address, and the first jump through a stub
             // finds its slot still leading to the loader.
-            let is_stub = symbol_at(callee.address).is_some_and(|it| it.kind == SymbolKind::Stub);
+            let is_stub = symbol_at(callee.address)
+                .is_some_and(|it| it.kind == SymbolKind::Stub || it.name == ".plt");
             if is_stub {
                 let stub = stub.filter(|_| callee.file == file.index).unwrap_or(callee.address);
                 let name = symbol_at(stub)?.name.strip_suffix("@plt")?;

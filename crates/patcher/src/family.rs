@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use anyhow::{Context, Result, ensure};
 use arcprof_abi::seccomp::{Instruction, always_allows};
 use arcprof_instrument::arena::*;
+use arcprof_instrument::ring::ADDRESS_BITS;
 use arcprof_instrument::{Patch, SYSCALLS_OF_PROBES, SYSCALLS_USED, Setting};
-use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
 use arcprof_linux::procfs::{Memory, Region, Status};
 use arcprof_linux::ptrace::Tracee;
 use arcprof_tracer::Injector;
@@ -23,6 +23,7 @@ use crate::arena::{Arena, Uses};
 use crate::counts::{Call, Counts};
 use crate::files::Files;
 use crate::layouts::{self, Layouts, Loaded};
+use crate::native;
 use crate::regions::{self, Regions, Syscalls};
 
 /// The arena's name in a process's `maps`, after `/memfd:`.
@@ -56,6 +57,10 @@ struct State {
 pub struct Injected(pub Injector, pub Tracee);
 
 impl Syscalls for Injected {
+    fn tid(&self) -> u32 {
+        self.1.0
+    }
+
     fn call(&mut self, number: libc::c_long, arguments: &[u64]) -> Result<io::Result<u64>> {
         self.0.call(self.1, number, arguments)
     }
@@ -94,6 +99,12 @@ impl Family {
         ] {
             memory.write(address, bytes)?;
         }
+        if PRIVATE_SIZE > DIRECTORY {
+            let advice = libc::MADV_WIPEONFORK as u64;
+            thread
+                .call(libc::SYS_madvise, &[private + DIRECTORY, PRIVATE_SIZE - DIRECTORY, advice])?
+                .context("the kernel cannot clear memory at a fork")?;
+        }
         let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
         let descriptor = thread.call(libc::SYS_memfd_create, &[name, flags.into()])?;
         let shared = descriptor.context("it cannot create shared memory").and_then(|descriptor| {
@@ -104,14 +115,13 @@ impl Family {
         let (arena, address) =
             shared.inspect_err(|_| _ = thread.unmap(&(private..private + PRIVATE_SIZE)))?;
         log::debug!("process {tracee} has an arena at {address:#x}");
-        let setting = Setting { arena: address, private, has_wrgsbase: may_use_segment_bases() };
+        let setting = Setting { arena: address, private };
         Ok(Self { arena, setting, is_gone: false.into(), state: Mutex::default() })
     }
 
-    /// Lets a stopped thread count.
-    pub fn admit(&self, tracee: Tracee) -> io::Result<()> {
-        let gs_base = self.setting.private + INITIAL_TABLE;
-        tracee.set_registers(libc::user_regs_struct { gs_base, ..tracee.registers()? })
+    /// Lets the stopped threads of its first process count.
+    pub fn admit(&self, threads: &[Tracee], memory: &Memory) -> io::Result<()> {
+        native::admit(threads, memory, self.setting.private)
     }
 
     pub fn private_field(&self, offset: usize) -> u64 {
@@ -168,8 +178,8 @@ impl Family {
     /// From now on the process reads no page directly that it does not know to be there.
     pub fn distrust_pages(&self, memory: &Memory) {
         _ = memory.write(self.private_field(offset_of!(Private, is_unwatched)), &[1]);
-        let version =
-            u64::from(self.arena.header().versions.fetch_add(1, Relaxed) + 1).rotate_right(17);
+        let version = u64::from(self.arena.header().versions.fetch_add(1, Relaxed) + 1)
+            .rotate_right(64 - ADDRESS_BITS);
         _ = memory.write(self.private_field(offset_of!(Private, version)), &version.to_le_bytes());
     }
 
@@ -254,21 +264,14 @@ pub fn module_in(region: &Region, tid: u32, files: &Files) -> Option<Loaded> {
 
 /// Fails unless the process can be patched without harm.
 pub fn check_fit(tracee: Tracee, modules: &[Loaded]) -> Result<()> {
-    let registers = tracee.registers()?;
-    ensure!(registers.cs == CODE_SEGMENT_64, "it is a 32-bit program");
-    ensure!(registers.gs_base == 0 && !modules.iter().any(|it| it.file.plan.uses_gs), USES_GS);
+    ensure!(native::is_64_bit(tracee)?, "it is a 32-bit program");
+    let uses_gs = modules.iter().any(|module| module.file.plan.uses_gs);
+    ensure!(!uses_gs && !native::has_taken_our_register(tracee)?, USES_GS);
     Ok(())
 }
 
 pub const USES_GS: &str = "it uses the GS register, which the patches need";
 pub const CONFINED: &str = "its seccomp filter may punish the system calls that patching takes";
-
-/// Whether programs may run `wrgsbase` and `rdfsbase`, as they may from Linux 5.9.
-pub fn may_use_segment_bases() -> bool {
-    const HWCAP2_FSGSBASE: u64 = 2;
-    // SAFETY: it only reads our own auxiliary vector.
-    unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0 }
-}
 
 /// Whether the filter lets through all that patching takes, whatever the arguments.
 pub fn is_harmless(filter: &[Instruction], is_probed: bool) -> bool {

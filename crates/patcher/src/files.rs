@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use arcprof_collect::{Finder, Found, ThisMachine};
 use arcprof_instrument::{Counter, Plan, Probing, Purpose};
+use arcprof_isa::native::ARCHITECTURE;
 use arcprof_linux::procfs::Region;
 use arcprof_profile::names::names_module;
 use arcprof_profile::{Caveat, Module, ModuleAddress, ModuleKind};
@@ -67,16 +68,14 @@ impl Files {
         }
     }
 
-    /// `None` unless an x86-64 program or library is behind the region.
+    /// `None` unless a program or library for this processor is behind the region.
     pub fn of_region(&self, tid: u32, region: &Region) -> Option<Arc<File>> {
         let status = region.open(tid)?.1.metadata().ok()?;
         let version =
             (status.dev(), status.ino(), status.len(), status.ctime(), status.ctime_nsec());
         let cell = self.by_version.lock().entry(version).or_default().clone();
         let plan = || match ThisMachine.find(&region.in_process(tid)) {
-            Found::Binary(it) if it.architecture() == object::Architecture::X86_64 => {
-                Some(self.add(it))
-            }
+            Found::Binary(it) if it.architecture() == ARCHITECTURE => Some(self.add(it)),
             _ => None,
         };
         Some(self.get(cell.get_or_init(plan).as_ref()?.index))

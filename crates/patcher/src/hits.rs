@@ -12,8 +12,9 @@ use arcprof_instrument::ring::{Hook, Record, tag_at};
 use arcprof_linux::Task;
 use arcprof_symbols::Binary;
 
-use crate::clock::{TickClock, ticks};
+use crate::clock::TickClock;
 use crate::family::Family;
+use crate::native::ticks;
 use crate::rings::{Cursor, RingView};
 use crate::shared::{Chore, Shared};
 use crate::upkeep::{approve_pages, reclaim_if_dead};

@@ -6,12 +6,14 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use arcprof_instrument::arena::{PAGE, Private, RegionHeader};
-use arcprof_instrument::placement::{is_in_reach, places_near};
+use arcprof_instrument::placement::{is_in_reach, place_below, places_between};
 use arcprof_instrument::{Patch, Plan, Setting};
-use arcprof_linux::procfs::Memory;
+use arcprof_linux::procfs::{Memory, Region};
 
 /// A thread that makes system calls for us.
 pub trait Syscalls {
+    fn tid(&self) -> u32;
+
     /// The inner result is the call's own.
     fn call(&mut self, number: libc::c_long, arguments: &[u64]) -> Result<io::Result<u64>>;
 
@@ -28,7 +30,8 @@ pub trait Syscalls {
     }
 }
 
-/// A process's list of regions.
+/// A process's list of regions. One that is being added or removed is noted as loose for as long as
+/// it is mapped and not listed, so that it can be found if we are killed.
 pub struct Regions<'a> {
     pub memory: &'a Memory,
     pub private: u64,
@@ -55,9 +58,8 @@ impl Regions<'_> {
         bias: u64,
         setting: Setting,
     ) -> Result<(Range<u64>, Vec<Patch>)> {
-        let span = plan.span.start.wrapping_add(bias)..plan.span.end.wrapping_add(bias);
         let size = plan.region_size();
-        let start = map_near(thread, &span, size)?;
+        let start = self.map_near(thread, plan, bias)?;
         let mut installation =
             plan.install(bias, start, setting).context("its trampolines are out of reach")?;
         let code = &mut installation.code;
@@ -67,7 +69,74 @@ impl Regions<'_> {
         code.extend(installation.patches.iter().flat_map(|patch| patch.to_bytes()));
         self.memory.write(start, code)?;
         self.memory.write(self.first_link(), &start.to_le_bytes())?;
+        self.note_loose(&(0..0))?;
         Ok((start..start + size, installation.patches))
+    }
+
+    /// We choose the address, since it must be noted first.
+    fn map_near(&self, thread: &mut dyn Syscalls, plan: &Plan, bias: u64) -> Result<u64> {
+        const CODE: libc::c_int = libc::PROT_READ | libc::PROT_EXEC;
+        let [module, reached] = [&plan.span, &plan.reached]
+            .map(|it| it.start.wrapping_add(bias)..it.end.wrapping_add(bias));
+        let (size, tid) = (plan.region_size(), thread.tid());
+        // That is mostly free below a library that has just been loaded, and spares reading the mappings.
+        let nearest =
+            place_below(module.start, size).filter(|&start| is_in_reach(&reached, start, size));
+        let others = std::iter::once_with(|| {
+            let taken = Region::with_permission(tid, "").map(|mapping| mapping.addresses);
+            places_between(&Vec::from_iter(taken), (&module, &reached), size)
+        });
+        for start in nearest.into_iter().chain(others.flatten()) {
+            self.note_loose(&(start..start + size))?;
+            let mapped = thread.map(start, size, CODE)?;
+            if mapped.as_ref().is_ok_and(|&mapped| mapped == start) {
+                return Ok(start);
+            }
+            self.note_loose(&(0..0))?;
+            match mapped {
+                // Before Linux 4.17 the address is only a hint.
+                Ok(elsewhere) => thread.unmap(&(elsewhere..elsewhere + size))?,
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    return Err(error).context("the system forbids new code in it");
+                }
+                Err(_) => {}
+            }
+        }
+        anyhow::bail!("there is no room near it for trampolines")
+    }
+
+    fn loose_field(&self) -> u64 {
+        self.private + offset_of!(Private, loose_region) as u64
+    }
+
+    fn note_loose(&self, addresses: &Range<u64>) -> io::Result<()> {
+        let words = [addresses.start, addresses.end - addresses.start].map(u64::to_le_bytes);
+        self.memory.write(self.loose_field(), words.as_flattened())
+    }
+
+    /// Unmaps what a recorder was adding or removing when it was killed. The addresses may have been
+    /// the program's, or have become so, and so must hold anonymous code with our header or none.
+    pub fn unmap_loose(&self, thread: &mut dyn Syscalls) -> Result<()> {
+        let field = self.loose_field();
+        let (start, size) = (self.memory.word(field)?, self.memory.word(field + 8)?);
+        let loose = start..start.saturating_add(size);
+        let holds_it = |it: Region| {
+            it.inode == 0 && it.addresses.contains(&start) && loose.end <= it.addresses.end
+        };
+        let is_ours = || {
+            let stated = self.memory.word(start + offset_of!(RegionHeader, size) as u64);
+            let mut bytes = vec![0; size as usize];
+            stated.is_ok_and(|stated| stated == size)
+                || self.memory.read(start, &mut bytes).iter().all(|&byte| byte == 0)
+        };
+        if !loose.is_empty()
+            && self.all().all(|listed| listed.addresses.start != start)
+            && Region::with_permission(thread.tid(), "r-xp").any(holds_it)
+            && is_ours()
+        {
+            thread.unmap(&loose)?;
+        }
+        Ok(self.note_loose(&(0..0))?)
     }
 
     pub fn all(&self) -> impl Iterator<Item = Listed> {
@@ -92,8 +161,10 @@ impl Regions<'_> {
     /// No thread may be in it, and no patch lead to it.
     pub fn remove(&self, thread: &mut dyn Syscalls, start: u64) -> Result<()> {
         let Some(region) = self.all().find(|it| it.addresses.start == start) else { return Ok(()) };
+        self.note_loose(&region.addresses)?;
         self.memory.write(region.link, &region.header.next.to_le_bytes())?;
-        thread.unmap(&region.addresses)
+        thread.unmap(&region.addresses)?;
+        Ok(self.note_loose(&(0..0))?)
     }
 
     /// For a region whose patches have been undone, and in which threads may still be.
@@ -107,22 +178,6 @@ impl Regions<'_> {
         let stored = self.memory.read(region.header.patches, &mut bytes);
         stored.as_chunks().0.iter().filter_map(Patch::from_bytes).collect()
     }
-}
-
-fn map_near(thread: &mut dyn Syscalls, span: &Range<u64>, size: u64) -> Result<u64> {
-    const CODE: libc::c_int = libc::PROT_READ | libc::PROT_EXEC;
-    // That is next to a library that has just been loaded.
-    let start = thread.map(0, size, CODE)?.context("the system forbids new code in it")?;
-    if is_in_reach(span, start, size) {
-        return Ok(start);
-    }
-    thread.unmap(&(start..start + size))?;
-    for place in places_near(span, size) {
-        if let Ok(start) = thread.map(place, size, CODE)? {
-            return Ok(start);
-        }
-    }
-    anyhow::bail!("there is no room near it for trampolines")
 }
 
 /// Patches that are written together, with the bytes between them.

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use crate::arena::set_and_wake;
-use crate::family::{CONFINED, Family, USES_GS, filter_of, is_harmless, limit_of};
+use crate::family::{CONFINED, Family, filter_of, is_harmless, limit_of};
 use crate::regions::Syscalls;
 
 /// How often a quiet family is checked for its end.
@@ -150,7 +150,8 @@ impl<'a> Asker<'a> {
             (libc::SYS_prctl, SET_TSC, TSC_FAULTS) if self.recorder.is_probing() => {
                 self.withdraw("it has turned off the clock that the patches read")
             }
-            (libc::SYS_arch_prctl, ..) => self.withdraw(USES_GS),
+            #[cfg(target_arch = "x86_64")]
+            (libc::SYS_arch_prctl, ..) => self.withdraw(crate::family::USES_GS),
             (libc::SYS_mlockall, flags, _) if flags & libc::MCL_CURRENT as u32 != 0 => {
                 self.will_lock_memory()
             }
@@ -245,6 +246,10 @@ impl<'a> Asker<'a> {
 }
 
 impl Syscalls for &Asker<'_> {
+    fn tid(&self) -> u32 {
+        self.tid
+    }
+
     fn call(&mut self, number: libc::c_long, arguments: &[u64]) -> Result<io::Result<u64>> {
         let (arena, request) = (&self.family.arena, self.request);
         let words = [number as u64].into_iter().chain(arguments.iter().copied());

@@ -1,6 +1,5 @@
 //! Reads one thread's ring.
 
-use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -8,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use arcprof_instrument::ring::*;
 
 use crate::arena::{Arena, words_as};
+use crate::native::prefetch;
 
 const HEADER_WORDS: usize = size_of::<Record>() / 8;
 /// In bytes. The records lie in another processor's cache.
@@ -42,10 +42,7 @@ impl<'a> RingView<'a> {
         let size = usize::from(self.record(position).size.load(Relaxed));
         let size = size.clamp(HEADER_WORDS, LARGEST_RECORD as usize / 8);
         let ahead = self.from(position).as_ptr().cast::<i8>().wrapping_add(PREFETCH_DISTANCE);
-        for line in [ahead, ahead.wrapping_add(64)] {
-            // SAFETY: a prefetch never faults.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(line) };
-        }
+        [ahead, ahead.wrapping_add(64)].into_iter().for_each(prefetch);
         payload.clear();
         payload.extend(
             self.from(position)[HEADER_WORDS..size].iter().map(|it| it.load(Relaxed).to_le_bytes()),

@@ -3,7 +3,6 @@
 //! We may be killed at any point, so each step leaves a process that works.
 
 use std::mem::offset_of;
-use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use arcprof_instrument::arena::{Header, PRIVATE_SIZE, Private};
 use arcprof_instrument::{Patch, RequestFrame, Role, leave_request};
-use arcprof_isa::x86_64::registers::CODE_SEGMENT_64;
+use arcprof_isa::native::ptrace::{pc, set_pc, sp};
 use arcprof_linux::procfs::{self, Memory, Region};
 use arcprof_linux::ptrace::Tracee;
 use arcprof_symbols::is_in_system_folder;
@@ -20,6 +19,7 @@ use arcprof_tracer::{Client, Injector, Tracer};
 use crate::family::{ARENA_NAME, Family, Injected, check_fit, filter_of, is_harmless, module_in};
 use crate::files::File;
 use crate::layouts::Loaded;
+use crate::native::{self, SIGNAL_FRAME_MARK};
 use crate::regions::{self, Regions, Syscalls};
 use crate::shared::Shared;
 
@@ -42,12 +42,14 @@ struct ResumePoint {
 }
 
 impl ResumePoint {
-    fn move_to(&self, rip: u64, memory: &Memory) -> Result<()> {
+    fn move_to(&self, pc: u64, memory: &Memory) -> Result<()> {
         match self.saved_at {
-            Some(address) => memory.write(address, &rip.to_le_bytes())?,
-            None => self
-                .thread
-                .set_registers(libc::user_regs_struct { rip, ..self.thread.registers()? })?,
+            Some(address) => memory.write(address, &pc.to_le_bytes())?,
+            None => {
+                let mut registers = self.thread.registers()?;
+                set_pc(&mut registers, pc);
+                self.thread.set_registers(registers)?;
+            }
         }
         Ok(())
     }
@@ -55,18 +57,17 @@ impl ResumePoint {
 
 fn resume_points(threads: &[Tracee], memory: &Memory) -> Result<Vec<ResumePoint>> {
     const DEEPEST: u64 = 8 << 20;
-    /// The kernel saves the selectors two words after `rip`: cs, gs, fs and ss.
-    const SELECTORS: u64 = CODE_SEGMENT_64 | 0x2b << 48;
+    let (distance, mark) = SIGNAL_FRAME_MARK;
     let (mut points, mut bytes) = (Vec::new(), Vec::new());
     for &thread in threads {
-        let libc::user_regs_struct { rip, rsp, .. } = thread.registers()?;
-        points.push(ResumePoint { pc: rip, thread, saved_at: None });
-        let start = rsp & !7;
+        let registers = thread.registers()?;
+        points.push(ResumePoint { pc: pc(&registers), thread, saved_at: None });
+        let start = sp(&registers) & !7;
         let end = Region::at(thread.0, start).map_or(start, |stack| stack.addresses.end);
         bytes.resize((end - start).min(DEEPEST) as usize, 0);
         let words = memory.read(start, &mut bytes).as_chunks().0;
-        for (frame, address) in words.windows(3).zip((start..).step_by(8)) {
-            if u64::from_le_bytes(frame[2]) == SELECTORS {
+        for (frame, address) in words.windows(distance + 1).zip((start..).step_by(8)) {
+            if u64::from_le_bytes(frame[distance]) == mark {
                 points.push(ResumePoint {
                     pc: u64::from_le_bytes(frame[0]),
                     thread,
@@ -155,7 +156,7 @@ pub fn attach(hold: &mut Hold, shared: &Arc<Shared>) -> Result<()> {
         if has_keys {
             family.distrust_pages(&memory);
         }
-        threads.iter().try_for_each(|&thread| family.admit(thread))?;
+        family.admit(threads, &memory)?;
         shared.patch(&family, (&mut thread, &memory), modules, &|module, region| {
             let mut own = moves.iter().filter(|(point, _)| module.span().contains(&point.pc));
             own.try_for_each(|(point, offset)| point.move_to(region + offset, &memory))
@@ -306,7 +307,10 @@ pub fn withdraw(
         let mut ours: Vec<_> = arena_parts(pid).map(|part| part.addresses).collect();
         ours.reverse();
         ours.push(private..private.saturating_add(PRIVATE_SIZE));
-        threads.iter().filter(|it| !busy.contains(it)).try_for_each(|&it| clear_gs(it, &ours))?;
+        threads
+            .iter()
+            .filter(|it| !busy.contains(it))
+            .try_for_each(|&it| native::discharge(it, &ours))?;
         if !busy.is_empty() {
             return Ok(None);
         }
@@ -314,6 +318,7 @@ pub fn withdraw(
         thread.0.harmless_filters =
             memory.word(private + offset_of!(Private, harmless_filters) as u64)?;
         let mut unmap = || {
+            regions.unmap_loose(&mut thread)?;
             listed
                 .iter()
                 .try_for_each(|region| regions.remove(&mut thread, region.addresses.start))?;
@@ -332,14 +337,15 @@ pub fn withdraw(
 fn dismiss(thread: Tracee, address: u64, modules: &[Arc<Loaded>]) -> Result<()> {
     let (mut registers, frame): (_, RequestFrame) =
         (thread.registers()?, thread.read_words(address)?);
-    let is_waiting = registers.rsp == address;
+    let is_waiting = sp(&registers) == address;
     leave_request(&mut registers, address, frame);
     let mut origins = modules
         .iter()
         .rev()
-        .filter_map(|it| Some(it.origin(registers.rip)?.0.wrapping_add(it.bias)));
-    if let Some(rip) = origins.next().filter(|_| is_waiting) {
-        thread.set_registers(libc::user_regs_struct { rip, ..registers })?;
+        .filter_map(|it| Some(it.origin(pc(&registers))?.0.wrapping_add(it.bias)));
+    if let Some(origin) = origins.next().filter(|_| is_waiting) {
+        set_pc(&mut registers, origin);
+        thread.set_registers(registers)?;
     }
     Ok(())
 }
@@ -353,12 +359,4 @@ fn restore(patches: &[Patch], points: &[ResumePoint], memory: &Memory) -> Result
             .try_for_each(|point| point.move_to(target, memory))?;
     }
     Ok(regions::undo(memory, patches)?)
-}
-
-fn clear_gs(thread: Tracee, ours: &[Range<u64>]) -> Result<()> {
-    let registers = thread.registers()?;
-    if ours.iter().any(|addresses| addresses.contains(&registers.gs_base)) {
-        thread.set_registers(libc::user_regs_struct { gs_base: 0, ..registers })?;
-    }
-    Ok(())
 }

@@ -201,7 +201,7 @@ impl Shared {
             thread.0.harmless_filters = harmless_filters;
             let family =
                 self.adopt(Family::create(&mut thread, &memory, self.uses(), harmless_filters)?);
-            family.admit(tracee)?;
+            family.admit(&[tracee], &memory)?;
             self.patch(&family, (&mut thread, &memory), modules, &|_, _| Ok(()))
         };
         if !self.is_over.load(Acquire)

@@ -5,7 +5,6 @@
 //!
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
-#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "values are read only live"))]
 
 mod arch;
 mod code;

@@ -1,9 +1,9 @@
 //! The choice between the samplers.
 
 use anyhow::{Result, anyhow};
-use arcprof_linux::priority::ask_for_prompt_service;
 use arcprof_collect::Collector;
 use arcprof_linux::launch::raise_descriptor_limit;
+use arcprof_linux::priority::ask_for_prompt_service;
 use arcprof_profile::Caveat;
 
 use crate::perf::{PerfSampler, Scope, allowed_frequency};

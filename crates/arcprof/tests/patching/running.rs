@@ -87,8 +87,5 @@ fn a_process_survives_killed_recorders_and_the_next_one_cleans_up() {
     }
     server.record_requests(&sandbox, "--calls");
     assert_eq!(sandbox.report("").arc("main", "on_request"), Some(2000));
-    // A kill between mapping trampolines and listing them, which is rare, strands that one mapping.
-    let mappings = |answer: &str| answer.trim().rsplit(' ').next().unwrap().parse::<u32>().unwrap();
-    let (before, after) = (mappings(&before), mappings(&server.ask()));
-    assert!((before..=before + 1).contains(&after), "{before} mappings have become {after}");
+    assert_eq!(server.ask().split(' ').next_back(), before.split(' ').next_back());
 }

@@ -1,61 +1,17 @@
-//! Collects the code of a region, as if it lay at the start of its module's own code.
+//! Writes x86-64 instructions.
 
 use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
 
+use crate::assembler::Assembler;
+
 pub const JUMP: &[u8] = &[0xe9];
 pub const CALL: &[u8] = &[0xe8];
-
-/// What an instruction of ours stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// It is the program's, or only leads to it.
-    Moved,
-    /// It counts, with the stack as the program left it.
-    Counting,
-    /// It counts, with something of ours on the stack.
-    CountingAside,
-}
-
-/// From `offset` in the region on, the code stands for the instruction at `address`.
-#[derive(Clone, Copy, Debug)]
-pub struct Origin {
-    pub offset: u32,
-    pub role: Role,
-    pub address: u64,
-}
 
 /// The offset of a 32-bit distance that ends its instruction, and is yet to be filled in.
 #[derive(Clone, Copy)]
 pub struct Blank(u32);
 
-#[derive(Default)]
-pub struct Assembler {
-    /// The address that the code is written for.
-    pub base: u64,
-    pub code: Vec<u8>,
-    /// The offsets of the distances that lead into the module.
-    pub outward: Vec<u32>,
-    pub origins: Vec<Origin>,
-    pub is_out_of_reach: bool,
-}
-
 impl Assembler {
-    pub fn here(&self) -> u32 {
-        self.code.len() as u32
-    }
-
-    pub fn raw(&mut self, bytes: &[u8]) {
-        self.code.extend_from_slice(bytes);
-    }
-
-    pub fn align(&mut self, alignment: usize) {
-        self.code.resize(self.code.len().next_multiple_of(alignment), 0xcc);
-    }
-
-    pub fn mark(&mut self, role: Role, address: u64) {
-        self.origins.push(Origin { offset: self.here(), role, address });
-    }
-
     pub fn with_blank(&mut self, opcode: &[u8]) -> Blank {
         self.raw(opcode);
         self.raw(&[0; 4]);
@@ -151,4 +107,10 @@ impl Assembler {
             }
         }
     }
+}
+
+/// Lengthens the distance that starts `field`, unless it would not fit.
+pub fn lengthen(field: &mut [u8; 4], by: i64) -> Option<()> {
+    *field = i32::try_from(i64::from(i32::from_le_bytes(*field)) + by).ok()?.to_le_bytes();
+    Some(())
 }

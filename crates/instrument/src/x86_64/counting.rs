@@ -4,8 +4,9 @@
 
 use std::ops::Range;
 
-use super::assembler::{Assembler, Blank, CALL, JUMP, Role};
+use super::assembler::{Blank, CALL, JUMP};
 use crate::arena::Entry;
+use crate::assembler::{Assembler, Role};
 use crate::routines::{self, COUNTER_SALT, TARGET_SALT};
 
 pub const RED_ZONE: i32 = 128;

@@ -1,8 +1,13 @@
 //! Counting and probing on x86-64: a jump leads to a trampoline, which counts or records, runs the
 //! instructions that the jump has displaced, and jumps back.
 
-pub(crate) mod assembler;
-pub(crate) mod counting;
-pub(crate) mod syscall_sites;
-pub(crate) mod trampolines;
-pub(crate) mod windows;
+pub mod assembler;
+pub mod code;
+mod counting;
+mod hits;
+pub mod patches;
+pub mod request;
+pub mod survey;
+pub mod syscall_sites;
+pub mod trampolines;
+pub mod windows;

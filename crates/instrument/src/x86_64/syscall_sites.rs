@@ -8,25 +8,16 @@ use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 
-use crate::survey::Survey;
+use super::survey::Survey;
+use super::windows::Windows;
+use crate::flow::Interest;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Interest {
-    None,
-    /// Its number is not known, but its function loads one that we watch.
-    Possible,
-    /// It has this number.
-    Known(u64),
-    /// It makes whatever call its function's caller asks for.
-    Wrapper,
-}
-
-/// `before` and `after` are the instructions of the function on each side of the `syscall`.
 pub fn interest(
-    (before, after): (&[Instruction], &[Instruction]),
-    survey: &Survey,
+    address: u64,
+    (windows, survey): (&mut Windows, &Survey),
     is_watched: &dyn Fn(u64) -> bool,
 ) -> Interest {
+    let (before, after) = windows.instructions_before(address);
     let mut factory = InstructionInfoFactory::new();
     let mut block = before.iter().rev().take_while(|it| !survey.is_target(it.next_ip()));
     let setter = block.find(|instruction| {

@@ -6,10 +6,10 @@ use arcprof_symbols::Binary;
 use iced_x86::{Code, Decoder, Instruction};
 use rustc_hash::FxHashMap;
 
-use super::assembler::{Assembler, Blank, CALL, JUMP, Role};
+use super::assembler::{Blank, CALL, JUMP};
 use super::counting::{Miss, RED_ZONE};
 use super::windows::{Form, Window, Windows};
-use crate::fetch::Fetch;
+use crate::assembler::{Assembler, Role};
 use crate::hooks::{Hooks, Planner, Target};
 use crate::probes::{ProbeHook, ProbeHooks, Stage};
 use crate::routines;
@@ -62,17 +62,7 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     pub fn write(planner: &'a Planner<'a>, first_counter: u32, is_probed: bool) -> Self {
         let Planner { binary, windows, hooks, probes, .. } = planner;
-        let base = binary.text().start.0;
-        let mut assembler = Assembler { base, ..Assembler::default() };
-        assembler.mark(Role::CountingAside, base);
-        assembler.code.resize(routines::START as usize, 0);
-        assembler.raw(routines::code());
-        let mut programs = FxHashMap::default();
-        for ProbeHook { hook, fetch, notes_start, .. } in probes.all() {
-            let write =
-                || assembler.program(*hook, fetch.unwrap_or(&Fetch::default()), *notes_start);
-            programs.entry(hook.number()).or_insert_with(write);
-        }
+        let (assembler, programs) = Assembler::for_region(binary, probes);
         let (copied, stubs, references, misses) = Default::default();
         let mut writer = Self {
             binary,
@@ -156,12 +146,12 @@ impl<'a> Writer<'a> {
             let copy = writer.assembler.here();
             if let Some(entry) = writer.hooks.entries.get(&address) {
                 let counter = writer.number(entry.counter);
-                match entry.keeps_flags {
+                match entry.care.keeps_flags {
                     true => writer.assembler.count_keeping_flags(address, counter, true),
                     false => writer.misses.push(writer.assembler.count_entry(
                         address,
                         counter,
-                        entry.keeps_red_zone,
+                        entry.care.keeps_red_zone,
                     )),
                 }
             }
@@ -272,7 +262,7 @@ impl<'a> Writer<'a> {
     }
 
     fn count_and_enter(&mut self, counter: u32, hook: u64) {
-        match self.hooks.entries[&hook].keeps_flags {
+        match self.hooks.entries[&hook].care.keeps_flags {
             true => self.assembler.count_keeping_flags(hook, counter, false),
             false => self.misses.push(self.assembler.count_direct(hook, counter)),
         }

@@ -220,8 +220,7 @@ fn split_at_stack<'a>(
     stackless: &FxHashMap<u32, u64>,
 ) -> Option<(&'a [u8], &'a [u8])> {
     let whole = Record::take(&mut Fields::native(record))?;
-    let sample =
-        (whole.kind == PERF_RECORD_SAMPLE).then(|| Sample::read(format, whole.body))??;
+    let sample = (whole.kind == PERF_RECORD_SAMPLE).then(|| Sample::read(format, whole.body))??;
     let registers = Some(sample.registers.rest).filter(|registers| !registers.is_empty())?;
     let length = registers.as_ptr_range().end.addr() - record.as_ptr().addr();
     // Without room, the last word is missing too, and nothing can be saved.

@@ -12,7 +12,7 @@ mod roots;
 mod sampler;
 mod young;
 
-pub use event_kind::EventKind;
 pub(crate) use arcprof_linux::perf::Scope;
+pub use event_kind::EventKind;
 pub(crate) use open::allowed_frequency;
 pub(crate) use sampler::PerfSampler;

@@ -99,7 +99,8 @@ impl Events {
         let wanted = LARGEST_COPY * kinds.len() * frequency.max(999) as usize / 8;
         let share = RING_BUDGET / cpus.len().next_power_of_two().max(4);
         let mut ring_size = wanted.next_power_of_two().min(share).max(SMALLEST_RING);
-        let backlog = Backlog::start(FORMAT).context("cannot start a thread to read perf events")?;
+        let backlog =
+            Backlog::start(FORMAT).context("cannot start a thread to read perf events")?;
         loop {
             let owners = open_owners(cpus.iter().copied(), ring_size);
             let owners = owners.map_err(|error| explain(&kinds[0], scope, &error))?;

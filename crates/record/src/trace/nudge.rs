@@ -13,7 +13,6 @@ use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use nix::unistd::Pid;
 
-
 const INTERVAL: Duration = Duration::from_micros(100);
 
 pub struct Nudger {

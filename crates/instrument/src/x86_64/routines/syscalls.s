@@ -1,6 +1,6 @@
 // Sets the GS base to rsi. Changes the flags.
 .Lset_gs:
-    cmp byte ptr [rip + .Lhas_wrgsbase], 0
+    cmp byte ptr [rip + .Luses_extension], 0
     je .Lset_gs_by_syscall
     wrgsbase rsi
     ret

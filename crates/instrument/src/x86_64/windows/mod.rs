@@ -13,8 +13,10 @@ use arcprof_symbols::Binary;
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
 use crate::arena::PAGE;
+use crate::flow::{Branch, Flow, Interest};
+use crate::native::code::flow_of;
+use crate::native::survey::Survey;
 use crate::pieces::{Piece, piece_at};
-use crate::survey::{Branch, Survey};
 
 pub const JUMP_SIZE: u64 = 5;
 pub const SHORT_JUMP_SIZE: u64 = 2;
@@ -143,6 +145,31 @@ impl<'a> Windows<'a> {
         window.addresses.contains(&address).then_some(window)
     }
 
+    pub fn is_displaced(&self, address: u64) -> bool {
+        self.window_at(address).is_some()
+    }
+
+    /// Whether a jump can enter the trampoline after its count.
+    pub fn has_body(&self, hook: u64) -> bool {
+        self.window_at(hook).is_some_and(|window| window.form != Form::Call)
+    }
+
+    /// Any instruction may have a hook.
+    pub fn place_of_probe(&self, address: u64) -> Result<u64, &'static str> {
+        Ok(address)
+    }
+
+    pub fn flow_before(&mut self, address: u64) -> Option<Flow> {
+        self.instructions_before(address).0.last().map(flow_of)
+    }
+
+    /// Sees to it that a trampoline ends at the system call.
+    pub fn displace_for_syscall(&mut self, address: u64, interest: Interest) -> bool {
+        (self.displace_before(address)
+            || (interest == Interest::Possible && self.displace_first_way_to(address)))
+            && self.window_at(address - 1).is_some_and(|it| it.addresses.end == address)
+    }
+
     /// The usual case: a jump that takes nothing from other functions.
     pub fn displace_entry_plainly(&mut self, address: u64) -> bool {
         self.open(address, address, Licence { entry: true, ..Licence::default() })
@@ -197,7 +224,7 @@ impl<'a> Windows<'a> {
     }
 
     /// Sees to it that a trampoline runs just before the instruction at `address`, which stays.
-    pub fn displace_before(&mut self, address: u64) -> bool {
+    fn displace_before(&mut self, address: u64) -> bool {
         let before = self.leading_to(address).first().copied();
         before.is_some_and(|before| self.displace(before))
     }
@@ -229,7 +256,7 @@ impl<'a> Windows<'a> {
 
     /// The same, but only for control that falls through from a little further up. That serves for
     /// a loop around `exit`.
-    pub fn displace_first_way_to(&mut self, address: u64) -> bool {
+    fn displace_first_way_to(&mut self, address: u64) -> bool {
         let before = self.instructions_before(address).0.iter().rev().take(JUMP_SIZE as usize);
         let plain =
             before.take_while(|instruction| instruction.flow_control() == FlowControl::Next);

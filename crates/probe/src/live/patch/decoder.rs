@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::placement::{Hooked, Placement, at_return_site};
 use super::recorded::Recorded;
+use super::registers::LONGEST_CALL;
 use crate::live::calls::{Call, CallerState};
 use crate::live::hit::{CallerId, Callers, Outcome, Sink};
 use crate::live::hits::{Entry, Hits, Seen};
@@ -143,9 +144,9 @@ impl<S: Sink> Receiver for Feed<'_, S> {
             (Hook::Returned, _) => {
                 let recorded = recorded(at_return_site, true);
                 let here = recorded.word(Word::Here).unwrap_or(0);
-                // A `catch` block may jump here. Only a return leaves this address below the stack
-                // pointer, or one a little further on if the patch is itself a call.
-                if hit.return_address.wrapping_sub(here) < 16 {
+                // A `catch` block may jump here. Only a return leaves this as the return
+                // address, or one a little further on if the patch is itself a call.
+                if hit.return_address.wrapping_sub(here) <= LONGEST_CALL {
                     hits.end(
                         &seen(&recorded),
                         hit.frame,

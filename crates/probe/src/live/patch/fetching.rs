@@ -1,9 +1,8 @@
 //! What a hook must record for a site's values to be worked out later.
 
 use arcprof_instrument::fetch::{Fetch, Length, Read, Source, Waits, Word};
-use arcprof_patcher::may_use_segment_bases;
 
-use crate::arch::x86;
+use super::registers::{GENERAL, PC, SP, THREAD_POINTER, can_read_thread_pointer, half_of};
 use crate::value::expr::Expr;
 use crate::value::shape::{MOST_TEXT_BYTES, Shape};
 
@@ -49,7 +48,7 @@ impl<'a> Fetcher<'a> {
 
     /// All that an unwinder may need.
     pub fn add_registers(&mut self) {
-        (0..x86::IP).for_each(|number| self.add_leaf(&Expr::Register(number)));
+        GENERAL.for_each(|number| self.add_leaf(&Expr::Register(number)));
         self.add_leaf(&Expr::Address(self.anchor));
     }
 
@@ -74,18 +73,17 @@ impl<'a> Fetcher<'a> {
     }
 
     fn word_for(&self, leaf: &Expr) -> Result<Option<Word>, &'static str> {
-        let vector = |number: u16, is_upper| match number.checked_sub(x86::XMM0) {
-            Some(number @ ..16) => Ok(Word::Vector { number: number as u8, is_upper }),
-            _ => Err("a value is in an x87 or a special register"),
+        let vector = |number, is_upper| {
+            half_of(number, is_upper).ok_or("a value is in an x87 or a special register")
         };
         Ok(Some(match *leaf {
             Expr::Address(_) => Word::Address(self.anchor),
-            Expr::Register(x86::SP) if self.at_return => Word::Frame,
-            Expr::Register(x86::IP) if self.at_return => return Ok(None),
-            Expr::Register(x86::IP) => Word::Address(self.anchor),
-            Expr::Register(x86::FS_BASE) if may_use_segment_bases() => Word::ThreadPointer,
-            Expr::Register(x86::FS_BASE) => return Err("a thread-local value takes Linux 5.9"),
-            Expr::Register(number @ ..x86::IP) => Word::Register(number),
+            Expr::Register(SP) if self.at_return => Word::Frame,
+            Expr::Register(PC) if self.at_return => return Ok(None),
+            Expr::Register(PC) => Word::Address(self.anchor),
+            Expr::Register(THREAD_POINTER) if can_read_thread_pointer() => Word::ThreadPointer,
+            Expr::Register(THREAD_POINTER) => return Err("a thread-local value takes Linux 5.9"),
+            Expr::Register(number @ ..PC) => Word::Register(number),
             Expr::Register(number) => vector(number, false)?,
             Expr::UpperHalf(number) => vector(number, true)?,
             _ => return Ok(None),

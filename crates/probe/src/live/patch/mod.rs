@@ -4,6 +4,7 @@ mod decoder;
 mod fetching;
 mod placement;
 mod recorded;
+mod registers;
 
 pub use decoder::Decoder;
 pub use placement::{Placement, check_clock};

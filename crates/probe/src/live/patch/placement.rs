@@ -7,6 +7,7 @@ use anyhow::{Error, Result, ensure};
 use arcprof_instrument::fetch::{Fetch, Waits, Word};
 use arcprof_instrument::ring::Hook;
 use arcprof_instrument::{Patch, Plan, Probe, Probing, Timing};
+use arcprof_isa::native::instruction::BREAKPOINT;
 use arcprof_linux::procfs::Memory;
 use arcprof_linux::ptrace::Tracee;
 use arcprof_patcher::{Probes, has_steady_ticks};
@@ -17,7 +18,8 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::fetching::Fetcher;
-use crate::arch::x86;
+use super::registers::{FIRST_FRAME_REGISTER, GENERAL, PC, RESULT_HALVES, SP};
+use crate::arch::Arch;
 use crate::live::catalog::Catalog;
 use crate::live::options::{Form, Options, Target, Warn};
 use crate::live::sites::{Action, LiveSite};
@@ -67,9 +69,8 @@ pub fn check_clock() -> Result<()> {
 
 /// What is recorded wherever a call may return after a tail call: all registers that hold results.
 pub fn at_return_site(waits: Waits) -> Fetch {
-    let vectors = [(0, false), (0, true), (1, false)]
-        .map(|(number, is_upper)| Word::Vector { number, is_upper });
-    let registers = (0..x86::IP).filter(|&number| number != x86::SP).map(Word::Register);
+    let vectors = RESULT_HALVES.map(|(number, is_upper)| Word::Vector { number, is_upper });
+    let registers = GENERAL.filter(|&number| number != SP).map(Word::Register);
     Fetch {
         words: [Word::Here].into_iter().chain(registers).chain(vectors).collect(),
         reads: Vec::new(),
@@ -114,13 +115,13 @@ impl Placement {
 
     /// Whether a process has the patches of the image that it has loaded with this bias.
     pub fn is_patched(&self, image: usize, bias: u64, memory: &Memory) -> bool {
-        const BREAKPOINT: u8 = 0xcc;
         let Some(Some(witness)) = self.state.lock().witnesses.get(&image).copied() else {
             return false;
         };
         let bytes = &mut [0; 15][..witness.old().len()];
         let found = memory.read(witness.address.wrapping_add(bias), bytes);
-        found.iter().zip(witness.old()).any(|(&found, &old)| found != old && found != BREAKPOINT)
+        let mut units = found.chunks(BREAKPOINT.len()).zip(witness.old().chunks(BREAKPOINT.len()));
+        units.any(|(found, old)| found != old && found != BREAKPOINT)
     }
 
     /// Why a process or a module last went without patches.
@@ -171,11 +172,9 @@ impl Placement {
         let (mut timing, mut semaphore) = (None, None);
         match action {
             Action::Start { .. } => first.waits = Waits::Always,
-            Action::Note(notes) => notes
-                .values
-                .iter()
-                .chain([&Expr::Register(x86::SP)])
-                .for_each(|it| first.add_word(it)),
+            Action::Note(notes) => {
+                notes.values.iter().chain([&Expr::Register(SP)]).for_each(|it| first.add_word(it))
+            }
             Action::Site(live) => {
                 semaphore = live.site.semaphore;
                 let is_mapped_in_time =
@@ -213,7 +212,9 @@ impl Placement {
             last.waits = if self.slower_than_ns.is_some() { Waits::IfSlow } else { Waits::Always };
         }
         if live.has_moving_frame {
-            let bounds = [0, 8].map(|offset| Expr::Register(x86::R14).plus(offset).load(8));
+            let bounds = [0, 8].map(|offset| {
+                Expr::Register(Arch::NATIVE.goroutine_register()).plus(offset).load(8)
+            });
             bounds.iter().for_each(|bound| {
                 [&mut *first, &mut last].into_iter().for_each(|it| it.add_word(bound))
             });
@@ -224,7 +225,7 @@ impl Placement {
             first.add_word(&Expr::Address(live.site.address));
         }
         let frame = match returning.frame.split_offset() {
-            (&Expr::Register(register @ 1..x86::IP), offset) => {
+            (&Expr::Register(register @ FIRST_FRAME_REGISTER..PC), offset) => {
                 i32::try_from(offset).ok().map(|it| (register, it))
             }
             _ => None,

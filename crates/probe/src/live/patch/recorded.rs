@@ -3,7 +3,7 @@
 use arcprof_instrument::fetch::{Fetch, Length, Waits, Word};
 use arcprof_patcher::RawHit;
 
-use crate::arch::x86;
+use super::registers::{PC, SP, THREAD_POINTER, half_of};
 use crate::live::machine::LiveMemory;
 use crate::value::expr::{Machine, Reason, unreadable};
 
@@ -52,14 +52,13 @@ impl Recorded<'_> {
 
 impl Machine for Recorded<'_> {
     fn register(&self, number: u16) -> Result<u128, Reason> {
-        let half =
-            |is_upper| self.word(Word::Vector { number: (number - x86::XMM0) as u8, is_upper });
+        let half = |is_upper| self.word(half_of(number, is_upper)?);
         let value = match number {
-            x86::SP if self.at_return => Some(self.hit.frame),
-            x86::IP if self.at_return => Some(self.hit.return_address),
-            x86::IP => self.word(Word::Address(self.anchor)),
-            x86::FS_BASE => self.word(Word::ThreadPointer),
-            ..x86::IP => self.word(Word::Register(number)),
+            SP if self.at_return => Some(self.hit.frame),
+            PC if self.at_return => Some(self.hit.return_address),
+            PC => self.word(Word::Address(self.anchor)),
+            THREAD_POINTER => self.word(Word::ThreadPointer),
+            ..PC => self.word(Word::Register(number)),
             _ => {
                 let (lower, upper) = (half(false), half(true));
                 lower.or(upper).ok_or(NOT_RECORDED)?;

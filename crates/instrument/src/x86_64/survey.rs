@@ -7,48 +7,20 @@ use arcprof_isa::x86_64::instruction::{
 };
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
+use arcprof_symbols::unwind::UnwindTable;
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use object::{Object, ObjectKind};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use super::code::may_use_segment_bases;
+use crate::address_set::AddressSet;
+use crate::flow::{Branch, branches_to};
 use crate::pieces::{Evidence, Piece};
 
 /// No patch at an entry reaches further.
 const ENTRY_ZONE: u64 = 24;
 const PIECES_IN_A_JOB: usize = 512;
-
-/// A direct call or jump.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Branch {
-    pub to: u64,
-    pub from: u64,
-    pub length: u8,
-}
-
-/// A set of addresses in the code.
-pub struct AddressSet {
-    start: u64,
-    words: Vec<u64>,
-}
-
-impl AddressSet {
-    fn new(span: &Range<u64>) -> Self {
-        Self { start: span.start, words: vec![0; (span.end - span.start).div_ceil(64) as usize] }
-    }
-
-    fn insert(&mut self, address: u64) {
-        let offset = address.wrapping_sub(self.start);
-        if let Some(word) = self.words.get_mut((offset / 64) as usize) {
-            *word |= 1 << (offset % 64);
-        }
-    }
-
-    pub fn contains(&self, address: u64) -> bool {
-        let offset = address.wrapping_sub(self.start);
-        self.words.get((offset / 64) as usize).is_some_and(|word| word >> (offset % 64) & 1 != 0)
-    }
-}
 
 /// What is noted of the instructions, in order of address.
 #[derive(Default)]
@@ -85,7 +57,7 @@ pub struct Survey {
     /// Those of them that a table holds.
     pub table_targets: AddressSet,
     /// Those that a table of offsets holds, as only a `switch` has.
-    pub cases: AddressSet,
+    cases: AddressSet,
     pub taken_addresses: AddressSet,
     pub unreadable: FxHashSet<u64>,
     pub opaque: FxHashSet<u64>,
@@ -96,6 +68,7 @@ impl Survey {
     /// `probed` are the starts of the pieces of which all branches are wanted.
     pub fn of(
         binary: &Binary,
+        unwind: &UnwindTable,
         pieces: &[Piece],
         probed: FxHashSet<u64>,
         lists_calls: bool,
@@ -135,6 +108,7 @@ impl Survey {
 
         let starts = pieces.iter().filter(|piece| piece.start != Evidence::None);
         starts.for_each(|piece| fixed_targets.insert(piece.addresses.start));
+        unwind.landing_pads().into_iter().for_each(|pad| fixed_targets.insert(pad));
         let mut table_targets = AddressSet::new(&text);
         reader.read_tables(&found.tables, &mut |target, is_offset| {
             if is_offset {
@@ -164,8 +138,23 @@ impl Survey {
         }
     }
 
-    pub fn add_landing_pads(&mut self, pads: Vec<u64>) {
-        pads.into_iter().for_each(|pad| self.fixed_targets.insert(pad));
+    /// Whether a `switch` leads there.
+    pub fn is_case(&self, address: u64) -> bool {
+        self.cases.contains(address)
+    }
+
+    pub fn is_unreadable(&self, piece: &Piece) -> bool {
+        self.unreadable.contains(&piece.addresses.start)
+    }
+
+    /// Whether the module needs the register through which threads find their tables.
+    pub fn takes_our_register(&self) -> bool {
+        self.found.uses_gs
+    }
+
+    /// What the routines are told: here, whether they may use `wrgsbase`.
+    pub fn uses_extension(&self) -> bool {
+        may_use_segment_bases()
     }
 
     pub fn is_target(&self, address: u64) -> bool {
@@ -174,9 +163,7 @@ impl Survey {
 
     /// All of them, if `knows_branches_to` says so.
     pub fn branches_to(&self, address: u64) -> &[Branch] {
-        let later =
-            &self.found.branches[self.found.branches.partition_point(|it| it.to < address)..];
-        &later[..later.iter().take_while(|branch| branch.to == address).count()]
+        branches_to(&self.found.branches, address)
     }
 
     pub fn knows_branches_to(&self, address: u64, piece: &Piece) -> bool {

@@ -1,0 +1,55 @@
+//! What planning needs to know of instructions, on any processor.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlowKind {
+    Next,
+    Call,
+    Jump,
+    ConditionalJump,
+    IndirectJump,
+    Return,
+    Trap,
+}
+
+/// Where control goes from an instruction.
+#[derive(Clone, Copy)]
+pub struct Flow {
+    pub address: u64,
+    pub next: u64,
+    pub kind: FlowKind,
+    /// Of a direct call or jump.
+    pub target: Option<u64>,
+}
+
+impl Flow {
+    /// Whether the next instruction may run after this one.
+    pub fn continues(&self) -> bool {
+        matches!(self.kind, FlowKind::Next | FlowKind::Call | FlowKind::ConditionalJump)
+    }
+}
+
+/// A direct call or jump.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Branch {
+    pub to: u64,
+    pub from: u64,
+    pub length: u8,
+}
+
+/// `branches` are in order.
+pub fn branches_to(branches: &[Branch], address: u64) -> &[Branch] {
+    let later = &branches[branches.partition_point(|it| it.to < address)..];
+    &later[..later.iter().take_while(|branch| branch.to == address).count()]
+}
+
+/// Whether a system call may be one that we watch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    None,
+    /// Its number is not known, but its function loads one that we watch.
+    Possible,
+    /// It has this number.
+    Known(u64),
+    /// It makes whatever call its function's caller asks for.
+    Wrapper,
+}
