@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use arcprof_profile::text::{BUILD_WITH_LINES, path_from_text};
 use arcprof_profile::*;
+use arcprof_symbols::kernel::RunningCode;
 use arcprof_symbols::{
     Binary, DebugSearch, Loaded, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets,
 };
@@ -18,6 +19,9 @@ use crate::{Annotation, PathMapping, SourceFile, Syntax};
 
 const MISALIGNED: &str = "Some samples are not at the start of an instruction, as when a gmon \
     bucket spans several, so they may belong to a neighbour.";
+
+const PATCHED: &str =
+    "The kernel patches its code as it runs, so some instructions differ from those in the file.";
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -46,6 +50,19 @@ impl Options {
             false => option.into(),
         }
     }
+
+    /// `None` for code that the kernel has generated.
+    fn kernel_file_advice(&self, module: &Module) -> Option<String> {
+        let file = match module.kernel_module_name() {
+            Some(_) if module.text.is_empty() && module.build_id.is_empty() => return None,
+            Some(name) => format!("{name}.ko"),
+            None => "vmlinux".into(),
+        };
+        let option = if self.is_live { "" } else { "name that file with -x, or " };
+        Some(format!(
+            "install the kernel's debug package, which has its {file}, or {option}give its folder to --debug-dir"
+        ))
+    }
 }
 
 #[derive(Default)]
@@ -59,6 +76,8 @@ pub struct Annotator {
 struct Opened {
     code: Option<ModuleCode>,
     has_changed: bool,
+    /// Why the code of a part of the kernel cannot be read from the one that runs.
+    refusal: Option<String>,
 }
 
 struct Source {
@@ -125,16 +144,23 @@ impl Annotator {
         annotation
     }
 
+    /// Whether any instructions of the module are at hand.
+    pub fn has_code(&mut self, module: &Module) -> bool {
+        self.code(module).is_some()
+    }
+
     pub(crate) fn code(&mut self, module: &Module) -> Option<&mut ModuleCode> {
         self.open(module).code.as_mut()
     }
 
     fn open(&mut self, module: &Module) -> &mut Opened {
         let Options { binaries, search, loaded, force, .. } = &self.options;
-        let is_stale =
-            |opened: &Opened| opened.code.as_ref().is_some_and(|it| it.binary.was_overwritten());
+        let is_stale = |opened: &Opened| {
+            opened.code.as_ref().is_some_and(|it| it.binary().is_some_and(Binary::was_overwritten))
+        };
         if self.modules.get(module).is_some_and(is_stale) {
-            self.modules.insert(module.clone(), Opened { code: None, has_changed: true });
+            self.modules
+                .insert(module.clone(), Opened { code: None, has_changed: true, refusal: None });
         }
         self.modules.entry(module.clone()).or_insert_with(|| {
             let (binary, has_changed) = match search.whereabouts(module, binaries) {
@@ -144,10 +170,21 @@ impl Annotator {
             };
             let load = |binary: Arc<Binary>| {
                 let read = || ModuleSymbols::load(binary.clone(), search);
-                let symbols = loaded.take(&binary).unwrap_or_else(read);
-                ModuleCode::new(binary, symbols, module.kind)
+                loaded.take(&binary).unwrap_or_else(read)
             };
-            Opened { code: binary.map(load), has_changed }
+            let (mut running, refusal) =
+                match (module.kind == ModuleKind::Kernel).then(|| RunningCode::of(module)) {
+                    Some(Ok(running)) => (Some(running), None),
+                    other => (None, other.and_then(Result::err)),
+                };
+            let listed = running.as_mut().map(|it| std::mem::take(&mut it.symbols));
+            let symbols = (binary.map(load))
+                .or_else(|| Some(ModuleSymbols::from_symbols(module.clone(), listed?)));
+            Opened {
+                code: symbols.map(|it| ModuleCode::new(module, it, running)),
+                has_changed,
+                refusal,
+            }
         })
     }
 
@@ -159,7 +196,8 @@ impl Annotator {
     ) -> Vec<Listed> {
         let (syntax, path) = (self.options.syntax, module.path.display());
         let option = self.options.advice("-x");
-        let Opened { code, has_changed } = self.open(module);
+        let kernel_file = self.options.kernel_file_advice(module);
+        let Opened { code, has_changed, refusal } = self.open(module);
         if *has_changed {
             let effect = match code {
                 Some(_) => "so these may not be the instructions that ran".into(),
@@ -176,15 +214,19 @@ impl Annotator {
             match module.kind {
                 _ if *has_changed => {}
                 ModuleKind::Generated => without("the profile does not keep generated code"),
-                ModuleKind::Kernel => without(&format!(
-                    "the kernel's code is missing; name its vmlinux with {option}"
-                )),
+                ModuleKind::Kernel => {
+                    let cause = refusal.as_deref().unwrap_or_default();
+                    let remedy = kernel_file.map(|it| format!("; {it}")).unwrap_or_default();
+                    without(&format!(
+                        "{path} cannot be read from the running kernel, since {cause}{remedy}"
+                    ))
+                }
                 _ => without(&format!("the binary {path} is missing; name a copy with {option}")),
             }
             return Vec::new();
         };
-        if !code.binary.has_code() {
-            let path = code.binary.path().display();
+        if let Some(file) = code.binary().filter(|it| !it.has_code() && code.running.is_none()) {
+            let path = file.path().display();
             without(&format!("{path} is only a debug file; name the binary with {option}"));
             return Vec::new();
         }
@@ -198,6 +240,11 @@ impl Annotator {
                 Ok(listing) => listed.extend(subject.select(host, &listing)),
                 Err(reason) => without(&reason),
             }
+        }
+        if module.kind == ModuleKind::Kernel && !listed.is_empty() {
+            warnings.extend(code.running.is_none().then(|| PATCHED.into()));
+            let remedy = kernel_file.filter(|_| code.symbols.debug.is_none());
+            warnings.extend(remedy.map(|remedy| format!("There are no source lines: {remedy}.")));
         }
         warnings.extend(code.symbols.warnings().iter().map(ToString::to_string));
         warnings.dedup();
@@ -258,15 +305,17 @@ impl Annotator {
 
     /// A time by which the module had been compiled.
     fn built(&mut self, module: &Module) -> Option<SystemTime> {
-        let binary = self.code(module).and_then(|code| code.binary.metadata()?.modified().ok());
+        let binary = self.code(module).and_then(|code| code.binary()?.metadata()?.modified().ok());
         binary.into_iter().chain(self.options.recorded).min()
     }
 
     fn source(&mut self, module: &Module, path: &Arc<str>, address: ModuleAddress) -> &Source {
         let key = (module.path.clone(), path.clone());
         if !self.sources.contains_key(&key) {
-            let debug = self.code(module).and_then(|code| code.symbols.debug.as_ref());
-            let checksum = debug.and_then(|debug| debug.source_checksum(address, path));
+            let checksum = self.code(module).and_then(|code| {
+                let address = ModuleAddress(address.0.wrapping_add(code.shift?));
+                code.symbols.debug.as_ref()?.source_checksum(address, path)
+            });
             let file = self.read_source(module, path).map(Arc::new);
             let is_same = file.as_ref().zip(checksum).map(|(file, sum)| file.has_checksum(sum));
             self.sources.insert(key.clone(), Source { file, is_same });
@@ -297,16 +346,16 @@ impl Annotator {
 fn caveats(subject: Subject, annotation: &Annotation) -> Vec<String> {
     let has_text = annotation.instructions.iter().any(|instruction| instruction.text.is_some());
     let module = subject.profile.module_of(subject.function);
+    let is_kernel = module.is_some_and(|module| module.kind == ModuleKind::Kernel);
     let no_lines = format!(
         "There are no source lines: {BUILD_WITH_LINES}, or name the debug file's folder with --debug-dir."
     );
     let caveats = [
         (
-            has_text && module.is_some_and(|module| module.kind == ModuleKind::Kernel),
-            "The kernel patches its code as it runs, so some instructions differ from those in the file.",
-        ),
-        (
-            has_text && annotation.lines.is_empty() && !subject.function.name.ends_with("@plt"),
+            has_text
+                && !is_kernel
+                && annotation.lines.is_empty()
+                && !subject.function.name.ends_with("@plt"),
             no_lines.as_str(),
         ),
         (

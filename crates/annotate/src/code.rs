@@ -4,8 +4,9 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arcprof_profile::{Function, ModuleAddress, ModuleKind};
+use arcprof_profile::{Function, Module, ModuleAddress, ModuleKind};
 use arcprof_report::shorten;
+use arcprof_symbols::kernel::{self, RunningCode};
 use arcprof_symbols::table::{DataNames, Symbol};
 use arcprof_symbols::{Binary, ModuleSymbols, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -29,58 +30,110 @@ pub struct Listed {
 pub type Listing = Result<Arc<[Listed]>, String>;
 
 pub struct ModuleCode {
-    pub binary: Arc<Binary>,
     pub symbols: ModuleSymbols,
-    kind: ModuleKind,
+    /// The running kernel's own instructions, which are better than those of its file.
+    pub running: Option<RunningCode>,
+    /// What to add to the profile's addresses to get those of `symbols`. `None` for a kernel of
+    /// which the profile does not say where it was.
+    pub shift: Option<u64>,
+    is_kernel: bool,
     data: OnceCell<DataNames>,
-    listings: FxHashMap<ModuleAddress, Listing>,
+    /// By the start and the name: each BPF program starts at 0.
+    listings: FxHashMap<(ModuleAddress, String), Listing>,
+}
+
+/// Where a function starts among the symbols, and in the running kernel.
+#[derive(Clone, Copy)]
+struct Start {
+    linked: ModuleAddress,
+    running: Option<u64>,
 }
 
 impl ModuleCode {
-    pub fn new(binary: Arc<Binary>, symbols: ModuleSymbols, kind: ModuleKind) -> Self {
-        Self { binary, symbols, kind, data: OnceCell::new(), listings: FxHashMap::default() }
+    pub fn new(module: &Module, symbols: ModuleSymbols, running: Option<RunningCode>) -> Self {
+        let is_kernel = module.kind == ModuleKind::Kernel;
+        let shift = match &symbols.binary {
+            Some(file) if is_kernel => (kernel::text_of(file).filter(|_| !module.text.is_empty()))
+                .map(|text| text.start.0.wrapping_sub(module.text.start.0)),
+            _ => Some(0),
+        };
+        Self {
+            symbols,
+            running,
+            shift,
+            is_kernel,
+            data: OnceCell::new(),
+            listings: Default::default(),
+        }
+    }
+
+    pub fn binary(&self) -> Option<&Binary> {
+        self.symbols.binary.as_deref()
     }
 
     pub fn listing(&mut self, function: &Function, syntax: Syntax) -> Listing {
-        if let Some(known) = self.listings.get(&function.start) {
+        let key = (function.start, function.name.clone());
+        if let Some(known) = self.listings.get(&key) {
             return known.clone();
         }
         let listing = self.list(function, syntax);
-        self.listings.insert(function.start, listing.clone());
+        self.listings.insert(key, listing.clone());
         listing
     }
 
-    /// Where the function starts in the file. The running kernel was moved by a multiple of 64 KB.
-    pub fn start_of(&self, function: &Function) -> Option<ModuleAddress> {
-        if self.kind != ModuleKind::Kernel {
+    /// Where the function starts in the file. A boot moves the kernel by a multiple of 64 KB.
+    fn start_of(&self, function: &Function) -> Option<ModuleAddress> {
+        if !self.is_kernel || self.binary().is_none() {
             return Some(function.start);
         }
         let name = if function.mangled.is_empty() { &function.name } else { &function.mangled };
-        let mut starts =
-            self.symbols.table.named(name).filter(|it| it.size <= function.size).map(|it| it.start);
-        starts.find(|start| start.0.wrapping_sub(function.start.0) & 0xffff == 0)
+        let namesakes = || self.symbols.table.named(name);
+        let shift_to = |symbol: &Symbol| symbol.start.0.wrapping_sub(function.start.0);
+        let placed = namesakes().find(|it| Some(shift_to(it)) == self.shift);
+        let moved =
+            || namesakes().find(|it| it.size <= function.size && shift_to(it) & 0xffff == 0);
+        placed.or_else(moved).map(|symbol| symbol.start)
+    }
+
+    fn decode(
+        &self,
+        range: &Range<ModuleAddress>,
+        start: Start,
+        syntax: Syntax,
+    ) -> Result<Vec<Decoded>, String> {
+        let (address, size) = (range.start.0, range.end.0 - range.start.0);
+        if size > LARGEST_FUNCTION {
+            return Err(format!("the function is larger than {} MB", LARGEST_FUNCTION >> 20));
+        }
+        if let Some((kernel, running)) = self.running.as_ref().zip(start.running) {
+            let code =
+                kernel.read(running.wrapping_add(address.wrapping_sub(start.linked.0)), size);
+            return disassemble(None, &code.ok_or("/proc/kcore lacks this code")?, address, syntax);
+        }
+        let binary =
+            self.binary().filter(|it| it.has_code()).ok_or("the kernel has freed this code")?;
+        let lack = || format!("{} has no code at {address:#x}", binary.path().display());
+        disassemble(
+            Some(binary),
+            binary.bytes_at(range.start, size).ok_or_else(lack)?,
+            address,
+            syntax,
+        )
     }
 
     fn list(&self, function: &Function, syntax: Syntax) -> Listing {
-        let path = self.binary.path().display();
         if function.size == 0 {
             return Err("nothing says where this code starts and ends".into());
         }
-        let start = self
-            .start_of(function)
-            .ok_or_else(|| format!("{path} is not the kernel that ran, or lacks this function"))?;
+        let start = self.start_of(function).ok_or_else(|| {
+            let path = self.symbols.module.path.display();
+            format!("{path} is not the kernel that ran, or lacks this function")
+        })?;
+        let running = self.running.as_ref().and_then(|kernel| kernel.start_of(function));
+        let starts = Start { linked: start, running };
         let mut decoded = Vec::new();
         for range in self.ranges(start, function.size) {
-            let size = range.end.0 - range.start.0;
-            if size > LARGEST_FUNCTION {
-                return Err(format!("the function is larger than {} MB", LARGEST_FUNCTION >> 20));
-            }
-            let code = self.binary.bytes_at(range.start, size);
-            let code = code.ok_or_else(|| format!("{path} has no code at {:#x}", range.start.0))?;
-            let mut part =
-                disassemble(&self.binary, code, range.start.0, syntax).ok_or_else(|| {
-                    format!("arcprof cannot disassemble {:?} code", self.binary.architecture())
-                })?;
+            let mut part = self.decode(&range, starts, syntax)?;
             // Only padding that nothing falls into is left out.
             let body =
                 part.iter().rposition(|it| it.role != Role::Padding).map_or(0, |last| last + 1);
@@ -105,7 +158,7 @@ impl ModuleCode {
                     address: ModuleAddress(function.start.0.wrapping_add_signed(offset)),
                     offset,
                     size: decoded.size,
-                    text: Some(self.text(&decoded, function, start)),
+                    text: Some(self.text(&decoded, function, starts)),
                     part: part_name.clone(),
                     is_target: targets.contains(&decoded.address),
                     places: lines.at(ModuleAddress(decoded.address)),
@@ -137,8 +190,8 @@ impl ModuleCode {
         ranges
     }
 
-    fn text(&self, decoded: &Decoded, function: &Function, start: ModuleAddress) -> String {
-        let text = &decoded.text;
+    fn text(&self, decoded: &Decoded, function: &Function, starts: Start) -> String {
+        let (text, start) = (&decoded.text, starts.linked);
         if let Some(target) = decoded.target.map(ModuleAddress) {
             let symbol = self.symbols.table.find(target);
             let distance = target.0.wrapping_sub(start.0);
@@ -146,22 +199,42 @@ impl ModuleCode {
                 Some(symbol) if symbol.start != start => {
                     format!("{text}{}", name_within(symbol, target))
                 }
-                None if distance >= function.size => format!("{text}{:#x}", target.0),
+                None if distance >= function.size => {
+                    let name = self.name_elsewhere(target, starts);
+                    format!("{text}{}", name.unwrap_or_else(|| format!("{:#x}", target.0)))
+                }
                 _ => format!(
                     "{text}{}",
                     displaced(&shorten(&function.name, OWN_NAME_WIDTH), distance as i64)
                 ),
             };
         }
-        match decoded.data.and_then(|address| self.data_name(ModuleAddress(address))) {
+        // A loaded module has its data, and the kernel its absolute addresses, elsewhere than the file.
+        let is_as_linked =
+            starts.running.is_none() || self.binary().is_some_and(Binary::is_vmlinux);
+        let is_relative = starts.running.is_none() || text.contains("rip");
+        match decoded
+            .data
+            .filter(|_| is_as_linked && is_relative)
+            .and_then(|address| self.data_name(ModuleAddress(address)))
+        {
             Some(name) => format!("{text}  # {name}"),
             None => text.clone(),
         }
     }
 
+    /// Of a branch's target in another part of the kernel.
+    fn name_elsewhere(&self, target: ModuleAddress, start: Start) -> Option<String> {
+        let Some((kernel, running)) = self.running.as_ref().zip(start.running) else {
+            return self.data_name(target).filter(|_| self.is_kernel);
+        };
+        let address = running.wrapping_add(target.0.wrapping_sub(start.linked.0));
+        Some(name_within(&kernel.function_at(address)?, ModuleAddress(address)))
+    }
+
     fn data_name(&self, address: ModuleAddress) -> Option<String> {
-        let (data, code) =
-            (self.data.get_or_init(|| DataNames::read(&self.binary)), &self.symbols.table);
+        let binary = self.binary()?;
+        let (data, code) = (self.data.get_or_init(|| DataNames::read(binary)), &self.symbols.table);
         // A small number beside an index register is no address.
         (address.0 >= 0x1000).then_some(())?;
         let slot = data.slot(address, code).map(|name| format!("{}@got", demangle(name)));

@@ -35,7 +35,11 @@ impl Annotator {
             Err(_) if !inlined => matching(profile, wanted, of_kind(false).chain(of_kind(true)))
                 .or_else(|unknown| {
                     log::debug!("`{wanted}` has no samples; looking in the binaries");
-                    let unsampled = self.functions_in_binaries(profile);
+                    // The kernel has a namesake for many a function of a program.
+                    let mut unsampled = self.functions_in_binaries(profile, false);
+                    if matching(profile, wanted, unsampled.iter()).is_err() {
+                        unsampled = self.functions_in_binaries(profile, true);
+                    }
                     // An alias leads to the row that its code has under another name.
                     let row = |found: Function| {
                         let mut rows = of_kind(false);
@@ -73,12 +77,13 @@ impl Annotator {
     }
 
     /// The functions of the profile's modules, sampled or not.
-    fn functions_in_binaries(&mut self, profile: &Profile) -> Vec<Function> {
+    fn functions_in_binaries(&mut self, profile: &Profile, of_kernel: bool) -> Vec<Function> {
         let mut functions = Vec::new();
         for (id, module) in
-            profile.modules.iter().filter(|(_, module)| module.kind != ModuleKind::Kernel)
+            profile.modules.iter().filter(|(_, it)| (it.kind == ModuleKind::Kernel) == of_kernel)
         {
             let Some(code) = self.code(module) else { continue };
+            let Some(shift) = code.shift else { continue };
             let table = &code.symbols.table;
             functions.extend(table.symbols().iter().filter_map(|symbol| {
                 let owner = table.find(symbol.start)?;
@@ -87,7 +92,7 @@ impl Annotator {
                     module: Some(id),
                     name: demangle(&named.name).into(),
                     mangled: symbol.name.clone(),
-                    start: owner.start,
+                    start: ModuleAddress(owner.start.0.wrapping_sub(shift)),
                     size: owner.size,
                     ..Function::default()
                 })

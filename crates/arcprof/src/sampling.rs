@@ -26,7 +26,7 @@ pub struct Sampling {
     #[arg(value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
     period: Option<u64>,
 
-    /// What to sample, such as cycles or page-faults; repeat for several [default: cpu-clock]
+    /// What to sample, such as cycles, page-faults or sched:sched_switch; repeat for several [default: cpu-clock]
     #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',')]
     events: Vec<EventKind>,
 
@@ -121,6 +121,7 @@ impl Sampling {
 
     fn method(&self) -> Method {
         match self {
+            Self { wall: true, no_perf: true, .. } => Method::WallClockByPtrace,
             Self { wall: true, .. } => Method::WallClock,
             Self { no_perf: true, .. } => Method::Ptrace,
             _ if self.events.is_empty() => Method::Best,

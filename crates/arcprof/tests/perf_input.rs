@@ -95,10 +95,7 @@ fn only_the_recorded_build_gives_names() {
         sandbox.run("arcprof report perf.data -x prog --force").stdout.contains("may be wrong")
     );
     for arguments in ["-x renamed", "--debug-dir kept", "--debug-dir debug"] {
-        assert!(
-            sandbox.report(&format!("perf.data {arguments}")).own("work") > 0.7,
-            "{arguments}"
-        );
+        assert!(sandbox.report(&format!("perf.data {arguments}")).own("work") > 0.7, "{arguments}");
     }
     assert!(sandbox.report("piped -x kept/prog").own("work") > 0.7);
     sandbox.run("rm prog");
@@ -130,6 +127,27 @@ fn the_running_kernel_is_named_as_perf_names_it() {
 }
 
 #[test]
+fn a_tracepoints_fields_are_labels() {
+    let sandbox = Sandbox::new();
+    let record = |output| {
+        let perf = format!("perf record -q -N --no-bpf-event -e syscalls:sys_enter_lseek {output}");
+        format!("unshare -m sh -ec 'mount -t tracefs none /sys/kernel/tracing; {perf}'")
+    };
+    if !available(
+        sandbox.try_run(&record("true")).code == 0,
+        "root, and tracepoints for system calls",
+    ) {
+        return;
+    }
+    sandbox.run("gcc -O2 $SRC/kernel/calls.c -o calls");
+    for output in ["-o file ./calls", "-o - ./calls >file"] {
+        sandbox.run(&format!("rm -f file; {}", record(output)));
+        assert_eq!(sandbox.report("file --where fd=77 --where offset=2").summary("samples"), 100.0);
+        assert_eq!(sandbox.report("file --where whence=2").summary("samples"), 7.0);
+    }
+}
+
+#[test]
 fn a_cut_file_is_refused() {
     let Some(sandbox) = with_program("") else { return };
     sandbox.run(&format!("{RECORD} -e cpu-clock ./prog; head -c 3000 perf.data >cut"));
@@ -145,9 +163,7 @@ fn a_32_bit_programs_stacks_are_unwound() {
         sandbox.run(&format!("{RECORD} -e cpu-clock --call-graph dwarf ./prog"));
         let report = sandbox.report("perf.data");
         assert!(
-            report.own("work") > 0.7
-                && report.total("outer") > 0.7
-                && report.total("_start") > 0.7
+            report.own("work") > 0.7 && report.total("outer") > 0.7 && report.total("_start") > 0.7
         );
     }
 }

@@ -4,6 +4,7 @@ mod support;
 
 mod symbols {
     mod go;
+    mod kernel;
     mod stubs;
 }
 

@@ -9,7 +9,7 @@ const SAMPLER: &str = "arcprof record -q --no-perf -o out --";
 const PROBE: &str = "arcprof probe --backend ptrace mark -o out --";
 const STEP: &str = "arcprof step -q --function mark -o out --";
 const SINGLE_STEP: &str = "arcprof step -q --single-step --function mark -o out --";
-const WALL: &str = "arcprof record -q --wall -o out --";
+const WALL: &str = "arcprof record -q --wall --no-perf -o out --";
 
 fn build(name: &str, flags: &str) -> Sandbox {
     let sandbox = Sandbox::new();

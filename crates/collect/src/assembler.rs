@@ -6,7 +6,7 @@ use std::ops::Range;
 use arcprof_profile::*;
 use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols, Wanted, debuginfod};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::batch::{Batch, ImageAddress, RawArc, RawCalls, RawFrame, RawSample, RawStack};
 use crate::generated::{GeneratedCode, LateNames};
@@ -38,6 +38,10 @@ pub struct Assembler {
     arrivals: usize,
     /// The samples in probed calls that have not returned, by number, each with its time.
     unlabelled: FxHashMap<u64, (Sample, Option<u64>)>,
+    /// The labels that some of them have already.
+    own_labels: FxHashMap<u64, Labels>,
+    /// The parts of the kernel whose files have been looked for.
+    sought: FxHashSet<ImageId>,
 }
 
 struct NamedStack {
@@ -66,6 +70,8 @@ impl Assembler {
             nameless,
             arrivals: 0,
             unlabelled: FxHashMap::default(),
+            own_labels: FxHashMap::default(),
+            sought: FxHashSet::default(),
         }
     }
 
@@ -123,7 +129,9 @@ impl Assembler {
             patience_ns => batch.run.wall_ns.saturating_sub(patience_ns),
         });
         let builder = &mut self.builder;
-        for (number, labels) in batch.labels {
+        self.own_labels.extend(batch.own_labels);
+        for (number, mut labels) in batch.labels {
+            labels.extend(self.own_labels.remove(&number).into_iter().flatten());
             if let Some((sample, time_ns)) = self.unlabelled.remove(&number) {
                 let labels = builder.labels(labels);
                 add_sample(builder, Sample { labels, ..sample }, time_ns);
@@ -177,10 +185,14 @@ impl Assembler {
         }
         let mut renewed = FxHashMap::default();
         for (&id, locator) in &mut self.locators {
-            let image = &self.images[id as usize];
+            let image = &mut self.images[id as usize];
+            let has_arrived = debuginfod::has_arrived(&image.module.build_id, since);
+            if has_arrived {
+                image.seek_kernel_file(&self.search);
+            }
             // A warning may be about a file that several modules share.
-            if debuginfod::has_arrived(&image.module.build_id, since)
-                || !locator.symbols.warnings().is_empty()
+            if (has_arrived || !locator.symbols.warnings().is_empty())
+                && !matches!(image.names, Names::Excerpts(_))
             {
                 renewed.insert(locator.module(), id);
                 *locator = Locator::new(load(image, &self.search, &[]), &mut self.builder);
@@ -249,6 +261,9 @@ impl Assembler {
     /// Forgets symbols that are out of date, and notes why an image has none.
     fn check(&mut self, id: ImageId) {
         let image = &mut self.images[id as usize];
+        if self.sought.insert(id) {
+            image.seek_kernel_file(&self.search);
+        }
         if matches!(&image.names, Names::Binary(binary) if binary.was_overwritten()) {
             image.names = Names::Missing("it was overwritten during the recording".into());
             self.locators.remove(&id);
@@ -382,7 +397,11 @@ fn load(image: &Image, search: &DebugSearch, addresses: &[ModuleAddress]) -> Mod
     match &image.names {
         Names::Binary(binary) => {
             let mut symbols = ModuleSymbols::load(binary.clone(), search);
-            symbols.module.kind = image.module.kind;
+            let (quality, kind) = (symbols.module.symbols, image.module.kind);
+            symbols.module = match kind {
+                ModuleKind::Kernel => Module { symbols: quality, ..image.module.clone() },
+                _ => Module { kind, ..symbols.module },
+            };
             symbols
         }
         Names::Missing(_) | Names::Generated => listed(Vec::new()),

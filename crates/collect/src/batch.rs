@@ -118,6 +118,8 @@ pub struct Batch {
     pub slow_calls: Vec<RawCalls<(u64, u64)>>,
     /// For the samples that await them.
     pub labels: Vec<(u64, Labels)>,
+    /// What some of those samples have already.
+    pub own_labels: Vec<(u64, Labels)>,
 }
 
 impl Batch {

@@ -169,8 +169,6 @@ fn sample((metric, _, stack, thread): Key, amount: Amount) -> Sample {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use arcprof_symbols::unwind::Ending;
 
     use super::*;
@@ -180,7 +178,7 @@ mod tests {
         let metric = Metric::new("ticks", Unit::Events);
         let mut collector =
             Collector::new(vec![metric], Box::new(ThisMachine), DebugSearch::default());
-        collector.listed_in_kernel(0..u64::MAX, Module::default(), Ok(Arc::new(|_| Vec::new())));
+        collector.kernel_generated("all", 0..1 << 20, true);
         collector
     }
 

@@ -13,7 +13,7 @@ use arcprof_profile::{Module, ModuleAddress, ModuleKind, SymbolQuality};
 use arcprof_symbols::generated::Format;
 use arcprof_symbols::table::Symbol;
 use arcprof_symbols::unwind::{Detour, Exit, UnwindTable};
-use arcprof_symbols::{Binary, DebugSearch, RuntimeAddress};
+use arcprof_symbols::{Binary, DebugSearch, RuntimeAddress, kernel};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::code_lists::{CodeLists, ListPath};
@@ -35,8 +35,10 @@ pub enum Found {
 pub trait Finder {
     fn find(&mut self, mapped: &MappedFile) -> Found;
 
-    /// Reads the kernel's symbols, later and only if there are samples in it.
-    fn kernel_symbols(&self) -> Excerpts;
+    /// Whether the samples are of the kernel that runs now. Otherwise the source lists its parts.
+    fn has_running_kernel(&self) -> bool {
+        false
+    }
 
     /// `None` unless the process still runs, with a main thread of this name.
     fn command_line(&self, _pid: u32, _name: &str) -> Option<String> {
@@ -87,6 +89,31 @@ pub struct Image {
     pub names: Names,
 }
 
+impl Image {
+    /// Gives a part of the kernel the names and lines of its file, if one is found that fits.
+    pub(crate) fn seek_kernel_file(&mut self, search: &DebugSearch) {
+        let Self { module, names } = self;
+        if module.kind != ModuleKind::Kernel
+            || module.text.is_empty()
+            || matches!(names, Names::Binary(_))
+        {
+            return;
+        }
+        let name = module.kernel_module_name();
+        let Some(file) = search.kernel_file(name.as_deref(), &module.build_id) else { return };
+        let fits = match names {
+            Names::Excerpts(list) if name.is_some() => {
+                kernel::agrees_with_listing(&file, &list(&[]))
+            }
+            _ => kernel::text_of(&file).is_some_and(|text| text.start == module.text.start),
+        };
+        match fits {
+            true => *names = Names::Binary(file.into()),
+            false => log::debug!("{} is not laid out as the code that ran", file.path().display()),
+        }
+    }
+}
+
 pub struct Entry {
     pub image: Image,
     pub unwind: Option<UnwindTable>,
@@ -99,7 +126,7 @@ pub struct Entry {
 pub struct Images {
     pub finder: Box<dyn Finder>,
     pub trampolines: Option<Arc<dyn Trampolines>>,
-    search: DebugSearch,
+    pub(crate) search: DebugSearch,
     pub entries: Vec<Entry>,
     files: FxHashMap<(PathBuf, FileIdentity), ImageId>,
     /// The files that hold generated code.
@@ -109,10 +136,11 @@ pub struct Images {
 }
 
 impl Images {
+    /// A kernel of which nothing is known.
     pub const KERNEL: ImageId = 0;
 
     pub fn new(finder: Box<dyn Finder>, search: DebugSearch) -> Self {
-        let names = Names::Excerpts(finder.kernel_symbols());
+        let names = Names::Excerpts(Arc::new(|_| Vec::new()));
         let mut images = Self {
             finder,
             trampolines: None,
@@ -124,7 +152,7 @@ impl Images {
             code_lists: Default::default(),
         };
         images.add(
-            Module { path: "[kernel]".into(), kind: ModuleKind::Kernel, ..Module::default() },
+            Module { path: Module::KERNEL.into(), kind: ModuleKind::Kernel, ..Module::default() },
             names,
         );
         images

@@ -1,6 +1,7 @@
 //! The profiled processes as they are at one moment: their threads and what they have mapped.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -43,6 +44,11 @@ impl AddressSpace {
             }
         }
         self.0.insert(start, new);
+    }
+
+    /// Removes every mapping that has any of these addresses.
+    pub fn remove_overlapping(&mut self, addresses: &Range<u64>) {
+        self.0.retain(|&start, old| old.end <= addresses.start || addresses.end <= start);
     }
 
     pub fn place(&self, RuntimeAddress(address): RuntimeAddress) -> Option<ImageAddress> {

@@ -3,7 +3,7 @@
 //! When a call instruction names `f` and the frame below it is `g`, then `f` was entered and has
 //! jumped on without returning. Without this, `g`'s time and calls would go to `f`'s caller.
 
-use arcprof_profile::ModuleAddress;
+use arcprof_profile::{ModuleAddress, ModuleKind};
 use arcprof_symbols::table::{Symbol, SymbolKind};
 use arcprof_symbols::{Locator, ModuleSymbols};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -98,7 +98,8 @@ impl TailCalls {
 }
 
 fn symbols(locators: &Locators, image: ImageId) -> Option<&ModuleSymbols> {
-    Some(&locators.get(&image)?.symbols)
+    // The kernel redirects calls as it boots, so its file does not tell where they lead.
+    Some(&locators.get(&image)?.symbols).filter(|it| it.module.kind != ModuleKind::Kernel)
 }
 
 fn function_at(locators: &Locators, place: ImageAddress) -> Option<ImageAddress> {

@@ -2,16 +2,14 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arcprof_linux::procfs::{self, MappedFile, Memory, Status};
 use arcprof_profile::ModuleKind;
 use arcprof_symbols::Binary;
-use arcprof_symbols::table::kallsyms::RunningKernel;
 
 use crate::code_lists::ListPath;
-use crate::images::{Excerpts, Finder, Found};
+use crate::images::{Finder, Found};
 
 pub struct ThisMachine;
 
@@ -74,9 +72,8 @@ impl Finder for ThisMachine {
         Memory::for_reading(pid).ok()
     }
 
-    fn kernel_symbols(&self) -> Excerpts {
-        let kernel = RunningKernel::default();
-        Arc::new(move |addresses| kernel.symbols_around(addresses))
+    fn has_running_kernel(&self) -> bool {
+        true
     }
 }
 

@@ -296,7 +296,7 @@ fn frames(subject: &Subject, id: LocationId, fields: &Fields) -> Vec<String> {
         if fields.has(Field::Dso) {
             let module = match profile.module_of(function) {
                 _ if depth > 0 => "inlined".into(),
-                Some(module) if module.name() == "[kernel]" => "[kernel.kallsyms]".into(),
+                Some(module) if module.is_kernel_image() => Module::KERNEL_OF_PERF.into(),
                 Some(module) => without_spaces(&module.path.to_string_lossy()),
                 None => "[unknown]".into(),
             };

@@ -3,6 +3,7 @@
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
 
+pub mod bpf;
 mod clock;
 pub mod guard;
 pub mod launch;
@@ -14,6 +15,7 @@ pub mod side_command;
 pub mod signals;
 mod task;
 pub mod tracefs;
+pub mod tracepoint;
 
 pub use clock::{now_ns, thread_cpu_ns};
 pub use task::Task;

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 
 use crate::procfs;
+use crate::tracepoint::EventFormat;
 
 const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const FSCONFIG_CMD_CREATE: u32 = 6;
@@ -108,13 +109,14 @@ impl Tracepoints {
         Ok(Self { folder: root.join("events"), _mount: mount })
     }
 
-    pub fn id(&self, name: &str) -> Result<u64> {
-        let file = self.folder.join(name.trim_start_matches(':').replacen(':', "/", 1)).join("id");
-        match std::fs::read_to_string(file) {
+    pub fn format(&self, name: &str) -> Result<EventFormat> {
+        let folder = self.folder.join(name.trim_start_matches(':').replacen(':', "/", 1));
+        match std::fs::read_to_string(folder.join("format")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 bail!("no such event; `arcprof list tracepoint` shows the kernel's")
             }
-            text => Ok(text.context("tracepoints take root")?.trim().parse()?),
+            text => EventFormat::parse(&text.context("tracepoints take root")?)
+                .context("the kernel's description of the event cannot be read"),
         }
     }
 

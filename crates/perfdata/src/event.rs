@@ -2,6 +2,7 @@
 
 use arcprof_linux::perf::bindings::*;
 use arcprof_linux::perf::{Fields, Record, SampleFormat};
+use arcprof_linux::tracepoint::EventFormat;
 use arcprof_profile::{Metric, Unit};
 use rustc_hash::FxHashMap;
 
@@ -63,6 +64,8 @@ pub struct Event {
     flags: u64,
     precision: usize,
     pub deepest_chain: usize,
+    /// Of a tracepoint, if the file describes it.
+    pub fields: Option<EventFormat>,
 }
 
 impl Event {
@@ -79,6 +82,7 @@ impl Event {
         let deepest = attributes.after(108).and_then(|mut at| at.u16()).filter(|&depth| depth > 0);
         Some(Self {
             name: None,
+            fields: None,
             source: { attributes }.u32()?,
             config: word(8),
             period_or_frequency: word(16),
@@ -181,6 +185,14 @@ impl Events {
     pub fn add(&mut self, event: Event, ids: Fields) {
         self.by_id.extend(ids.words().map(|id| (id, self.list.len())));
         self.list.push(event);
+    }
+
+    pub fn describe_tracepoint(&mut self, group: &str, format: &EventFormat) {
+        let is_it = |it: &&mut Event| (it.source, it.config) == (PERF_TYPE_TRACEPOINT, format.id);
+        for event in self.list.iter_mut().filter(is_it).filter(|it| it.fields.is_none()) {
+            event.name.get_or_insert_with(|| format!("{group}:{}", format.name));
+            event.fields = Some(format.clone());
+        }
     }
 
     /// perf gives id 0 to the records that it makes up itself.

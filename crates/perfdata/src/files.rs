@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
-use arcprof_collect::images::Excerpts;
 use arcprof_collect::{Finder, Found, ListPath};
 use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::{Caveat, ModuleKind, Profile};
@@ -217,11 +216,6 @@ impl Finder for Files {
             Some(_) => UNCHECKED,
         };
         Found::Missing(reason.into())
-    }
-
-    /// The kernel is named when a record says where it lies.
-    fn kernel_symbols(&self) -> Excerpts {
-        Arc::new(|_| Vec::new())
     }
 
     fn perf_map(&self, pid: u32) -> Option<ListPath> {

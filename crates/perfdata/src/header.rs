@@ -8,11 +8,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use arcprof_linux::perf::{Fields, Mode, Record};
+use arcprof_linux::tracepoint::EventFormat;
+use arcprof_profile::Module;
 use arcprof_symbols::Binary;
 use rustc_hash::FxHashMap;
 
 use crate::event::{Event, Events};
 use crate::records::{self, Data, damaged, kind};
+use crate::tracing_data;
 
 const LITTLE_ENDIAN: &[u8] = b"PERFILE2";
 const BIG_ENDIAN: &[u8] = b"2ELIFREP";
@@ -24,6 +27,7 @@ const FILE_HEADER_SIZE: u64 = 104;
 const SECTION_BUDGET: u64 = 1 << 28;
 
 mod feature {
+    pub const TRACING_DATA: u64 = 1;
     pub const BUILD_IDS: u64 = 2;
     pub const HOST_NAME: u64 = 3;
     pub const RELEASE: u64 = 4;
@@ -32,12 +36,12 @@ mod feature {
     pub const EVENT_NAMES: u64 = 12;
     pub const FOLDER: u64 = 24;
     pub const CLOCK: u64 = 29;
-    pub const USED: [u64; 7] =
-        [CLOCK, BUILD_IDS, HOST_NAME, RELEASE, ARCHITECTURE, COMMAND, EVENT_NAMES];
+    pub const USED: [u64; 8] =
+        [TRACING_DATA, CLOCK, BUILD_IDS, HOST_NAME, RELEASE, ARCHITECTURE, COMMAND, EVENT_NAMES];
 }
 
 /// perf's name for the kernel. In a mapping, the name of a symbol follows it.
-pub const KERNEL_NAME: &str = "[kernel.kallsyms]";
+pub const KERNEL_NAME: &str = Module::KERNEL_OF_PERF;
 
 pub fn is_vmlinux(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"vmlinux"))
@@ -65,6 +69,8 @@ pub struct Header {
     /// `None` where several builds ran under one path.
     build_ids: FxHashMap<PathBuf, Option<Vec<u8>>>,
     pub kernel_build_id: Vec<u8>,
+    /// Each with the name of its group, until the events take them.
+    tracepoints: Vec<(String, EventFormat)>,
 }
 
 struct Sections<'a> {
@@ -118,7 +124,7 @@ impl Header {
         let data = Data { bytes: PIPE_HEADER_SIZE..length, is_big_endian, is_open_ended: true };
         let mut header = Self { data, ..Self::default() };
         match sections.words(8)? {
-            [PIPE_HEADER_SIZE] => header.read_pipe(file)?,
+            [PIPE_HEADER_SIZE] => header.read_pipe(&mut sections)?,
             [FILE_HEADER_SIZE] => header.read_sections(&mut sections)?,
             [size] => return Err(damaged(8, &format!("a header of {size} bytes"))),
         }
@@ -126,6 +132,9 @@ impl Header {
             !header.events.list.is_empty(),
             "it is cut short before its events; copy or record it again"
         );
+        for (group, format) in std::mem::take(&mut header.tracepoints) {
+            header.events.describe_tracepoint(&group, &format);
+        }
         Ok(header)
     }
 
@@ -138,9 +147,14 @@ impl Header {
     }
 
     /// A pass of its own, since a build id may follow the mapping that needs it.
-    fn read_pipe(&mut self, file: &File) -> Result<()> {
+    fn read_pipe(&mut self, sections: &mut Sections) -> Result<()> {
         let data = Data { bytes: self.data.bytes.clone(), ..self.data };
-        records::read(file, &data, |record| {
+        records::read(sections.file, &data, |record| {
+            if let (kind::TRACING_DATA, Some(size)) = (record.kind, { record.body }.u32()) {
+                let bytes = sections.bytes(record.offset + 8 + record.size(), size.into())?;
+                let added = self.add_feature(feature::TRACING_DATA, sections.fields(&bytes));
+                return added.ok_or_else(|| records::too_short(record));
+            }
             self.add_record(record).ok_or_else(|| records::too_short(record))
         })?;
         Ok(())
@@ -207,6 +221,7 @@ impl Header {
 
     fn add_feature(&mut self, number: u64, mut fields: Fields) -> Option<()> {
         match number {
+            feature::TRACING_DATA => self.tracepoints.extend(tracing_data::formats(fields.rest)?),
             feature::HOST_NAME => self.host_name = fields.counted_text()?,
             feature::RELEASE => self.release = fields.counted_text()?,
             feature::ARCHITECTURE => self.architecture = fields.counted_text()?,

@@ -1,15 +1,15 @@
 //! The recorded kernel and its modules, named only from symbols that are known to be theirs.
 
-use std::path::Path;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use arcprof_collect::Collector;
-use arcprof_collect::images::Excerpts;
-use arcprof_linux::perf::Fields;
+use arcprof_collect::images::Names;
 use arcprof_linux::procfs::MappedFile;
-use arcprof_profile::{Module, ModuleAddress};
+use arcprof_profile::{Module, ModuleAddress, ModuleKind};
+use arcprof_symbols::kernel::{self, Kcore, running_build_id};
 use arcprof_symbols::table::Symbol;
-use arcprof_symbols::table::kallsyms::{Kallsyms, RunningKernel, running_build_id};
+use arcprof_symbols::table::kallsyms::{Kallsyms, RunningKernel};
 use arcprof_symbols::{Binary, is_same_build_id};
 use object::{Object, ObjectSymbol};
 
@@ -17,10 +17,11 @@ use crate::files::{Doubt, Files};
 use crate::header::{KERNEL_NAME, is_vmlinux};
 
 const ANOTHER_KERNEL: &str = "it may be of another kernel than the running one; give its vmlinux with -x or its kallsyms with --symbols";
+const PAGE: u64 = 4096;
 
 type Lazy<T> = Arc<LazyLock<T, Box<dyn FnOnce() -> T + Send>>>;
 
-/// A symbol and its address in the recording.
+/// A symbol and its address in the recording. Address 0 means that the kernel hid it.
 #[derive(Clone)]
 struct Anchor(String, u64);
 
@@ -47,11 +48,7 @@ impl<'a> Kernel<'a> {
                 self.add_core(mapped, build_id, Anchor(symbol.into(), mapped.offset.0), collector);
             }
         } else if path.starts_with(['/', '[']) {
-            let (name, start) = (module_name(mapped.path), mapped.addresses.start);
-            let build_id = build_id.unwrap_or_default().to_vec();
-            let module = Module { path: name.clone().into(), build_id, ..Module::default() };
-            let symbols = self.symbols(move |listing, _| listing.of_module(&name, start));
-            collector.listed_in_kernel(mapped.addresses.clone(), module, symbols);
+            self.add_module(mapped, collector);
         }
     }
 
@@ -64,23 +61,43 @@ impl<'a> Kernel<'a> {
         }
     }
 
-    /// Code that the kernel made, such as a BPF program.
-    pub fn generated(&self, mut record: Fields, collector: &mut Collector) -> Option<()> {
-        let (start, size) = (record.u64()?, u64::from(record.u32()?));
-        let (_kind, flags, name) = (record.u16()?, record.u16()?, record.text().into_owned());
-        let is_removal = flags & 1 == 1;
-        if !is_removal {
-            let end = start.checked_add(size)?;
-            let module = Module { path: name.clone().into(), ..Module::default() };
-            let (first, limit) = (ModuleAddress(start), ModuleAddress(end));
-            let symbol = Symbol { name, start: first, size, limit, ..Symbol::default() };
-            collector.listed_in_kernel(
-                start..end,
-                module,
-                Ok(Arc::new(move |_| vec![symbol.clone()])),
-            );
+    fn add_module(&self, mapped: &MappedFile, collector: &mut Collector) {
+        let Range { start, end } = mapped.addresses;
+        let name = match kernel::module_name(mapped.path) {
+            Some(name) => format!("[{name}]"),
+            None => mapped.path.file_name().unwrap_or_default().to_string_lossy().into(),
+        };
+        let module = Module {
+            path: name.clone().into(),
+            build_id: mapped.identity.build_id().unwrap_or_default().to_vec(),
+            text: ModuleAddress(0)..ModuleAddress(end - start),
+            kind: ModuleKind::Kernel,
+            ..Module::default()
+        };
+        let listed = move |listing: &Kallsyms, _: &[ModuleAddress]| {
+            let mut own = listing.symbols_of(Some(name.trim_matches(['[', ']'])));
+            own.retain(|symbol| (start..end).contains(&symbol.start.0));
+            // It may have been loaded again since, somewhere else.
+            let is_in_place = own.iter().any(|symbol| symbol.start.0 - start < PAGE);
+            own.into_iter()
+                .filter(|_| is_in_place)
+                .map(|it| it.moved(start.wrapping_neg()))
+                .collect()
+        };
+        let given = self.given(&module, |given| given.stands_in_kernel_for(&module));
+        let names = given.map_or_else(|| self.names(listed), Names::Binary);
+        collector.add_kernel_part(start..end, start, module, names);
+    }
+
+    /// The user's file for a part of the kernel, which without a build id only has to look like it.
+    fn given(&self, module: &Module, is_alike: impl Fn(&Binary) -> bool) -> Option<Arc<Binary>> {
+        let sources = &self.files.sources;
+        match &module.build_id[..] {
+            [] => sources
+                .given(is_alike)
+                .inspect(|_| self.files.doubt(&module.path, Doubt::Unchecked)),
+            build_id => sources.given(|given| given.has_build_id(build_id)),
         }
-        Some(())
     }
 
     fn add_core(
@@ -90,37 +107,59 @@ impl<'a> Kernel<'a> {
         anchor: Anchor,
         collector: &mut Collector,
     ) {
-        self.listing = self.find_listing(build_id, anchor.clone());
-        // Start-up code and trampolines lie past the recorded end, and symbols tell them apart.
-        let onwards = mapped.addresses.start..u64::MAX;
-        let sources = &self.files.sources;
-        let given = match build_id {
-            [] => sources
-                .given(|given| is_vmlinux(given.path()))
-                .inspect(|given| self.files.doubt(given.path(), Doubt::Unchecked)),
-            _ => sources.given(|given| given.has_build_id(build_id)),
-        };
-        let found = || self.listing.is_none().then(|| sources.search.by_build_id(build_id))?;
-        if let Some(vmlinux) = given.or_else(|| found().map(Arc::new))
-            && let Some(bias) = anchor.bias_of(&vmlinux)
-        {
-            // Few samples are in modules, which alone need the listing then.
-            self.reads_ahead = false;
-            return collector.loaded_in_kernel(onwards, bias, vmlinux);
-        }
-        log::debug!("no vmlinux with `{}` is at hand; trying kallsyms", anchor.0);
-        let module =
-            Module { path: KERNEL_NAME.into(), build_id: build_id.into(), ..Module::default() };
-        let is_open = self.listing.is_some() || mapped.addresses.is_empty();
-        let addresses = if is_open { onwards } else { mapped.addresses.clone() };
-        collector.listed_in_kernel(addresses, module, self.symbols(Kallsyms::of_core));
-    }
-
-    fn find_listing(&self, build_id: &[u8], anchor: Anchor) -> Option<Lazy<Kallsyms>> {
         let is_running = match build_id {
             [] => self.files.is_local,
             _ => running_build_id().is_some_and(|running| is_same_build_id(&running, build_id)),
         };
+        self.listing = self.find_listing(build_id, is_running, anchor.clone());
+        // Start-up code and trampolines lie past the recorded end, and symbols tell them apart.
+        let onwards = mapped.addresses.start..u64::MAX;
+        let (path, kind) = (KERNEL_NAME.into(), ModuleKind::Kernel);
+        let mut module = Module { path, kind, build_id: build_id.into(), ..Module::default() };
+        let given = self.given(&module, |given| given.is_vmlinux() || is_vmlinux(given.path()));
+        let found = || self.files.sources.search.kernel_file(None, build_id).map(Arc::new);
+        if let Some(vmlinux) = given.or_else(found)
+            && let Some(bias) = anchor.bias_of(&vmlinux)
+        {
+            // Few samples are in modules, which alone need the listing then.
+            self.reads_ahead = false;
+            module.text = kernel::text_of(&vmlinux).unwrap_or_else(|| vmlinux.text());
+            return collector.add_kernel_part(onwards, bias, module, Names::Binary(vmlinux));
+        }
+        log::debug!("no vmlinux with `{}` is at hand; trying kallsyms", anchor.0);
+        let mut bias = 0;
+        if let Some(start) = self.text_start(&anchor).filter(|_| !build_id.is_empty()) {
+            let of_running = || {
+                let kcore = is_running.then(Kcore::open)?.ok()?;
+                Some(kcore.image()?.start.wrapping_sub(kcore.slide()?))
+            };
+            let usual = || kernel::usual_text_start(&self.files.header.architecture);
+            let linked = of_running().or_else(usual).unwrap_or(start);
+            let size = mapped.addresses.end.saturating_sub(start).max(1);
+            module.text = ModuleAddress(linked)..ModuleAddress(linked.saturating_add(size));
+            bias = start.wrapping_sub(linked);
+        }
+        let is_open = self.listing.is_some() || mapped.addresses.is_empty();
+        let addresses = if is_open { onwards } else { mapped.addresses.clone() };
+        let names = self.names(move |listing, addresses| listing.of_core(addresses, bias));
+        collector.add_kernel_part(addresses, bias, module, names);
+    }
+
+    /// Where `_stext` was.
+    fn text_start(&self, Anchor(name, address): &Anchor) -> Option<u64> {
+        match (&**name, &*self.files.header.architecture) {
+            _ if *address == 0 => None,
+            ("_stext", _) | ("_text", "x86_64") => Some(*address),
+            _ => self.listing.as_ref()?.address_of("_stext"),
+        }
+    }
+
+    fn find_listing(
+        &self,
+        build_id: &[u8],
+        is_running: bool,
+        anchor: Anchor,
+    ) -> Option<Lazy<Kallsyms>> {
         let given = self.files.sources.kernel_listing.clone();
         let copy = arcprof_symbols::perf_cache(build_id, "kallsyms");
         if given.is_none() && !is_running && copy.is_none() {
@@ -149,29 +188,23 @@ impl<'a> Kernel<'a> {
         Some(Arc::new(LazyLock::new(Box::new(read))))
     }
 
-    fn symbols(
+    fn names(
         &self,
         select: impl Fn(&Kallsyms, &[ModuleAddress]) -> Vec<Symbol> + Send + Sync + 'static,
-    ) -> Result<Excerpts, String> {
-        let listing = self.listing.clone().ok_or(ANOTHER_KERNEL)?;
-        Ok(Arc::new(move |addresses| select(&listing, addresses)))
+    ) -> Names {
+        match self.listing.clone() {
+            Some(listing) => {
+                Names::Excerpts(Arc::new(move |addresses| select(&listing, addresses)))
+            }
+            None => Names::Missing(ANOTHER_KERNEL.into()),
+        }
     }
 }
 
 impl Anchor {
-    /// Address 0 means that the kernel hid it.
     fn bias_of(&self, vmlinux: &Binary) -> Option<u64> {
         let address =
             vmlinux.with_object(|object| Some(object.symbol_by_name(&self.0)?.address()))?;
         (self.1 != 0 && address != 0).then(|| self.1.wrapping_sub(address))
-    }
-}
-
-/// `[snd_hda]` for `/lib/modules/…/snd-hda.ko.xz`, as kallsyms has it.
-fn module_name(path: &Path) -> String {
-    let file = path.file_name().unwrap_or_default().to_string_lossy();
-    match file.split_once(".ko") {
-        Some((name, _)) => format!("[{}]", name.replace('-', "_")),
-        None => file.into(),
     }
 }

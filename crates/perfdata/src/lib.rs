@@ -13,6 +13,7 @@ mod order;
 mod records;
 mod replay;
 mod stack;
+mod tracing_data;
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use arcprof_collect::{Assembler, Collector, StackSample, Task};
+use arcprof_collect::{Assembler, Collector, FieldLabels, StackSample, Task};
 use arcprof_linux::launch::command_line;
 use arcprof_linux::perf::bindings::*;
-use arcprof_linux::perf::{Mode, Record, Sample, SideBand};
+use arcprof_linux::perf::{Fields, Mode, Record, Sample, SideBand};
 use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::text::file_name;
 use arcprof_profile::{Caveat, Id, MetricId, Profile, Table};
@@ -32,6 +32,8 @@ pub struct Replay<'a> {
     collector: Collector,
     assembler: Assembler,
     frames: Frames,
+    /// For each event that is a tracepoint.
+    fields: Vec<Option<FieldLabels>>,
     losses: Losses,
     /// The last total of each counter that samples read, by id and thread.
     totals: FxHashMap<(u64, u32), u64>,
@@ -50,7 +52,13 @@ impl<'a> Replay<'a> {
         let mut assembler = Assembler::new(search.clone());
         assembler.wanted = files.sources.wanted;
         files.sources.loaded.keep(Vec::new());
+        let events = header.events.list.iter().zip(&collector.metrics);
+        let fields = events.map(|(event, metric)| {
+            let format = event.fields.clone().filter(|_| event.format.has(PERF_SAMPLE_RAW));
+            format.map(|format| FieldLabels::new(&metric.name, format))
+        });
         Self {
+            fields: fields.collect(),
             header,
             loaded: &files.sources.loaded,
             kernel: Kernel::new(files),
@@ -69,12 +77,17 @@ impl<'a> Replay<'a> {
     pub fn apply(&mut self, record: Record) -> Result<()> {
         let applied = match record.kind {
             PERF_RECORD_SAMPLE => self.sample(record),
-            PERF_RECORD_KSYMBOL => self.kernel.generated(record.body, &mut self.collector),
             _ => record.side_band().map(|side_band| match side_band {
                 SideBand::Mapped(mapped) => self.mapping(record, mapped),
                 SideBand::Named(task, name) => self.name(record, task, &name),
                 SideBand::Started { parent, child } => self.start(record, parent, child),
                 SideBand::Exited(task) => self.collector.exited(task),
+                SideBand::KernelCode { addresses, is_freed: true, .. } => {
+                    self.collector.kernel_freed(addresses)
+                }
+                SideBand::KernelCode { name, addresses, is_bpf, .. } => {
+                    self.collector.kernel_generated(&name, addresses, is_bpf)
+                }
                 other => self.losses.note(record, other),
             }),
         };
@@ -99,10 +112,16 @@ impl<'a> Replay<'a> {
         let time_ns = sample.time.saturating_sub(*self.first_time.get_or_insert(sample.time));
         self.collector.origin_ns = self.first_time.filter(|_| self.header.has_monotonic_clock);
         self.collector.run.wall_ns = self.collector.run.wall_ns.max(time_ns);
+        let raw = Fields { rest: sample.raw, ..record.body };
+        let labels = self.fields[metric].as_mut().map(|it| it.of(raw, &mut self.collector.run));
         let mut add = |metric, weight| {
             let (task, kernel) = (sample.task, &self.frames.kernel);
             let sample = StackSample { metric, task, time_ns, weight, kernel, user: None };
-            self.collector.sampled_frames(&sample, &self.frames.user, ending);
+            let placed = self.collector.place(&sample, &self.frames.user, ending);
+            match labels.clone() {
+                Some(labels) => self.collector.add_with_labels(placed, labels),
+                None => self.collector.add_sample(placed),
+            }
         };
         if sample.counters.is_empty() {
             add(metric, sample.period.unwrap_or_else(|| event.period()));

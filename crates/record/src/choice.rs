@@ -19,6 +19,13 @@ pub(crate) fn choose(
 ) -> Result<(Box<dyn Sampler>, Option<Caveat>)> {
     raise_descriptor_limit();
     ask_for_prompt_service();
+    if options.method == Method::WallClock {
+        let open = |frequency| PerfSampler::open(scope, options, frequency, collector);
+        match allowed_frequency(options).and_then(open) {
+            Ok(sampler) => return Ok((Box::new(sampler), None)),
+            Err(refusal) => log::debug!("{refusal:#}; finding waits with ptrace"),
+        }
+    }
     let refusal = if matches!(options.method, Method::Best | Method::Perf) {
         let frequency = allowed_frequency(options)?;
         match PerfSampler::open(scope, options, frequency, collector) {

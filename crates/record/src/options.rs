@@ -19,8 +19,15 @@ pub enum Method {
     Best,
     Perf,
     Ptrace,
-    /// Ptrace, for waiting threads too.
+    /// Waiting threads too: by the scheduler's events, or by ptrace where they are refused.
     WallClock,
+    WallClockByPtrace,
+}
+
+impl Method {
+    pub(crate) fn samples_waits(self) -> bool {
+        matches!(self, Self::WallClock | Self::WallClockByPtrace)
+    }
 }
 
 pub struct Options {
@@ -80,7 +87,7 @@ impl Options {
     /// One for each event, then the one for waiting.
     pub(crate) fn metrics(&self) -> Vec<Metric> {
         let frequency = self.frequency();
-        let waiting = (self.method == Method::WallClock)
+        let waiting = (self.method.samples_waits())
             .then(|| Metric { frequency, ..Metric::new("wait", Unit::WaitNanoseconds) });
         self.events.iter().map(|kind| kind.metric(frequency)).chain(waiting).collect()
     }

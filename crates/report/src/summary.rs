@@ -60,6 +60,11 @@ pub(super) fn all_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
         false => coverage(profile, &profile.metrics[id], &Trust::new(profile, id)),
     };
     let mut lines: Vec<_> = shown.iter().map(cover).collect();
+    lines.extend(profile.run.idle.map(|Idle { idle_ns, available_ns }| {
+        let (idle, share) = (duration(idle_ns), percent(idle_ns, available_ns));
+        let all = duration(available_ns);
+        fact(format!("Idle: {idle} of the CPUs' {all} ({share}), which is in no row."))
+    }));
     let others =
         profile.metrics.iter().filter(|(id, other)| !shown.contains(id) && other.parts.is_none());
     let others = others.map(|(id, other)| {
@@ -171,7 +176,7 @@ fn coverage(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
         }
         (Unit::Events | Unit::Instructions | Unit::Bytes, _) => {
             let all = counted(weight, metric.unit.noun());
-            fact(if metric.is_exact {
+            fact(if metric.is_exact && profile.run.lost_samples == 0 {
                 format!("Counted {all} exactly.")
             } else {
                 format!("Sampled {all}: {how}.")
@@ -249,8 +254,14 @@ fn unnamed(profile: &Profile, trust: &Trust) -> Option<Line> {
     let remedy = match (profile.modules[*most].kind, profile.modules[*most].symbols) {
         (ModuleKind::Generated, SymbolQuality::Missing) => &runtimes::remedy(profile),
         (_, SymbolQuality::Functions | SymbolQuality::Lines) => "No symbol covers that code.",
-        (ModuleKind::Kernel, _) => {
+        (ModuleKind::Kernel, _) if !profile.modules[*most].is_kernel_image() => {
+            "The kernel gave no symbols for that code."
+        }
+        (ModuleKind::Kernel, _) if profile.modules[*most].build_id.is_empty() => {
             "Record where /proc/kallsyms shows addresses, as it does to root."
+        }
+        (ModuleKind::Kernel, _) => {
+            "Give --debug-dir a folder with the vmlinux, or record as root with kernel.kptr_restrict below 2."
         }
         (_, SymbolQuality::Missing) => "`arcprof report -x BINARY` takes names from a copy.",
         _ if profile.modules[*most].build_id.is_empty() => "Profile a build that is not stripped.",

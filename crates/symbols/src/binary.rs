@@ -13,7 +13,7 @@ use arcprof_profile::{Module, ModuleAddress, ModuleKind};
 use object::read::elf::{Dyn, ElfFile, FileHeader, ProgramHeader};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, elf};
 
-use crate::FileOffset;
+use crate::{FileOffset, relocatable};
 
 /// Smaller files are copied, which also keeps them whole if they are overwritten in place.
 const COPY_LIMIT: u64 = 1 << 20;
@@ -81,12 +81,26 @@ impl Binary {
         let relative =
             path.strip_prefix("/").ok().filter(|it| source != path && source.ends_with(it));
         let root = relative.and_then(|it| source.ancestors().nth(it.components().count()));
-        let is_mapped = metadata.len() > COPY_LIMIT;
-        Ok(Self {
-            root: root.map(Path::to_owned),
-            is_mapped,
-            ..Self::parse(path, contents, Some(metadata))?
-        })
+        Ok(Self { root: root.map(Path::to_owned), ..Self::load(path, contents, Some(metadata))? })
+    }
+
+    /// A kernel module is unpacked and linked first.
+    fn load(path: &Path, contents: Contents, metadata: Option<Metadata>) -> Result<Self> {
+        let stored = (*contents).as_ref();
+        let prepare = || -> Result<_> {
+            let is_named = relocatable::module_name(path).is_some();
+            let unpacked = if is_named { relocatable::unpacked(stored)? } else { None };
+            Ok(relocatable::linked(unpacked.as_deref().unwrap_or(stored))?.or(unpacked))
+        };
+        let prepared = prepare().map_err(|cause| {
+            let path = path.display();
+            anyhow!("{path} is not a whole kernel module ({cause}); copy or build it again")
+        })?;
+        if let Some(bytes) = prepared {
+            return Self::parse(path, Box::new(bytes), metadata);
+        }
+        let is_mapped = metadata.as_ref().is_some_and(|file| file.len() > COPY_LIMIT);
+        Ok(Self { is_mapped, ..Self::parse(path, contents, metadata)? })
     }
 
     /// The same in memory of its own, where it stays whole if the file is written over.
@@ -100,7 +114,7 @@ impl Binary {
 
     /// A binary that has no file, such as the vDSO.
     pub fn from_bytes(name: &Path, bytes: Vec<u8>) -> Result<Self> {
-        Self::parse(name, Box::new(bytes), None)
+        Self::load(name, Box::new(bytes), None)
     }
 
     fn parse(path: &Path, contents: Contents, metadata: Option<Metadata>) -> Result<Self> {
@@ -119,6 +133,21 @@ impl Binary {
                 let addresses = segment.address()..segment.address().saturating_add(size);
                 Segment { addresses, offset, is_code: segment.permissions().executable() }
             });
+            // A kernel module has only sections.
+            let is_module = relocatable::is_module(object);
+            let loaded =
+                object.sections().filter(|it| is_module && (is_code(it) || it.address() > 0));
+            let sections = loaded.filter_map(|section| {
+                let (start, is_code) = (section.address(), is_code(&section));
+                // A debug file has only the headers of code.
+                let (offset, _) = section.file_range().or(is_code.then_some((0, 0)))?;
+                Some(Segment {
+                    addresses: start..start.saturating_add(section.size()),
+                    offset,
+                    is_code,
+                })
+            });
+            let segments = segments.chain(sections);
             (segments.collect(), object.build_id().ok().flatten().unwrap_or_default().to_vec())
         });
         let binary = Self {
@@ -334,6 +363,19 @@ impl Binary {
             (false, name.split('.').skip(1).any(|part| part == "so"))
         });
         kind == object::ObjectKind::Executable || is_pie || (self.has_interpreter() && !is_library)
+    }
+
+    pub fn is_vmlinux(&self) -> bool {
+        // A debug file has only the headers of these.
+        let marks = ["__ksymtab", "__param"];
+        self.with_object(|object| {
+            object.kind() != object::ObjectKind::Relocatable
+                && marks.iter().any(|name| object.section_by_name(name).is_some())
+        })
+    }
+
+    pub fn is_kernel_module(&self) -> bool {
+        self.with_object(|object| relocatable::is_module(object))
     }
 
     /// Whether it has `-pg` code that calls a hook in another module.

@@ -11,6 +11,8 @@ use gimli::Reader;
 use object::Object;
 
 use crate::binary::{hexadecimal, largest_expansion};
+use crate::kernel::paths::candidates;
+use crate::relocatable::module_name;
 use crate::{Binary, debuginfod};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
@@ -34,6 +36,12 @@ impl DebugSearch {
         let linked = link.iter().flat_map(|(name, _)| self.near(binary, name));
         let paths = self.paths_by_id(binary.root(), build_id, ".debug");
         let paths = paths.chain(linked).chain(self.paths_by_name(binary.path()));
+        let name = module_name(binary.path()).filter(|_| binary.is_kernel_module());
+        let is_kernel = name.is_some() || binary.is_vmlinux();
+        let paths = paths.chain(match is_kernel {
+            true => candidates(name.as_deref(), &self.folders),
+            false => Vec::new(),
+        });
         let is_same = |found: &Binary| match (build_id, &link) {
             ([], Some((_, checksum))) => crc32fast::hash(found.bytes()) == *checksum,
             ([], None) => false,
@@ -78,6 +86,30 @@ impl DebugSearch {
             .or_else(|| debuginfod::binary(build_id, "executable"))
             .or_else(|| builds().next())
             .or_else(|| self.by_build_id(build_id))
+    }
+
+    /// The file of the kernel's module of this name, or without one the vmlinux: one with code and
+    /// debug information, or else with code, whose debug file `find` then gives.
+    pub fn kernel_file(&self, module: Option<&str>, build_id: &[u8]) -> Option<Binary> {
+        (!build_id.is_empty()).then_some(())?;
+        let by_id = [".debug", ""].into_iter().flat_map(|it| self.paths_by_id(None, build_id, it));
+        let by_name = std::iter::once_with(|| candidates(module, &self.folders)).flatten();
+        let paths = by_id.chain(by_name).chain(perf_cache(build_id, "elf"));
+        let downloaded = std::iter::once_with(|| debuginfod::binary(build_id, "debuginfo"));
+        let mut partial = Vec::new();
+        for file in opened(paths).chain(downloaded.flatten()).filter(|it| it.has_build_id(build_id))
+        {
+            partial.push(file);
+            let has_lines = partial.iter().any(|it| it.has_section(".debug_info"));
+            if has_lines && partial.iter().any(Binary::has_code) {
+                break;
+            }
+        }
+        if !partial.is_empty() && !partial.iter().any(Binary::has_code) {
+            partial.extend(debuginfod::binary(build_id, "executable"));
+        }
+        let worth = |it: &Binary| [it.has_code(), it.has_section(".debug_info")];
+        partial.into_iter().rev().max_by_key(worth)
     }
 
     /// The file into which `dwz` moved what `file` shares with others. An error is its name.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arcprof_profile::{Module, ModuleKind, SymbolQuality};
 
+use crate::relocatable::module_name;
 use crate::{Binary, DebugSearch};
 
 pub(crate) const VDSO: &str = "[vdso]";
@@ -36,9 +37,22 @@ impl Binary {
         is_same_build_id(self.build_id(), recorded)
     }
 
+    /// Whether it is some build of that part of the kernel.
+    pub fn stands_in_kernel_for(&self, module: &Module) -> bool {
+        match module.kernel_module_name() {
+            _ if module.kind != ModuleKind::Kernel => false,
+            Some(name) => self.is_kernel_module() && module_name(self.path()) == Some(name),
+            None => {
+                self.is_vmlinux()
+                    && (module.is_kernel_image() || module.name().starts_with("vmlinux"))
+            }
+        }
+    }
+
     pub fn is_build_of(&self, module: &Module) -> bool {
         match module.kind {
-            ModuleKind::Kernel if module.build_id.is_empty() => self.has_section("__ksymtab"),
+            // The names in the profile may tell more; see `kernel::shift_onto`.
+            ModuleKind::Kernel if module.build_id.is_empty() => self.stands_in_kernel_for(module),
             _ => is_same_build(&self.describe(), module),
         }
     }
@@ -78,6 +92,10 @@ impl DebugSearch {
         let given = given.max_by_key(|binary| binary.has_code()).cloned();
         if let Some(binary) = given.clone().filter(|binary| binary.has_code()) {
             return Whereabouts::Found(binary);
+        }
+        if module.kind == ModuleKind::Kernel && module.name().starts_with('[') {
+            let found = self.kernel_file(module.kernel_module_name().as_deref(), &module.build_id);
+            return found.map(Arc::new).or(given).map_or(Whereabouts::Missing, Whereabouts::Found);
         }
         let in_place = match module.path.to_str() {
             // Without a build id, it may be the vDSO of any kernel.

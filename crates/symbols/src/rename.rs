@@ -7,13 +7,14 @@ use crate::{Binary, FileOffset, Locator, ModuleSymbols};
 /// Whether better files could add anything to what the profile knows about a module.
 pub fn lacks_names(profile: &Profile, id: ModuleId) -> bool {
     let module = &profile.modules[id];
-    has_file(module)
+    let is_in_kernel = module.is_kernel_image() || !module.build_id.is_empty();
+    (has_file(module) || (module.kind == ModuleKind::Kernel && is_in_kernel))
         && (module.symbols < SymbolQuality::Lines
             || !has_extents(profile, id)
             || profile.run.caveats.iter().any(|caveat| caveat.is_about_names_of(&module.path)))
 }
 
-/// The addresses of the other kinds are the ones that they ran at, which no file has.
+/// The other kinds are not mapped from one.
 fn has_file(module: &Module) -> bool {
     !matches!(module.kind, ModuleKind::Kernel | ModuleKind::Generated)
 }
@@ -59,8 +60,9 @@ pub fn rename(profile: &Profile, symbols: Vec<(ModuleId, ModuleSymbols)>) -> Pro
         remap.module(id);
     }
     remap.locations = profile.locations.map(|location| {
-        let module = profile.functions[location.frame.function].module?;
-        relocate(locators[module].as_mut()?, remap.to, location.address)
+        let function = &profile.functions[location.frame.function];
+        let is_named = function.kind != FunctionKind::Unnamed;
+        relocate(locators[function.module?].as_mut()?, remap.to, location.address, is_named)
     });
     remap.copy_all();
     builder.finish()
@@ -70,9 +72,12 @@ fn relocate(
     locator: &mut Locator,
     builder: &mut ProfileBuilder,
     address: ModuleAddress,
+    is_named: bool,
 ) -> Option<LocationId> {
     let binary = locator.symbols.binary.as_ref()?;
     // A debug file alone knows nothing of PLT stubs, which keep the names that they have.
-    let is_known = binary.has_code() || locator.symbols.table.find(address).is_some();
+    // So does the code of modules in an old profile, which has it among the kernel's own.
+    let is_whole = binary.has_code() && !(is_named && locator.symbols.module.is_kernel_image());
+    let is_known = is_whole || locator.symbols.table.find(address).is_some();
     is_known.then(|| locator.locate(builder, address))
 }

@@ -9,15 +9,19 @@ use object::{Architecture, Object};
 
 pub use decoded::{Decoded, Role, Syntax};
 
-/// Covers every byte of `code`. `None` if there is no disassembler for the binary's architecture.
+/// Covers every byte of `code`, which is from `binary` or else from this machine.
 pub fn disassemble(
-    binary: &Binary,
+    binary: Option<&Binary>,
     code: &[u8],
     address: u64,
     syntax: Syntax,
-) -> Option<Vec<Decoded>> {
-    let is_little_endian = binary.with_object(|object| object.is_little_endian());
-    decode(binary.architecture(), is_little_endian, code, address, syntax)
+) -> Result<Vec<Decoded>, String> {
+    let own =
+        if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
+    let architecture = binary.map_or(own, Binary::architecture);
+    let is_little_endian = binary.is_none_or(|it| it.with_object(|it| it.is_little_endian()));
+    decode(architecture, is_little_endian, code, address, syntax)
+        .ok_or_else(|| format!("arcprof cannot disassemble {architecture:?} code"))
 }
 
 fn decode(

@@ -73,7 +73,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     });
     let function = match &args.function {
         Some(name) => annotator.find(&profile, metric, name, args.inlined)?,
-        None => hottest(&profile, metric).context("no function has samples; name one")?,
+        None => hottest(&profile, metric, &mut annotator)
+            .context("no function has samples; name one")?,
     };
     let mut annotation = annotator.annotate_function(&profile, metric, &function);
     if args.asm && annotation.binary_changed {
@@ -108,14 +109,17 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Among those whose code is in a file.
-fn hottest(profile: &Profile, metric: MetricId) -> Option<Function> {
+/// Among those whose code is in a file, or can be read from the kernel.
+fn hottest(profile: &Profile, metric: MetricId, annotator: &mut Annotator) -> Option<Function> {
     let flat = Flat::new(profile, metric, Grouping::Function);
     let sampled = flat.hottest(profile).into_iter().filter(|&id| flat.rows[id].own.weight > 0);
     let functions = sampled.filter_map(|id| Some(&profile.functions[flat.group(id).function()?]));
     let has_file = |function: &&Function| {
-        let kind = profile.module_of(function).map(|module| module.kind);
-        matches!(kind, Some(ModuleKind::Executable | ModuleKind::Library))
+        profile.module_of(function).is_some_and(|module| match module.kind {
+            ModuleKind::Executable | ModuleKind::Library => true,
+            ModuleKind::Kernel => annotator.has_code(module),
+            ModuleKind::Runtime | ModuleKind::Generated => false,
+        })
     };
     functions.filter(|function| function.kind == FunctionKind::Code).find(has_file).cloned()
 }

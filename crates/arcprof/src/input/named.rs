@@ -7,9 +7,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use arcprof_formats::INPUT_LIMIT;
 use arcprof_profile::{Caveat, Module, ModuleId, ModuleKind, Profile, SymbolQuality};
+use arcprof_symbols::table::{SymbolTable, read_elf};
 use arcprof_symbols::{
-    Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets, lacks_names,
-    link_offsets, rename,
+    Binary, DebugSearch, ModuleSymbols, Whereabouts, debuginfod, has_file_offsets, kernel,
+    lacks_names, link_offsets, rename,
 };
 
 use super::{Sink, SymbolOptions, cannot_read};
@@ -35,9 +36,8 @@ pub fn load(
     let mut strangers = binaries.clone();
     for (index, path) in paths.iter().enumerate() {
         let profile = read(path).with_context(|| cannot_read(path))?;
-        strangers.retain(|binary| {
-            !profile.modules.rows().iter().any(|module| binary.is_build_of(module))
-        });
+        strangers
+            .retain(|binary| !profile.modules.ids().any(|id| is_file_of(binary, &profile, id)));
         // Among the right binaries, a library may simply have had no samples.
         let is_wrong = |it: &&Arc<Binary>| {
             (strangers.len() == binaries.len() && !profile.modules.is_empty())
@@ -67,6 +67,44 @@ pub fn await_downloads(search: &DebugSearch) -> Option<impl Fn(Profile) -> Profi
     arcprof_collect::downloads::finish(&|note| output::say(note)).then_some(rename)
 }
 
+/// An old profile has no build id for the kernel, but has its names to check a file by.
+fn is_file_of(binary: &Binary, profile: &Profile, id: ModuleId) -> bool {
+    let module = &profile.modules[id];
+    let has_names = module.kind == ModuleKind::Kernel && module.symbols > SymbolQuality::Missing;
+    binary.is_build_of(module)
+        && !(has_names && module.build_id.is_empty() && kernel_shift(binary, profile, id).is_none())
+}
+
+fn kernel_shift(binary: &Binary, profile: &Profile, id: ModuleId) -> Option<u64> {
+    kernel::shift_onto(profile, id, binary, &SymbolTable::new(read_elf(binary)))
+}
+
+/// Names a kernel whose addresses were hidden from the recording, if its vmlinux is at hand.
+pub fn with_hidden_kernel_named(
+    mut profile: Profile,
+    options: &SymbolOptions,
+    binaries: &[Arc<Binary>],
+) -> Profile {
+    let is_hidden = |module: &Module| {
+        module.is_kernel_image()
+            && module.text.is_empty()
+            && module.symbols == SymbolQuality::Missing
+    };
+    let Some(id) = profile.modules.ids().find(|&id| is_hidden(&profile.modules[id])) else {
+        return profile;
+    };
+    let search = options.debug_search();
+    let Whereabouts::Found(binary) = search.whereabouts(&profile.modules[id], binaries) else {
+        return profile;
+    };
+    if !give_link_addresses(&mut profile, id, &binary) {
+        return profile;
+    }
+    let mut symbols = ModuleSymbols::load(binary, &search);
+    symbols.module = Module { symbols: symbols.module.symbols, ..profile.modules[id].clone() };
+    rename(&profile, vec![(id, symbols.wanting(options.wanted))])
+}
+
 fn with_better_names(
     mut profile: Profile,
     options: &SymbolOptions,
@@ -77,26 +115,30 @@ fn with_better_names(
     let mut better: Vec<(ModuleId, ModuleSymbols)> = Vec::new();
     for binary in forced {
         let Some(id) = stands_for(binary, &profile) else { continue };
-        if !give_link_addresses(&mut profile, id, binary) {
+        let (module, mut symbols) =
+            (&profile.modules[id], ModuleSymbols::load(binary.clone(), &search));
+        if module.kind == ModuleKind::Kernel {
+            // The names in the profile would only show again that it is another build.
+            let Some(text) = kernel::text_of(binary).filter(|_| !module.text.is_empty()) else {
+                continue;
+            };
+            let shift = text.start.0.wrapping_sub(module.text.start.0);
+            symbols.module =
+                Module { path: module.path.clone(), kind: module.kind, text, ..symbols.module };
+            profile.move_code(id, shift);
+        } else if !give_link_addresses(&mut profile, id, binary) {
             continue;
         }
         profile.run.warn(Caveat::WrongBuild { path: binary.path().display().to_string() });
-        better.push((id, ModuleSymbols::load(binary.clone(), &search)));
-    }
-    let is_nameless_kernel = |module: &&Module| {
-        module.kind == ModuleKind::Kernel && module.symbols == SymbolQuality::Missing
-    };
-    for kernel in profile.modules.rows().iter().filter(is_nameless_kernel) {
-        if let Some(binary) = binaries.iter().find(|binary| binary.is_build_of(kernel)) {
-            output::say(format_args!(
-                "{} gives no names here: the profile does not say where the kernel was loaded",
-                binary.path().display()
-            ));
-        }
+        better.push((id, symbols));
     }
     let may_search = !options.debug_folders.is_empty() || debuginfod::is_enabled();
     for (id, module) in profile.modules.clone().iter() {
-        let is_wanted = may_search || binaries.iter().any(|binary| binary.is_build_of(module));
+        // A kernel may have hidden its names from the recording, while its vmlinux is installed.
+        let is_nameless =
+            module.kind == ModuleKind::Kernel && module.symbols == SymbolQuality::Missing;
+        let is_wanted =
+            may_search || is_nameless || binaries.iter().any(|binary| binary.is_build_of(module));
         if !is_wanted
             || !lacks_names(&profile, id)
             || better.iter().any(|(forced, _)| *forced == id)
@@ -116,7 +158,8 @@ fn with_better_names(
                 |best, next| if next.module.symbols > best.module.symbols { next } else { best },
             );
         if let Some(mut symbols) = best.filter(|best| best.module.symbols >= module.symbols) {
-            let text = if binary.has_code() { binary.text() } else { module.text.clone() };
+            let has_text = binary.has_code() && module.kind != ModuleKind::Kernel;
+            let text = if has_text { binary.text() } else { profile.modules[id].text.clone() };
             symbols.module = Module { symbols: symbols.module.symbols, text, ..module.clone() };
             // Only reading the lines tells whether a warning about them still holds.
             let has_warning =
@@ -133,8 +176,21 @@ fn with_better_names(
     if better.is_empty() { profile } else { rename(&profile, better) }
 }
 
-/// False if the module has file offsets, and `binary` cannot place them.
+/// False if the module has file offsets or run-time addresses, and `binary` cannot place them.
 fn give_link_addresses(profile: &mut Profile, id: ModuleId, binary: &Binary) -> bool {
+    if profile.modules[id].kind == ModuleKind::Kernel {
+        let Some((shift, text)) = kernel_shift(binary, profile, id).zip(kernel::text_of(binary))
+        else {
+            output::say(format_args!(
+                "{} gives no names here: the profile does not show where its code was loaded",
+                binary.path().display()
+            ));
+            return false;
+        };
+        profile.move_code(id, shift);
+        profile.modules[id].text = text;
+        return true;
+    }
     if !has_file_offsets(profile, id) {
         return true;
     }
@@ -151,6 +207,9 @@ fn give_link_addresses(profile: &mut Profile, id: ModuleId, binary: &Binary) -> 
 
 /// The module that a binary of another build is meant as: the one of its name, or else the program.
 fn stands_for(binary: &Binary, profile: &Profile) -> Option<ModuleId> {
+    if binary.is_vmlinux() || binary.is_kernel_module() {
+        return profile.modules.ids().find(|&id| binary.stands_in_kernel_for(&profile.modules[id]));
+    }
     let own = binary.describe();
     let namesake = profile.modules.iter().find(|(_, module)| module.name() == own.name());
     let is_program = |module: &Module| module.kind == ModuleKind::Executable;

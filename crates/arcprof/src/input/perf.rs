@@ -7,21 +7,20 @@ use anyhow::{Context, Result};
 use arcprof_perfdata::Sources;
 use arcprof_symbols::table::kallsyms;
 
+use super::named::with_hidden_kernel_named;
 use super::{Sink, SymbolOptions, cannot_read};
 use crate::output;
 
 pub fn load(paths: &[&Path], options: &SymbolOptions, sink: Sink) -> Result<()> {
     let listing = options.listing.as_deref().map(kernel_listing);
-    let mut sources = Sources::new(
-        options.open_binaries()?,
-        options.debug_search(),
-        listing.transpose()?,
-        options.force,
-    );
+    let binaries = options.open_binaries()?;
+    let mut sources =
+        Sources::new(binaries.clone(), options.debug_search(), listing.transpose()?, options.force);
     (sources.wanted, sources.loaded) = (options.wanted, options.loaded.clone());
     let sources = Rc::new(sources);
     for path in paths {
-        sink(path, arcprof_perfdata::read(path, &sources).with_context(|| cannot_read(path))?)?;
+        let profile = arcprof_perfdata::read(path, &sources).with_context(|| cannot_read(path))?;
+        sink(path, with_hidden_kernel_named(profile, options, &binaries))?;
     }
     sources.check_all_used()
 }

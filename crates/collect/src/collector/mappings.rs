@@ -1,15 +1,13 @@
-//! What the processes and the kernel have mapped.
+//! What the processes have mapped.
 
-use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use arcprof_linux::procfs::{MappedFile, holds_code_of};
-use arcprof_profile::{Module, ModuleKind};
+use arcprof_profile::ModuleKind;
 use arcprof_symbols::{Binary, RuntimeAddress};
 
 use super::Collector;
-use crate::images::{Excerpts, ImageId, Names};
+use crate::images::{ImageId, Names};
 use crate::processes::Mapping;
 
 impl Collector {
@@ -58,33 +56,6 @@ impl Collector {
     pub fn program_of(&self, pid: u32) -> Option<ImageId> {
         let mut images = self.processes.get(&pid)?.space.images();
         images.find(|&id| self.images.get(id).image.module.kind == ModuleKind::Executable)
-    }
-
-    /// Names a part of the kernel by a function that gives the symbols around sampled addresses.
-    pub fn listed_in_kernel(
-        &mut self,
-        addresses: Range<u64>,
-        module: Module,
-        symbols: Result<Excerpts, String>,
-    ) {
-        self.add_kernel_part(
-            addresses,
-            0,
-            module,
-            symbols.map_or_else(Names::Missing, Names::Excerpts),
-        );
-    }
-
-    /// Names a part of the kernel by its file, to whose addresses `bias` was added.
-    pub fn loaded_in_kernel(&mut self, addresses: Range<u64>, bias: u64, binary: Arc<Binary>) {
-        self.add_kernel_part(addresses, bias, binary.describe(), Names::Binary(binary));
-    }
-
-    fn add_kernel_part(&mut self, addresses: Range<u64>, bias: u64, module: Module, names: Names) {
-        if !addresses.is_empty() {
-            let image = self.images.add(Module { kind: ModuleKind::Kernel, ..module }, names);
-            self.kernel_parts.insert(addresses.start, Mapping { end: addresses.end, image, bias });
-        }
     }
 
     pub fn is_mapped(&self, pid: u32, address: RuntimeAddress) -> bool {

@@ -1,5 +1,6 @@
 //! Follows what the profiled processes do, and reduces each sample to a stack that is stored once.
 
+mod kernel;
 mod mappings;
 mod samples;
 
@@ -11,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::batch::{Batch, CallFrames, RawStack};
 use crate::images::{Finder, ImageId, Images};
+use crate::kernel::RunningKernelCode;
 use crate::processes::{AddressSpace, Process, Task, ThreadState};
 use crate::unsampled::Unsampled;
 
@@ -23,8 +25,10 @@ pub struct Collector {
     pub metrics: Vec<Metric>,
     pub images: Images,
     processes: FxHashMap<u32, Process>,
-    /// Where a source lists none, the whole kernel is `Images::KERNEL`.
+    /// The parts of the kernel of which the source has told.
     kernel_parts: AddressSpace,
+    /// Made when it is first needed.
+    running_kernel: Option<RunningKernelCode>,
     pub stacks: FxHashMap<RawStack, u32>,
     pub batch: Batch,
     images_sent: usize,
@@ -54,6 +58,7 @@ impl Collector {
             images: Images::new(finder, search),
             processes,
             kernel_parts: AddressSpace::default(),
+            running_kernel: None,
             stacks,
             batch,
             images_sent: 0,

@@ -1,14 +1,14 @@
 //! Reduces each sample to a stack that is stored once.
 
 use arcprof_linux::now_ns;
-use arcprof_profile::{Amount, ModuleAddress, Thread};
+use arcprof_profile::{Amount, Labels, Thread};
 use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackMemory, unwind};
 use arcprof_symbols::{CodePointer, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
 use super::Collector;
 use crate::batch::{Batch, CallFrame, CallFrames, ImageAddress, RawFrame, RawSample, RawStack};
-use crate::images::{Images, Names};
+use crate::images::Names;
 use crate::processes::{ProcessCode, Task};
 use crate::stack::{StackSample, UserStack};
 
@@ -48,8 +48,8 @@ impl Collector {
         user: &[CodePointer],
         ending: Ending,
     ) -> RawSample {
-        let is_one_kernel = self.kernel_parts.images().next().is_none();
-        let Self { processes, kernel_parts, stacks, batch, images, .. } = self;
+        let kernel = self.kernel_frames(sample);
+        let Self { processes, stacks, batch, images, .. } = self;
         let process = processes.entry(sample.task.pid).or_default();
         if let Some(parent) = process.inherited_code.take() {
             batch.inherited.push((images.generated(sample.task.pid), (parent, now_ns())));
@@ -73,14 +73,6 @@ impl Collector {
         let user = user.iter().rev().map(|&pointer| frame(pointer, place(pointer)));
         // During an exec, the user registers still belong to the program before.
         let user = user.filter(|frame| sample.kernel.is_empty() || *frame != RawFrame::Unmapped);
-        let kernel = sample.kernel.iter().enumerate().rev().map(|(depth, &address)| {
-            let pointer = if depth == 0 { CodePointer::Instruction } else { CodePointer::Return }(
-                RuntimeAddress(address),
-            );
-            let core =
-                ImageAddress { image: Images::KERNEL, address: ModuleAddress(pointer.inside().0) };
-            frame(pointer, kernel_parts.place(pointer.inside()).or(is_one_kernel.then_some(core)))
-        });
         let mut push = |callers, frame| intern(stacks, batch, RawStack { callers, frame });
         let root = (ending == Ending::Cut).then(|| push(None, RawFrame::Cut));
         let stack = match is_counting {
@@ -141,6 +133,19 @@ impl Collector {
             unsampled.sampled(sample.thread, sample.amount.weight);
         }
         self.batch.samples.push(sample);
+    }
+
+    /// The same for a sample with labels of its own, beside any that probed calls give it.
+    pub fn add_with_labels(&mut self, mut sample: RawSample, labels: Labels) {
+        match sample.awaits_labels {
+            Some(number) => self.batch.own_labels.push((number, labels)),
+            None => {
+                self.next_number += 1;
+                sample.awaits_labels = Some(self.next_number);
+                self.batch.labels.push((self.next_number, labels));
+            }
+        }
+        self.add_sample(sample);
     }
 
     fn thread_in_batch(&mut self, task: Task) -> u32 {

@@ -1,6 +1,7 @@
 //! One record, from a ring or from a file.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use arcprof_symbols::FileOffset;
 use perf_event_open_sys::bindings::*;
@@ -41,6 +42,13 @@ pub enum SideBand<'a> {
     LostSamples(u64),
     Throttled {
         event_id: u64,
+    },
+    /// The kernel has made a function, or has freed one.
+    KernelCode {
+        name: Cow<'a, str>,
+        addresses: Range<u64>,
+        is_bpf: bool,
+        is_freed: bool,
     },
     Other,
 }
@@ -91,6 +99,16 @@ impl<'a> Record<'a> {
             PERF_RECORD_LOST => SideBand::Lost(body.after(8)?.u64()?),
             PERF_RECORD_LOST_SAMPLES => SideBand::LostSamples(body.u64()?),
             PERF_RECORD_THROTTLE => SideBand::Throttled { event_id: body.after(8)?.u64()? },
+            PERF_RECORD_KSYMBOL => {
+                let (start, size) = (body.u64()?, body.u32()?);
+                let (kind, flags) = (u32::from(body.u16()?), u32::from(body.u16()?));
+                SideBand::KernelCode {
+                    name: body.text(),
+                    addresses: start..start.saturating_add(size.into()),
+                    is_bpf: kind == PERF_RECORD_KSYMBOL_TYPE_BPF,
+                    is_freed: flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER != 0,
+                }
+            }
             _ => SideBand::Other,
         })
     }

@@ -29,6 +29,14 @@ pub fn kernel_setting(name: &str) -> Option<i64> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
+/// How long all CPUs together have had nothing to run since the boot, to a hundredth of a second.
+pub fn idle_ns() -> Option<u64> {
+    let stat = std::fs::read_to_string("/proc/stat").ok()?;
+    // A CPU whose last thread waits for a disk is idle too.
+    let idle_and_iowait = stat.strip_prefix("cpu ")?.split_ascii_whitespace().skip(3).take(2);
+    Some(idle_and_iowait.map(|it| it.parse::<u64>().ok()).sum::<Option<u64>>()? * 10_000_000)
+}
+
 /// The numbers of the CPUs that are online.
 pub fn online_cpus() -> Vec<i32> {
     let listed = || {

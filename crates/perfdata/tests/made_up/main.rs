@@ -127,6 +127,40 @@ fn a_kallsyms_of_another_boot_names_the_kernel_but_not_its_modules() {
 }
 
 #[test]
+fn a_module_is_named_by_its_file_and_a_bpf_program_until_it_is_freed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, file) = (folder.path().join("demo.s"), folder.path().join("snd-hda.ko"));
+    let code = ".section .gnu.linkonce.this_module,\"aw\"\n.text\nfirst: .skip 9\n\
+        .section .init.text,\"ax\"\nstart: .skip 99\n.section .exit.text,\"ax\"\n.balign 32\nlast: .skip 8\n";
+    std::fs::write(&source, code).unwrap();
+    assert!(
+        std::process::Command::new("as")
+            .arg(source)
+            .arg("-o")
+            .arg(&file)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let program = |flags: u64, time| {
+        let body =
+            [LITTLE.words(&[0xa0_0000, flags << 48 | 1 << 32 | 0x100]), b"filter\0\0".into()];
+        LITTLE.timed(17, KERNEL, &body.concat(), time)
+    };
+    let records = [
+        LITTLE.mapping(KERNEL, 0, [0x90_0000, 0x1000, 0], "/lib/modules/snd-hda.ko.xz"),
+        program(0, 1),
+        LITTLE.sample(KERNEL, 2, 1, &[0xa0_0010, 0x90_0024, 0x90_0004]),
+        program(1, 3),
+        LITTLE.sample(KERNEL, 4, 2, &[0xa0_0010, 0x90_0004]),
+    ];
+    let given = vec![arcprof_symbols::Binary::open(&file).unwrap().into()];
+    let sources = Sources::new(given, Default::default(), None, false);
+    let profile = read_from(&LITTLE.file(&records.concat()), sources).unwrap();
+    assert_eq!(stacks(&profile), ["first;last;filter 1", "first;[unknown] 2"]);
+}
+
+#[test]
 fn no_cut_passes_unnoticed() {
     let file = LITTLE.file(&records(LITTLE));
     for length in 8..file.len() {

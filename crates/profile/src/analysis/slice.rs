@@ -79,6 +79,7 @@ impl TimeRange {
         let Self { from_ns, to_ns } = self;
         let run = &mut profile.run;
         run.wall_ns = end_ns.unwrap_or(0).min(to_ns.unwrap_or(u64::MAX)).saturating_sub(from_ns);
+        run.idle = None;
         run.warn(Caveat::TimeRange { from_ns, to_ns });
         for (id, metric) in profile.metrics.iter().filter(|&(id, _)| left_out[id].samples > 0) {
             let (event, samples) = (metric.name.clone(), left_out[id].samples);

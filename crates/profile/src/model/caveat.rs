@@ -79,6 +79,8 @@ pub enum Caveat {
     Multiplexed { event: String, counted_ns: u64, wanted_ns: u64 },
     #[error("Of the CPU time that is not shown, {}.", time_not_shown([*.elsewhere_ns, *.runtime_ns, *.unsampled_ns]))]
     TimeNotShown { elsewhere_ns: u64, runtime_ns: u64, unsampled_ns: u64 },
+    #[error("`{field}` of {event} has too many distinct values: past the first {}, samples have `(other)`.", count(*.kept))]
+    FieldValuesCut { event: String, field: String, kept: u64 },
     #[error("A live file does not tell the CPU time of threads that ran no profiled code.")]
     CpuTimeUnknown,
 

@@ -27,6 +27,28 @@ pub struct Module {
 }
 
 impl Module {
+    /// The path of the kernel itself in a recording, and in perf's.
+    pub const KERNEL: &str = "[kernel]";
+    pub const KERNEL_OF_PERF: &str = "[kernel.kallsyms]";
+    /// The path of all BPF programs.
+    pub const BPF: &str = "[bpf]";
+
+    /// Whether it is the kernel's image, rather than one of its modules.
+    pub fn is_kernel_image(&self) -> bool {
+        self.kind == ModuleKind::Kernel
+            && [Self::KERNEL, Self::KERNEL_OF_PERF].contains(&&*self.name())
+    }
+
+    pub fn is_bpf(&self) -> bool {
+        self.kind == ModuleKind::Kernel && self.name() == Self::BPF
+    }
+
+    /// `ext4` for the kernel's module `[ext4]`.
+    pub fn kernel_module_name(&self) -> Option<String> {
+        (self.kind == ModuleKind::Kernel && !self.is_kernel_image()).then_some(())?;
+        Some(self.name().strip_prefix('[')?.strip_suffix(']')?.into())
+    }
+
     /// The file name without its folder.
     pub fn name(&self) -> Cow<'_, str> {
         self.path.file_name().unwrap_or(self.path.as_os_str()).to_string_lossy()

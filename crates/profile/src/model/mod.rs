@@ -53,6 +53,21 @@ impl Profile {
         function.module.map(|module| &self.modules[module])
     }
 
+    /// Adds `shift` to the addresses of a module's functions and locations.
+    pub fn move_code(&mut self, module: ModuleId, shift: u64) {
+        for id in self.locations.ids() {
+            if self.function_at(id).module == Some(module) {
+                self.locations[id].address.0 = self.locations[id].address.0.wrapping_add(shift);
+            }
+        }
+        for id in self.functions.ids() {
+            let function = &mut self.functions[id];
+            if function.module == Some(module) && function.size > 0 {
+                function.start.0 = function.start.0.wrapping_add(shift);
+            }
+        }
+    }
+
     /// The locations of a stack, innermost first.
     pub fn walk(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
         std::iter::successors(Some(stack), |&stack| self.stacks[stack].callers)

@@ -20,6 +20,8 @@ pub struct Run {
     /// The CPU time that the program really used, to compare with the sampled time.
     pub cpu_ns: Option<u64>,
     pub wall_ns: u64,
+    /// Only for a whole machine.
+    pub idle: Option<Idle>,
     pub lost_samples: u64,
     pub lost_calls: u64,
     /// Whatever else limits trust in the profile.
@@ -36,6 +38,13 @@ pub struct Run {
     pub unmeasured: BTreeSet<String>,
     /// The CPU time of each merged recording, in ascending order: it shows how much runs vary.
     pub cpu_ns_by_run: Vec<u64>,
+}
+
+/// How long a machine's CPUs had nothing to do, and how long they were there, each summed over them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Idle {
+    pub idle_ns: u64,
+    pub available_ns: u64,
 }
 
 impl Run {

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use arcprof_linux::tracefs::Tracepoints;
+use arcprof_linux::tracepoint::EventFormat;
 use arcprof_profile::{Metric, Unit};
 use perf_event_open_sys::bindings::*;
 
@@ -19,6 +20,9 @@ pub struct EventKind {
     precision: u8,
     /// A sample for each so many events, instead of so many samples a second. Not for clocks.
     pub(super) period: Option<u64>,
+    /// Of a tracepoint.
+    pub(super) format: Option<EventFormat>,
+    pub(super) has_stacks: bool,
 }
 
 /// Each with its names, the usual one first.
@@ -87,7 +91,8 @@ impl FromStr for EventKind {
 impl EventKind {
     fn new(name: &str, source: u32, config: u64) -> Self {
         let (user_only, kernel_only, precision, period) = Default::default();
-        Self { name: name.into(), source, config, user_only, kernel_only, precision, period }
+        let (name, format, has_stacks) = (name.into(), None, true);
+        Self { name, source, config, user_only, kernel_only, precision, period, format, has_stacks }
     }
 
     /// Every event that has a name of its own, with its other names.
@@ -122,8 +127,10 @@ impl EventKind {
                 Err("an event cannot be given by its PMU and terms; give its number as rNNN".into())
             }
             _ if name.contains(':') => {
-                let id = Tracepoints::open().and_then(|all| all.id(name));
-                Ok(Self::new(name, PERF_TYPE_TRACEPOINT, id.map_err(|it| format!("{it:#}"))?))
+                let format = Tracepoints::open().and_then(|all| all.format(name));
+                let format = format.map_err(|it| format!("{it:#}"))?;
+                let kind = Self::new(name, PERF_TYPE_TRACEPOINT, format.id);
+                Ok(Self { format: Some(format), ..kind })
             }
             _ => Err("no such event; use one that `arcprof list` shows, such as cpu-clock, \
                 page-faults or cycles, or rNNN for a raw one"
@@ -142,7 +149,21 @@ impl EventKind {
 
     /// A clock keeps its frequency, which the samplers work with.
     pub fn with_period(self, period: Option<u64>) -> Self {
-        Self { period: period.filter(|_| !self.is_clock()), ..self }
+        let is_usual = self.is_tracepoint() && period == Some(1);
+        Self { period: period.filter(|_| !self.is_clock() && !is_usual), ..self }
+    }
+
+    pub(super) fn without_stacks(self) -> Self {
+        Self { has_stacks: false, ..self }
+    }
+
+    pub(super) fn is_tracepoint(&self) -> bool {
+        self.source == PERF_TYPE_TRACEPOINT
+    }
+
+    /// A tracepoint is, unless it has a period: a rate would miss the rare values of its fields.
+    pub(super) fn is_sampled_every_time(&self) -> bool {
+        self.is_tracepoint() && self.period.is_none()
     }
 
     /// Says what to count, and how often to sample it if it has a period.
@@ -202,6 +223,10 @@ impl EventKind {
     pub fn metric(&self, frequency: u32) -> Metric {
         let (unit, frequency) =
             if self.is_clock() { (Unit::CpuNanoseconds, frequency) } else { (Unit::Events, 0) };
-        Metric { frequency, ..Metric::new(&self.name, unit) }
+        Metric {
+            frequency,
+            is_exact: self.is_sampled_every_time(),
+            ..Metric::new(&self.name, unit)
+        }
     }
 }

@@ -10,6 +10,7 @@ pub(super) const FORMAT: SampleFormat = SampleFormat::of(
         | PERF_SAMPLE_TIME
         | PERF_SAMPLE_PERIOD
         | PERF_SAMPLE_CALLCHAIN
+        | PERF_SAMPLE_RAW
         | PERF_SAMPLE_REGS_USER
         | PERF_SAMPLE_STACK_USER,
     arcprof_isa::native::LAYOUT.mask,

@@ -10,6 +10,7 @@ mod overlap;
 mod records;
 mod roots;
 mod sampler;
+mod waits;
 mod young;
 
 pub(crate) use arcprof_linux::perf::Scope;

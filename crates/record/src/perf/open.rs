@@ -96,7 +96,10 @@ impl Events {
     pub fn new(kinds: &[EventKind], frequency: u32, scope: Scope) -> Result<Self> {
         let cpus = online_cpus();
         // Each sample reserves room for a whole copy. An eighth of a second outlasts a busy scheduler.
-        let wanted = LARGEST_COPY * kinds.len() * frequency.max(999) as usize / 8;
+        // Tracepoints come in bursts.
+        let shares =
+            kinds.len().max(if kinds.iter().any(EventKind::is_tracepoint) { 4 } else { 1 });
+        let wanted = LARGEST_COPY * shares * frequency.max(999) as usize / 8;
         let share = RING_BUDGET / cpus.len().next_power_of_two().max(4);
         let mut ring_size = wanted.next_power_of_two().min(share).max(SMALLEST_RING);
         let backlog =
@@ -242,17 +245,26 @@ impl Events {
         attributes.__bindgen_anon_1.sample_freq = self.frequency.into();
         attributes.set_freq(1);
         kind.describe(&mut attributes);
+        if kind.is_sampled_every_time() {
+            attributes.set_freq(0);
+            attributes.__bindgen_anon_1.sample_period = 1;
+        }
         attributes.set_sample_id_all(1);
         attributes.set_enable_on_exec(matches!(scope, Scope::FromExec(_)).into());
         attributes.set_inherit((!scope.is_per_cpu()).into());
         attributes.set_exclude_idle((scope.is_per_cpu() && kind.is_clock()).into());
         let user_only = (kind.user_only || !self.kernel) && !kind.happens_only_in_kernel();
         attributes.set_exclude_kernel(user_only.into());
-        attributes.set_exclude_callchain_kernel(user_only.into());
+        attributes.set_exclude_callchain_kernel((user_only || !kind.has_stacks).into());
+        if !kind.has_stacks {
+            attributes.set_exclude_callchain_user(1);
+            attributes.sample_stack_user = 0;
+        }
         if follows_processes {
             attributes.set_mmap(1);
             attributes.set_mmap2(1);
             attributes.set_build_id(self.modern.into());
+            attributes.set_ksymbol((self.modern && self.kernel).into());
             attributes.set_comm(1);
             attributes.set_comm_exec(1);
             attributes.set_task(1);
@@ -301,6 +313,7 @@ fn open_swap_guard(tid: u32) -> io::Result<PerfEvent> {
 
 fn explain(kind: &EventKind, scope: Scope, error: &io::Error) -> anyhow::Error {
     let needed = match scope.is_per_cpu() {
+        _ if kind.is_tracepoint() => -1,
         true => 0,
         false if kind.happens_only_in_kernel() => 1,
         false => 2,

@@ -1,25 +1,32 @@
 //! Tells a collector what the kernel's records say.
 
-use arcprof_collect::{Collector, Overflows, StackSample, Task, UserStack, WatchedCopy, existing};
+use arcprof_collect::{
+    Collector, FieldLabels, Overflows, StackSample, Task, UserStack, WatchedCopy, existing,
+};
 use arcprof_linux::perf::{Fields, Mode, Record, Sample, SideBand};
 use arcprof_profile::Caveat;
-use arcprof_symbols::unwind::{Ending, StackCopy};
+use arcprof_symbols::unwind::{Ending, Registers, StackCopy};
 use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::EventKind;
 use super::deep::{DeepStacks, Need};
 use super::format::{FORMAT, FORMAT_WITHOUT_PERIOD, Source};
 use super::on_cpu::OnCpu;
 use super::overlap::Overlap;
 use super::roots::{Overflow, Roots};
+use super::waits::{SWITCH, WAKEUP, Waits};
 use super::young::YoungThreads;
 
 #[derive(Default)]
 pub(super) struct Reader {
     /// What each event id stands for.
     pub sources: FxHashMap<u64, Source>,
-    /// For each kind of event, the fixed period that its samples leave out.
-    pub periods: Vec<Option<u64>>,
+    pub kinds: Vec<EventKind>,
+    /// For each tracepoint that the user has asked for.
+    pub fields: Vec<Option<FieldLabels>>,
+    /// Only for wall-clock time.
+    pub waits: Option<Waits>,
     /// When the window opened. Samples before it are dropped.
     pub origin_ns: Option<u64>,
     pub horizon_ns: u64,
@@ -48,6 +55,13 @@ pub(super) struct Reader {
     build_ids: existing::BuildIds,
 }
 
+struct Unwound {
+    kernel_depth: usize,
+    /// The stack reaches beyond its copy.
+    is_outgrown: bool,
+    registers: Option<Registers>,
+}
+
 impl Reader {
     /// Reads from /proc what the kernel's records have not told about a process.
     pub fn meet(&mut self, pid: u32, collector: &mut Collector) {
@@ -73,6 +87,7 @@ impl Reader {
         for (cpu, task) in self.on_cpu.as_ref().map(OnCpu::running).unwrap_or_default() {
             self.ran(cpu, task, time, collector);
         }
+        self.waits.iter_mut().for_each(|waits| waits.reach(time, collector));
     }
 
     fn vacate(&mut self, cpu: i32) {
@@ -97,7 +112,23 @@ impl Reader {
         if kind == PERF_RECORD_LOST || (kind == PERF_RECORD_SWITCH && !is_switch_out) {
             self.vacate(cpu);
         }
-        self.ran(cpu, running, time, collector);
+        // A wake-up is told in the name of whoever caused it.
+        let source = { body }
+            .u64()
+            .filter(|_| kind == PERF_RECORD_SAMPLE)
+            .and_then(|id| self.sources.get(&id));
+        if !source.is_some_and(|source| self.kinds[source.metric].is_tracepoint()) {
+            self.ran(cpu, running, time, collector);
+        }
+        match &mut self.waits {
+            Some(waits) if kind == PERF_RECORD_SWITCH && !is_switch_out => {
+                waits.end(running.tid, time, collector)
+            }
+            Some(waits) if is_switch_out && !record.is(PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) => {
+                waits.confirm_blocked(running, time)
+            }
+            _ => {}
+        }
         if is_switch_out || kind == PERF_RECORD_EXIT {
             self.vacate(cpu);
         }
@@ -130,6 +161,7 @@ impl Reader {
                 self.known.remove(&tid);
                 self.executing.remove(&tid);
                 self.overlap.forget(tid);
+                self.waits.iter_mut().for_each(|waits| waits.end(tid, time, collector));
                 self.roots.forget(tid);
                 self.deep.iter_mut().for_each(|deep| deep.forget(tid));
                 if let Some(young) = &mut self.young {
@@ -141,6 +173,12 @@ impl Reader {
                 // News of mappings may be among what was lost.
                 self.known.clear();
                 self.lost += records;
+            }
+            SideBand::KernelCode { addresses, is_freed: true, .. } => {
+                collector.kernel_freed(addresses)
+            }
+            SideBand::KernelCode { name, addresses, is_bpf, .. } => {
+                collector.kernel_generated(&name, addresses, is_bpf)
             }
             SideBand::LostSamples(samples) => self.unreadable += samples,
             SideBand::Throttled { event_id } if self.sources.contains_key(&event_id) => {
@@ -166,12 +204,37 @@ impl Reader {
     }
 
     fn sample(&mut self, record: Record, cpu: i32, collector: &mut Collector) -> Option<()> {
-        let source = self.sources.get(&{ record.body }.u64()?);
-        let period = source.and_then(|source| self.periods[source.metric]);
+        let kind = self.sources.get(&{ record.body }.u64()?).map(|source| source.metric);
+        // A sample leaves a fixed period out.
+        let period = kind.and_then(|kind| self.kinds[kind].period);
         let format = if period.is_some() { &FORMAT_WITHOUT_PERIOD } else { &FORMAT };
-        let sample @ Sample { task, stack: bytes, .. } = &Sample::read(format, record.body)?;
+        let sample = &Sample::read(format, record.body)?;
+        let (task, raw) = (sample.task, Fields::native(sample.raw));
+        match (&mut self.waits, kind) {
+            (Some(waits), Some(WAKEUP)) => waits.woken(raw, sample.time, collector),
+            (Some(waits), Some(SWITCH)) => {
+                if waits.switched(task, sample.time, raw) {
+                    let Unwound { kernel_depth, registers, .. } =
+                        self.unwind(record, sample, collector)?;
+                    let kernel = &self.chain[..kernel_depth];
+                    self.waits.as_mut()?.set_stack(task.tid, kernel, &self.stack, registers);
+                }
+            }
+            _ => self.add(record, sample, cpu, period, collector)?,
+        }
+        Some(())
+    }
+
+    fn add(
+        &mut self,
+        record: Record,
+        sample: &Sample,
+        cpu: i32,
+        period: Option<u64>,
+        collector: &mut Collector,
+    ) -> Option<()> {
         let (task, time_ns) =
-            (*task, self.origin_ns.and_then(|origin| sample.time.checked_sub(origin)));
+            (sample.task, self.origin_ns.and_then(|origin| sample.time.checked_sub(origin)));
         let weighed = self.weigh(sample.event_id, task.tid, cpu, sample.period.or(period)?);
         let Some(((metric, weight), time_ns)) = weighed.zip(time_ns) else { return Some(()) };
         let deep = self.deep.as_ref().filter(|deep| deep.metric() == metric);
@@ -179,6 +242,33 @@ impl Reader {
         if deep.is_some_and(|deep| deep.covers(task.tid, sample.time)) {
             return Some(());
         }
+        let Unwound { kernel_depth, is_outgrown, .. } = self.unwind(record, sample, collector)?;
+        self.overflows.samples += 1;
+        self.overflows.cut += u64::from(is_outgrown);
+        if may_stop {
+            self.need.sampled(task, record.mode(), is_outgrown, collector);
+        }
+        let kernel = &self.chain[..kernel_depth];
+        let taken = StackSample { metric, task, time_ns, weight, kernel, user: None };
+        let placed = collector.place_stack(&taken, &self.stack);
+        match self.fields.get_mut(metric)? {
+            Some(fields) => {
+                let labels = fields.of(Fields::native(sample.raw), &mut collector.run);
+                collector.add_with_labels(placed, labels);
+            }
+            None => collector.add_sample(placed),
+        }
+        Some(())
+    }
+
+    /// Leaves the kernel's frames at the start of `chain`, and the others in `stack`.
+    fn unwind(
+        &mut self,
+        record: Record,
+        sample: &Sample,
+        collector: &mut Collector,
+    ) -> Option<Unwound> {
+        let &Sample { task, stack: bytes, time: time_ns, .. } = sample;
         self.meet(task.pid, collector);
         self.chain.clear();
         self.chain.extend(sample.chain_after(PERF_CONTEXT_KERNEL));
@@ -192,7 +282,7 @@ impl Reader {
         let stack = &mut self.stack;
         stack.clear();
         stack.time_ns = sample.time;
-        let mut is_outgrown = false;
+        let mut unwound = Unwound { kernel_depth, is_outgrown: false, registers: None };
         if !sample.registers.rest.is_empty() {
             let layout = match sample.is_32_bit && cfg!(target_arch = "x86_64") {
                 true => &arcprof_isa::x86_64::registers::X86,
@@ -215,17 +305,10 @@ impl Reader {
             } else {
                 self.executing.remove(&task.pid);
             }
-            is_outgrown = stack.ending == Ending::Cut
+            unwound.is_outgrown = stack.ending == Ending::Cut
                 && watched.was_outgrown(&stack.frames, &collector.code_of(task.pid));
+            unwound.registers = Some(registers);
         }
-        self.overflows.samples += 1;
-        self.overflows.cut += u64::from(is_outgrown);
-        if may_stop {
-            self.need.sampled(task, record.mode(), is_outgrown, collector);
-        }
-        let sample = StackSample { metric, task, time_ns, weight, kernel, user: None };
-        let sample = collector.place_stack(&sample, stack);
-        collector.add_sample(sample);
-        Some(())
+        Some(unwound)
     }
 }

@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use arcprof_collect::unsampled::Unsampled;
-use arcprof_collect::{Collector, Overflows};
+use arcprof_collect::{Collector, FieldLabels, Overflows, Task};
 use arcprof_linux::perf::Scope;
 use arcprof_linux::{now_ns, procfs};
 use arcprof_patcher::{AfterExec, Work};
-use arcprof_profile::{Caveat, Run};
+use arcprof_profile::{Caveat, Idle, Run};
 
 use super::EventKind;
 use super::deep::DeepStacks;
 use super::multiplexing::Coverage;
 use super::open::{Events, highest_rate};
 use super::records::Reader;
+use super::waits::Waits;
 use super::young::YoungThreads;
 use crate::Options;
 use crate::program::Program;
@@ -33,6 +34,10 @@ pub(crate) struct PerfSampler {
     /// For each kind of event: when the window opened, and at the last batch.
     first_coverage: Vec<Coverage>,
     last_coverage: Vec<Coverage>,
+    /// The processes that ran before their events were opened.
+    attached: BTreeSet<u32>,
+    /// Of a whole machine, when the window opened.
+    idle_at_start: Option<u64>,
 }
 
 /// What the time for which an event was enabled says about CPU time.
@@ -53,19 +58,41 @@ impl PerfSampler {
         frequency: u32,
         collector: &mut Collector,
     ) -> Result<Self> {
-        let events = Events::new(&options.events, frequency, scope)?;
+        let mut kinds = options.events.clone();
+        if options.method.samples_waits() {
+            kinds.extend(Waits::events()?);
+        }
+        let events = Events::new(&kinds, frequency, scope)?;
         let clock = match scope {
             Scope::FromExec(_) | Scope::Thread(_) => Clock::Shared,
             Scope::Cgroup(_) => Clock::PerCpu,
             Scope::Machine => Clock::Unknown,
         };
         let (reader, due_ns, first_coverage, last_coverage) = Default::default();
-        let mut sampler = Self { events, reader, clock, due_ns, first_coverage, last_coverage };
-        sampler.reader.periods = options.events.iter().map(|kind| kind.period).collect();
+        let (attached, idle_at_start) = Default::default();
+        let mut sampler = Self {
+            events,
+            reader,
+            clock,
+            due_ns,
+            first_coverage,
+            last_coverage,
+            attached,
+            idle_at_start,
+        };
+        sampler.reader.kinds = kinds;
+        let labels = |kind: &EventKind| Some(FieldLabels::new(&kind.name, kind.format.clone()?));
+        sampler.reader.fields = options.events.iter().map(labels).collect();
         sampler.reader.overflows.copy_size = sampler.events.copy_size() as u64;
         match scope {
             Scope::Thread(pid) => sampler.add_process(pid, collector)?,
             _ => sampler.add(scope)?,
+        }
+        if sampler.events.kernel && !options.events.iter().all(EventKind::is_user_only) {
+            collector.prepare_kernel();
+        }
+        if options.method.samples_waits() {
+            sampler.follow_waits(options, collector)?;
         }
 
         let clock = options.events.iter().position(EventKind::is_whole_clock);
@@ -84,10 +111,28 @@ impl PerfSampler {
             sampler.reader.deep = Some(DeepStacks::new(clock, metric, period_ns));
         }
         if frequency != options.frequency() {
-            collector.metrics = options.events.iter().map(|kind| kind.metric(frequency)).collect();
+            let timed = collector.metrics.iter_mut().filter(|metric| metric.frequency > 0);
+            timed.for_each(|metric| metric.frequency = frequency);
             collector.run.warn(Caveat::RateLimited { rate: frequency, limit: highest_rate() });
         }
         Ok(sampler)
+    }
+
+    /// Fails if a thread that waits already must be stopped to be unwound.
+    fn follow_waits(&mut self, options: &Options, collector: &mut Collector) -> Result<()> {
+        for pid in procfs::eldest(&options.target.processes()?) {
+            self.add_process(pid, collector)?;
+        }
+        let listing = collector.prepare_kernel();
+        let mut waits = Waits::new(&self.events.kinds, self.events.period_ns(), listing)?;
+        for &pid in &self.attached {
+            for tid in procfs::threads(pid) {
+                let is_whole = waits.adopt(Task { pid, tid }, collector);
+                ensure!(is_whole, "thread {tid} waits, and cannot be unwound without a stop");
+            }
+        }
+        self.reader.waits = Some(waits);
+        Ok(())
     }
 
     fn add(&mut self, scope: Scope) -> Result<()> {
@@ -108,6 +153,7 @@ impl PerfSampler {
         }
         ensure!(!self.events.scopes.is_empty(), "process {pid} has ended");
         self.reader.meet(pid, collector);
+        self.attached.insert(pid);
         Ok(())
     }
 
@@ -165,6 +211,9 @@ impl PerfSampler {
 
 impl Sampler for PerfSampler {
     fn add_process(&mut self, pid: u32, collector: &mut Collector) -> Result<()> {
+        if self.attached.contains(&pid) {
+            return Ok(());
+        }
         self.attach(pid, collector)?;
         attach_descendants(pid, collector, |child, collector| {
             self.reader.overlap.is_possible = true;
@@ -176,6 +225,8 @@ impl Sampler for PerfSampler {
     fn begin(&mut self) {
         let origin_ns = *self.reader.origin_ns.insert(now_ns());
         self.reader.deep.iter_mut().for_each(|deep| deep.begin(origin_ns));
+        self.reader.waits.iter_mut().for_each(|waits| waits.origin_ns = Some(origin_ns));
+        self.idle_at_start = matches!(self.clock, Clock::Unknown).then(procfs::idle_ns).flatten();
         self.first_coverage = self.coverage().0;
         self.last_coverage = self.first_coverage.clone();
     }
@@ -204,7 +255,18 @@ impl Sampler for PerfSampler {
         self.reader.horizon_ns
     }
 
-    fn flush(&mut self, collector: &mut Collector, _: bool) {
+    fn flush(&mut self, collector: &mut Collector, is_last: bool) {
+        if let Some(waits) = self.reader.waits.as_mut().filter(|_| is_last) {
+            waits.finish(collector);
+        }
+        if let Some((before_ns, origin_ns)) = self.idle_at_start.zip(self.reader.origin_ns) {
+            let available_ns = (now_ns() - origin_ns) * self.events.cpu_count() as u64;
+            let idle_ns =
+                procfs::idle_ns().map(|ns| ns.saturating_sub(before_ns).min(available_ns));
+            collector.run.idle = idle_ns.map(|idle_ns| Idle { idle_ns, available_ns });
+            // The samples must reach as far.
+            self.drain(collector);
+        }
         if self.hardware_kinds().next().is_none() {
             return;
         }
@@ -233,7 +295,7 @@ impl Sampler for PerfSampler {
 
     fn end(&mut self, program: &mut Program) {
         self.reader.deep.iter_mut().for_each(|deep| deep.end(program));
-        (self.reader.young, self.reader.on_cpu) = (None, None);
+        (self.reader.young, self.reader.on_cpu, self.reader.waits) = (None, None, None);
         self.events.close();
     }
 

@@ -3,7 +3,7 @@
 //! At each tick, /proc tells which threads run. Only those are stopped, for as long as it takes to
 //! unwind them.
 
-mod activity;
+pub(crate) mod activity;
 mod ledger;
 mod nudge;
 mod phase;
@@ -30,7 +30,7 @@ use crate::program::Program;
 use crate::sampler::{
     LONGEST_SETTLING_NS, Sampler, Totals, attach_descendants, sleep_until_readable,
 };
-use crate::{Method, Options, Target};
+use crate::{Options, Target};
 
 use nudge::Nudger;
 use sampling::{RUNNING, Thread};
@@ -60,7 +60,7 @@ impl PtraceSampler {
             processes: Default::default(),
             ticks: Ticks::new(period_ns),
             weights: Weights::new(period_ns),
-            samples_waits: options.method == Method::WallClock,
+            samples_waits: options.method.samples_waits(),
             origin_ns: None,
             retired_ns: 0,
             after_exec: None,

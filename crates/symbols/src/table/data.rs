@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::slots::{SlotTarget, slot_targets};
 use super::{lookup::SymbolTable, symbol::Symbol};
 use crate::Binary;
+use crate::relocatable::IMPORT_SIZE;
 
 pub struct DataNames {
     variables: SymbolTable,
@@ -16,14 +17,19 @@ pub struct DataNames {
 
 impl DataNames {
     pub fn read(binary: &Binary) -> Self {
+        let is_module = binary.is_kernel_module();
         let (variables, tables) = binary.with_object(|object| {
             let symbols =
                 object.symbols().chain(object.dynamic_symbols()).take_while(binary.names_fit());
-            let variables =
-                symbols.filter(|it| it.kind() == object::SymbolKind::Data && it.is_definition());
+            // What a kernel module takes from elsewhere has been given places of its own.
+            let is_import = |it: &object::Symbol| it.is_undefined() && is_module;
+            let variables = symbols.filter(|it| {
+                (it.kind() == object::SymbolKind::Data && it.is_definition()) || is_import(it)
+            });
             let variables = variables.filter_map(|symbol| {
                 let name = symbol.name().ok()?.split('@').next()?.to_owned();
                 let (start, size) = (ModuleAddress(symbol.address()), symbol.size());
+                let size = if is_import(&symbol) { IMPORT_SIZE } else { size };
                 Some(Symbol { name, start, size, ..Symbol::default() })
             });
             let tables = [".got", ".got.plt"].map(|name| {

@@ -46,6 +46,12 @@ impl Symbol {
         ModuleAddress(self.start.0.saturating_add(self.size))
     }
 
+    pub fn moved(self, shift: u64) -> Self {
+        let [start, limit] =
+            [self.start, self.limit].map(|it| ModuleAddress(it.0.wrapping_add(shift)));
+        Self { start, limit, ..self }
+    }
+
     pub fn is_export(&self) -> bool {
         self.binding != Binding::Local
     }

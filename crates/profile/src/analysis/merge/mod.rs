@@ -4,6 +4,7 @@
 mod sorted;
 mod units;
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -28,6 +29,10 @@ pub struct Merger {
     declarations: FxHashMap<FunctionId, SourceLine>,
     /// The names that say more than their symbols.
     names: FxHashMap<FunctionId, String>,
+    /// The sizes of the kernel's functions. Those from kallsyms include padding.
+    kernel_sizes: FxHashMap<FunctionId, u64>,
+    /// Where the builder has the code of each kernel. A profile without the vmlinux may differ.
+    kernel_starts: FxHashMap<ModuleId, ModuleAddress>,
     metrics: Option<MetricSum>,
     /// The samples of the highest so far, for each metric that is a peak.
     peaks: FxHashMap<MetricId, ((u64, u64), Vec<Sample>)>,
@@ -48,9 +53,11 @@ impl Merger {
         self.add_run(&profile.run, is_first);
 
         let mut builder = std::mem::take(&mut self.builder);
+        let modules = profile.modules.map(|module| self.add_module(&mut builder, module));
+        let profile = &*self.with_kernels_in_place(profile, &modules);
         let mut remap = Remap::new(profile, &mut builder);
         remap.metrics = metrics.map(|&id| Some(id));
-        remap.modules = profile.modules.map(|module| Some(self.add_module(remap.to, module)));
+        remap.modules = modules.map(|&id| Some(id));
         for id in profile.functions.ids() {
             let function = remap.function_row(id);
             remap.functions[id] = Some(self.add_function(remap.to, function));
@@ -75,6 +82,21 @@ impl Merger {
         }
         self.builder = builder;
         Ok(())
+    }
+
+    fn with_kernels_in_place<'a>(
+        &mut self,
+        profile: &'a Profile,
+        new_ids: &Table<ModuleId, ModuleId>,
+    ) -> Cow<'a, Profile> {
+        let mut moved = Cow::Borrowed(profile);
+        for (id, module) in profile.modules.iter().filter(|(_, it)| it.is_kernel_image()) {
+            let start = *self.kernel_starts.entry(new_ids[id]).or_insert(module.text.start);
+            if start != module.text.start {
+                moved.to_mut().move_code(id, start.0.wrapping_sub(module.text.start.0));
+            }
+        }
+        moved
     }
 
     fn add_peak(&mut self, remap: &mut Remap, metric: MetricId) {
@@ -109,7 +131,13 @@ impl Merger {
         for (function, name) in self.names {
             profile.functions[function].name = name;
         }
+        for (function, size) in self.kernel_sizes {
+            profile.functions[function].size = size;
+        }
         profile.modules = self.modules;
+        for (id, start) in self.kernel_starts {
+            profile.move_code(id, profile.modules[id].text.start.0.wrapping_sub(start.0));
+        }
         if let Some(metrics) = self.metrics {
             self.caveats.extend(metrics.rates_differ.then_some(Caveat::DifferentRates));
             metrics.store(&mut profile);
@@ -142,7 +170,11 @@ impl Merger {
 
     /// A function with an address is the same one on a host that lacks its debug information.
     fn add_function(&mut self, builder: &mut ProfileBuilder, mut function: Function) -> FunctionId {
-        if function.start == ModuleAddress::default() {
+        let in_kernel =
+            function.module.is_some_and(|id| self.modules[id].kind == ModuleKind::Kernel);
+        let size =
+            (in_kernel && function.size > 0).then(|| std::mem::replace(&mut function.size, 1));
+        if function.start == ModuleAddress::default() && size.is_none() {
             return builder.function(function);
         }
         let declared = std::mem::take(&mut function.declared);
@@ -150,6 +182,9 @@ impl Merger {
         let full_name = (length < function.name.len()).then(|| function.name.clone());
         function.name.truncate(length);
         let id = builder.function(function);
+        if let Some(size) = size {
+            self.kernel_sizes.entry(id).and_modify(|it| *it = size.min(*it)).or_insert(size);
+        }
         self.names.extend(full_name.map(|name| (id, name)));
         let files = &builder.profile().files;
         let rank = |source: SourceLine| (source.file.map(|file| &files[file]), source.line);
@@ -166,6 +201,7 @@ impl Merger {
         if is_first {
             (run.command, run.host, run.cpu_ns) =
                 (other.command.clone(), other.host.clone(), Some(0));
+            run.idle = Some(Idle::default());
         }
         for (ours, theirs) in [(&mut run.command, &other.command), (&mut run.host, &other.host)] {
             if ours != theirs {
@@ -190,6 +226,10 @@ impl Merger {
             times => run.cpu_ns_by_run.extend(times),
         }
         run.cpu_ns = run.cpu_ns.zip(other.cpu_ns).map(|(ours, theirs)| ours.saturating_add(theirs));
+        run.idle = run.idle.zip(other.idle).map(|(ours, theirs)| Idle {
+            idle_ns: ours.idle_ns.saturating_add(theirs.idle_ns),
+            available_ns: ours.available_ns.saturating_add(theirs.available_ns),
+        });
         run.wall_ns = run.wall_ns.saturating_add(other.wall_ns);
         run.lost_samples = run.lost_samples.saturating_add(other.lost_samples);
         run.lost_calls = run.lost_calls.saturating_add(other.lost_calls);

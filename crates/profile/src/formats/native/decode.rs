@@ -190,6 +190,8 @@ fn run(run: wire::Run) -> Result<Run> {
         started_unix_ns: run.started_unix_ns,
         cpu_ns: run.cpu_ns,
         wall_ns: run.wall_ns,
+        idle: (run.idle_ns.zip(run.available_ns))
+            .map(|(idle_ns, available_ns)| Idle { idle_ns, available_ns }),
         lost_samples: run.lost_samples,
         lost_calls: run.lost_calls,
         caveats: run.caveats.iter().map(|text| Caveat::from_stored(text)).collect(),

@@ -107,6 +107,8 @@ fn run(run: &Run) -> wire::Run {
         started_unix_ns: run.started_unix_ns,
         cpu_ns: run.cpu_ns,
         wall_ns: run.wall_ns,
+        idle_ns: run.idle.map(|it| it.idle_ns),
+        available_ns: run.idle.map(|it| it.available_ns),
         lost_samples: run.lost_samples,
         lost_calls: run.lost_calls,
         caveats: column(&run.caveats, Caveat::stored),

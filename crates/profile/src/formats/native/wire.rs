@@ -119,6 +119,10 @@ pub struct Run {
     pub started_unix_ns: Option<u64>,
     #[prost(uint32, tag = "14")]
     pub uncounted: u32,
+    #[prost(uint64, optional, tag = "20")]
+    pub idle_ns: Option<u64>,
+    #[prost(uint64, optional, tag = "21")]
+    pub available_ns: Option<u64>,
 }
 
 #[derive(Message)]

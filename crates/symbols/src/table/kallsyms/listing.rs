@@ -10,7 +10,6 @@ use crate::table::{Binding, Symbol};
 
 /// No kernel function is this long, so an address further from every symbol has no name.
 const LONGEST_FUNCTION: u64 = 1 << 18;
-pub(super) const PAGE: u64 = 4096;
 
 /// Reads the text of `/proc/kallsyms`, in which hidden addresses are zero and give no symbols.
 pub fn parse(listing: &str) -> Vec<Symbol> {
@@ -36,7 +35,7 @@ fn first_word(text: &[u8]) -> (&[u8], &[u8]) {
 }
 
 pub(super) struct Line<'a> {
-    pub(super) start: u64,
+    start: u64,
     letter: &'a [u8],
     /// The name, and after it any module in brackets.
     rest: &'a [u8],
@@ -59,7 +58,9 @@ impl<'a> Line<'a> {
     fn of_code(line: &'a [u8]) -> Option<Self> {
         // Half of all symbols name the padding before a function, which never runs.
         Self::read(line).filter(|line| {
-            matches!(line.letter, b"T" | b"t" | b"W" | b"w") && !line.rest.starts_with(b"__pfx_")
+            // `$x` and the like mark what kind of bytes follow.
+            let is_mark = [&b"__pfx_"[..], b"$", b".L"].iter().any(|it| line.rest.starts_with(it));
+            matches!(line.letter, b"T" | b"t" | b"W" | b"w") && !is_mark
         })
     }
 
@@ -68,7 +69,7 @@ impl<'a> Line<'a> {
     }
 
     /// With its brackets. Empty for the kernel itself.
-    pub(super) fn module(&self) -> &'a [u8] {
+    fn module(&self) -> &'a [u8] {
         first_word(self.rest).1
     }
 
@@ -105,7 +106,7 @@ fn address_of(text: &[u8], name: &str) -> Option<u64> {
 /// Lines of code in order of address, each with its ending. They are searched as they are, since
 /// a table of them all would be half a report's work.
 #[derive(Clone, Copy)]
-pub(super) struct Sorted<'a>(&'a [u8]);
+struct Sorted<'a>(&'a [u8]);
 
 impl<'a> Sorted<'a> {
     /// The lines whose addresses pass a test that only the lowest ones do, and the others.
@@ -126,14 +127,14 @@ impl<'a> Sorted<'a> {
     }
 
     /// The last symbol that starts at or before `address`, and the next, which gives it its size.
-    pub(super) fn neighbours(self, address: u64) -> [Option<Line<'a>>; 2] {
+    fn neighbours(self, address: u64) -> [Option<Line<'a>>; 2] {
         let (before, after) = self.partition(|start| start <= address);
         let last = before.0.len().checked_sub(1).map(|end| &before.0[line_around(before.0, end)]);
         [last.and_then(Line::read), after.lines().next()]
     }
 
     /// Those around each address, with their aliases and the functions of any `.cold` parts.
-    pub(super) fn symbols_around(self, addresses: impl Iterator<Item = u64>) -> Vec<Symbol> {
+    fn symbols_around(self, addresses: impl Iterator<Item = u64>) -> Vec<Symbol> {
         let around = |address| self.neighbours(address).into_iter().flatten().map(|it| it.start);
         let symbols_at = |starts: &BTreeSet<u64>| -> Vec<Symbol> {
             let aliases = starts.iter().flat_map(|&start| {
@@ -214,33 +215,49 @@ impl Kallsyms {
         (*self.text).as_ref()
     }
 
-    pub(super) fn core(&self) -> Sorted<'_> {
+    fn core(&self) -> Sorted<'_> {
         Sorted(&self.text()[..self.divide])
     }
 
-    pub(super) fn modules(&self) -> Sorted<'_> {
+    fn modules(&self) -> Sorted<'_> {
         Sorted(self.text().get(self.divide + 1..).unwrap_or_default())
     }
 
-    /// Only the symbols that name `addresses`.
-    pub fn of_core(&self, addresses: &[ModuleAddress]) -> Vec<Symbol> {
-        let listed = addresses.iter().map(|address| address.0.wrapping_sub(self.shift));
-        self.core().symbols_around(listed).into_iter().map(|it| self.shifted(it)).collect()
+    /// Where a symbol of the kernel's own code is.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        Some(address_of(self.core().0, name)?.wrapping_add(self.shift))
     }
 
-    /// Empty unless the module is where it was, in the same boot.
-    pub fn of_module(&self, name: &str, start: u64) -> Vec<Symbol> {
-        let lines = lines_with(self.modules().0, name.as_bytes());
-        let own = lines.filter(|line| line.module() == name.as_bytes());
-        let symbols: Vec<_> = own.map(|line| line.symbol()).collect();
-        let is_in_place = symbols.iter().any(|symbol| symbol.start.0.wrapping_sub(start) < PAGE);
-        if self.shift == 0 && is_in_place { symbols } else { Vec::new() }
+    /// Only the symbols that name `addresses`, to which the kernel has added `bias`.
+    pub fn of_core(&self, addresses: &[ModuleAddress], bias: u64) -> Vec<Symbol> {
+        let shift = self.shift.wrapping_sub(bias);
+        let listed = addresses.iter().map(|address| address.0.wrapping_sub(shift));
+        self.core().symbols_around(listed).into_iter().map(|it| it.moved(shift)).collect()
     }
 
-    fn shifted(&self, symbol: Symbol) -> Symbol {
-        let [start, limit] =
-            [symbol.start, symbol.limit].map(|it| ModuleAddress(it.0.wrapping_add(self.shift)));
-        Symbol { start, limit, ..symbol }
+    /// All the functions of a module, or without one of the kernel itself.
+    pub fn symbols_of(&self, module: Option<&str>) -> Vec<Symbol> {
+        let Some(name) = module else {
+            return self.core().lines().map(|line| line.symbol().moved(self.shift)).collect();
+        };
+        // Another boot had its modules elsewhere.
+        let name = format!("[{name}]");
+        let lines = lines_with(self.modules().0, name.as_bytes()).filter(|_| self.shift == 0);
+        lines.filter(|line| line.module() == name.as_bytes()).map(|line| line.symbol()).collect()
+    }
+
+    /// The symbols that may name an address in the kernel or in any of its modules.
+    pub fn around(&self, address: ModuleAddress) -> Vec<Symbol> {
+        let around = |part: Sorted| part.symbols_around([address.0].into_iter());
+        [self.core(), self.modules()].into_iter().flat_map(around).collect()
+    }
+
+    /// The code that the kernel has made, in order of address, each with whether it is BPF.
+    pub fn generated(&self) -> Vec<(Symbol, bool)> {
+        let lines = self.modules().lines().map(|line| (line.module() == b"[bpf]", line));
+        let made =
+            lines.filter(|(is_bpf, line)| *is_bpf || line.module().starts_with(b"[__builtin__"));
+        made.map(|(is_bpf, line)| (line.symbol(), is_bpf)).collect()
     }
 }
 
@@ -255,7 +272,7 @@ mod tests {
         let whole = SymbolTable::new(parse(text));
         let listing = Kallsyms::new(text.as_bytes());
         for address in (0..0x50).map(ModuleAddress) {
-            let excerpt = SymbolTable::new(listing.of_core(&[address]));
+            let excerpt = SymbolTable::new(listing.of_core(&[address], 0));
             assert_eq!(excerpt.find(address), whole.find(address), "{address:?}");
         }
     }
@@ -265,7 +282,7 @@ mod tests {
         let pair = |n| format!("{:x} t f{n}\n{:x} t f{n}.cold\n", 0x100 + 8 * n, 0x1000 + 8 * n);
         let listing = Kallsyms::new((0..40).map(pair).collect::<String>().as_bytes());
         let parts: Vec<_> = (0..40).map(|n| ModuleAddress(0x1000 + 8 * n)).collect();
-        let excerpt = SymbolTable::new(listing.of_core(&parts));
+        let excerpt = SymbolTable::new(listing.of_core(&parts, 0));
         for (n, &part) in parts.iter().enumerate() {
             assert_eq!(excerpt.find(part).unwrap().name, format!("f{n}"));
         }

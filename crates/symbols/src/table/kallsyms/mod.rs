@@ -1,7 +1,7 @@
-//! The kernel's symbols, and its identity.
+//! The kernel's symbols.
 
 mod listing;
 mod running;
 
 pub use listing::{Kallsyms, parse};
-pub use running::{RunningKernel, running_build_id};
+pub use running::RunningKernel;

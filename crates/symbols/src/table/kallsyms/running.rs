@@ -6,33 +6,18 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 
-use arcprof_profile::ModuleAddress;
-use object::read::elf::NoteIterator;
-use object::{Endianness, elf};
-
-use super::listing::{Kallsyms, Line, PAGE, lines};
+use super::listing::{Kallsyms, Line, lines};
 use crate::cache::Cache;
-use crate::table::Symbol;
 
 const ENTRY: &str = "kallsyms";
 /// Enough of the list to tell whether its addresses are hidden, since the first few may truly be 0.
 const HEAD_SIZE: u64 = 2048;
 
-pub fn running_build_id() -> Option<Vec<u8>> {
-    let (bytes, order) = (std::fs::read("/sys/kernel/notes").ok()?, Endianness::default());
-    let notes = NoteIterator::<elf::FileHeader64<_>>::new(order, 4, &bytes).ok()?;
-    let mut own = notes.map_while(Result::ok).filter(|note| note.name() == elf::ELF_NOTE_GNU);
-    own.find(|note| note.n_type(order) == elf::NT_GNU_BUILD_ID).map(|note| note.desc().into())
-}
-
 pub struct RunningKernel {
     /// The folder that holds `proc` and `sys`.
     root: PathBuf,
     cache: Cache,
-    cached: OnceLock<Option<Kallsyms>>,
-    fresh: OnceLock<Kallsyms>,
 }
 
 impl Default for RunningKernel {
@@ -43,30 +28,24 @@ impl Default for RunningKernel {
 
 impl RunningKernel {
     fn new(root: PathBuf, cache: Cache) -> Self {
-        Self { root, cache, cached: OnceLock::new(), fresh: OnceLock::new() }
-    }
-
-    /// Only the symbols that name `addresses`, wherever in the kernel those lie. There are none
-    /// if the kernel hides its addresses from this user.
-    pub fn symbols_around(&self, addresses: &[ModuleAddress]) -> Vec<Symbol> {
-        let addresses = addresses.iter().map(|address| address.0);
-        let cached = self.cached.get_or_init(|| self.read_cached()).as_ref();
-        let listing = cached.filter(|cached| addresses.clone().all(|it| is_lasting(cached, it)));
-        let listing = listing.unwrap_or_else(|| self.fresh.get_or_init(|| self.read_afresh()));
-        let parts = [listing.core(), listing.modules()];
-        parts.iter().flat_map(|part| part.symbols_around(addresses.clone())).collect()
+        Self { root, cache }
     }
 
     /// Right for the kernel and its modules, but not for the code that they generate.
     pub fn listing(&self) -> Kallsyms {
-        self.read_cached().unwrap_or_else(|| self.read_afresh())
+        self.read_cached().unwrap_or_else(|| self.read_afresh(true))
+    }
+
+    /// Right for BPF programs and trampolines too, which come and go while the key stays.
+    pub fn fresh_listing(&self) -> Kallsyms {
+        self.read_afresh(false)
     }
 
     fn read_cached(&self) -> Option<Kallsyms> {
         self.cache.get(ENTRY, self.key()?.as_bytes()).map(Kallsyms::from_sorted)
     }
 
-    fn read_afresh(&self) -> Kallsyms {
+    fn read_afresh(&self, is_kept: bool) -> Kallsyms {
         if self.visible_head().is_none() {
             log::debug!("/proc/kallsyms hides its addresses from this user");
             return Kallsyms::default();
@@ -75,7 +54,7 @@ impl RunningKernel {
         let text = std::fs::read(self.root.join("proc/kallsyms")).unwrap_or_default();
         let listing = Kallsyms::new(&text);
         // A module may have come or gone meanwhile.
-        let is_new = self.cached.get().is_none_or(Option::is_none) && !text.is_empty();
+        let is_new = is_kept && !text.is_empty();
         if let Some(key) = key.filter(|key| is_new && self.key().as_ref() == Some(key)) {
             self.cache.put(ENTRY, key.as_bytes(), listing.text());
         }
@@ -115,21 +94,10 @@ impl RunningKernel {
     }
 }
 
-/// Whether `address` lies in code that stays while the key does. BPF programs and trampolines come
-/// and go, anywhere but in the kernel's image and in the pages of its modules.
-fn is_lasting(listing: &Kallsyms, address: u64) -> bool {
-    if listing.core().neighbours(address).iter().all(Option::is_some) {
-        return true;
-    }
-    let [Some(before), Some(after)] = listing.modules().neighbours(address) else { return false };
-    let module = before.module();
-    module == after.module()
-        && !(module == b"[bpf]" || module.starts_with(b"[__builtin__"))
-        && [before.start / PAGE, after.start / PAGE].contains(&(address / PAGE))
-}
-
 #[cfg(test)]
 mod tests {
+    use arcprof_profile::ModuleAddress;
+
     use super::*;
     use crate::table::SymbolTable;
 
@@ -163,11 +131,13 @@ mod tests {
             self.write("proc/kallsyms", &text);
         }
 
+        fn kernel(&self) -> RunningKernel {
+            RunningKernel::new(self.0.path().into(), Cache::at(&self.0.path().join("cache")))
+        }
+
         fn name(&self, address: u64) -> String {
-            let cache = Cache::at(&self.0.path().join("cache"));
-            let (kernel, address) =
-                (RunningKernel::new(self.0.path().into(), cache), ModuleAddress(address));
-            let table = SymbolTable::new(kernel.symbols_around(&[address]));
+            let address = ModuleAddress(address);
+            let table = SymbolTable::new(self.kernel().listing().around(address));
             table.find(address).map_or("-".into(), |symbol| symbol.name.clone())
         }
     }
@@ -176,8 +146,8 @@ mod tests {
     fn only_code_that_cannot_have_changed_is_named_from_the_cache() {
         let machine = Machine::booted();
         machine.write("proc/modules", "snd 8192 3 other, Live 0x90000\n");
-        let names = [0x20008, 0x90008, 0x90108, 0xa0008].map(|address| machine.name(address));
-        assert_eq!(names, ["old_core", "old_module", "new_last", "new_filter"]);
+        assert_eq!([0x20008, 0x90008].map(|at| machine.name(at)), ["old_core", "old_module"]);
+        assert_eq!(machine.kernel().fresh_listing().generated()[0].0.name, "new_filter");
     }
 
     #[test]
