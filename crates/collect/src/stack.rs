@@ -4,9 +4,6 @@ use arcprof_linux::Task;
 use arcprof_symbols::CodePointer;
 use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackCopy, StackMemory, unwind_noting};
 
-/// x86-64's r14.
-const GOROUTINE_REGISTER: u16 = 14;
-
 pub struct StackSample<'a> {
     /// An index into the collector's metrics.
     pub metric: usize,
@@ -48,7 +45,7 @@ impl UserStack {
 
     pub fn unwind(&mut self, registers: Registers, stack: &impl StackMemory, code: &impl CodeMap) {
         self.clear();
-        self.goroutine = registers.get(arcprof_symbols::unwind::Register(GOROUTINE_REGISTER));
+        self.goroutine = registers.goroutine();
         self.stack_pointers.extend(registers.sp());
         let note = &mut |pointer| self.stack_pointers.push(pointer);
         self.ending = unwind_noting(registers, stack, code, &mut self.frames, note);

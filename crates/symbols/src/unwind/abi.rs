@@ -11,6 +11,8 @@ pub struct Abi {
     pub(super) link: Option<Register>,
     /// The column that holds the program counter, where expressions can read it.
     pub(super) pc: Option<Register>,
+    /// Where Go keeps the running goroutine.
+    pub(super) goroutine: Option<Register>,
     pub(super) word: u64,
     /// Clears the bits with which return addresses are signed.
     pub(super) address_mask: u64,
@@ -22,6 +24,7 @@ impl Abi {
         fp: X86_64::RBP,
         link: None,
         pc: Some(X86_64::RA),
+        goroutine: Some(X86_64::R14),
         word: 8,
         address_mask: u64::MAX,
     };
@@ -30,6 +33,7 @@ impl Abi {
         fp: X86::EBP,
         link: None,
         pc: Some(X86::RA),
+        goroutine: None,
         word: 4,
         address_mask: 0xffff_ffff,
     };
@@ -38,6 +42,7 @@ impl Abi {
         fp: AArch64::X29,
         link: Some(AArch64::X30),
         pc: None,
+        goroutine: Some(AArch64::X28),
         word: 8,
         address_mask: (1 << 48) - 1,
     };

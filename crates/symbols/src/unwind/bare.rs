@@ -1,4 +1,4 @@
-//! Passes code that has no call-frame information: assembly, some PLTs, and the built-in routines
+//! Passes x86 code that has no call-frame information: assembly, some PLTs, and the built-in routines
 //! of JIT compilers. A caller is believed only where the code and the stack both show it.
 
 use arcprof_profile::ModuleAddress;
@@ -90,6 +90,20 @@ pub fn is_new_thread(
     *registers.abi == Abi::X86_64
         && registers.get(RESULT) == Some(0)
         && before.is_some_and(|code| CALLS.contains(&code))
+}
+
+/// The same on aarch64, where the C library's information describes the creator. A child of `fork`
+/// is on no new stack.
+pub fn is_new_aarch64_thread(
+    (table, address): (&UnwindTable, ModuleAddress),
+    registers: &Registers,
+) -> bool {
+    const SVC: &[u8] = b"\x01\0\0\xd4";
+    let [result, stack, number] = [0, 1, 8].map(|it| registers.get(gimli::Register(it)));
+    *registers.abi == Abi::AARCH64
+        && result == Some(0)
+        && (number == Some(435) || (number == Some(220) && stack == registers.sp()))
+        && table.binary().bytes_at(ModuleAddress(address.0.wrapping_sub(4)), 4) == Some(SVC)
 }
 
 /// Whether the instruction before the caller's return address calls the code at `pc`.

@@ -1,4 +1,4 @@
-//! Follows Go's frame pointers on x86-64, from a thread's own stack back to a goroutine's.
+//! Follows Go's frame pointers, from a thread's own stack back to a goroutine's.
 
 use arcprof_profile::ModuleAddress;
 
@@ -10,13 +10,23 @@ use crate::go::GoFunction;
 const LARGEST_FRAME: u64 = 4096;
 
 /// Go's unwind information does not say that each function with a frame saves the frame pointer,
-/// just below its return address.
+/// just below its return address. On aarch64 that is just below the stack pointer.
 pub(super) fn restore_frame_pointer(
     (callee, is_interrupted): (&Registers, bool),
     caller: &mut Registers,
     stack: &impl StackMemory,
 ) {
     let abi = callee.abi;
+    if abi.link.is_some() {
+        let below = |frame: &Registers| frame.sp()?.checked_sub(abi.word);
+        let has_record = !is_interrupted || callee.get(abi.fp) == below(callee);
+        if has_record && caller.sp() > callee.sp() {
+            // A copy of the stack begins above the first record.
+            let saved = below(callee).and_then(|record| stack.word(abi, record));
+            caller.set(abi.fp, saved.or(below(caller)));
+        }
+        return;
+    }
     let Some(record) = caller.sp().and_then(|sp| sp.checked_sub(2 * abi.word)) else { return };
     if callee.sp() <= Some(record) && (!is_interrupted || callee.get(abi.fp) == Some(record)) {
         caller.set(abi.fp, stack.word(abi, record));
@@ -26,6 +36,16 @@ pub(super) fn restore_frame_pointer(
 /// Whether a function that has made a call at `address` has such a record.
 pub(super) fn keeps_record(table: &UnwindTable, address: ModuleAddress) -> bool {
     function_at(table, address).and_then(|it| it.frame_size(address)).is_some_and(|size| size > 0)
+}
+
+/// Whether an aarch64 function that switches stacks still has its own frame pointer at `address`.
+/// Before Go 1.21 most load that of the other stack.
+pub(super) fn keeps_frame_pointer(table: &UnwindTable, address: ModuleAddress) -> bool {
+    // `ldr x29, [x28, #N]`
+    let is_load = |&word: &[u8; 4]| u32::from_le_bytes(word) & 0xffc0_03ff == 0xf940_039d;
+    let start = function_at(table, address).map(|function| function.extent().start);
+    let before = start.and_then(|it| table.binary().bytes_at(it, address.0.saturating_sub(it.0)));
+    before.is_some_and(|code| !code.as_chunks().0.iter().any(is_load))
 }
 
 /// Whose record the frame pointer addresses in a function that switches stacks.

@@ -32,6 +32,7 @@ pub fn rule(table: &GoTable, binary: &Binary, address: ModuleAddress) -> Option<
         return_address,
         is_signal_frame: false,
         is_plain: false,
+        has_set_frame_pointer: false,
         section: Section::DebugFrame,
         encoding: Encoding { address_size: abi.word as u8, format: Format::Dwarf32, version: 4 },
     })

@@ -9,6 +9,7 @@ mod frame;
 mod go_switch;
 mod go_table;
 mod landing_pads;
+mod read_on;
 mod registers;
 mod role;
 mod rule;
@@ -59,5 +60,6 @@ pub fn unwind_noting(
         None => {}
     }
     frames.push(CodePointer::Instruction(registers.pc));
-    Walk { sampled: registers.clone(), stack, map, frames }.run(registers, note)
+    Walk { sampled: registers.clone(), second_record: None, stack, map, frames }
+        .run(registers, note)
 }

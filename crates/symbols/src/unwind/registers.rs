@@ -48,25 +48,33 @@ impl Registers {
         self.get(self.abi.sp)
     }
 
+    /// What is in the register in which Go keeps the goroutine.
+    pub fn goroutine(&self) -> Option<u64> {
+        self.get(self.abi.goroutine?)
+    }
+
+    /// An address in its frame, which grows towards the callers.
+    pub(super) fn height(&self) -> Option<u64> {
+        self.sp().or(self.get(self.abi.fp))
+    }
+
     /// The caller's registers, if the frame pointer addresses this function's own record.
     pub(super) fn caller_by_record(&self, stack: &impl StackMemory) -> Option<Self> {
         let (abi, record) = (self.abi, self.get(self.abi.fp)?);
         let pc = stack.word(abi, record.checked_add(abi.word)?)? & abi.address_mask;
-        let mut caller = Self::with_sp(abi, RuntimeAddress(pc), record.checked_add(2 * abi.word)?);
+        let mut caller = Self::new(abi, RuntimeAddress(pc));
+        // Where a call pushes no return address, the record may lie anywhere in the frame.
+        caller.set(abi.sp, record.checked_add(2 * abi.word).filter(|_| abi.link.is_none()));
         caller.set(abi.fp, stack.word(abi, record));
         Some(caller)
     }
 
-    /// The caller's registers, if this function has touched neither the stack nor the link register.
+    /// The caller's registers, if this function has not touched the stack since a call pushed the
+    /// return address.
     pub(super) fn caller_of_leaf(&self, stack: &impl StackMemory) -> Option<Self> {
         let mut caller = self.clone();
-        match self.abi.link {
-            Some(link) => caller.pc.0 = self.get(link)? & self.abi.address_mask,
-            None => {
-                caller.pc.0 = stack.word(self.abi, self.sp()?)?;
-                caller.set(self.abi.sp, self.sp()?.checked_add(self.abi.word));
-            }
-        }
+        caller.pc.0 = stack.word(self.abi, self.sp()?)?;
+        caller.set(self.abi.sp, self.sp()?.checked_add(self.abi.word));
         Some(caller)
     }
 }

@@ -45,16 +45,17 @@ impl Role {
             return Self::SignalReturn;
         }
         if let Some(function) = table.go().and_then(|go| go.function_at(binary, address)) {
+            let is_x86 = binary.architecture() == Architecture::X86_64;
             return match function.name().as_deref().and_then(|it| it.strip_prefix("runtime.")) {
                 Some("goexit" | "mstart" | "rt0_go" | "mcall" | "gogo" | "morestack") => {
                     Self::GoRoot
                 }
                 Some("clone") if !is_interrupted => Self::GoRoot,
-                _ if binary.architecture() != Architecture::X86_64 => Self::Plain,
+                _ if binary.architecture() == Architecture::I386 => Self::Plain,
                 Some("asmcgocall" | "systemstack" | "nanotime1" | "walltime" | "walltime1") => {
                     Self::GoSwitch
                 }
-                _ if function.name().as_deref() == Some("time.now") => Self::GoSwitch,
+                _ if function.name().as_deref() == Some("time.now") && is_x86 => Self::GoSwitch,
                 _ => Self::Go,
             };
         }

@@ -33,6 +33,8 @@ pub struct Rule {
     pub is_signal_frame: bool,
     /// Its code is known to have no other `Role`.
     pub is_plain: bool,
+    /// Its function has pointed the frame pointer at its record, though the rule may not use that.
+    pub has_set_frame_pointer: bool,
     /// Where its expressions are, and how they are encoded.
     pub section: Section,
     pub encoding: Encoding,
@@ -43,13 +45,19 @@ impl Rule {
         self.registers.iter().find(|(register, _)| *register == wanted).map(|(_, rule)| rule)
     }
 
-    /// Whether the frame pointer addresses the caller's frame pointer and the return address.
+    /// If the frame pointer addresses the caller's frame pointer and the return address: how far that
+    /// record lies from the frame's address.
+    pub fn record_offset(&self, abi: &Abi) -> Option<i64> {
+        let &RegisterRule::Offset(record) = self.register(abi.fp)? else { return None };
+        let by_record =
+            CfaRule::RegisterAndOffset { register: abi.fp, offset: record.checked_neg()? };
+        let next = RegisterRule::Offset(record.checked_add(abi.word as i64)?);
+        let is_addressed = self.has_set_frame_pointer || self.cfa == by_record;
+        (is_addressed && self.register(self.return_address) == Some(&next)).then_some(record)
+    }
+
     pub fn uses_frame_record(&self, abi: &Abi) -> bool {
-        let CfaRule::RegisterAndOffset { register, offset } = self.cfa else { return false };
-        register == abi.fp
-            && self.register(abi.fp) == Some(&RegisterRule::Offset(-offset))
-            && self.register(self.return_address)
-                == Some(&RegisterRule::Offset(abi.word as i64 - offset))
+        self.record_offset(abi).is_some()
     }
 
     pub fn uses_stack_pointer(&self, abi: &Abi) -> bool {

@@ -47,7 +47,13 @@ impl<M: StackMemory> Frame<'_, M> {
         let abi = self.registers.abi;
         let cfa = match &self.rule.cfa {
             CfaRule::RegisterAndOffset { register, offset } => {
-                self.registers.get(*register)?.wrapping_add_signed(*offset)
+                match self.registers.get(*register) {
+                    Some(base) => base.wrapping_add_signed(*offset),
+                    None => self
+                        .registers
+                        .get(abi.fp)?
+                        .wrapping_sub(self.rule.record_offset(abi)? as u64),
+                }
             }
             CfaRule::Expression(expression) => self.evaluate(expression, None)?,
         };

@@ -282,6 +282,13 @@ impl UnwindTable {
         entry.contains(address).then_some(entry)
     }
 
+    /// Whether aarch64 code holds `add x29, sp, #N`. Its rules rarely tell, as they go on from `sp`.
+    fn sets_frame_pointer(&self, Range { start, end }: Range<u64>) -> bool {
+        let is_setup = |&word: &[u8; 4]| u32::from_le_bytes(word) & 0xffc0_03ff == 0x9100_03fd;
+        self.binary.architecture() == Architecture::Aarch64
+            && self.bytes((start, end.saturating_sub(start))).as_chunks().0.iter().any(is_setup)
+    }
+
     fn read_rule<'a>(
         &self,
         bytes: &impl UnwindSection<Slice<'a>>,
@@ -300,6 +307,7 @@ impl UnwindTable {
             is_signal_frame: entry.is_signal_trampoline(),
             // A return address after a function's last byte may be the next one's first.
             is_plain: matches!(section, Section::EhFrame) && address + 1 < entry.end_address(),
+            has_set_frame_pointer: self.sets_frame_pointer(entry.initial_address()..address),
             section,
             encoding: entry.cie().encoding(),
         })

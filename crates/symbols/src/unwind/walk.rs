@@ -6,7 +6,7 @@ use super::go_switch::{self, Owner};
 use super::role::interrupted_by_signal;
 use super::rule::Role;
 use super::step::Step;
-use super::{Code, CodeMap, Detour, Exit, Registers, StackMemory, UnwindTable, bare};
+use super::{Code, CodeMap, Detour, Exit, Registers, StackMemory, UnwindTable, bare, read_on};
 use crate::{CodePointer, RuntimeAddress};
 
 /// A deeper stack is cut.
@@ -22,6 +22,8 @@ pub enum Ending {
 
 pub(super) struct Walk<'a, S, M> {
     pub sampled: Registers,
+    /// The frame pointer after the sampled one, whose record may lie below a copy of the stack.
+    pub second_record: Option<u64>,
     pub stack: &'a S,
     pub map: &'a M,
     /// The last is the one whose caller is sought.
@@ -62,7 +64,8 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
                 }
                 pointer = CodePointer::Instruction(caller.pc);
             }
-            if caller.sp() < registers.sp() || (caller.sp() == registers.sp() && !is_interrupted) {
+            let (from, to) = (registers.height(), caller.height());
+            if to < from || (to == from && !is_interrupted) {
                 switches_down += 1;
                 if link == Link::Call || switches_down > MOST_SWITCHES_DOWN {
                     break;
@@ -73,6 +76,10 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
             }
             self.frames.push(pointer);
             note(caller.sp().unwrap_or(0));
+            let fp = caller.abi.fp;
+            if self.second_record.is_none() && caller.get(fp) != self.sampled.get(fp) {
+                self.second_record = caller.get(fp);
+            }
             registers = caller;
         }
         Ending::Cut
@@ -101,7 +108,15 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
         };
         let rule = table.rule(address);
         let role = Role::of(table, address, is_interrupted, rule.as_deref());
+        let is_aarch64 = registers.abi.link.is_some();
+        let read_on = || {
+            let next = ModuleAddress(address.0.wrapping_add((!is_interrupted).into()));
+            read_on::caller((table.binary(), next), registers, stack)
+        };
         let step = match (role, rule) {
+            _ if is_interrupted && bare::is_new_aarch64_thread((table, address), registers) => {
+                Step::Outermost
+            }
             (Role::SignalReturn, _) => {
                 return (interrupted_by_signal(registers, stack).into(), Link::Signal);
             }
@@ -110,6 +125,10 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
                 Step::Outermost
             }
             (Role::GoRoot, _) => Step::Outermost,
+            (Role::GoSwitch, _) if is_aarch64 => {
+                let is_chained = !is_interrupted && go_switch::keeps_frame_pointer(table, address);
+                return (read_on().into(), if is_chained { Link::Record } else { Link::AnyStack });
+            }
             (Role::GoSwitch, _) => {
                 return self.switch_to_goroutine((table, address), registers, note);
             }
@@ -129,6 +148,7 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
                 return (step, link);
             }
             _ if table.is_entry_code(address) => Step::Outermost,
+            _ if is_aarch64 => read_on().into(),
             _ if !is_interrupted && bare::has_record((table, address), registers.abi) => {
                 return self.step_by_frame_pointer(registers);
             }
@@ -176,7 +196,10 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
     /// The return addresses that the kernel read along the frame pointers, from this frame's record on.
     fn chain(&self, current: &Registers) -> &[u64] {
         let (abi, chain) = (current.abi, self.stack.frame_chain());
-        let next = |&record: &u64| self.stack.word(abi, record);
+        let is_below_copy = |record| Some(record) < self.sampled.sp() && abi.link.is_some();
+        let next = |&record: &u64| {
+            self.stack.word(abi, record).or(self.second_record.filter(|_| is_below_copy(record)))
+        };
         let mut records = std::iter::successors(self.sampled.get(abi.fp), next).take(chain.len());
         let passed = records.position(|record| Some(record) == current.get(abi.fp));
         passed.map_or(&[], |passed| &chain[passed..])
@@ -193,6 +216,9 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
                     let rule = table.rule(address);
                     match (Role::of(table, address, false, rule.as_deref()), rule) {
                         (Role::GoRoot, _) => return Ending::Whole,
+                        (Role::GoSwitch, _) if current.abi.link.is_some() => {
+                            go_switch::keeps_frame_pointer(table, address)
+                        }
                         (Role::Go | Role::GoSwitch, _) => go_switch::keeps_record(table, address),
                         (Role::FiberStart, _) => {
                             self.mark_as_not_called(pc);
