@@ -9,6 +9,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context as _, Result};
+#[cfg(target_arch = "aarch64")]
+use arcprof_isa::aarch64::exclusive::Reservation;
 use arcprof_isa::instruction::InstructionKind;
 use arcprof_isa::native::instruction::classify;
 use arcprof_isa::native::ptrace::{return_address, without_trap_flag};
@@ -59,6 +61,9 @@ struct Thread {
     is_mask_checked: bool,
     /// From then on, the kernel takes the trap flag for the program's own, and leaves it set.
     has_popped_flags: bool,
+    /// Of an exclusive load whose store may follow, and for how many more steps.
+    #[cfg(target_arch = "aarch64")]
+    reservation: Option<(Reservation, u32)>,
 }
 
 #[derive(Clone)]
@@ -288,6 +293,40 @@ impl Stepper {
         Ok(signal)
     }
 
+    /// Does the part of an exclusive load or store that a step would undo. `last` is what the thread
+    /// was told to do, and `signal` is what `account` has given.
+    #[cfg(target_arch = "aarch64")]
+    fn keep_reservation(
+        &mut self,
+        (tracer, tracee): (&mut Tracer, Tracee),
+        thread: &mut Thread,
+        (last, signal): (Action, c_int),
+        context: &mut Context,
+    ) -> Result<c_int> {
+        const MOST_STEPS: u32 = 1000;
+        let (Action::Execute(done), Action::Run, 0) = (last, thread.action, signal) else {
+            // A system call or a handler ends a real one too.
+            thread.reservation.take_if(|_| !matches!(thread.action, Action::Execute(_)));
+            return Ok(signal);
+        };
+        if done.kind == InstructionKind::LoadExclusive {
+            let load = u32::from_le_bytes(self.space.memory.array(done.address)?);
+            thread.reservation = Some((Reservation::new(load, &tracee.registers()?), MOST_STEPS));
+        }
+        let Some((reservation, steps_left)) = thread.reservation.take() else { return Ok(0) };
+        let address = tracee.position()?.pc;
+        match tracer.store_exclusive(tracee, reservation)? {
+            None => thread.reservation = steps_left.checked_sub(1).map(|left| (reservation, left)),
+            Some(0) => {
+                let store = Instruction { address, end: address + 4, kind: InstructionKind::Other };
+                self.count(thread, address, context)?;
+                self.arrive(tracee, store.end, Some(store), context)?;
+            }
+            Some(fault) => return self.on_signal(tracee, thread, fault, context),
+        }
+        Ok(0)
+    }
+
     /// Chooses how far the thread goes next.
     fn plan(&mut self, tracee: Tracee, thread: &mut Thread, context: &mut Context) -> Result<Pace> {
         match thread.action {
@@ -374,14 +413,19 @@ impl Counter for Stepper {
 
     fn stopped(
         &mut self,
-        _: &mut Tracer,
+        #[cfg_attr(not(target_arch = "aarch64"), expect(unused_variables))] tracer: &mut Tracer,
         tracee: Tracee,
         stop: Stop,
         context: &mut Context,
     ) -> Result<Resume> {
         // While it is out, `threads` holds just the others.
         let mut thread = self.threads.remove(&tracee).context("an unknown thread stopped")?;
+        #[cfg(target_arch = "aarch64")]
+        let last = thread.action;
         let outcome = self.account(tracee, &mut thread, stop, context).and_then(|signal| {
+            #[cfg(target_arch = "aarch64")]
+            let signal =
+                self.keep_reservation((tracer, tracee), &mut thread, (last, signal), context)?;
             let pace = self.plan(tracee, &mut thread, context)?;
             if thread.has_popped_flags && pace != Pace::OneInstruction {
                 tracee.set_registers(without_trap_flag(tracee.registers()?))?;

@@ -207,7 +207,7 @@ impl Tracer {
                 let change = space.at_loader_hook(thread, address, images);
                 outcome = outcome.and_then(|()| client.modules_changed(self, thread, &change));
             }
-            let mut single_step = |signal| self.single_step(thread, signal);
+            let mut single_step = |signal| self.run_briefly(thread, Pace::OneInstruction, signal);
             fault = step_over(&mut single_step, thread, &space, &mut registers)?;
         }
         thread.set_registers(registers)?;

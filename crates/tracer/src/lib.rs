@@ -11,6 +11,8 @@ mod breakpoints;
 mod client;
 mod control;
 mod events;
+#[cfg(target_arch = "aarch64")]
+mod exclusive;
 mod ignore_signal;
 mod inject;
 mod leak_check;

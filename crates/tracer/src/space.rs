@@ -92,6 +92,11 @@ impl AddressSpace {
         self.vdso.borrow().contains(&address)
     }
 
+    /// 0 unless modules are followed.
+    pub fn vdso_end(&self) -> u64 {
+        self.vdso.borrow().end
+    }
+
     fn last_module_from(&self, address: u64) -> Option<Rc<LoadedModule>> {
         Some(self.modules.borrow().range(..=address).next_back()?.1.clone())
     }

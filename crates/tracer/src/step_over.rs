@@ -38,7 +38,7 @@ pub fn step_over(
     let displaced = Displaced::new(&code, *entry, registers);
     let saved = memory.read(*entry, &mut vec![0; displaced.code.len()]).to_vec();
     memory.write(*entry, &displaced.code)?;
-    let fault = run_instruction(single_step, thread, registers, &displaced);
+    let fault = run_to_trap(single_step, thread, registers, |it| displaced.is_repeating(it));
     memory.write(*entry, &saved)?;
     let fault = fault?;
     if let Some(word) = displaced.finish(registers, fault != 0, |at| memory.word(at).ok()) {
@@ -47,23 +47,25 @@ pub fn step_over(
     Ok(fault)
 }
 
-fn run_instruction(
-    single_step: &mut dyn FnMut(c_int) -> io::Result<Event>,
+/// Runs code of ours from `registers` to a trap at which it does not `go_on`, and leaves there those
+/// at its end. Returns the fault that has ended it instead, or 0.
+pub fn run_to_trap(
+    run: &mut dyn FnMut(c_int) -> io::Result<Event>,
     thread: Tracee,
     registers: &mut Registers,
-    displaced: &Displaced,
+    go_on: impl Fn(&Registers) -> bool,
 ) -> io::Result<c_int> {
     thread.set_registers(*registers)?;
     let (mut signal, mut mask, mut must_stop) = (0, None, false);
     let fault = loop {
-        match single_step(std::mem::take(&mut signal))? {
+        match run(std::mem::take(&mut signal))? {
             Event::Signal(raised)
                 if FAULTS.contains(&raised) && thread.signal_info()?.si_code > 0 =>
             {
                 *registers = thread.registers()?;
                 if raised != libc::SIGTRAP {
                     break raised;
-                } else if !displaced.is_repeating(registers) {
+                } else if !go_on(registers) {
                     break 0;
                 }
             }

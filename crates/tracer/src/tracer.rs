@@ -182,10 +182,15 @@ impl Tracer {
         }
     }
 
-    /// Runs one instruction, and waits for what comes of it. Any other event than a signal or a
-    /// wake-up stays to be handled, and is an error here.
-    pub(crate) fn single_step(&mut self, thread: Tracee, signal: c_int) -> io::Result<Event> {
-        thread.resume(Pace::OneInstruction, signal)?;
+    /// Runs one instruction or a few, and waits for what comes of it. Any other event than a signal or
+    /// a wake-up stays to be handled, and is an error here.
+    pub(crate) fn run_briefly(
+        &mut self,
+        thread: Tracee,
+        pace: Pace,
+        signal: c_int,
+    ) -> io::Result<Event> {
+        thread.resume(pace, signal)?;
         let event = self.peek_event(thread)?;
         if !matches!(event, Event::Signal(_) | Event::Woken | Event::Suspended) {
             return Err(io::Error::from_raw_os_error(libc::ESRCH));

@@ -3,6 +3,8 @@
 #[cfg(target_arch = "aarch64")]
 pub mod displaced;
 pub mod encode;
+#[cfg(target_arch = "aarch64")]
+pub mod exclusive;
 pub mod instruction;
 pub mod operands;
 #[cfg(target_arch = "aarch64")]

@@ -5,7 +5,7 @@ use std::io;
 
 use arcprof_isa::aarch64::instruction::{Instruction, SIZE, decode};
 use arcprof_isa::aarch64::ptrace::STOP_REGISTER;
-use arcprof_isa::aarch64::syscall::{NUMBER_REGISTER, Syscall};
+use arcprof_isa::aarch64::syscall::Syscall;
 use libc::user_regs_struct as Registers;
 use nix::errno::Errno;
 
@@ -64,7 +64,8 @@ impl Tracee {
         (number >= 0).then_some(number.into())
     }
 
-    /// On the way in, this chooses the call that is made.
+    /// On the way in, this chooses the call that is made. Elsewhere it may destroy the kernel's copy
+    /// of the first argument.
     pub fn set_syscall_number(self, number: i64) -> io::Result<()> {
         self.transfer_set(libc::PTRACE_SETREGSET as _, NT_ARM_SYSTEM_CALL, &mut (number as c_int))
     }
@@ -90,19 +91,19 @@ impl Tracee {
     pub fn forgotten_syscall(self) -> Option<Syscall> {
         let registers = self.registers().ok()?;
         self.has_syscall_at(registers.pc.wrapping_sub(SIZE)).then_some(())?;
-        self.set_syscall_number(registers.regs[NUMBER_REGISTER] as i64).ok()?;
-        let first_argument = self.first_argument();
-        self.set_syscall_number(NO_SYSCALL).ok()?;
-        Some(Syscall::returning(registers, first_argument?))
+        Some(Syscall::returning(registers, self.first_argument()?))
     }
 
-    /// Of its latest call. The result has overwritten it, and ptrace does not show the kernel's
-    /// copy. /proc does, while the call has a number.
+    /// Of its latest call. The result has overwritten it, and the kernel shows its own copy only at
+    /// a stop before a call, which it tells by the stop's code. So that is changed for a moment.
     fn first_argument(self) -> Option<u64> {
-        let line = std::fs::read_to_string(format!("/proc/{self}/syscall")).ok()?;
-        let words = Vec::from_iter(line.split_ascii_whitespace());
-        let [_number, first, _, _, _, _, _, _sp, _pc] = words[..] else { return None };
-        u64::from_str_radix(first.strip_prefix("0x")?, 16).ok()
+        let own = self.signal_info().ok()?;
+        let mut as_seccomp = own;
+        as_seccomp.si_code = libc::SIGTRAP | libc::PTRACE_EVENT_SECCOMP << 8;
+        self.set_signal_info(&as_seccomp).ok()?;
+        let info = self.syscall_info();
+        self.set_signal_info(&own).ok()?;
+        info.ok()?.first_argument()
     }
 
     /// On the way in: gives the call these arguments.

@@ -109,6 +109,9 @@ fn remedy(status: &Status) -> String {
         _ if !is_own && !geteuid().is_root() => {
             "the process is another user's; run arcprof as root".into()
         }
+        (_, Some(3..)) => {
+            "kernel.yama.ptrace_scope is 3, which forbids it until the machine is restarted".into()
+        }
         (_, Some(scope)) if scope > i64::from(is_child) => format!(
             "kernel.yama.ptrace_scope is {scope}; run `sudo sysctl kernel.yama.ptrace_scope=0`"
         ),

@@ -47,6 +47,15 @@ pub struct Position {
     pub sp: u64,
 }
 
+impl Position {
+    /// Whether a thread that was seen here is still here, if a stop shows it there. On aarch64 the
+    /// kernel rewinds a system call before it stops the thread.
+    pub fn is_shown_as(self, stop: Self) -> bool {
+        let is_rewound = cfg!(target_arch = "aarch64") && stop.pc.wrapping_add(4) == self.pc;
+        self.sp == stop.sp && (self.pc == stop.pc || is_rewound)
+    }
+}
+
 /// The head of the kernel's `ptrace_syscall_info`.
 #[derive(Default)]
 #[repr(C)]
@@ -57,6 +66,7 @@ pub struct SyscallInfo {
     sp: u64,
     /// The call's number on entry, and its result on exit.
     pub value: i64,
+    first_argument: u64,
 }
 
 impl SyscallInfo {
@@ -66,6 +76,11 @@ impl SyscallInfo {
 
     pub fn is_exit(&self) -> bool {
         self.operation == 2
+    }
+
+    /// At a stop before a call, for ptrace or for seccomp.
+    pub fn first_argument(&self) -> Option<u64> {
+        matches!(self.operation, 1 | 3).then_some(self.first_argument)
     }
 }
 

@@ -325,7 +325,9 @@ impl Thread {
 
     fn complete_wait(&mut self, registers: Registers, context: &mut Context) {
         let here = registers.sp().map(|sp| Position { sp, pc: registers.pc.0 });
-        let is_here = |position| Some(position) == here || position == Position::default();
+        let is_here = |position: Position| {
+            here.is_some_and(|it| position.is_shown_as(it)) || position == Position::default()
+        };
         if let Some(wait) = self.wait.as_mut().filter(|wait| is_here(wait.position)) {
             wait.stack = context.process.unwind(self.task, registers, context.collector);
             // It will block once more, in the same call.

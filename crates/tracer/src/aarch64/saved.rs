@@ -6,9 +6,11 @@ use anyhow::Result;
 use arcprof_isa::aarch64::encode::{self, NOP, SVC};
 use arcprof_isa::aarch64::instruction::SIZE;
 use arcprof_isa::aarch64::ptrace::calling;
-use arcprof_isa::aarch64::syscall::NUMBER_REGISTER;
+use arcprof_isa::aarch64::syscall::{NUMBER_REGISTER, Syscall};
 use arcprof_linux::ptrace::{Pace, Tracee, will_restart};
 use libc::user_regs_struct as Registers;
+
+use super::syscall_finder::may_be_cut_short;
 
 const STUB_INSTRUCTIONS: usize = 16;
 /// Those that a call of ours changes.
@@ -48,7 +50,8 @@ impl Saved {
             let number = if is_continued { libc::SYS_restart_syscall } else { call.number() };
             registers = call.with_number(number).rewound();
         }
-        let first_argument = call.map(|call| call.arguments()[0]);
+        let may_be_cut = |call: &Syscall| !has_entered && may_be_cut_short(call.result());
+        let first_argument = call.filter(may_be_cut).map(|call| call.arguments()[0]);
         Ok(Self { registers, first_argument, vectors, has_entered })
     }
 
@@ -61,17 +64,22 @@ impl Saved {
         arguments: &[u64],
         advance: impl Fn() -> Result<()>,
     ) -> Result<u64> {
-        if !self.has_entered {
-            // The kernel copies `x0` on the way in, so a harmless call enters with the program's.
-            let first = self.first_argument.or(arguments.first().copied());
-            let harmless = calling(self.registers, instruction, libc::SYS_getpid, first.as_slice());
-            tracee.leave_syscall_with(harmless)?;
+        let make = |number, arguments: &[u64]| {
+            tracee.leave_syscall_with(calling(self.registers, instruction, number, arguments))?;
             advance()?;
+            advance()
+        };
+        if self.has_entered {
+            tracee.set_registers(calling(self.registers, instruction + SIZE, number, arguments))?;
+            tracee.set_syscall_number(number)?;
+            advance()?;
+        } else {
+            make(number, arguments)?;
         }
-        tracee.set_registers(calling(self.registers, instruction + SIZE, number, arguments))?;
-        tracee.set_syscall_number(number)?;
-        advance()?;
-        Ok(tracee.registers()?.regs[0])
+        let result = tracee.registers()?.regs[0];
+        // Only a call gives the kernel its copy back.
+        self.first_argument.iter().try_for_each(|&first| make(libc::SYS_getpid, &[first]))?;
+        Ok(result)
     }
 
     pub fn restore(&self, tracee: Tracee) -> io::Result<()> {

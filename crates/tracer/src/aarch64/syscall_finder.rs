@@ -74,10 +74,14 @@ impl SyscallFinder {
 /// The stack pointer, if the signal's handler will return to what may look like an interrupted call.
 fn handled_at_syscall(tracee: Tracee, signal: i32) -> Option<u64> {
     let registers = tracee.registers().ok()?;
-    let result = registers.regs[0] as i64;
-    let may_be_cut = result > 0 || result == -i64::from(libc::EINTR);
+    let may_be_cut = may_be_cut_short(registers.regs[0] as i64);
     // The kernel has rewound a call that it may restart, and fails it only if a handler runs.
     let is_at_call = tracee.has_syscall_at(registers.pc)
         || (may_be_cut && tracee.has_syscall_at(registers.pc.wrapping_sub(SIZE)));
     (is_at_call && tracee.has_handler(signal).ok()?).then_some(registers.sp)
+}
+
+/// Whether a call with this result may be one that a stop has ended early.
+pub fn may_be_cut_short(result: i64) -> bool {
+    result > 0 || result == -i64::from(libc::EINTR)
 }

@@ -158,7 +158,7 @@ impl Hooks<'_> {
             let stack = match tick.position {
                 // The old program's frames are no more.
                 _ if has_executed => &UserStack { time_ns: tick.time_ns, ..UserStack::default() },
-                at if at == position => &stack,
+                Some(at) if position.is_some_and(|stop| at.is_shown_as(stop)) => &stack,
                 // The stop has come a few instructions late, and is as fair a sample.
                 _ if ticks.len() == 1 && tick.kernel.is_empty() => &stack,
                 _ => &bare_stack(tick),
