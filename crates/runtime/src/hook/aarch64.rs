@@ -1,4 +1,4 @@
-//! aarch64. `_mcount` is an ordinary call, with the call site in x0, so the scratch registers are free.
+//! aarch64. `_mcount` is an ordinary call, so the scratch registers are free.
 
 use core::arch::{asm, naked_asm};
 
@@ -35,7 +35,9 @@ extern "C" fn _mcount() {
         ".cfi_startproc",
         // `bti c`
         "hint #34",
-        // The site may be signed.
+        // GCC passes the site in x0, and Clang only from version 20. Both keep a frame record under
+        // -pg, where it may be signed.
+        "ldr x0, [x29, #8]",
         "and x0, x0, #0xffffffffffff",
         "adrp x15, {this}",
         "add x15, x15, :lo12:{this}",
