@@ -85,6 +85,7 @@ pub fn pieces(binary: &Arc<Binary>, symbols: &ModuleSymbols) -> Vec<Piece> {
     edges.sort_unstable();
 
     let unwind = UnwindTable::new(binary.clone(), DebugSearch::default());
+    let alignment = if binary.architecture() == Architecture::Aarch64 { 4 } else { 1 };
     let mut pieces = Vec::new();
     for section in code_sections(binary) {
         let mut at = section.start;
@@ -100,7 +101,7 @@ pub fn pieces(binary: &Arc<Binary>, symbols: &ModuleSymbols) -> Vec<Piece> {
                 None if is_padding(binary, &unwind, &addresses) => {
                     Piece { addresses, function: None, is_stub: false, start }
                 }
-                None => unnamed_piece(&unwind, addresses, start),
+                None => unnamed_piece(&unwind, addresses, start, alignment),
             };
             at = piece.addresses.end;
             pieces.push(piece);
@@ -128,12 +129,21 @@ fn is_padding(binary: &Binary, unwind: &UnwindTable, addresses: &Range<u64>) -> 
 }
 
 /// The first piece of a stretch without symbols, where only unwind entries tell functions apart.
-fn unnamed_piece(unwind: &UnwindTable, mut addresses: Range<u64>, mut start: Evidence) -> Piece {
+fn unnamed_piece(
+    unwind: &UnwindTable,
+    mut addresses: Range<u64>,
+    mut start: Evidence,
+    alignment: usize,
+) -> Piece {
     let extent = |address| unwind.function_extent(ModuleAddress(address));
     let function = extent(addresses.start);
     addresses.end = match &function {
         Some(function) => function.end.0.clamp(addresses.start + 1, addresses.end),
-        None => addresses.clone().find(|&at| extent(at).is_some()).unwrap_or(addresses.end),
+        None => addresses
+            .clone()
+            .step_by(alignment)
+            .find(|&at| extent(at).is_some())
+            .unwrap_or(addresses.end),
     };
     let function = function.map(|function| function.start.0);
     if function == Some(addresses.start) {

@@ -17,7 +17,7 @@ use crate::immovable::{has_text_relocations, restartable_code};
 use crate::native::assembler::lengthen;
 use crate::native::patches::patches;
 use crate::native::survey::Survey;
-use crate::native::syscall_sites::may_need_hooks;
+use crate::native::syscall_sites::{keep_watched, may_need_hooks};
 use crate::native::trampolines::Writer;
 use crate::native::windows::Windows;
 use crate::patch::{DATA, Patch, Patches};
@@ -122,6 +122,10 @@ impl Plan {
         pieces.retain(|piece| {
             builtins.as_ref().is_none_or(|it| !it.contains(&piece.addresses.start))
         });
+        let mut immovable = restartable_code(binary, &pieces);
+        if !purpose.counts_calls && !has_probes {
+            keep_watched(binary, &mut pieces);
+        }
         let has_call_stubs = purpose.counts_calls
             && binary.text().end.0 - binary.text().start.0 <= MOST_CODE_WITH_CALL_STUBS;
         let parts = parts_of_timed(probing, &pieces);
@@ -129,7 +133,6 @@ impl Plan {
         let probed = probed.chain(parts.values().flatten().copied()).map(|it| it.addresses.start);
         let lists_calls = has_call_stubs || !probing.return_sites.is_empty();
         let survey = Survey::of(binary, &unwind, &pieces, probed.collect(), lists_calls);
-        let mut immovable = restartable_code(binary, &pieces);
         immovable.extend(builtins.clone());
         immovable.extend(probing.breakpoints.iter().map(|&address| address..address + 1));
 

@@ -5,3 +5,4 @@ mod support;
 
 mod kernel;
 mod machines;
+mod patching;

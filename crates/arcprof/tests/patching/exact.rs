@@ -1,55 +1,17 @@
 use std::collections::BTreeMap;
 
+use crate::cases::assert_counts_shapes;
 use crate::support::*;
 use crate::{SAMPLERS, arcs_into, caveats};
 
 #[test]
 fn hard_entries_loops_and_tail_calls_have_their_known_calls() {
     let sandbox = Sandbox::new();
-    let from_main = [
-        "one_byte",
-        "reads_global",
-        "loops_to_entry",
-        "loops_to_second_byte",
-        "loops_within_the_patch",
-        "loops_through_a_table",
-        "calls_at_once",
-        "calls_its_argument",
-        "jumps_short",
-        "jumps_if_odd",
-        "jumps_to_its_argument",
-        "jumps_to_a_caller",
-        "keeps_registers",
-        "has_no_padding",
-        "has_one_byte_only",
-    ];
-    let others = [
-        ("calls_at_once", "return_address", 1000),
-        ("calls_its_argument", "increment", 2000),
-        ("jumps_short", "short_target", 1000),
-        ("short_target", "increment", 1000),
-        ("jumps_if_odd", "increment", 500),
-        ("jumps_to_its_argument", "increment", 1000),
-        ("jumps_to_a_caller", "calls_its_argument", 1000),
-        ("keeps_registers", "increment", 1000),
-        ("keeps_registers", "adds_the_carry", 1000),
-    ];
-    let expected = from_main.map(|callee| ("main", callee, 1000)).into_iter().chain(others);
-    let expected: BTreeMap<_, _> = expected
-        .map(|(caller, callee, calls)| ((caller.to_owned(), callee.to_owned()), calls))
-        .collect();
     for flags in ["", "-no-pie", "-static", "-Wl,-z,shstk"] {
         sandbox.run(&format!(
             "gcc -O2 {flags} $SRC/patching/shapes.[cS] -o prog; arcprof record --calls -- ./prog"
         ));
-        let report = sandbox.report("");
-        let mut found = arcs_into(&report, "prog");
-        found.retain(|(caller, callee), _| {
-            caller == "main" || expected.keys().any(|it| it.1 == *callee)
-        });
-        assert_eq!(found, expected, "{flags}");
-        let [uncounted] = &caveats(&report, "functions_uncounted")[..] else { panic!("{flags}") };
-        assert!(uncounted.contains("has_no_room"), "{uncounted}");
+        assert_counts_shapes(&sandbox.report(""), "prog", flags);
     }
 }
 

@@ -42,7 +42,7 @@ pub fn instruction_at(binary: &Binary, address: u64) -> Option<Decoded> {
 
 /// The register that an instruction mostly writes, and its first and second source.
 pub fn registers_of(word: u32) -> [u8; 3] {
-    [0, 5, 16].map(|shift| (word >> shift & 31) as u8)
+    [(word & 31) as u8, (word >> 5 & 31) as u8, (word >> 16 & 31) as u8]
 }
 
 /// What `add xd, xn, #immediate` adds.

@@ -130,7 +130,8 @@ impl Survey {
 
 impl Findings {
     fn read(&mut self, binary: &Binary, piece: &Piece, is_probed: bool) {
-        const ENTER_STREAMING: [u32; 2] = [0xd503_437f, 0xd503_477f];
+        const ENTER_STREAMING: u32 = 0xd503_437f;
+        const ALSO_ZA: u32 = 0x400;
         let Range { start, end } = piece.addresses;
         let (code, mut addresses) = (code_in(binary, &piece.addresses), Addresses::default());
         for (index, &(from, word, instruction)) in code.iter().enumerate() {
@@ -164,7 +165,7 @@ impl Findings {
                     let length = (end - from).min(LONGEST_SEQUENCE as u64);
                     let bytes = binary.bytes_at(ModuleAddress(from), length).unwrap_or_default();
                     let sequence = exclusive_sequence(bytes, from);
-                    // The load itself may be moved, since nothing of ours comes after it.
+                    // The load may have a hook, whose trampoline then runs the whole sequence.
                     self.fixed.extend(sequence.map(|it| from + SIZE..it.addresses.end));
                 }
                 Instruction::Address { register, value } => {
@@ -176,14 +177,16 @@ impl Findings {
                     }
                 }
                 _ => {
-                    let [to, source, _] = registers_of(word).map(usize::from);
-                    let page = addresses[source].filter(|address| address & 0xfff == 0);
-                    if let Some((page, offset)) = page.zip(added_immediate(word)) {
-                        addresses[to] = Some(page.wrapping_add(offset));
-                        self.pointed_to.extend(addresses[to]);
+                    if let Some(offset) = added_immediate(word)
+                        && let [to, source, _] = registers_of(word)
+                        && let Some(page) = addresses[usize::from(source)]
+                        && page & 0xfff == 0
+                    {
+                        addresses[usize::from(to)] = Some(page.wrapping_add(offset));
+                        self.pointed_to.push(page.wrapping_add(offset));
                     }
                     self.has_scalable_vectors |= word >> 25 & 15 == 2;
-                    self.streams |= ENTER_STREAMING.contains(&word);
+                    self.streams |= word & !ALSO_ZA == ENTER_STREAMING;
                 }
             }
         }

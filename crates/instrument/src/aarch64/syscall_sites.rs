@@ -1,7 +1,9 @@
 //! Which `svc` instructions may start a thread, a process or a program, or map a library.
 
+use std::ops::Range;
+
 use arcprof_isa::aarch64::encode::SVC;
-use arcprof_isa::aarch64::instruction::{Instruction, SIZE, instructions, words};
+use arcprof_isa::aarch64::instruction::{Instruction, SIZE, SYSCALL, instructions};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
 use arcprof_symbols::unwind::UnwindTable;
@@ -10,7 +12,7 @@ use super::code::{instruction_at, registers_of, straight_before};
 use super::survey::Survey;
 use super::windows::Windows;
 use crate::flow::Interest;
-use crate::pieces::piece_at;
+use crate::pieces::{Piece, piece_at};
 
 /// The register that holds the number of the call.
 const NUMBER: u8 = 8;
@@ -62,8 +64,18 @@ fn constant(word: u32) -> Option<u64> {
 /// Whether the file may make system calls itself. It is far cheaper than a survey, and most
 /// libraries do not.
 pub fn may_need_hooks(binary: &Binary, _: &UnwindTable) -> bool {
-    let text = binary.text();
-    let start = text.start.0 - text.start.0 % SIZE;
-    let bytes = binary.bytes_at(ModuleAddress(start), text.end.0 - start);
-    bytes.is_none_or(|bytes| words(bytes).any(|word| word == SVC))
+    has_syscall(binary, &(binary.text().start.0..binary.text().end.0))
+}
+
+/// Leaves of a module that is only watched the pieces that matter. A patch covers one instruction,
+/// so the others need not be read.
+pub fn keep_watched(binary: &Binary, pieces: &mut Vec<Piece>) {
+    pieces.retain(|piece| has_syscall(binary, &piece.addresses));
+}
+
+fn has_syscall(binary: &Binary, code: &Range<u64>) -> bool {
+    binary.bytes_at(ModuleAddress(code.start), code.end - code.start).is_none_or(|bytes| {
+        let mut offsets = memchr::memmem::find_iter(bytes, &SYSCALL);
+        offsets.any(|offset| (code.start + offset as u64).is_multiple_of(SIZE))
+    })
 }

@@ -173,7 +173,11 @@ impl<'a> Writer<'a> {
     }
 
     fn go_on(&mut self, address: u64) {
-        let Planner { hooks, windows, .. } = self.planner;
+        let Planner { binary, survey, hooks, windows, .. } = self.planner;
+        // An exclusive store is sure to succeed only if it lies close to its load.
+        if let Some(next) = instruction_at(binary, address).filter(|_| survey.must_stay(address)) {
+            return self.run(next, false);
+        }
         if hooks.syscalls.contains(&address) && !windows.is_displaced(address) {
             return self.watch_syscall(address);
         }

@@ -11,6 +11,7 @@ use iced_x86::{
 use super::survey::Survey;
 use super::windows::Windows;
 use crate::flow::Interest;
+use crate::pieces::Piece;
 
 pub fn interest(
     address: u64,
@@ -83,3 +84,6 @@ pub fn may_need_hooks(binary: &Binary, unwind: &UnwindTable) -> bool {
             .any(|it| matches!(it.mnemonic(), Mnemonic::Syscall | Mnemonic::Wrgsbase))
     })
 }
+
+/// A jump from any piece may lead into the bytes before a system call, so all must be read.
+pub fn keep_watched(_: &Binary, _: &mut Vec<Piece>) {}

@@ -13,14 +13,18 @@
 #include <unistd.h>
 
 #define APART __attribute__((noinline, noclone))
+// An emulator makes only a share of the millions.
+#ifndef DIVISOR
+#define DIVISOR 1
+#endif
 #define CALLER(name, times) \
     APART static void *name(void *unused) { for (int i = 0; i < times; i++) work(); return unused; }
 
 extern char **environ;
 APART void work(void) { __asm__ volatile("nop; nop"); }
-CALLER(thread_2000000, 2000000)
+CALLER(thread_2000000, 2000000 / DIVISOR)
 CALLER(crowd_100, 100)
-CALLER(fork_3000000, 3000000)
+CALLER(fork_3000000, 3000000 / DIVISOR)
 CALLER(killed_30, 30)
 CALLER(program_7, 7)
 

@@ -1,4 +1,4 @@
-// Calls that end in every way, and values that are hard to read. The argument chooses a scene.
+// Calls that end in every way, and values that are hard to read. The arguments choose scenes.
 #include "spin.h"
 #include <atomic>
 #include <csetjmp>
@@ -13,6 +13,11 @@
 #include <ucontext.h>
 #include <unistd.h>
 #include <vector>
+
+// An emulator makes only a share of the millions of calls.
+#ifndef DIVISOR
+#define DIVISOR 1
+#endif
 
 static jmp_buf landing;
 static ucontext_t fibers[3];
@@ -42,8 +47,7 @@ KEEP int looks_at(const long *number, const char *text) { return number == (void
 
 static void fiber(int id) { yields(id); }
 
-int main(int, char **argv) {
-    std::string scene = argv[1];
+static void play(std::string scene) {
     if (scene == "unwinding") {
         for (int n = 0; n < 10; n++) try { throws(n); } catch (int) {}
         for (volatile int n = 0; n < 10; n = n + 1)
@@ -65,14 +69,14 @@ int main(int, char **argv) {
         setitimer(ITIMER_REAL, &often, nullptr);
         std::vector<std::thread> threads;
         for (int i = 0; i < 4; i++)
-            threads.emplace_back([] { for (long n = 0; n < 500000; n++) plain(n, 1); });
+            threads.emplace_back([] { for (long n = 0; n < 500000 / DIVISOR; n++) plain(n, 1); });
         for (auto &thread : threads) thread.join();
         setitimer(ITIMER_REAL, &never, nullptr);
         fprintf(stderr, "ticks %ld\n", ticks.load());
     } else if (scene == "unheard") {
         plain(0, 1);
         kill(getppid(), SIGSTOP);
-        for (long n = 1; n < 1000000; n++) plain(n, 1);
+        for (long n = 1; n < 1000000 / DIVISOR; n++) plain(n, 1);
         kill(getppid(), SIGCONT);
     } else if (scene == "pointers") {
         auto *page = (long *)mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -88,7 +92,7 @@ int main(int, char **argv) {
         std::atomic<bool> is_over;
         is_over = false;
         std::thread reader([&] { while (!is_over) looks_at(page, (char *)page); });
-        for (int i = 0; i < 40; i++) {
+        for (int i = 0; i < (DIVISOR == 1 ? 40 : 6); i++) {
             mmap(page, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
             *page = 'a';
             usleep(i % 2 ? 25000 : 100);
@@ -97,4 +101,8 @@ int main(int, char **argv) {
         is_over = true;
         reader.join();
     }
+}
+
+int main(int, char **argv) {
+    while (*++argv) play(*argv);
 }
