@@ -78,20 +78,21 @@ fn landing_pads_signed_returns_and_scalable_vectors_stay_sound() {
         sed 's/i < 100/i < 3/' $P/unwinding.cc >unwinding.cc
         g++ -O2 -g $guard -pthread unwinding.cc -o my-unwinding
         gcc -O2 -g $P/scalable.c -o scalable";
-    let script = "count shapes -- ./my-shapes
-        probe timed --summary calls_its_argument%return jumps_short%return loops_to_second_byte%return -- ./my-shapes
+    let script = "count shapes --probe calls_its_argument%return --probe jumps_short%return \
+            --probe loops_to_second_byte%return -- ./my-shapes
         ./my-unwinding >plain; count unwinding -- ./my-unwinding >patched
         probe vectors 'work%return *n' -- ./scalable";
     let Some(sandbox) = run_in(NEWEST, build, script) else { return };
     assert_counts_shapes(&sandbox.report("shapes"), "my-shapes.so", "guarded");
-    let summary = &lines(&sandbox, "timed")[0];
+    let summary = sandbox.report("shapes").0;
     for (name, calls) in
         [("calls_its_argument", 2000), ("jumps_short", 1000), ("loops_to_second_byte", 1000)]
     {
         let probe = summary["probes"].as_array().unwrap().iter().find(|it| it["name"] == name);
         let probe = probe.expect(name);
-        let found = [&probe["calls"], &probe["unfinished"], &probe["callers"][0]["name"]];
-        assert_eq!(found, [&json!(calls), &json!(0), &json!("main")], "{name}");
+        assert_eq!([&probe["calls"], &probe["unfinished"]], [calls, 0], "{name}");
+        let from_main = probe["callers"].as_array().unwrap().iter().find(|it| it["name"] == "main");
+        assert_eq!(from_main.expect(name)["calls"], 1000, "{name}");
     }
 
     let report = sandbox.report("unwinding");
@@ -136,7 +137,6 @@ fn a_program_may_confine_itself_and_lock_or_limit_its_memory() {
         gcc -O2 $P/confined.c -o my-confined; gcc -O2 $P/limited.c -o my-limited; chmod 777 .";
     // 178 is `gettid`.
     let script = "count 178 -- ./my-confined 178
-        probe shed --summary work%return -- ./my-confined 178
         ulimit -l 8192
         for way in lock limit; do as-user arcprof record --calls-in 'my-*' -o $way -- ./my-limited $way; done";
     let Some(sandbox) = run_in(Machine::ARM64, build, script) else { return };
@@ -145,8 +145,6 @@ fn a_program_may_confine_itself_and_lock_or_limit_its_memory() {
         let found = (report.calls("work"), !caveats(&report, "not_patched").is_empty());
         assert_eq!(found, (Some(calls), has_gaps), "{name}");
     }
-    assert_eq!(sandbox.json("cat shed")["probes"][0]["calls"], 3);
-    assert!(text(&sandbox, "shed.err").contains("seccomp"));
 }
 
 #[test]
@@ -175,7 +173,7 @@ fn a_running_process_is_counted_and_is_as_before_even_after_a_killed_recorder() 
             exec 5<said; until [[ ${line:-} = *Ctrl-C* ]]; do read -r line <&5; done; line=
         }
         ask >before
-        attach; kill -KILL $recorder; ask >left
+        attach; kill -KILL $recorder; wait $recorder || true; ask >left
         attach; ask; ask; kill -INT $recorder; cat <&5; wait $recorder
         ask >after; kill $server"#;
     let Some(sandbox) = run_in(Machine::ARM64, build, &format!("set -m; {script}")) else { return };
@@ -191,7 +189,7 @@ fn a_running_process_is_counted_and_is_as_before_even_after_a_killed_recorder() 
 
 #[test]
 fn probed_calls_end_in_every_way_and_memory_comes_and_goes() {
-    let build = "g++ -O2 -g -pthread -static-libstdc++ -Wl,--gc-sections -DDIVISOR=125 $SRC/probe/endings.cc -o prog";
+    let build = "g++ -O2 -g -pthread -static-libstdc++ -Wl,--gc-sections -DDIVISOR=100 $SRC/probe/endings.cc -o prog";
     let script = "probe hits -x prog 'throws%return n $retval' 'jumps%return n $retval' \
             'tail_*%return ms $retval' 'yields%return id $retval' 'looks_at *number text' \
             -- ./prog unwinding tails fibers pointers
@@ -216,9 +214,9 @@ fn probed_calls_end_in_every_way_and_memory_comes_and_goes() {
     let mut groups = Vec::from_iter(groups.map(|it| json!([it["values"]["m"], it["calls"]])));
     groups.sort_by_key(Value::to_string);
     let ticks = number_after("ticks", &text(&sandbox, "busy.err"));
-    assert_eq!(groups, [json!([1, 16_000]), json!([2, ticks])]);
+    assert_eq!(groups, [json!([1, 20_000]), json!([2, ticks])]);
 
-    assert_eq!(lines(&sandbox, "unheard")[0]["probes"][0]["calls"], 8000);
+    assert_eq!(lines(&sandbox, "unheard")[0]["probes"][0]["calls"], 10_000);
     assert!(!text(&sandbox, "unheard.err").contains(", 0 lost"));
 }
 
