@@ -89,5 +89,6 @@ fn few_samples_are_put_down_to_their_true_cause() {
     sandbox.fails("arcprof record -- true", 0, &["longer run"]);
     let idle = sandbox.fails("arcprof record -- sleep 0.5", 0, &["--wall"]);
     assert!(!idle.stderr.contains("longer run"), "{idle:?}");
-    sandbox.fails("arcprof record --wall -- sleep 0.5", 0, &["clock_nanosleep"]);
+    sandbox.fails("arcprof record --wall -- sleep 0.5", 0, &["Waiting: ", "nanosleep"]);
+    assert!(sandbox.report("--event wait").total("clock_nanosleep") > 0.0);
 }

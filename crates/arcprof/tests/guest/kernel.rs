@@ -15,7 +15,7 @@ const SCRIPT: &str = r#"
     arcprof record -q -F 200 --wall -o wall -- ./waits >wall.txt
     arcprof record -q -F 200 -o own_bpf -- ./bpf own 100
 
-    mkdir /sys/fs/cgroup/group
+    echo +pids >/sys/fs/cgroup/cgroup.subtree_control; mkdir /sys/fs/cgroup/group
     arcprof record -q -F 100 --cgroup /sys/fs/cgroup/group -o group -- bash -ec '
         ./bpf outside 100 & echo $$ >/sys/fs/cgroup/group/cgroup.procs; ./hash rmd160 200; wait'
 
@@ -96,8 +96,8 @@ fn the_running_kernel_is_annotated_without_any_file(sandbox: &Sandbox) {
     let annotation = sandbox.json("cat kernel.json");
     let instructions = annotation["instructions"].as_array().unwrap();
     let calls = |it: &&serde_json::Value| it["text"].as_str().unwrap().ends_with(" vfs_write");
-    let call = instructions.iter().find(calls).unwrap();
-    assert_eq!(call["total_samples"], sandbox.report("modules").row("vfs_write")["total_samples"]);
+    let in_calls = instructions.iter().filter(calls).map(|it| it["total_samples"].as_u64().unwrap());
+    assert_eq!(sandbox.report("modules").row("vfs_write")["total_samples"], in_calls.sum::<u64>());
     // One is the kernel's, and the other that of another module.
     let listing = text(sandbox, "module.txt");
     assert!(

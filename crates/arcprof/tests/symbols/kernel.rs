@@ -119,6 +119,11 @@ fn a_vmlinux_is_found_and_checked_wherever_the_kernel_was() {
         ));
         assert_has_lines(&sandbox, "hidden --debug-dir debug", "[kernel]");
     }
+    sandbox.run(
+        "install -D vmlinux server/buildid/1111111111111111/debuginfo
+        DEBUGINFOD_URLS=file://$PWD/server arcprof merge usual -o downloaded",
+    );
+    assert_has_lines(&sandbox, "downloaded", "[kernel]");
 }
 
 #[test]
@@ -130,7 +135,8 @@ fn a_merge_joins_the_functions_of_kernels_that_were_placed_differently() {
     let report = sandbox.report("all");
     assert_eq!((report.rows().len(), report.own("leaf")), (STACK.len(), 1.0));
     assert_eq!(report.summary("samples"), 30.0);
-    assert_has_lines(&sandbox, "all -x vmlinux", "[kernel]");
+    sandbox.run("arcprof merge two one -o both");
+    assert_has_lines(&sandbox, "both -x vmlinux", "[kernel]");
 }
 
 #[test]
