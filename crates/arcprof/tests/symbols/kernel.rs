@@ -136,7 +136,7 @@ fn a_merge_joins_the_functions_of_kernels_that_were_placed_differently() {
     assert_eq!((report.rows().len(), report.own("leaf")), (STACK.len(), 1.0));
     assert_eq!(report.summary("samples"), 30.0);
     sandbox.run("arcprof merge two one -o both");
-    assert_has_lines(&sandbox, "both -x vmlinux", "[kernel]");
+    assert_has_lines(&sandbox, "both -x vmlinux", "[kernel.kallsyms]");
 }
 
 #[test]

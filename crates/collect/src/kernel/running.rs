@@ -36,7 +36,7 @@ impl RunningKernelCode {
         let listing = modules.start();
         let build_id = running_build_id().unwrap_or_default();
         let kcore = Kcore::open().inspect_err(|error| log::debug!("/proc/kcore: {error}")).ok();
-        let listed = listing.address_of("_stext").zip(listing.address_of("_etext"));
+        let listed = listing.address_of("_stext").zip(end_of_code(&listing));
         let addresses = listed.map(|(start, end)| start..end).or_else(|| kcore.as_ref()?.image());
         let placed = addresses.map(|addresses| {
             let in_file = || Some(text_of(&images.search.kernel_file(None, &build_id)?)?.start.0);
@@ -95,4 +95,10 @@ impl RunningKernelCode {
     pub fn listing(&self) -> Arc<Kallsyms> {
         self.listing.clone()
     }
+}
+
+/// aarch64 lists `_etext` as data. Nothing else runs between there and the start-up code.
+fn end_of_code(listing: &Kallsyms) -> Option<u64> {
+    let marked = ["_etext", "_sinittext"].into_iter().find_map(|name| listing.address_of(name));
+    marked.or_else(|| Some(listing.symbols_of(None).last()?.start.0))
 }

@@ -320,7 +320,7 @@ fn explain(kind: &EventKind, scope: Scope, error: &io::Error) -> anyhow::Error {
     };
     let remedy = match (error.raw_os_error(), scope, kernel_setting("perf_event_paranoid")) {
         (Some(libc::EBADF | libc::ENOENT), Scope::Cgroup(_), _) if kind.is_clock() => {
-            "name a folder of the cgroup2 hierarchy, or of the one with the perf_event controller".into()
+            "name a folder of the hierarchy with the perf_event controller; cgroup2 has it once any controller is enabled in its root's cgroup.subtree_control".into()
         }
         (Some(libc::ENOENT | libc::EOPNOTSUPP), ..) => "this machine has no such counter; use -e cpu-clock".into(),
         (Some(libc::EACCES), _, Some(level)) if level > needed => {
