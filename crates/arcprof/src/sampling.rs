@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use arcprof_linux::procfs::kernel_setting;
-use arcprof_probe::Spec;
+use arcprof_probe::{KernelFiles, Spec};
 use arcprof_record::perf::EventKind;
 use arcprof_record::{CallScope, Method, Options, Target};
 use arcprof_symbols::DebugSearch;
@@ -68,7 +68,7 @@ pub struct Sampling {
 
 const NEED_PERF: [&str; 3] = ["events", "cgroup", "all"];
 /// The targets that cannot be patched.
-pub const NO_PROCESSES: [&str; 3] = ["tid", "cgroup", "all"];
+const NO_PROCESSES: [&str; 3] = ["tid", "cgroup", "all"];
 
 /// Beyond this, copying and unwinding the stacks takes more time than the program gets.
 const HIGHEST_USEFUL_RATE: u32 = 10_000;
@@ -93,10 +93,14 @@ pub fn positive_seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Sampling {
-    pub fn options(&self, probes: Vec<Spec>) -> Result<Options> {
+    pub fn options(
+        &self,
+        probes: Vec<Spec>,
+        probed_kernel: Option<KernelFiles>,
+    ) -> Result<Options> {
         let counted = CallScope { own_code: self.calls, modules: self.calls_in.clone() };
         // The runtime and the patcher would both change `execve`.
-        let is_patched = !counted.is_empty() || !probes.is_empty();
+        let is_patched = !counted.is_empty() || (!probes.is_empty() && probed_kernel.is_none());
         let (target, events) = (self.subject.target(), self.distinct_events());
         let counts_calls = !self.no_calls && !is_patched && matches!(target, Target::Command(_));
         Ok(Options {
@@ -110,8 +114,14 @@ impl Sampling {
             runtime: counts_calls.then(crate::runtime_files::for_preloading).transpose()?,
             counted,
             probes,
+            probed_kernel,
             debug_search: DebugSearch { folders: self.debug_folders.clone() },
         })
+    }
+
+    /// Whether the target is a command or processes, which can be patched.
+    pub fn has_processes(&self) -> bool {
+        matches!(self.subject.target(), Target::Command(_) | Target::Processes(_))
     }
 
     /// Empty unless a command is run.

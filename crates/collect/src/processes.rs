@@ -64,6 +64,10 @@ impl AddressSpace {
         Some(mapping).filter(|mapping| address < mapping.end)
     }
 
+    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.values()
+    }
+
     pub fn images(&self) -> impl Iterator<Item = ImageId> {
         self.0.values().map(|mapping| mapping.image)
     }

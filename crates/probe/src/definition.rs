@@ -1,12 +1,13 @@
 //! Sites in the syntax of the kernel's `uprobe_events` and `kprobe_events`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::FileOffset;
-use object::ObjectSymbol;
 use rustc_hash::FxHashSet;
 
 use crate::exits;
+use crate::kernel::refusals::Refusals;
+use crate::kernel::symbolic;
 use crate::module::Module;
 use crate::resolve::{Capture, Site};
 use crate::spec::Spec;
@@ -81,12 +82,9 @@ impl Fetcher<'_> {
                 format!("@+{:#x}", address.wrapping_sub(self.address).wrapping_add(probed))
             }
             (&Expr::Address(address), Domain::Kernel) => {
-                let holds = |it: &object::Symbol| address.wrapping_sub(it.address()) < it.size();
-                let (name, start) = self.module.find_data(holds).ok_or("it has no symbol")?;
-                if address == start {
-                    format!("@{name}")
-                } else {
-                    format!("@{name}+{}", address - start)
+                match self.module.kernel.as_ref().is_some_and(|part| part.placements.is_some()) {
+                    true => format!("@{address:#x}"),
+                    false => format!("@{}", symbolic::data_name(self.module, address)?),
                 }
             }
             _ => {
@@ -176,15 +174,12 @@ const NO_FLOATS: &str = "the kernel has no floating-point type";
 const UNREADABLE_REGISTER: &str =
     "it is in a floating-point or special register, which the kernel does not read";
 
-/// The lines for all the sites of `specs`.
-pub fn definitions(
-    module: &Module,
-    domain: Domain,
-    specs: &[Spec],
-    warn: &dyn Fn(&str),
-) -> Result<Vec<String>> {
+/// The lines for all the sites of each specification in its module.
+pub fn definitions(wanted: &[(&Module, &Spec)], warn: &dyn Fn(&str)) -> Result<Vec<String>> {
     let (mut lines, mut events) = (Vec::new(), FxHashSet::default());
-    for spec in specs {
+    for &(module, spec) in wanted {
+        let domain = if module.kernel.is_some() { Domain::Kernel } else { Domain::User };
+        let refusals = module.kernel.is_some().then(|| Refusals::of(module));
         let resolution = module.require(spec)?;
         resolution.warnings.iter().for_each(|warning| warn(warning));
         let group = spec.group.clone().unwrap_or_else(|| match domain {
@@ -196,10 +191,16 @@ pub fn definitions(
         for site in &resolution.sites {
             let suffix = if spec.is_return() { "__return" } else { "" };
             let event = spec.event.clone().unwrap_or_else(|| names::short(&site.function)) + suffix;
-            let group = unique(&group, LONGEST_EVENT_NAME, &mut FxHashSet::default());
+            let group = identifier(&group, LONGEST_EVENT_NAME, &mut FxHashSet::default());
             let (kind, addresses) = probe_points(module, domain, site, warn)?;
             for address in addresses {
-                let event = unique(&event, LONGEST_EVENT_NAME, &mut events);
+                if let Some(reason) = refusals.as_ref().and_then(|it| it.at(address)) {
+                    warn(&format!(
+                        "the kernel will refuse the probe at {}: {reason}",
+                        site.title()
+                    ));
+                }
+                let event = identifier(&event, LONGEST_EVENT_NAME, &mut events);
                 let head = format!("{kind}:{group}/{event} {}", place(module, domain, address)?);
                 let fetcher = Fetcher { module, domain, address, at_return: kind == 'r' };
                 lines.push(with_arguments(head, fetcher, site, warn));
@@ -254,24 +255,7 @@ fn place(module: &Module, domain: Domain, address: u64) -> Result<String> {
         })?;
         return Ok(format!("{text}:{:#x}", offset.0));
     }
-    let named = |name: &str| {
-        module.symbols.table.symbols().iter().filter(|it| it.name == name).collect::<Vec<_>>()
-    };
-    // The kernel refuses a name that several of its functions have.
-    let own = module.symbol_at(address).filter(|symbol| named(&symbol.name).len() == 1);
-    let anchor = own
-        .or_else(|| named("_text").pop())
-        .or_else(|| named("_stext").pop())
-        .or(module.symbol_at(address));
-    let anchor = anchor
-        .filter(|it| it.start.0 <= address)
-        .with_context(|| format!("no symbol holds {address:#x}"))?;
-    ensure!(
-        anchor.name.bytes().all(|byte| byte.is_ascii_graphic()),
-        "the kernel's syntax cannot hold the name {}",
-        anchor.name
-    );
-    Ok(format!("{}+{}", anchor.name, address - anchor.start.0))
+    symbolic::code_name(module, address)
 }
 
 fn with_arguments(mut line: String, fetcher: Fetcher, site: &Site, warn: &dyn Fn(&str)) -> String {
@@ -292,7 +276,8 @@ fn with_arguments(mut line: String, fetcher: Fetcher, site: &Site, warn: &dyn Fn
     }
     let mut taken: FxHashSet<String> = RESERVED_NAMES.map(Into::into).into_iter().collect();
     for (name, fetch) in fetches {
-        let argument = fetch.map(|fetch| (unique(&name, LONGEST_ARGUMENT_NAME, &mut taken), fetch));
+        let argument =
+            fetch.map(|fetch| (identifier(&name, LONGEST_ARGUMENT_NAME, &mut taken), fetch));
         let is_full = taken.len() > MOST_ARGUMENTS + RESERVED_NAMES.len();
         let reason = match argument {
             Ok((name, fetch))
@@ -319,7 +304,7 @@ fn with_arguments(mut line: String, fetcher: Fetcher, site: &Site, warn: &dyn Fn
 }
 
 /// An identifier that the kernel accepts and that is not yet `taken`.
-fn unique(wanted: &str, longest: usize, taken: &mut FxHashSet<String>) -> String {
+pub fn identifier(wanted: &str, longest: usize, taken: &mut FxHashSet<String>) -> String {
     let trimmed = wanted.trim_matches(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let mut base = trimmed.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     if !base.starts_with(|c: char| !c.is_ascii_digit()) {

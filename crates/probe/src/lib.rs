@@ -7,10 +7,12 @@
 #![doc(hidden)]
 
 mod arch;
+pub mod btf;
 mod code;
 mod definition;
 mod dwarf;
 mod exits;
+mod kernel;
 pub mod listing;
 pub mod live;
 mod markers;
@@ -21,6 +23,7 @@ mod spec;
 mod thread_local;
 mod value;
 
-pub use definition::{Domain, definitions};
+pub use definition::definitions;
+pub use kernel::running::{Kernel, KernelFiles};
 pub use module::Module;
 pub use spec::{Spec, SpecError};

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use anyhow::{Result, anyhow, ensure};
-use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_profile::text::{path_from_text, printable};
 
 use crate::markers;
@@ -15,26 +14,25 @@ use crate::value::expr::Expr;
 use crate::value::shape::Shape;
 use arcprof_profile::names::Pattern;
 
-fn all_names(module: &Module) -> BTreeSet<String> {
-    let mut names = module.with_finder(|finder| finder.names(true));
-    names.extend(markers::names(module));
-    names
+fn all_names(modules: &[&Module]) -> BTreeSet<String> {
+    let functions = modules.iter().flat_map(|it| it.with_finder(|finder| finder.names(true)));
+    functions.chain(modules.iter().flat_map(|module| markers::names(module))).collect()
 }
 
 /// The lines that `functions` can print, in order.
-pub fn function_names(module: &Module) -> Vec<String> {
-    let names = all_names(module);
+pub fn function_names(modules: &[&Module]) -> Vec<String> {
+    let names = all_names(modules);
     let mut lines: Vec<_> = names.iter().map(|name| printable(name).into_owned()).collect();
     lines.sort_unstable();
     lines
 }
 
-pub fn functions(module: &Module, glob: Option<&str>, out: &mut dyn Write) -> Result<()> {
-    let mut names = all_names(module);
+pub fn functions(modules: &[&Module], glob: Option<&str>, out: &mut dyn Write) -> Result<()> {
+    let mut names = all_names(modules);
     if let Some(pattern) = glob.map(Pattern::new) {
         names.retain(|name| pattern.fit(name, "").is_some());
     }
-    let path = module.binary.path().display();
+    let path = modules.first().map(|it| it.binary.path().to_string_lossy()).unwrap_or_default();
     ensure!(!names.is_empty(), "no function of {path} matches `{}`", glob.unwrap_or("*"));
     Ok(names.iter().try_for_each(|name| writeln!(out, "{}", printable(name)))?)
 }
@@ -46,7 +44,8 @@ pub fn variables(
     warn: &dyn Fn(&str),
 ) -> Result<()> {
     let path = module.binary.path().display();
-    ensure!(module.symbols.debug.is_some(), "{path} has no debug information; {BUILD_WITH_LINES}");
+    let has_types = module.symbols.debug.is_some() || module.btf().is_some();
+    ensure!(has_types, "{path} has no debug information; {}", module.debug_remedy());
     let everything: Spec = match spec {
         Spec { marker: Some(_), .. } => "f $params",
         _ if spec.is_return() => "f%return $retval $params",
@@ -85,7 +84,11 @@ type Section = (String, String, u64);
 /// Prints source, with numbers on the lines that can be probed.
 pub fn lines(module: &Module, spec: &Spec, out: &mut dyn Write, warn: &dyn Fn(&str)) -> Result<()> {
     let path = module.binary.path().display();
-    ensure!(module.symbols.debug.is_some(), "{path} has no debug information; {BUILD_WITH_LINES}");
+    ensure!(
+        module.symbols.debug.is_some(),
+        "{path} has no debug information; {}",
+        module.debug_remedy()
+    );
     let sections = module.with_finder(|finder| {
         let mut sections: BTreeMap<Section, BTreeSet<u64>> = BTreeMap::new();
         let Some(name) = &spec.function else {

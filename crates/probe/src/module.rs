@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use arcprof_profile::ModuleAddress;
+use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_symbols::table::{Symbol, SymbolKind};
 use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
@@ -15,6 +16,7 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use crate::arch::Arch;
+use crate::kernel::part::KernelPart;
 use crate::value::expr::Expr;
 
 const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".gopclntab", ".note.go.buildid"];
@@ -25,6 +27,8 @@ pub struct Module {
     pub(crate) arch: Arch,
     /// Whether it has Go code. Stripping and linking into a C program keep these sections.
     pub(crate) is_go: bool,
+    /// Only for the kernel and its modules.
+    pub(crate) kernel: Option<KernelPart>,
     text: Range<ModuleAddress>,
     cfi: UnwindTable,
     /// On ppc64le, how far into each function the calls from its own module enter.
@@ -52,17 +56,70 @@ impl Module {
             "{} has no linked ELF code; name the program or library itself, and the folder of its debug file with --debug-dir",
             binary.path().display()
         );
-        let (symbols, cfi) = (
-            ModuleSymbols::load(binary.clone(), search),
-            UnwindTable::new(binary.clone(), search.clone()),
-        );
-        let (local_entries, jump_targets, branches) = Default::default();
+        Ok(Self::assemble(ModuleSymbols::load(binary.clone(), search), binary, arch, search))
+    }
+
+    /// A vmlinux, or a module's file.
+    pub fn of_kernel(binary: Binary, search: &DebugSearch) -> Result<Self> {
+        let part = KernelPart::of_file(&binary);
+        Ok(Self::new(binary, search)?.in_kernel(part))
+    }
+
+    /// Of which there is only a list of functions; `binary` holds nothing.
+    pub(crate) fn of_symbols(binary: Binary, functions: Vec<Symbol>) -> Result<Self> {
+        let (arch, symbols) =
+            (Arch::of(&binary)?, ModuleSymbols::from_symbols(binary.describe(), functions));
+        Ok(Self::assemble(symbols, binary.into(), arch, &DebugSearch::default()))
+    }
+
+    pub(crate) fn in_kernel(self, part: KernelPart) -> Self {
+        Self { kernel: Some(part), ..self }
+    }
+
+    fn assemble(
+        symbols: ModuleSymbols,
+        binary: Arc<Binary>,
+        arch: Arch,
+        search: &DebugSearch,
+    ) -> Self {
+        let (text, cfi) = (binary.text(), UnwindTable::new(binary.clone(), search.clone()));
+        let (kernel, local_entries, jump_targets, branches) = Default::default();
         let is_go = GO_SECTIONS.iter().any(|section| binary.has_section(section));
-        Ok(Self { binary, symbols, arch, is_go, text, cfi, local_entries, jump_targets, branches })
+        Self {
+            binary,
+            symbols,
+            arch,
+            is_go,
+            kernel,
+            text,
+            cfi,
+            local_entries,
+            jump_targets,
+            branches,
+        }
     }
 
     pub(crate) fn name(&self) -> String {
-        self.binary.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+        match &self.kernel {
+            Some(part) => part.module.clone().unwrap_or("kernel".into()),
+            None => self.binary.path().file_name().unwrap_or_default().to_string_lossy().into(),
+        }
+    }
+
+    /// How to get the debug information that it lacks.
+    pub(crate) fn debug_remedy(&self) -> &'static str {
+        match &self.kernel {
+            None => BUILD_WITH_LINES,
+            Some(KernelPart { module: None, .. }) => {
+                "install the kernel's debug package, or name its vmlinux with -k"
+            }
+            Some(_) => "install the kernel's debug package, or name the module's file with -m",
+        }
+    }
+
+    /// What a link-time address in its debug information stands for.
+    pub(crate) fn address(&self, address: u64) -> Expr {
+        self.kernel.as_ref().map_or(Expr::Address(address), |part| part.address(address))
     }
 
     pub(crate) fn cfi(&self) -> &UnwindTable {
@@ -71,12 +128,20 @@ impl Module {
 
     /// False for the addresses that linkers give to discarded code.
     pub(crate) fn is_code(&self, address: u64) -> bool {
-        address > 1 && self.text.contains(&ModuleAddress(address))
+        (address > 1 || self.kernel.is_some()) && self.text.contains(&ModuleAddress(address))
+    }
+
+    /// Whether a program begins there, so that nothing has called it.
+    pub(crate) fn is_start(&self, address: u64) -> bool {
+        self.kernel.is_none() && address == self.binary.entry().0
     }
 
     /// The symbols that are functions in their own right: no stubs, cold parts or resolvers.
     pub(crate) fn functions(&self) -> impl Iterator<Item = &Symbol> {
-        let is_part = |name: &str| name.contains(".cold") || name.ends_with(".resolver");
+        let is_part = |name: &str| {
+            memchr::memchr(b'.', name.as_bytes()).is_some()
+                && (name.contains(".cold") || name.ends_with(".resolver"))
+        };
         self.symbols
             .table
             .symbols()
@@ -98,8 +163,37 @@ impl Module {
         self.binary.bytes_at(symbol.start, symbol.size).unwrap_or_default()
     }
 
-    /// The first address that every call of the function at `start` reaches.
-    pub(crate) fn local_entry(&self, start: u64) -> u64 {
+    /// The first address that every call reaches, of the function that starts at `address`. Debug
+    /// information may have it start only after the no-ops of a patchable entry.
+    pub(crate) fn call_entry(&self, address: u64) -> u64 {
+        let padded = self.symbol_at(address).filter(|it| self.is_padding(it.start.0..address));
+        self.after_global_entry(padded.map_or(address, |symbol| symbol.start.0))
+    }
+
+    /// The same, but not before `address`: that is where debug information describes the entry.
+    pub(crate) fn local_entry(&self, address: u64) -> u64 {
+        self.call_entry(address).max(address)
+    }
+
+    fn is_padding(&self, Range { start, end }: Range<u64>) -> bool {
+        const LONGEST: u64 = 256;
+        let is_idle = |word: &[u8; 4]| match (self.arch, u32::from_le_bytes(*word)) {
+            // `nop`, and the landing pad `bti c`.
+            (Arch::Aarch64, word) => matches!(word, 0xd503_201f | 0xd503_245f),
+            (_, word) => word == 0x6000_0000,
+        };
+        // A debug file has no code to tell by.
+        let code = || {
+            self.binary
+                .bytes_at(ModuleAddress(start), end - start)
+                .filter(|_| self.binary.has_code())
+        };
+        self.arch != Arch::X86_64
+            && (1..=LONGEST).contains(&end.wrapping_sub(start))
+            && code().map_or(end - start <= 12, |code| code.as_chunks().0.iter().all(is_idle))
+    }
+
+    fn after_global_entry(&self, start: u64) -> u64 {
         let read = |object: &object::File| {
             let symbols = object.symbols().chain(object.dynamic_symbols());
             let entries = symbols.filter_map(|symbol| match symbol.flags() {
@@ -149,14 +243,19 @@ impl Module {
 
     /// The address of a global variable. The loader may have bound it to another module's copy.
     pub(crate) fn variable(&self, name: &str) -> Option<Expr> {
+        let is_it =
+            |it: &object::Symbol| it.name().is_ok_and(|own| own.split('@').next() == Some(name));
+        let own = || {
+            let found =
+                self.find_data(|it| it.is_global() && is_it(it)).or_else(|| self.find_data(is_it));
+            found.map(|(_, address)| self.address(address))
+        };
+        if let Some(part) = &self.kernel {
+            return own().or_else(|| part.listed_variable(name));
+        }
         let bound =
             self.slots().into_iter().find(|slot| slot.symbol == name && self.arch != Arch::Ppc64le);
-        bound.map(|slot| Expr::Address(slot.address).load(8)).or_else(|| {
-            let is_it = |it: &object::Symbol| {
-                it.name().is_ok_and(|own| own.split('@').next() == Some(name))
-            };
-            self.find_data(is_it).map(|(_, address)| Expr::Address(address))
-        })
+        bound.map(|slot| Expr::Address(slot.address).load(8)).or_else(own)
     }
 
     /// The name and address of a variable in the symbol tables.

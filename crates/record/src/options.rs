@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arcprof_linux::launch::command_line;
 use arcprof_patcher::CallScope;
-use arcprof_probe::Spec;
+use arcprof_probe::{KernelFiles, Spec};
 use arcprof_profile::{Metric, Scope, Subject, Unit};
 use arcprof_symbols::DebugSearch;
 
@@ -47,6 +47,8 @@ pub struct Options {
     /// The modules whose calls are counted by patching them.
     pub counted: CallScope,
     pub probes: Vec<Spec>,
+    /// Only if the probes are in the kernel.
+    pub probed_kernel: Option<KernelFiles>,
     pub debug_search: DebugSearch,
 }
 

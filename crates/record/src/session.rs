@@ -8,7 +8,6 @@ use anyhow::Result;
 use arcprof_collect::{Batch, Collector, ThisMachine};
 use arcprof_linux::{now_ns, signals};
 use arcprof_patcher::Patcher;
-use arcprof_probe::live::Recording;
 use arcprof_profile::{Caveat, Ending, Run, Uncounted, signal_name};
 
 use crate::chosen_threads::ChosenThreads;
@@ -52,7 +51,9 @@ impl Session {
         collector.run.scopes.insert(options.scope());
         collector.run.uncounted = match options.target {
             _ if !options.counted.is_empty() => None,
-            _ if !options.probes.is_empty() => Some(Uncounted::NoHooks),
+            _ if !options.probes.is_empty() && options.probed_kernel.is_none() => {
+                Some(Uncounted::NoHooks)
+            }
             Target::Command(_) => options.runtime.is_none().then_some(Uncounted::TurnedOff),
             _ => Some(Uncounted::Attached),
         };
@@ -147,7 +148,7 @@ impl Session {
         if matches!(self.window, Window::Ahead | Window::Open { .. }) {
             self.collector.images.code_lists.look_if_due();
         }
-        if let Some(probes) = &self.watch.probes {
+        if let Some(probes) = &mut self.watch.probes {
             probes.add_samples(&mut self.collector, self.watch.sampler.horizon_ns());
         }
     }
@@ -181,7 +182,7 @@ impl Session {
 
     /// Fails if the program was stopped before it began, since a specification has no site.
     pub fn check_probes(&self) -> Result<()> {
-        self.watch.probes.iter().try_for_each(Recording::check_start)
+        self.watch.probes.iter().try_for_each(|probes| probes.check_start())
     }
 
     /// Whether a specification has found no site.

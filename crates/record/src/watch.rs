@@ -9,7 +9,7 @@ use arcprof_linux::launch::{HeldChild, find_program, gains_privileges};
 use arcprof_linux::side_command::SideCommand;
 use arcprof_linux::{procfs, signals};
 use arcprof_patcher::{Holder, Patcher};
-use arcprof_probe::live::Recording;
+use arcprof_probe::live::{KernelRecording, Kprobes, RecordedProbes, Recording};
 use arcprof_profile::Caveat;
 
 use crate::calls::CallCounter;
@@ -25,7 +25,7 @@ pub(crate) struct Watch {
     pub program: Program,
     pub counter: Option<CallCounter>,
     pub patcher: Option<Patcher>,
-    pub probes: Option<Recording>,
+    pub probes: Option<Box<dyn RecordedProbes>>,
     pub side_command: Option<SideCommand>,
     held: Option<HeldChild>,
     /// At an `exec` that grants privileges, perf events are dropped, and ptrace withholds them.
@@ -48,14 +48,14 @@ impl Watch {
         let new_patcher =
             |probes| Patcher::new(options.counted.clone(), probes, search.clone(), is_attaching);
         let (patcher, probes) = match &options.probes[..] {
-            [] => ((!options.counted.is_empty()).then(|| new_patcher(None)).transpose()?, None),
-            specs => {
+            specs @ [_, ..] if options.probed_kernel.is_none() => {
                 let target = options.target.to_probe()?;
                 let (patcher, probes) =
                     Recording::start(specs, &target, search, &|it| new_patcher(Some(it)))?;
                 collector.call_frames = Some(Vec::new());
-                (Some(patcher), Some(probes))
+                (Some(patcher), Some(Box::new(probes) as _))
             }
+            _ => ((!options.counted.is_empty()).then(|| new_patcher(None)).transpose()?, None),
         };
         patcher.iter().for_each(|patcher| patcher.explain_trampolines(&mut collector.images));
         let mut watch = Self {
@@ -84,10 +84,26 @@ impl Watch {
         }
         let side_pid = watch.side_command.as_ref().map(SideCommand::pid);
         signals::catch_endings(watch.held.as_ref().map(HeldChild::pid).or(side_pid));
+        if let Some(files) = &options.probed_kernel {
+            let follow = |kprobes: &mut _| watch.follow_in_kernel(kprobes, &options.target);
+            watch.probes =
+                Some(Box::new(KernelRecording::start(&options.probes, files, search, follow)?));
+            collector.call_frames = Some(Vec::new());
+        }
         for pid in eldest {
             watch.with_patcher(collector, |patcher, holder| patcher.attach(pid, holder));
         }
         Ok(watch)
+    }
+
+    fn follow_in_kernel(&self, kprobes: &mut Kprobes, target: &Target) -> Result<()> {
+        match (target, &self.held) {
+            (_, Some(held)) => kprobes.watch_command(held.pid().as_raw() as u32, held.program()),
+            (Target::Processes(_), _) => kprobes.watch_processes(&target.processes()?),
+            (Target::Threads(tids), _) => kprobes.watch_threads(tids),
+            (Target::Cgroup(path), _) => kprobes.watch(Scope::Cgroup(&open_cgroup(path)?)),
+            _ => kprobes.watch(Scope::Machine),
+        }
     }
 
     pub fn with_patcher(
@@ -102,7 +118,7 @@ impl Watch {
     /// Opens the window, and returns what the sampler has seen before it.
     pub fn begin(&mut self) -> Totals {
         self.counter.iter_mut().for_each(|counter| counter.set_origin(arcprof_linux::now_ns()));
-        self.probes.iter().for_each(Recording::begin);
+        self.probes.iter_mut().for_each(|probes| probes.begin());
         self.sampler.begin();
         self.sampler.totals()
     }
@@ -158,7 +174,7 @@ impl Watch {
     fn attach(&mut self, pids: &[u32], options: &Options, collector: &mut Collector) -> Result<()> {
         let (&first, others) = pids.split_first().context("no process was given")?;
         self.patcher.iter().for_each(|patcher| pids.iter().for_each(|&pid| patcher.prepare(pid)));
-        self.probes.iter().try_for_each(Recording::check)?;
+        self.probes.iter().try_for_each(|probes| probes.check())?;
         self.sample(Scope::Thread(first), options, collector)?;
         others.iter().try_for_each(|&pid| {
             let added = self.sampler.add_process(pid, collector);

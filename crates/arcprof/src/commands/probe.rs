@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use arcprof_output::{Destination, Kind};
 use arcprof_probe::live::{self, Choice, Form, Options, Streams, Target, Warn};
-use arcprof_probe::{Domain, Module, Spec, SpecError, definitions, listing};
+use arcprof_probe::{Kernel, KernelFiles, Module, Spec, SpecError, definitions, listing};
 use arcprof_profile::Profile;
 use arcprof_profile::analysis::LabelTest;
 use arcprof_profile::text::{parse_duration, printable};
@@ -35,6 +35,8 @@ Example:
   arcprof probe --summary --by kind 'handle%return kind=request->kind' -p 1234 --duration 10
   arcprof probe --slower-than 1ms --stack 'handle%return $params' -- ./server
   arcprof probe 'main.c:42 request->path' -p 1234
+  arcprof probe --kernel 'vfs_fstatat $params' -- ls
+  arcprof probe --kernel -a --summary --duration 10 'vfs_read%return'
   arcprof probe -k vmlinux -D 'vfs_fstatat $params'";
 
 /// Print a function's arguments and results as it runs, or sum up how long its calls take
@@ -48,6 +50,14 @@ pub struct Args {
     /// Probe these running processes until they end or Ctrl-C
     #[arg(short, long, conflicts_with_all = ["command", "question"], value_name = "PID,...", value_delimiter = ',', value_parser = crate::target::id())]
     pid: Vec<u32>,
+
+    /// Probe the running kernel's functions, as the target calls them; it takes root
+    #[arg(long, conflicts_with_all = ["binaries", "backend"])]
+    kernel: bool,
+
+    /// With --kernel, in all processes: until any command ends, or Ctrl-C
+    #[arg(short, long, alias = "all-cpus", conflicts_with_all = ["pid", "question"])]
+    all: bool,
 
     /// Write each hit, or the summary, as a line of JSON
     #[arg(long, conflicts_with = "question")]
@@ -93,9 +103,13 @@ pub struct Args {
     #[arg(short = 'x', long = "binary", alias = "exec", value_name = "BINARY")]
     binaries: Vec<PathBuf>,
 
-    /// The kernel image to look into
-    #[arg(short = 'k', long, conflicts_with = "binaries", requires = "question")]
+    /// The kernel image to look into; for a running kernel it implies --kernel [default: found by build id]
+    #[arg(short = 'k', long, conflicts_with_all = ["binaries", "backend"])]
     vmlinux: Option<PathBuf>,
+
+    /// Look only into this module of the kernel, given by its name or file; repeat for several
+    #[arg(short, long = "module", value_name = "MODULE", conflicts_with_all = ["binaries", "backend"])]
+    modules: Vec<PathBuf>,
 
     /// Also look for debug files in this folder; repeat for several
     #[arg(long = "debug-dir", value_name = "DIR")]
@@ -171,6 +185,33 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
+impl Args {
+    /// Only if it is the kernel that is probed.
+    fn kernel_files(&self) -> Option<KernelFiles> {
+        let (vmlinux, modules) = (self.vmlinux.clone(), self.modules.clone());
+        (self.kernel || vmlinux.is_some() || !modules.is_empty())
+            .then_some(KernelFiles { vmlinux, modules })
+    }
+
+    /// The one file that a question is about, unless it is about the running kernel.
+    fn file(&self, search: &DebugSearch) -> Result<Option<Module>> {
+        let path = match (&self.vmlinux, &self.modules[..], &self.binaries[..]) {
+            _ if self.kernel => return Ok(None),
+            (_, [path], _) if KernelFiles::is_file(path) => path,
+            (_, [_, ..], _) => return Ok(None),
+            (Some(path), ..) | (.., [path]) => path,
+            _ => anyhow::bail!(Usage(
+                "name one file to look into, with -x BINARY or -k VMLINUX, or give --kernel"
+            )),
+        };
+        let binary = Binary::open(path)?;
+        match self.binaries.is_empty() || binary.is_vmlinux() || binary.is_kernel_module() {
+            true => Module::of_kernel(binary, search).map(Some),
+            false => Module::new(binary, search).map(Some),
+        }
+    }
+}
+
 fn parse(specs: &[String]) -> Result<Vec<Spec>, SpecError> {
     specs.iter().map(|spec| spec.parse()).collect()
 }
@@ -183,40 +224,53 @@ fn answer(args: &Args, warn: &dyn Fn(&str)) -> Result<()> {
     );
     let (defined, variables) = (parse(defined)?, parse(variables)?);
     let lines = lines.as_deref().map(Spec::line_range).transpose()?;
-    let (path, domain) = match (&args.vmlinux, &args.binaries[..]) {
-        (Some(path), _) => (path, Domain::Kernel),
-        (_, [path]) => (path, Domain::User),
-        _ => anyhow::bail!(Usage("name one file to look into, with -x BINARY or -k VMLINUX")),
-    };
-    let module =
-        Module::new(Binary::open(path)?, &DebugSearch { folders: args.debug_folders.clone() })?;
+    let search = DebugSearch { folders: args.debug_folders.clone() };
+    let file = args.file(&search)?;
+    let files = args.kernel_files().filter(|_| file.is_none());
+    let kernel = files.map(|files| Kernel::open(&files, &search, false, warn)).transpose()?;
+    let all = || kernel.as_ref().map_or(Ok(Vec::from_iter(&file)), Kernel::modules);
+    let holders = |spec| kernel.as_ref().map_or_else(all, |kernel| kernel.holders(spec));
     let path = args.output.as_deref().unwrap_or(Path::new("-"));
-    let names = if path.is_file() { listing::function_names(&module) } else { Vec::new() };
+    let names = if path.is_file() { listing::function_names(&all()?) } else { Vec::new() };
     Output::claim(path, kinds::probe_output(names))?.write(|out| {
         if let Some(glob) = functions {
-            return listing::functions(&module, glob.as_deref(), out);
+            return listing::functions(&all()?, glob.as_deref(), out);
         }
         if let Some(spec) = &lines {
-            return listing::lines(&module, spec, out, warn);
+            let holders = kernel.as_ref().map_or_else(all, |it| it.holders_of_source(spec))?;
+            return holders.iter().try_for_each(|module| listing::lines(module, spec, out, warn));
         }
-        variables.iter().try_for_each(|spec| listing::variables(&module, spec, out, warn))?;
-        Ok(definitions(&module, domain, &defined, warn)?
-            .iter()
-            .try_for_each(|line| writeln!(out, "{line}"))?)
+        for spec in &variables {
+            holders(spec)?.iter().try_for_each(|it| listing::variables(it, spec, out, warn))?;
+        }
+        let mut wanted = Vec::new();
+        for spec in &defined {
+            wanted.extend(holders(spec)?.into_iter().map(|module| (module, spec)));
+        }
+        Ok(definitions(&wanted, warn)?.iter().try_for_each(|line| writeln!(out, "{line}"))?)
     })
 }
 
 fn probe(args: Args, warn: Warn) -> Result<u8> {
     anyhow::ensure!(!args.specs.is_empty(), Usage("say what to probe, as in 'main $params'"));
     let specs = parse(&args.specs)?;
+    let kernel = args.kernel_files();
     let path = args.output.filter(|path| path != Path::new("-"));
     path.as_ref().map(|path| output::refuse_to_replace(path, &args.command)).transpose()?;
     let target = match (args.pid.is_empty(), args.command.is_empty()) {
+        _ if args.all && kernel.is_none() => {
+            anyhow::bail!(Usage("-a is only for probes in the kernel; add --kernel"))
+        }
+        _ if args.all => Target::Machine(args.command),
         (false, _) => Target::Processes(args.pid),
         (_, false) => Target::Command(args.command),
+        _ if kernel.is_some() => {
+            anyhow::bail!(Usage("give a command after --, a process with -p, or -a for all"))
+        }
         _ => anyhow::bail!(Usage("give a command after --, or a process with -p")),
     };
     let backend = match args.backend {
+        _ if kernel.is_some() => live::Backend::Kprobe,
         Backend::Patch => live::Backend::Patch,
         Backend::Uprobe => live::Backend::Uprobe,
         Backend::Ptrace => live::Backend::Ptrace,
@@ -246,10 +300,11 @@ fn probe(args: Args, warn: Warn) -> Result<u8> {
         },
     };
     let run = |hits: &mut dyn Write, figures: &mut dyn FnMut(Profile) -> Result<()>| {
-        live::run(
-            &options,
-            Streams { hits, figures, sites: &mut output::stderr(), warn: warn.clone() },
-        )
+        let streams = Streams { hits, figures, sites: &mut output::stderr(), warn: warn.clone() };
+        match &kernel {
+            Some(files) => live::run_in_kernel(&options, files, streams),
+            None => live::run(&options, streams),
+        }
     };
     if is_summary {
         let claim = |path| Output::claim(path, kinds::probe_output(Vec::new()));

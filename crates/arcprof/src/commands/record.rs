@@ -8,7 +8,7 @@ use anyhow::Result;
 use arcprof_collect::downloads;
 use arcprof_linux::launch::{command_line, exit_code};
 use arcprof_output::Destination;
-use arcprof_probe::{Spec, SpecError};
+use arcprof_probe::{KernelFiles, Spec, SpecError};
 use arcprof_profile::analysis::{Flat, Grouping, probe_summaries};
 use arcprof_profile::formats::native;
 use arcprof_profile::text::printable;
@@ -18,7 +18,7 @@ use arcprof_report::{Report, write_probe_table, write_summary};
 
 use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::output;
-use crate::sampling::{NO_PROCESSES, Sampling};
+use crate::sampling::Sampling;
 
 const TOP_ROWS: usize = 10;
 
@@ -29,7 +29,8 @@ const TOP_ROWS: usize = 10;
     override_usage = crate::target::usage("record"),
     after_help = "Examples:\n  arcprof record -- ./prog input.txt\n  arcprof record -o build.data -F 200 -- make -j8\n  \
     arcprof record -p 1234,1250 --duration 10\n  arcprof record -p 1234 -- ./load-test\n  arcprof record --wall -- ./client\n  \
-    arcprof record --probe 'handle%return kind=request->kind' -- ./server"
+    arcprof record --probe 'handle%return kind=request->kind' -- ./server\n  \
+    arcprof record --kernel --probe 'vfs_read count' -- ./prog"
 )]
 pub struct Args {
     /// Where the profile goes
@@ -42,8 +43,24 @@ pub struct Args {
 
     /// Time the calls of a function, and label their samples with its values, as in
     /// 'handle%return kind=request->kind'; repeat for several
-    #[arg(long = "probe", value_name = "SPEC", conflicts_with_all = NO_PROCESSES, value_parser = spec)]
+    #[arg(long = "probe", value_name = "SPEC", value_parser = spec)]
     probes: Vec<Spec>,
+
+    /// The functions of --probe are the running kernel's; it takes root
+    #[arg(long, requires = "probes")]
+    kernel: bool,
+
+    /// The kernel's file with debug information, for --kernel [default: found by build id]
+    #[arg(long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+
+    /// To `probe` this is the vmlinux, and to perf the clock, of which there is no choice here.
+    #[arg(short = 'k', hide = true)]
+    vmlinux_or_clock: Option<PathBuf>,
+
+    /// With --kernel, probe only this loaded module, given by its name or file; repeat for several
+    #[arg(long = "module", value_name = "MODULE", requires = "kernel")]
+    modules: Vec<PathBuf>,
 
     #[command(flatten)]
     sampling: Sampling,
@@ -53,9 +70,37 @@ fn spec(text: &str) -> Result<Spec, String> {
     text.parse().map_err(|error: SpecError| error.to_string())
 }
 
+impl Args {
+    fn probed_kernel(&self) -> Option<KernelFiles> {
+        let is_clock = |word: &PathBuf| {
+            let word = word.to_string_lossy().to_lowercase();
+            let names = ["clock_", "mono", "real", "boottime", "raw", "tai"];
+            word.parse::<u32>().is_ok() || names.iter().any(|name| word.starts_with(name))
+        };
+        let vmlinux =
+            self.vmlinux.clone().or(self.vmlinux_or_clock.clone().filter(|it| !is_clock(it)));
+        let is_wanted = self.kernel || (vmlinux.is_some() && !self.probes.is_empty());
+        is_wanted.then(|| KernelFiles { vmlinux, modules: self.modules.clone() })
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
+    let kernel = args.probed_kernel();
+    let mistake = match kernel {
+        None if args.vmlinux.is_some() => Some(
+            "--vmlinux serves only --kernel --probe; leave it out, and give the kernel's file to the report with -x",
+        ),
+        None if !args.probes.is_empty() && !args.sampling.has_processes() => Some(
+            "--probe cannot be used with -a, --cgroup or --tid, unless --kernel says that it is the kernel's",
+        ),
+        _ => None,
+    };
+    if let Some(mistake) = mistake {
+        output::say(mistake);
+        return Ok(ExitCode::from(2));
+    }
     let destination = output::claim_profile(&args.output, args.sampling.command())?;
-    let options = args.sampling.options(args.probes)?;
+    let options = args.sampling.options(args.probes, kernel)?;
     downloads::begin();
     let recording = record(&options, destination, &|note| output::say(note))?;
     let code = recording.status.map_or(0, exit_code).max(recording.lacks_probes.into());

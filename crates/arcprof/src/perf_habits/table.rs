@@ -27,7 +27,7 @@ pub const FLAGS: &[(&str, &str, Answer)] = &[
     ("record", "-B,--no-buildid -N,--no-buildid-cache --buildid-all --buildid-mmap -P,--period -T,--timestamp \
         --sample-identifier --sample-cpu --strict-freq --running-time --no-buffering --timestamp-boundary", Ignored),
     ("record", "-z,--compression-level --aio --threads", IgnoredWithAttachedValue),
-    ("record", "-k,--clockid --mmap-flush --affinity --synth", IgnoredWithValue),
+    ("record", "--clockid --mmap-flush --affinity --synth", IgnoredWithValue),
     ("record top stat", "-C,--cpu", Instead("CPUs cannot be chosen; pin the program with taskset, or choose it with -p or --cgroup")),
     ("record top stat", "-G --for-each-cgroup --all-cgroups", Instead("use --cgroup DIR, with the whole path of one folder under /sys/fs/cgroup")),
     (SAMPLERS, "-u,--uid", Instead("use -p \"$(pgrep -d, -u USER)\", or the user's cgroup with --cgroup")),
@@ -48,7 +48,8 @@ pub const FLAGS: &[(&str, &str, Answer)] = &[
     ("record stat", "--filter --exclude-perf --clang-path --clang-opt", Instead("events have no filters; `arcprof probe --where TEST` chooses among a function's calls")),
     ("record", "-S,--snapshot --aux-sample", Instead("hardware traces are not recorded; `arcprof step` follows every instruction")),
     ("record", "--debuginfod", Instead("set DEBUGINFOD_URLS")),
-    ("record", "--kcore --vmlinux", Instead("leave it out, and give the kernel's file to the report with -x")),
+    ("record", "--kprobe --kernel-probe --kretprobe", Instead("use --kernel --probe SPEC")),
+    ("record", "--kcore", Instead("leave it out, and give the kernel's file to the report with -x")),
     ("record", "--dry-run", Instead("`arcprof doctor` tells what a recording will lack")),
     ("record top stat", "--group", Instead("leave it out; events are counted apart, and scaled if they had to take turns")),
     (ALL, "-v,--verbose", Instead("set ARCPROF_LOG=debug")),

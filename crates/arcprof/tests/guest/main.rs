@@ -4,5 +4,6 @@
 mod support;
 
 mod kernel;
+mod kernel_probes;
 mod machines;
 mod patching;

@@ -52,6 +52,51 @@ fn every_compiler_and_architecture_gives_the_same_four_sites() {
 }
 
 #[test]
+fn a_patchable_entry_is_one_site() {
+    for (compiler, first, register) in [
+        ("aarch64-linux-gnu-gcc", 0, "%x0"),
+        ("aarch64-linux-gnu-gcc -mbranch-protection=standard", 0, "%x0"),
+        // Its no-ops come before the two instructions that only calls from other modules run.
+        ("powerpc64le-linux-gnu-gcc", 16, "%gpr3"),
+    ] {
+        if !has_tools(&[compiler.split(' ').next().unwrap()]) {
+            continue;
+        }
+        let sandbox = Sandbox::new();
+        sandbox.write("f.c", "int total;\nint f(int a) {\n return total += a; }\nint main() {}");
+        sandbox.run(&format!("{compiler} -O2 -g -fpatchable-function-entry=2 f.c -o prog"));
+        let outcome = sandbox
+            .run("arcprof probe -k prog -D 'f $params' -D 'g=f.c:2 a' -D 'h=f:0 a' -D f%return");
+        let entries =
+            ["f", "g", "h"].map(|it| format!("p:probe/{it} f+{first} a={register}:s32\n"));
+        let expected = format!("{}r:probe/f__return f+{first}\n", entries.concat());
+        assert_eq!((outcome.stdout, outcome.stderr), (expected, String::new()), "{compiler}");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn btf_gives_an_entry_what_dwarf_does() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "f.c",
+        "struct pair { long a, b; }; struct big { long a[3]; };
+         typedef struct node { struct node *next; unsigned bits : 3; union { short n; }; } node;
+         unsigned char f(struct pair p, struct big big, const node *n, long c, long d, long e, int last) { return 0; }
+         int main() {}",
+    );
+    sandbox.run("gcc -O2 -g f.c -o dwarf; gcc -O2 -gbtf f.c -o btf");
+    let define = |file| {
+        let specs = "-D 'f p.b big.a[2] n->next->bits n->n last' -D 'f%return $retval'";
+        sandbox.run(&format!("arcprof probe -k {file} {specs}")).stdout
+    };
+    let expected = "p:probe/f f+0 b=%si:s64 a_2=+24(%sp):s64 bits=+8(+0(%dx)):b3@0/8 n=+10(%dx):s16 last=+32(%sp):s32\n\
+                    r:probe/f__return f+0 retval=$retval:u8\n";
+    assert_eq!([define("btf"), define("dwarf")], [expected; 2]);
+    sandbox.fails("arcprof probe -k btf -D 'f m'", 1, &["no parameter is named `m`", "p, big, n"]);
+}
+
+#[test]
 fn every_debug_form_gives_the_same_arguments() {
     if !has_tools(&["dwz", "llvm-dwp"]) {
         return;

@@ -55,6 +55,13 @@ impl Collector {
         }
     }
 
+    /// Where the code is that the running kernel has at this address now.
+    pub fn place_in_kernel(&mut self, address: u64) -> Option<ImageAddress> {
+        self.prepare_kernel();
+        let Self { running_kernel, kernel_parts, images, .. } = self;
+        running_kernel.as_mut()?.place(address, now_ns(), kernel_parts, images)
+    }
+
     /// Outermost first.
     pub(super) fn kernel_frames(&mut self, sample: &StackSample) -> Vec<RawFrame> {
         if sample.kernel.is_empty() {

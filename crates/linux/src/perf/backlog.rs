@@ -55,7 +55,7 @@ struct Shared<O> {
 struct Source<O> {
     ring: Ring,
     origin: O,
-    /// How much had been written at each time that it was found full, for the part that is unread.
+    /// The places in its unread part from which on it was nearly full.
     full_at: VecDeque<u64>,
 }
 
@@ -161,11 +161,10 @@ impl<O: Copy> State<O> {
                 self.records.push(record, *origin, split_at_stack(record, &format, &self.stackless))
             });
             let unread = ring.unread_part();
-            let was_full = (unread.end - read) as usize + LARGEST_RECORD > ring.size();
-            if was_full && full_at.back() != Some(&unread.end) {
-                full_at.push_back(unread.end);
-            }
-            if full_at.pop_front_if(|written| *written <= unread.start).is_some() {
+            // Past this, a large record may have found no room, though small ones still did.
+            let safe_end = read + ring.size().saturating_sub(LARGEST_RECORD) as u64;
+            full_at.extend((unread.end > safe_end).then_some(safe_end));
+            while full_at.pop_front_if(|safe_end| *safe_end < unread.start).is_some() {
                 self.records.gaps.push((self.records.index.len(), now_ns()));
             }
             oldest.extend(next(index, ring));

@@ -59,8 +59,12 @@ impl<'a, 'd> Frame<'_, 'a, 'd> {
             };
             let caller = self.called_by(&function, after - 1);
             let Storage::Memory(passed) = compile(&caller, passed, code, true) else { continue };
-            let is_it =
-                Expr::apply(DW_OP_eq, ValueType::Generic, returns_to.clone(), Expr::Address(after));
+            let is_it = Expr::apply(
+                DW_OP_eq,
+                ValueType::Generic,
+                returns_to.clone(),
+                self.dwarf.module.address(after),
+            );
             value = Expr::Select([is_it, passed, value].into());
         }
         value
@@ -248,7 +252,11 @@ impl<'d> Compiler<'_, '_, 'd> {
         let (frame, owner) = (self.frame, self.owner);
         let generic = |word| (word, ValueType::Generic);
         let address = |address| {
-            if address == 0 { Expr::missing(OPTIMISED_OUT) } else { Expr::Address(address) }
+            if address == 0 {
+                Expr::missing(OPTIMISED_OUT)
+            } else {
+                frame.dwarf.module.address(address)
+            }
         };
         Ok(match operation {
             UnsignedConstant { value } => generic(Expr::Constant(value)),

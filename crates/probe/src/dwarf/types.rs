@@ -8,17 +8,11 @@ use super::die::Die;
 use super::{Dwarf, cached};
 use crate::arch::Arch;
 use crate::value::expr::low_bits;
-use crate::value::types::{DieId, Format, Kind, MOST_DEPTH, Member, Record, Type};
+use crate::value::types::{Format, Kind, MOST_DEPTH, Member, Record, Targets, Type, TypeId};
 
-impl<'a, 'd> Dwarf<'a, 'd> {
-    /// The type of a variable, or of a function's result.
-    pub fn type_of(&self, owner: Die<'a, 'd>) -> Rc<Type> {
-        self.read_type(owner.type_entry(), 0)
-    }
-
-    /// What a pointer points to. A struct that is only declared is sought in the other units.
-    pub fn target(&self, target: Option<DieId>) -> Rc<Type> {
-        let entry = target.map(|DieId(index)| self.targets.borrow()[index]);
+impl Targets for Dwarf<'_, '_> {
+    fn target(&self, target: Option<TypeId>) -> Rc<Type> {
+        let entry = target.map(|TypeId(index)| self.targets.borrow()[index]);
         let declared = entry.map(underlying).filter(|it| it.own(DW_AT_declaration).is_some());
         let defined = declared.and_then(|declared| {
             let name = declared.name()?;
@@ -32,6 +26,13 @@ impl<'a, 'd> Dwarf<'a, 'd> {
                 .find_map(|root| root.children().into_iter().find(is_it))
         });
         self.read_type(defined.or(entry), 0)
+    }
+}
+
+impl<'a, 'd> Dwarf<'a, 'd> {
+    /// The type of a variable, or of a function's result.
+    pub fn type_of(&self, owner: Die<'a, 'd>) -> Rc<Type> {
+        self.read_type(owner.type_entry(), 0)
     }
 
     fn read_type(&self, entry: Option<Die<'a, 'd>>, depth: usize) -> Rc<Type> {
@@ -111,7 +112,7 @@ impl<'a, 'd> Dwarf<'a, 'd> {
         let mut targets = self.targets.borrow_mut();
         let target = die.type_entry().map(|target| {
             targets.push(target);
-            DieId(targets.len() - 1)
+            TypeId(targets.len() - 1)
         });
         Kind::Pointer { target, is_string }
     }
@@ -283,14 +284,8 @@ fn spell(die: Option<Die>, depth: usize) -> String {
     let Some(die) = die.filter(|_| depth < MOST_DEPTH) else { return "void".into() };
     let die = die.link(DW_AT_signature).unwrap_or(die);
     let inner = || spell(die.type_entry(), depth + 1);
-    let pointer = |sign| match inner() {
-        inner if inner.ends_with('*') => format!("{inner}{sign}"),
-        inner => format!("{inner} {sign}"),
-    };
-    let qualified = |word| match inner() {
-        inner if inner.ends_with('*') => format!("{inner}{word}"),
-        inner => format!("{word} {inner}"),
-    };
+    let pointer = |sign| Type::spell_pointer(&inner(), sign);
+    let qualified = |word| Type::spell_qualified(&inner(), word);
     let is_c =
         matches!(die.language(), None | Some(DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11));
     match (die.tag(), die.name()) {

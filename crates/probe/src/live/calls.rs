@@ -146,11 +146,18 @@ pub struct Calls {
     frames: FxHashMap<(u32, Frame), Occupants>,
     /// Whether a call has returned after another took its frame.
     stacks_are_shared: bool,
+    /// For each thread, at least as many as it has begun of these. It spares most threads a search
+    /// when they end.
+    begun: FxHashMap<u32, usize>,
 }
 
 impl Calls {
     pub fn is_empty(&self) -> bool {
         self.frames.is_empty()
+    }
+
+    pub fn may_have_begun_in(&self, tid: u32) -> bool {
+        self.begun.get(&tid).is_some_and(|&count| count > 0)
     }
 
     pub fn has(&self, pid: u32, frame: Frame) -> bool {
@@ -170,20 +177,42 @@ impl Calls {
         let current = self.frames.values().flat_map(|it| &it.current);
         for mut call in Vec::from_iter(current.filter(|it| it.began.task.tid == parent).cloned()) {
             (call.began.task, call.is_copy) = (Task { pid: child, tid: child }, true);
+            *self.begun.entry(child).or_default() += 1;
             self.frames.entry((child, call.frame)).or_default().current.push(call);
         }
     }
 
     /// Gives the calls that began in the thread.
     pub fn forget(&mut self, tid: u32) -> Vec<Call> {
+        match self.begun.remove(&tid) {
+            Some(1..) => self.take(None, |call| call.began.task.tid == tid),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Removes those that are wanted, among all or among those of one frame.
+    pub fn take(
+        &mut self,
+        key: Option<(u32, Frame)>,
+        mut is_wanted: impl FnMut(&Call) -> bool,
+    ) -> Vec<Call> {
         let mut calls = Vec::new();
-        self.frames.retain(|_, occupants| {
+        let mut keeps_some = |occupants: &mut Occupants| {
             for list in [&mut occupants.displaced, &mut occupants.current] {
-                calls.extend(list.extract_if(.., |call| call.began.task.tid == tid));
+                calls.extend(list.extract_if(.., |call| is_wanted(call)));
             }
             !occupants.is_empty()
-        });
+        };
+        match key {
+            None => self.frames.retain(|_, occupants| keeps_some(occupants)),
+            Some(key) if self.frames.get_mut(&key).is_none_or(&mut keeps_some) => {}
+            Some(key) => _ = self.frames.remove(&key),
+        }
         calls
+    }
+
+    pub fn latest(&self, pid: u32, frame: Frame) -> Option<&Call> {
+        self.frames.get(&(pid, frame))?.current.last()
     }
 
     pub fn is_awaited(&self, pid: u32, frame: Frame, site: usize) -> bool {
@@ -193,6 +222,7 @@ impl Calls {
 
     /// Gives the calls that are now known not to return, as does the next.
     pub fn begin(&mut self, call: Call) -> Vec<Call> {
+        *self.begun.entry(call.began.task.tid).or_default() += 1;
         let occupants = self.frames.entry((call.began.task.pid, call.frame)).or_default();
         let is_displaced = |it: &Call| {
             it.site.index == call.site.index || it.return_address != call.return_address
@@ -250,6 +280,12 @@ impl Calls {
         }
         if entry.get().is_empty() {
             entry.remove();
+        }
+        // One in doubt may have been given another call's beginning.
+        for call in over.iter().filter(|call| !call.is_in_doubt) {
+            self.begun
+                .entry(call.began.task.tid)
+                .and_modify(|count| *count = count.saturating_sub(1));
         }
         over.reverse();
         over

@@ -1,6 +1,5 @@
 //! The files that the target has mapped, and the sites in them.
 
-use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -14,13 +13,12 @@ use arcprof_symbols::{Binary, debuginfod, demangle, is_in_system_folder};
 use object::{Object, ObjectSymbol};
 use rustc_hash::FxHashMap;
 
-use super::sites::{Action, LiveSite, Notes};
-use crate::code;
+use super::sites::{Action, LiveSite, ProbeNames, notes};
+use crate::kernel::running::is_kernel_function;
 use crate::live::options::{Options, Target, Warn};
 use crate::module::Module;
-use crate::resolve::{Site, not_found};
+use crate::resolve::not_found;
 use crate::spec::Spec;
-use crate::value::expr::Expr;
 
 /// A program that calls one of these may run code that it has not mapped yet.
 const LOADERS: [&str; 7] =
@@ -47,8 +45,7 @@ pub struct Catalog {
     by_identity: FxHashMap<Identity, Option<usize>>,
     pub sites: Vec<Arc<LiveSite>>,
     pub actions: Vec<Action>,
-    /// The names of probes, by the place that they stand for and the specification.
-    names: FxHashMap<String, Vec<(usize, Arc<str>)>>,
+    names: ProbeNames,
     progress: Vec<Progress>,
     /// Whether it has met the command's program.
     has_program: bool,
@@ -134,7 +131,10 @@ impl Catalog {
                 Err(error) => progress.error = Some(format!("{}: {error:#}", module.name())),
             }
         }
-        found.into_iter().for_each(|(spec, site)| self.add_site(&module, spec, site));
+        for (spec, site) in found {
+            let (index, probe) = (self.sites.len(), self.names.of(spec, &site));
+            self.sites.push(Arc::new(LiveSite::new(index, site, probe, (image, &module))));
+        }
         let is_first_program = !self.has_program && module.binary.is_program();
         self.has_program |= is_first_program;
         // What is still missing is sought again when the libraries are loaded.
@@ -149,34 +149,6 @@ impl Catalog {
         self.by_identity.extend(module.binary.metadata().map(|file| (identity(file), Some(image))));
         self.images.push(Image { module, actions: first_action..self.actions.len(), is_system });
         image
-    }
-
-    fn add_site(&mut self, module: &Module, spec: usize, site: Site) {
-        // Two specifications of one place would count each call twice under one name.
-        let place = site.event.as_ref().unwrap_or(&site.place);
-        let named = self.names.entry(place.clone()).or_default();
-        let known = named.iter().find(|(owner, _)| *owner == spec).map(|(_, name)| name.clone());
-        let probe = known.unwrap_or_else(|| {
-            let suffix =
-                if named.is_empty() { String::new() } else { format!("#{}", named.len() + 1) };
-            let name: Arc<str> = format!("{place}{suffix}").into();
-            named.push((spec, name.clone()));
-            name
-        });
-        let (symbol, entry) =
-            (module.symbol_at(site.address), site.returning.as_ref().map(|it| it.entry));
-        self.sites.push(Arc::new(LiveSite {
-            index: self.sites.len(),
-            probe,
-            image: self.images.len(),
-            binary: module.binary.clone(),
-            module_name: module.name(),
-            function: symbol.map_or(0..0, |symbol| symbol.start.0..symbol.end().0),
-            has_moving_frame: entry
-                .is_some_and(|entry| code::after_stack_check(module, entry).is_some()),
-            is_loop_head: entry.is_some() && module.is_jumped_to(site.address),
-            site,
-        }));
     }
 
     fn own_modules(&self) -> impl Iterator<Item = &Module> {
@@ -210,7 +182,13 @@ impl Catalog {
             Some(error) => Some(anyhow!("{error}")),
             None if may_come() => None,
             None if self.options.binaries.is_empty() => {
-                Some(not_found(spec, &self.own_modules().collect::<Vec<_>>()))
+                let missing = not_found(spec, &self.own_modules().collect::<Vec<_>>());
+                Some(match spec.function.as_deref().is_some_and(is_kernel_function) {
+                    true => anyhow!(
+                        "{missing}\nThe kernel has such a function; add --kernel to probe that."
+                    ),
+                    false => missing,
+                })
             }
             None => {
                 let named: Vec<_> = self.own_modules().take(self.options.binaries.len()).collect();
@@ -239,23 +217,6 @@ type Identity = (u64, u64, u64, Option<SystemTime>);
 
 fn identity(file: &Metadata) -> Identity {
     (file.dev(), file.ino(), file.len(), file.modified().ok())
-}
-
-fn notes(sites: &[Arc<LiveSite>], image: usize) -> impl Iterator<Item = Action> + use<> {
-    let mut notes: BTreeMap<u64, Vec<Expr>> = BTreeMap::new();
-    let mut note = |word: &Expr| {
-        if let Expr::AtEntry { function, value, .. } = word {
-            let values = notes.entry(*function).or_default();
-            if !values.contains(value) {
-                values.push((**value).clone());
-            }
-        }
-    };
-    let arguments = sites.iter().flat_map(|live| &live.site.arguments);
-    arguments.for_each(|argument| argument.shape.visit_words(&mut note));
-    notes
-        .into_iter()
-        .map(move |(function, values)| Action::Note(Notes { image, function, values }.into()))
 }
 
 /// The system's libraries have many private functions with common names, which nobody means.
@@ -303,7 +264,9 @@ pub fn await_debug_files(options: &Options, warn: &dyn Fn(&str)) -> usize {
         _ if !options.binaries.is_empty() => {
             Box::new(options.binaries.iter().filter_map(|path| Binary::open(path).ok()))
         }
-        Target::Command(command) => Box::new(downloads::files_of_command(command)),
+        Target::Command(command) | Target::Machine(command) => {
+            Box::new(downloads::files_of_command(command))
+        }
         Target::Processes(pids) => {
             Box::new(pids.iter().copied().flat_map(downloads::files_of_process))
         }

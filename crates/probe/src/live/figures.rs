@@ -8,11 +8,10 @@ use arcprof_collect::Collector;
 use arcprof_collect::batch::{ImageAddress, RawArc, RawCalls};
 use arcprof_linux::Task;
 use arcprof_profile::{CallFigures, Caveat, LabelValue, Labels, ModuleAddress};
-use arcprof_symbols::Binary;
 use rustc_hash::FxHashMap;
 
 use super::hit::{CallerId, Callers, Hit, Outcome};
-use super::sites::LiveSite;
+use super::sites::{CodeAddress, LiveSite};
 
 /// Of one value of one probe.
 const MOST_FORMS: usize = 10_000;
@@ -278,17 +277,19 @@ impl Figures {
         let mut images = FxHashMap::default();
         let mut calls_of =
             |site: &LiveSite, task, caller: Option<CallerId>, collector: &mut Collector| {
-                let mut place = |binary: &Arc<Binary>, address| {
-                    let image = images
-                        .entry(Arc::as_ptr(binary))
-                        .or_insert_with(|| collector.images.of_binary(binary));
-                    ImageAddress { image: *image, address: ModuleAddress(address) }
+                let mut place = |code: &CodeAddress| match code {
+                    CodeAddress::File(binary, address) => {
+                        let image = images
+                            .entry(Arc::as_ptr(binary))
+                            .or_insert_with(|| collector.images.of_binary(binary));
+                        Some(ImageAddress { image: *image, address: ModuleAddress(*address) })
+                    }
+                    &CodeAddress::Kernel(address) => collector.place_in_kernel(address),
                 };
-                let arc =
-                    caller.map(|id| &callers.all[id as usize]).map(|(binary, address)| RawArc {
-                        site: Some(place(binary, *address)),
-                        callee: place(&site.binary, site.site.address),
-                    });
+                let arc = caller.and_then(|id| {
+                    let called = place(&callers.all[id as usize]);
+                    Some(RawArc { site: called, callee: place(&site.code())? })
+                });
                 (site.probe.clone(), collector.describe(task), arc)
             };
         for (GroupKey { site, task, caller, combination }, measured) in

@@ -1,5 +1,6 @@
 //! A hit as those who print it or add it up see it.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arcprof_linux::Task;
@@ -7,7 +8,7 @@ use arcprof_symbols::Binary;
 use arcprof_symbols::unwind::Registers;
 use rustc_hash::FxHashMap;
 
-use super::sites::LiveSite;
+use super::sites::{CodeAddress, LiveSite};
 use crate::arch::Arch;
 use crate::value::Value;
 use crate::value::expr::Machine;
@@ -38,17 +39,34 @@ impl Frame {
 /// An index into [`Callers`].
 pub type CallerId = u32;
 
-/// The call sites so far, each a file and the link-time address of a call's last byte.
+/// The call sites so far, each as a call's last byte.
 #[derive(Default)]
 pub struct Callers {
-    pub all: Vec<(Arc<Binary>, u64)>,
+    pub all: Vec<CodeAddress>,
     ids: FxHashMap<(usize, u64), CallerId>,
 }
 
 impl Callers {
     pub fn id(&mut self, binary: &Arc<Binary>, address: u64) -> CallerId {
-        *self.ids.entry((Arc::as_ptr(binary).addr(), address)).or_insert_with(|| {
-            self.all.push((binary.clone(), address));
+        let key = (Arc::as_ptr(binary).addr(), address);
+        self.intern(key, || CodeAddress::File(binary.clone(), address))
+    }
+
+    pub fn id_in_kernel(&mut self, address: u64) -> CallerId {
+        self.intern((0, address), || CodeAddress::Kernel(address))
+    }
+
+    /// For an inlined copy, which is its own call site.
+    pub fn id_of_site(&mut self, live: &LiveSite) -> CallerId {
+        match live.kernel_address {
+            Some(address) => self.id_in_kernel(address),
+            None => self.id(&live.binary, live.site.address),
+        }
+    }
+
+    fn intern(&mut self, key: (usize, u64), code: impl FnOnce() -> CodeAddress) -> CallerId {
+        *self.ids.entry(key).or_insert_with(|| {
+            self.all.push(code());
             self.all.len() as CallerId - 1
         })
     }
@@ -88,6 +106,7 @@ pub struct Hit<'a> {
     pub value: &'a dyn Fn(usize) -> Value,
     /// To unwind from, for as long as the thread stands still.
     pub registers: &'a dyn Fn() -> Option<Registers>,
+    pub recorded_stack: &'a dyn Fn() -> Option<Rc<[String]>>,
 }
 
 pub trait Sink {

@@ -88,6 +88,10 @@ impl<S: Sink> Hits<S> {
         self.noted.contains_key(&tid) || self.costs_ns.contains_key(&tid)
     }
 
+    pub fn may_have_open_calls(&self, tid: u32) -> bool {
+        self.calls.may_have_begun_in(tid)
+    }
+
     /// For a thread that has ended, or some of whose hits were lost.
     pub fn forget(&mut self, tid: u32, outcome: Outcome) {
         self.noted.remove(&tid);
@@ -95,9 +99,27 @@ impl<S: Sink> Hits<S> {
         self.calls.forget(tid).iter().for_each(|call| self.give_up(call, outcome));
     }
 
+    /// The same for every thread.
+    pub fn forget_all(&mut self, outcome: Outcome) {
+        self.noted.clear();
+        self.calls.take_all().iter().for_each(|call| self.give_up(call, outcome));
+    }
+
     /// No more returns are to come.
     pub fn finish(&mut self) {
-        self.calls.take_all().iter().for_each(|call| self.give_up(call, Outcome::Unfinished));
+        self.forget_all(Outcome::Unfinished);
+    }
+
+    /// Gives up the calls that `has_returned` picks among all, or among those of a process's frame.
+    pub fn lose_calls(&mut self, at: Option<(u32, u64)>, has_returned: impl FnMut(&Call) -> bool) {
+        let over =
+            self.calls.take(at.map(|(pid, frame)| (pid, Frame::Address(frame))), has_returned);
+        over.iter().for_each(|call| self.give_up(call, Outcome::Lost));
+    }
+
+    /// Of a call that is open in this frame.
+    pub fn return_address_at(&self, pid: u32, frame: u64) -> Option<u64> {
+        self.calls.latest(pid, Frame::Address(frame)).map(|call| call.return_address)
     }
 
     pub fn lose(&mut self, site: &Arc<LiveSite>, hits: u64) {
@@ -156,7 +178,7 @@ impl<S: Sink> Hits<S> {
     /// At a site that has no return.
     pub fn reach(&mut self, live: &Arc<LiveSite>, seen: &Seen) {
         self.charge(seen, 1);
-        let caller = live.site.is_inlined.then(|| self.callers.id(&live.binary, live.site.address));
+        let caller = live.site.is_inlined.then(|| self.callers.id_of_site(live));
         counts_of(&mut self.counts, live).hits += 1;
         let entries = entries(&self.noted, live, seen);
         let hit = Hit {
@@ -168,6 +190,7 @@ impl<S: Sink> Hits<S> {
             caller,
             value: &|index| read(&live.site.arguments[index], &context(seen, &entries)),
             registers: &|| registers_at(live.site.address.wrapping_add(seen.bias), seen),
+            recorded_stack: &|| seen.machine.recorded_stack(),
         };
         self.chosen += u64::from(offer(&mut self.sink, &self.choice, &hit));
     }
@@ -318,6 +341,7 @@ impl<S: Sink> Hits<S> {
                 _ => early(index),
             },
             registers: &|| registers_at_entry(entry, (frame, stay.return_address), seen),
+            recorded_stack: &|| seen.machine.recorded_stack(),
         };
         self.chosen += u64::from(offer(&mut self.sink, &self.choice, &hit));
     }
@@ -377,6 +401,7 @@ fn with_open_call(call: &Call, outcome: Outcome, work: impl FnOnce(&Hit)) {
             call.values[index].clone().unwrap_or(Value::Unavailable(NOT_RETURNED.into()))
         },
         registers: &|| None,
+        recorded_stack: &|| None,
     })
 }
 

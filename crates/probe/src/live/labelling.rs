@@ -32,6 +32,8 @@ enum Anchor {
     Goroutine(u64),
     /// The samples of the thread whose stacks are cut.
     Thread(u32),
+    /// All the samples of the thread, since a call in the kernel keeps it until it returns.
+    Task(u32),
 }
 
 struct Sighting {
@@ -63,6 +65,7 @@ struct Waiting {
 #[derive(Default)]
 pub struct Labeller {
     pub has_goroutines: bool,
+    pub has_kernel_calls: bool,
     /// By number.
     waiting: BTreeMap<u64, Waiting>,
     /// Each list is in order of time, as is the next.
@@ -85,7 +88,8 @@ impl Labeller {
             let goroutine =
                 goroutine.filter(|_| self.has_goroutines).map(|it| (Anchor::Goroutine(it), None));
             let thread = unknown_above.map(|address| (Anchor::Thread(task.tid), Some(address)));
-            for (anchor, address) in frames.chain(goroutine).chain(thread) {
+            let whole = self.has_kernel_calls.then_some((Anchor::Task(task.tid), None));
+            for (anchor, address) in frames.chain(goroutine).chain(thread).chain(whole) {
                 let list = self.sightings.entry((task.pid, anchor)).or_default();
                 let place = list.partition_point(|it| it.time_ns <= time_ns);
                 list.insert(place, Sighting { time_ns, number, address });
@@ -179,6 +183,7 @@ impl Labeller {
                 .take_while(|it| it.time_ns <= ended_ns)
         };
         let found: Vec<_> = match stay.frame {
+            _ if site.kernel_address.is_some() => during(Anchor::Task(task.tid)).collect(),
             Frame::OfGoroutine { goroutine, .. } => {
                 during(Anchor::Goroutine(goroutine)).filter(|_| is_sure).collect()
             }

@@ -5,10 +5,13 @@
 
 mod calls;
 mod catalog;
+mod conclusion;
 mod figures;
 mod hit;
 mod hits;
+mod kernel;
 mod labelling;
+mod ledger;
 mod machine;
 mod options;
 mod output;
@@ -22,5 +25,7 @@ mod sites;
 mod stacks;
 mod uprobe;
 
+pub use kernel::{KernelRecording, Kprobes, run_in_kernel};
+pub use ledger::RecordedProbes;
 pub use options::{Backend, Choice, Form, Options, Streams, Target, Warn};
 pub use {recording::Recording, session::run};

@@ -18,6 +18,7 @@ pub enum Backend {
     Patch,
     Uprobe,
     Ptrace,
+    Kprobe,
 }
 
 impl Backend {
@@ -26,6 +27,7 @@ impl Backend {
             Self::Patch => "patch",
             Self::Uprobe => "uprobe",
             Self::Ptrace => "ptrace",
+            Self::Kprobe => "kprobe",
         }
     }
 
@@ -35,6 +37,7 @@ impl Backend {
             Self::Patch => 25,
             Self::Uprobe => 2_500,
             Self::Ptrace => 20_000,
+            Self::Kprobe => 400,
         }
     }
 }
@@ -43,6 +46,8 @@ impl Backend {
 pub enum Target {
     Command(Vec<OsString>),
     Processes(Vec<u32>),
+    /// Only for the kernel: every process, for as long as any command runs.
+    Machine(Vec<OsString>),
 }
 
 /// Which hits are reported.
@@ -78,6 +83,25 @@ pub enum Form {
 }
 
 impl Options {
+    pub fn for_recording(
+        specs: &[Spec],
+        target: Target,
+        backend: Backend,
+        search: &DebugSearch,
+    ) -> Self {
+        Self {
+            specs: specs.to_vec(),
+            target,
+            backend,
+            binaries: Vec::new(),
+            search: search.clone(),
+            choice: Choice::default(),
+            stacks: false,
+            duration: None,
+            form: Form::Recorded,
+        }
+    }
+
     /// Whether a function's entry stands for its calls, with their durations.
     pub fn times_calls(&self) -> bool {
         !matches!(self.form, Form::Text | Form::Json) || self.choice.slower_than_ns.is_some()

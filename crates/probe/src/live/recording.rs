@@ -9,21 +9,17 @@ use std::sync::{Arc, mpsc};
 use anyhow::Result;
 use arcprof_collect::Collector;
 use arcprof_collect::batch::CallFrames;
-use arcprof_linux::now_ns;
 use arcprof_patcher::{HitReader, Patcher, Probes};
-use arcprof_profile::{Caveat, Labels, Run};
+use arcprof_profile::{Caveat, Run};
 use arcprof_symbols::DebugSearch;
 use nix::poll::{PollFd, PollFlags, poll};
 use parking_lot::Mutex;
 
 use super::catalog::await_debug_files;
-use super::figures::Figures;
-use super::hit::{Hit, Sink};
-use super::hits::Hits;
-use super::labelling::Labeller;
+use super::hit::Sink;
+use super::ledger::{Ledger, RecordedProbes};
 use super::patch::{Decoder, Placement, check_clock};
-use super::sites::LiveSite;
-use crate::live::options::{Backend, Choice, Form, Options, Target};
+use crate::live::options::{Backend, Options, Target};
 use crate::spec::Spec;
 
 const POLL_MILLISECONDS: u8 = 5;
@@ -38,41 +34,19 @@ pub struct Recording {
     arrivals: usize,
 }
 
-struct Recorded {
-    figures: Figures,
-    labeller: Labeller,
-}
-
-impl Sink for Recorded {
-    #[inline]
-    fn take(&mut self, hit: &Hit) {
-        let (combination, values) = self.figures.add(hit, Labels::new);
-        self.labeller.add_call(hit, combination, values);
-    }
-
-    fn lose(&mut self, site: &Arc<LiveSite>, hits: u64) {
-        self.figures.lose(site, hits);
-    }
-}
-
 struct Reader {
     rings: HitReader,
     decoder: Decoder,
-    hits: Hits<Recorded>,
+    ledger: Ledger,
     samples: mpsc::Receiver<(Vec<CallFrames>, u64)>,
-    origin_ns: u64,
 }
 
 impl Reader {
     /// Returns a time before which it has all hits.
     fn read(&mut self) -> u64 {
-        let horizon_ns = self.decoder.drain(&mut self.rings, &mut self.hits);
-        let Recorded { figures, labeller } = &mut self.hits.sink;
-        labeller.has_goroutines = self.decoder.has_goroutines;
-        self.samples
-            .try_iter()
-            .for_each(|(samples, horizon_ns)| labeller.add_samples(samples, horizon_ns));
-        labeller.work(figures);
+        let horizon_ns = self.decoder.drain(&mut self.rings, &mut self.ledger.hits);
+        self.ledger.hits.sink.labeller.has_goroutines = self.decoder.has_goroutines;
+        self.ledger.label(self.samples.try_iter());
         horizon_ns
     }
 }
@@ -85,17 +59,7 @@ impl Recording {
         new_patcher: &dyn Fn(Arc<dyn Probes>) -> Result<Patcher>,
     ) -> Result<(Patcher, Self)> {
         check_clock()?;
-        let options = Options {
-            specs: specs.to_vec(),
-            target: target.clone(),
-            backend: Backend::Patch,
-            binaries: Vec::new(),
-            search: search.clone(),
-            choice: Choice::default(),
-            stacks: false,
-            duration: None,
-            form: Form::Recorded,
-        };
+        let options = Options::for_recording(specs, target.clone(), Backend::Patch, search);
         let (arrivals, notes) =
             (await_debug_files(&options, &|_| {}), Arc::<Mutex<BTreeSet<_>>>::default());
         let noted = notes.clone();
@@ -104,17 +68,10 @@ impl Recording {
             Arc::new(move |note| _ = noted.lock().insert(note.into())),
         )?);
         let (patcher, (samples, inbox)) = (new_patcher(placement.clone())?, mpsc::channel());
-        let sink = Recorded { figures: Figures::for_recording(), labeller: Labeller::default() };
         let (rings, decoder) = (patcher.hit_reader(), Decoder::new(placement.clone()));
         let bell = rings.bell().try_clone_to_owned()?;
-        let hits = Hits::new(sink, Choice::default());
-        let reader = Arc::new(Mutex::new(Reader {
-            rings,
-            decoder,
-            hits,
-            samples: inbox,
-            origin_ns: now_ns(),
-        }));
+        let reader =
+            Arc::new(Mutex::new(Reader { rings, decoder, ledger: Ledger::new(), samples: inbox }));
         let recording =
             Self { placement, reader, samples, is_over: Arc::default(), notes, arrivals };
         recording.read_in_background(bell)?;
@@ -131,57 +88,44 @@ impl Recording {
         })?;
         Ok(())
     }
+}
 
-    /// Fails if a specification has no site in a running process, and will get none.
-    pub fn check(&self) -> Result<()> {
+impl RecordedProbes for Recording {
+    fn check(&self) -> Result<()> {
         self.placement.catalog.lock().failure(false).map_or(Ok(()), Err)
     }
 
-    /// Fails if the command was stopped before it began, for the same reason.
-    pub fn check_start(&self) -> Result<()> {
+    fn check_start(&self) -> Result<()> {
         self.placement.take_failure().map_or(Ok(()), Err)
     }
 
-    pub fn is_complete(&self) -> bool {
+    fn is_complete(&self) -> bool {
         self.placement.catalog.lock().is_complete()
     }
 
-    /// The calls that have ended so far do not count.
-    pub fn begin(&self) {
+    fn begin(&mut self) {
         let mut reader = self.reader.lock();
         reader.read();
-        reader.hits.sink.figures.clear();
-        reader.origin_ns = now_ns();
+        reader.ledger.begin();
     }
 
-    /// The collector has all the samples from before `horizon_ns`.
-    pub fn add_samples(&self, collector: &mut Collector, horizon_ns: u64) {
-        let samples = collector.call_frames.as_mut().map(std::mem::take).unwrap_or_default();
-        _ = self.samples.send((samples, horizon_ns));
+    fn add_samples(&mut self, collector: &mut Collector, horizon_ns: u64) {
+        _ = self.samples.send((Ledger::take_samples(collector), horizon_ns));
     }
 
-    /// Adds to the collector's batch the calls since the last time, and the labels that are known.
-    pub fn collect(&mut self, collector: &mut Collector, horizon_ns: u64, is_last: bool) {
+    fn collect(&mut self, collector: &mut Collector, horizon_ns: u64, is_last: bool) {
         self.add_samples(collector, if is_last { u64::MAX } else { horizon_ns });
         let reader = &mut *self.reader.lock();
-        let (until_ns, now_ns) = (reader.read().min(horizon_ns), now_ns());
+        let (until_ns, ledger) = (reader.read().min(horizon_ns), &mut reader.ledger);
         if is_last {
             self.is_over.store(true, Relaxed);
-            reader.hits.finish();
-            self.placement.probed_sites().iter().for_each(|site| reader.hits.sink.lose(site, 0));
+            ledger.hits.finish();
+            self.placement.probed_sites().iter().for_each(|site| ledger.hits.sink.lose(site, 0));
         }
-        reader.hits.visit_open_calls(|sink, call, may_return| {
-            sink.labeller.note_open_call(call, may_return, now_ns)
-        });
-        let Recorded { figures, labeller } = &mut reader.hits.sink;
-        collector
-            .batch
-            .labels
-            .extend(labeller.settle(if is_last { u64::MAX } else { until_ns }, figures));
-        figures.flush(&reader.hits.callers, reader.origin_ns, collector);
+        ledger.flush(collector, if is_last { u64::MAX } else { until_ns });
     }
 
-    pub fn warn_of_gaps(&self, run: &mut Run) {
+    fn warn_of_gaps(&self, run: &mut Run) {
         let catalog = self.placement.catalog.lock();
         catalog.warn_of_late_debug_files(self.arrivals);
         let missing =
@@ -189,7 +133,7 @@ impl Recording {
         drop(catalog);
         let notes = missing.into_iter().chain(self.notes.lock().clone());
         let notes = notes.map(|note| Caveat::ProbeNote { note: note.trim_end_matches('.').into() });
-        let figures = self.reader.lock().hits.sink.figures.caveats();
+        let figures = self.reader.lock().ledger.hits.sink.figures.caveats();
         notes.chain(self.placement.caveats()).chain(figures).for_each(|caveat| run.warn(caveat));
     }
 }

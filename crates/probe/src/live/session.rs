@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use arcprof_collect::downloads;
 use arcprof_linux::launch::{HeldChild, exit_code, raise_descriptor_limit};
 use arcprof_linux::ptrace::{Exit, Follow, Tracee};
@@ -13,10 +13,10 @@ use arcprof_tracer::Tracer;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use super::catalog::await_debug_files;
+use super::conclusion::conclude;
 use super::hit::Sink;
 use super::prober::Prober;
-use super::site_table::write_site_table;
-use crate::live::options::{Form, Options, Streams, Target, Warn};
+use crate::live::options::{Options, Streams, Target, Warn};
 
 /// The rings are read at least this often.
 const POLL_MILLISECONDS: u8 = 10;
@@ -46,6 +46,7 @@ pub fn run(options: &Options, Streams { hits, figures, sites, warn }: Streams) -
         Target::Processes(ids) => {
             (procfs::running_processes(ids)?, guard::before_attaching().map(|()| None)?)
         }
+        Target::Machine(_) => bail!("only the kernel can be probed in all processes; add --kernel"),
     };
     let arrivals = await_debug_files(options, &*warn);
     raise_descriptor_limit();
@@ -219,7 +220,6 @@ impl Session<'_> {
         out: &mut dyn std::io::Write,
     ) -> Result<()> {
         let prober = &mut self.prober;
-        prober.hits.sink.printer.error.take().map_or(Ok(()), Err).context("some hits are lost")?;
         let placement = prober.placement.clone();
         let catalog = placement.catalog.lock();
         let sites = catalog.actions.iter().enumerate().filter_map(|(number, action)| {
@@ -227,24 +227,10 @@ impl Session<'_> {
         });
         let mut sites = Vec::from_iter(sites);
         sites.sort_by_key(|(live, _)| live.index);
-        _ = write_site_table(&sites, (&prober.hits, &options.choice), out);
-        let by = if let Form::Summary(names) = &options.form { &names[..] } else { &[] };
-        for name in by.iter().chain(options.choice.tests.iter().map(|test| &test.key)) {
-            if catalog.sites.iter().flat_map(|live| &live.site.arguments).all(|it| it.name != *name)
-            {
-                (self.warn)(&format!(
-                    "no site has a value named `{name}`; add it to a specification"
-                ));
-            }
-        }
-        placement.unserved().iter().for_each(|note| (self.warn)(note));
         catalog.sites.iter().for_each(|site| prober.hits.sink.lose(site, 0));
-        prober
-            .hits
-            .sink
-            .summary(&prober.hits.callers)
-            .filter(|_| !sites.is_empty())
-            .map_or(Ok(()), figures)
+        let summary = conclude(&mut prober.hits, &sites, options, out, &*self.warn)?;
+        placement.unserved().iter().for_each(|note| (self.warn)(note));
+        summary.map_or(Ok(()), figures)
     }
 
     fn wait_for_command(&mut self, says_so: bool) {

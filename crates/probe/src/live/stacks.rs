@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use arcprof_collect::{Assembler, Collector, LiveProcess, StackSample, ThisMachine};
+use arcprof_collect::{Assembler, Collector, LiveProcess, StackSample, ThisMachine, UserStack};
+use arcprof_linux::Task;
 use arcprof_linux::procfs::Memory;
 use arcprof_symbols::DebugSearch;
 use rustc_hash::FxHashMap;
@@ -29,6 +30,9 @@ impl Stacks {
 
     /// Innermost first. `None` if the thread has gone on.
     pub fn of(&mut self, hit: &Hit) -> Option<Rc<[String]>> {
+        if let Some(names) = (hit.recorded_stack)() {
+            return Some(names);
+        }
         let (registers, task) = ((hit.registers)()?, hit.task);
         // The memory of an earlier program reads as empty.
         let is_current = |(memory, _): &(Rc<Memory>, _)| {
@@ -44,21 +48,37 @@ impl Stacks {
         let stack =
             self.processes.get_mut(&task.pid)?.1.unwind(task, registers, &mut self.collector);
         (hit.registers)()?;
-        let sample =
-            StackSample { metric: 0, task, time_ns: 0, weight: 0, kernel: &[], user: None };
-        let number = self.collector.place(&sample, &stack.frames, stack.ending).stack;
-        let names = self.names.entry(number).or_insert_with(|| {
-            self.assembler.add(self.collector.take_batch());
-            self.assembler.functions_in(number).into()
+        Some(self.names(task, &[], &stack, &hit.site.site.function))
+    }
+
+    /// Of a stack whose innermost function is `function`, or one that is inlined at its start.
+    pub fn names(
+        &mut self,
+        task: Task,
+        kernel: &[u64],
+        user: &UserStack,
+        function: &str,
+    ) -> Rc<[String]> {
+        let sample = StackSample { metric: 0, task, time_ns: 0, weight: 0, kernel, user: None };
+        let number = self.collector.place(&sample, &user.frames, user.ending).stack;
+        let names = self.names.get(&number).cloned().unwrap_or_else(|| {
+            self.catch_up();
+            let names: Rc<[String]> = self.assembler.functions_in(number).into();
+            self.names.extend((!self.collector.stacks.is_empty()).then(|| (number, names.clone())));
+            names
         });
         // What is inlined at a function's first instruction has not been called yet.
-        let names = match names.iter().position(|name| *name == hit.site.site.function) {
-            Some(first @ 1..) if names[0] != hit.site.site.function => names[first..].into(),
-            _ => names.clone(),
-        };
+        match names.iter().position(|name| name == function) {
+            Some(first @ 1..) => names[first..].into(),
+            _ => names,
+        }
+    }
+
+    /// Passes on what the collector has gathered, which also has it forget processes that have ended.
+    pub fn catch_up(&mut self) {
+        self.assembler.add(self.collector.take_batch());
         if self.collector.stacks.is_empty() {
             self.names.clear();
         }
-        Some(names)
     }
 }

@@ -1,7 +1,6 @@
 //! What an argument of a specification means at one point.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_symbols::table::Binding;
 use gimli::{DW_AT_calling_convention, DW_AT_external, DW_AT_location, DW_LANG_Rust};
 
@@ -47,6 +46,20 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
             Root::Nth(index) if marker.is_some() => {
                 of_marker(*index).context("the marker has no such argument")?
             }
+            Root::Parameters | Root::Variables if self.is_only_declared() => {
+                let parameters =
+                    self.finder.declared_parameters(self.point).unwrap_or_else(|cause| {
+                        let (name, remedy) = (&argument.name, self.finder.module.debug_remedy());
+                        warnings.push(format!(
+                            "`{name}` is empty: {cause}; {remedy}, or use $arg1, $arg2 and so on"
+                        ));
+                        Vec::new()
+                    });
+                return Ok(parameters
+                    .into_iter()
+                    .map(|(name, it)| it.capture(&name, None))
+                    .collect());
+            }
             Root::Parameters | Root::Variables => {
                 if self.point.instance.is_none() {
                     let module = self.finder.module.name();
@@ -56,13 +69,15 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
                         module
                     };
                     warnings.push(format!(
-                        "{what} has no debug information, so `{}` is empty; {BUILD_WITH_LINES}, or use $arg1, $arg2 and so on",
-                        argument.name
+                        "{what} has no debug information, so `{}` is empty; {}, or use $arg1, $arg2 and so on",
+                        argument.name,
+                        self.finder.module.debug_remedy()
                     ));
                 }
                 return Ok(self.all(argument.root == Root::Variables));
             }
             Root::ReturnValue => self.result(warnings),
+            Root::Variable(name) if self.is_only_declared() => self.declared(name)?,
             Root::Variable(name) => {
                 let number = name
                     .strip_prefix("arg")
@@ -79,8 +94,33 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
         let object = argument
             .steps
             .iter()
-            .try_fold(root, |object, step| object.step(self.finder.dwarf, step))?;
+            .try_fold(root, |object, step| object.step(self.point.types(self.finder), step))?;
         Ok(vec![object.capture(&argument.name, argument.cast)])
+    }
+
+    /// Whether only BTF can tell of its variables.
+    fn is_only_declared(&self) -> bool {
+        self.point.instance.is_none() && self.finder.btf.is_some()
+    }
+
+    fn declared(&self, name: &str) -> Result<Object> {
+        let module = self.finder.module;
+        let remedy = module.debug_remedy();
+        // Without the parameters' names, one of them could be taken for a global.
+        let parameters = self.finder.declared_parameters(self.point);
+        let mut parameters = parameters
+            .map_err(|cause| anyhow!("{cause}; {remedy}, or use $arg1, $arg2 and so on"))?;
+        if let Some(index) = parameters.iter().position(|(own, _)| own == name) {
+            return Ok(parameters.swap_remove(index).1);
+        }
+        let address = module.variable(name).with_context(|| {
+            let names = Vec::from_iter(parameters.iter().map(|(name, _)| name.as_str()));
+            let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+            format!(
+                "no parameter is named `{name}`; it has: {names}. For other variables, {remedy}"
+            )
+        })?;
+        Ok(Object::new(Storage::Memory(address), Type::word()).read_at_return(self.is_return))
     }
 
     /// The parameters, and the locals too if `with_locals`.
@@ -119,7 +159,13 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
         };
         let (Some(frame), Some(instance)) = (self.point.frame(self.finder), &self.point.instance)
         else {
-            let object = symbol().with_context(|| format!("{} has no debug information for it; {BUILD_WITH_LINES}, or use $arg1, $arg2 and so on", module.name()))?;
+            let object = symbol().with_context(|| {
+                format!(
+                    "{} has no debug information for it; {}, or use $arg1, $arg2 and so on",
+                    module.name(),
+                    module.debug_remedy()
+                )
+            })?;
             return Ok(object.read_at_return(self.is_return));
         };
         let visible = variables::in_scope(instance.die, self.point.address);
@@ -213,7 +259,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
             (Some(dwarf), Some(it)) if !is_assembly(it.die) => {
                 (dwarf.type_of(it.die), self.has_standard_convention(it.die))
             }
-            _ => (Type::word(), true),
+            _ => (self.finder.declared_result(self.point).unwrap_or_else(Type::word), true),
         };
         let place = match (&of.kind, self.use_of_result(&of)) {
             (Kind::Opaque, _) => Storage::missing("the function returns nothing"),
@@ -244,6 +290,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
         });
         match &of.kind {
             _ if !is_droppable || module.arch == Arch::Ppc64le => Use::Read,
+            _ if module.kernel.as_ref().is_some_and(|part| part.is_listed()) => Use::Unknown,
             Kind::Scalar(Format::Float) => result_use::of(module, entry, true),
             Kind::Scalar(Format::Extended) => Use::Unknown,
             Kind::Scalar(_) | Kind::Pointer { .. } => result_use::of(module, entry, false),

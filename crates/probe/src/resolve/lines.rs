@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use arcprof_profile::names::file_matcher;
-use arcprof_profile::text::BUILD_WITH_LINES;
 use arcprof_symbols::dwarf::{LineRow, file_path};
 use rustc_hash::FxHashMap;
 
@@ -69,7 +68,11 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
             );
         }
         let name = &copies[0].function;
-        ensure!(!lines.is_empty(), "{name} has no line information; {BUILD_WITH_LINES}");
+        ensure!(
+            !lines.is_empty(),
+            "{name} has no line information; {}",
+            self.module.debug_remedy()
+        );
         ensure!(
             !points.is_empty(),
             "line {relative} of {name}, counted from its first as 0, has no code{}",
@@ -79,8 +82,9 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
     }
 
     fn at_line(self, copy: Point<'a, 'd>, address: u64, file: &str, line: u64) -> Point<'a, 'd> {
+        let is_entry = self.module.call_entry(address) == copy.entry;
         self.past_prologue(Point {
-            address: self.module.local_entry(address),
+            address: if is_entry { copy.entry } else { self.module.local_entry(address) },
             source: Some((file.into(), line)),
             ..copy
         })

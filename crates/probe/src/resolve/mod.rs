@@ -6,6 +6,7 @@ mod object;
 pub mod points;
 mod positions;
 mod prologue;
+mod prototype;
 mod spills;
 
 use std::collections::BTreeSet;
@@ -17,6 +18,7 @@ use arcprof_profile::text::file_name;
 use arcprof_symbols::demangle;
 
 pub use self::object::Capture;
+use crate::btf::{Btf, BtfTypes};
 use crate::dwarf::Dwarf;
 use crate::markers;
 use crate::module::Module;
@@ -80,10 +82,19 @@ impl Module {
     pub(crate) fn with_finder<T>(&self, find: impl FnOnce(Finder) -> T) -> T {
         match &self.symbols.debug {
             Some(debug) => debug.with_units(|units| {
-                find(Finder { module: self, dwarf: Some(&Dwarf::new(self, units)) })
+                let (dwarf, btf) = (Dwarf::new(self, units), self.btf().map(BtfTypes::new));
+                find(Finder { module: self, dwarf: Some(&dwarf), btf: btf.as_ref() })
             }),
-            None => find(Finder { module: self, dwarf: None }),
+            None => find(Finder {
+                module: self,
+                dwarf: None,
+                btf: self.btf().map(BtfTypes::new).as_ref(),
+            }),
         }
+    }
+
+    pub(crate) fn btf(&self) -> Option<&Btf> {
+        self.kernel.as_ref()?.btf.as_deref()
     }
 
     /// No sites, and no error, if the module does not have the function or file.
@@ -156,7 +167,7 @@ fn site<'a, 'd>(finder: Finder<'_, 'a, 'd>, spec: &Spec, point: &Point<'a, 'd>) 
     let is_called = spec.position == Position::Entry
         && spec.marker.is_none()
         && !point.is_inlined()
-        && point.entry != module.binary.entry().0;
+        && !module.is_start(point.entry);
     Site {
         function: point.function.clone(),
         event: spec.event.clone(),
@@ -213,10 +224,11 @@ pub fn not_found(spec: &Spec, modules: &[&Module]) -> anyhow::Error {
         return anyhow!("no marker is named `{marker}`; those that there are: {known}");
     }
     let has_lines = modules.iter().any(|module| module.symbols.debug.is_some());
+    let remedy = modules.first().map_or(BUILD_WITH_LINES, |module| module.debug_remedy());
     let needs_lines = spec.file.is_some() || matches!(spec.position, Position::Lines(_));
     match (&spec.function, &spec.file) {
         _ if needs_lines && !has_lines => {
-            anyhow!("`{}` needs debug information; {BUILD_WITH_LINES}", spec.text)
+            anyhow!("`{}` needs debug information; {remedy}", spec.text)
         }
         (Some(function), Some(file)) => {
             anyhow!("no function `{function}` is defined in a file named {file}")
@@ -242,7 +254,7 @@ pub fn not_found(spec: &Spec, modules: &[&Module]) -> anyhow::Error {
             } else {
                 format!(
                     "\nWithout debug information, inlined and stripped functions cannot be found; \
-                     name its folder with --debug-dir, or {BUILD_WITH_LINES}."
+                     name its folder with --debug-dir, or {remedy}."
                 )
             };
             anyhow!("{}{hint}", NoSuchFunction::new(function, all.iter().map(String::as_str)))

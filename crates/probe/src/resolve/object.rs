@@ -4,12 +4,11 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::dwarf::Dwarf;
 use crate::spec::{Cast, Step};
 use crate::value::expr::Expr;
 use crate::value::shape::{Shape, is_slice_of_text};
 use crate::value::storage::Storage;
-use crate::value::types::{Format, Kind, Record, Type};
+use crate::value::types::{Format, Kind, Record, Targets, Type};
 
 /// A variable, or a part of one.
 pub struct Object {
@@ -35,7 +34,7 @@ impl Object {
         Self { at_return: self.at_return, is_unset: self.is_unset, ..Self::new(place, of) }
     }
 
-    pub fn step(self, dwarf: Option<&Dwarf>, step: &Step) -> Result<Object> {
+    pub fn step(self, types: Option<&dyn Targets>, step: &Step) -> Result<Object> {
         let of = self.of.clone();
         Ok(match (step, &of.kind) {
             (Step::Load(offset), _) => {
@@ -43,7 +42,7 @@ impl Object {
                 self.moved(place, Type::new(MEMORY, 8, Kind::Scalar(Format::Hex)))
             }
             (Step::Index(index), Kind::Pointer { target, .. }) => {
-                let target = dwarf.context("its type is not known")?.target(*target);
+                let target = types.context("its type is not known")?.target(*target);
                 ensure!(
                     !matches!(target.kind, Kind::Opaque),
                     "what `{}` points to is not described",
@@ -66,7 +65,7 @@ impl Object {
                 self.moved(place, element.clone())
             }
             (Step::Member(_), Kind::Pointer { .. }) => {
-                self.step(dwarf, &Step::Index(0))?.step(dwarf, step)?
+                self.step(types, &Step::Index(0))?.step(types, step)?
             }
             (Step::Member(name), Kind::Record(record)) => {
                 let (offset, width, member) = find_member(record, name).ok_or_else(|| {

@@ -6,21 +6,25 @@ use std::rc::Rc;
 use anyhow::{Result, bail};
 use arcprof_profile::names::{self, Fit, Pattern, file_matcher};
 use arcprof_symbols::demangle;
-use arcprof_symbols::table::SymbolKind;
+use arcprof_symbols::table::{Symbol, SymbolKind};
+use memchr::memmem;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::prologue;
+use crate::btf::BtfTypes;
 use crate::code;
 use crate::dwarf::Dwarf;
 use crate::dwarf::frame::Frame;
 use crate::dwarf::functions::Instance;
 use crate::markers::Marker;
 use crate::module::Module;
+use crate::value::types::Targets;
 
 #[derive(Clone, Copy)]
 pub struct Finder<'f, 'a, 'd> {
     pub module: &'f Module,
     pub dwarf: Option<&'f Dwarf<'a, 'd>>,
+    pub btf: Option<&'f BtfTypes<'a>>,
 }
 
 #[derive(Clone)]
@@ -41,7 +45,20 @@ impl<'a, 'd> Point<'a, 'd> {
     }
 
     pub fn frame<'f>(&self, finder: Finder<'f, 'a, 'd>) -> Option<Frame<'f, 'a, 'd>> {
-        Some(Frame::new(finder.dwarf?, self.instance.as_ref()?, self.address))
+        let instance = self.instance.as_ref()?;
+        // Nothing changes between a function's first address and the first that is described.
+        let described = finder.module.local_entry(instance.outer_entry);
+        let is_before =
+            self.address < described && finder.module.call_entry(self.address) == self.entry;
+        Some(Frame::new(finder.dwarf?, instance, if is_before { described } else { self.address }))
+    }
+
+    /// Whichever has given the types of its variables.
+    pub fn types<'f>(&self, finder: Finder<'f, 'a, 'd>) -> Option<&'f dyn Targets> {
+        match self.instance {
+            Some(_) => finder.dwarf.map(|it| it as _),
+            None => finder.btf.map(|it| it as _),
+        }
     }
 }
 
@@ -55,7 +72,12 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
         };
         let mut found: Vec<(Fit, Point)> = Vec::new();
         let mut ifunc = None;
-        for symbol in self.module.functions() {
+        // The kernel's many symbols spell their names out, so most need no closer look.
+        let word =
+            pattern.identifier().filter(|_| self.module.kernel.is_some()).map(memmem::Finder::new);
+        let may_fit =
+            |it: &&Symbol| word.as_ref().is_none_or(|word| word.find(it.name.as_bytes()).is_some());
+        for symbol in self.module.functions().filter(may_fit) {
             let readable = demangle(&symbol.name);
             let Some(fit) = fit(&readable, Some(&symbol.name)) else { continue };
             match symbol.kind {
@@ -102,10 +124,13 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
     }
 
     fn at_symbol(self, start: u64, name: Option<&str>) -> Point<'a, 'd> {
-        let instance =
-            self.dwarf.and_then(|dwarf| dwarf.function_at(start)).filter(|it| it.entry == start);
+        let address = self.module.call_entry(start);
+        // Its debug information may begin only after a patchable entry.
+        let last = self.module.symbol_at(start).map(|symbol| symbol.end().0.saturating_sub(1));
+        let instances =
+            [start].into_iter().chain(last).filter_map(|at| self.dwarf?.function_at(at));
+        let instance = { instances }.find(|it| self.module.call_entry(it.entry) == address);
         let described = instance.map(|instance| self.at_instance(&instance));
-        let address = self.module.local_entry(start);
         let function = match name {
             Some(name) => names::without_suffix(name).to_owned(),
             None => self.module.label(start).trim_end_matches("+0x0").to_owned(),
@@ -122,9 +147,12 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
     }
 
     pub fn at_instance(self, instance: &Instance<'a, 'd>) -> Point<'a, 'd> {
-        let (address, origin) = (self.module.local_entry(instance.entry), instance.function.origin);
+        let (described, origin) =
+            (self.module.local_entry(instance.entry), instance.function.origin);
+        let address =
+            if instance.is_inlined() { described } else { self.module.call_entry(instance.entry) };
         // Go does not tell where a function is declared.
-        let first_row = || Some(self.dwarf?.code(instance.die).row_at(address)?.line);
+        let first_row = || Some(self.dwarf?.code(instance.die).row_at(described)?.line);
         let line =
             Some(origin.declared_line()).filter(|&line| line > 0).or_else(first_row).unwrap_or(0);
         Point {

@@ -45,7 +45,7 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
                     ));
                 }
                 // The kernel would overwrite what these have in place of a return address.
-                let is_called = |copy: &Point| copy.entry != self.module.binary.entry().0;
+                let is_called = |copy: &Point| !self.module.is_start(copy.entry);
                 out_of_line
                     .into_iter()
                     .filter(is_called)

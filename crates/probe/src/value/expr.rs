@@ -4,6 +4,7 @@
 //! evaluated over what a uprobe recorded, or written in the kernel's syntax.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use gimli::{DwOp, Value, ValueType};
@@ -61,6 +62,11 @@ pub trait Machine {
     /// Whether its stack is still as it was at the hit.
     fn stands_still(&self) -> bool {
         false
+    }
+
+    /// The functions on its stack, innermost first, if that was recorded with the hit.
+    fn recorded_stack(&self) -> Option<Rc<[String]>> {
+        None
     }
 }
 

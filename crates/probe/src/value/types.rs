@@ -3,9 +3,15 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-/// The target of a pointer type, among those that one `Dwarf` has met.
+/// The target of a pointer type, among those that one reader of types has met.
 #[derive(Clone, Copy, Debug)]
-pub struct DieId(pub usize);
+pub struct TypeId(pub usize);
+
+/// What has read a type, and so can follow its pointers.
+pub trait Targets {
+    /// A struct that is only declared is sought elsewhere.
+    fn target(&self, target: Option<TypeId>) -> Rc<Type>;
+}
 
 /// Types nest deeper only in damaged files.
 pub const MOST_DEPTH: usize = 48;
@@ -29,7 +35,7 @@ pub enum Kind {
     Scalar(Format),
     /// The target is read only when it is followed, since types refer to each other in circles.
     Pointer {
-        target: Option<DieId>,
+        target: Option<TypeId>,
         is_string: bool,
     },
     Record(Rc<Record>),
@@ -108,6 +114,19 @@ impl Type {
             return Self::new(name, size, Kind::Opaque);
         }
         Rc::new(Self { name: name.into(), size, kind, depth, parts })
+    }
+
+    /// The same under a typedef's name, or with qualifiers.
+    pub fn renamed(&self, name: &str) -> Rc<Self> {
+        Rc::new(Self { name: name.into(), ..self.clone() })
+    }
+
+    pub fn spell_pointer(target: &str, sign: &str) -> String {
+        format!("{target}{}{sign}", if target.ends_with('*') { "" } else { " " })
+    }
+
+    pub fn spell_qualified(plain: &str, word: &str) -> String {
+        if plain.ends_with('*') { format!("{plain}{word}") } else { format!("{word} {plain}") }
     }
 
     /// What a register or a raw word of memory is shown as.

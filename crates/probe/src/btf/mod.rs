@@ -1,0 +1,9 @@
+//! BTF, the compact description of types and prototypes that a kernel carries with it.
+
+mod table;
+#[cfg(test)]
+mod tests;
+mod types;
+
+pub use table::{Btf, LARGEST_BTF};
+pub(crate) use types::{BtfTypes, Prototype};
