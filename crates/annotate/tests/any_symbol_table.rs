@@ -90,7 +90,7 @@ fn sample_everywhere(binary: Arc<Binary>) -> (Profile, MetricId) {
             thread,
             stack,
             labels: None,
-            amount: Amount { samples: 1, weight: address },
+            amount: Amount::new(1, address),
         });
     }
     (builder.finish(), metric)

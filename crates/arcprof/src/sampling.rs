@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use arcprof_linux::procfs::kernel_setting;
 use arcprof_probe::{KernelFiles, Spec};
 use arcprof_record::perf::EventKind;
-use arcprof_record::{CallScope, Method, Options, Target};
+use arcprof_record::{CallScope, Method, Options, Target, Watched};
 use arcprof_symbols::DebugSearch;
 
 use crate::target::Subject;
@@ -68,7 +68,7 @@ pub struct Sampling {
 
 const NEED_PERF: [&str; 3] = ["events", "cgroup", "all"];
 /// The targets that cannot be patched.
-const NO_PROCESSES: [&str; 3] = ["tid", "cgroup", "all"];
+pub const NO_PROCESSES: [&str; 3] = ["tid", "cgroup", "all"];
 
 /// Beyond this, copying and unwinding the stacks takes more time than the program gets.
 const HIGHEST_USEFUL_RATE: u32 = 10_000;
@@ -97,10 +97,13 @@ impl Sampling {
         &self,
         probes: Vec<Spec>,
         probed_kernel: Option<KernelFiles>,
+        watched: Watched,
     ) -> Result<Options> {
         let counted = CallScope { own_code: self.calls, modules: self.calls_in.clone() };
         // The runtime and the patcher would both change `execve`.
-        let is_patched = !counted.is_empty() || (!probes.is_empty() && probed_kernel.is_none());
+        let is_patched = !counted.is_empty()
+            || (!probes.is_empty() && probed_kernel.is_none())
+            || watched.is_any();
         let (target, events) = (self.subject.target(), self.distinct_events());
         let counts_calls = !self.no_calls && !is_patched && matches!(target, Target::Command(_));
         Ok(Options {
@@ -115,6 +118,7 @@ impl Sampling {
             counted,
             probes,
             probed_kernel,
+            watched,
             debug_search: DebugSearch { folders: self.debug_folders.clone() },
         })
     }

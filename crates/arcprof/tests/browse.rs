@@ -76,11 +76,7 @@ fn a_thread_and_an_event_apply_to_every_screen() {
     let mut profile = KNOWN.profile();
     let metric = profile.metrics.push(Metric::new("off-cpu", Unit::WaitNanoseconds));
     let last = *profile.samples.rows().last().unwrap();
-    profile.samples.push(Sample {
-        metric,
-        amount: Amount { samples: 3, weight: 3_000_000_000 },
-        ..last
-    });
+    profile.samples.push(Sample { metric, amount: Amount::new(3, 3_000_000_000), ..last });
     let Some(pane) = browse(&profile, "arcprof browse --tree") else { return };
     pane.wait_for("Shares are of 4.00 s of wall");
     pane.press("e");

@@ -218,7 +218,7 @@ fn exports_are_read_by_gnu_gprof() {
     profile.samples = profile.samples.map(|sample| {
         let samples = sample.amount.samples * 100_000_000;
         arcprof_profile::Sample {
-            amount: arcprof_profile::Amount { samples, weight: samples },
+            amount: arcprof_profile::Amount::new(samples, samples),
             ..*sample
         }
     });

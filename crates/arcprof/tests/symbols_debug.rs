@@ -163,13 +163,7 @@ fn a_module_that_could_not_be_read_is_named_from_its_file_offsets() {
     let location = builder.bare_location(unknown, offset);
     let metric = builder.metric(Metric::new("any", Unit::Events));
     let (thread, stack) = (builder.thread(Thread::default()), builder.stack(None, location));
-    builder.add_sample(Sample {
-        metric,
-        thread,
-        stack,
-        labels: None,
-        amount: Amount { samples: 1, weight: 1 },
-    });
+    builder.add_sample(Sample { metric, thread, stack, labels: None, amount: Amount::new(1, 1) });
     sandbox.write("arcprof.data", formats::native::write(&builder.finish()).unwrap());
 
     assert_eq!(sandbox.report("--debug-dir .").own("[unknown]"), 1.0);

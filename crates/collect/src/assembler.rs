@@ -8,9 +8,12 @@ use arcprof_symbols::{DebugSearch, Locator, ModuleSymbols, Wanted, debuginfod};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::batch::{Batch, ImageAddress, RawArc, RawCalls, RawFrame, RawSample, RawStack};
+use crate::batch::{
+    Batch, ImageAddress, RawArc, RawCalls, RawFrame, RawIntercept, RawSample, RawStack,
+};
 use crate::generated::{GeneratedCode, LateNames};
 use crate::images::{Image, ImageId, Names};
+use crate::own_caller::end_at_own_code;
 use crate::tail_calls::TailCalls;
 
 const LATEST: u64 = u64::MAX - 1;
@@ -42,6 +45,8 @@ pub struct Assembler {
     own_labels: FxHashMap<u64, Labels>,
     /// The parts of the kernel whose files have been looked for.
     sought: FxHashSet<ImageId>,
+    /// Those of the last batch that had any, for whoever stores them.
+    pub provisional: Option<Vec<Sample>>,
 }
 
 struct NamedStack {
@@ -72,6 +77,7 @@ impl Assembler {
             unlabelled: FxHashMap::default(),
             own_labels: FxHashMap::default(),
             sought: FxHashSet::default(),
+            provisional: None,
         }
     }
 
@@ -128,6 +134,7 @@ impl Assembler {
             0 => u64::MAX,
             patience_ns => batch.run.wall_ns.saturating_sub(patience_ns),
         });
+        self.add_intercepts(&metrics, batch.intercepts, batch.provisional);
         let builder = &mut self.builder;
         self.own_labels.extend(batch.own_labels);
         for (number, mut labels) in batch.labels {
@@ -149,6 +156,41 @@ impl Assembler {
             .collect::<BTreeSet<_>>()
             .into_iter()
             .for_each(|warning| builder.run().warn(warning));
+    }
+
+    fn add_intercepts(
+        &mut self,
+        metrics: &[MetricId],
+        certain: Vec<RawIntercept>,
+        provisional: Option<Vec<RawIntercept>>,
+    ) {
+        let known = &self.builder.profile().metrics;
+        let metrics: FxHashMap<_, _> =
+            metrics.iter().filter_map(|&id| Some((Intercepted::of(&known[id])?, id))).collect();
+        let mut ends = FxHashMap::default();
+        let mut name = |it: &mut Self, raw: &RawIntercept| {
+            let whole = it.name_stack(raw.stack, it.origin_ns.saturating_add(raw.time_ns));
+            let builder = &mut it.builder;
+            let (stack, labels) = *ends.entry((whole, raw.lock.clone())).or_insert_with(|| {
+                let (stack, via) = end_at_own_code(builder, whole);
+                let label = match &raw.lock {
+                    Some(lock) => Some((Intercepted::LOCK, lock.to_string())),
+                    None => via
+                        .map(|id| (Intercepted::VIA, builder.profile().functions[id].name.clone())),
+                };
+                let labels = label.map(|(key, text)| (key.into(), LabelValue::Text(text)));
+                (stack, builder.labels(labels.into_iter().collect()))
+            });
+            let thread = builder.thread(Thread::clone(&raw.thread));
+            Sample { metric: metrics[&raw.event], thread, stack, labels, amount: raw.amount }
+        };
+        for raw in &certain {
+            let sample = name(self, raw);
+            add_sample(&mut self.builder, sample, Some(raw.time_ns));
+        }
+        if let Some(provisional) = provisional {
+            self.provisional = Some(provisional.iter().map(|raw| name(self, raw)).collect());
+        }
     }
 
     /// Adds the samples whose code is known, and all from before `due_ns`.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use arcprof_linux::Task;
-use arcprof_profile::{Amount, CallFigures, Labels, Metric, ModuleAddress, Run, Thread};
+use arcprof_profile::{
+    Amount, CallFigures, Intercepted, Labels, Metric, ModuleAddress, Run, Thread,
+};
 use arcprof_symbols::generated::Growth;
 
 use crate::images::{Image, ImageId};
@@ -53,6 +55,16 @@ pub struct RawSample {
     pub time_ns: Option<u64>,
     /// The number of its [`CallFrames`]. Its labels come in this batch or a later one.
     pub awaits_labels: Option<u64>,
+}
+
+/// An event of the heap or of a lock. Its stack still ends in the library that it went through.
+pub struct RawIntercept {
+    pub event: Intercepted,
+    pub thread: Arc<Thread>,
+    pub stack: u32,
+    pub lock: Option<Arc<str>>,
+    pub amount: Amount,
+    pub time_ns: u64,
 }
 
 /// The calls that a sample's thread was in, by which probed calls know their samples.
@@ -120,6 +132,9 @@ pub struct Batch {
     pub labels: Vec<(u64, Labels)>,
     /// What some of those samples have already.
     pub own_labels: Vec<(u64, Labels)>,
+    pub intercepts: Vec<RawIntercept>,
+    /// The peak and the leaks so far, in place of those before.
+    pub provisional: Option<Vec<RawIntercept>>,
 }
 
 impl Batch {

@@ -157,7 +157,7 @@ impl History {
             .filter(|(_, count)| count.recent_samples > 0.0 || count.recent_weight >= 1.0);
         let faded = alive.map(|(&key, count)| {
             let samples = round(&mut samples, count.recent_samples);
-            sample(key, Amount { samples, weight: round(&mut weight, count.recent_weight) })
+            sample(key, Amount::new(samples, round(&mut weight, count.recent_weight)))
         });
         faded.collect()
     }
@@ -207,10 +207,10 @@ mod tests {
         add_sample(&mut collector, &[8]);
         history.add(collector.take_batch());
 
-        assert_eq!(amount(&history.whole(), &[7]), Amount { samples: 100, weight: 100_000 });
+        assert_eq!(amount(&history.whole(), &[7]), Amount::new(100, 100_000));
         let recent = Profile { samples: history.recent(), ..history.whole() };
-        assert_eq!(amount(&recent, &[7]), Amount { samples: 25, weight: 25_000 });
-        assert_eq!(amount(&recent, &[8]), Amount { samples: 1, weight: 1000 });
+        assert_eq!(amount(&recent, &[7]), Amount::new(25, 25_000));
+        assert_eq!(amount(&recent, &[8]), Amount::new(1, 1000));
     }
 
     #[test]

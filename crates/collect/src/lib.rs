@@ -20,6 +20,7 @@ pub mod images;
 mod kernel;
 mod live;
 mod overflow;
+mod own_caller;
 pub mod processes;
 mod run;
 mod stack;

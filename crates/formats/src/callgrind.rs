@@ -89,7 +89,7 @@ fn measured_calls(subject: &Subject, mut add: impl FnMut(Option<LocationId>, Fun
     let mut pending = Vec::new();
     for (id, stack) in profile.stacks.iter().rev() {
         match (totals[id], stack.callers) {
-            (Amount { samples: 0, weight: 0 }, _) => {}
+            (Amount { samples: 0, weight: 0, .. }, _) => {}
             (_, None) => pending.push((id, true)),
             (total, Some(callers)) => {
                 totals[callers] += total;
@@ -127,7 +127,7 @@ fn part(amount: Amount, calls: u64, all_calls: u64) -> Amount {
     let part = |value| {
         (u128::from(value) * u128::from(calls) / u128::from(all_calls.max(calls).max(1))) as u64
     };
-    Amount { samples: part(amount.samples), weight: part(amount.weight) }
+    Amount::new(part(amount.samples), part(amount.weight))
 }
 
 /// Moves the cost of sites without a count to those with one, so that the counts stay exact.
@@ -141,7 +141,7 @@ fn give_to_counted_sites(sites: &mut Sites) {
     for call in sites.values_mut() {
         let share = part(left, call.calls, calls);
         call.cost += share;
-        left = Amount { samples: left.samples - share.samples, weight: left.weight - share.weight };
+        left = Amount::new(left.samples - share.samples, left.weight - share.weight);
         calls = calls.saturating_sub(call.calls);
     }
 }
@@ -164,7 +164,7 @@ impl Events {
         }
     }
 
-    fn costs(self, Amount { samples, weight }: Amount) -> String {
+    fn costs(self, Amount { samples, weight, .. }: Amount) -> String {
         match self.unit {
             _ if self.samples_first => format!("{samples} {weight}"),
             Unit::Instructions => weight.to_string(),

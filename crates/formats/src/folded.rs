@@ -96,7 +96,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         budget
             .spend_rows(rows - std::mem::replace(&mut paid_rows, rows))
             .map_err(gzip::over_budget)?;
-        let amount = Amount { samples: count, weight: count };
+        let amount = Amount::new(count, count);
         stack.inspect(|&stack| {
             _ = builder.add_sample(Sample { metric, thread, stack, labels: None, amount })
         });

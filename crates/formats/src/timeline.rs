@@ -34,7 +34,7 @@ pub fn by_thread(subject: &Subject) -> Vec<(ThreadId, Vec<Tick>)> {
     let mut threads: Vec<_> = profile.threads.ids().map(|id| (id, Vec::<Tick>::new())).collect();
     for &Moment { microseconds, sample, weight } in timeline {
         let Sample { thread, stack, .. } = profile.samples[sample];
-        let amount = Amount { samples: 1, weight };
+        let amount = Amount::new(1, weight);
         let tick = Tick { microseconds: Some(microseconds), stack, amount };
         threads[thread.index()].1.extend(is_shown(&profile.samples[sample]).then_some(tick));
     }

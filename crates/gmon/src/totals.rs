@@ -133,7 +133,7 @@ impl Totals {
                 shares.clear();
                 shares.extend(places.iter().map(|place| place.share));
                 for (place, samples) in places.iter_mut().zip(apportion(samples, &shares)) {
-                    place.amount += Amount { samples, weight: weight(samples, histogram) };
+                    place.amount += Amount::new(samples, weight(samples, histogram));
                 }
             }
         }

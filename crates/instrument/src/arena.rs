@@ -47,6 +47,7 @@ pub struct Header {
     pub table_count: AtomicU64,
     pub log_length: AtomicU64,
     pub lost_calls: AtomicU64,
+    pub lost_by_agent: AtomicU64,
     /// Programs and libraries that the recorder could not be told of.
     pub missed_requests: AtomicU64,
     pub counts_calls: AtomicU8,

@@ -68,6 +68,7 @@ pub struct Hooks {
     pub misses_syscalls: bool,
     /// Whether pages may be taken away unseen.
     pub misses_unmapping: bool,
+    pub intercepts: crate::intercepts::InterceptHooks,
 }
 
 pub struct Planner<'a> {

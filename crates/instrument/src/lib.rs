@@ -10,6 +10,7 @@ pub mod fetch;
 mod flow;
 mod hooks;
 pub mod immovable;
+pub mod intercepts;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 mod native;

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use arcprof_agent::hook::Watched;
+use arcprof_agent::memory::CodeHeader;
 use arcprof_symbols::table::SymbolTable;
 use arcprof_symbols::unwind::UnwindTable;
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
@@ -14,7 +16,10 @@ use crate::arena::FIRST_COUNTER;
 use crate::assembler::{Assembler, Origin, Role};
 use crate::hooks::{Counter, Hooks, Planner};
 use crate::immovable::{has_text_relocations, restartable_code};
+use crate::intercepts::{InterceptFacts, Intercepts};
 use crate::native::assembler::lengthen;
+#[cfg(target_arch = "x86_64")]
+use crate::native::intercept_planning::Jumps;
 use crate::native::patches::patches;
 use crate::native::survey::Survey;
 use crate::native::syscall_sites::{keep_watched, may_need_hooks};
@@ -41,6 +46,7 @@ pub struct Purpose {
     pub is_probed: bool,
     /// Whether its threads have begun to run it.
     pub is_running: bool,
+    pub watched: Watched,
 }
 
 /// A plan for one address.
@@ -70,6 +76,9 @@ pub struct Plan {
     pub refused: BTreeMap<u32, &'static str>,
     /// In order: the return addresses that are watched, or have no room for that.
     pub return_sites: Vec<u64>,
+    pub intercepts: InterceptFacts,
+    /// The offset of the agent's code.
+    agent: Option<u32>,
     is_loader: bool,
     /// V8 runs a copy of them, so they are not counted.
     pub has_v8_builtins: bool,
@@ -109,7 +118,12 @@ impl Plan {
         };
         let unwind = UnwindTable::new(binary.clone(), DebugSearch::default());
         let has_probes = !probing.probes.is_empty() || !probing.return_sites.is_empty();
-        if !purpose.counts_calls && !has_probes && !may_need_hooks(binary, &unwind) {
+        let intercepts = Intercepts::of(binary, search, purpose.watched);
+        if !purpose.counts_calls
+            && !has_probes
+            && intercepts.is_empty()
+            && !may_need_hooks(binary, &unwind)
+        {
             return nothing;
         }
         if has_text_relocations(binary) {
@@ -123,7 +137,7 @@ impl Plan {
             builtins.as_ref().is_none_or(|it| !it.contains(&piece.addresses.start))
         });
         let mut immovable = restartable_code(binary, &pieces);
-        if !purpose.counts_calls && !has_probes {
+        if !purpose.counts_calls && !has_probes && intercepts.is_empty() {
             keep_watched(binary, &mut pieces);
         }
         let has_call_stubs = purpose.counts_calls
@@ -131,6 +145,10 @@ impl Plan {
         let parts = parts_of_timed(probing, &pieces);
         let probed = probing.probes.iter().filter_map(|probe| piece_at(&pieces, probe.address));
         let probed = probed.chain(parts.values().flatten().copied()).map(|it| it.addresses.start);
+        #[cfg(target_arch = "x86_64")]
+        let jumps = Jumps::new(binary, &pieces, &symbols.table);
+        #[cfg(target_arch = "x86_64")]
+        let probed = probed.chain(jumps.hooked_pieces(&intercepts));
         let lists_calls = has_call_stubs || !probing.return_sites.is_empty();
         let survey = Survey::of(binary, &unwind, &pieces, probed.collect(), lists_calls);
         immovable.extend(builtins.clone());
@@ -159,6 +177,8 @@ impl Plan {
                 planner.count_entries();
             }
             planner.watch_syscalls(purpose.is_probed);
+            #[cfg(target_arch = "x86_64")]
+            planner.intercept(&intercepts, &jumps);
             let before = refused.len();
             for probe in &probing.probes {
                 if !refused.contains_key(&probe.number)
@@ -205,6 +225,8 @@ impl Plan {
             copies,
             is_loader: planner.is_loader,
             return_sites,
+            #[cfg(target_arch = "x86_64")]
+            agent: writer.intercepts.agent,
             ..nothing
         };
         let placed = probing.probes.iter().filter(|probe| !refused.contains_key(&probe.number));
@@ -212,13 +234,14 @@ impl Plan {
             plan.patches.push((Patch::new(binary, semaphore, DATA, &1u16.to_le_bytes()), false));
         }
         let Assembler { base, code, outward, origins, .. } = writer.assembler;
-        let Hooks { counters, uncounted, unseen_jumps, .. } = planner.hooks;
+        let Hooks { counters, uncounted, unseen_jumps, intercepts, .. } = planner.hooks;
         let symbols = symbols.table;
         Self {
             symbols,
             counters,
             uncounted,
             unseen_jumps,
+            intercepts: intercepts.facts,
             refused,
             base,
             code,
@@ -252,6 +275,11 @@ impl Plan {
         let words = setting.words(self.uses_extension, self.is_loader).map(u64::to_le_bytes);
         code[routines::START as usize..][..size_of_val(&words)]
             .copy_from_slice(words.as_flattened());
+        if let Some(field) =
+            self.agent.map(|at| at as usize + std::mem::offset_of!(CodeHeader, process))
+        {
+            code[field..][..8].copy_from_slice(&setting.agent.to_le_bytes());
+        }
         self.outward.iter().try_for_each(|&field| shifted(&mut code[field as usize..], -shift))?;
         let patches = self.patches.iter().map(|&(mut patch, leads_to_region)| {
             if leads_to_region {

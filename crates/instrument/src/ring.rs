@@ -55,6 +55,8 @@ pub struct ThreadState {
     /// How often it has gone on after dropping hits.
     pub gaps: AtomicU8,
     pub is_dropping: AtomicU8,
+    #[cfg(target_arch = "x86_64")]
+    pub agent: arcprof_agent::memory::Fast,
     /// Of the table in the arena.
     pub offset: AtomicU64,
 }

@@ -7,6 +7,9 @@
 
 use std::mem::offset_of;
 
+#[cfg(target_arch = "x86_64")]
+use arcprof_agent::memory::Fast;
+
 use crate::arena::*;
 use crate::ring::{self, Record, ThreadState};
 
@@ -75,6 +78,8 @@ const ARCH_SET_GS: u32 = 0x1001;
 pub struct Setting {
     pub arena: u64,
     pub private: u64,
+    /// The address of the agent's memory, or 0.
+    pub agent: u64,
 }
 
 impl Setting {
@@ -121,6 +126,8 @@ macro_rules! state_offset {
     };
 }
 const _: () = assert!(state_offset!(offset) == -8);
+#[cfg(target_arch = "x86_64")]
+const _: () = assert!(state_offset!(agent) == -(Fast::DISTANCE as isize));
 
 std::arch::global_asm!(
     ".pushsection .rodata.arcprof_routines, \"a\"",
@@ -130,6 +137,8 @@ std::arch::global_asm!(
     "arcprof_routines_index:",
     ".long .Lend - .Lstart, .Lcount - .Lstart, .Lbefore_syscall - .Lstart, .Lafter_clone - .Lstart",
     ".long .Lend_change - .Lstart, .Lhit - .Lstart",
+#[cfg(target_arch = "x86_64")]
+    ".long .Ltake_table - .Lstart, .Lask - .Lstart",
     #[cfg(target_arch = "aarch64")]
     ".long .Lcount_entry - .Lstart, .Lcount_jump - .Lstart, .Lafter_vfork - .Lstart",
     ".Lstart:",
@@ -267,6 +276,8 @@ std::arch::global_asm!(
     stuck_at = const state_offset!(stuck_at),
     hazard = const state_offset!(hazard),
     task = const state_offset!(task),
+    #[cfg(target_arch = "x86_64")]
+    agent_task = const state_offset!(agent) + offset_of!(Fast, task) as isize,
     inner_tid = const state_offset!(inner_tid),
     gaps = const state_offset!(gaps),
     is_dropping = const state_offset!(is_dropping),
@@ -341,6 +352,10 @@ pub struct Index {
     pub after_clone: u32,
     pub end_change: u32,
     pub hit: u32,
+    #[cfg(target_arch = "x86_64")]
+    pub take_table: u32,
+    #[cfg(target_arch = "x86_64")]
+    pub ask: u32,
     #[cfg(target_arch = "aarch64")]
     pub count_entry: u32,
     #[cfg(target_arch = "aarch64")]

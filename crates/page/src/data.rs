@@ -31,6 +31,7 @@ pub struct Page<'a> {
     estimate: Option<Estimate>,
     listings: Vec<Listing>,
     probes: Probes,
+    heap: Option<&'a Heap>,
 }
 
 #[derive(Serialize)]
@@ -41,6 +42,7 @@ struct Event {
     metrics: [usize; 2],
     all: u64,
     is_exact: bool,
+    has_errors: bool,
     /// The command line has chosen only some of its samples.
     has_calls_of_whole_run: bool,
     /// Each line, and whether it is a warning.
@@ -73,6 +75,7 @@ impl<'a> Page<'a> {
             estimate: estimated.is_some().then(|| Estimate::new(subject, estimated_stacks)),
             listings,
             probes: probes(profile, &threads),
+            heap: profile.run.heap.as_ref().filter(|heap| !heap.sizes.is_empty()),
             threads,
         }
     }
@@ -93,6 +96,7 @@ impl Event {
             metrics: subject.profile.parts_of(subject.metric).map(Id::index),
             all: subject.all().weight,
             is_exact: metric.is_exact,
+            has_errors: subject.profile.has_errors(subject.metric),
             has_calls_of_whole_run: subject.profile.run.has_calls_of_whole_run(),
             summary: subject.summary().into_iter().map(line).collect(),
         }

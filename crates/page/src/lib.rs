@@ -41,6 +41,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("../web/view.js"),
     include_str!("../web/brush.js"),
     include_str!("../web/colours.js"),
+    include_str!("../web/heap.js"),
     include_str!("../web/timeline.js"),
     include_str!("../web/histogram.js"),
     include_str!("../web/probes.js"),

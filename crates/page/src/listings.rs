@@ -107,7 +107,7 @@ impl Code {
 /// One sample of `metric` for each stack that any event has. The annotator need only tell which
 /// lines were measured, since the page weighs them.
 fn with_each_stack_once(profile: &Profile, metric: MetricId) -> Profile {
-    let ([metric, _], amount) = (profile.parts_of(metric), Amount { samples: 1, weight: 1 });
+    let ([metric, _], amount) = (profile.parts_of(metric), Amount::new(1, 1));
     let mut is_new = profile.stacks.map(|_| true);
     let firsts = profile.samples.rows().iter().filter(|it| std::mem::take(&mut is_new[it.stack]));
     let samples = firsts.map(|sample| Sample { metric, amount, ..*sample }).collect();

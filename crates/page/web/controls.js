@@ -137,7 +137,7 @@ function chips(threadsInWords) {
 function drawSelection({ event, all, count, timeless, isSliced }) {
   find("#chips").replaceChildren(...chips(showThreads()));
   find("#clear").hidden = !isSliced;
-  const inSamples = event.is_exact ? "" : `, in ${counted(count, "sample")}`;
+  const inSamples = event.is_exact || event.has_errors ? "" : `, in ${counted(count, "sample")}`;
   const share = `${percent(all, event.all)} of all ${quantity(event, event.all)}`;
   find("#selected").textContent = isSliced
     ? `${quantityInWords(event, all)}${inSamples}: ${share}.`

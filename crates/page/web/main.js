@@ -12,6 +12,7 @@ import { setUpKeys } from "./keys.js";
 import { drawProbes } from "./probes.js";
 import { onStateChange, state, update } from "./state.js";
 import { FunctionTable } from "./table.js";
+import { isTime, quantity } from "./text.js";
 import { Timeline } from "./timeline.js";
 import { viewOf } from "./view.js";
 
@@ -33,6 +34,9 @@ const panels = {
 function drawPage() {
   const view = viewOf(state);
   document.body.className = state.picture;
+  const { event } = view.selection;
+  const length = isTime(event) ? 0 : quantity(event, event.all).length;
+  document.body.style.setProperty("--figure-length", `${length}`);
   for (const [field, names] of SWITCHES)
     for (const name of names) find(`#show-${name}`).ariaPressed = `${name === state[field]}`;
   drawControls(view);

@@ -13,6 +13,7 @@
  * @property {number[]} metrics For wall time, running and then waiting.
  * @property {number} all
  * @property {boolean} is_exact
+ * @property {boolean} has_errors Its weights are estimates from a sample of the heap.
  * @property {boolean} has_calls_of_whole_run
  * @property {[text: string, isWarning: boolean][]} summary
  *
@@ -52,6 +53,7 @@
  * @property {Counts[]} counts
  * @property {Estimate | null} estimate
  * @property {Listing[]} listings
+ * @property {{is_sampled: boolean, sizes: number[], step_ns: number} | null} heap
  * @property {{headings: string[], footnote: string, calls: ProbedCalls[]}} probes
  */
 

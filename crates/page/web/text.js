@@ -35,13 +35,15 @@ export function duration(nanoseconds) {
 }
 
 /** @param {ProfileEvent} event @param {number} weight */
-export const quantity = (event, weight) => (isTime(event) ? duration(weight) : digits(weight));
+export const quantity = (event, weight) =>
+  isTime(event) ? duration(weight) : (event.has_errors && weight ? "~" : "") + digits(weight);
 
 /** `1.20 s of CPU time`, `4,096 bytes` @param {ProfileEvent} event @param {number} weight */
 export function quantityInWords(event, weight) {
   if (isTime(event)) return `${duration(weight)} of ${KINDS_OF_TIME[event.unit]}`;
   const isNamed = event.name.startsWith(event.unit);
-  return counted(weight, event.unit) + (isNamed ? "" : ` of ${event.name}`);
+  const mark = event.has_errors ? "~" : "";
+  return mark + counted(weight, event.unit) + (isNamed ? "" : ` of ${event.name}`);
 }
 
 /** @param {number} weight @param {number} whole */

@@ -3,6 +3,7 @@
 import { onBrush, showBrush } from "./brush.js";
 import { legendEntry, themeColour } from "./colours.js";
 import { blankCanvas, button, find, findAs, html, replaceKeepingFocus } from "./dom.js";
+import { drawHeapSize } from "./heap.js";
 import { HAS_TIMELINE, probeNames, remembering, wallEvent } from "./profile.js";
 import { state, update } from "./state.js";
 import { isTime, quantity } from "./text.js";
@@ -172,6 +173,7 @@ export class Timeline {
     const elements = labels.map((track, row) => this.label(track, start + row, chosen));
     replaceKeepingFocus(find("#track-names"), elements, "data-track");
     this.drawAxis(width);
+    drawHeapSize([from, to], width);
   }
 
   /** @param {Track} track @param {number} row @param {Set<number>} chosen */

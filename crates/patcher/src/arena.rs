@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use arcprof_agent::memory::{Fast, Room, Settings};
 use arcprof_instrument::arena::*;
 use arcprof_instrument::placement::LARGEST_PAGE;
 use arcprof_instrument::ring::{LARGEST_RECORD, RING_DISTANCE, RING_SIZE, Record, ThreadState};
@@ -25,6 +26,8 @@ pub struct Arena {
     first_table: u64,
     table_stride: u64,
     tables: usize,
+    /// From the start of a thread's part to its table. The agent's room comes first.
+    pub before_table: u64,
 }
 
 /// What an arena is for.
@@ -32,16 +35,25 @@ pub struct Arena {
 pub struct Uses {
     pub counts_calls: bool,
     pub is_probed: bool,
+    pub agent: Option<Settings>,
+}
+
+impl Uses {
+    /// Whether threads have rings, which takes their ids and the clock.
+    pub fn has_rings(self) -> bool {
+        self.is_probed || self.agent.is_some()
+    }
 }
 
 impl Arena {
     /// `file` is an empty memfd. A process whose address space is limited gets a small arena.
     pub fn create(file: File, uses: Uses, is_limited: bool) -> io::Result<Self> {
         // Threads without a table share one for their counts, but cannot share a ring.
-        let usual = (1 << 22, if uses.is_probed { MOST_TABLES as u64 } else { 256 });
+        let usual = (1 << 22, if uses.has_rings() { MOST_TABLES as u64 } else { 256 });
         let (log_capacity, tables) = if is_limited { SMALL } else { usual };
         let log_capacity = if uses.counts_calls { log_capacity } else { 0 };
         let before_table = if uses.is_probed { RING_DISTANCE } else { PAGE };
+        let before_table = before_table + uses.agent.map_or(0, |_| size_of::<Room>() as u64);
         let table_stride = before_table + if uses.counts_calls { TABLE_SIZE } else { PAGE };
         let tables_start = LOG + log_capacity * size_of::<LogRecord>() as u64;
         file.set_len((tables_start + tables * table_stride).next_multiple_of(LARGEST_PAGE))?;
@@ -54,6 +66,7 @@ impl Arena {
             first_table,
             table_stride,
             tables: tables as usize,
+            before_table,
         };
         let header = arena.header();
         header.log_capacity.store(log_capacity, Relaxed);
@@ -146,6 +159,13 @@ impl Arena {
         let state = self.at(start + RING_DISTANCE - size_of::<ThreadState>() as u64);
         let ring = self.at::<[AtomicU64; WORDS]>(start).map(|words| &words[..]);
         ring.zip(state).expect("the thread is among those that `tables_used` counts")
+    }
+
+    /// Only in the arena of a process with an agent.
+    pub fn agent_of(&self, thread: usize) -> (&Room, &Fast) {
+        let table = self.first_table + thread as u64 * self.table_stride;
+        let parts = self.at(table - self.before_table).zip(self.at(table - Fast::DISTANCE));
+        parts.expect("the thread is among those that `tables_used` counts")
     }
 
     /// Frees the memory of a part of a ring that has been read, and that the tail has not passed.

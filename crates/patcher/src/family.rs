@@ -19,6 +19,7 @@ use nix::sys::resource::Resource;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use crate::agent_memory;
 use crate::arena::{Arena, Uses};
 use crate::counts::{Call, Counts};
 use crate::files::Files;
@@ -78,7 +79,7 @@ impl Family {
         let (status, pid_levels) =
             (tracee.status()?, |it: &Status| it.field("NSpid").split('\t').count());
         let is_confined = status.seccomp_filters() > harmless_filters;
-        ensure!(!(is_confined && uses.is_probed), CONFINED);
+        ensure!(!(is_confined && uses.has_rings()), CONFINED);
         let private = thread.map(0, PRIVATE_SIZE, data)?.context("it has no memory left")?;
         // A filter that we have not seen being added may be anything.
         let own = Status::of(std::process::id());
@@ -115,7 +116,11 @@ impl Family {
         let (arena, address) =
             shared.inspect_err(|_| _ = thread.unmap(&(private..private + PRIVATE_SIZE)))?;
         log::debug!("process {tracee} has an arena at {address:#x}");
-        let setting = Setting { arena: address, private };
+        let mut setting = Setting { arena: address, private, agent: 0 };
+        if let Some(mut settings) = uses.agent {
+            settings.room_distance = arena.before_table;
+            setting.agent = agent_memory::add((thread, memory), setting, settings)?;
+        }
         Ok(Self { arena, setting, is_gone: false.into(), state: Mutex::default() })
     }
 
@@ -162,8 +167,11 @@ impl Family {
             (old.file.index, old.bias, &old.region)
                 == (module.file.index, module.bias, &module.region)
         };
-        if let Some(same) = replaced.into_iter().find(is_same) {
-            return (same, patches);
+        if let Some(same) = replaced.iter().find(|old| is_same(old)) {
+            return (same.clone(), patches);
+        }
+        if !replaced.is_empty() && self.setting.agent != 0 {
+            agent_memory::forget_code(memory, self.setting.agent);
         }
         let module = Arc::new(module);
         let noted = self.add_to_layout(&module, memory, files);
@@ -211,6 +219,10 @@ impl Family {
     pub fn needs_tracer(&self, memory: &Memory) -> bool {
         let layout = self.layout(memory);
         self.state.lock().layouts.modules(layout).any(|module| module.needs_tracer())
+    }
+
+    pub fn modules_in(&self, layout: u32) -> Vec<Arc<Loaded>> {
+        self.state.lock().layouts.modules(layout).cloned().collect()
     }
 
     pub fn modules(&self) -> Vec<Arc<Loaded>> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
+use arcprof_agent::hook::Watched;
 use arcprof_collect::{Finder, Found, ThisMachine};
 use arcprof_instrument::{Counter, Plan, Probing, Purpose};
 use arcprof_isa::native::ARCHITECTURE;
@@ -37,6 +38,7 @@ type Planned = OnceLock<Option<Arc<File>>>;
 pub struct Files {
     pub scope: CallScope,
     pub probes: Option<Arc<dyn Probes>>,
+    pub watched: Watched,
     search: DebugSearch,
     is_attaching: bool,
     /// A process waits for no plan but those of its own files.
@@ -61,6 +63,7 @@ impl Files {
         Self {
             scope,
             probes,
+            watched: Watched::default(),
             search,
             is_attaching,
             by_version: Mutex::default(),
@@ -105,7 +108,8 @@ impl Files {
 
     fn plan(&self, binary: &Arc<Binary>, counts_calls: bool, probing: &Probing) -> Plan {
         let (is_probed, is_running) = (self.probes.is_some(), self.is_attaching);
-        Plan::new(binary, &self.search, Purpose { counts_calls, is_probed, is_running }, probing)
+        let purpose = Purpose { counts_calls, is_probed, is_running, watched: self.watched };
+        Plan::new(binary, &self.search, purpose, probing)
     }
 
     /// The file with a plan that also watches the return to this link-time address, if it can.
@@ -143,6 +147,25 @@ impl Files {
         let file = self.known.lock().by_first_counter.range(..=number).next_back()?.1.clone();
         let counter = *file.plan.counters.get((number - file.plan.numbers.start) as usize)?;
         Some((file, counter))
+    }
+
+    /// `None` unless there is an agent.
+    pub fn not_intercepted(&self, what: &str, cause: &str) -> Option<Caveat> {
+        let events = match (self.watched.heap, self.watched.locks) {
+            (None, false) => return None,
+            (None, true) => "Waits for locks",
+            (Some(_), false) => "Allocations",
+            (Some(_), true) => "Allocations and waits for locks",
+        };
+        Some(Caveat::NotIntercepted {
+            events: events.into(),
+            what: what.into(),
+            cause: cause.into(),
+        })
+    }
+
+    pub fn all(&self) -> Vec<Arc<File>> {
+        self.known.lock().all.clone()
     }
 
     /// What the plans leave out, and the names that fit no file.

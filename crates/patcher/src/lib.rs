@@ -4,6 +4,8 @@
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
 
+mod agent_memory;
+mod agents;
 mod arena;
 mod clock;
 mod counts;
@@ -26,9 +28,13 @@ mod scope;
 mod shared;
 mod upkeep;
 
+pub use agents::{AgentFamily, Agents};
+pub use clock::TickClock;
+pub use files::File;
 pub use hits::{HitReader, RawHit, Receiver};
 pub use holding::{AfterExec, Holder, Work, hold_untraced};
-pub use native::has_steady_ticks;
+pub use layouts::Loaded;
+pub use native::{has_steady_ticks, ticks};
 pub use patcher::Patcher;
 pub use probes::Probes;
 pub use scope::CallScope;

@@ -58,8 +58,21 @@ impl Patcher {
             bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
             clock: TickClock::measure(),
             unread: Default::default(),
+            agent_bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            new_agents: Default::default(),
         };
         Ok(Self { shared: shared.into(), images: FxHashMap::default(), expiring: Vec::new() })
+    }
+
+    /// Only for a patcher that has just been made.
+    pub fn watching(mut self, watched: arcprof_agent::hook::Watched) -> Self {
+        Arc::get_mut(&mut self.shared).expect("nothing shares it yet").files.watched = watched;
+        self
+    }
+
+    /// Whoever watches the heap or locks must read what these record.
+    pub fn agents(&self) -> crate::agents::Agents {
+        crate::agents::Agents(self.shared.clone())
     }
 
     /// Lets stacks be unwound from the code that we add.

@@ -184,7 +184,7 @@ fn harmless_filters(threads: &[Tracee], shared: &Shared) -> u64 {
         let passes = |index| {
             thread
                 .seccomp_filter(index)
-                .is_ok_and(|it| is_harmless(&filter_of(&it), shared.uses().is_probed))
+                .is_ok_and(|it| is_harmless(&filter_of(&it), shared.uses().has_rings()))
         };
         (0..count(thread)).all(passes)
     };

@@ -65,6 +65,9 @@ pub struct Shared {
     pub clock: TickClock,
     /// The probed families that the reader of hits has yet to meet.
     pub unread: Mutex<Vec<Arc<Family>>>,
+    /// The same two for the reader of the agents' records.
+    pub agent_bell: EventFd,
+    pub new_agents: Mutex<Vec<Arc<Family>>>,
 }
 
 #[derive(Default)]
@@ -107,13 +110,21 @@ impl Shared {
             .probes
             .iter()
             .for_each(|probes| probes.not_patched(&what, &cause, may_be_traced));
+        let missing = self.files.not_intercepted(&what, &cause);
+        self.state.lock().caveats.extend(missing);
         if self.uses().counts_calls {
             self.state.lock().caveats.insert(Caveat::NotPatched { what, cause });
         }
     }
 
     pub fn uses(&self) -> Uses {
-        Uses { counts_calls: !self.files.scope.is_empty(), is_probed: self.files.probes.is_some() }
+        let watched = self.files.watched;
+        let agent = watched.is_any().then(|| crate::agent_memory::settings(watched, &self.clock));
+        Uses {
+            counts_calls: !self.files.scope.is_empty(),
+            is_probed: self.files.probes.is_some(),
+            agent,
+        }
     }
 
     pub fn has_tracer(&self) -> bool {
@@ -224,8 +235,13 @@ impl Shared {
             header.slow_ticks.store(self.clock.ticks_in(probes.slow_ns()) / 100 * 99, Relaxed);
             self.unread.lock().push(family.clone());
         }
+        self.new_agents.lock().extend(self.uses().agent.map(|_| family.clone()));
         let served = family.clone();
         std::thread::spawn(move || {
+            if shared.files.watched.is_any() {
+                // It passes on each question of an agent.
+                arcprof_linux::priority::ask_for_prompt_service();
+            }
             served.arena.while_owned(|| {
                 _ = sender.send(());
                 requests::serve(&shared, &served);
@@ -281,10 +297,13 @@ impl Recorder for Arc<Shared> {
     }
 
     fn is_probing(&self) -> bool {
-        self.uses().is_probed
+        self.uses().has_rings()
     }
 
     fn has_rung(&self) {
+        if self.files.watched.is_any() {
+            _ = self.agent_bell.write(1);
+        }
         _ = self.bell.write(1);
     }
 

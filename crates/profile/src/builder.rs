@@ -152,7 +152,12 @@ impl ProfileBuilder {
     }
 
     /// These measurements, with the other tables of the profile whose ids they use.
-    pub fn finish_with(self, tables: Profile) -> Profile {
+    pub fn finish_with(self, mut tables: Profile) -> Profile {
+        // Only the end of a recording shows that it has never had to sample.
+        if tables.run.heap.as_ref().is_some_and(|heap| !heap.is_sampled) {
+            let metrics = &mut tables.metrics;
+            metrics.ids().for_each(|id| metrics[id].is_exact |= metrics[id].is_of_heap());
+        }
         let Profile { samples, timeline, arcs, timed_calls, slow_calls, .. } = self.finish();
         Profile { samples, timeline, arcs, timed_calls, slow_calls, ..tables }
     }

@@ -20,7 +20,7 @@ pub fn profile(stacks: &[(&str, u64)], arcs: &[(&str, &str, u64)]) -> Profile {
             let location = location(&mut builder, name);
             Some(builder.stack(callers, location))
         });
-        let amount = Amount { samples, weight: samples * MILLISECOND };
+        let amount = Amount::new(samples, samples * MILLISECOND);
         builder.add_sample(Sample { metric, thread, stack: stack.unwrap(), labels: None, amount });
     }
     for &(caller, callee, calls) in arcs {

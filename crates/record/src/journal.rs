@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use arcprof_collect::LateNames;
 use arcprof_output::{Destination, cannot_write, failed_to_start, is_start_up};
 use arcprof_profile::formats::native::{self, Encoder};
-use arcprof_profile::{Id, Profile, ProfileBuilder, Sample, ThreadId, TimedCalls};
+use arcprof_profile::{Id, Intercepted, Profile, ProfileBuilder, Sample, ThreadId, TimedCalls};
 
 /// Until then, a command that has done next to nothing may yet turn out not to start.
 const START_UP_NS: u64 = 3_000_000_000;
@@ -42,11 +42,20 @@ impl Journal {
     }
 
     /// Moves the builder's measurements to the file. After an error, append no more.
-    pub fn append(&mut self, builder: &mut ProfileBuilder, is_last: bool) -> Result<()> {
+    pub fn append(
+        &mut self,
+        builder: &mut ProfileBuilder,
+        provisional: Option<Vec<Sample>>,
+        is_last: bool,
+    ) -> Result<()> {
+        self.encoder.provisional = provisional;
         let profile = builder.profile();
         let chunk = self.encoder.chunk(profile)?;
         for &sample in profile.samples.rows() {
-            self.samples += sample.amount.samples;
+            // A program that fails to start allocates too.
+            if Intercepted::of(&profile.metrics[sample.metric]).is_none() {
+                self.samples += sample.amount.samples;
+            }
             self.totals.add_sample(Sample {
                 thread: ThreadId::from_index(0),
                 labels: None,

@@ -18,6 +18,7 @@ mod target;
 mod trace;
 mod watch;
 
+pub use arcprof_intercept::{HeapMode, Watched};
 pub use arcprof_patcher::CallScope;
 pub use journal::Written;
 pub use options::{Method, Options};

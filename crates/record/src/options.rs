@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use arcprof_intercept::Watched;
 use arcprof_linux::launch::command_line;
 use arcprof_patcher::CallScope;
 use arcprof_probe::{KernelFiles, Spec};
@@ -49,6 +50,7 @@ pub struct Options {
     pub probes: Vec<Spec>,
     /// Only if the probes are in the kernel.
     pub probed_kernel: Option<KernelFiles>,
+    pub watched: Watched,
     pub debug_search: DebugSearch,
 }
 
@@ -86,11 +88,12 @@ impl Options {
         }
     }
 
-    /// One for each event, then the one for waiting.
+    /// One for each event, then the one for waiting, then those of the heap and of locks.
     pub(crate) fn metrics(&self) -> Vec<Metric> {
         let frequency = self.frequency();
         let waiting = (self.method.samples_waits())
             .then(|| Metric { frequency, ..Metric::new("wait", Unit::WaitNanoseconds) });
-        self.events.iter().map(|kind| kind.metric(frequency)).chain(waiting).collect()
+        let sampled = self.events.iter().map(|kind| kind.metric(frequency)).chain(waiting);
+        sampled.chain(arcprof_intercept::metrics(self.watched)).collect()
     }
 }

@@ -107,10 +107,10 @@ fn write_batches(
             Message::Checkpoint(batch) => assembler.add(batch),
             Message::Last(batch, status) => break (batch, status),
         }
-        journal.append(&mut assembler.builder, false)?;
+        journal.append(&mut assembler.builder, assembler.provisional.take(), false)?;
     };
     assembler.add(batch);
-    journal.append(&mut assembler.builder, true)?;
+    journal.append(&mut assembler.builder, assembler.provisional.take(), true)?;
     let late_names = assembler.late_names();
     let written = journal.finish(std::mem::take(&mut assembler.builder), late_names, status);
     // Freeing every symbol would only delay the exit.

@@ -51,6 +51,7 @@ impl Session {
         collector.run.scopes.insert(options.scope());
         collector.run.uncounted = match options.target {
             _ if !options.counted.is_empty() => None,
+            _ if options.watched.is_any() => Some(Uncounted::NoHooks),
             _ if !options.probes.is_empty() && options.probed_kernel.is_none() => {
                 Some(Uncounted::NoHooks)
             }
@@ -175,6 +176,7 @@ impl Session {
         self.collector.add_unsampled(cpu_ns.unwrap_or(0), rest);
         self.chosen_threads.iter_mut().for_each(|threads| threads.keep(&mut self.collector));
         self.collect_calls(true);
+        self.watch.interception.iter_mut().for_each(|it| it.collect(&mut self.collector, is_last));
         if let Some(probes) = &mut self.watch.probes {
             probes.collect(&mut self.collector, self.watch.sampler.horizon_ns(), is_last);
         }
@@ -244,6 +246,7 @@ impl Session {
         let Watch { sampler, program, counter, patcher, probes, .. } = &self.watch;
         sampler.warn_of_gaps(run, self.collector.unsampled.as_ref().map_or(0, |it| it.found_ns));
         probes.iter().for_each(|probes| probes.warn_of_gaps(run));
+        self.watch.interception.iter().for_each(|it| it.warn_of_gaps(run));
         if let Some(counter) = counter {
             counter.warn_of_uncounted(&self.collector, run);
         } else if let Some(patcher) = patcher {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use arcprof_collect::Collector;
+use arcprof_intercept::Interception;
 use arcprof_linux::launch::{HeldChild, find_program, gains_privileges};
 use arcprof_linux::side_command::SideCommand;
 use arcprof_linux::{procfs, signals};
@@ -26,6 +27,7 @@ pub(crate) struct Watch {
     pub counter: Option<CallCounter>,
     pub patcher: Option<Patcher>,
     pub probes: Option<Box<dyn RecordedProbes>>,
+    pub interception: Option<Interception>,
     pub side_command: Option<SideCommand>,
     held: Option<HeldChild>,
     /// At an `exec` that grants privileges, perf events are dropped, and ptrace withholds them.
@@ -45,8 +47,12 @@ impl Watch {
         let sampler = Box::new(NoSampler);
         let (search, is_attaching) =
             (&options.debug_search, !matches!(options.target, Target::Command(_)));
-        let new_patcher =
-            |probes| Patcher::new(options.counted.clone(), probes, search.clone(), is_attaching);
+        let new_patcher = |probes| {
+            let patcher =
+                Patcher::new(options.counted.clone(), probes, search.clone(), is_attaching)?;
+            Ok(patcher.watching(options.watched))
+        };
+        let needs_patcher = !options.counted.is_empty() || options.watched.is_any();
         let (patcher, probes) = match &options.probes[..] {
             specs @ [_, ..] if options.probed_kernel.is_none() => {
                 let target = options.target.to_probe()?;
@@ -55,10 +61,16 @@ impl Watch {
                 collector.call_frames = Some(Vec::new());
                 (Some(patcher), Some(Box::new(probes) as _))
             }
-            _ => ((!options.counted.is_empty()).then(|| new_patcher(None)).transpose()?, None),
+            _ => (needs_patcher.then(|| new_patcher(None)).transpose()?, None),
         };
         patcher.iter().for_each(|patcher| patcher.explain_trampolines(&mut collector.images));
+        let is_late = is_attaching || !options.delay.is_zero();
+        let interception = patcher.as_ref().filter(|_| options.watched.is_any());
+        let interception = interception
+            .map(|it| Interception::start(it, options.watched, search, is_late))
+            .transpose()?;
         let mut watch = Self {
+            interception,
             sampler,
             program,
             counter,
@@ -119,6 +131,7 @@ impl Watch {
     pub fn begin(&mut self) -> Totals {
         self.counter.iter_mut().for_each(|counter| counter.set_origin(arcprof_linux::now_ns()));
         self.probes.iter_mut().for_each(|probes| probes.begin());
+        self.interception.iter().for_each(Interception::begin);
         self.sampler.begin();
         self.sampler.totals()
     }

@@ -28,8 +28,10 @@ impl Report<'_> {
         let mut table = TextTable::new(vec![
             Column::number("Self"),
             Column::number(self.quantity_heading()).optional(3),
+            Column::number("Error").optional(3),
             Column::number("Total"),
             Column::number(self.quantity_heading()).optional(4),
+            Column::number("Error").optional(4),
             Column::number(self.calls_heading()),
             Column::number("Per call").optional(2),
             Column::text("Module").optional(1),
@@ -53,8 +55,10 @@ impl Report<'_> {
             let cells = vec![
                 self.share(row.own.weight),
                 self.quantity(row.own.weight),
+                self.error(row.own),
                 total(self.share(row.total.weight)),
                 total(self.quantity(row.total.weight)),
+                if has_callees { self.error(row.total) } else { String::new() },
                 row.calls.filter(|_| grouping != Grouping::Line).map(count).unwrap_or_default(),
                 if has_per_call { per_call() } else { String::new() },
                 if grouping == Grouping::Module { String::new() } else { self.module_name(id) },

@@ -79,6 +79,8 @@ struct Event<'a> {
     unit: String,
     samples: u64,
     value: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -101,6 +103,11 @@ struct Row<'a> {
     total_seconds: Option<f64>,
     self_value: u64,
     total_value: u64,
+    /// Of a sampled heap's values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    self_error: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total_error: Option<u64>,
     total_is_estimate: bool,
     calls: Option<u64>,
     recursive_calls: Option<u64>,
@@ -139,8 +146,15 @@ impl<'a> Summary<'a> {
     pub fn new(profile: &'a Profile, id: MetricId) -> Self {
         let (trust, run, metric) = (Trust::new(profile, id), &profile.run, &profile.metrics[id]);
         let event = |(id, metric): (MetricId, &'a Metric)| {
-            let Amount { samples, weight } = profile.total_of(id);
-            Event { name: &metric.name, unit: unit_name(metric.unit), samples, value: weight }
+            let all @ Amount { samples, weight, .. } = profile.total_of(id);
+            let error = profile.has_errors(id).then(|| all.error());
+            Event {
+                name: &metric.name,
+                unit: unit_name(metric.unit),
+                samples,
+                value: weight,
+                error,
+            }
         };
         Self {
             command: Some(run.command.as_str()).filter(|command| !command.is_empty()),
@@ -237,7 +251,9 @@ impl<'a> Report<'a> {
             total_seconds: self.seconds(row.total),
             self_value: row.own.weight,
             total_value: row.total.weight,
-            total_is_estimate: row.total_is_estimate,
+            self_error: self.has_errors().then(|| row.own.error()),
+            total_error: self.has_errors().then(|| row.total.error()),
+            total_is_estimate: row.total_is_estimate || self.has_errors(),
             calls,
             recursive_calls: calls.map(|_| row.recursive_calls),
             cycle: row.cycle,

@@ -12,6 +12,17 @@ pub struct RunFacts<'a> {
     failed_children: Vec<FailedChild<'a>>,
     scopes: Vec<RunScope<'a>>,
     unmeasured: &'a BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    heap: Option<HeapFacts<'a>>,
+}
+
+#[derive(Serialize)]
+struct HeapFacts<'a> {
+    is_sampled: bool,
+    resident_bytes: Option<u64>,
+    resident_outside_bytes: Option<u64>,
+    step_seconds: f64,
+    sizes: &'a [u64],
 }
 
 #[derive(Serialize)]
@@ -60,6 +71,13 @@ impl<'a> RunFacts<'a> {
                 .collect(),
             scopes: run.scopes.iter().map(RunScope::new).collect(),
             unmeasured: &run.unmeasured,
+            heap: run.heap.as_ref().map(|heap| HeapFacts {
+                is_sampled: heap.is_sampled,
+                resident_bytes: heap.resident.map(|it| it.bytes),
+                resident_outside_bytes: heap.resident.map(|it| it.outside_bytes()),
+                step_seconds: seconds(heap.step_ns),
+                sizes: &heap.sizes,
+            }),
         }
     }
 }

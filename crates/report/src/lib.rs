@@ -7,6 +7,7 @@
 mod callers;
 mod command_line;
 mod flat;
+mod intercepted;
 pub mod json;
 mod json_probes;
 mod json_run;

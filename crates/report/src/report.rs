@@ -71,7 +71,20 @@ impl<'a> Report<'a> {
     }
 
     pub fn quantity(&self, weight: u64) -> String {
-        text::quantity(self.unit(), weight as f64)
+        let mark = if self.has_errors() && weight > 0 { "~" } else { "" };
+        format!("{mark}{}", text::quantity(self.unit(), weight as f64))
+    }
+
+    pub(crate) fn has_errors(&self) -> bool {
+        self.profile.has_errors(self.flat.metric)
+    }
+
+    /// As a share of the amount; empty unless it has one.
+    pub(crate) fn error(&self, amount: Amount) -> String {
+        match self.has_errors() && amount.weight > 0 {
+            true => format!("±{}", text::percent(amount.error(), amount.weight)),
+            false => String::new(),
+        }
     }
 
     pub(crate) fn calls_heading(&self) -> &'static str {

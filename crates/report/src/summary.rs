@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
-use crate::runtimes;
 use crate::shorten::shorten;
 use crate::table::BOLD;
+use crate::{intercepted, runtimes};
 use arcprof_profile::analysis::{Trust, samples_by_module};
 use arcprof_profile::text::{
     BUILD_WITH_LINES, count, counted, duration, percent, printable, quantity,
@@ -69,16 +69,20 @@ pub(super) fn all_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
         profile.metrics.iter().filter(|(id, other)| !shown.contains(id) && other.parts.is_none());
     let others = others.map(|(id, other)| {
         let amount = profile.total_of(id);
-        format!("{} ({})", other.name, quantity(other.unit, amount.weight as f64))
+        let mark = if other.is_of_heap() && !other.is_exact { "~" } else { "" };
+        format!("{} ({mark}{})", other.name, quantity(other.unit, amount.weight as f64))
     });
     let others: Vec<_> = others.collect();
     if !others.is_empty() {
         lines.push(fact(format!("Also recorded, for --event: {}.", others.join(", "))));
     }
+    lines.extend(intercepted::resident(profile, &profile.metrics[metric]).map(fact));
     lines.extend(losses(profile, &profile.metrics[metric], &trust));
     // Counting costs CPU time, which is the first part of wall time.
     let running = (shown[0] != metric).then(|| Trust::new(profile, shown[0]));
-    lines.push(calls(profile, &profile.metrics[metric], running.as_ref().unwrap_or(&trust)));
+    if Intercepted::of(&profile.metrics[metric]).is_none() {
+        lines.push(calls(profile, &profile.metrics[metric], running.as_ref().unwrap_or(&trust)));
+    }
     lines.extend(probed(profile));
     lines.extend(runtimes::interpreter_hint(profile, metric, trust.whole()).map(fact));
     lines.extend(unnamed(profile, &trust));
@@ -112,10 +116,15 @@ fn few_samples(profile: &Profile, id: MetricId, trust: &Trust) -> Option<String>
     /// With less time than this, chance explains any lack of samples.
     const MOMENT_NS: u64 = 20_000_000;
     let (Run { cpu_ns, wall_ns, .. }, unit) = (&profile.run, profile.metrics[id].unit);
-    if trust.sampled.samples >= FEW_SAMPLES || profile.metrics[id].is_exact {
+    let metric = &profile.metrics[id];
+    if trust.sampled.samples >= FEW_SAMPLES || metric.is_exact || metric.is_of_heap() {
         return None;
     }
-    let has_waiting = profile.metrics.rows().iter().any(|it| it.unit == Unit::WaitNanoseconds);
+    let has_waiting = profile
+        .metrics
+        .rows()
+        .iter()
+        .any(|it| it.unit == Unit::WaitNanoseconds && !it.is_of_locks());
     let is_part = |it: &Caveat| matches!(it, Caveat::TimeRange { .. } | Caveat::Filtered { .. });
     let advice = match cpu_ns.filter(|_| unit == Unit::CpuNanoseconds) {
         Some(_) if profile.run.caveats.iter().any(is_part) => {
@@ -139,7 +148,10 @@ fn few_samples(profile: &Profile, id: MetricId, trust: &Trust) -> Option<String>
 }
 
 fn coverage(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
-    let Amount { samples, weight } = trust.sampled;
+    if let Some(text) = intercepted::total(profile, metric, trust.sampled) {
+        return fact(text);
+    }
+    let Amount { samples, weight, .. } = trust.sampled;
     let rate =
         if metric.frequency > 0 { format!(" at {} Hz", metric.frequency) } else { String::new() };
     let how = format!("{} of {}{rate}", counted(samples, "sample"), metric.name);
@@ -196,14 +208,16 @@ fn losses(profile: &Profile, metric: &Metric, trust: &Trust) -> Vec<Line> {
         }
         0 => "Cut stacks: 0.".into(),
         cut => format!(
-            "Cut stacks: {} ({}), whose outer callers lack that time.",
+            "Cut stacks: {} ({}), whose outer callers lack that {}.",
             count(cut),
-            percent(trust.cut.weight, trust.whole().weight)
+            percent(trust.cut.weight, trust.whole().weight),
+            if metric.is_of_heap() { "share" } else { "time" }
         ),
     };
     let is_cut = trust.cut.weight > trust.whole().weight / 100;
     let samples = format!("Lost samples: {}.", count(lost));
     match lost {
+        _ if Intercepted::of(metric).is_some() => vec![warning_if(is_cut, "cut_stacks", stacks)],
         0 if metric.is_exact => vec![warning_if(is_cut, "cut_stacks", stacks)],
         0 => vec![warning_if(is_cut, "cut_stacks", format!("{samples} {stacks}"))],
         _ => {
@@ -239,7 +253,11 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
     if trust.counting.samples > 0 || (trust.calls > 0 && metric.has_stacks) {
         text += &format!(
             " {} took {} of the time.",
-            if profile.timed_calls.is_empty() { "Counting" } else { "Counting and probing" },
+            match profile.metrics.rows().iter().any(|it| Intercepted::of(it).is_some()) {
+                true => "arcprof's patches",
+                false if profile.timed_calls.is_empty() => "Counting",
+                false => "Counting and probing",
+            },
             percent(trust.counting.weight, trust.whole().weight)
         );
     }

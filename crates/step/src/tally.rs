@@ -65,7 +65,7 @@ impl Counts {
             for (place, count) in sorted(tally.instructions) {
                 let location = locate(&mut locators, &mut builder, in_image(place));
                 let stack = builder.stack(None, location);
-                let amount = Amount { samples: count, weight: count };
+                let amount = Amount::new(count, count);
                 builder.add_sample(Sample { metric, thread, stack, labels: None, amount });
             }
         }

@@ -95,8 +95,8 @@ impl<'a> Page<'a> {
 }
 
 pub(super) fn without(whole: Amount, part: Amount) -> Amount {
-    Amount {
-        samples: whole.samples.saturating_sub(part.samples),
-        weight: whole.weight.saturating_sub(part.weight),
-    }
+    Amount::new(
+        whole.samples.saturating_sub(part.samples),
+        whole.weight.saturating_sub(part.weight),
+    )
 }

@@ -12,13 +12,13 @@ use arcprof_probe::{KernelFiles, Spec, SpecError};
 use arcprof_profile::analysis::{Flat, Grouping, probe_summaries};
 use arcprof_profile::formats::native;
 use arcprof_profile::text::printable;
-use arcprof_profile::{Id, MetricId, Profile};
-use arcprof_record::{Written, record};
-use arcprof_report::{Report, write_probe_table, write_summary};
+use arcprof_profile::{Id, Intercepted, MetricId, Profile};
+use arcprof_record::{HeapMode, Watched, Written, record};
+use arcprof_report::{Report, summary_lines, wrap, write_probe_table, write_summary};
 
 use crate::input::{DEFAULT_FILE, await_downloads};
 use crate::output;
-use crate::sampling::Sampling;
+use crate::sampling::{NO_PROCESSES, Sampling};
 
 const TOP_ROWS: usize = 10;
 
@@ -29,6 +29,7 @@ const TOP_ROWS: usize = 10;
     override_usage = crate::target::usage("record"),
     after_help = "Examples:\n  arcprof record -- ./prog input.txt\n  arcprof record -o build.data -F 200 -- make -j8\n  \
     arcprof record -p 1234,1250 --duration 10\n  arcprof record -p 1234 -- ./load-test\n  arcprof record --wall -- ./client\n  \
+    arcprof record --heap --locks -- ./server\n  \
     arcprof record --probe 'handle%return kind=request->kind' -- ./server\n  \
     arcprof record --kernel --probe 'vfs_read count' -- ./prog"
 )]
@@ -62,8 +63,25 @@ pub struct Args {
     #[arg(long = "module", value_name = "MODULE", requires = "kernel")]
     modules: Vec<PathBuf>,
 
+    /// Also record who allocates memory: the events allocated, allocations, peak and leaked
+    #[arg(long, value_name = "MODE", conflicts_with_all = NO_PROCESSES)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
+    heap: Option<Heap>,
+
+    /// Also record who waits for locks and who holds them: the events lock-wait and lock-held
+    #[arg(long, conflicts_with_all = NO_PROCESSES)]
+    locks: bool,
+
     #[command(flatten)]
     sampling: Sampling,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Heap {
+    /// All allocations while they are few, and otherwise a fair sample
+    Sampled,
+    /// All allocations
+    Exact,
 }
 
 fn spec(text: &str) -> Result<Spec, String> {
@@ -100,7 +118,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::from(2));
     }
     let destination = output::claim_profile(&args.output, args.sampling.command())?;
-    let options = args.sampling.options(args.probes, kernel)?;
+    let heap = args.heap.map(|mode| match mode {
+        Heap::Sampled => HeapMode::Sampled,
+        Heap::Exact => HeapMode::Exact,
+    });
+    let options =
+        args.sampling.options(args.probes, kernel, Watched { heap, locks: args.locks })?;
     downloads::begin();
     let recording = record(&options, destination, &|note| output::say(note))?;
     let code = recording.status.map_or(0, exit_code).max(recording.lacks_probes.into());
@@ -157,8 +180,42 @@ fn print_top(profile: &Profile, metric: MetricId, path: &Path) -> std::io::Resul
             width,
         )?;
     }
+    let mut event = String::new();
+    for (id, metric) in profile.metrics.iter() {
+        if matches!(Intercepted::of(metric), Some(Intercepted::Allocated | Intercepted::LockWait)) {
+            print_event(&mut out, profile, id, width)?;
+            if event.is_empty() {
+                event = format!(" --event {}", metric.name);
+            }
+        }
+    }
     let file = command_line(&[path.into()]);
     let argument = if path == Path::new(DEFAULT_FILE) { String::new() } else { format!(" {file}") };
-    writeln!(out, "\n{}", printable(&format!("Wrote {file}. Next: arcprof report{argument}")))?;
+    writeln!(
+        out,
+        "\n{}",
+        printable(&format!("Wrote {file}. Next: arcprof report{event}{argument}"))
+    )?;
     out.flush()
+}
+
+/// Without the caveats, which have been told.
+fn print_event(
+    out: &mut dyn Write,
+    profile: &Profile,
+    metric: MetricId,
+    width: Option<usize>,
+) -> std::io::Result<()> {
+    let flat = Flat::new(profile, metric, Grouping::Function);
+    writeln!(out)?;
+    for line in summary_lines(profile, metric).iter().take(1) {
+        wrap(&line.text, width.unwrap_or(usize::MAX))
+            .iter()
+            .try_for_each(|part| writeln!(out, "{part}"))?;
+    }
+    if flat.all.weight > 0 {
+        writeln!(out)?;
+        Report::new(profile, &flat, width).write_flat(out, Some(TOP_ROWS))?;
+    }
+    Ok(())
 }

@@ -75,7 +75,7 @@ impl Recipe<'_> {
                 let location = location(&mut builder, frames);
                 Some(builder.stack(callers, location))
             });
-            let amount = Amount { samples, weight: samples * period };
+            let amount = Amount::new(samples, samples * period);
             let sample = builder.add_sample(Sample {
                 metric,
                 thread,

@@ -65,7 +65,7 @@ fn running_and_waiting() -> Sandbox {
         let (metric, weight) = (builder.metric(Metric::new(event, unit)), time * 1_000_000);
         let function = Function { name: name.into(), ..Function::default() };
         let location = builder.bare_location(function, ModuleAddress(0));
-        let (stack, amount) = (builder.stack(None, location), Amount { samples: 1, weight });
+        let (stack, amount) = (builder.stack(None, location), Amount::new(1, weight));
         let sample = builder.add_sample(Sample { metric, thread, stack, labels: None, amount });
         builder.add_moment(Moment { microseconds, sample, weight });
     }
@@ -126,7 +126,7 @@ fn the_moments_of_version_1_share_the_weight_of_their_samples() {
     let profile = native::read(include_bytes!("../fixtures/native-1.data")).unwrap();
     let mut amounts = profile.samples.map(|_| Amount::default());
     for &Moment { sample, weight, .. } in &profile.timeline {
-        amounts[sample] += Amount { samples: 1, weight };
+        amounts[sample] += Amount::new(1, weight);
     }
     assert_eq!(amounts, profile.samples.map(|sample| sample.amount));
 }

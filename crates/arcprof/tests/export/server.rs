@@ -29,7 +29,7 @@ pub fn server() -> Profile {
     server.spend(waiting, "main|join", 800, None);
     let unsampled = server.builder.unsampled_marker();
     let stack = server.builder.stack(None, unsampled);
-    let amount = Amount { samples: 0, weight: 50 * MILLISECOND };
+    let amount = Amount::new(0, 50 * MILLISECOND);
     let thread = server.thread;
     server.builder.add_sample(Sample { metric: running, thread, stack, labels: None, amount });
 
@@ -78,7 +78,7 @@ impl Server {
             let location = self.location(frames);
             Some(self.builder.stack(callers, location))
         });
-        let amount = Amount { samples, weight: samples * MILLISECOND };
+        let amount = Amount::new(samples, samples * MILLISECOND);
         let (thread, stack) = (self.thread, stack.unwrap());
         let sample = self.builder.add_sample(Sample { metric, thread, stack, labels, amount });
         for _ in 0..samples {

@@ -7,6 +7,8 @@ mod support;
 mod cases;
 mod exact;
 mod harmless;
+mod heap;
+mod locks;
 mod probed;
 mod running;
 mod time;

@@ -66,7 +66,7 @@ fn write(sandbox: &Sandbox, name: &str, file: &str, module: Module, shift: u64) 
         Some(builder.stack(callers, location))
     });
     let metric = builder.metric(Metric::new("cpu-clock", Unit::CpuNanoseconds));
-    let (thread, amount) = (builder.thread(Thread::default()), Amount { samples: 10, weight: 10 });
+    let (thread, amount) = (builder.thread(Thread::default()), Amount::new(10, 10));
     builder.add_sample(Sample { metric, thread, stack: stack.unwrap(), labels: None, amount });
     sandbox.write(name, native::write(&builder.finish()).unwrap());
 }

@@ -45,7 +45,7 @@ fn profile(unsampled_ms: u64) -> Profile {
         let leaf = location(&mut builder, name);
         let stack = builder.stack(callers, leaf);
         for time in times.clone() {
-            let amount = Amount { samples: 1, weight: MILLISECOND };
+            let amount = Amount::new(1, MILLISECOND);
             let sample = builder.add_sample(Sample { metric, thread, stack, labels: None, amount });
             builder.add_moment(Moment { microseconds: time * 1000, sample, weight: MILLISECOND });
         }
@@ -68,7 +68,7 @@ fn profile(unsampled_ms: u64) -> Profile {
     if unsampled_ms > 0 {
         let marker = builder.unsampled_marker();
         let stack = builder.stack(None, marker);
-        let amount = Amount { samples: 0, weight: unsampled_ms * MILLISECOND };
+        let amount = Amount::new(0, unsampled_ms * MILLISECOND);
         builder.add_sample(Sample { metric, thread: threads[1], stack, labels: None, amount });
     }
     let run = builder.run();
@@ -217,7 +217,7 @@ proptest! {
         let parts = [(0, Some(edge_ns)), (edge_ns, None)].map(|(from_ns, to_ns)| {
             let mut part = whole.clone();
             TimeRange { from_ns, to_ns }.cut(&mut part);
-            let Amount { samples, weight } = part.total_of(MetricId::from_index(0));
+            let Amount { samples, weight, .. } = part.total_of(MetricId::from_index(0));
             [samples, part.timeline.len() as u64, weight, part.run.wall_ns]
         });
         let sums: [u64; 4] = std::array::from_fn(|at| parts[0][at] + parts[1][at]);

@@ -20,7 +20,7 @@ fn saved(rows: &[(&str, Unit, &str, u64, u64)]) -> Sandbox {
             Function::UNSAMPLED => builder.unsampled_marker(),
             _ => builder.bare_location(function, ModuleAddress(0)),
         };
-        let (stack, amount) = (builder.stack(None, location), Amount { samples, weight });
+        let (stack, amount) = (builder.stack(None, location), Amount::new(samples, weight));
         let sample = builder.add_sample(Sample { metric, thread, stack, labels: None, amount });
         (0..samples).for_each(|at| {
             builder.add_moment(Moment { microseconds: at * 1000, sample, weight: weight / samples })

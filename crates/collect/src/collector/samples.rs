@@ -87,10 +87,15 @@ impl Collector {
             metric: metric as u32,
             thread: self.thread_in_batch(task),
             stack,
-            amount: Amount { samples: 1, weight },
+            amount: Amount::new(1, weight),
             time_ns: Some(time_ns),
             awaits_labels: None,
         }
+    }
+
+    /// The number of a stack whose frames are placed already. It holds until the batch is taken.
+    pub fn stack(&mut self, callers: Option<u32>, frame: RawFrame) -> u32 {
+        intern(&mut self.stacks, &mut self.batch, RawStack { callers, frame })
     }
 
     pub fn code_of(&mut self, pid: u32) -> ProcessCode<'_> {
@@ -204,7 +209,7 @@ fn unsampled_time(
         metric,
         thread,
         stack,
-        amount: Amount { samples: 0, weight },
+        amount: Amount::new(0, weight),
         time_ns: None,
         awaits_labels: None,
     }

@@ -5,6 +5,8 @@ pub mod assembler;
 pub mod code;
 mod counting;
 mod hits;
+pub mod intercept_planning;
+mod intercepting;
 pub mod patches;
 pub mod request;
 pub mod survey;

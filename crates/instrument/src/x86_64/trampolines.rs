@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::assembler::{Blank, CALL, JUMP};
 use super::counting::{Miss, RED_ZONE};
+use super::intercepting::InterceptWriter;
 use super::windows::{Form, Window, Windows};
 use crate::assembler::{Assembler, Role};
 use crate::hooks::{Hooks, Planner, Target};
@@ -57,14 +58,16 @@ pub struct Writer<'a> {
     stubs: FxHashMap<u64, u32>,
     references: Vec<(Blank, Label)>,
     misses: Vec<Miss>,
+    pub intercepts: InterceptWriter<'a>,
 }
 
 impl<'a> Writer<'a> {
     pub fn write(planner: &'a Planner<'a>, first_counter: u32, is_probed: bool) -> Self {
         let Planner { binary, windows, hooks, probes, .. } = planner;
-        let (assembler, programs) = Assembler::for_region(binary, probes);
+        let (mut assembler, programs) = Assembler::for_region(binary, probes);
         let (copied, stubs, references, misses) = Default::default();
         let mut writer = Self {
+            intercepts: InterceptWriter::new(&hooks.intercepts, &mut assembler),
             binary,
             windows,
             hooks,
@@ -84,6 +87,7 @@ impl<'a> Writer<'a> {
             .into_iter()
             .for_each(|(&from, &(counter, target))| writer.stub(from, counter, target));
         std::mem::take(&mut writer.misses).into_iter().for_each(|miss| writer.assembler.miss(miss));
+        writer.intercepts.finish(&mut writer.assembler);
         for (blank, label) in std::mem::take(&mut writer.references) {
             let offset = writer.offset_of(label).expect("only written labels are referred to");
             writer.assembler.fill(blank, offset);
@@ -159,6 +163,7 @@ impl<'a> Writer<'a> {
             writer.probe(address, |stage| stage <= Stage::Beginning);
             let again = writer.assembler.here();
             writer.probe(address, |stage| stage > Stage::Beginning);
+            writer.intercepts.write(&mut writer.assembler, address);
             writer.copied.push(Copied { address, trampoline, copy, body, again });
         });
     }
@@ -185,6 +190,9 @@ impl<'a> Writer<'a> {
             let original = &bytes[(instruction.ip() - start) as usize..][..instruction.len()];
             let displacement = decoder.get_constant_offsets(&instruction).displacement_offset();
             goes_on = self.moved(&instruction, original, displacement);
+        }
+        if goes_on && self.windows.window_at(end).is_none() {
+            self.intercepts.write(&mut self.assembler, end);
         }
         if goes_on && self.hooks.syscalls.contains(&end) {
             self.watch_syscall(end);
@@ -269,6 +277,7 @@ impl<'a> Writer<'a> {
         let is_short = |it: &&Window| {
             it.addresses.end - it.addresses.start <= LONGEST_REPEATED
                 && !self.probes.has_any_in(it.addresses.clone())
+                && self.hooks.intercepts.by_address.range(it.addresses.clone()).next().is_none()
         };
         match self.windows.windows.get(&hook).filter(is_short) {
             Some(window) => self.run(window, &|_, _| {}),

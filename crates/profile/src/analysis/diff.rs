@@ -42,10 +42,11 @@ impl<'a> Side<'a> {
     }
 
     /// Sample counts are taken as Poisson. Time that has no samples is given the noise that it
-    /// would have had, and exact counts have none.
-    fn variance_of(&self, Amount { samples, weight }: Amount) -> f64 {
+    /// would have had, and exact counts have none. The heap's samples tell their own.
+    fn variance_of(&self, Amount { samples, weight, variance }: Amount) -> f64 {
         match (self.profile.metrics[self.flat.metric].is_exact, samples) {
             (true, _) => 0.0,
+            _ if self.profile.has_errors(self.flat.metric) => variance as f64,
             (_, 0) => weight as f64 * self.period,
             _ => (weight as f64).powi(2) / samples as f64,
         }

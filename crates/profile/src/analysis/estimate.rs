@@ -32,7 +32,7 @@ impl Share {
     }
 
     fn rounded(self) -> Amount {
-        Amount { samples: self.samples.round() as u64, weight: self.weight.round() as u64 }
+        Amount::new(self.samples.round() as u64, self.weight.round() as u64)
     }
 }
 
@@ -184,5 +184,5 @@ pub(super) fn propagate(
 }
 
 fn at_most(amount: Amount, limit: Amount) -> Amount {
-    Amount { samples: amount.samples.min(limit.samples), weight: amount.weight.min(limit.weight) }
+    Amount::new(amount.samples.min(limit.samples), amount.weight.min(limit.weight))
 }

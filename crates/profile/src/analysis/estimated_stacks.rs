@@ -60,7 +60,7 @@ pub fn with_estimated_stacks(profile: &Profile, metric: MetricId) -> Profile {
         let stack = estimate.stacks.push(Stack { callers, location });
         let samples = (weight as f64 * flat.all.samples as f64 / flat.all.weight as f64).round();
         if weight > 0 {
-            let amount = Amount { samples: samples as u64, weight };
+            let amount = Amount::new(samples as u64, weight);
             estimate.samples.push(Sample { metric, thread, stack, labels: None, amount });
         }
         stack

@@ -231,10 +231,10 @@ impl LiveFile {
     }
 
     pub fn amount(&self, samples: u64) -> Amount {
-        Amount {
+        Amount::new(
             samples,
-            weight: samples.saturating_mul(1_000_000_000 / u64::from(self.frequency.max(1))),
-        }
+            samples.saturating_mul(1_000_000_000 / u64::from(self.frequency.max(1))),
+        )
     }
 
     pub fn describe_run(&self, run: &mut Run) {

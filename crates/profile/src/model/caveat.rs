@@ -156,6 +156,14 @@ pub enum Caveat {
     #[error("`{name}` of {probe} has too many distinct values: past the first {}, calls have `(other)`.", count(*.kept))]
     ValuesCut { probe: String, name: String, kept: u64 },
 
+    // The heap and locks.
+    #[error("{events} are missing in {what}: {cause}.")]
+    NotIntercepted { events: String, what: String, cause: String },
+    #[error("{} of blocks or locks could not be recorded, so some are missing and some freed blocks may count as live. arcprof was stopped, the threads were too many, or an allocator left by a way that has no patch.", counted(*.events, "event"))]
+    InterceptsLost { events: u64 },
+    #[error("Blocks from before the recording began are in no event, not even `peak` or `leaked`.")]
+    EarlierBlocksUnseen,
+
     // Names and lines.
     #[error("{} has no names: {reason}.", each_of(.paths))]
     NoNames { paths: Vec<String>, reason: String },

@@ -78,13 +78,30 @@ impl Unit {
 pub struct Amount {
     pub samples: u64,
     pub weight: u64,
+    /// Of the weight, where samples were taken with known and unlike chances, as the heap's are.
+    pub variance: u64,
 }
 
 impl Amount {
+    pub const fn new(samples: u64, weight: u64) -> Self {
+        Self { samples, weight, variance: 0 }
+    }
+
+    /// The true weight is this near to the estimate 19 times in 20, as far as the variance tells.
+    pub fn error(self) -> u64 {
+        (1.96 * (self.variance as f64).sqrt()).ceil() as u64
+    }
+
     /// Takes out one sample of this weight, as far as there is any left.
     pub fn take_one(&mut self, weight: u64) -> Self {
-        let taken = Self { samples: self.samples.min(1), weight: self.weight.min(weight) };
-        *self = Self { samples: self.samples - taken.samples, weight: self.weight - taken.weight };
+        let mut taken = Self::new(self.samples.min(1), self.weight.min(weight));
+        if self.variance > 0 && taken.weight > 0 {
+            let share = u128::from(self.variance) * u128::from(taken.weight);
+            taken.variance = (share / u128::from(self.weight)) as u64;
+        }
+        self.samples -= taken.samples;
+        self.weight -= taken.weight;
+        self.variance -= taken.variance;
         taken
     }
 }
@@ -93,6 +110,7 @@ impl AddAssign for Amount {
     fn add_assign(&mut self, other: Self) {
         self.samples = self.samples.saturating_add(other.samples);
         self.weight = self.weight.saturating_add(other.weight);
+        self.variance = self.variance.saturating_add(other.variance);
     }
 }
 

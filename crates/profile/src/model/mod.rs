@@ -5,6 +5,7 @@ mod code;
 mod distinct;
 mod durations;
 mod gap;
+mod intercepted;
 mod labels;
 mod measure;
 mod probed;
@@ -16,6 +17,7 @@ pub use code::*;
 pub use distinct::{Distinct, RankedDistinct};
 pub use durations::Durations;
 pub use gap::Gap;
+pub use intercepted::*;
 pub use labels::*;
 pub use measure::*;
 pub use probed::*;
@@ -88,10 +90,20 @@ impl Profile {
         self.samples_of(metric).map(|sample| sample.amount).sum()
     }
 
+    /// Whether the metric's weights are estimates whose amounts hold their variances.
+    pub fn has_errors(&self, metric: MetricId) -> bool {
+        let metric = &self.metrics[metric];
+        metric.is_of_heap() && !metric.is_exact && self.run.heap.is_some()
+    }
+
     /// Adds wall-clock time as the last metric, if there are running and waiting time.
     pub fn add_wall(&mut self) -> Option<MetricId> {
         // Another tool's wall-clock time holds the running time already.
-        let metrics = || self.metrics.iter().filter(|(_, metric)| !metric.name.contains("wall"));
+        let metrics = || {
+            self.metrics
+                .iter()
+                .filter(|(_, metric)| !metric.name.contains("wall") && !metric.is_of_locks())
+        };
         let with_unit = |unit| Some(metrics().find(|(_, metric)| metric.unit == unit)?.0);
         let parts = [with_unit(Unit::CpuNanoseconds)?, with_unit(Unit::WaitNanoseconds)?];
         let waiting = self.metrics[parts[1]].clone();

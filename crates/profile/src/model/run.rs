@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Caveat, Gap};
+use super::{Caveat, Gap, Heap};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Run {
@@ -38,6 +38,7 @@ pub struct Run {
     pub unmeasured: BTreeSet<String>,
     /// The CPU time of each merged recording, in ascending order: it shows how much runs vary.
     pub cpu_ns_by_run: Vec<u64>,
+    pub heap: Option<Heap>,
 }
 
 /// How long a machine's CPUs had nothing to do, and how long they were there, each summed over them.

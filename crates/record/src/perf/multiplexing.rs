@@ -47,7 +47,7 @@ mod tests {
     use super::*;
 
     fn scaled(coverage: Coverage) -> u64 {
-        let amount = Amount { samples: 1, weight: 1000 };
+        let amount = Amount::new(1, 1000);
         let mut sample = RawSample {
             metric: 0,
             thread: 0,

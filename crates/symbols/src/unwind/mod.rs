@@ -13,6 +13,7 @@ mod read_on;
 mod registers;
 mod role;
 mod rule;
+mod shortcut;
 mod stack;
 mod step;
 mod straight;
@@ -24,6 +25,7 @@ pub use code::{Code, CodeMap, Detour};
 pub use frame::Saved;
 pub use gimli::Register;
 pub use registers::Registers;
+pub use shortcut::{FrameBase, Shortcut};
 pub use stack::{StackCopy, StackMemory};
 pub use straight::Exit;
 pub use table::UnwindTable;
@@ -62,4 +64,16 @@ pub fn unwind_noting(
     frames.push(CodePointer::Instruction(registers.pc));
     Walk { sampled: registers.clone(), second_record: None, stack, map, frames }
         .run(registers, note)
+}
+
+/// As `unwind`, from a frame that is in a call: the registers hold its return address.
+pub fn unwind_from_call(
+    registers: Registers,
+    stack: &impl StackMemory,
+    map: &impl CodeMap,
+    frames: &mut Vec<CodePointer>,
+) -> Ending {
+    frames.push(CodePointer::Return(registers.pc));
+    Walk { sampled: registers.clone(), second_record: None, stack, map, frames }
+        .run(registers, &mut |_| {})
 }

@@ -43,7 +43,7 @@ enum Link {
 
 impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
     pub fn run(mut self, mut registers: Registers, note: &mut dyn FnMut(u64)) -> Ending {
-        let mut pointer = CodePointer::Instruction(registers.pc);
+        let mut pointer = *self.frames.last().expect("it holds the first frame");
         let mut switches_down = 0;
         while self.frames.len() < MOST_FRAMES {
             let is_interrupted = matches!(pointer, CodePointer::Instruction(_));

@@ -92,7 +92,7 @@ fn seconds(text: &str, least: f64) -> Result<Duration, String> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let options = args.sampling.options(Vec::new(), None)?;
+    let options = args.sampling.options(Vec::new(), None, Default::default())?;
     // A file that cannot be written is an error before the program starts.
     let claim = |path| output::claim_profile(path, args.sampling.command());
     let destination = args.output.as_deref().map(claim).transpose()?;

@@ -36,7 +36,7 @@ impl MetricColumn {
             Samples::Period(period) => weight.saturating_add(period / 2) / period,
             Samples::OneEach => u64::from(weight > 0),
         };
-        Amount { samples, weight }
+        Amount::new(samples, weight)
     }
 }
 

@@ -161,6 +161,7 @@
     push rdx
     mov rcx, [rip + .Larena]
     mov qword ptr [rcx + r11 + {task}], 0
+    mov qword ptr [rcx + r11 + {agent_task}], 0
     mov rax, r11
     sub rax, [rcx + {first_table}]
     xor edx, edx

@@ -132,7 +132,7 @@ mod tests {
             let mut profile = profile(&[("main;f", 10), ("rest", 1)], &[]);
             profile.functions[FunctionId::from_index(2)].kind = FunctionKind::Unsampled;
             let weight = milliseconds * MILLISECOND;
-            profile.samples[SampleId::from_index(1)].amount = Amount { samples: 0, weight };
+            profile.samples[SampleId::from_index(1)].amount = Amount::new(0, weight);
             profile
         };
         assert!(fails(&with_unsampled(2000), &with_unsampled(2500), 5.0));

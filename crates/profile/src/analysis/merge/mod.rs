@@ -218,6 +218,7 @@ impl Merger {
             // A source that does not tell its ending does not tell how many runs it holds.
             *sum = if ending == Ending::Unknown { 1 } else { sum.saturating_add(runs) };
         }
+        other.heap.iter().for_each(|heap| run.heap.get_or_insert_default().merge(heap));
         run.failed_children.extend(other.failed_children.iter().cloned());
         run.scopes.extend(other.scopes.iter().cloned());
         run.unmeasured.extend(other.unmeasured.iter().cloned());

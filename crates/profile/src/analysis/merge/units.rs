@@ -44,6 +44,7 @@ impl Units {
     fn measured_by(metric: &Metric) -> String {
         match metric.unit {
             _ if metric.merging == Merging::Peak => format!("the peak of {}", metric.name),
+            _ if metric.is_of_locks() => format!("the time of {}", metric.name),
             Unit::Bytes => format!("the bytes of {}", metric.name),
             Unit::CpuNanoseconds => "CPU time".into(),
             Unit::WaitNanoseconds => "waiting time".into(),

@@ -15,6 +15,7 @@ pub struct Decoder {
     tables: Profile,
     /// Adds up the samples and calls that recur in several chunks.
     measurements: ProfileBuilder,
+    provisional: Vec<Sample>,
 }
 
 impl Decoder {
@@ -42,12 +43,17 @@ impl Decoder {
         self.add_locations(&chunk.locations)?;
         self.add_stacks(&chunk.stacks)?;
         self.add_samples(&chunk.samples, &chunk.timeline)?;
+        if let Some(columns) = &chunk.provisional {
+            let rows = (0..columns.counts.len() as u32).map(|row| self.sample(columns, row));
+            self.provisional = rows.collect::<Result<_>>()?;
+        }
         chunk.timed_calls.into_iter().try_for_each(|calls| self.add_timed_calls(calls))?;
         chunk.slow_calls.into_iter().try_for_each(|call| self.add_slow_call(call))?;
         self.add_arcs(&chunk.arcs)
     }
 
-    pub fn finish(self) -> Profile {
+    pub fn finish(mut self) -> Profile {
+        self.provisional.iter().for_each(|&sample| _ = self.measurements.add_sample(sample));
         self.measurements.finish_with(self.tables)
     }
 
@@ -114,18 +120,25 @@ impl Decoder {
         Ok(())
     }
 
+    fn sample(&self, columns: &wire::Samples, row: u32) -> Result<Sample> {
+        Ok(Sample {
+            metric: reference(&self.tables.metrics, value(&columns.metrics, row)?)?,
+            thread: reference(&self.tables.threads, value(&columns.threads, row)?)?,
+            stack: reference(&self.tables.stacks, value(&columns.stacks, row)?)?,
+            labels: optional(&self.tables.labels, value(&columns.labels, row).unwrap_or(0))?,
+            amount: Amount {
+                samples: value(&columns.counts, row)?,
+                weight: value(&columns.weights, row)?,
+                variance: value(&columns.variances, row).unwrap_or(0),
+            },
+        })
+    }
+
     fn add_samples(&mut self, columns: &wire::Samples, timeline: &wire::Timeline) -> Result<()> {
         let mut rows = Vec::new();
-        for (&samples, row) in columns.counts.iter().zip(0..) {
-            let amount = Amount { samples, weight: value(&columns.weights, row)? };
-            let id = self.measurements.add_sample(Sample {
-                metric: reference(&self.tables.metrics, value(&columns.metrics, row)?)?,
-                thread: reference(&self.tables.threads, value(&columns.threads, row)?)?,
-                stack: reference(&self.tables.stacks, value(&columns.stacks, row)?)?,
-                labels: optional(&self.tables.labels, value(&columns.labels, row).unwrap_or(0))?,
-                amount,
-            });
-            rows.push((id, amount));
+        for row in 0..columns.counts.len() as u32 {
+            let sample = self.sample(columns, row)?;
+            rows.push((self.measurements.add_sample(sample), sample.amount));
         }
         let mut weights = sums(&timeline.weight_steps);
         for (microseconds, row) in sums(&timeline.microsecond_steps).zip(0..) {
@@ -201,6 +214,10 @@ fn run(run: wire::Run) -> Result<Run> {
         scopes: from_json(&run.scopes)?,
         unmeasured: run.unmeasured.into_iter().collect(),
         cpu_ns_by_run: run.cpu_ns_by_run,
+        heap: run
+            .heap
+            .map(|it| serde_json::from_str(&it).or(Err("an unreadable heap")))
+            .transpose()?,
     })
 }
 

@@ -20,6 +20,8 @@ pub struct Encoder {
     stacks: usize,
     threads: usize,
     labels: usize,
+    /// For the next chunk: samples that hold until a later one has others.
+    pub provisional: Option<Vec<Sample>>,
 }
 
 impl Encoder {
@@ -42,6 +44,7 @@ impl Encoder {
             timed_calls: column(&profile.timed_calls, timed_calls),
             slow_calls: column(&profile.slow_calls, slow_call),
             samples: samples(profile.samples.rows()),
+            provisional: self.provisional.take().as_deref().map(samples),
             timeline: wire::Timeline {
                 microsecond_steps: steps(profile.timeline.iter().map(|moment| moment.microseconds)),
                 samples: column(&profile.timeline, |moment| reference(moment.sample)),
@@ -118,6 +121,7 @@ fn run(run: &Run) -> wire::Run {
         scopes: run.scopes.iter().map(json).collect(),
         unmeasured: run.unmeasured.iter().cloned().collect(),
         cpu_ns_by_run: run.cpu_ns_by_run.clone(),
+        heap: run.heap.as_ref().map(json),
     }
 }
 
@@ -223,7 +227,9 @@ fn slow_call(call: &SlowCall) -> wire::SlowCall {
 }
 
 fn samples(rows: &[Sample]) -> wire::Samples {
+    let has_variances = rows.iter().any(|sample| sample.amount.variance > 0);
     wire::Samples {
+        variances: column(if has_variances { rows } else { &[] }, |sample| sample.amount.variance),
         metrics: column(rows, |sample| reference(sample.metric)),
         threads: column(rows, |sample| reference(sample.thread)),
         stacks: column(rows, |sample| reference(sample.stack)),

@@ -85,6 +85,10 @@ pub struct Chunk {
     pub command_lines: Vec<String>,
     #[prost(message, repeated, tag = "15")]
     pub slow_calls: Vec<SlowCall>,
+    /// What stands in for the samples that only the end of a recording gives. It replaces that of
+    /// the chunks before.
+    #[prost(message, optional, tag = "16")]
+    pub provisional: Option<Samples>,
 }
 
 #[derive(Message)]
@@ -119,6 +123,9 @@ pub struct Run {
     pub started_unix_ns: Option<u64>,
     #[prost(uint32, tag = "14")]
     pub uncounted: u32,
+    /// As JSON.
+    #[prost(string, optional, tag = "15")]
+    pub heap: Option<String>,
     #[prost(uint64, optional, tag = "20")]
     pub idle_ns: Option<u64>,
     #[prost(uint64, optional, tag = "21")]
@@ -253,6 +260,9 @@ pub struct Samples {
     /// Empty if no row has any.
     #[prost(uint32, repeated, tag = "6")]
     pub labels: Vec<u32>,
+    /// Likewise.
+    #[prost(uint64, repeated, tag = "7")]
+    pub variances: Vec<u64>,
 }
 
 #[derive(Message)]

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+debian heaptrack libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev valgrind
