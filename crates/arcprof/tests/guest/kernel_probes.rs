@@ -197,7 +197,7 @@ const RECORDED: Case = (
 );
 
 fn a_recording_labels_its_samples_with_the_kernels_calls(sandbox: &Sandbox) {
-    let probe = sandbox.json("arcprof report --json")["probes"][0];
+    let probe = &sandbox.json("arcprof report --json")["probes"][0];
     let calls = |count: u32| {
         let groups = probe["groups"].as_array().unwrap();
         groups.iter().find(|it| it["values"]["count"] == count).unwrap()["calls"].clone()
