@@ -193,6 +193,9 @@ impl ModuleCode {
     fn text(&self, decoded: &Decoded, function: &Function, starts: Start) -> String {
         let (text, start) = (&decoded.text, starts.linked);
         if let Some(target) = decoded.target.map(ModuleAddress) {
+            if let Some(name) = self.name_behind_veneer(target, starts) {
+                return format!("{text}{name}");
+            }
             let symbol = self.symbols.table.find(target);
             let distance = target.0.wrapping_sub(start.0);
             return match symbol {
@@ -223,6 +226,15 @@ impl ModuleCode {
         }
     }
 
+    /// On aarch64, the loader sends a module's far calls through stubs that have no symbols.
+    fn name_behind_veneer(&self, target: ModuleAddress, start: Start) -> Option<String> {
+        let (kernel, running) = self.running.as_ref().zip(start.running)?;
+        let address = running.wrapping_add(target.0.wrapping_sub(start.linked.0));
+        let code = cfg!(target_arch = "aarch64").then(|| kernel.read(address, 12))??;
+        let callee = veneer_target(&code, address)?;
+        Some(name_within(&kernel.function_at(callee)?, ModuleAddress(callee)))
+    }
+
     /// Of a branch's target in another part of the kernel.
     fn name_elsewhere(&self, target: ModuleAddress, start: Start) -> Option<String> {
         let Some((kernel, running)) = self.running.as_ref().zip(start.running) else {
@@ -242,6 +254,17 @@ impl ModuleCode {
             Some(name_within(data.variable(address).or_else(|| code.find(address))?, address))
         })
     }
+}
+
+/// Where `adrp x16, PAGE; add x16, x16, OFFSET; br x16` leads.
+fn veneer_target(code: &[u8], address: u64) -> Option<u64> {
+    let [adrp, add, br] =
+        <[[u8; 4]; 3]>::try_from(code.as_chunks().0).ok()?.map(u32::from_le_bytes);
+    let opcodes = [adrp & 0x9f00_001f, add & 0xffc0_03ff, br];
+    (opcodes == [0x9000_0010, 0x9100_0210, 0xd61f_0200]).then_some(())?;
+    let pages = ((adrp >> 5 << 2 | adrp >> 29 & 3) << 11) as i32 >> 11;
+    let page = (address & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
+    Some(page + u64::from(add >> 10 & 0xfff))
 }
 
 fn name_within(symbol: &Symbol, address: ModuleAddress) -> String {

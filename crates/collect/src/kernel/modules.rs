@@ -13,6 +13,7 @@ use arcprof_linux::now_ns;
 use arcprof_profile::{Module, ModuleAddress, ModuleKind};
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::kernel::{LoadedModule, loaded_modules, module_build_id};
+use arcprof_symbols::table::Symbol;
 use arcprof_symbols::table::kallsyms::{Kallsyms, RunningKernel};
 use rustc_hash::FxHashMap;
 
@@ -38,6 +39,7 @@ struct Seen {
     module: LoadedModule,
     build_id: Vec<u8>,
     span: Range<u64>,
+    stubs: Option<Symbol>,
     /// `None` if it was gone by the end of the listing.
     listing: Option<Arc<Kallsyms>>,
     /// Made when a sample first needs it.
@@ -144,7 +146,8 @@ impl Modules {
             self.current.insert(module.clone(), self.seen.len());
             let (build_id, span) =
                 (module_build_id(&module.name).unwrap_or_default(), module.span());
-            self.seen.push(Seen { module, build_id, span, listing: None, space: None });
+            let stubs = stubs_of(&module, &span);
+            self.seen.push(Seen { module, build_id, span, stubs, listing: None, space: None });
         }
         // The symbols go with the module, so they cannot be left for later.
         let listing =
@@ -179,12 +182,24 @@ impl Modules {
     }
 }
 
+/// The loader's stubs for far calls follow a module's last function, and have no symbols.
+fn stubs_of(module: &LoadedModule, span: &Range<u64>) -> Option<Symbol> {
+    let text =
+        std::fs::read_to_string(format!("/sys/module/{}/sections/.plt", module.name)).ok()?;
+    let address = u64::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()?;
+    span.contains(&address).then(|| {
+        let [start, limit] = [address, span.end].map(|it| ModuleAddress(it - module.base));
+        Symbol { name: ".plt".into(), start, limit, ..Symbol::default() }
+    })
+}
+
 impl Seen {
     fn space(&mut self, images: &mut Images) -> &AddressSpace {
         self.space.get_or_insert_with(|| {
             let code = self.listing.take().map(|it| self.module.code(self.span.clone(), &it));
             let (parts, names) = match code.filter(|code| !code.parts.is_empty()) {
-                Some(code) => {
+                Some(mut code) => {
+                    code.symbols.extend(self.stubs.take());
                     (code.parts, Names::Excerpts(Arc::new(move |_| code.symbols.clone())))
                 }
                 None => (vec![(self.span.clone(), self.module.base)], Names::Missing(GONE.into())),
