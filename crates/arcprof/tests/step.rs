@@ -1,41 +1,21 @@
 //! `arcprof step`: its counts, against construction, the other engine and callgrind.
 #![cfg(target_arch = "x86_64")]
 
+mod step_support;
 mod support;
 
 use std::collections::BTreeMap;
 
-use arcprof_profile::formats::native;
-use arcprof_profile::{LocationId, Profile};
+use arcprof_profile::Profile;
+use step_support::{Counts, address, assert_same, own, profile};
 use support::{Report, Sandbox, assert_near, has_tools, workloads};
 
-/// A module's name and an address in it.
-type Place = (String, u64);
-
-#[derive(Debug, Default, PartialEq)]
-struct Counts {
-    instructions: BTreeMap<Place, u64>,
-    calls: BTreeMap<(Option<Place>, Place), u64>,
-}
-
 fn read(sandbox: &Sandbox) -> Profile {
-    native::read(&std::fs::read(sandbox.path("arcprof.data")).unwrap()).unwrap()
+    profile(sandbox, "arcprof.data")
 }
 
 fn counts(sandbox: &Sandbox) -> Counts {
-    let (profile, mut counts) = (read(sandbox), Counts::default());
-    let place = |location: LocationId| {
-        let module = profile.module_of(profile.function_at(location)).unwrap();
-        (module.name().into_owned(), profile.locations[location].address.0)
-    };
-    for sample in profile.samples.rows() {
-        let location = profile.stacks[sample.stack].location;
-        *counts.instructions.entry(place(location)).or_default() += sample.amount.samples;
-    }
-    for arc in &profile.arcs {
-        *counts.calls.entry((arc.site.map(place), place(arc.callee))).or_default() += arc.calls;
-    }
-    counts
+    Counts::of(&read(sandbox))
 }
 
 fn built(script: &str) -> Sandbox {
@@ -54,25 +34,8 @@ fn agree(sandbox: &Sandbox, options: &str, command: &str) -> Report {
         assert_eq!((outcome.code, &outcome.stdout), (alone.code, &alone.stdout), "{outcome:#?}");
         counts(sandbox)
     });
-    assert!(!fast.instructions.is_empty());
-    let places = stepped.instructions.keys().chain(fast.instructions.keys());
-    for place in places {
-        assert_eq!(stepped.instructions.get(place), fast.instructions.get(place), "at {place:x?}");
-    }
-    for call in stepped.calls.keys().chain(fast.calls.keys()) {
-        assert_eq!(stepped.calls.get(call), fast.calls.get(call), "calls {call:x?}");
-    }
+    assert_same(&stepped, &fast);
     sandbox.report("")
-}
-
-#[track_caller]
-fn own(report: &Report, function: &str) -> u64 {
-    report.row(function)["self_samples"].as_u64().unwrap()
-}
-
-fn address(sandbox: &Sandbox, binary: &str, symbol: &str) -> u64 {
-    let found = sandbox.run(&format!("nm {binary} | awk '$3 == \"{symbol}\" {{ print $1 }}'"));
-    u64::from_str_radix(found.stdout.trim(), 16).unwrap()
 }
 
 #[test]

@@ -9,19 +9,14 @@ use std::rc::Rc;
 
 use arcprof_instrument::immovable::has_text_relocations;
 use arcprof_instrument::pieces::{Evidence, Piece};
-use arcprof_isa::instruction::InstructionKind;
-use arcprof_isa::x86_64::instruction::{
-    accessed_address, continues, direct_target, instructions, is_filler, is_odd,
-};
-use arcprof_isa::x86_64::instruction::{decode, kind_of};
+use arcprof_isa::native::instruction::LONGEST;
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
-use iced_x86::{Decoder, FlowControl, Instruction};
 
-use super::outline::Outline;
+use crate::cpu::decoding::*;
 use crate::scope::Selection;
 
-const LONGEST_INSTRUCTION: u64 = 15;
+const LONGEST_INSTRUCTION: u64 = LONGEST as u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Byte {
@@ -41,10 +36,10 @@ pub struct CodeMap {
     pub selection: Rc<Selection>,
     pub span: Range<u64>,
     bytes: Vec<Byte>,
-    outlines: Vec<Outline>,
+    pub outlines: Outlines,
     /// The contents of the span.
-    contents: Rc<[u8]>,
-    /// Addresses in the span that an instruction reads or writes.
+    pub contents: Rc<[u8]>,
+    /// Addresses that an instruction reads or writes, or that are otherwise known to hold data.
     accessed: BTreeSet<u64>,
 }
 
@@ -66,9 +61,9 @@ impl CodeMap {
         let span =
             pieces[0].addresses.start..pieces[pieces.len() - 1].addresses.end + LONGEST_INSTRUCTION;
         let bytes = vec![Byte::Outside; (span.end - span.start) as usize];
-        let outlines = vec![Outline::UNKNOWN; bytes.len()];
+        let outlines = Outlines::new(bytes.len());
         let contents = contents(&selection.binary, &span, pieces);
-        let (selection, accessed) = (selection.clone(), BTreeSet::new());
+        let (selection, accessed) = (selection.clone(), known_data(&selection.binary, pieces));
         let mut map = Self { selection, span, bytes, outlines, contents, accessed };
 
         // Whether a piece is accessed as data is known only when all have been read.
@@ -104,21 +99,8 @@ impl CodeMap {
         &rest[..rest.len().min(LONGEST_INSTRUCTION as usize)]
     }
 
-    /// For a `Reader`, which must not hold on to the map while that changes.
-    pub fn contents(&self) -> Rc<[u8]> {
-        self.contents.clone()
-    }
-
     pub fn instruction_at(&self, address: u64) -> Instruction {
         decode(self.bytes_at(address), address)
-    }
-
-    #[inline]
-    pub fn outline_at(&self, address: u64) -> Outline {
-        match self.outlines.get(address.wrapping_sub(self.span.start) as usize) {
-            Some(&outline) if outline != Outline::UNKNOWN => outline,
-            _ => Outline::of(&self.instruction_at(address)),
-        }
     }
 
     pub fn leaders(&self) -> Vec<u64> {
@@ -178,7 +160,7 @@ impl CodeMap {
 
     /// A short call forwards within a function is a way to get the address of what follows it.
     fn calls_over_data(&self, call: &Instruction) -> bool {
-        if !call.is_call_near() {
+        if !is_direct_call(call) {
             return false;
         }
         let function = |address| self.selection.function_at(address);
@@ -200,10 +182,9 @@ impl CodeMap {
             ModuleAddress(piece.addresses.start),
             piece.addresses.end - piece.addresses.start,
         )?;
-        let mut decoder = Decoder::with_ip(64, bytes, piece.addresses.start, 0);
+        let mut reader = Reader::new(bytes, piece.addresses.start);
         self.fill(piece.addresses.clone(), Byte::Inside);
-        while decoder.can_decode() {
-            decoder.decode_out(&mut last);
+        while reader.read_next(&mut last) {
             if is_odd(&last, &binary) || self.calls_over_data(&last) {
                 return None;
             }
@@ -239,13 +220,13 @@ impl CodeMap {
         seeds: &mut Vec<(u64, Evidence)>,
     ) -> bool {
         let index = (instruction.ip() - self.span.start) as usize;
+        let is_leader = is_leader || starts_block(instruction);
         self.bytes[index] = if is_leader { Byte::Leader } else { Byte::Start };
-        self.outlines[index] = Outline::of(instruction);
+        self.outlines.note(index, instruction);
         if let Some(target) = direct_target(instruction) {
             seeds.push((target, Evidence::Certain));
         }
-        instruction.flow_control() != FlowControl::Next
-            || (is_leader && is_filler(instruction) && instruction.len() > 1)
+        ends_block(instruction, is_leader)
     }
 
     fn follow(&mut self, mut seeds: Vec<(u64, Evidence)>) -> Vec<Instruction> {
@@ -324,36 +305,6 @@ fn contents(binary: &Binary, span: &Range<u64>, pieces: &[&Piece]) -> Rc<[u8]> {
         contents[(start - span.start) as usize..][..bytes.len()].copy_from_slice(bytes);
     }
     contents.into()
-}
-
-/// Decodes at any address of a map. Making a decoder costs more than using one.
-pub struct Reader<'a> {
-    decoder: Decoder<'a>,
-    start: u64,
-}
-
-impl<'a> Reader<'a> {
-    pub fn new(contents: &'a [u8], start: u64) -> Self {
-        Self { decoder: Decoder::new(64, contents, 0), start }
-    }
-
-    #[inline]
-    pub fn instruction_at(&mut self, address: u64) -> Instruction {
-        if self.decoder.set_position(address.wrapping_sub(self.start) as usize).is_err() {
-            return Instruction::default();
-        }
-        self.decoder.set_ip(address);
-        self.decoder.decode()
-    }
-
-    /// Where the displacement lies in the instruction that was read last.
-    pub fn displacement_offset(&self, last: &Instruction) -> usize {
-        self.decoder.get_constant_offsets(last).displacement_offset()
-    }
-}
-
-fn may_not_return(instruction: &Instruction) -> bool {
-    matches!(kind_of(instruction), InstructionKind::Call | InstructionKind::Syscall)
 }
 
 /// The code of a scope, if breakpoints can cover all of it.

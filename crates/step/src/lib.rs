@@ -3,7 +3,9 @@
 //! This crate is internal to the `arcprof` command and has no stable interface.
 #![doc(hidden)]
 
+mod blocks;
 mod catalog;
+mod code_map;
 mod counter;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
@@ -59,10 +61,6 @@ pub fn count(
     request: Request,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Outcome> {
-    ensure!(
-        cfg!(target_arch = "x86_64") || request.engine != Engine::Blocks,
-        "the fast engine is for x86-64 only; add --single-step"
-    );
     // The program cannot go on without us, since its code holds traps.
     let mut tracer = Tracer::new(Follow {
         exit: true,

@@ -17,13 +17,16 @@ use arcprof_symbols::Binary;
 use arcprof_tracer::{AddressSpace, Change, Client, End, Origin, Resume, Stop, Tracer};
 use rustc_hash::FxHashMap;
 
+use crate::blocks::{Translations, block_counter};
 use crate::catalog::{Catalog, EXECUTABLE, NEEDS_ROOT};
 use crate::counter::{Context, Counter};
-use crate::cpu;
 use crate::single_step::Stepper;
 use crate::tally::{ThreadCounts, ThreadIndex};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// A wait prefers the same thread every time, so one that spins and stops at once would starve those
+/// that it waits for. A poll serves them all.
+const WAITS_A_POLL: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Engine {
@@ -54,7 +57,7 @@ pub struct Session<'a> {
     children: FxHashMap<Tracee, String>,
     first: Tracee,
     has_checked_names: bool,
-    translations: cpu::Translations,
+    translations: Translations,
 }
 
 impl<'a> Session<'a> {
@@ -70,9 +73,13 @@ impl<'a> Session<'a> {
         progress: &mut dyn FnMut(Progress),
         warn: &dyn Fn(&str),
     ) -> Result<ExitStatus> {
-        let mut last_report = Instant::now();
+        let (mut last_report, mut waits) = (Instant::now(), 0u64);
         loop {
             tracer.wait(self)?;
+            waits += 1;
+            if waits.is_multiple_of(WAITS_A_POLL) {
+                tracer.poll(self)?;
+            }
             let is_due = last_report.elapsed() >= PROGRESS_INTERVAL;
             if let Some(exit) = tracer.root_exit()
                 && (tracer.is_empty() || (is_due && signals::received().is_some()))
@@ -145,7 +152,7 @@ impl<'a> Session<'a> {
         }
         let space = space_of(tracer, tracee)?;
         let counter = match self.engine {
-            Engine::Blocks => cpu::block_counter(tracer, tracee, space, self.translations.clone())?,
+            Engine::Blocks => block_counter(tracer, tracee, space, self.translations.clone())?,
             Engine::SingleStep { everything } => Box::new(Stepper::new(space, everything)),
         };
         self.start_counting(tracer, tracee, Rc::new(RefCell::new(counter)))

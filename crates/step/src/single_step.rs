@@ -20,8 +20,8 @@ use arcprof_tracer::{AddressSpace, Change, LoadedModule, Resume, Stop, Tracer};
 use rustc_hash::FxHashMap;
 
 use crate::catalog::{Catalog, FileAddress};
+use crate::code_map::coverable_code;
 use crate::counter::{Context, Counter, gap_at};
-use crate::cpu;
 use crate::scope::Selection;
 use crate::tally::ThreadIndex;
 
@@ -98,7 +98,7 @@ impl Stepper {
         let stretches = || {
             let mut all = Vec::new();
             for ScopedModule { module, selection, code } in &self.scoped {
-                let code = code.get_or_init(|| cpu::coverable_code(selection).map(Rc::from));
+                let code = code.get_or_init(|| coverable_code(selection).map(Rc::from));
                 let shift = |code: &Range<u64>| code.start + module.bias..code.end + module.bias;
                 all.extend(code.as_ref()?.iter().map(shift));
             }
@@ -352,8 +352,7 @@ impl Stepper {
         } else {
             thread.open_mask(tracee)?;
         }
-        let may_run = cpu::HAS_BREAKPOINTS
-            && !self.steps_everything
+        let may_run = !self.steps_everything
             && self.threads.is_empty()
             && thread.interrupted.is_empty()
             && thread.true_mask.is_none()

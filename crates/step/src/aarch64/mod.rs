@@ -1,29 +1,22 @@
-//! AArch64, where there is only single-stepping, and it covers the whole program.
+//! Everything that is particular to aarch64.
+//!
+//! Each instruction of the original is overwritten with a branch to the copy. So returns and
+//! indirect branches keep their original targets, and need no lookup.
 
-use std::ops::Range;
-use std::rc::Rc;
+mod assembler;
+mod data;
+pub mod decoding;
+mod entry_branches;
+mod exclusive;
+mod layout;
+mod placement;
+mod routines;
+mod threads;
+mod translator;
+mod traps;
 
-use anyhow::Result;
-use arcprof_linux::ptrace::Tracee;
-use arcprof_tracer::{AddressSpace, Tracer};
-
-use crate::counter::Counter;
-use crate::scope::Selection;
-
-pub const HAS_BREAKPOINTS: bool = false;
-
-#[derive(Clone, Default)]
-pub struct Translations {}
-
-pub fn block_counter(
-    _: &Tracer,
-    _: Tracee,
-    _: Rc<AddressSpace>,
-    _: Translations,
-) -> Result<Box<dyn Counter>> {
-    unreachable!("`count` refuses the fast engine here")
-}
-
-pub fn coverable_code(_: &Rc<Selection>) -> Option<Vec<Range<u64>>> {
-    None
-}
+pub use assembler::CHEAP_COUNTERS;
+pub use layout::{Layout, PROLOGUE_SIZE, table_size};
+pub use placement::roomy_map;
+pub use threads::{CACHE_KEYS, SlotFinder};
+pub use traps::{TRAP_CODE, pc_in_frame};

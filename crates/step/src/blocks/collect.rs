@@ -6,18 +6,32 @@ use anyhow::Result;
 use arcprof_tracer::{AddressSpace, LoadedModule};
 
 use super::install::Installed;
-use super::routines::INSIDE_BLOCK_SITE;
-use super::slots::{CountedArc, EXIT_COUNT, EXITS, LOST_CALLS, Pool, counter_offset};
+use super::slots::{
+    CountedArc, EXIT_COUNT, EXITS, INSIDE_BLOCK_SITE, LOST_CALLS, Pool, counter_offset,
+};
 use super::translation::{Point, Stage};
 use super::{BlockCounter, Thread};
 use crate::catalog::FileAddress;
 use crate::counter::{Context, gap_at};
+use crate::cpu::CACHE_KEYS;
 
 impl Thread {
     /// Notes that the thread leaves its block at `point`, so that the rest was counted in vain.
-    pub(super) fn leave_block(&mut self, installed: &Installed, point: Point) {
+    pub(super) fn leave_block(
+        &mut self,
+        installed: &Installed,
+        point: Point,
+        context: &mut Context,
+    ) {
         if matches!(point.stage, Stage::Counted | Stage::Borrowed) {
             self.correct(installed, point, -1);
+        }
+        let Installed { module, translation, .. } = installed;
+        for &address in translation.layout.uncounted_before(point) {
+            if translation.scope.contains(address) {
+                let place = FileAddress { file: context.catalog.file_of(module), address };
+                context.tally.add_instruction(self.index, place, 1);
+            }
         }
     }
 
@@ -151,7 +165,7 @@ impl BlockCounter {
         let Some(installed) = installed else { return Ok(()) };
         for thread in self.threads.values_mut() {
             thread.collect_blocks(installed, &pool, context)?;
-            pool.forget_targets(thread.slot)?;
+            CACHE_KEYS.iter().try_for_each(|keys| pool.clear_part(thread.slot, keys))?;
             pool.clear_counters(thread.slot, &installed.translation.counters)?;
         }
         Ok(())

@@ -5,22 +5,19 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use arcprof_instrument::immovable::{has_text_relocations, restartable_code};
-use arcprof_instrument::placement::{is_in_reach, places_near};
 use arcprof_linux::procfs::Memory;
 use arcprof_linux::ptrace::Tracee;
 use arcprof_profile::{Caveat, Gap, Run};
 use arcprof_tracer::{Injector, LoadedModule};
 
-use super::entry_jumps::{EntryJumps, roomy_map, shadow_distances};
-use super::routines::INSIDE_BLOCK;
 use super::slots::MOST_COUNTERS;
 use super::translation::{Patch, Translation};
-use crate::cpu::code_map::CodeMap;
+use crate::code_map::CodeMap;
+use crate::cpu::{CHEAP_COUNTERS, SlotFinder, roomy_map};
 use crate::scope::Selection;
 
-const PAGE: u64 = 4096;
 const MOST_KEPT_BYTES: usize = 128 << 20;
 
 #[derive(Clone)]
@@ -28,14 +25,14 @@ pub struct Installed {
     pub module: Rc<LoadedModule>,
     /// Shared with forks until one of them adds to it.
     pub translation: Rc<Translation>,
+    /// Pages with jumps to the copy, if the original code cannot jump there itself.
     pub shadow: Option<Range<u64>>,
-    islands: Rc<[u64]>,
     /// What has been written since the installation. A fork may have missed the last of it.
     pub additions: Vec<Patch>,
 }
 
 /// A translation, and all that must be written to install it.
-type Prepared = (Installed, Vec<Patch>);
+pub type Prepared = (Installed, Vec<Patch>);
 
 /// The latest translations. The programs of a script have the same
 /// libraries, mostly at the same addresses.
@@ -66,6 +63,7 @@ pub struct Installer<'a> {
     pub tracee: Tracee,
     pub injector: Injector,
     pub memory: &'a Memory,
+    pub finder: &'a SlotFinder,
     pub others: &'a [Installed],
     pub translations: &'a Translations,
 }
@@ -95,6 +93,7 @@ impl Installer<'_> {
         let fits = |old: &Installed| {
             (old.module.image, old.module.bias) == (module.image, module.bias)
                 && self.are_free(&old.translation.counters)
+                && self.finder.serves(&old.translation)
         };
         let Some((old, patches)) = self.translations.take(fits) else { return Ok(None) };
         if !self.injector.map_code(self.tracee, &old.translation.arena)? {
@@ -145,30 +144,7 @@ impl Installer<'_> {
         if data_bytes > 0 {
             run.warn(Caveat::DataInCode { module: name.clone(), bytes: data_bytes });
         }
-        let leaders = map.leaders();
-        let (counters, size) = Translation::needs(&map, leaders.len(), data_bytes);
-        let counters = self.free_counters(counters)?;
-        let shadow = self.map_shadow(&map, module.bias)?;
-        let arena =
-            self.map_arena(&map, module.bias, size, shadow.as_ref().map(|(pages, _)| pages))?;
-
-        let mut translation = Translation::new(map, selection, module.bias, arena, counters, hook);
-        let mut patches = translation.begin(&leaders)?;
-        let jumps = EntryJumps::plan(&translation.map, &leaders, shadow.is_some());
-        let distance = shadow.as_ref().map_or(0, |&(_, distance)| distance);
-        patches.extend(
-            jumps
-                .patches(&translation, distance)
-                .context("the copy of the code is out of reach; add --single-step")?,
-        );
-        let installed = Installed {
-            module: module.clone(),
-            shadow: shadow.map(|(pages, _)| pages),
-            islands: jumps.islands().into(),
-            translation: Rc::new(translation),
-            additions: Vec::new(),
-        };
-        Ok(Some((installed, patches)))
+        self.copy(module, map, selection, hook, data_bytes).map(Some)
     }
 
     fn are_free(&self, new: &Range<u32>) -> bool {
@@ -176,59 +152,16 @@ impl Installer<'_> {
         new.end <= MOST_COUNTERS && taken.all(|old| old.end <= new.start || new.end <= old.start)
     }
 
-    /// The first module is the program. It takes the last counters, so that its size does not
-    /// move those of its libraries, whose translations can then be used again.
-    fn free_counters(&self, count: u32) -> Result<Range<u32>> {
-        let first = if self.others.is_empty() { MOST_COUNTERS.saturating_sub(count) } else { 0 };
+    /// The first module is the program. It takes the last cheap counters, so that its size does
+    /// not move those of its libraries, whose translations can then be used again.
+    pub fn free_counters(&self, count: u32) -> Result<Range<u32>> {
+        let first = if self.others.is_empty() { CHEAP_COUNTERS.saturating_sub(count) } else { 0 };
         let ends = self.others.iter().map(|other| other.translation.counters.end);
         let mut ranges =
             [first].into_iter().chain(ends).map(|start| start..start.saturating_add(count));
         ranges.find(|range| self.are_free(range)).with_context(|| {
             format!("the scope has more than {MOST_COUNTERS} basic blocks; choose a smaller one with --module")
         })
-    }
-
-    fn map_shadow(&self, map: &CodeMap, bias: u64) -> Result<Option<(Range<u64>, i64)>> {
-        for distance in shadow_distances() {
-            let Some(start) = (map.span.start + bias).checked_add_signed(distance) else {
-                continue;
-            };
-            let end = start + (map.span.end - map.span.start);
-            let pages = start / PAGE * PAGE..end.next_multiple_of(PAGE);
-            if self.injector.map_code(self.tracee, &pages)? {
-                return Ok(Some((pages, distance)));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The copy must reach all of the module, and the shadow must reach the copy.
-    fn map_arena(
-        &self,
-        map: &CodeMap,
-        bias: u64,
-        size: u64,
-        shadow: Option<&Range<u64>>,
-    ) -> Result<Range<u64>> {
-        let binary = &map.selection.binary;
-        let own = binary.span().start + bias..binary.span().end + bias;
-        let span = shadow.iter().fold(own, |all, it| all.start.min(it.start)..all.end.max(it.end));
-        let taken =
-            || self.others.iter().flat_map(|it| it.shadow.iter().chain([&it.translation.arena]));
-        let is_free =
-            |&start: &u64| taken().all(|old| old.end <= start || start + size <= old.start);
-        let after_others =
-            taken().map(|pages| pages.end).filter(|&end| is_in_reach(&span, end, size));
-        for start in places_near(&span, size).chain(after_others).filter(is_free) {
-            let arena = start..start + size.next_multiple_of(PAGE);
-            if self.injector.map_code(self.tracee, &arena)? {
-                return Ok(arena);
-            }
-        }
-        bail!(
-            "there is no room near {} for a copy of its code; check `ulimit -v`, or add --single-step",
-            binary.path().display()
-        )
     }
 }
 
@@ -237,23 +170,21 @@ impl Installed {
     pub fn holds(&self, pc: u64) -> bool {
         self.translation.arena.contains(&pc)
             || self.shadow.as_ref().is_some_and(|shadow| shadow.contains(&pc))
-            || self.islands.binary_search(&self.module.link_address(pc)).is_ok()
-    }
-
-    /// The copy of the instruction at this link-time address, if that is in the middle of a block.
-    pub fn inside_block(&self, address: u64, memory: &Memory) -> Result<Option<u64>> {
-        let entry = u32::from_le_bytes(memory.array(self.translation.table_address(address))?);
-        let copy = self.translation.routines + u64::from(entry & !INSIDE_BLOCK);
-        Ok((entry & INSIDE_BLOCK != 0).then_some(copy))
+            || self.translation.layout.islands.binary_search(&self.module.link_address(pc)).is_ok()
     }
 
     /// Makes sure that a block starts at this link-time address.
     pub fn prepare(&mut self, address: u64, memory: &Memory) -> Result<()> {
         if self.translation.head(address).is_none() {
             let patches = Rc::make_mut(&mut self.translation).extend(address)?;
-            write(memory, &patches)?;
-            self.additions.extend(patches);
+            self.add(patches, memory)?;
         }
+        Ok(())
+    }
+
+    pub fn add(&mut self, patches: Vec<Patch>, memory: &Memory) -> Result<()> {
+        write(memory, &patches)?;
+        self.additions.extend(patches);
         Ok(())
     }
 }

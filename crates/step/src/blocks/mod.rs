@@ -1,15 +1,11 @@
 //! The fast engine: the program runs a copy of the scope that counts its own basic blocks.
 
-mod assembler;
 mod collect;
-mod entry_jumps;
 mod heads;
-mod install;
-mod routines;
+pub mod install;
 mod signals;
-mod slots;
-mod translation;
-mod translator;
+pub mod slots;
+pub mod translation;
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -18,12 +14,13 @@ use std::rc::Rc;
 
 use anyhow::{Context as _, Result, anyhow};
 use arcprof_linux::procfs::{self, Region};
-use arcprof_linux::ptrace::{Pace, Tracee};
+use arcprof_linux::ptrace::{Pace, Position, Tracee};
 use arcprof_profile::Gap;
 use arcprof_tracer::{AddressSpace, Change, Injector, LoadedModule, Resume, Stop, Tracer};
 use rustc_hash::FxHashMap;
 
 use crate::counter::{Context, Counter};
+use crate::cpu::SlotFinder;
 use crate::scope::{Choice, Selection};
 use crate::tally::ThreadIndex;
 
@@ -31,36 +28,40 @@ pub use install::Translations;
 use install::{Installed, Installer};
 use slots::{OWN_ADDRESS, Pool, SLOT_SIZE, Slot};
 
-const NO_ROOM: &str =
+pub const NO_ROOM: &str =
     "cannot map counters into the program; check `ulimit -v`, or add --single-step";
 
 /// For each counter and address, how much more often that instruction ran than its block was counted.
 type Corrections = FxHashMap<u32, FxHashMap<u64, i64>>;
 
-struct Thread {
+pub struct Thread {
     index: ThreadIndex,
-    slot: Slot,
+    pub slot: Slot,
     /// Where the program sees the slot.
-    gs_base: u64,
+    pub slot_address: u64,
     corrections: Corrections,
     /// The handlers that will return with the signals of our traps blocked, and must not meet one.
     watched_handlers: u32,
     /// By program counter and stack pointer, the function entries at which a signal came after the
-    /// call was counted; each with its block.
-    interrupted: FxHashMap<(u64, u64), u64>,
+    /// call was counted, each with its block; and the islands, which would lead elsewhere.
+    interrupted: FxHashMap<(u64, u64), Option<u64>>,
+    /// It is stepping into a handler from this position, and the signal's frame will hold the
+    /// program counter at this offset.
+    delivery: Option<(Position, u64)>,
 }
 
-struct BlockCounter {
-    space: Rc<AddressSpace>,
+pub struct BlockCounter {
+    pub space: Rc<AddressSpace>,
     injector: Injector,
-    pool: Rc<RefCell<Pool>>,
+    pub finder: SlotFinder,
+    pub pool: Rc<RefCell<Pool>>,
     /// The mappings of the pool, each longer than the last. All stay for the threads that use them.
     views: Vec<Range<u64>>,
-    installed: Vec<Installed>,
+    pub installed: Vec<Installed>,
     translations: Translations,
     /// Where the code of modules has been that are gone.
     unloaded: Vec<Range<u64>>,
-    threads: FxHashMap<Tracee, Thread>,
+    pub threads: FxHashMap<Tracee, Thread>,
 }
 
 /// Prepares a process that has just been through `exec`.
@@ -73,12 +74,14 @@ pub fn block_counter(
     let mut injector = Injector::new(tracee, tracer.follow())
         .map_err(|cause| anyhow!("the fast engine cannot start: {cause}; add --single-step"))?;
     injector.is_essential = true;
-    let (pool, view) = share_pool(tracee, injector)?;
+    let finder = SlotFinder::new(tracee, injector, space.memory.clone())?;
+    let (pool, view) = share_pool(tracee, injector, finder.place_for_pool(SLOT_SIZE))?;
     let (pool, views) = (Rc::new(RefCell::new(pool)), vec![view]);
     let (installed, unloaded, threads) = Default::default();
     Ok(Box::new(BlockCounter {
         space,
         injector,
+        finder,
         pool,
         views,
         installed,
@@ -89,15 +92,17 @@ pub fn block_counter(
 }
 
 /// The program makes the file and closes it again, so that it is left with no new descriptor.
-fn share_pool(tracee: Tracee, injector: Injector) -> Result<(Pool, Range<u64>)> {
+fn share_pool(tracee: Tracee, injector: Injector, hint: u64) -> Result<(Pool, Range<u64>)> {
     let call =
         |number, arguments: &[u64]| injector.call(tracee, number, arguments)?.context(NO_ROOM);
     let descriptor = call(libc::SYS_memfd_create, &[injector.empty_string, 0])?;
     let path = format!("/proc/{}/fd/{descriptor}", tracee.0);
     let file = File::options().read(true).write(true).open(path).context(NO_ROOM)?;
     let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
-    let start =
-        call(libc::SYS_mmap, &[0, SLOT_SIZE, protection, libc::MAP_SHARED as u64, descriptor, 0])?;
+    let start = call(
+        libc::SYS_mmap,
+        &[hint, SLOT_SIZE, protection, libc::MAP_SHARED as u64, descriptor, 0],
+    )?;
     call(libc::SYS_madvise, &[start, SLOT_SIZE, libc::MADV_DONTDUMP as u64])?;
     call(libc::SYS_close, &[descriptor])?;
     Ok((Pool::new(file), start..start + SLOT_SIZE))
@@ -125,6 +130,7 @@ impl BlockCounter {
             tracee,
             injector: self.injector,
             memory: &self.space.memory,
+            finder: &self.finder,
             others: &self.installed,
             translations: &self.translations,
         };
@@ -163,9 +169,15 @@ impl BlockCounter {
         let mut view = self.views[self.views.len() - 1].clone();
         if view.start + slot.0 >= view.end {
             let size = (slot.0 + SLOT_SIZE).next_power_of_two();
-            let arguments = [view.start, 0, size, libc::MREMAP_MAYMOVE as u64];
-            let start =
-                self.injector.call(tracee, libc::SYS_mremap, &arguments)?.context(NO_ROOM)?;
+            let call = |number, arguments: &[u64]| {
+                self.injector.call(tracee, number, arguments)?.context(NO_ROOM)
+            };
+            // Only `mmap` takes a hint.
+            let (hint, flags) =
+                (self.finder.place_for_pool(size), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+            let start = call(libc::SYS_mmap, &[hint, size, 0, flags as u64, u64::MAX, 0])?;
+            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+            call(libc::SYS_mremap, &[view.start, 0, size, flags as u64, start])?;
             view = start..start + size;
             self.views.push(view.clone());
         }
@@ -187,6 +199,7 @@ impl Counter for BlockCounter {
             self.views.iter().rposition(|view| procfs::mapped_path(child.0, view).is_some());
         let views = self.views[..=newest.unwrap_or(0)].to_vec();
         Ok(Box::new(Self {
+            finder: self.finder.forked(space.memory.clone()),
             space,
             injector: self.injector,
             pool: self.pool.clone(),
@@ -200,11 +213,19 @@ impl Counter for BlockCounter {
 
     fn add_thread(&mut self, tracee: Tracee, index: ThreadIndex) -> Result<()> {
         let slot = self.pool.borrow_mut().take()?;
-        let gs_base = self.map_slot(tracee, slot)?;
-        tracee.set_registers(libc::user_regs_struct { gs_base, ..tracee.registers()? })?;
-        self.pool.borrow().set_word(slot, OWN_ADDRESS, gs_base)?;
-        let (corrections, watched_handlers, interrupted) = Default::default();
-        let thread = Thread { index, slot, gs_base, corrections, watched_handlers, interrupted };
+        let slot_address = self.map_slot(tracee, slot)?;
+        self.finder.add_thread(tracee, slot_address)?;
+        self.pool.borrow().set_word(slot, OWN_ADDRESS, slot_address)?;
+        let (corrections, watched_handlers, interrupted, delivery) = Default::default();
+        let thread = Thread {
+            index,
+            slot,
+            slot_address,
+            corrections,
+            watched_handlers,
+            interrupted,
+            delivery,
+        };
         self.threads.insert(tracee, thread);
         Ok(())
     }
@@ -232,7 +253,7 @@ impl Counter for BlockCounter {
         stop: Stop,
         context: &mut Context,
     ) -> Result<Resume> {
-        let mut signal = 0;
+        let (mut signal, is_call_watched) = (0, self.finder.at_stop(tracee, stop)?);
         match stop {
             Stop::Signal(received) => signal = self.on_signal(tracer, tracee, received, context)?,
             Stop::SyscallExit { number: libc::SYS_rt_sigreturn, .. } => {
@@ -242,21 +263,22 @@ impl Counter for BlockCounter {
         }
         let thread = &self.threads[&tracee];
         let awaits_return = !thread.interrupted.is_empty() || thread.watched_handlers > 0;
-        Ok(Resume { pace: if awaits_return { Pace::ToSyscall } else { Pace::Free }, signal })
+        let pace = match thread.delivery {
+            Some(_) => Pace::OneInstruction,
+            None if awaits_return || is_call_watched => Pace::ToSyscall,
+            None => Pace::Free,
+        };
+        Ok(Resume { pace, signal })
     }
 
     fn remove_thread(&mut self, tracee: Tracee, context: &mut Context) -> Result<()> {
         let Some(mut thread) = self.threads.remove(&tracee) else { return Ok(()) };
-        // After `exec` the registers are those of the new program, whose GS is 0.
-        if let Ok(registers) = tracee.registers()
-            && registers.gs_base != 0
+        if let Some(pc) =
+            self.finder.remove_thread(tracee, thread.slot_address, &mut context.tally.run)
         {
-            if registers.gs_base != thread.gs_base {
-                context.tally.run.add_gap(Gap::ChangedGs);
-            }
             for installed in &self.installed {
-                if let Some((point, _)) = installed.translation.point_before(registers.rip) {
-                    thread.leave_block(installed, point);
+                if let Some((point, _)) = installed.translation.point_before(pc) {
+                    thread.leave_block(installed, point, context);
                 }
             }
         }

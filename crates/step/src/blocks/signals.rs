@@ -3,15 +3,15 @@
 use std::ffi::c_int;
 
 use anyhow::{Result, ensure};
+use arcprof_isa::native::ptrace::set_pc;
 use arcprof_linux::ptrace::{Event, FAULTS, Pace, Position, Tracee, signal_bit};
 use arcprof_tracer::{Tracer, undisturbed};
 
-use super::BlockCounter;
-use super::install::{Installed, write};
-use super::routines::{DISPATCH, HOOK_SYSCALL, HOOK_TRAP};
-use super::slots::{HOOK_REGISTERS, SAVED_MASK, SAVED_RAX, TARGET, WANTED};
+use super::install::Installed;
 use super::translation::{Point, Stage};
+use super::{BlockCounter, Thread};
 use crate::counter::{Context, Counter};
+use crate::cpu::{TRAP_CODE, pc_in_frame};
 
 const TRAP_SIGNALS: u64 = signal_bit(libc::SIGTRAP) | signal_bit(libc::SIGILL);
 
@@ -24,6 +24,11 @@ impl BlockCounter {
         signal: c_int,
         context: &mut Context,
     ) -> Result<c_int> {
+        if let Some((position, offset)) = self.thread_mut(tracee).delivery.take()
+            && signal == libc::SIGTRAP
+        {
+            return self.show_original_in_frame(tracee, position, offset, context).map(|()| 0);
+        }
         let mut info = tracee.signal_info()?;
         let is_fault = FAULTS.contains(&signal) && info.si_code > 0;
         if is_fault && self.on_trap(tracee, signal, context)? {
@@ -37,58 +42,38 @@ impl BlockCounter {
         if !is_fault {
             self.finish_transfer(tracee, context)?;
         }
-        self.show_original(tracee)?;
+        let position = tracee.position()?;
+        match self.holder(position.pc).and_then(|_| pc_in_frame(&self.space.memory, position.pc)) {
+            Some(offset) if !is_fault => {
+                self.thread_mut(tracee).delivery = Some((position, offset))
+            }
+            _ => self.show_original(tracee, position, context)?,
+        }
         if is_fault {
             move_fault_address(&mut info, pc, tracee.position()?.pc);
         }
         tracee.set_signal_info(&info)?;
         // In `sigsuspend` and its like, this is the mask that the handler's return restores.
         if tracee.blocked_signals()? & TRAP_SIGNALS != 0 && tracee.has_handler(signal)? {
-            self.threads.get_mut(&tracee).expect("only known threads stop").watched_handlers += 1;
+            self.thread_mut(tracee).watched_handlers += 1;
         }
         Ok(signal)
     }
 
-    fn holder(&self, pc: u64) -> Option<usize> {
+    fn thread_mut(&mut self, tracee: Tracee) -> &mut Thread {
+        self.threads.get_mut(&tracee).expect("only known threads stop")
+    }
+
+    pub fn holder(&self, pc: u64) -> Option<usize> {
         self.installed.iter().position(|installed| installed.holds(pc))
     }
 
-    /// Deals with a trap if it is one of ours.
-    fn on_trap(&mut self, tracee: Tracee, signal: c_int, context: &mut Context) -> Result<bool> {
-        let pc = tracee.position()?.pc;
-        let trap = match signal {
-            libc::SIGTRAP => pc.wrapping_sub(1),
-            libc::SIGILL => pc,
-            _ => return Ok(false),
-        };
-        if self.enter_copy(tracee, trap)? {
-            return Ok(true);
-        }
-        if let Some(installed) = self.installed.iter_mut().find(|it| it.translation.miss() == trap)
-        {
-            let wanted = self.pool.borrow().word(self.threads[&tracee].slot, WANTED)?;
-            let address = installed.module.link_address(wanted);
-            installed.prepare(address, &self.space.memory)?;
-            // The rest of a block that was cut has no entry yet.
-            write(&self.space.memory, &[installed.translation.table_entry(address)])?;
-            let (rip, rax) = (installed.translation.routines + DISPATCH, wanted);
-            tracee.set_registers(libc::user_regs_struct { rip, rax, ..tracee.registers()? })?;
-            return Ok(true);
-        }
-        let Some(hook) = self.hook_of_routine(trap, HOOK_TRAP) else { return Ok(false) };
-        if tracee.registers()?.rax == 0 {
-            tracee
-                .block_signals(self.pool.borrow().word(self.threads[&tracee].slot, SAVED_MASK)?)?;
-        }
-        self.on_hook(tracee, hook, context).map(|()| true)
-    }
-
     /// If `pc` is in code that has been copied, sends the thread to the copy.
-    fn enter_copy(&mut self, tracee: Tracee, pc: u64) -> Result<bool> {
+    pub fn enter_copy(&mut self, tracee: Tracee, pc: u64) -> Result<bool> {
         let holds = |it: &&mut Installed| it.translation.map.is_code(it.module.link_address(pc));
         let Some(installed) = self.installed.iter_mut().find(holds) else { return Ok(false) };
         let address = installed.module.link_address(pc);
-        if let Some(copy) = installed.inside_block(address, &self.space.memory)?
+        if let Some(copy) = installed.translation.inside_block(address, &self.space.memory)?
             && let Some((point, _)) = installed.translation.point_before(copy)
         {
             let thread = self.threads.get_mut(&tracee).expect("only known threads stop");
@@ -102,29 +87,13 @@ impl BlockCounter {
         Ok(true)
     }
 
-    /// If `pc` is at this offset in a loader's routines: that loader's hook.
-    fn hook_of_routine(&self, pc: u64, offset: u64) -> Option<u64> {
-        self.installed.iter().find(|it| it.translation.routines + offset == pc)?.module.loader_hook
-    }
-
-    fn leave_hook_routine(&self, tracee: Tracee) -> Result<()> {
-        let (pool, slot) = (self.pool.borrow(), self.threads[&tracee].slot);
-        let mut registers = tracee.registers()?;
-        (registers.rip, registers.rax) = (pool.word(slot, TARGET)?, pool.word(slot, SAVED_RAX)?);
-        let libc::user_regs_struct { rcx, rdx, rsi, rdi, r10, r11, .. } = &mut registers;
-        let saved = pool.words(slot, HOOK_REGISTERS, 6)?;
-        [rcx, rdx, rsi, rdi, r10, r11].into_iter().zip(saved).for_each(|(to, from)| *to = from);
-        Ok(tracee.set_registers(registers)?)
-    }
-
-    fn on_hook(&mut self, tracee: Tracee, hook: u64, context: &mut Context) -> Result<()> {
-        self.leave_hook_routine(tracee)?;
+    pub fn on_hook(&mut self, tracee: Tracee, hook: u64, context: &mut Context) -> Result<()> {
         let change = context.catalog.at_loader_hook(&self.space, tracee, hook)?;
         self.modules_changed(tracee, &change, context)
     }
 
     /// The point that the thread is at, if the original program has a state that matches.
-    fn matching_point(&self, pc: u64) -> Option<(usize, Point)> {
+    pub fn matching_point(&self, pc: u64) -> Option<(usize, Point)> {
         let holder = self.holder(pc)?;
         let (point, is_there) = self.installed[holder].translation.point_before(pc)?;
         (is_there && point.stage != Stage::Between).then_some((holder, point))
@@ -132,26 +101,32 @@ impl BlockCounter {
 
     /// Steps through the rest of the added code that the thread is in.
     fn finish_transfer(&mut self, tracee: Tracee, context: &mut Context) -> Result<()> {
-        let is_settled = |counter: &Self| {
-            let pc = tracee.position()?.pc;
-            anyhow::Ok(counter.holder(pc).is_none() || counter.matching_point(pc).is_some())
-        };
+        self.step_until(tracee, context, |counter, pc| {
+            counter.holder(pc).is_none() || counter.matching_point(pc).is_some()
+        })
+    }
+
+    /// Steps through added code, with other signals held back.
+    pub fn step_until(
+        &mut self,
+        tracee: Tracee,
+        context: &mut Context,
+        is_settled: impl Fn(&Self, u64) -> bool,
+    ) -> Result<()> {
         // A thread in a system call is settled. Its mask may be a temporary one, and must stay so.
-        if is_settled(self)? {
+        if is_settled(self, tracee.position()?.pc) {
             return Ok(());
         }
         undisturbed(tracee, || {
             let mut deferred = Vec::new();
-            while !is_settled(self)? {
-                // The routine would save our mask in place of the program's.
-                if let Some(hook) = self.hook_of_routine(tracee.position()?.pc, HOOK_SYSCALL) {
-                    self.on_hook(tracee, hook, context)?;
-                }
+            while !is_settled(self, tracee.position()?.pc) {
+                // A routine would save our mask in place of the program's.
+                self.skip_mask_change(tracee, context)?;
                 let event = tracee.advance(Pace::OneInstruction)?;
                 ensure!(matches!(event, Event::Signal(_)), "a step ended in {event:?}");
                 match (event, tracee.signal_info()?.si_code) {
                     (Event::Signal(libc::SIGTRAP), libc::TRAP_TRACE) => {}
-                    (Event::Signal(libc::SIGTRAP), libc::SI_KERNEL) => {
+                    (Event::Signal(libc::SIGTRAP), TRAP_CODE) => {
                         self.on_trap(tracee, libc::SIGTRAP, context)?;
                     }
                     // A wild jump faults again once the handler has returned.
@@ -167,31 +142,68 @@ impl BlockCounter {
 
     /// Moves the thread to the original code, where its handler expects it. When the handler
     /// returns, the thread enters the copy again like any other.
-    fn show_original(&mut self, tracee: Tracee) -> Result<()> {
+    fn show_original(
+        &mut self,
+        tracee: Tracee,
+        position: Position,
+        context: &mut Context,
+    ) -> Result<()> {
+        let Some((original, stage)) = self.leave_copy(tracee, position, context) else {
+            return Ok(());
+        };
         let mut registers = tracee.registers()?;
-        let matching = self.matching_point(registers.rip);
+        set_pc(&mut registers, original);
+        if stage == Stage::Borrowed {
+            self.give_back(tracee, &mut registers)?;
+        }
+        Ok(tracee.set_registers(registers)?)
+    }
+
+    /// The same for a thread that has just entered its handler from `position`.
+    fn show_original_in_frame(
+        &mut self,
+        tracee: Tracee,
+        position: Position,
+        offset: u64,
+        context: &mut Context,
+    ) -> Result<()> {
+        let saved = tracee.position()?.sp + offset;
+        let [pc] = tracee.read_words(saved)?;
+        if let Some((original, _)) = self.leave_copy(tracee, Position { pc, ..position }, context) {
+            tracee.write_words(saved, &[original])?;
+        }
+        Ok(())
+    }
+
+    /// Accounts for a handler's being called at `position`. If that is in the copy, this gives its
+    /// address in the original.
+    fn leave_copy(
+        &mut self,
+        tracee: Tracee,
+        Position { pc, sp }: Position,
+        context: &mut Context,
+    ) -> Option<(u64, Stage)> {
+        let matching = self.matching_point(pc);
         let thread = self.threads.get_mut(&tracee).expect("only known threads stop");
         let Some((holder, point)) = matching else {
             // A handler that never returned may have left a note for this very place.
-            thread.interrupted.remove(&(registers.rip, registers.rsp));
-            return Ok(());
+            thread.interrupted.remove(&(pc, sp));
+            return None;
         };
         let installed = &self.installed[holder];
         let original = installed.translation.original(point);
-        registers.rip = original + installed.module.bias;
-        if point.stage == Stage::Borrowed {
-            registers.rax = self.pool.borrow().word(thread.slot, SAVED_RAX)?;
-        }
-        tracee.set_registers(registers)?;
-        thread.leave_block(installed, point);
-        thread.interrupted.remove(&(registers.rip, registers.rsp));
+        let pc = original + installed.module.bias;
+        thread.leave_block(installed, point, context);
+        thread.interrupted.remove(&(pc, sp));
         if point.stage != Stage::Next
             && installed.translation.scope.is_entry(original)
             && let Some(head) = installed.translation.head(original)
         {
-            thread.interrupted.insert((registers.rip, registers.rsp), head);
+            thread.interrupted.insert((pc, sp), Some(head));
+        } else if installed.holds(pc) {
+            thread.interrupted.insert((pc, sp), None);
         }
-        Ok(())
+        Some((pc, point.stage))
     }
 
     /// A return from a handler to the start of a function must not count as another call.
@@ -201,7 +213,7 @@ impl BlockCounter {
         if thread.watched_handlers > 0 && tracee.blocked_signals()? & TRAP_SIGNALS != 0 {
             thread.watched_handlers -= 1;
         }
-        match thread.interrupted.remove(&(pc, sp)) {
+        match thread.interrupted.remove(&(pc, sp)).flatten() {
             Some(head) => jump(tracee, head)?,
             None => _ = self.enter_copy(tracee, pc)?,
         }
@@ -218,6 +230,8 @@ fn move_fault_address(info: &mut libc::siginfo_t, copy: u64, original: u64) {
     }
 }
 
-fn jump(tracee: Tracee, rip: u64) -> std::io::Result<()> {
-    tracee.set_registers(libc::user_regs_struct { rip, ..tracee.registers()? })
+fn jump(tracee: Tracee, pc: u64) -> std::io::Result<()> {
+    let mut registers = tracee.registers()?;
+    set_pc(&mut registers, pc);
+    tracee.set_registers(registers)
 }

@@ -1,5 +1,5 @@
 //! Each thread's counters. They lie in memory that we share with the program, so that they outlive
-//! it, and a thread reaches its own through the GS segment, which Linux programs leave unused.
+//! it.
 
 use std::fs::File;
 use std::io;
@@ -11,27 +11,11 @@ use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::unistd::{Whence, lseek};
 
-/// Offsets in a slot. First come the places where the added code parks registers.
-pub const SAVED_RAX: u32 = 0;
-pub const SAVED_RCX: u32 = 8;
-pub const SAVED_RDX: u32 = 16;
-pub const SAVED_FLAGS: u32 = 24;
-/// Where a routine jumps when it is done.
-pub const TARGET: u32 = 32;
-/// The address in the original code that an indirect transfer aims at.
-pub const WANTED: u32 = 40;
-/// The end of the jump that enters a function, or 0 to take the return address instead.
-pub const SITE: u32 = 48;
+/// Offsets in a slot. The rest of what lies before `ARC_CHAINS` is for each architecture to use.
 pub const ARC_BYTES_USED: u32 = 56;
 pub const LOST_CALLS: u32 = 64;
 /// Where the program sees the slot.
 pub const OWN_ADDRESS: u32 = 72;
-/// At the loader's hook: the signal mask, and `rcx`, `rdx`, `rsi`, `rdi`, `r10` and `r11`.
-pub const SAVED_MASK: u32 = 80;
-pub const HOOK_REGISTERS: u32 = 88;
-/// By the low byte of a return address: its key, and where the copy of the call goes on.
-pub const RETURN_KEYS: u32 = 256;
-pub const RETURN_TARGETS: u32 = RETURN_KEYS + 8 * 256;
 /// A hash table of chains of arcs. An arc has the next one's offset and the distance from the callee
 /// to its copy, or 0, in 32 bits each; then the site, the callee and a count.
 pub const ARC_CHAINS: u32 = 8 << 10;
@@ -41,21 +25,15 @@ pub const ARC_SIZE: u32 = 32;
 /// By the low bits of its page, the last address that a transfer out of a module has led to.
 pub const EXITS: u32 = 8 << 20;
 pub const EXIT_COUNT: u32 = 1 << 16;
-/// By the low 16 bits of an address that an indirect jump has led to: its key, and its copy.
-pub const JUMP_KEYS: u32 = EXITS + 8 * EXIT_COUNT;
-pub const JUMP_TARGETS: u32 = JUMP_KEYS + (8 << 16);
-const COUNTERS: u32 = JUMP_TARGETS + (8 << 16);
+/// A megabyte for each architecture to use.
+pub const CACHES: u32 = EXITS + 8 * EXIT_COUNT;
+pub const COUNTERS: u32 = CACHES + (1 << 20);
 pub const ARC_BYTES: u32 = EXITS - ARCS;
 pub const SLOT_SIZE: u64 = 128 << 20;
 pub const MOST_COUNTERS: u32 = (SLOT_SIZE as u32 - COUNTERS) / 8;
 
-/// An address, its key and this add up to 0, which can be tested without changing a flag. It is
-/// arbitrary, so that an empty entry matches no address that a program would go to.
-pub const KEY_BIAS: u32 = 0x3c6e_f372;
-
-pub fn key(address: u64) -> u64 {
-    address.wrapping_add(KEY_BIAS.into()).wrapping_neg()
-}
+/// The site of the arcs that count entries past a counter.
+pub const INSIDE_BLOCK_SITE: i64 = -1;
 
 pub fn counter_offset(counter: u32) -> u32 {
     COUNTERS + counter * 8
@@ -143,7 +121,7 @@ impl Pool {
     }
 
     pub fn clear_counters(&self, slot: Slot, counters: &Range<u32>) -> io::Result<()> {
-        self.clear(slot.0 + u64::from(counter_offset(counters.start)), counters.len() as u64 * 8)
+        self.clear_part(slot, &(counter_offset(counters.start)..counter_offset(counters.end)))
     }
 
     pub fn arcs(&self, slot: Slot) -> io::Result<Vec<CountedArc>> {
@@ -164,10 +142,7 @@ impl Pool {
         self.set_word(slot, arc.offset + 24, 0)
     }
 
-    /// Empties the caches of returns and jumps. The targets stay, since the thread may be running,
-    /// and may just have matched a key.
-    pub fn forget_targets(&self, slot: Slot) -> io::Result<()> {
-        self.clear(slot.0 + u64::from(RETURN_KEYS), (RETURN_TARGETS - RETURN_KEYS).into())?;
-        self.clear(slot.0 + u64::from(JUMP_KEYS), (JUMP_TARGETS - JUMP_KEYS).into())
+    pub fn clear_part(&self, slot: Slot, offsets: &Range<u32>) -> io::Result<()> {
+        self.clear(slot.0 + u64::from(offsets.start), offsets.len() as u64)
     }
 }

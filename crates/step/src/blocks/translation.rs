@@ -1,18 +1,18 @@
 //! The counting copy of one module's scope, and what each place in it stands for.
 //!
-//! The copy pushes the original's return addresses, so that unwinders, `longjmp` and anything else
-//! that looks at the stack see nothing new.
+//! The copy's calls leave the original's return addresses, so that unwinders, `longjmp` and anything
+//! else that looks at the stack see nothing new.
 
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::heads::Heads;
-use super::routines::{FUNCTION, INSIDE_BLOCK, MISS};
-use crate::cpu::code_map::CodeMap;
-use crate::scope::Selection;
+use anyhow::{Result, ensure};
 
-/// How far before a function's first block lies the way in that counts a call.
-pub const PROLOGUE_SIZE: u64 = 21;
+use super::heads::Heads;
+use crate::code_map::{Byte, CodeMap};
+use crate::cpu::decoding::Instruction;
+use crate::cpu::{Layout, PROLOGUE_SIZE, table_size};
+use crate::scope::Selection;
 
 /// Bytes to write into the program.
 pub type Patch = (u64, Vec<u8>);
@@ -24,7 +24,7 @@ pub enum Stage {
     Head,
     /// It is next; it and the rest of its block have been counted.
     Counted,
-    /// The same, but the program's `rax` is in `SAVED_RAX`.
+    /// The same, but the added code has not given back the registers that it borrowed.
     Borrowed,
     /// It is next, and nothing has been done about that: not even a call has been counted.
     Next,
@@ -58,24 +58,17 @@ pub struct Translation {
     /// The table of translations, then the routines, then the blocks.
     pub arena: Range<u64>,
     pub routines: u64,
-    pub(super) end: u64,
+    pub end: u64,
     /// One for each block.
     pub counters: Range<u32>,
-    pub(super) hook: Option<u64>,
+    pub hook: Option<u64>,
     pub blocks: Vec<Block>,
-    pub(super) points: Vec<Point>,
+    pub points: Vec<Point>,
     heads: Heads,
+    pub layout: Layout,
 }
 
 impl Translation {
-    /// The blocks and bytes to reserve, with room for the blocks that only running reveals.
-    pub fn needs(map: &CodeMap, leaders: usize, data_bytes: u64) -> (u32, u64) {
-        let bytes: u64 = map.selection.ranges.iter().map(|range| range.end - range.start).sum();
-        let spare = (data_bytes + 4096).min(bytes).min(1 << 17);
-        let code = 4096 + bytes + leaders as u64 * 192 + spare * 600;
-        ((leaders as u64 + spare) as u32, table_size(map) + code)
-    }
-
     pub fn new(
         map: CodeMap,
         scope: Rc<Selection>,
@@ -97,54 +90,55 @@ impl Translation {
             blocks: Vec::new(),
             points: Vec::new(),
             heads: Heads::default(),
+            layout: Layout::default(),
         }
     }
 
-    /// Where the dispatcher looks `address` up.
-    pub fn table_address(&self, address: u64) -> u64 {
-        self.arena.start + (address - self.map.span.start) * 4
+    /// Learns that `address` is about to be executed. Gives the instructions that this reveals, and
+    /// where blocks must be made.
+    pub fn discover(&mut self, address: u64) -> (Vec<Instruction>, Vec<u64>) {
+        let found = self.map.discover(address);
+        let mut starts: Vec<_> = found.iter().map(|instruction| instruction.ip()).collect();
+        starts.retain(|&start| self.map.at(start) == Byte::Leader);
+        starts.push(address);
+        starts.sort_unstable();
+        starts.dedup();
+        (found, starts)
     }
 
-    /// The table's entry for an instruction whose block starts with it, at `head`.
-    fn head_entry(&self, start: u64, head: u64) -> u32 {
-        (head - self.routines) as u32 | if self.scope.is_entry(start) { FUNCTION } else { 0 }
+    /// Takes in code that was assembled for the end of the copy.
+    pub fn append(&mut self, code: Vec<u8>, is_in_reach: bool) -> Result<Patch> {
+        let start = self.end;
+        self.end += code.len() as u64;
+        let name = self.map.selection.binary.path().display();
+        ensure!(is_in_reach, "{name} is too large to copy; add --single-step");
+        ensure!(
+            self.end <= self.arena.end && self.blocks.len() <= self.counters.len(),
+            "{name} is entered at too many unforeseen places; choose a smaller scope"
+        );
+        Ok((start, code))
     }
 
-    pub fn table_entry(&self, start: u64) -> Patch {
-        let entry = self.head(start).map_or(MISS as u32, |head| self.head_entry(start, head));
-        (self.table_address(start), entry.to_le_bytes().into())
+    /// Notes what the copy at `at` stands for.
+    pub fn mark(&mut self, at: u64, original: u64, stage: Stage) {
+        let at = (at - self.arena.start) as u32;
+        self.points.push(Point { at, original: (original - self.map.span.start) as u32, stage });
     }
 
-    /// Every instruction has an entry, so that a jump into a block needs no trap.
-    pub(super) fn whole_table(&self, stretches: &[Range<u64>]) -> Vec<Patch> {
-        let miss = (MISS as u32).to_le_bytes();
-        // The first points are in the order of the original.
-        let mut points = self
-            .points
-            .iter()
-            .filter(|it| matches!(it.stage, Stage::Head | Stage::Counted))
-            .peekable();
-        let table = |stretch: &Range<u64>| {
-            let mut entries = vec![miss; (stretch.end - stretch.start) as usize];
-            while let Some(&point) = points.next_if(|&&it| self.original(it) < stretch.end) {
-                let original = self.original(point);
-                let copy = self.arena.start + u64::from(point.at);
-                let entry = match point.stage {
-                    Stage::Head => self.head_entry(original, copy),
-                    _ => (copy - self.routines) as u32 | INSIDE_BLOCK,
-                };
-                let index = original.wrapping_sub(stretch.start) as usize;
-                if let Some(slot) = entries.get_mut(index).filter(|slot| **slot == miss) {
-                    *slot = entry.to_le_bytes();
-                }
-            }
-            (self.table_address(stretch.start), entries.into_flattened())
-        };
-        stretches.iter().map(table).collect()
+    /// The counter of the block that is added next.
+    pub fn next_counter(&self) -> u32 {
+        self.counters.start + self.blocks.len() as u32
     }
 
-    pub fn miss(&self) -> u64 {
-        self.routines + MISS
+    /// Whether a function that a jump enters is called from there, and not from its return address.
+    pub fn names_site(&self, jump: u64) -> bool {
+        self.scope.contains(jump) && !self.scope.is_in_stub(jump)
+    }
+
+    /// Whether a direct jump is a tail call.
+    pub fn enters_function(&self, target: u64, from: u64) -> bool {
+        let scope = &self.scope;
+        scope.is_entry(target) && !(scope.contains(from) && scope.function_at(from) == Some(target))
     }
 
     pub fn head(&self, address: u64) -> Option<u64> {
@@ -152,7 +146,7 @@ impl Translation {
         Some(self.arena.start + u64::from(self.heads.get(original)?))
     }
 
-    pub(super) fn set_head(&mut self, address: u64, head: u64) {
+    pub fn set_head(&mut self, address: u64, head: u64) {
         self.heads.insert((address - self.map.span.start) as u32, (head - self.arena.start) as u32);
     }
 
@@ -194,6 +188,30 @@ impl Translation {
     }
 }
 
-fn table_size(map: &CodeMap) -> u64 {
-    ((map.span.end - map.span.start) * 4).next_multiple_of(4096)
+/// The blocks that are being copied together.
+pub struct Batch<'a> {
+    /// In order.
+    pub starts: &'a [u64],
+    /// There are no blocks yet, and each leader gets one.
+    is_first: bool,
+    /// The start of the block that will be copied next.
+    pub following: Option<u64>,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(translation: &Translation, starts: &'a [u64]) -> Self {
+        Self { starts, is_first: translation.blocks.is_empty(), following: None }
+    }
+
+    pub fn has_block(&self, translation: &Translation, address: u64) -> bool {
+        if self.is_first {
+            return translation.map.at(address) == Byte::Leader;
+        }
+        self.starts.binary_search(&address).is_ok() || translation.head(address).is_some()
+    }
+
+    /// Whether the copy that comes next is that of `address`, with no prologue before it.
+    pub fn runs_into(&self, translation: &Translation, address: u64) -> bool {
+        self.following == Some(address) && !translation.scope.is_entry(address)
+    }
 }

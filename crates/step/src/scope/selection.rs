@@ -15,7 +15,6 @@ pub enum Choice {
 }
 
 #[derive(Clone)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
 pub struct Selection {
     pub binary: Arc<Binary>,
     /// Disjoint and in order. An instruction is counted if it starts in one.
@@ -69,7 +68,6 @@ impl Selection {
     }
 
     /// The same, together with the pieces that lie so near before or after these addresses.
-    #[cfg(target_arch = "x86_64")]
     pub fn widened(&self, around: &[u64], (before, after): (u64, u64)) -> Self {
         let mut ranges = self.ranges.clone();
         for &address in around {
@@ -82,7 +80,6 @@ impl Selection {
     }
 
     /// The same, less these addresses.
-    #[cfg(target_arch = "x86_64")]
     pub fn without(&self, holes: &[Range<u64>]) -> Self {
         let mut ranges = self.ranges.clone();
         for hole in holes {
@@ -94,7 +91,6 @@ impl Selection {
         Self { ranges, ..self.clone() }
     }
 
-    #[cfg(target_arch = "x86_64")]
     pub fn covers(&self, addresses: &Range<u64>) -> bool {
         let next = self.ranges.partition_point(|range| range.end < addresses.end);
         self.ranges.get(next).is_some_and(|range| range.start <= addresses.start)

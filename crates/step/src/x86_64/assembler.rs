@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
 
-use super::slots::KEY_BIAS;
+use super::threads::KEY_BIAS;
 
 pub const CALL_NEAR: u8 = 0xe8;
 pub const TRAP: u8 = arcprof_isa::x86_64::instruction::BREAKPOINT[0];

@@ -12,8 +12,8 @@ use arcprof_isa::x86_64::instruction::{continues, is_filler};
 use arcprof_profile::ModuleAddress;
 
 use super::assembler::{Assembler, JUMP, JUMP_SIZE, SHORT_JUMP, TRAP};
-use super::translation::{Patch, Translation};
-use crate::cpu::code_map::{Byte, CodeMap};
+use crate::blocks::translation::{Patch, Translation};
+use crate::code_map::{Byte, CodeMap};
 use crate::scope::{Selection, joined};
 
 /// `int3` and the one-byte opcodes that 64-bit mode rejects, farthest reaching first.

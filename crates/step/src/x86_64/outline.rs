@@ -13,7 +13,7 @@ const SETS_FLAGS: u8 = 0x80;
 pub struct Outline(u8);
 
 impl Outline {
-    pub const UNKNOWN: Self = Self(0);
+    const UNKNOWN: Self = Self(0);
 
     pub fn of(instruction: &Instruction) -> Self {
         use Mnemonic::*;
@@ -53,5 +53,25 @@ impl Outline {
 
     pub fn sets_flags(self) -> bool {
         self.0 & SETS_FLAGS != 0
+    }
+}
+
+/// By offset in a map's span.
+#[derive(Clone)]
+pub struct Outlines(Vec<Outline>);
+
+impl Outlines {
+    pub fn new(bytes: usize) -> Self {
+        Self(vec![Outline::UNKNOWN; bytes])
+    }
+
+    #[inline]
+    pub fn note(&mut self, offset: usize, instruction: &Instruction) {
+        self.0[offset] = Outline::of(instruction);
+    }
+
+    #[inline]
+    pub fn get(&self, offset: usize) -> Option<Outline> {
+        self.0.get(offset).copied().filter(|&outline| outline != Outline::UNKNOWN)
     }
 }

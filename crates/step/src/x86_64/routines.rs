@@ -3,7 +3,8 @@
 //! All routines leave the registers, the flags and the stack as they were. Each expects the
 //! program's `rax` in `SAVED_RAX`.
 
-use super::slots::*;
+use super::threads::*;
+use crate::blocks::slots::*;
 
 /// Offsets in the copy. It starts with three words: where the original code starts, its length,
 /// and the address of a table that has, for each byte of it, the offset of its translation from the
@@ -24,8 +25,6 @@ const SIZE: usize = 1232;
 pub const INSIDE_BLOCK: u32 = 1 << 31;
 /// Set in a table entry that leads to the start of a function.
 pub const FUNCTION: u32 = 1 << 30;
-/// The site of the arcs that count entries past a counter.
-pub const INSIDE_BLOCK_SITE: i64 = -1;
 
 std::arch::global_asm!(
     ".pushsection .rodata.arcprof_step_routines, \"a\"",

@@ -2,16 +2,19 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use arcprof_isa::x86_64::instruction::{continues, direct_target};
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
 
 use super::assembler::Scratch::{self, Rax, Rcx};
 use super::assembler::{Assembler, Blank, CALL_NEAR, JUMP, JUMP_SIZE, LOAD_ADDRESS, TRAP};
+use super::decoding::Reader;
 use super::routines::{CALL, DISPATCH, FUNCTION, HOOK, RETURN, routines};
-use super::slots::*;
-use super::translation::{Block, PROLOGUE_SIZE, Patch, Point, Stage, Translation};
-use crate::cpu::code_map::{Byte, Reader};
+use super::table::PROLOGUE_SIZE;
+use super::threads::*;
+use crate::blocks::slots::counter_offset;
+use crate::blocks::translation::{Batch, Block, Patch, Stage, Translation};
+use crate::code_map::Byte;
 
 /// How many instructions to search for the one that overwrites the flags.
 const FLAGS_HORIZON: usize = 24;
@@ -32,12 +35,7 @@ impl Translation {
 
     /// Makes a block that starts at `address`, which the program is about to execute.
     pub fn extend(&mut self, address: u64) -> Result<Vec<Patch>> {
-        let found = self.map.discover(address);
-        let mut starts: Vec<_> = found.iter().map(|instruction| instruction.ip()).collect();
-        starts.retain(|&start| self.map.at(start) == Byte::Leader);
-        starts.push(address);
-        starts.sort_unstable();
-        starts.dedup();
+        let (found, starts) = self.discover(address);
         let mut patches = vec![self.translate(&starts)?];
         patches.extend(starts.iter().map(|&start| self.table_entry(start)));
         patches.extend(found.iter().map(|code| (code.ip() + self.bias, vec![TRAP; code.len()])));
@@ -45,31 +43,18 @@ impl Translation {
     }
 
     fn translate(&mut self, starts: &[u64]) -> Result<Patch> {
-        let start = self.end;
-        let contents = self.map.contents();
+        let contents = self.map.contents.clone();
         let code = Translator::new(self, &contents, starts).run();
-        self.end += code.bytes.len() as u64;
-        let name = self.map.selection.binary.path().display();
-        let fits = !code.is_out_of_reach && self.end - self.routines < FUNCTION.into();
-        ensure!(fits, "{name} is too large to copy; add --single-step");
-        ensure!(
-            self.end <= self.arena.end && self.blocks.len() <= self.counters.len(),
-            "{name} is entered at too many unforeseen places; choose a smaller scope"
-        );
-        Ok((start, code.bytes))
+        let is_in_reach = !code.is_out_of_reach && code.here() - self.routines < FUNCTION.into();
+        self.append(code.bytes, is_in_reach)
     }
 }
 
 struct Translator<'a> {
     translation: &'a mut Translation,
-    /// In order.
-    starts: &'a [u64],
-    /// There are no blocks yet, and each leader gets one.
-    is_first: bool,
+    batch: Batch<'a>,
     reader: Reader<'a>,
     code: Assembler,
-    /// The start of the block that will be copied next.
-    following: Option<u64>,
     /// Each with the original address that it leads to.
     links: Vec<(Blank, u64)>,
     /// The calls whose second halves wait for a place that nothing falls through to.
@@ -78,16 +63,16 @@ struct Translator<'a> {
 
 impl<'a> Translator<'a> {
     fn new(translation: &'a mut Translation, contents: &'a [u8], starts: &'a [u64]) -> Self {
-        let is_first = translation.blocks.is_empty();
+        let batch = Batch::new(translation, starts);
         let reader = Reader::new(contents, translation.map.span.start);
         let code = Assembler::new(translation.end);
-        let (following, links, open_calls) = Default::default();
-        Self { translation, starts, is_first, reader, code, following, links, open_calls }
+        let (links, open_calls) = Default::default();
+        Self { translation, batch, reader, code, links, open_calls }
     }
 
     fn run(mut self) -> Assembler {
-        for (index, &start) in self.starts.iter().enumerate() {
-            self.following = self.starts.get(index + 1).copied();
+        for (index, &start) in self.batch.starts.iter().enumerate() {
+            self.batch.following = self.batch.starts.get(index + 1).copied();
             let mut rest = self.block(start);
             while let Some(start) = rest {
                 rest = self.block(start);
@@ -101,10 +86,7 @@ impl<'a> Translator<'a> {
     }
 
     fn has_block(&self, address: u64) -> bool {
-        if self.is_first {
-            return self.translation.map.at(address) == Byte::Leader;
-        }
-        self.starts.binary_search(&address).is_ok() || self.translation.head(address).is_some()
+        self.batch.has_block(self.translation, address)
     }
 
     fn is_entry(&self, address: u64) -> bool {
@@ -112,19 +94,12 @@ impl<'a> Translator<'a> {
     }
 
     fn mark(&mut self, original: u64, stage: Stage) {
-        let at = (self.code.here() - self.translation.arena.start) as u32;
-        let original = (original - self.translation.map.span.start) as u32;
-        self.translation.points.push(Point { at, original, stage });
+        self.translation.mark(self.code.here(), original, stage);
     }
 
     fn link(&mut self, opcode: &[u8], address: u64) {
         let blank = self.code.with_blank(opcode);
         self.links.push((blank, address));
-    }
-
-    /// Whether the copy that comes next is that of `address`, with no prologue before it.
-    fn runs_into(&self, address: u64) -> bool {
-        self.following == Some(address) && !self.is_entry(address)
     }
 
     /// Translates one block. If it was cut for its length, this gives where the rest starts.
@@ -157,7 +132,7 @@ impl<'a> Translator<'a> {
             last = end;
         };
         let falls_through = decoded.is_none_or(|it| continues(&it));
-        let runs_on = is_cut || (falls_through && self.runs_into(end));
+        let runs_on = is_cut || (falls_through && self.batch.runs_into(self.translation, end));
         if !runs_on {
             if falls_through && !self.translation.map.outline_at(last).is_call() {
                 self.mark(end, Stage::Next);
@@ -177,7 +152,8 @@ impl<'a> Translator<'a> {
         let is_call = match from.code() {
             Code::Call_rel32_64 => self.is_entry(target),
             Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => {
-                self.enters_function(target, from.ip()) && self.names_site(from.ip())
+                self.translation.enters_function(target, from.ip())
+                    && self.translation.names_site(from.ip())
             }
             _ => false,
         };
@@ -202,8 +178,7 @@ impl<'a> Translator<'a> {
             self.code.jump(self.translation.routines + HOOK);
             self.code.fill(rest, self.code.here());
         }
-        let counter = self.translation.counters.start + self.translation.blocks.len() as u32;
-        let counter = counter_offset(counter);
+        let counter = counter_offset(self.translation.next_counter());
         if self.overwrites_flags(start) {
             return self.code.increment(counter);
         }
@@ -279,7 +254,7 @@ impl<'a> Translator<'a> {
     /// comes to the landing here, by way of `RETURN`.
     fn call(&mut self, call: &Instruction) {
         let only_pushes = direct_target(call) == Some(call.next_ip());
-        if only_pushes || !self.runs_into(call.next_ip()) {
+        if only_pushes || !self.batch.runs_into(self.translation, call.next_ip()) {
             return self.push_and_jump(call);
         }
         let second_half = self.code.with_blank(&[CALL_NEAR]);
@@ -360,26 +335,15 @@ impl<'a> Translator<'a> {
         self.code.jump_through(TARGET);
     }
 
-    /// Whether a function that a jump enters is called from there, and not from its return address.
-    fn names_site(&self, jump: u64) -> bool {
-        self.translation.scope.contains(jump) && !self.translation.scope.is_in_stub(jump)
-    }
-
     fn site(&self, jump: Range<u64>) -> Option<u64> {
-        self.names_site(jump.start).then(|| jump.end + self.translation.bias)
-    }
-
-    /// Whether a direct jump is a tail call.
-    fn enters_function(&self, target: u64, from: u64) -> bool {
-        let scope = &self.translation.scope;
-        scope.is_entry(target) && !(scope.contains(from) && scope.function_at(from) == Some(target))
+        self.translation.names_site(jump.start).then(|| jump.end + self.translation.bias)
     }
 
     fn branch(&mut self, branch: &Instruction, target: u64) {
         let condition = (branch.condition_code() as u8).wrapping_sub(1);
         if branch.is_jcc_short_or_near()
             && self.has_block(target)
-            && !self.enters_function(target, branch.ip())
+            && !self.translation.enters_function(target, branch.ip())
         {
             return self.link(&[0x0f, 0x80 + condition], target);
         }
@@ -400,7 +364,7 @@ impl<'a> Translator<'a> {
 
     /// `from` is the instruction that jumps or falls through.
     fn go_to(&mut self, target: u64, from: Range<u64>) {
-        match self.has_block(target) && !self.enters_function(target, from.start) {
+        match self.has_block(target) && !self.translation.enters_function(target, from.start) {
             true => self.link(&[JUMP], target),
             false => self.leave_for(target, self.site(from)),
         }
