@@ -56,6 +56,17 @@ def measure(command: Command) -> Cost:
         return Cost(wall, usage.ru_utime + usage.ru_stime, int(peak.read()) / 1024)
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of all the process's threads, without its children."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def own_megabytes(pid: int) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon:")) / 1024
+
+
 def with_baseline(command: Command) -> Command:
     return ["env", f"PATH={settings.baseline_path}", *command]
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::sink;
 
-use arcprof_formats::{Subject, callgrind, dot, firefox, flamegraph, folded, pprof, speedscope};
+use arcprof_formats::{Subject, callgrind, dot, firefox, flamegraph, folded, otlp, pprof, speedscope};
 use arcprof_gmon::program::Program;
 use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::Request;
@@ -114,5 +114,6 @@ fn export(subject: &Subject) {
     }
     speedscope::write(subject, out).unwrap();
     dot::write(subject, 10, out).unwrap();
-    pprof::write(subject, &[], out).unwrap();
+    pprof::write(subject, out).unwrap();
+    otlp::encode(subject.profile, &Default::default());
 }

@@ -8,20 +8,9 @@ import termios
 import time
 from pathlib import Path
 
-from harness import WORKLOADS, show
+from harness import WORKLOADS, cpu_seconds, own_megabytes, show
 
 SECONDS = 20
-
-
-def cpu_seconds(pid: int) -> float:
-    """Of all the process's threads, without its children."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def own_megabytes(pid: int) -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon:")) / 1024
 
 
 def watch(screen: int, seconds: float) -> None:

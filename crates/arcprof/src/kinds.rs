@@ -64,6 +64,13 @@ pub fn pprof() -> Kind {
     })
 }
 
+pub fn otlp() -> Kind {
+    Kind::new("an OTLP request from arcprof", |path, head| {
+        matches!(head, [0x0a | 0x12, ..])
+            && std::fs::read(path).is_ok_and(|bytes| arcprof_formats::otlp::recognises(&bytes))
+    })
+}
+
 pub fn folded() -> Kind {
     let is_stack = |line: &str| line.rsplit_once(' ').is_some_and(|(_, count)| is_number(count));
     of_text("a file of folded stacks", move |text| text.lines().all(is_stack))

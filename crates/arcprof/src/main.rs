@@ -1,8 +1,10 @@
 //! The `arcprof` command.
 
 mod commands;
+mod continuous;
 mod input;
 mod kinds;
+mod labels;
 mod logging;
 mod output;
 mod perf_habits;

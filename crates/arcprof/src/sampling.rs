@@ -119,6 +119,7 @@ impl Sampling {
             probes,
             probed_kernel,
             watched,
+            labels: Default::default(),
             debug_search: DebugSearch { folders: self.debug_folders.clone() },
         })
     }

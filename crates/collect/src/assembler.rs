@@ -1,5 +1,7 @@
 //! Names the addresses in a collector's batches, each once, and builds the profile.
 
+mod renewal;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -22,18 +24,22 @@ pub struct Assembler {
     pub builder: ProfileBuilder,
     pub wanted: Wanted,
     search: DebugSearch,
-    images: Vec<Image>,
+    /// For every sample and call. With any, the measurements must be taken after each batch.
+    pub given_labels: Labels,
+    images: FxHashMap<ImageId, Image>,
     /// Only for the images that have samples or calls.
     locators: FxHashMap<ImageId, Locator>,
     /// By the number of the raw stack.
     stacks: Vec<NamedStack>,
+    /// How many of them are from before the collector numbered its own afresh.
+    held_stacks: u32,
     generated: GeneratedCode,
     /// Whence samples are timed, on the clock of the lists of generated code.
     origin_ns: u64,
     /// How long a sample may be held back for a JIT compiler to write its dump.
     pub patience_ns: u64,
-    /// Those samples, with their metrics and threads.
-    waiting: Vec<(RawSample, MetricId, ThreadId)>,
+    /// Those samples, with their metrics, and their threads and the labels of those.
+    waiting: Vec<(RawSample, MetricId, (ThreadId, Option<LabelsId>))>,
     tail_calls: TailCalls,
     /// The images that have samples and no names, by the reason.
     nameless: BTreeMap<String, BTreeSet<ImageId>>,
@@ -64,9 +70,11 @@ impl Assembler {
             builder,
             wanted: Wanted::Lines,
             search,
+            given_labels: Labels::new(),
             images,
             locators,
             stacks,
+            held_stacks: 0,
             generated: GeneratedCode::default(),
             origin_ns: 0,
             patience_ns: 0,
@@ -82,7 +90,8 @@ impl Assembler {
     }
 
     /// Batches must be added in the order in which they were taken.
-    pub fn add(&mut self, batch: Batch) {
+    pub fn add(&mut self, mut batch: Batch) {
+        self.follow_renewal(&mut batch);
         self.images.extend(batch.images);
         (self.origin_ns, self.generated.looked_ns) =
             (batch.origin_ns.unwrap_or(0), batch.looked_ns);
@@ -124,8 +133,10 @@ impl Assembler {
         let builder = &mut self.builder;
         let metrics: Vec<_> =
             batch.metrics.into_iter().map(|metric| builder.metric(metric)).collect();
-        let threads: Vec<_> =
-            batch.threads.into_iter().map(|thread| builder.thread(thread)).collect();
+        let threads = Vec::from_iter(batch.threads.into_iter().zip(0..).map(|(thread, index)| {
+            let labels = batch.thread_labels.get(&index).map(|it| Labels::clone(it));
+            (builder.thread(thread), labels.and_then(|it| builder.labels(it)))
+        }));
         self.waiting.extend(batch.samples.into_iter().map(|raw| {
             let (metric, thread) = (metrics[raw.metric as usize], threads[raw.thread as usize]);
             (raw, metric, thread)
@@ -140,14 +151,16 @@ impl Assembler {
         for (number, mut labels) in batch.labels {
             labels.extend(self.own_labels.remove(&number).into_iter().flatten());
             if let Some((sample, time_ns)) = self.unlabelled.remove(&number) {
-                let labels = builder.labels(labels);
+                let of_thread = sample.labels.map(|id| builder.profile().labels[id].clone());
+                let labels = builder
+                    .labels(labels.into_iter().chain(of_thread.into_iter().flatten()).collect());
                 add_sample(builder, Sample { labels, ..sample }, time_ns);
             }
         }
+        builder.give_labels(&self.given_labels);
         *builder.run() = batch.run;
         for (reason, ids) in &self.nameless {
-            let paths =
-                ids.iter().map(|&id| self.images[id as usize].module.path.display().to_string());
+            let paths = ids.iter().map(|&id| self.images[&id].module.path.display().to_string());
             builder.run().warn(Caveat::NoNames { paths: paths.collect(), reason: reason.clone() });
         }
         let about_debug_files =
@@ -205,7 +218,8 @@ impl Assembler {
             }
             let stack = self.name_stack(raw.stack, time_ns);
             let stack = without_callers_if_counting(&mut self.builder, stack);
-            let sample = Sample { metric, thread, stack, labels: None, amount: raw.amount };
+            let (thread, labels) = thread;
+            let sample = Sample { metric, thread, stack, labels, amount: raw.amount };
             match raw.awaits_labels {
                 Some(number) => _ = self.unlabelled.insert(number, (sample, raw.time_ns)),
                 None => add_sample(&mut self.builder, sample, raw.time_ns),
@@ -227,7 +241,7 @@ impl Assembler {
         }
         let mut renewed = FxHashMap::default();
         for (&id, locator) in &mut self.locators {
-            let image = &mut self.images[id as usize];
+            let image = self.images.entry(id).or_insert_with(Image::forgotten);
             let has_arrived = debuginfod::has_arrived(&image.module.build_id, since);
             if has_arrived {
                 image.seek_kernel_file(&self.search);
@@ -288,9 +302,7 @@ impl Assembler {
         jobs.par_iter_mut().with_max_len(1).for_each(|(id, addresses, locator, loaded)| {
             let symbols = match locator {
                 Some(locator) => &locator.symbols,
-                None => {
-                    loaded.insert(load(&images[*id as usize], search, addresses).wanting(wanted))
-                }
+                None => loaded.insert(load(&images[&*id], search, addresses).wanting(wanted)),
             };
             symbols.prepare(addresses.iter().copied());
         });
@@ -302,7 +314,7 @@ impl Assembler {
 
     /// Forgets symbols that are out of date, and notes why an image has none.
     fn check(&mut self, id: ImageId) {
-        let image = &mut self.images[id as usize];
+        let image = self.images.entry(id).or_insert_with(Image::forgotten);
         if self.sought.insert(id) {
             image.seek_kernel_file(&self.search);
         }
@@ -321,7 +333,7 @@ impl Assembler {
     }
 
     fn is_generated(&self, image: ImageId) -> bool {
-        matches!(self.images[image as usize].names, Names::Generated)
+        self.images.get(&image).is_some_and(|image| matches!(image.names, Names::Generated))
     }
 
     /// Generated code gets its latest name.

@@ -7,6 +7,7 @@ use arcprof_profile::{
     Amount, CallFigures, Intercepted, Labels, Metric, ModuleAddress, Run, Thread,
 };
 use arcprof_symbols::generated::Growth;
+use rustc_hash::FxHashMap;
 
 use crate::images::{Image, ImageId};
 
@@ -111,7 +112,9 @@ pub struct RawArc {
 pub struct Batch {
     pub run: Run,
     pub metrics: Vec<Metric>,
-    pub images: Vec<Image>,
+    pub images: Vec<(ImageId, Image)>,
+    /// The collector forgot its stacks before this batch, and all images but these.
+    pub kept_images: Option<Vec<ImageId>>,
     /// What JIT compilers have listed. `None` says that the image's lists are complete.
     pub listed: Vec<(ImageId, Option<Growth>)>,
     /// The generated code of forked processes, each with its parent's and the time.
@@ -123,6 +126,8 @@ pub struct Batch {
     pub renumbers_stacks: bool,
     pub stacks: Vec<RawStack>,
     pub threads: Vec<Thread>,
+    /// For the samples of some of those, by index.
+    pub thread_labels: FxHashMap<u32, Arc<Labels>>,
     pub samples: Vec<RawSample>,
     pub arcs: Vec<(RawArc, u64)>,
     pub timed_calls: Vec<RawCalls<CallFigures>>,
@@ -149,5 +154,7 @@ impl Batch {
                 self.threads.len() as u32 - 1
             });
         }
+        let moved = |(old, labels): (u32, _)| Some((new_indices[old as usize]?, labels));
+        self.thread_labels = self.thread_labels.drain().filter_map(moved).collect();
     }
 }

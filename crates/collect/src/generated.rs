@@ -5,7 +5,7 @@ use std::ops::Range;
 use arcprof_profile::*;
 use arcprof_symbols::demangle;
 use arcprof_symbols::generated::{Growth, Listing, Meaning};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::batch::ImageAddress;
 use crate::images::{ImageId, generated_module};
@@ -32,6 +32,25 @@ impl GeneratedCode {
 
     pub fn inherit(&mut self, image: ImageId, parent: (ImageId, u64)) {
         self.parents.insert(image, parent);
+    }
+
+    /// Forgets the lists of all other images, unless one of these has inherited them.
+    pub fn keep_only(&mut self, images: &FxHashSet<ImageId>) {
+        let parent = |image: &ImageId| Some(self.parents.get(image)?.0);
+        let sampled = self.unlisted.keys().map(|place| place.image);
+        let lines =
+            images.iter().copied().chain(sampled).map(|it| std::iter::successors(Some(it), parent));
+        let kept = FxHashSet::from_iter(lines.flatten());
+        self.listings.retain(|image, _| kept.contains(image));
+        self.parents.retain(|image, _| kept.contains(image));
+    }
+
+    /// Forgets the places whose last samples without a name are from before that time.
+    pub fn forget_unlisted(&mut self, before_ns: u64) {
+        self.unlisted.retain(|_, (first_ns, last_ns)| {
+            *first_ns = before_ns.max(*first_ns);
+            *last_ns >= before_ns
+        });
     }
 
     /// Whether the compiler has yet to write what it loaded before that time.

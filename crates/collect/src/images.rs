@@ -112,6 +112,11 @@ impl Image {
             false => log::debug!("{} is not laid out as the code that ran", file.path().display()),
         }
     }
+
+    pub(crate) fn forgotten() -> Self {
+        let module = Module { path: "[unloaded]".into(), ..Module::default() };
+        Self { module, names: Names::Missing("it had been unloaded long before".into()) }
+    }
 }
 
 pub struct Entry {
@@ -121,13 +126,29 @@ pub struct Entry {
     pub wants_counting: bool,
     /// Copies of the generated code that can be unwound by reading it, each with its address.
     pub straight_code: Vec<(u64, Vec<u8>)>,
+    lifetime: Lifetime,
+}
+
+/// What `forget_unused` does with an image that no process has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lifetime {
+    /// It stays, since others keep its id.
+    Pinned,
+    /// It stays this time, since a short program is likely to be run again.
+    Used,
+    Unused,
 }
 
 pub struct Images {
     pub finder: Box<dyn Finder>,
     pub trampolines: Option<Arc<dyn Trampolines>>,
     pub(crate) search: DebugSearch,
-    pub entries: Vec<Entry>,
+    entries: FxHashMap<ImageId, Entry>,
+    /// What an id stands for once its image is forgotten.
+    forgotten: Entry,
+    next_id: ImageId,
+    /// Those that `take_new` has not seen.
+    new: Vec<ImageId>,
     files: FxHashMap<(PathBuf, FileIdentity), ImageId>,
     /// The files that hold generated code.
     code_heaps: FxHashSet<(PathBuf, FileIdentity)>,
@@ -145,7 +166,16 @@ impl Images {
             finder,
             trampolines: None,
             search,
-            entries: Vec::new(),
+            entries: Default::default(),
+            forgotten: Entry {
+                image: Image::forgotten(),
+                unwind: None,
+                wants_counting: false,
+                straight_code: Vec::new(),
+                lifetime: Lifetime::Pinned,
+            },
+            next_id: Self::KERNEL,
+            new: Vec::new(),
             files: Default::default(),
             code_heaps: Default::default(),
             generated: Default::default(),
@@ -159,7 +189,38 @@ impl Images {
     }
 
     pub fn get(&self, id: ImageId) -> &Entry {
-        &self.entries[id as usize]
+        self.entries.get(&id).unwrap_or(&self.forgotten)
+    }
+
+    /// In no order.
+    pub fn modules(&self) -> impl Iterator<Item = (&Module, ImageId)> {
+        self.entries.iter().map(|(&id, entry)| (&entry.image.module, id))
+    }
+
+    /// The images that were added since the last time.
+    pub(crate) fn take_new(&mut self) -> Vec<(ImageId, Image)> {
+        let new = std::mem::take(&mut self.new).into_iter();
+        new.map(|id| (id, self.get(id).image.clone())).collect()
+    }
+
+    /// The image outlasts the next `forget_unused`.
+    pub fn note_use(&mut self, id: ImageId) {
+        if let Some(entry) = self.entries.get_mut(&id).filter(|it| it.lifetime == Lifetime::Unused)
+        {
+            entry.lifetime = Lifetime::Used;
+        }
+    }
+
+    /// Forgets those that are not `in_use`, and have not been since the last time. Returns the others.
+    pub(crate) fn forget_unused(&mut self, in_use: impl Iterator<Item = ImageId>) -> Vec<ImageId> {
+        let generated = Vec::from_iter(self.generated.values().copied());
+        in_use.chain(generated).for_each(|id| self.note_use(id));
+        self.entries.retain(|_, entry| entry.lifetime != Lifetime::Unused);
+        let used = self.entries.values_mut().filter(|entry| entry.lifetime == Lifetime::Used);
+        used.for_each(|entry| entry.lifetime = Lifetime::Unused);
+        self.files.retain(|_, id| self.entries.contains_key(id));
+        self.code_heaps.clear();
+        self.entries.keys().copied().collect()
     }
 
     pub fn of_mapping(&mut self, mapped: &MappedFile) -> ImageId {
@@ -180,6 +241,7 @@ impl Images {
         let path = if is_exact { mapped.plain_path() } else { mapped.path };
         let key = (path.to_owned(), mapped.identity.clone());
         if let Some(&known) = self.files.get(&key).filter(|&&known| !self.is_stale(known, mapped)) {
+            self.note_use(known);
             return known;
         }
         let found = (!self.code_heaps.contains(&key)).then(|| self.finder.find(mapped));
@@ -228,7 +290,8 @@ impl Images {
             Exit::of(&memory.array::<32>(start).ok()?)?;
             Some((start, memory.read(start, &mut vec![0; (end - start) as usize]).to_vec()))
         };
-        let (copy, copies) = (copy(), &mut self.entries[image as usize].straight_code);
+        let (copy, Some(entry)) = (copy(), self.entries.get_mut(&image)) else { return };
+        let copies = &mut entry.straight_code;
         copies.retain(|(at, code)| end <= *at || at + code.len() as u64 <= start);
         copies.extend(copy);
     }
@@ -257,11 +320,14 @@ impl Images {
         id
     }
 
-    /// The image of that very file, which is added if no process is known to have mapped it.
+    /// The image of that very file, which is added if no process is known to have mapped it. It
+    /// is never forgotten.
     pub fn of_binary(&mut self, binary: &Arc<Binary>) -> ImageId {
         let module = binary.describe();
-        let known = self.entries.iter().rposition(|entry| entry.image.module == module);
-        known.map_or_else(|| self.add_binary(binary.clone()), |index| index as ImageId)
+        let known = self.modules().filter(|(known, _)| **known == module).map(|(_, id)| id).max();
+        let id = known.unwrap_or_else(|| self.add_binary(binary.clone()));
+        self.entries.entry(id).and_modify(|entry| entry.lifetime = Lifetime::Pinned);
+        id
     }
 
     pub fn add_binary(&mut self, binary: Arc<Binary>) -> ImageId {
@@ -276,8 +342,17 @@ impl Images {
         let binary = if let Names::Binary(binary) = &names { Some(binary) } else { None };
         let unwind = binary.map(|binary| UnwindTable::new(binary.clone(), self.search.clone()));
         let wants_counting = binary.is_some_and(|binary| binary.imports_counting_hook());
+        let lifetime =
+            if module.kind == ModuleKind::Kernel { Lifetime::Pinned } else { Lifetime::Used };
         let (image, straight_code) = (Image { module, names }, Vec::new());
-        self.entries.push(Entry { image, unwind, wants_counting, straight_code });
-        (self.entries.len() - 1) as ImageId
+        // A recording of years may use every id.
+        while self.entries.contains_key(&self.next_id) {
+            self.next_id = self.next_id.wrapping_add(1);
+        }
+        let id = self.next_id;
+        self.next_id = id.wrapping_add(1);
+        self.entries.insert(id, Entry { image, unwind, wants_counting, straight_code, lifetime });
+        self.new.push(id);
+        id
     }
 }

@@ -27,6 +27,7 @@ mod stack;
 pub mod tail_calls;
 mod this_machine;
 pub mod unsampled;
+mod windows;
 
 pub use assembler::Assembler;
 pub use batch::Batch;
@@ -42,3 +43,4 @@ pub use processes::Task;
 pub use run::note_start;
 pub use stack::{StackSample, UserStack};
 pub use this_machine::ThisMachine;
+pub use windows::Windows;

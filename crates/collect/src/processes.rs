@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use arcprof_linux::Task;
-use arcprof_profile::{Module, ModuleAddress, ModuleKind, Thread};
+use arcprof_profile::{Labels, Module, ModuleAddress, ModuleKind, Thread};
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Code, CodeMap, Detour};
 use rustc_hash::FxHashMap;
@@ -126,6 +126,8 @@ pub struct ThreadState {
     pub has_exited: bool,
     /// Its index among the threads of the batch being collected.
     pub in_batch: Option<u32>,
+    /// For its samples.
+    pub labels: Option<Arc<Labels>>,
 }
 
 impl Process {

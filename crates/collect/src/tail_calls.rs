@@ -29,6 +29,13 @@ impl TailCalls {
         }
     }
 
+    pub fn keep_only(&mut self, images: &FxHashSet<ImageId>) {
+        let is_kept = |place: &ImageAddress| images.contains(&place.image);
+        self.entered.retain(|site, _| is_kept(site));
+        self.entered.values_mut().for_each(|callees| callees.retain(is_kept));
+        self.jumps.retain(|(from, to), _| is_kept(from) && is_kept(to));
+    }
+
     /// A place in the function that `site` called, if that is not the one that holds `callee`.
     pub fn skipped_frame(
         &mut self,

@@ -24,20 +24,41 @@ pub struct Unsampled {
     used_before_batch_ns: u64,
     /// What samples stand for, with what was found unsampled or negligible.
     settled_ns: u64,
+    /// The CPU time of the windows that have ended.
+    before_window_ns: u64,
     /// All that was found unsampled.
     pub found_ns: u64,
 }
 
 impl Unsampled {
     pub fn new(metric: u32, period_ns: u64) -> Self {
-        let (shortfalls, used_ns, used_before_batch_ns, settled_ns, found_ns) = Default::default();
-        Self { metric, period_ns, shortfalls, used_ns, used_before_batch_ns, settled_ns, found_ns }
+        let (shortfalls, used_ns, used_before_batch_ns, settled_ns, before_window_ns, found_ns) =
+            Default::default();
+        Self {
+            metric,
+            period_ns,
+            shortfalls,
+            used_ns,
+            used_before_batch_ns,
+            settled_ns,
+            before_window_ns,
+            found_ns,
+        }
     }
 
     /// What is not known to be any thread's of the recording's `cpu_ns`, unless that is negligible.
     pub fn unowned_ns(&self, cpu_ns: u64) -> Option<u64> {
-        let least_ns = (FEWEST_PERIODS * self.period_ns).max(cpu_ns / NEGLIGIBLE_PART);
+        let in_window_ns = cpu_ns.saturating_sub(self.before_window_ns);
+        let least_ns = (FEWEST_PERIODS * self.period_ns).max(in_window_ns / NEGLIGIBLE_PART);
         cpu_ns.checked_sub(self.used_ns).filter(|&ns| ns >= least_ns)
+    }
+
+    /// What was too little to count in one window must not add up and be put into a later one.
+    pub fn end_window(&mut self, cpu_ns: u64) {
+        self.before_window_ns = cpu_ns;
+        self.used_ns = self.used_ns.max(cpu_ns);
+        self.used_before_batch_ns = self.used_ns;
+        self.settled_ns = self.settled_ns.max(cpu_ns);
     }
 
     pub fn used(&mut self, thread: u32, ns: u64) {
@@ -132,6 +153,17 @@ mod tests {
     fn missing_time_goes_to_the_kind_of_thread_that_lacks_it() {
         let threads = [("fair", 60, 0), ("fair", 60, 120), ("hidden", 50, 20), ("hidden", 20, 0)];
         assert_eq!(settle(&mut Unsampled::new(0, 10), &threads), [(2, 30), (3, 20)]);
+    }
+
+    #[test]
+    fn a_window_gets_none_of_the_unowned_time_of_those_before() {
+        let mut unsampled = Unsampled::new(0, 10);
+        for cpu_ns in (1020..=102_000).step_by(1020) {
+            assert_eq!(settle(&mut unsampled, &[("a", 1000, 1000)]), []);
+            assert_eq!(unsampled.unowned_ns(cpu_ns), None);
+            unsampled.end_window(cpu_ns);
+        }
+        assert_eq!(unsampled.unowned_ns(102_040), Some(40));
     }
 
     #[test]

@@ -6,6 +6,7 @@
 
 mod previous;
 mod temporary;
+pub mod windows;
 
 use std::fmt::Display;
 use std::fs::File;

@@ -1,5 +1,7 @@
 //! Builds a profile in which no row occurs twice.
 
+use rustc_hash::FxHashMap;
+
 use crate::*;
 
 #[derive(Default)]
@@ -142,6 +144,27 @@ impl ProfileBuilder {
             (b.duration_ns, a.start_ns, &a.probe).cmp(&(a.duration_ns, b.start_ns, &b.probe))
         });
         calls.truncate(most);
+    }
+
+    /// Puts the labels on all samples and calls, in place of any of the same keys. Add no more of
+    /// those until `clear_measurements`.
+    pub fn give_labels(&mut self, given: &Labels) {
+        if given.is_empty() {
+            return;
+        }
+        let Profile { labels, samples, arcs, timed_calls, slow_calls, .. } = &mut self.profile;
+        let mut new_ids = FxHashMap::default();
+        let mut give = |id: &mut Option<LabelsId>| {
+            *id = Some(*new_ids.entry(*id).or_insert_with(|| {
+                let mut own = id.map(|id| labels[id].clone()).unwrap_or_default();
+                own.retain(|(key, _)| given.iter().all(|(other, _)| other != key));
+                self.labels.intern(labels, &own | given)
+            }));
+        };
+        samples.ids().for_each(|id| give(&mut samples[id].labels));
+        arcs.iter_mut().for_each(|arc| give(&mut arc.labels));
+        timed_calls.iter_mut().for_each(|calls| give(&mut calls.labels));
+        slow_calls.iter_mut().for_each(|call| give(&mut call.labels));
     }
 
     /// Forgets the samples, times and calls once they are stored; every other id stays valid.

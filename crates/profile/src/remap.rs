@@ -121,6 +121,12 @@ impl<'a> Remap<'a> {
         from.labels.ids().for_each(|id| _ = self.labels(Some(id)));
         from.locations.ids().for_each(|id| _ = self.location(id));
         from.stacks.ids().for_each(|id| _ = self.stack_after_callers(id));
+        self.copy_calls();
+    }
+
+    /// Adds the counted and the probed calls.
+    pub fn copy_calls(&mut self) {
+        let from = self.from;
         for &CallArc { site, callee, labels, calls } in &from.arcs {
             let (site, callee) = (site.map(|id| self.location(id)), self.location(callee));
             let labels = self.labels(labels);

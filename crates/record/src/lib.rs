@@ -17,6 +17,7 @@ mod session;
 mod target;
 mod trace;
 mod watch;
+mod windows;
 
 pub use arcprof_intercept::{HeapMode, Watched};
 pub use arcprof_patcher::CallScope;
@@ -25,3 +26,4 @@ pub use options::{Method, Options};
 pub use recorder::{Recording, record};
 pub use session::Session;
 pub use target::{Target, open_cgroup};
+pub use windows::{WindowStore, record_windows};

@@ -8,7 +8,7 @@ use arcprof_intercept::Watched;
 use arcprof_linux::launch::command_line;
 use arcprof_patcher::CallScope;
 use arcprof_probe::{KernelFiles, Spec};
-use arcprof_profile::{Metric, Scope, Subject, Unit};
+use arcprof_profile::{Labels, Metric, Scope, Subject, Unit};
 use arcprof_symbols::DebugSearch;
 
 use crate::perf::EventKind;
@@ -51,6 +51,8 @@ pub struct Options {
     /// Only if the probes are in the kernel.
     pub probed_kernel: Option<KernelFiles>,
     pub watched: Watched,
+    /// For every sample and call.
+    pub labels: Labels,
     pub debug_search: DebugSearch,
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use arcprof_collect::{Batch, Collector, ThisMachine};
+use arcprof_linux::procfs::online_cpus;
 use arcprof_linux::{now_ns, signals};
 use arcprof_patcher::Patcher;
 use arcprof_profile::{Caveat, Ending, Run, Uncounted, signal_name};
@@ -29,6 +30,8 @@ pub struct Session {
     /// The target ended first, so we have ended the side command.
     is_side_command_cut: bool,
     window: Window,
+    /// Otherwise, what is known only of the whole run does not belong to the last profile.
+    is_one_profile: bool,
     started: Instant,
     delay: Duration,
     duration: Option<Duration>,
@@ -40,6 +43,15 @@ enum Window {
     Ahead,
     Open { since: Instant, before: Totals },
     Closed,
+}
+
+/// What ends with a batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Closing {
+    Batch,
+    /// One of the profiles of `record --every`.
+    Window,
+    Recording,
 }
 
 impl Session {
@@ -84,6 +96,7 @@ impl Session {
             chosen_threads,
             is_side_command_cut,
             window,
+            is_one_profile: true,
             started,
             delay,
             duration,
@@ -155,25 +168,63 @@ impl Session {
     }
 
     pub fn take_batch(&mut self) -> Batch {
-        self.complete_batch(false);
+        self.complete_batch(Closing::Batch);
         self.collector.take_batch()
     }
 
-    fn complete_batch(&mut self, is_last: bool) {
+    /// For how long samples and calls have counted.
+    pub(crate) fn recorded(&self) -> Duration {
+        match self.window {
+            Window::Open { since, .. } => since.elapsed(),
+            Window::Ahead | Window::Closed => Duration::ZERO,
+        }
+    }
+
+    /// For a recording with a profile for each stretch of time. The figures are those since the start.
+    pub(crate) fn take_last_batch_of_window(&mut self) -> Batch {
+        self.is_one_profile = false;
+        self.complete_batch(Closing::Window);
+        let mut batch = self.collector.take_batch();
+        batch.run.set_ending(Ending::DurationOver);
+        self.warn_of_gaps(&mut batch.run);
+        self.collector.run.caveats.retain(|caveat| *caveat != Caveat::Throttled);
+        batch
+    }
+
+    /// Just after a batch is taken.
+    pub(crate) fn forget_the_past(&mut self) {
+        self.collector.forget_the_past();
+    }
+
+    fn complete_batch(&mut self, closing: Closing) {
+        let is_last = closing == Closing::Recording;
         let Window::Open { since, before } = self.window else { return };
         self.watch.sampler.flush(&mut self.collector, is_last);
         let totals = self.watch.sampler.totals();
         let sampled = totals.cpu_ns.map(|now| now.saturating_sub(before.cpu_ns.unwrap_or(0)));
         // The first misses a program that the kernel stopped sampling; the second, orphans.
-        let reaped = self.watch.program.exit.filter(|_| self.delay.is_zero());
+        let reaped =
+            self.watch.program.exit.filter(|_| self.delay.is_zero() && self.is_one_profile);
         let cpu_ns = sampled.max(reaped.map(|exit| exit.cpu_ns));
         let run = &mut self.collector.run;
         run.cpu_ns = cpu_ns;
         run.lost_samples = totals.lost.saturating_sub(before.lost);
         run.wall_ns = since.elapsed().as_nanos() as u64;
 
-        let rest = is_last.then(|| self.collector.owner_of_the_rest());
-        self.collector.add_unsampled(cpu_ns.unwrap_or(0), rest);
+        let rest = (closing != Closing::Batch).then(|| self.collector.owner_of_the_rest());
+        // The threads' records end a moment before the total was read, and the next window gets the rest.
+        let unread_ns = match closing {
+            Closing::Window => {
+                now_ns().saturating_sub(self.watch.sampler.horizon_ns())
+                    * online_cpus().len() as u64
+            }
+            Closing::Batch | Closing::Recording => 0,
+        };
+        let cpu_ns = cpu_ns.unwrap_or(0).saturating_sub(unread_ns);
+        self.collector.add_unsampled(cpu_ns, rest);
+        if let (Closing::Window, Some(unsampled)) = (closing, &mut self.collector.unsampled) {
+            unsampled.end_window(cpu_ns);
+        }
         self.chosen_threads.iter_mut().for_each(|threads| threads.keep(&mut self.collector));
         self.collect_calls(true);
         self.watch.interception.iter_mut().for_each(|it| it.collect(&mut self.collector, is_last));
@@ -195,7 +246,7 @@ impl Session {
     /// The batch that ends the recording, with the caveats that only the whole run can give.
     pub fn take_last_batch(&mut self) -> Batch {
         self.watch.with_patcher(&mut self.collector, |patcher, holder| _ = patcher.finish(holder));
-        self.complete_batch(true);
+        self.complete_batch(Closing::Recording);
         self.collector.images.code_lists.close(|_| true);
         let mut batch = self.collector.take_batch();
         batch.run.set_ending(self.ending());
@@ -248,7 +299,7 @@ impl Session {
         probes.iter().for_each(|probes| probes.warn_of_gaps(run));
         self.watch.interception.iter().for_each(|it| it.warn_of_gaps(run));
         if let Some(counter) = counter {
-            counter.warn_of_uncounted(&self.collector, run);
+            counter.warn_of_uncounted(&self.collector, run, matches!(self.window, Window::Closed));
         } else if let Some(patcher) = patcher {
             patcher.warn_of_gaps(run);
         } else if !program.is_child

@@ -3,27 +3,37 @@
 use std::env;
 use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use ureq::config::ConfigBuilder;
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::tls::{ClientCert, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 use ureq::{Agent, Proxy};
 
+#[allow(
+    deprecated,
+    reason = "the other provider is a large C library, for ciphers that no server demands"
+)]
+pub fn cryptography() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// The usual settings, but with these `authorities` and this certificate of the client.
+pub fn tls(authorities: RootCerts, client: Option<ClientCert>) -> TlsConfig {
+    TlsConfig::builder()
+        .root_certs(authorities)
+        .client_cert(client)
+        .unversioned_rustls_crypto_provider(Arc::new(cryptography()))
+        .build()
+}
+
 /// For requests to `url`. Their statuses are left to the caller.
 pub fn configuration(url: &str) -> Result<ConfigBuilder<AgentScope>, ureq::Error> {
-    #[allow(
-        deprecated,
-        reason = "the other provider is a large C library, for ciphers that no server demands"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(provider);
     let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
     let proxy = proxy_for(url, variable).map(|address| Proxy::new(&address)).transpose()?;
     Ok(Agent::config_builder()
         .user_agent(concat!("arcprof/", env!("CARGO_PKG_VERSION")))
         .http_status_as_error(false)
-        .tls_config(tls.build())
+        .tls_config(tls(RootCerts::PlatformVerifier, None))
         .proxy(proxy))
 }
 

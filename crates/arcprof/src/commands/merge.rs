@@ -10,12 +10,13 @@ use arcprof_profile::analysis::Merger;
 use arcprof_profile::formats::native;
 use arcprof_profile::text::counted;
 
-use crate::input::Input;
+use crate::input::{Files, Input};
 use crate::output::{self, Output};
 
 /// Add up the profiles of many processes, ranks or hosts into one file
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  arcprof merge -o all.data hosts/*.data\n  \
+    arcprof merge -o today.data arcprof.windows\n  \
     arcprof merge -o all.data gmon.out.* -x ./solver")]
 pub struct Args {
     /// The file to write, which may be one of the inputs
@@ -37,6 +38,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let merger = if joins_first { Merger::with_threads_by_name } else { Merger::default };
     output::refuse_to_replace(&args.output, symbols.paths())?;
     let mut merged = Output::claim(&args.output, Kind::profile())?;
+    let count = Files::of(&files)?.paths.len();
     let (mut profile, metric) =
         selection.apply(selection.read_merged(&files, symbols, merger)?, None)?;
     if !args.keep_threads && !joins_first {
@@ -51,7 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let is_steps = profile.metrics[metric].unit == Unit::Instructions;
     output::say(format_args!(
         "merged {} with {} into {}",
-        counted(files.len() as u64, "file"),
+        counted(count as u64, "file"),
         counted(profile.total_of(metric).samples, if is_steps { "instruction" } else { "sample" }),
         args.output.display()
     ));

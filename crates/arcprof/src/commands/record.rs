@@ -16,9 +16,10 @@ use arcprof_profile::{Id, Intercepted, MetricId, Profile};
 use arcprof_record::{HeapMode, Watched, Written, record};
 use arcprof_report::{Report, summary_lines, wrap, write_probe_table, write_summary};
 
+use crate::continuous::Continuous;
 use crate::input::{DEFAULT_FILE, await_downloads};
-use crate::output;
 use crate::sampling::{NO_PROCESSES, Sampling};
+use crate::{labels, output};
 
 const TOP_ROWS: usize = 10;
 
@@ -31,12 +32,13 @@ const TOP_ROWS: usize = 10;
     arcprof record -p 1234,1250 --duration 10\n  arcprof record -p 1234 -- ./load-test\n  arcprof record --wall -- ./client\n  \
     arcprof record --heap --locks -- ./server\n  \
     arcprof record --probe 'handle%return kind=request->kind' -- ./server\n  \
-    arcprof record --kernel --probe 'vfs_read count' -- ./prog"
+    arcprof record --kernel --probe 'vfs_read count' -- ./prog\n  \
+    arcprof record -a -F 99 --every 10 --keep 360 -o windows --push otlp+http://collector:4318"
 )]
 pub struct Args {
-    /// Where the profile goes
-    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
-    output: PathBuf,
+    /// Where the profile goes; with --every, a folder [default: arcprof.data]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
 
     /// Do not print the top functions at the end
     #[arg(short, long)]
@@ -72,8 +74,15 @@ pub struct Args {
     #[arg(long, conflicts_with_all = NO_PROCESSES)]
     locks: bool,
 
+    /// Put this label on every sample and call; repeat for several
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = labels::parse)]
+    labels: Vec<(String, String)>,
+
     #[command(flatten)]
     sampling: Sampling,
+
+    #[command(flatten)]
+    continuous: Continuous,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -117,14 +126,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::say(mistake);
         return Ok(ExitCode::from(2));
     }
-    let destination = output::claim_profile(&args.output, args.sampling.command())?;
     let heap = args.heap.map(|mode| match mode {
         Heap::Sampled => HeapMode::Sampled,
         Heap::Exact => HeapMode::Exact,
     });
-    let options =
+    let mut options =
         args.sampling.options(args.probes, kernel, Watched { heap, locks: args.locks })?;
+    options.labels = labels::as_set(&args.labels);
     downloads::begin();
+    let path = args.output.as_deref();
+    if let Some(every) = args.continuous.window_length() {
+        return args.continuous.record(&options, every, path, args.quiet);
+    }
+    let path = path.unwrap_or(DEFAULT_FILE.as_ref());
+    let destination = output::claim_profile(path, args.sampling.command())?;
     let recording = record(&options, destination, &|note| output::say(note))?;
     let code = recording.status.map_or(0, exit_code).max(recording.lacks_probes.into());
     let Some(Written { mut profile, late_names, mut destination }) = recording.written else {

@@ -1,6 +1,7 @@
 //! Reads the files that a command is given, of whatever format, into one profile.
 
 mod files;
+mod folders;
 mod format;
 mod gmon;
 mod live;
@@ -17,6 +18,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 use arcprof_profile::{MetricId, Profile};
 
+pub use folders::Files;
 use format::Sink;
 pub use format::{Format, cannot_read};
 pub use named::await_downloads;
@@ -28,7 +30,7 @@ pub const DEFAULT_FILE: &str = "arcprof.data";
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// Profiles, which add up; each is known by its content, and - is standard input
+    /// Profiles or folders of windows, which add up; each is known by its content, and - is standard input
     /// [default: arcprof.data]
     #[arg(value_name = "FILE")]
     pub operands: Vec<PathBuf>,

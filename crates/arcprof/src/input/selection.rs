@@ -12,6 +12,7 @@ use regex::Regex;
 
 use super::SymbolOptions;
 use super::files::{read_into, say_unused_binaries};
+use super::folders::Files;
 use super::sum::Sum;
 
 #[derive(clap::Args)]
@@ -118,10 +119,27 @@ impl Selection {
         say_unused_binaries(&profile, symbols).map(|()| profile)
     }
 
-    /// The range is cut out of each profile, since a sum has no timeline.
     fn add_up(
         &self,
-        files: &[PathBuf],
+        inputs: &[PathBuf],
+        symbols: &SymbolOptions,
+        merger: fn() -> Merger,
+    ) -> Result<Sum> {
+        const MOST_LISTINGS: usize = 5;
+        let mut listings = 1;
+        loop {
+            let files = Files::of(inputs)?;
+            match self.add_files(&files, symbols, merger) {
+                Err(_) if listings < MOST_LISTINGS && files.have_changed() => listings += 1,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// The range is cut out of each profile, since a sum has no timeline.
+    fn add_files(
+        &self,
+        files: &Files,
         symbols: &SymbolOptions,
         merger: fn() -> Merger,
     ) -> Result<Sum> {
@@ -131,12 +149,18 @@ impl Selection {
             clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
         }
         let latest_end = || latest_end.lock().expect("nothing panics with it");
-        read_into(files, symbols, &|path, mut profile| {
-            if let Some(range) = range {
-                let mut latest = latest_end();
-                *latest = TimeRange::end_of(&profile).max(*latest);
+        let delays = range.map(|_| files.delays()).transpose()?;
+        read_into(&files.paths, symbols, &|path, mut profile| {
+            if let Some((range, delay_of)) = range.zip(delays.as_ref()) {
+                let (delay_ns, mut latest) = (delay_of(path, &profile), latest_end());
+                let end_ns = TimeRange::end_of(&profile);
+                *latest = end_ns.map(|it| it.saturating_add(delay_ns.unwrap_or(0))).max(*latest);
                 drop(latest);
-                range.cut(&mut profile);
+                match delay_ns {
+                    Some(delay_ns) if !range.cut_window(&mut profile, delay_ns) => return Ok(()),
+                    Some(_) => {}
+                    None => range.cut(&mut profile),
+                }
             }
             sum.add(path, profile)
         })?;

@@ -10,3 +10,4 @@ mod kernel_probes;
 mod machines;
 mod patching;
 mod step;
+mod windows;

@@ -3,9 +3,11 @@
 mod debuginfod;
 mod files;
 mod network;
+mod push;
 mod signals;
 #[path = "../support/mod.rs"]
 mod support;
+mod windows;
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;

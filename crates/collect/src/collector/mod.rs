@@ -2,6 +2,7 @@
 
 mod kernel;
 mod mappings;
+mod renewal;
 mod samples;
 
 use std::collections::BTreeSet;
@@ -31,7 +32,6 @@ pub struct Collector {
     running_kernel: Option<RunningKernelCode>,
     pub stacks: FxHashMap<RawStack, u32>,
     pub batch: Batch,
-    images_sent: usize,
     pointers: Vec<CodePointer>,
     /// Whether it has ever had several.
     has_several_processes: bool,
@@ -61,7 +61,6 @@ impl Collector {
             running_kernel: None,
             stacks,
             batch,
-            images_sent: 0,
             pointers,
             has_several_processes: false,
             has_several_threads: false,
@@ -207,9 +206,7 @@ impl Collector {
         self.batch.drop_unsampled_threads();
         self.images.code_lists.look();
 
-        let unsent = std::mem::replace(&mut self.images_sent, self.images.entries.len());
-        let images =
-            self.images.entries[unsent..].iter().map(|entry| entry.image.clone()).collect();
+        let images = self.images.take_new();
         self.sampled.extend(images_in(&self.batch));
         let next =
             Batch { renumbers_stacks: self.stacks.len() > STACKS_REMEMBERED, ..Batch::default() };
@@ -238,8 +235,11 @@ impl Collector {
 
     /// The `-pg` images that ran without the runtime, or that have samples and are not among `counted`.
     pub fn uncounted_images(&self, counted: &BTreeSet<ImageId>) -> BTreeSet<ImageId> {
-        let current =
-            self.processes.values().flat_map(|process| lacking_runtime(process, &self.images));
+        /// A process that has only its program, the loader and the vDSO may yet load the runtime.
+        const MAPPED_BY_EXEC: usize = 3;
+        let loaded =
+            self.processes.values().filter(|it| it.space.images().count() > MAPPED_BY_EXEC);
+        let current = loaded.flat_map(|process| lacking_runtime(process, &self.images));
         let sampled = self.sampled.iter().copied().chain(images_in(&self.batch));
         let silent = sampled
             .filter(|image| self.images.get(*image).wants_counting && !counted.contains(image));

@@ -1,5 +1,7 @@
 //! Reduces each sample to a stack that is stored once.
 
+use std::sync::Arc;
+
 use arcprof_linux::now_ns;
 use arcprof_profile::{Amount, Labels, Thread};
 use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackMemory, unwind};
@@ -160,8 +162,19 @@ impl Collector {
         known.unwrap_or_else(|| {
             self.batch.threads.push(process.describe(task));
             let index = self.batch.threads.len() as u32 - 1;
-            *process.threads.entry(task.tid).or_default().in_batch.insert(index)
+            let thread = process.threads.entry(task.tid).or_default();
+            self.batch.thread_labels.extend(thread.labels.clone().map(|labels| (index, labels)));
+            *thread.in_batch.insert(index)
         })
+    }
+
+    /// The thread's samples have these labels from now on.
+    pub fn label_thread(&mut self, task: Task, labels: &Arc<Labels>) {
+        let process = self.processes.entry(task.pid).or_default();
+        let thread = process.threads.entry(task.tid).or_default();
+        if thread.labels.as_ref() != Some(labels) {
+            (thread.labels, thread.in_batch) = (Some(labels.clone()), None);
+        }
     }
 
     /// The thread has run for this much more, whether or not it was sampled.
@@ -174,8 +187,8 @@ impl Collector {
         }
     }
 
-    /// Adds to the batch what its samples lack of `cpu_ns`, the recording's CPU time so far. In the
-    /// last batch, time that is not known to be any thread's goes to `rest`.
+    /// Adds to the batch what its samples lack of `cpu_ns`, the recording's CPU time so far. In a
+    /// profile's last batch, time that is not known to be any thread's goes to `rest`.
     pub fn add_unsampled(&mut self, cpu_ns: u64, rest: Option<Thread>) {
         let Self { unsampled: Some(unsampled), stacks, batch, .. } = self else { return };
         if let Some((thread, ns)) = rest.zip(unsampled.unowned_ns(cpu_ns)) {

@@ -2,6 +2,7 @@
 
 /// Sample types with a meaning of their own.
 pub const SAMPLES: &str = "samples";
+pub const CPU: &str = "cpu";
 pub const CALLS: &str = "calls";
 
 /// Labels that tell threads apart.

@@ -14,16 +14,16 @@ use super::wire;
 use crate::Subject;
 use crate::numbering::Numbering;
 
-pub fn write(
-    subject: &Subject,
-    labels: &[(String, String)],
-    out: &mut dyn Write,
-) -> io::Result<()> {
+pub fn write(subject: &Subject, out: &mut dyn Write) -> io::Result<()> {
+    let mut compressed = GzEncoder::new(out, Compression::default());
+    compressed.write_all(&message(subject).encode_to_vec())?;
+    compressed.finish().map(drop)
+}
+
+pub(crate) fn message(subject: &Subject) -> wire::Profile {
     let mut encoder = Encoder { subject, strings: Numbering::default() };
     encoder.text("");
-    let mut compressed = GzEncoder::new(out, Compression::default());
-    compressed.write_all(&encoder.profile(labels).encode_to_vec())?;
-    compressed.finish().map(drop)
+    encoder.profile()
 }
 
 struct Encoder<'a> {
@@ -40,18 +40,18 @@ impl Encoder<'_> {
         wire::ValueType { name: self.text(name), unit: self.text(unit) }
     }
 
-    fn profile(mut self, labels: &[(String, String)]) -> wire::Profile {
+    fn profile(mut self) -> wire::Profile {
         let profile = self.subject.profile;
         // Wall-clock time is written as its parts.
         let [shown, _] = profile.parts_of(self.subject.metric);
-        let (metric, all) = (&profile.metrics[shown], profile.total_of(shown));
+        let period = period(profile, shown);
         let sample_types = self.sample_types();
         let shown = sample_types[2 * shown.index() + 1];
         // pprof takes the first mapping for the program.
         let mut modules: Vec<_> = profile.modules.iter().collect();
         modules.sort_by_key(|(_, module)| module.kind != ModuleKind::Executable);
         wire::Profile {
-            samples: self.samples(sample_types.len(), labels),
+            samples: self.samples(sample_types.len()),
             mappings: modules.into_iter().map(|(id, module)| self.mapping(id, module)).collect(),
             locations: profile
                 .locations
@@ -62,11 +62,7 @@ impl Encoder<'_> {
             started_unix_ns: profile.run.started_unix_ns.unwrap_or(0),
             duration_ns: profile.run.wall_ns,
             period_type: Some(shown),
-            period: match metric.frequency {
-                frequency @ 1.. if metric.unit.is_time() => 1_000_000_000 / u64::from(frequency),
-                _ if metric.unit.is_time() => 0,
-                _ => all.weight / all.samples.max(1),
-            },
+            period,
             comments: comments(self.subject).iter().map(|comment| self.text(comment)).collect(),
             default_sample_type: shown.name,
             sample_types,
@@ -90,7 +86,7 @@ impl Encoder<'_> {
         types
     }
 
-    fn samples(&mut self, columns: usize, given: &[(String, String)]) -> Vec<wire::Sample> {
+    fn samples(&mut self, columns: usize) -> Vec<wire::Sample> {
         let profile = self.subject.profile;
         let values = |first: usize, given: &[u64]| {
             let mut values = vec![0; columns];
@@ -100,9 +96,9 @@ impl Encoder<'_> {
             values
         };
         let threads = profile.threads.map(|thread| self.thread_labels(thread));
-        let (own, common) =
-            (profile.labels.map(|it| self.labels(it, given)), self.labels(&Labels::new(), given));
-        let labels = |id: Option<LabelsId>| id.map_or(&common, |id| &own[id]).as_slice();
+        let own: Table<_, Vec<_>> =
+            profile.labels.map(|it| it.iter().map(|(key, value)| self.label(key, value)).collect());
+        let labels = |id: Option<LabelsId>| id.map_or(&[][..], |id| &own[id]);
         let sampled = profile.samples.rows().iter().map(|sample| wire::Sample {
             locations: profile.walk(sample.stack).map(number).collect(),
             values: values(
@@ -119,13 +115,6 @@ impl Encoder<'_> {
         sampled.chain(counted).collect()
     }
 
-    /// What the user has given replaces a label of the same key.
-    fn labels(&mut self, own: &Labels, given: &[(String, String)]) -> Vec<wire::Label> {
-        let own = own.iter().filter(|(key, _)| given.iter().all(|(other, _)| other != key));
-        let given = given.iter().map(|(key, text)| (key.clone(), LabelValue::Text(text.clone())));
-        own.cloned().chain(given).map(|(key, value)| self.label(&key, &value)).collect()
-    }
-
     fn label(&mut self, key: &str, value: &LabelValue) -> wire::Label {
         let (text, number, unit) = match value {
             LabelValue::Text(text) => (self.text(text), 0, 0),
@@ -137,11 +126,7 @@ impl Encoder<'_> {
     }
 
     fn thread_labels(&mut self, thread: &Thread) -> Vec<wire::Label> {
-        let text = |text: &String| (!text.is_empty()).then(|| LabelValue::Text(text.clone()));
-        let id = |id: u32| (id > 0).then(|| LabelValue::Number(id.into(), String::new()));
-        let values =
-            [id(thread.pid), id(thread.tid), text(&thread.name), text(&thread.process_name)];
-        let labels = RESERVED_LABELS.into_iter().zip(values);
+        let labels = RESERVED_LABELS.into_iter().zip(thread_values(thread));
         labels.filter_map(|(key, value)| Some(self.label(key, &value?))).collect()
     }
 
@@ -178,14 +163,33 @@ fn number(id: impl Id) -> u64 {
     id.index() as u64 + 1
 }
 
+/// The weight of a usual sample; 0 if there is none.
+pub(crate) fn period(profile: &Profile, id: MetricId) -> u64 {
+    let (metric, all) = (&profile.metrics[id], profile.total_of(id));
+    match metric.frequency {
+        frequency @ 1.. if metric.unit.is_time() => 1_000_000_000 / u64::from(frequency),
+        _ if metric.unit.is_time() => 0,
+        _ => all.weight / all.samples.max(1),
+    }
+}
+
+/// Those of the reserved labels.
+pub(crate) fn thread_values(thread: &Thread) -> [Option<LabelValue>; 4] {
+    let text = |text: &String| (!text.is_empty()).then(|| LabelValue::Text(text.clone()));
+    let id = |id: u32| (id > 0).then(|| LabelValue::Number(id.into(), String::new()));
+    [id(thread.pid), id(thread.tid), text(&thread.name), text(&thread.process_name)]
+}
+
+/// A function has one file here, so a line of any other would point at the wrong text.
+pub(crate) fn line_in_own_file(profile: &Profile, frame: &Frame) -> u32 {
+    let is_in_file = frame.source.file == profile.functions[frame.function].declared.file;
+    if is_in_file { frame.source.line } else { 0 }
+}
+
 fn location(profile: &Profile, id: LocationId, location: &Location) -> wire::Location {
-    let line = |frame: &Frame| {
-        // A function has one file here, so a line of any other would point at the wrong text.
-        let is_in_file = frame.source.file == profile.functions[frame.function].declared.file;
-        wire::Line {
-            function: number(frame.function),
-            line: if is_in_file { frame.source.line.into() } else { 0 },
-        }
+    let line = |frame: &Frame| wire::Line {
+        function: number(frame.function),
+        line: line_in_own_file(profile, frame).into(),
     };
     wire::Location {
         id: number(id),
@@ -196,10 +200,10 @@ fn location(profile: &Profile, id: LocationId, location: &Location) -> wire::Loc
 }
 
 /// Pyroscope and Parca know CPU time by the name `cpu`.
-fn type_name(profile: &Profile, id: MetricId) -> String {
+pub(crate) fn type_name(profile: &Profile, id: MetricId) -> String {
     let first_cpu = profile.metrics.iter().find(|(_, metric)| metric.unit == Unit::CpuNanoseconds);
     match profile.metrics[id].name.as_str() {
-        _ if first_cpu.is_some_and(|(first, _)| first == id) => "cpu".into(),
+        _ if first_cpu.is_some_and(|(first, _)| first == id) => CPU.into(),
         name @ (SAMPLES | CALLS) => format!("{name}_value"),
         name => name.into(),
     }

@@ -183,12 +183,12 @@ impl<O: Copy> Records<O> {
     }
 
     /// A sample has room for the largest stack. Only the part that the kernel filled is kept.
-    fn push(&mut self, record: &[u8], origin: O, parts: Option<(&[u8], &[u8])>) {
+    fn push(&mut self, record: &[u8], origin: O, parts: Option<[&[u8]; 3]>) {
         match parts {
-            Some((before, stack)) => {
+            Some([before, stack, after]) => {
                 let length = (stack.len() as u64).to_ne_bytes();
-                let size = ((before.len() + stack.len() + 16) as u16).to_ne_bytes();
-                for part in [&before[..6], &size, &before[8..], &length, stack, &length] {
+                let size = ((before.len() + stack.len() + 16 + after.len()) as u16).to_ne_bytes();
+                for part in [&before[..6], &size, &before[8..], &length, stack, &length, after] {
                     self.bytes.extend_from_slice(part);
                 }
             }
@@ -211,19 +211,20 @@ fn next_time(ring: &Ring, format: &SampleFormat) -> Option<u64> {
     ring.peek_word(8 + format.time_offset(kind, size as u64 - 8)? as usize)
 }
 
-/// A sample ends with the size of the room for its stack, the room, and how much of it is filled.
-/// Returns what comes before those, and the filled part.
+/// A sample has the size of the room for its stack, the room, and how much of it is filled.
+/// Returns what comes before those, the filled part, and what comes after them.
 fn split_at_stack<'a>(
     record: &'a [u8],
     format: &SampleFormat,
     stackless: &FxHashMap<u32, u64>,
-) -> Option<(&'a [u8], &'a [u8])> {
+) -> Option<[&'a [u8]; 3]> {
     let whole = Record::take(&mut Fields::native(record))?;
     let sample = (whole.kind == PERF_RECORD_SAMPLE).then(|| Sample::read(format, whole.body))??;
     let registers = Some(sample.registers.rest).filter(|registers| !registers.is_empty())?;
     let length = registers.as_ptr_range().end.addr() - record.as_ptr().addr();
-    // Without room, the last word is missing too, and nothing can be saved.
+    // Without room, the last of the three is missing too, and nothing can be saved.
+    let room = Fields::native(&record[length..]).u64().filter(|&room| room > 0)?;
     let is_wanted = stackless.get(&sample.task.tid).is_none_or(|&since| sample.time < since);
-    (length + 8 < record.len())
-        .then_some((&record[..length], if is_wanted { sample.stack } else { &[] }))
+    let after = record.get(length + 16 + room as usize..)?;
+    Some([&record[..length], if is_wanted { sample.stack } else { &[] }, after])
 }

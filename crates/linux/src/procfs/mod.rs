@@ -135,6 +135,13 @@ pub fn has_ended(pid: u32) -> bool {
     Status::of(pid).is_none_or(|status| status.is_dead() && status.number("Threads") <= Some(1))
 }
 
+/// Whether the thread has been reaped. This costs far less than reading one of its files.
+pub fn is_gone(crate::Task { pid, tid }: crate::Task) -> bool {
+    // SAFETY: signal 0 is not sent, and the call takes no pointer.
+    let outcome = unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, 0) };
+    nix::errno::Errno::result(outcome) == Err(nix::errno::Errno::ESRCH)
+}
+
 /// Whether the thread is gone, or only waits to be reaped.
 pub fn is_dead(tid: u32) -> bool {
     Status::of(tid).is_none_or(|status| status.is_dead())

@@ -54,6 +54,22 @@ impl TimeRange {
         time_ns >= self.from_ns && self.to_ns.is_none_or(|to_ns| time_ns < to_ns)
     }
 
+    /// As `cut`, for a window that began `delay_ns` into the run. Returns whether any of it is left.
+    pub fn cut_window(self, profile: &mut Profile, delay_ns: u64) -> bool {
+        let Self { from_ns, to_ns } = self;
+        let own = Self {
+            from_ns: from_ns.saturating_sub(delay_ns),
+            to_ns: to_ns.map(|to_ns| to_ns.saturating_sub(delay_ns)),
+        };
+        if own.to_ns == Some(0) || own.from_ns >= Self::end_of(profile).unwrap_or(0) {
+            return false;
+        }
+        own.cut(profile);
+        profile.run.caveats.retain(|caveat| !matches!(caveat, Caveat::TimeRange { .. }));
+        profile.run.warn(Caveat::TimeRange { from_ns, to_ns });
+        true
+    }
+
     /// Leaves the profile of a shorter run. Its moments still count from the start of the whole.
     pub fn cut(self, profile: &mut Profile) {
         let end_ns = Self::end_of(profile);

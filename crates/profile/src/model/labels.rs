@@ -8,6 +8,10 @@ use crate::text::duration;
 /// A key may have several values.
 pub type Labels = BTreeSet<(String, LabelValue)>;
 
+/// The keys of a sample's cgroup, and of the id of the container that it belongs to.
+pub const CGROUP_LABEL: &str = "cgroup";
+pub const CONTAINER_LABEL: &str = "container";
+
 const DURATION_SUFFIX: &str = ".duration";
 const NANOSECONDS: &str = "nanoseconds";
 

@@ -1,6 +1,7 @@
 //! The profile that every source produces and every report reads.
 
 mod caveat;
+mod caveat_figures;
 mod code;
 mod distinct;
 mod durations;

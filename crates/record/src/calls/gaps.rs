@@ -74,7 +74,7 @@ pub(super) fn of_program(binary: &Binary) -> Option<Caveat> {
 /// `attended` are the images that the runtime has described in a live file.
 pub(super) fn explain(collector: &Collector, attended: &BTreeSet<ImageId>, run: &mut Run) {
     const NOT_PASSED_ON: &str = "the runtime is not passed on through static, Go or non-glibc programs, into another root, or out of a sandbox that may forbid its system calls or changes to code";
-    let all = (0..collector.images.entries.len() as ImageId).collect();
+    let all = collector.images.modules().map(|(_, id)| id).collect();
     let (without_runtime, unattended) =
         (collector.uncounted_images(&all), collector.uncounted_images(attended));
     let mut has_hooks = !attended.is_empty();

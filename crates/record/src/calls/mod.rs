@@ -111,9 +111,9 @@ impl CallCounter {
         collector.batch.arcs.sort_unstable();
     }
 
-    pub fn warn_of_uncounted(&self, collector: &Collector, run: &mut Run) {
+    pub fn warn_of_uncounted(&self, collector: &Collector, run: &mut Run, is_last: bool) {
         self.pauses.explain(run);
-        let images = collector.images.entries.iter().map(|entry| &entry.image.module).zip(0..);
+        let images = collector.images.modules();
         let attended =
             images.filter(|(it, _)| self.attended.iter().any(|build| reading::is_build(build, it)));
         let mut attended: BTreeSet<ImageId> = attended.map(|(_, id)| id).collect();
@@ -123,11 +123,12 @@ impl CallCounter {
             |path: &Path| File::open(path).is_ok_and(|it| it.try_lock_shared().is_ok());
         let mut unread =
             left.map(|entry| entry.path()).filter(|path| !self.files.contains_key(path));
-        if unread.any(|path| is_abandoned(&path) && read(&path).is_none()) {
+        // Until the end, such a file may be one that the runtime is about to lock.
+        if is_last && unread.any(|path| is_abandoned(&path) && read(&path).is_none()) {
             let folder = std::env::temp_dir().display().to_string();
             run.warn(Caveat::LiveFileUnwritable { folder });
             // That is the cause, for whatever else has no counts.
-            attended.extend(0..collector.images.entries.len() as ImageId);
+            attended.extend(collector.images.modules().map(|(_, id)| id));
         }
         gaps::explain(collector, &attended, run);
     }

@@ -29,11 +29,10 @@ fn is_build_of(module: &LiveModule, known: &Module) -> bool {
 /// The newest image of the module's build, preferably at its path; or else the file that is there now.
 fn image_of(module: &LiveModule, images: &mut Images) -> ImageId {
     let path = module.path.canonicalize().unwrap_or_else(|_| module.path.clone());
-    let known = images.entries.iter().map(|entry| &entry.image.module).zip(0..);
-    let same_build = known.filter(|(known, _)| is_build_of(module, known));
-    if let Some((_, id)) = same_build
-        .max_by_key(|(known, _)| (known.path == path, known.path.file_name() == path.file_name()))
-    {
+    let same_build = images.modules().filter(|(known, _)| is_build_of(module, known));
+    if let Some((_, id)) = same_build.max_by_key(|&(known, id)| {
+        (known.path == path, known.path.file_name() == path.file_name(), id)
+    }) {
         return id;
     }
     match Binary::open(&path) {
@@ -55,7 +54,8 @@ pub(super) struct ModuleImages(FxHashMap<u32, ImageId>);
 impl ModuleImages {
     pub fn update(&mut self, file: &LiveFile, images: &mut Images) {
         for module in file.modules.iter().filter(|module| module.is_used) {
-            self.0.entry(module.number).or_insert_with(|| image_of(module, images));
+            let image = *self.0.entry(module.number).or_insert_with(|| image_of(module, images));
+            images.note_use(image);
         }
     }
 

@@ -1,5 +1,6 @@
 //! Sampling through the kernel's perf events.
 
+mod cgroups;
 mod deep;
 mod event_kind;
 mod format;

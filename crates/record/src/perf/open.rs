@@ -55,6 +55,8 @@ pub(super) struct Events {
     pub kernel: bool,
     /// Build ids in mappings need Linux 5.12, and a count of lost samples 6.0.
     pub modern: bool,
+    /// Whether each sample ends with the id of its cgroup, which needs Linux 5.7.
+    pub cgroups: bool,
 }
 
 /// The kernel lowers this by itself when samples take too long.
@@ -119,6 +121,7 @@ impl Events {
                         ring_size,
                         kernel: true,
                         modern: true,
+                        cgroups: scope.is_per_cpu(),
                     });
                 }
                 Err(error) if ring_size > SMALLEST_RING => {
@@ -209,6 +212,10 @@ impl Events {
                     log::debug!("perf events lack build ids or a count of losses: {error}");
                     self.modern = false;
                 }
+                Some(libc::EINVAL) if self.cgroups && index == 0 => {
+                    log::debug!("samples cannot tell their cgroups: {error}");
+                    (self.cgroups, self.modern) = (false, true);
+                }
                 _ => return Err(explain(&self.kinds[metric], scope, &error)),
             }
         }
@@ -232,7 +239,7 @@ impl Events {
         follows_processes: bool,
     ) -> perf_event_attr {
         let mut attributes = perf_event_attr {
-            sample_type: FORMAT.fields,
+            sample_type: FORMAT.fields | if self.cgroups { PERF_SAMPLE_CGROUP.into() } else { 0 },
             read_format: u64::from(
                 PERF_FORMAT_TOTAL_TIME_ENABLED
                     | PERF_FORMAT_TOTAL_TIME_RUNNING

@@ -10,6 +10,7 @@ use perf_event_open_sys::bindings::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::EventKind;
+use super::cgroups::Cgroups;
 use super::deep::{DeepStacks, Need};
 use super::format::{FORMAT, FORMAT_WITHOUT_PERIOD, Source};
 use super::on_cpu::OnCpu;
@@ -44,6 +45,8 @@ pub(super) struct Reader {
     /// Only for the clock's samples of a command or a process.
     pub deep: Option<DeepStacks>,
     pub need: Need,
+    /// Only for a cgroup or the machine.
+    pub cgroups: Option<Cgroups>,
     /// The processes whose mappings are known. Any other ran before we watched it.
     known: FxHashSet<u32>,
     /// The processes that have called `exec`, and have not been seen in their new program.
@@ -134,6 +137,9 @@ impl Reader {
         }
         match record.side_band()? {
             SideBand::Other if kind == PERF_RECORD_SAMPLE => {
+                if let Some(cgroups) = &mut self.cgroups {
+                    collector.label_thread(running, cgroups.labels(body.rest, running, time));
+                }
                 self.unreadable += u64::from(self.sample(record, cpu, collector).is_none())
             }
             SideBand::Mapped(mapped) => {

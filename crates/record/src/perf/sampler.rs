@@ -12,6 +12,7 @@ use arcprof_patcher::{AfterExec, Work};
 use arcprof_profile::{Caveat, Idle, Run};
 
 use super::EventKind;
+use super::cgroups::Cgroups;
 use super::deep::DeepStacks;
 use super::multiplexing::Coverage;
 use super::open::{Events, highest_rate};
@@ -95,6 +96,7 @@ impl PerfSampler {
             sampler.follow_waits(options, collector)?;
         }
 
+        sampler.reader.cgroups = scope.is_per_cpu().then(|| Cgroups::new(sampler.events.cgroups));
         let clock = options.events.iter().position(EventKind::is_whole_clock);
         if let Some(metric) = clock.filter(|_| !scope.is_per_cpu()) {
             let period_ns = sampler.events.period_ns();

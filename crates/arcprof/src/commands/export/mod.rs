@@ -14,8 +14,8 @@ use arcprof_profile::analysis::leave_out_calls;
 use arcprof_report::summary_lines;
 
 use crate::input::Input;
-use crate::kinds;
 use crate::output::{self, Output};
+use crate::{kinds, labels};
 
 /// Write a profile as a web page, a picture, or another tool's file
 #[derive(clap::Args)]
@@ -43,8 +43,8 @@ pub struct Args {
     #[arg(long)]
     by_thread: bool,
 
-    /// Put this label on every sample; repeat for several (pprof)
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    /// Put this label on every sample; repeat for several (pprof, otlp)
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = labels::parse)]
     labels: Vec<(String, String)>,
 
     /// Show at most this many functions (dot) [default: 60]
@@ -67,6 +67,8 @@ enum Format {
     Flamegraph,
     /// For go tool pprof, Pyroscope and Parca
     Pprof,
+    /// An OpenTelemetry request, as `record --push` sends it
+    Otlp,
     /// For profiler.firefox.com, with each thread's timeline
     Firefox,
     /// For speedscope.app
@@ -89,6 +91,7 @@ impl Format {
             Self::Html => kinds::page(),
             Self::Flamegraph => kinds::flame_graph(),
             Self::Pprof => kinds::pprof(),
+            Self::Otlp => kinds::otlp(),
             Self::Firefox => kinds::firefox(),
             Self::Speedscope => kinds::speedscope(),
             Self::Callgrind => kinds::callgrind(),
@@ -97,18 +100,6 @@ impl Format {
             Self::Dot => kinds::dot(),
             Self::Gmon => kinds::gmon(),
         }
-    }
-}
-
-fn label(text: &str) -> Result<(String, String), String> {
-    match text.split_once('=') {
-        Some((key, _)) if pprof::RESERVED_LABELS.contains(&key) => {
-            Err(format!("arcprof sets `{key}` itself; choose another key"))
-        }
-        Some((key, value)) if !key.is_empty() && !value.is_empty() => {
-            Ok((key.into(), value.into()))
-        }
-        _ => Err("write it as KEY=VALUE, such as service=api".into()),
     }
 }
 
@@ -127,7 +118,7 @@ impl Args {
                 &[Flamegraph, Folded],
                 "--by-thread goes with --format flamegraph or folded",
             ),
-            (!self.labels.is_empty(), &[Pprof], "--label goes with --format pprof"),
+            (!self.labels.is_empty(), &[Pprof, Otlp], "--label goes with --format pprof or otlp"),
             (self.max_nodes.is_some(), &[Dot], "--max-nodes goes with --format dot"),
             (self.module.is_some(), &[Gmon], "--module goes with --format gmon"),
         ];
@@ -149,6 +140,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.format != Format::Html && profile.run.caveats.contains(&Caveat::CallsOfWholeRun) {
         leave_out_calls(&mut profile);
     }
+    let profile = labels::put_on(profile, &args.labels);
     let is_estimate = !profile.metrics[metric].has_stacks
         && matches!(args.format, Format::Flamegraph | Format::Dot);
     if args.inline && is_estimate {
@@ -162,7 +154,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args.format {
         Format::Html => super::view::write_page(&subject, &args.input, args.no_source, &mut file),
         Format::Flamegraph => stream(&flamegraph::write),
-        Format::Pprof => stream(&|subject, out| pprof::write(subject, &args.labels, out)),
+        Format::Pprof => stream(&pprof::write),
+        Format::Otlp => {
+            let request = otlp::encode(&profile, &arcprof_push::resource_attributes()?);
+            stream(&|_, out| out.write_all(&request))
+        }
         Format::Firefox => stream(&firefox::write),
         Format::Speedscope => stream(&speedscope::write),
         Format::Callgrind => stream(&callgrind::write),
@@ -185,8 +181,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn say_caveats(format: Format, subject: &Subject) {
     let lines = summary_lines(subject.profile, subject.metric).into_iter();
     lines.filter(|line| line.is_warning()).for_each(|line| output::say(line.text));
-    let has_only_stacks =
-        [Format::Pprof, Format::Firefox, Format::Speedscope, Format::Folded, Format::PerfScript];
+    let has_only_stacks = [
+        Format::Pprof,
+        Format::Otlp,
+        Format::Firefox,
+        Format::Speedscope,
+        Format::Folded,
+        Format::PerfScript,
+    ];
     if !subject.metric().has_stacks && has_only_stacks.contains(&format) {
         output::say(
             "This profile has no stacks, so each sample is one frame and totals equal self time.",

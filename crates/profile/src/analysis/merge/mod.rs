@@ -195,8 +195,15 @@ impl Merger {
         id
     }
 
+    fn add_caveat(&mut self, new: &Caveat) {
+        let like = self.caveats.iter().find_map(|old| Some((old.joined_with(new)?, old.clone())));
+        let (joined, old) = like.unzip();
+        old.inspect(|old| _ = self.caveats.remove(old));
+        self.caveats.insert(joined.unwrap_or_else(|| new.clone()));
+    }
+
     fn add_run(&mut self, other: &Run, is_first: bool) {
-        self.caveats.extend(other.caveats.iter().cloned());
+        other.caveats.iter().for_each(|caveat| self.add_caveat(caveat));
         let run = self.builder.run();
         if is_first {
             (run.command, run.host, run.cpu_ns) =
