@@ -4,6 +4,9 @@
 //! cannot be read is marked. So memory behind a pointer is also fetched as a string, its witness.
 
 use std::cmp::Reverse;
+use std::sync::LazyLock;
+
+use nix::sys::utsname::uname;
 
 use crate::definition::{Fetcher, LONGEST_LINE};
 use crate::value::expr::{Expr, Reason};
@@ -14,9 +17,20 @@ const MOST_WORDS: usize = 96;
 const MOST_TEXTS: usize = 16;
 const TOO_MANY: &str = "there are more values than a probe in the kernel can fetch";
 pub const NOT_FETCHED: &str = "the kernel's probes cannot fetch it";
+const NO_ROOM: &str = "following a pointer safely takes Linux 5.16";
 pub const PAGE: u64 = 4096;
 /// A thread's stack has at least this much above its outermost function.
 const STACK_ABOVE: i64 = 128;
+
+static HAS_ROOM_FOR_TEXTS: LazyLock<bool> = LazyLock::new(|| {
+    uname().is_ok_and(|kernel| has_room_for_texts(&kernel.release().to_string_lossy()))
+});
+
+/// Before 5.16, a string of 2 KB overflows perf's buffer, and the kernel's warning may be a panic.
+fn has_room_for_texts(release: &str) -> bool {
+    let mut numbers = release.split(['.', '-']).map(|number| number.parse::<u32>().ok());
+    (numbers.next().flatten(), numbers.next().flatten()) >= (Some(5), Some(16))
+}
 
 #[derive(Default)]
 pub struct Plan {
@@ -99,6 +113,7 @@ impl Plan {
     fn add_text(&mut self, fetcher: Fetcher, address: &Expr) -> Result<usize, Reason> {
         match self.texts.iter().position(|text| text.address == *address) {
             Some(index) => Ok(index),
+            None if !*HAS_ROOM_FOR_TEXTS => Err(NO_ROOM.into()),
             None if self.texts.len() == MOST_TEXTS => Err(TOO_MANY.into()),
             None => {
                 self.texts.push(Text { address: address.clone(), fetch: fetcher.memory(address)? });
@@ -130,4 +145,10 @@ fn is_always_mapped(fetcher: Fetcher, address: &Expr) -> bool {
     let frame = fetcher.module.cfi().frame_address(fetcher.address).filter(|it| it.0 == base);
     base == fetcher.module.arch.stack_pointer()
         && (0..frame.map_or(0, |it| it.1).saturating_add(STACK_ABOVE)).contains(&offset)
+}
+
+#[test]
+fn strings_are_fetched_only_where_the_longest_fits() {
+    let releases = ["4.18.0-553.el8", "5.4.0", "5.15.0-91-generic", "5.16-rc1", "6.1.0-59", "odd"];
+    assert_eq!(releases.map(has_room_for_texts), [false, false, false, true, true, false]);
 }
