@@ -99,8 +99,7 @@ fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
         return vec![code, Finding::fine(linked)];
     }
     if !binary.imports_counting_hook() && !has_static_gmon(binary) {
-        let is_patchable =
-            cfg!(target_arch = "x86_64") && obstacle != Some(Obstacle::OtherArchitecture);
+        let is_patchable = obstacle != Some(Obstacle::OtherArchitecture);
         let fine = || {
             Finding::fine(
                 "It has no -pg code, and needs none: `arcprof record --calls` counts its calls.",

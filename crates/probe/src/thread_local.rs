@@ -35,6 +35,19 @@ impl Module {
         block.map_or(Expr::missing("no code uses it"), |block| apply(DW_OP_plus, block, offset))
     }
 
+    /// By the symbol tables, unless several variables have that name.
+    pub(crate) fn thread_local_named(&self, name: &str) -> Option<Expr> {
+        let offset = self.binary.with_object(|object| {
+            let is_it = |it: &object::Symbol| {
+                it.kind() == object::SymbolKind::Tls && !it.is_undefined() && it.name() == Ok(name)
+            };
+            let symbols = object.symbols().chain(object.dynamic_symbols());
+            let mut offsets = symbols.filter(is_it).map(|symbol| symbol.address());
+            offsets.next().filter(|&first| offsets.all(|other| other == first))
+        });
+        Some(self.thread_local(Expr::Constant(offset?)))
+    }
+
     fn thread_pointer(&self) -> Expr {
         Expr::Register(if self.arch == Arch::X86_64 {
             x86::FS_BASE

@@ -176,7 +176,13 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
             let exported = die
                 .flag(DW_AT_external)
                 .then(|| module.variable(&die.linkage_name().or(die.name())?));
-            let place = exported.flatten().map_or_else(|| frame.storage_of(die), Storage::Memory);
+            // On aarch64, GCC gives a thread-local variable no location.
+            let thread_local = || {
+                die.inherited(DW_AT_location).is_none().then_some(())?;
+                module.thread_local_named(&die.linkage_name().or(die.name())?)
+            };
+            let address = exported.flatten().or_else(thread_local);
+            let place = address.map_or_else(|| frame.storage_of(die), Storage::Memory);
             Object::new(place, frame.dwarf.type_of(die))
         });
         let object = global.or_else(symbol).ok_or_else(|| {
