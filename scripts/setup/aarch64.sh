@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 # conda-forge has the oldest Rust that is supported, so that is checked along the way.
 if ! command -v micromamba >/dev/null; then
     rustup target add aarch64-unknown-linux-gnu

@@ -39,6 +39,11 @@ fn transfers_are_whole_while_ignored_signals_keep_coming() {
 }
 
 #[test]
+fn a_handler_ends_a_wait_although_an_ignored_signal_comes_at_its_return() {
+    is_ok_under(&build("handled", ""), &[SAMPLER, PROBE]);
+}
+
+#[test]
 fn leak_sanitizer_finds_leaks_and_nothing_else() {
     for flags in ["-fsanitize=address", "-fsanitize=address -static-libasan", "-fsanitize=leak"] {
         let sandbox = build("leaks", flags);

@@ -5,6 +5,8 @@ mod step_support;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod arm64;
+mod doctor;
 mod kernel;
 mod kernel_probes;
 mod machines;

@@ -12,15 +12,21 @@ struct large {
 };
 
 KEEP long integers(long a, long b, long c, long d, long e, long f, long g, long h, long i) {
+    NO_TAIL_CALL;
     return a + 2 * b + 3 * c + 4 * d + 5 * e + 6 * f + 7 * g + 8 * h + 9 * i;
 }
 KEEP pair vectors(pair a, pair b, pair c, pair d, pair e, pair f, pair g, pair h) {
+    NO_TAIL_CALL;
     return a + 2 * b + 3 * c + 4 * d + 5 * e + 6 * f + 7 * g + 8 * h;
 }
-KEEP struct large indirect(long seed) { return (struct large){{seed, 0, 0, 0, -seed}}; }
+KEEP struct large indirect(long seed) {
+    NO_TAIL_CALL;
+    return (struct large){{seed, 0, 0, 0, -seed}};
+}
 KEEP double variadic(int count, ...) {
     va_list list;
     double sum = 0;
+    NO_TAIL_CALL;
     va_start(list, count);
     while (count--) sum += va_arg(list, double);
     va_end(list);

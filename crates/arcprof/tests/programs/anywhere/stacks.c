@@ -1,18 +1,23 @@
 /* usage: stacks CASE. Burns CPU time under a stack that is hard to unwind. */
 #include "burn.h"
+#include <ctype.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
+#ifndef SECONDS
+#define SECONDS 0.15
+#endif
+
 char area[1 << 16];
 
 KEEP void leaf(void) { SPIN(2000000); }
 KEEP void parent(void) {
-    for (double end = cpu_seconds() + 0.15; cpu_seconds() < end;) leaf();
+    for (double end = cpu_seconds() + SECONDS; cpu_seconds() < end;) leaf();
 }
 KEEP void filler(long size) {
-    while (cpu_seconds() < 0.15)
+    while (cpu_seconds() < SECONDS)
         for (int i = 0; i < 1000; i++) {
             memset(area, i, size);
             NO_TAIL_CALL;
@@ -44,8 +49,15 @@ KEEP void interrupted(int flags) {
 }
 KEEP void clock_reader(void) {
     struct timespec now;
-    while (cpu_seconds() < 0.15)
+    while (cpu_seconds() < SECONDS)
         for (int i = 0; i < 50000; i++) clock_gettime(CLOCK_MONOTONIC, &now);
+}
+KEEP void stub_user(void) {
+    for (double end = cpu_seconds() + SECONDS; cpu_seconds() < end;)
+        for (int i = 0; i < 50000; i++) {
+            area[0] = (toascii)(area[0]);
+            NO_TAIL_CALL;
+        }
 }
 
 int main(int argc, char **argv) {
@@ -57,6 +69,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "deep")) deep(atoi(argv[argc - 1]));
     if (!strcmp(argv[1], "signal")) interrupted(0);
     if (!strcmp(argv[1], "altstack")) interrupted(SA_ONSTACK);
+    if (!strcmp(argv[1], "plt")) stub_user();
     if (!strcmp(argv[1], "vdso")) clock_reader();
     NO_TAIL_CALL;
     return 0;

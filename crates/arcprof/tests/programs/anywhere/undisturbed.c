@@ -12,6 +12,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* For a slow machine. */
+#ifndef SHRINK
+#define SHRINK 1
+#endif
+
 static unsigned buffer[1 << 20];
 static volatile sig_atomic_t handled;
 static void count(int signal) { handled += signal != 0; }
@@ -21,7 +26,7 @@ static void timeouts(void) {
     sigset_t none;
     sigemptyset(&none);
     int poller = epoll_create1(0);
-    for (int i = 0; i < 1500; i++) {
+    for (int i = 0; i < 1500 / SHRINK; i++) {
         SPIN(20000);
         assert(epoll_pwait(poller, &event, 1, i % 50 == 0, NULL) == 0);
         assert(sigtimedwait(&none, NULL, &(struct timespec){0, 1000}) < 0 && errno == EAGAIN);
@@ -38,10 +43,10 @@ static void timeouts(void) {
 }
 
 KEEP void long_transfers(void) {
-    enum { ROUNDS = 10, COUNT = sizeof buffer / sizeof *buffer };
+    enum { ROUNDS = 10 / SHRINK, COUNT = sizeof buffer / sizeof *buffer };
     int zero = open("/dev/zero", O_RDONLY), ends[2], status;
-    for (int i = 0; i < 100; i++) assert(read(zero, buffer, sizeof buffer) == sizeof buffer);
-    assert(getrandom(buffer, sizeof buffer, 0) == sizeof buffer);
+    for (int i = 0; i < 100 / SHRINK; i++) assert(read(zero, buffer, sizeof buffer) == sizeof buffer);
+    assert(getrandom(buffer, sizeof buffer / SHRINK, 0) == sizeof buffer / SHRINK);
     socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
     int is_writer = fork();
     for (unsigned round = 0; round < ROUNDS; round++) {
@@ -61,8 +66,8 @@ static void signals(void) {
     handled = 0;
     signal(SIGRTMIN + 1, count);
     signal(SIGTRAP, count);
-    for (int i = 0; i < 200; i++) raise(i % 2 ? SIGRTMIN + 1 : SIGTRAP);
-    assert(handled == 200);
+    for (int i = 0; i < 200 / SHRINK; i++) raise(i % 2 ? SIGRTMIN + 1 : SIGTRAP);
+    assert(handled == 200 / SHRINK);
 }
 
 static void job_control(void) {

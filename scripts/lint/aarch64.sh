@@ -1,2 +1,0 @@
-# shellcheck shell=bash
-scripts/test-aarch64
