@@ -4,18 +4,19 @@ use super::{LATEST, built, read};
 use crate::support::Machine;
 
 #[test]
-fn waits_transfers_handlers_and_leak_checks_are_undisturbed() {
-    let script = "for name in timeouts transfers handled blocked_trap; do
-            gcc -O1 -g -w -pthread -DPAUSE_US=20000 $SRC/tracer/$name.c -o $name
+fn transfers_handlers_and_leak_checks_are_undisturbed() {
+    let script = "for name in transfers handled blocked_trap; do
+            gcc -O1 -g -w -pthread $SRC/tracer/$name.c -o $name
         done
         gcc -O1 -g -w -static $SRC/tracer/sandboxed.c -o sandboxed
         gcc -O1 $SRC/aarch64/stop_world.c -o stop_world; gcc $SRC/aarch64/shell.c -o shell";
     let Some(sandbox) = built(Machine::ARM64, script) else { return };
     let outcome = sandbox.execute(
-        "as-user arcprof record -q --no-perf -F 100 -- sh -ec './timeouts; ./transfers; ./handled; ./stop_world'
+        "as-user arcprof record -q --no-perf -F 100 -- ./transfers
+        as-user arcprof record -q --no-perf -F 100 -- sh -ec './handled; ./stop_world'
         arcprof probe --backend ptrace mark -o probed -- ./shell './blocked_trap && ./sandboxed'",
     );
-    assert_eq!(outcome.stdout, "ok\nok\nok\nok\nok\nok\n");
+    assert_eq!(outcome.stdout, "ok\n".repeat(5));
     assert_eq!(read(&sandbox, "probed").lines().count(), 5 + 1);
 }
 

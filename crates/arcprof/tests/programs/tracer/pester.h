@@ -9,11 +9,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Between two signals. A slow machine needs longer to deal with one. */
-#ifndef PAUSE_US
-#define PAUSE_US 3000
-#endif
-
 KEEP void mark(void) { __asm__ volatile(""); }
 
 /* A child sends a signal that is ignored, again and again. It kills a parent that never ends. */
@@ -21,6 +16,6 @@ static void pester(void) {
     pid_t parent = getpid();
     if (fork()) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    for (int i = 0; i < 20000; i++) usleep(PAUSE_US), kill(parent, SIGWINCH);
+    for (int i = 0; i < 20000; i++) usleep(3000), kill(parent, SIGWINCH);
     _exit(kill(parent, SIGKILL));
 }
