@@ -11,7 +11,7 @@ use arcprof_linux::procfs::Status;
 use arcprof_linux::ptrace::{Event, Follow, Tracee, will_restart};
 
 use crate::arch::SyscallFinder;
-use crate::wait_clock::WaitClock;
+use crate::wait_clock::{WaitClock, times_blocked};
 use crate::{timeout, transfer};
 
 const INTERRUPTED: i64 = -(libc::EINTR as i64);
@@ -19,9 +19,26 @@ const INTERRUPTED: i64 = -(libc::EINTR as i64);
 #[derive(Default)]
 pub struct SyscallRestart {
     call: Option<Restarted>,
-    /// The call that was restarted last, which the next stop may still show.
-    ended: Option<Syscall>,
+    ended: Option<Ended>,
     finder: SyscallFinder,
+}
+
+/// The call that was restarted last, which stops show until the thread is back in its own code.
+struct Ended {
+    call: Syscall,
+    /// How often the thread had blocked when a stop last showed the call.
+    times_blocked: Option<u64>,
+}
+
+impl Ended {
+    /// `None` if the stop shows another call. A stop blocks a thread once, so one that has blocked
+    /// more often has waited again.
+    fn seen_again(self, tracee: Tracee, call: Syscall) -> Option<Self> {
+        self.call.looks_like(&call).then_some(())?;
+        let now = times_blocked(tracee);
+        let has_waited = self.times_blocked.is_some_and(|before| now != Some(before + 1));
+        (!has_waited).then_some(Self { times_blocked: now, ..self })
+    }
 }
 
 struct Restarted {
@@ -93,8 +110,9 @@ impl SyscallRestart {
         let own = self.finder.find(tracee, event)?;
         let again = match own.result() {
             INTERRUPTED if timeout::is_repeatable(own.number()) => transfer::repeated(own),
-            1.. if may_continue && ended.is_none_or(|it| !it.looks_like(&own)) => {
-                transfer::rest(tracee, own)?
+            1.. if may_continue => {
+                self.ended = ended.and_then(|ended| ended.seen_again(tracee, own));
+                self.ended.is_none().then(|| transfer::rest(tracee, own))??
             }
             _ => return None,
         };
@@ -137,7 +155,7 @@ impl SyscallRestart {
                 Some(again) => _ = tracee.repeat_syscall(again),
                 None => {
                     _ = tracee.finish_syscall(call.own);
-                    self.ended = Some(call.own);
+                    self.ended = Some(Ended { call: call.own, times_blocked: None });
                     return !call.owes_exit;
                 }
             },

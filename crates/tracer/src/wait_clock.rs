@@ -152,6 +152,6 @@ impl Shared {
     }
 }
 
-fn times_blocked(tracee: Tracee) -> Option<u64> {
+pub(crate) fn times_blocked(tracee: Tracee) -> Option<u64> {
     tracee.status().ok()?.times_blocked()
 }

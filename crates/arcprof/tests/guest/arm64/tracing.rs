@@ -21,6 +21,14 @@ fn transfers_handlers_and_leak_checks_are_undisturbed() {
 }
 
 #[test]
+fn waits_time_out_although_several_stops_follow_each_of_them() {
+    let script = "gcc -O1 -w $SRC/tracer/timeouts.c -o prog";
+    let Some(sandbox) = built(Machine::ARM64, script) else { return };
+    let script = "as-user arcprof record -q --no-perf -F 100 -- ./prog";
+    assert_eq!(sandbox.execute(script).stdout, "ok\n");
+}
+
+#[test]
 fn an_injected_call_keeps_the_scalable_vectors() {
     let script =
         "gcc -O2 -march=armv8.2-a+sve -fomit-frame-pointer -pthread $SRC/aarch64/vectors.c -o prog";
