@@ -1,2 +1,2 @@
 # shellcheck shell=bash
-debian valgrind
+debian qemu-user valgrind

@@ -98,7 +98,9 @@ fn the_running_kernel_is_annotated_without_any_file(sandbox: &Sandbox) {
     let calls = |it: &&serde_json::Value| it["text"].as_str().unwrap().ends_with(" vfs_write");
     let in_calls =
         instructions.iter().filter(calls).map(|it| it["total_samples"].as_u64().unwrap());
-    assert_eq!(sandbox.report("modules").row("vfs_write")["total_samples"], in_calls.sum::<u64>());
+    let in_callee = sandbox.report("modules").row("vfs_write")["total_samples"].as_f64().unwrap();
+    // Frame pointers skip the caller of a function that has no frame at that moment.
+    assert_near(in_calls.sum::<u64>() as f64, in_callee, 2.0);
     // One is the kernel's, and the other that of another module.
     let listing = text(sandbox, "module.txt");
     assert!(
@@ -111,7 +113,8 @@ fn top_shows_the_kernels_assembly_and_advises_only_its_own_options(sandbox: &San
     let screens = text(sandbox, "top.txt");
     assert!(screens.contains("Instruction") && screens.contains("--debug-dir"), "{screens}");
     assert!(screens.contains("eor") || screens.contains("xor"), "{screens}");
-    assert!(!screens.contains("-x"), "{screens}");
+    // A sample may fall in ld-linux-x86-64.so.2.
+    assert!(!screens.replace("-x86", "").contains("-x"), "{screens}");
 }
 
 fn bpf_programs_have_their_names(sandbox: &Sandbox) {

@@ -143,7 +143,10 @@ fn hardware_events_are_counted_and_sampled_and_every_command_reads_the_profile()
         ./counted 3; arcprof gprof -b counted gmon.out >gprof; arcprof gmondump gmon.out >dump"
     ));
     let (report, twice) = (sandbox.report(""), sandbox.report("twice.data"));
-    assert!(report.own("leaf") > 0.6 && report.total("main") > 0.9);
+    // The kernel starts with tiny periods, so the loader has more samples than its cycles earn.
+    let cycles = report.0["summary"]["events"][0]["value"].as_f64().unwrap();
+    let share = |name, field: &str| report.row(name)[field].as_f64().unwrap() / cycles;
+    assert!(share("leaf", "self_value") > 0.6 && share("main", "total_value") > 0.9);
     assert_eq!(twice.summary("samples"), 2.0 * report.summary("samples"));
 
     // A round has 200,000 passes of a loop of 6 instructions, and 2,000 readings of the clock.
