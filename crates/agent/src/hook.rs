@@ -23,6 +23,8 @@ pub enum Hook {
     Freeing,
     /// An exception is about to leave whatever call is open.
     Throwing,
+    /// The process is about to end.
+    Exiting,
     /// Before a system call that may be `futex`, and after it.
     Syscall,
     AfterSyscall,
@@ -38,6 +40,7 @@ impl Hook {
             Self::Syscall => 4,
             Self::AfterSyscall => 5,
             Self::Filling => 6,
+            Self::Exiting => 7,
             Self::Allocating(Signature { size, count, old, stores_block }) => {
                 u32::from(size) << 4
                     | optional(count) << 8
@@ -57,6 +60,7 @@ impl Hook {
             4 => Self::Syscall,
             5 => Self::AfterSyscall,
             6 => Self::Filling,
+            7 => Self::Exiting,
             _ => Self::Allocating(Signature {
                 size: position(4),
                 count: optional(8),

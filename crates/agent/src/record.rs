@@ -24,6 +24,8 @@ pub mod kind {
     pub const WOKEN: u8 = 9;
     /// A futex. Its detail is as in a wait.
     pub const WAKING: u8 = 10;
+    /// The process has called `_exit`.
+    pub const EXITING: u8 = 11;
 }
 
 #[derive(Clone, Copy)]

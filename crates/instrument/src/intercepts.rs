@@ -28,6 +28,8 @@ pub struct Intercepts {
     pub locks: BTreeMap<u64, LockKind>,
     /// `pthread_mutex_lock`. A file that has it makes the process's `futex` calls.
     pub mutex_lock: Option<u64>,
+    /// glibc's `read`, whose first call turns asynchronous cancellation on.
+    pub read: Option<u64>,
 }
 
 /// What has been planned for them.
@@ -146,12 +148,15 @@ impl Intercepts {
         if !watched.is_any() || is_loader {
             return found;
         }
+        let mut has_own_heap = false;
         let mut add = |name: &str, address: u64, is_shared: bool| {
             let name = name.split('@').next().unwrap_or(name);
+            has_own_heap |= of_c(name).is_some();
             // An optimiser may change the parameters of a function that no other file can call.
             let hook =
                 of_c(name).or_else(|| of_cpp(name)).or_else(|| of_rust(name).filter(|_| is_shared));
             let hook = hook.or((name == "_Unwind_RaiseException").then_some(Hook::Throwing));
+            let hook = hook.or((name == "_exit").then_some(Hook::Exiting));
             let is_wanted = |hook: &Hook| match watched.heap {
                 Some(mode) if passes_on => mode == HeapMode::Exact && *hook != Hook::Freeing,
                 mode => mode.is_some(),
@@ -163,6 +168,9 @@ impl Intercepts {
                 found.locks.insert(address, kind);
                 found.mutex_lock =
                     found.mutex_lock.or(name.ends_with("mutex_lock").then_some(address));
+            }
+            if name == "__read" {
+                found.read = Some(address);
             }
         };
         binary.with_object(|object| {
@@ -184,6 +192,11 @@ impl Intercepts {
             {
                 add(&symbol.name, symbol.start.0, symbol.binding != Binding::Local);
             }
+        }
+        // A program's own `new` may put a header before the block, and its `delete` be inlined. Such
+        // a block would never be seen to be freed, so the `malloc` beneath counts instead.
+        if !has_own_heap && !passes_on {
+            found.functions.retain(|_, (_, name)| of_cpp(name).is_none());
         }
         found
     }

@@ -153,6 +153,10 @@ impl Ledgers {
                     self.locks.wait(origin, futex, extent, name, ticks);
                 }
             }
+            kind::EXITING => {
+                process.is_exiting = true;
+                self.heap.abandon(std::mem::take(&mut process.blocks), ticks);
+            }
             kind::WOKEN => self.locks.end_wait(tid, has_detail, ticks),
             kind::WAKING => self.locks.wake(origin_in(ring, slot), futex, ticks),
             _ => {}

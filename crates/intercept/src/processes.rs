@@ -21,14 +21,27 @@ pub struct Process {
     pub memory: Option<Memory>,
     pub last_ticks: u64,
     pub has_ended: bool,
+    /// Its blocks have gone to the leaks, though its threads may still run.
+    pub is_exiting: bool,
     program: Arc<str>,
     is_replaced: Arc<AtomicBool>,
 }
 
 impl Process {
     pub fn new(pid: u32, family: u64, program: Arc<str>, last_ticks: u64) -> Self {
-        let (blocks, layout, memory, has_ended, is_replaced) = Default::default();
-        Self { pid, family, blocks, layout, memory, last_ticks, has_ended, program, is_replaced }
+        let (blocks, layout, memory, has_ended, is_exiting, is_replaced) = Default::default();
+        Self {
+            pid,
+            family,
+            blocks,
+            layout,
+            memory,
+            last_ticks,
+            has_ended,
+            is_exiting,
+            program,
+            is_replaced,
+        }
     }
 
     pub fn actor(&self, task: Task) -> Actor {
@@ -53,6 +66,7 @@ impl Process {
             return None;
         };
         let ours = bytes("RssShmem").unwrap_or(0).min(arena_bytes);
-        Some(Resident { bytes: resident.saturating_sub(ours), heap_bytes: self.blocks.bytes })
+        let (bytes, heap_bytes) = (resident.saturating_sub(ours), self.blocks.bytes);
+        (!self.is_exiting).then_some(Resident { bytes, heap_bytes })
     }
 }

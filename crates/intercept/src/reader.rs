@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use arcprof_agent::memory::STACK_SLOTS;
 use arcprof_agent::record::{Header, kind};
 use arcprof_linux::Task;
+use arcprof_linux::procfs::Status;
 use arcprof_patcher::{AgentFamily, Agents, TickClock, ticks};
 use arcprof_profile::{ModuleKind, Resident};
 use arcprof_symbols::DebugSearch;
@@ -215,6 +216,10 @@ impl Reader {
 
     fn begin_process(&mut self, place: usize, pid: u32, ticks: u64) -> u64 {
         self.processes.values_mut().filter(|it| it.pid == pid).for_each(Process::mark_as_replaced);
+        // The program before may have been retired already, with threads that have yet to be named.
+        for actor in self.new_actors.iter().filter(|it| it.task.pid == pid) {
+            actor.is_replaced.store(true, Relaxed);
+        }
         if self.processes.len() <= FEW_PROCESSES {
             self.look_at_processes(false, ticks);
         }
@@ -225,10 +230,14 @@ impl Reader {
             family.program = program.map(|it| it.file.module.name()).unwrap_or_default().into();
         }
         self.last_number += 1;
-        self.processes.insert(
-            self.last_number,
-            Process::new(pid, family.number, family.program.clone(), ticks),
-        );
+        let mut process = Process::new(pid, family.number, family.program.clone(), ticks);
+        // A fork's copies of its parent's blocks are resident, and do not lie outside the heap.
+        let parent = Status::of(pid).and_then(|status| status.number("PPid"));
+        let is_parent =
+            |it: &&Process| it.family == process.family && Some(u64::from(it.pid)) == parent;
+        let inherited = self.processes.values().find(is_parent).map_or(0, |it| it.blocks.bytes);
+        process.blocks.bytes = inherited;
+        self.processes.insert(self.last_number, process);
         self.next_look = Instant::now();
         self.last_number
     }

@@ -12,6 +12,7 @@ mod walk;
 use crate::cpu::{PARAMETERS, RESULT, Registers, STACK_POINTER};
 use crate::hook::Hook;
 use crate::memory::Process;
+use crate::record::kind;
 use thread::Thread;
 
 #[cfg(in_process)]
@@ -46,6 +47,7 @@ pub unsafe extern "C" fn handle(registers: &Registers, hook: u32, table: u64, pr
                 Hook::Freeing => heap::freeing(thread, registers),
                 Hook::Allocating(signature) => heap::allocating(thread, registers, signature),
                 Hook::Throwing => heap::close_call(thread),
+                Hook::Exiting => _ = thread.write(kind::EXITING, 0, 0, []),
                 Hook::Syscall => futex::before(thread, registers),
                 Hook::AfterSyscall => futex::after(thread, registers),
             }

@@ -109,7 +109,13 @@ impl<'a> Thread<'a> {
         let task = Some(told.into_inner()).filter(|&told| told != 0).unwrap_or(own);
         let is_told = self.write(kind::THREAD, 0, 0, [task]);
         self.fast.task.set(if is_told { task } else { 0 });
-        self.room.writer.random.set(ticks() ^ task.rotate_left(17));
+        let writer = &self.room.writer;
+        writer.random.set(ticks() ^ task.rotate_left(17));
+        // The room's last thread may have been sampled sparsely.
+        writer.debt.set(0);
+        writer.shift.set(0);
+        writer.later_bytes.set(0);
+        self.fast.countdown.set(0);
         is_told
     }
 

@@ -237,3 +237,13 @@ fn a_program_whose_allocator_cannot_be_found_is_said_to_be_missing() {
         "{said:?}"
     );
 }
+
+#[test]
+fn what_has_ended_leaves_nothing_to_what_follows() {
+    let sandbox = Sandbox::new();
+    sandbox.run("g++ -O2 -g $SRC/patching/heap_turns.cc -o prog; arcprof record --heap -- ./prog");
+    let (peak, leaked) = (sandbox.report("--event peak"), sandbox.report("--event leaked"));
+    assert_eq!(["in_child", "in_parent"].map(|name| own(&peak, name)), [100_000_000, 0]);
+    let names = ["in_child", "calm", "with_header", "across_vfork"];
+    assert_eq!(names.map(|name| own(&leaked, name)), [300_000_000, 2400, 0, 0]);
+}

@@ -54,3 +54,12 @@ fn so_has_one_for_a_lock_of_rust() {
         [("mutex", "locks::COUNT"), ("reader", "locks::CONFIG"), ("writer", "locks::CONFIG")];
     check(&sandbox, "locks::", &pairs);
 }
+
+#[test]
+fn a_thread_that_is_cancelled_in_a_wait_cleans_up() {
+    let sandbox = Sandbox::new();
+    for link in ["", "-static"] {
+        sandbox.run(&format!("g++ -O2 $SRC/patching/cancelled_wait.cc {link} -o prog"));
+        sandbox.run("arcprof record --locks -- ./prog");
+    }
+}

@@ -12,7 +12,7 @@ use arcprof_isa::x86_64::instruction::{continues, direct_target, instructions, i
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::table::{DataNames, SymbolKind, SymbolTable};
 use arcprof_symbols::{Binary, demangle};
-use iced_x86::{Instruction, Mnemonic};
+use iced_x86::{FlowControl, Instruction, Mnemonic};
 
 use super::code::hook_address;
 use super::syscall_sites::interest;
@@ -104,7 +104,7 @@ impl Planner<'_> {
         }
         if let Some(mutex_lock) = intercepts.mutex_lock {
             self.add_mutex_wait(mutex_lock);
-            self.hook_futex_calls();
+            self.hook_futex_calls(intercepts.read);
         }
         // Short functions get the padding after them before it goes to others.
         let hooked =
@@ -114,7 +114,8 @@ impl Planner<'_> {
         {
             let is_allocating = matches!(hook, Hook::Allocating(_));
             self.hooks.intercepts.facts.has_allocator |= is_allocating;
-            if !(has_entry && (!is_allocating || self.hook_returns(entry, jumps))) {
+            let is_whole = has_entry && (!is_allocating || self.hook_returns(entry, jumps));
+            if !is_whole && *hook != Hook::Exiting {
                 self.hooks.intercepts.facts.unhooked.push(demangle(name).into_owned());
             }
         }
@@ -175,7 +176,22 @@ impl Planner<'_> {
         self.hooks.intercepts.facts.lock_code.extend(code);
     }
 
-    fn hook_futex_calls(&mut self) {
+    /// Whether the system call follows straight on the call by which `read` lets itself be cancelled.
+    fn is_cancellable(&self, syscall: u64, read: Option<u64>) -> bool {
+        let code = |address| {
+            let piece = piece_at(self.pieces, address);
+            piece.map_or(Vec::new(), |it| Vec::from_iter(instructions(self.binary, &it.addresses)))
+        };
+        let enabling = read.and_then(|read| code(read).into_iter().find(Instruction::is_call_near));
+        let last = code(syscall)
+            .into_iter()
+            .rfind(|it| it.ip() < syscall && it.flow_control() != FlowControl::Next);
+        enabling.zip(last).is_some_and(|(enabling, last)| {
+            last.is_call_near() && direct_target(&last) == direct_target(&enabling)
+        })
+    }
+
+    fn hook_futex_calls(&mut self, read: Option<u64>) {
         // Go makes its own calls, on stacks that have no room for the agent.
         let go = arcprof_symbols::go::GoTable::read(self.binary);
         let is_go = |address| {
@@ -188,6 +204,10 @@ impl Planner<'_> {
             if interest(address, (&mut self.windows, self.survey), &|it| it == FUTEX)
                 == Interest::None
             {
+                continue;
+            }
+            // A thread cannot be unwound from a hook, and no wait for a lock can be cancelled.
+            if self.is_cancellable(address, read) {
                 continue;
             }
             // The call stays, since a thread that is cancelled in it must be unwound from there.

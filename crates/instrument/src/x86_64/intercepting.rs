@@ -77,7 +77,9 @@ impl<'a> InterceptWriter<'a> {
                     to_agent.push(self.unless_unsampled(assembler, 0));
                 }
                 Hook::Returning | Hook::Filling => to_agent.push(close_call(assembler)),
-                Hook::Freeing | Hook::Throwing => self.call_agent(assembler, address, hook),
+                Hook::Freeing | Hook::Throwing | Hook::Exiting => {
+                    self.call_agent(assembler, address, hook);
+                }
                 Hook::Syscall | Hook::AfterSyscall => self.around_syscall(assembler, address, hook),
             }
             if !to_agent.is_empty() {
