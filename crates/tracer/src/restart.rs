@@ -84,7 +84,9 @@ impl SyscallRestart {
         };
         self.finder.note(tracee, event);
         let Some(is_hidden) = is_hidden else { return false };
-        clock.set_deadline(tracee, self.call.as_ref().and_then(|call| Some(call.expiry?.0)));
+        // Interrupts that came before the call is entered again could keep it from ever getting there.
+        let waiting = self.call.as_ref().filter(|call| call.has_entered);
+        clock.set_deadline(tracee, waiting.and_then(|call| Some(call.expiry?.0)));
         if self.has_changed_call() != had_changed_call {
             // If we died now, the program would go on with a wrong count, and repeat data.
             let dies_with_us = follow.dies_with_us || !had_changed_call;

@@ -22,7 +22,8 @@ fn transfers_handlers_and_leak_checks_are_undisturbed() {
 
 #[test]
 fn waits_time_out_although_several_stops_follow_each_of_them() {
-    let script = "gcc -O1 -w $SRC/tracer/timeouts.c -o prog";
+    // The guest is so slow that more frequent signals would keep the thread stopped.
+    let script = "gcc -O1 -w -DPAUSE_US=20000 $SRC/tracer/timeouts.c -o prog";
     let Some(sandbox) = built(Machine::ARM64, script) else { return };
     let script = "as-user arcprof record -q --no-perf -F 100 -- ./prog";
     assert_eq!(sandbox.execute(script).stdout, "ok\n");
