@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::io::sink;
 
-use arcprof_formats::{Subject, callgrind, dot, firefox, flamegraph, folded, otlp, pprof, speedscope};
+use arcprof_formats::{
+    Subject, callgrind, dot, firefox, flamegraph, folded, otlp, pprof, speedscope,
+};
 use arcprof_gmon::program::Program;
 use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::Request;

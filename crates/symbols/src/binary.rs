@@ -375,7 +375,7 @@ impl Binary {
     }
 
     pub fn is_kernel_module(&self) -> bool {
-        self.with_object(|object| relocatable::is_module(object))
+        self.with_object(relocatable::is_module)
     }
 
     /// Whether it has `-pg` code that calls a hook in another module.

@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn distances_are_those_of_the_true_logarithm() {
-        for random in (0..4000).map(|step| (u64::MAX / 4001 * (step + 1)) >> (step % 40)) {
+        for random in (0..4000).map(|step| (u64::MAX / 4001 * (step + 1)) >> (step % 40) | 1) {
             let expected = -(random as f64 / 2f64.powi(64)).ln() * f64::from(1 << 20);
             assert!(
                 (super::exponential(random, 20) as f64 + 0.5 - expected).abs() < 0.7,

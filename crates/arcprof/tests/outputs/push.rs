@@ -108,7 +108,7 @@ fn the_standard_variables_are_followed_and_export_writes_the_same_message() {
 #[test]
 fn pyroscope_gets_what_its_own_client_sends() {
     let Some(sandbox) = ready("").filter(|_| has_modules("pyroscope")) else { return };
-    let script = format!(
+    let script = String::from(
         "python3 $SRC/continuous/real_client.py
         export PYROSCOPE_BASIC_AUTH_USER=user PYROSCOPE_BASIC_AUTH_PASSWORD=password PYROSCOPE_TENANT_ID=tenant
         arcprof record -F 100 --label service_name=api --label region=eu --push pyroscope+$URL/prefix \

@@ -20,6 +20,8 @@ use crate::live::hits::{Entry, Hits, Seen};
 use crate::live::options::Backend;
 use crate::live::sites::LiveSite;
 
+type Streams = FxHashMap<(usize, i32), u64>;
+
 /// A return address that has been signed has other bits here.
 const KERNEL_HALF: u64 = 0xffff << 48;
 
@@ -49,7 +51,7 @@ pub struct Decoder {
     /// By event.
     pub received: Vec<u64>,
     /// Where a thread may have two events of a kind on a CPU, the one that counts.
-    pub chosen: Option<FxHashMap<u32, FxHashMap<(usize, i32), u64>>>,
+    pub chosen: Option<FxHashMap<u32, Streams>>,
     /// By the name of the probe, the calls whose returns the kernel has skipped.
     pub missed_returns: BTreeMap<Arc<str>, u64>,
     missed_by_site: FxHashMap<usize, u64>,

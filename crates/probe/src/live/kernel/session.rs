@@ -73,7 +73,10 @@ pub fn run_in_kernel(options: &Options, files: &KernelFiles, streams: Streams) -
     hits.sink.printer.flush();
     let probed = Vec::from_iter(probed.iter().map(|site| (&**site, vec![Backend::Kprobe])));
     let reported = conclude(&mut hits, &probed, options, sites, &*warn).and_then(|summary| {
-        let Some(mut profile) = summary else { return Ok(misses.notes().for_each(|it| warn(&it))) };
+        let Some(mut profile) = summary else {
+            misses.notes().for_each(|it| warn(&it));
+            return Ok(());
+        };
         profile.run.caveats = misses.explain(std::mem::take(&mut profile.run.caveats)).collect();
         figures(profile)
     });
