@@ -1,5 +1,7 @@
 //! The ledger of the heap: what each origin has allocated, and what of that is live.
 
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
 
 use arcprof_agent::hook::SIZE_BONUS;
@@ -73,10 +75,31 @@ impl Block {
     }
 }
 
+/// Keeps the blocks of one page together, since a program allocates and frees neighbours in turn.
+#[derive(Default)]
+struct AddressHasher(u64);
+
+impl Hasher for AddressHasher {
+    fn write_u64(&mut self, address: u64) {
+        const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+        // The table finds a place by the low bits, and tells its neighbours apart by the highest.
+        let place = ((address >> 12).wrapping_mul(MIXER) >> 32) + ((address & 0xfff) >> 5);
+        self.0 = address.wrapping_mul(MIXER) >> 57 << 57 | place;
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("the keys are words");
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 /// The live blocks of one process.
 #[derive(Default)]
 pub struct Blocks {
-    by_address: FxHashMap<u64, Block>,
+    by_address: HashMap<u64, Block, BuildHasherDefault<AddressHasher>>,
     pub bytes: u64,
 }
 
