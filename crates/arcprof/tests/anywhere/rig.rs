@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
+pub use crate::support::Stacks;
 use crate::support::{Report, Sandbox, assert_near, available};
 
 /// A sandbox with these programs built. Anyone may write in it.
@@ -155,21 +156,4 @@ pub fn pair(sandbox: &Sandbox) -> (Background, [u32; 3]) {
 pub fn attach(sandbox: &Sandbox, sampler: &str, process: &Background) -> Background {
     let script = format!("exec arcprof record {sampler} -p {} 2>&1", process.0.id());
     Background::until(sandbox, &as_user(&script), "Recording")
-}
-
-/// The folded stacks of `arcprof.data`, each with its weight.
-#[derive(Debug)]
-pub struct Stacks(Vec<(String, u64)>);
-
-impl Stacks {
-    pub fn of(sandbox: &Sandbox) -> Self {
-        let folded = sandbox.run("arcprof export --format folded -o -").stdout;
-        let lines = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
-        let sampled = lines.filter(|(stack, _)| *stack != "[not sampled]");
-        Self(sampled.map(|(stack, weight)| (stack.into(), weight.parse().unwrap())).collect())
-    }
-
-    pub fn weight(&self, counts: impl Fn(&str) -> bool) -> u64 {
-        self.0.iter().filter(|(stack, _)| counts(stack)).map(|(_, weight)| weight).sum()
-    }
 }

@@ -249,3 +249,34 @@ pub fn workloads() -> Option<PathBuf> {
     available(folder.join("built").exists(), "the workloads that bench/workloads/build.sh builds")
         .then_some(folder)
 }
+
+/// The folded stacks of a profile, each with its weight.
+#[derive(Debug)]
+pub struct Stacks(Vec<(String, u64)>);
+
+impl Stacks {
+    pub fn of(sandbox: &Sandbox) -> Self {
+        Self::chosen(sandbox, "")
+    }
+
+    pub fn chosen(sandbox: &Sandbox, arguments: &str) -> Self {
+        let folded =
+            sandbox.run(&format!("arcprof export {arguments} --format folded -o -")).stdout;
+        let lines = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+        let sampled = lines.filter(|(stack, _)| *stack != "[not sampled]");
+        Self(sampled.map(|(stack, weight)| (stack.into(), weight.parse().unwrap())).collect())
+    }
+
+    pub fn weight(&self, counts: impl Fn(&str) -> bool) -> u64 {
+        self.0.iter().filter(|(stack, _)| counts(stack)).map(|(_, weight)| weight).sum()
+    }
+
+    /// Some stacks hold `callee`, and all of those start at the program's entry and hold `callers`.
+    #[track_caller]
+    pub fn assert_whole(&self, callers: &str, callee: &str) {
+        let those = Vec::from_iter(self.0.iter().filter(|(stack, _)| stack.contains(callee)));
+        let is_right = |stack: &str| stack.starts_with("_start;") && stack.contains(callers);
+        assert!(!those.is_empty(), "{callee}: {self:#?}");
+        assert!(those.iter().all(|(stack, _)| is_right(stack)), "{callee}: {those:#?}");
+    }
+}

@@ -1,36 +1,10 @@
 //! Both samplers, their stacks, and what is done with their profiles.
 
 use super::{LATEST, built, read};
-use crate::support::{Machine, Sandbox, assert_near, has_tools};
+use crate::support::{Machine, Stacks, assert_near, has_tools};
 
 /// Lets an ordinary user have perf events, which spares arcprof the kernel's symbols.
 const ALLOW: &str = "sysctl -q kernel.perf_event_paranoid=2";
-
-/// The folded stacks of a profile, each with its weight.
-#[derive(Debug)]
-struct Stacks(Vec<(String, u64)>);
-
-impl Stacks {
-    fn of(sandbox: &Sandbox, arguments: &str) -> Self {
-        let folded =
-            sandbox.run(&format!("arcprof export {arguments} --format folded -o -")).stdout;
-        let lines = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
-        Self(lines.map(|(stack, weight)| (stack.into(), weight.parse().unwrap())).collect())
-    }
-
-    fn weight(&self, counts: impl Fn(&str) -> bool) -> u64 {
-        self.0.iter().filter(|(stack, _)| counts(stack)).map(|(_, weight)| weight).sum()
-    }
-
-    /// Some stacks hold `callee`, and all of those start at the program's entry and hold `callers`.
-    #[track_caller]
-    fn assert_whole(&self, callers: &str, callee: &str) {
-        let those = Vec::from_iter(self.0.iter().filter(|(stack, _)| stack.contains(callee)));
-        let is_right = |stack: &str| stack.starts_with("_start;") && stack.contains(callers);
-        assert!(!those.is_empty(), "{callee}: {self:#?}");
-        assert!(those.iter().all(|(stack, _)| is_right(stack)), "{callee}: {those:#?}");
-    }
-}
 
 #[test]
 fn stacks_are_whole_through_leaves_stubs_the_vdso_handlers_and_signed_returns() {
@@ -42,7 +16,7 @@ fn stacks_are_whole_through_leaves_stubs_the_vdso_handlers_and_signed_returns() 
         as-user arcprof record -q -F 2000 --no-perf -o ptrace -- {cases}"
     ));
     for profile in ["perf", "ptrace"] {
-        let stacks = Stacks::of(&sandbox, profile);
+        let stacks = Stacks::chosen(&sandbox, profile);
         stacks.assert_whole("main;interrupted;raise;", "handler;parent;leaf");
         stacks.assert_whole("main;fat;parent;leaf", "fat;parent;leaf");
         stacks.assert_whole(";parent;leaf", ";leaf");
@@ -56,7 +30,7 @@ fn deep_stacks_are_read_from_the_stopped_thread() {
     let script = "gcc -O2 -g -pthread -fomit-frame-pointer $SRC/anywhere/outgrown.c -o outgrown";
     let Some(sandbox) = built(Machine::ARM64, script) else { return };
     sandbox.execute(&format!("{ALLOW}; as-user arcprof record -q -- ./outgrown shared"));
-    let stacks = Stacks::of(&sandbox, "");
+    let stacks = Stacks::of(&sandbox);
     for job in ["a", "b"] {
         let frames = format!("main;jobs;job_{job};{}leaf_{job}", "descend;".repeat(101));
         let leaf = format!("leaf_{job}");
@@ -75,7 +49,7 @@ fn gos_stacks_lead_through_its_switches_to_the_goroutine() {
     };
     // It is soon stopped for its samples, so this takes in what the ptrace sampler does.
     sandbox.execute(&format!("{ALLOW}; as-user arcprof record -q -- ./switches less"));
-    let stacks = Stacks::of(&sandbox, "");
+    let stacks = Stacks::of(&sandbox);
     for (callers, callee) in [
         (
             "main.main;main.middle;main._Cfunc_heavy.abi0;runtime.cgocall;runtime.asmcgocall",
@@ -103,7 +77,7 @@ fn running_and_waiting_are_kept_apart_and_undisturbed() {
     for (name, seconds) in [("sleeper", 0.3), ("poller", 0.2)] {
         assert_near(waiting.row(name)["total_seconds"].as_f64().unwrap(), seconds, 0.05);
     }
-    Stacks::of(&sandbox, "--event wait").assert_whole("main;sleeper;", "sleeper");
+    Stacks::chosen(&sandbox, "--event wait").assert_whole("main;sleeper;", "sleeper");
 }
 
 #[test]
