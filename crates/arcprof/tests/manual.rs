@@ -6,18 +6,27 @@ use std::path::Path;
 
 use support::*;
 
-/// Runs a page's shell blocks in one shell, and returns what each command printed.
+/// Runs a page's `sh` blocks and the prompted lines of its `console` blocks in one shell, and
+/// returns what each command printed.
 fn run_page(sandbox: &Sandbox, page: &str) -> Vec<(String, String)> {
     // One runs this test, and `scripts/check-install` covers the others.
     const LEFT_OUT: [&str; 3] = ["scripts/test", "scripts/package", "cargo install"];
     let text = std::fs::read_to_string(root().join(page)).unwrap();
-    let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let mut commands: Vec<&str> = blocks.flat_map(str::lines).collect();
+    let mut commands = Vec::new();
+    for block in text.split("```").skip(1).step_by(2) {
+        match block.split_once('\n').unwrap() {
+            ("sh", lines) => commands.extend(lines.lines()),
+            ("console", lines) => {
+                commands.extend(lines.lines().filter_map(|it| it.strip_prefix("$ ")))
+            }
+            _ => {}
+        }
+    }
     commands.retain(|command| !LEFT_OUT.iter().any(|start| command.starts_with(start)));
     let script: String =
         commands.iter().map(|command| format!("printf '\\0'; {command}\n")).collect();
     let setting = r#"cp -r "$ROOT/examples" .; export ARCPROF=arcprof BROWSER=true TMPDIR=$PWD
-        unset CARGO_TARGET_DIR RUSTFLAGS; set +o pipefail; trap 'kill $(jobs -p) 2>/dev/null || true' EXIT"#;
+        exec 2>&1; unset CARGO_TARGET_DIR RUSTFLAGS; set +o pipefail; trap 'kill $(jobs -p) 2>/dev/null || true' EXIT"#;
     let printed = sandbox.run(&format!("{setting}\n{script}")).stdout;
     let printed = printed.split('\0').skip(1).map(str::to_owned);
     commands.into_iter().map(str::to_owned).zip(printed).collect()
@@ -33,10 +42,26 @@ fn assert_prints(outputs: &[(String, String)], start: &str, words: &[&str]) {
 #[test]
 fn the_readme_works() {
     let outputs = run_page(&Sandbox::new(), "README.md");
-    assert_prints(&outputs, "arcprof report", &["2,000,000", "libwords.so", "edit_distance"]);
-    assert_prints(&outputs, "arcprof annotate", &["%", "row[j] = least("]);
-    assert_prints(&outputs, "arcprof probe", &["nearest_word", "count=2000"]);
+    assert_prints(&outputs, "arcprof record --calls", &["30,000", "render_page"]);
+    assert_prints(&outputs, "arcprof report --slower-than", &["%", "scan_table"]);
     assert_prints(&outputs, "arcprof view", &["/report.html"]);
+    assert_prints(&outputs, "examples/run", &["2,000,000", "libwords.so", "edit_distance"]);
+}
+
+#[test]
+fn the_slow_line_of_the_spelling_checker_is_found() {
+    let outputs = run_page(&Sandbox::new(), "docs/slow-overall.md");
+    assert_prints(&outputs, "arcprof report --callers", &["2,000,000", "nearest_word"]);
+    assert_prints(&outputs, "arcprof annotate", &["%", "row[j] = least("]);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_leak_and_the_holder_of_the_lock_are_found() {
+    let outputs = run_page(&Sandbox::new(), "docs/memory.md");
+    assert_prints(&outputs, "arcprof report --event leaked", &["200,000", "remember_user"]);
+    let outputs = run_page(&Sandbox::new(), "docs/waiting.md");
+    assert_prints(&outputs, "arcprof report --event lock-held", &["%", "save_table"]);
 }
 
 #[test]
@@ -49,7 +74,7 @@ fn getting_started_works_for_cmake_fortran_and_rust() {
     assert_prints(&outputs, "arcprof annotate count", &["counts[word]++"]);
     assert_prints(&outputs, "arcprof report --callers relax", &["2,000", "MAIN__"]);
     assert_prints(&outputs, "arcprof annotate relax", &["%", "new(i, j) = "]);
-    assert_prints(&outputs, "arcprof doctor", &["ok", "record --calls"]);
+    assert_prints(&outputs, "arcprof doctor target", &["ok", "record --calls"]);
     assert_prints(&outputs, "arcprof report --by inline", &["is_multiple_of [inlined]"]);
     assert_prints(&outputs, "arcprof annotate is_prime", &["%", "divisors.all("]);
     assert_prints(&outputs, "arcprof report --callers is_prime", &["1,999,998", "primes::main"]);
