@@ -114,21 +114,7 @@ impl Assembler {
         batch.stacks.iter().for_each(|&stack| self.add_stack(stack));
         self.tail_calls.note_entries(batch.arcs.iter().map(|(arc, _)| *arc));
         batch.arcs.iter().for_each(|&(arc, calls)| self.add_arc(arc, calls));
-        for calls in batch.timed_calls {
-            let (probe, thread, site, labels, figures) = self.name_calls(calls);
-            self.builder.add_timed_calls(TimedCalls { probe, thread, site, labels, figures });
-        }
-        for call in batch.slow_calls {
-            let (probe, thread, site, labels, (start_ns, duration_ns)) = self.name_calls(call);
-            self.builder.add_slow_call(SlowCall {
-                probe,
-                thread,
-                site,
-                labels,
-                start_ns,
-                duration_ns,
-            });
-        }
+        self.add_probed_calls(batch.timed_calls, batch.slow_calls);
 
         let builder = &mut self.builder;
         let metrics: Vec<_> =
@@ -146,9 +132,33 @@ impl Assembler {
             patience_ns => batch.run.wall_ns.saturating_sub(patience_ns),
         });
         self.add_intercepts(&metrics, batch.intercepts, batch.provisional);
-        let builder = &mut self.builder;
         self.own_labels.extend(batch.own_labels);
-        for (number, mut labels) in batch.labels {
+        self.add_labelled(batch.labels);
+        self.builder.give_labels(&self.given_labels);
+        *self.builder.run() = batch.run;
+        self.warn_of_names();
+    }
+
+    fn add_probed_calls(
+        &mut self,
+        timed: Vec<RawCalls<CallFigures>>,
+        slow: Vec<RawCalls<(u64, u64)>>,
+    ) {
+        for calls in timed {
+            let (probe, thread, site, labels, figures) = self.name_calls(calls);
+            self.builder.add_timed_calls(TimedCalls { probe, thread, site, labels, figures });
+        }
+        for call in slow {
+            let (probe, thread, site, labels, (start_ns, duration_ns)) = self.name_calls(call);
+            let call = SlowCall { probe, thread, site, labels, start_ns, duration_ns };
+            self.builder.add_slow_call(call);
+        }
+    }
+
+    /// Adds the samples that have awaited these labels.
+    fn add_labelled(&mut self, numbered: Vec<(u64, Labels)>) {
+        let builder = &mut self.builder;
+        for (number, mut labels) in numbered {
             labels.extend(self.own_labels.remove(&number).into_iter().flatten());
             if let Some((sample, time_ns)) = self.unlabelled.remove(&number) {
                 let of_thread = sample.labels.map(|id| builder.profile().labels[id].clone());
@@ -157,18 +167,17 @@ impl Assembler {
                 add_sample(builder, Sample { labels, ..sample }, time_ns);
             }
         }
-        builder.give_labels(&self.given_labels);
-        *builder.run() = batch.run;
+    }
+
+    fn warn_of_names(&mut self) {
+        let run = self.builder.run();
         for (reason, ids) in &self.nameless {
             let paths = ids.iter().map(|&id| self.images[&id].module.path.display().to_string());
-            builder.run().warn(Caveat::NoNames { paths: paths.collect(), reason: reason.clone() });
+            run.warn(Caveat::NoNames { paths: paths.collect(), reason: reason.clone() });
         }
-        let about_debug_files =
-            self.locators.values().flat_map(|locator| locator.symbols.warnings());
-        about_debug_files
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .for_each(|warning| builder.run().warn(warning));
+        let of_files = self.locators.values().flat_map(|locator| locator.symbols.warnings());
+        let in_order = BTreeSet::from_iter(of_files.chain(self.generated.warnings()));
+        in_order.into_iter().for_each(|warning| run.warn(warning));
     }
 
     fn add_intercepts(

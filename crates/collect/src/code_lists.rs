@@ -2,17 +2,16 @@
 
 use std::fs::{File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use arcprof_linux::now_ns;
-use arcprof_symbols::generated::{Format, Growth};
+use arcprof_symbols::generated::{Format, Growth, LARGEST_LIST};
 
 use crate::image_id::ImageId;
 
-/// What a file has beyond this is not read.
-const LARGEST_FILE: u64 = 4 << 30;
 /// So much of what was read last is read again, to notice a file that is written afresh.
 const OVERLAP: usize = 64;
 
@@ -33,6 +32,7 @@ struct CodeList {
     file: Option<(File, Metadata)>,
     length: u64,
     tail: Vec<u8>,
+    is_too_large: bool,
     looked_ns: u64,
 }
 
@@ -48,10 +48,11 @@ impl CodeLists {
         if self.lists.iter().any(|list| (list.image, &list.place.path) == (image, &place.path)) {
             return;
         }
-        let (file, length, tail, looked_ns) = Default::default();
-        let mut list = CodeList { image, format, place, file, length, tail, looked_ns };
+        let (file, length, tail, is_too_large, looked_ns) = Default::default();
+        let mut list =
+            CodeList { image, format, place, file, length, tail, is_too_large, looked_ns };
         // Even an empty dump says that one is to come.
-        let empty = Growth { format, is_start: true, bytes: Vec::new(), written_ns: 0..0 };
+        let empty = list.growth(true, Some(Vec::new()), 0..0);
         self.news.push((image, Some(list.look().unwrap_or(empty))));
         if list.place.is_live {
             self.lists.push(list);
@@ -102,7 +103,7 @@ impl CodeList {
             let is_stale = metadata.modified().is_ok_and(|time| time < self.place.not_before);
             (self.file, self.length, self.tail) = (Some((file, metadata)), 0, Vec::new());
             if is_stale {
-                self.read();
+                self.skip_to_end();
                 return None;
             }
         } else {
@@ -110,9 +111,30 @@ impl CodeList {
             let version = |it: &Metadata| (it.len(), it.modified().ok());
             *seen = file.metadata().ok().filter(|now| version(now) != version(seen))?;
         }
-        let (is_start, bytes) = self.read()?;
+        let is_too_large = self.file.as_ref()?.1.len() > LARGEST_LIST;
+        let (is_start, bytes) = match std::mem::replace(&mut self.is_too_large, is_too_large) {
+            _ if !is_too_large => self.read().map(|(is_start, bytes)| (is_start, Some(bytes)))?,
+            true => return None,
+            false => {
+                (self.length, self.tail) = (0, Vec::new());
+                (false, None)
+            }
+        };
         let written_ns = since_ns..if self.place.is_live { now_ns() } else { u64::MAX };
-        Some(Growth { format: self.format, is_start, bytes, written_ns })
+        Some(self.growth(is_start, bytes, written_ns))
+    }
+
+    fn growth(&self, is_start: bool, bytes: Option<Vec<u8>>, written_ns: Range<u64>) -> Growth {
+        Growth { path: self.place.path.clone(), format: self.format, is_start, bytes, written_ns }
+    }
+
+    fn skip_to_end(&mut self) {
+        let Some((file, seen)) = &self.file else { return };
+        let mut tail = vec![0; OVERLAP.min(seen.len() as usize)];
+        let start = seen.len() - tail.len() as u64;
+        if file.read_exact_at(&mut tail, start).is_ok() {
+            (self.length, self.tail) = (seen.len(), tail);
+        }
     }
 
     /// The new bytes, and whether they are the file's first.
@@ -121,7 +143,10 @@ impl CodeList {
         let mut read_from = |offset: u64| {
             let mut bytes = Vec::new();
             file.seek(SeekFrom::Start(offset)).ok()?;
-            file.take(LARGEST_FILE - offset).read_to_end(&mut bytes).ok().map(|_| bytes)
+            file.take(LARGEST_LIST.saturating_sub(offset))
+                .read_to_end(&mut bytes)
+                .ok()
+                .map(|_| bytes)
         };
         let mut start = self.length - self.tail.len() as u64;
         let mut bytes = read_from(start)?;
@@ -133,5 +158,45 @@ impl CodeList {
         self.length = start + bytes.len() as u64;
         bytes.drain(..known.len());
         Some((known.is_empty(), bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use arcprof_symbols::generated::{Listing, Meaning};
+
+    use super::*;
+
+    /// The name at 0x40 after all that has been written so far.
+    fn name(lists: &mut CodeLists, listing: &mut Listing) -> Option<String> {
+        lists.look();
+        lists.news.drain(..).flat_map(|(_, growth)| growth).for_each(|it| listing.add(it, true));
+        let Meaning::Code(entry) = listing.at(0x40, now_ns()).0 else { return None };
+        Some(entry.name.to_string())
+    }
+
+    #[test]
+    fn a_list_names_nothing_while_it_is_too_large_or_stale() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(b"40 8 stale\n").unwrap();
+        let not_before = SystemTime::now() + std::time::Duration::from_secs(60);
+        let (lists, listing) = &mut <(CodeLists, Listing)>::default();
+        lists.watch(
+            1,
+            Format::PerfMap,
+            ListPath { path: file.path().into(), not_before, is_live: true },
+        );
+        file.write_all(b"80 8 other\n").unwrap();
+        assert_eq!(name(lists, listing), None);
+        file.write_all(b"40 8 own\n").unwrap();
+        assert_eq!(name(lists, listing).unwrap(), "own");
+
+        file.as_file().set_len(LARGEST_LIST + 1).unwrap();
+        assert_eq!(name(lists, listing), None);
+        assert!(listing.fault.as_ref().unwrap().contains("larger than 4 GiB"));
+        std::fs::write(&file, "40 8 afresh\n").unwrap();
+        assert_eq!(name(lists, listing).unwrap(), "afresh");
     }
 }

@@ -53,6 +53,13 @@ impl GeneratedCode {
         });
     }
 
+    /// About the lists that have been given up.
+    pub fn warnings(&self) -> impl Iterator<Item = Caveat> {
+        let reasons = self.listings.values().filter_map(|listing| listing.fault.clone());
+        let path = || generated_module(SymbolQuality::Missing).path.display().to_string();
+        reasons.map(move |reason| Caveat::NoNames { paths: vec![path()], reason })
+    }
+
     /// Whether the compiler has yet to write what it loaded before that time.
     pub fn is_behind(&self, image: ImageId, time_ns: u64) -> bool {
         self.listings.get(&image).is_some_and(|listing| listing.complete_until_ns() <= time_ns)

@@ -184,8 +184,9 @@ mod tests {
 
     fn add_sample(collector: &mut Collector, kernel: &[u64]) {
         let task = Task { pid: 1, tid: 1 };
-        let sample = StackSample { metric: 0, task, time_ns: 0, weight: 1000, kernel, user: None };
-        collector.sampled_frames(&sample, &[], Ending::Whole);
+        let sample = StackSample { metric: 0, task, time_ns: 0, weight: 1000, kernel };
+        let placed = collector.place(&sample, &[], Ending::Whole);
+        collector.add_sample(placed);
     }
 
     /// The samples whose stacks begin with these addresses, innermost first.

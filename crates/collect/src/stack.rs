@@ -2,7 +2,7 @@
 
 use arcprof_linux::Task;
 use arcprof_symbols::CodePointer;
-use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackCopy, StackMemory, unwind_noting};
+use arcprof_symbols::unwind::{CodeMap, Ending, Registers, StackMemory, unwind_noting};
 
 pub struct StackSample<'a> {
     /// An index into the collector's metrics.
@@ -13,8 +13,6 @@ pub struct StackSample<'a> {
     pub weight: u64,
     /// The kernel's frames, innermost first.
     pub kernel: &'a [u64],
-    /// The registers and stack in user mode, which a kernel thread lacks.
-    pub user: Option<(Registers, StackCopy<'a>)>,
 }
 
 #[derive(Clone)]

@@ -116,7 +116,7 @@ impl<'a> Replay<'a> {
         let labels = self.fields[metric].as_mut().map(|it| it.of(raw, &mut self.collector.run));
         let mut add = |metric, weight| {
             let (task, kernel) = (sample.task, &self.frames.kernel);
-            let sample = StackSample { metric, task, time_ns, weight, kernel, user: None };
+            let sample = StackSample { metric, task, time_ns, weight, kernel };
             let placed = self.collector.place(&sample, &self.frames.user, ending);
             match labels.clone() {
                 Some(labels) => self.collector.add_with_labels(placed, labels),

@@ -8,7 +8,7 @@ mod samples;
 use std::collections::BTreeSet;
 
 use arcprof_profile::{Metric, ModuleKind, Run, Thread};
-use arcprof_symbols::{CodePointer, DebugSearch};
+use arcprof_symbols::DebugSearch;
 use rustc_hash::FxHashMap;
 
 use crate::batch::{Batch, CallFrames, RawStack};
@@ -32,7 +32,6 @@ pub struct Collector {
     running_kernel: Option<RunningKernelCode>,
     pub stacks: FxHashMap<RawStack, u32>,
     pub batch: Batch,
-    pointers: Vec<CodePointer>,
     /// Whether it has ever had several.
     has_several_processes: bool,
     has_several_threads: bool,
@@ -51,7 +50,7 @@ pub struct Collector {
 
 impl Collector {
     pub fn new(metrics: Vec<Metric>, finder: Box<dyn Finder>, search: DebugSearch) -> Self {
-        let (run, processes, stacks, batch, pointers, uncounted) = Default::default();
+        let (run, processes, stacks, batch, uncounted) = Default::default();
         Self {
             run,
             metrics,
@@ -61,7 +60,6 @@ impl Collector {
             running_kernel: None,
             stacks,
             batch,
-            pointers,
             has_several_processes: false,
             has_several_threads: false,
             unsampled: None,

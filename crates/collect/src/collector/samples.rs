@@ -15,17 +15,6 @@ use crate::processes::{ProcessCode, Task};
 use crate::stack::{StackSample, UserStack};
 
 impl Collector {
-    pub fn sampled(&mut self, sample: &StackSample) {
-        let mut pointers = std::mem::take(&mut self.pointers);
-        pointers.clear();
-        let user = sample.user.as_ref();
-        let ending = user.map_or(Ending::Whole, |(registers, stack)| {
-            self.unwind(sample.task.pid, registers.clone(), stack, &mut pointers)
-        });
-        self.sampled_frames(sample, &pointers, ending);
-        self.pointers = pointers;
-    }
-
     /// Appends the frames of a stack in this process, innermost first.
     pub fn unwind(
         &mut self,
@@ -37,13 +26,7 @@ impl Collector {
         unwind(registers, stack, &self.code_of(pid), frames)
     }
 
-    /// Adds a sample whose user frames are known already, innermost first; `sample.user` is not read.
-    pub fn sampled_frames(&mut self, sample: &StackSample, user: &[CodePointer], ending: Ending) {
-        let sample = self.place(sample, user, ending);
-        self.add_sample(sample);
-    }
-
-    /// The same in two steps, of which this is the first. Both must fall in one batch.
+    /// `user` is innermost first. The result must be added before the batch is taken.
     pub fn place(
         &mut self,
         sample: &StackSample,

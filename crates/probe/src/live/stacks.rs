@@ -59,7 +59,7 @@ impl Stacks {
         user: &UserStack,
         function: &str,
     ) -> Rc<[String]> {
-        let sample = StackSample { metric: 0, task, time_ns: 0, weight: 0, kernel, user: None };
+        let sample = StackSample { metric: 0, task, time_ns: 0, weight: 0, kernel };
         let number = self.collector.place(&sample, &user.frames, user.ending).stack;
         let names = self.names.get(&number).cloned().unwrap_or_else(|| {
             self.catch_up();

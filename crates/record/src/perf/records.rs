@@ -255,7 +255,7 @@ impl Reader {
             self.need.sampled(task, record.mode(), is_outgrown, collector);
         }
         let kernel = &self.chain[..kernel_depth];
-        let taken = StackSample { metric, task, time_ns, weight, kernel, user: None };
+        let taken = StackSample { metric, task, time_ns, weight, kernel };
         let placed = collector.place_stack(&taken, &self.stack);
         match self.fields.get_mut(metric)? {
             Some(fields) => {

@@ -359,6 +359,6 @@ fn place(
     context: &mut Context,
 ) -> RawSample {
     let time_ns = now_ns() - context.origin_ns;
-    let sample = StackSample { metric, task, time_ns, weight, kernel: &[], user: None };
+    let sample = StackSample { metric, task, time_ns, weight, kernel: &[] };
     context.collector.place_stack(&sample, stack)
 }

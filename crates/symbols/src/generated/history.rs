@@ -1,18 +1,20 @@
 //! Which listed code was at an address at a given time.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-/// Each entry is kept under the blocks that it touches, of the first of these sizes that is as large.
-const BLOCK_BITS: [u32; 6] = [9, 13, 18, 26, 40, 63];
+use super::pile::Pile;
+
 /// More names than this are not told apart.
 const MOST_CANDIDATES: usize = 4;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Entry {
     pub addresses: Range<u64>,
-    pub name: Box<str>,
+    /// Empty for code that has no name, which still ends the names of what was there before.
+    pub name: Arc<str>,
     /// It was listed between these times. They are equal if that is known exactly.
     pub written_ns: Range<u64>,
 }
@@ -29,7 +31,15 @@ pub enum Meaning<'a> {
 pub(super) struct History {
     /// In order of time.
     entries: Vec<Entry>,
-    blocks: FxHashMap<(u32, u64), Vec<usize>>,
+    /// Each entry is under the smallest aligned block that holds it, and so reaches across its middle.
+    blocks: FxHashMap<(u32, u64), Pile>,
+    /// A bit for each size of block that is in use.
+    sizes: u128,
+}
+
+/// The block of 2^`bits` bytes that holds `address`.
+fn block(bits: u32, address: u64) -> (u32, u64) {
+    (bits, address.unbounded_shr(bits))
 }
 
 impl History {
@@ -40,11 +50,15 @@ impl History {
             let Range { start, end } = entry.written_ns;
             entry.written_ns = start.max(before.start)..end.max(before.end);
         }
-        let bits = BLOCK_BITS.into_iter().find(|bits| (last - start) >> bits == 0).unwrap_or(63);
-        for block in start >> bits..=last >> bits {
-            self.blocks.entry((bits, block)).or_default().push(self.entries.len());
-        }
+        let bits = u64::BITS - (start ^ last).leading_zeros();
+        self.sizes |= 1 << bits;
+        self.blocks.entry(block(bits, start)).or_default().push(self.entries.len(), start..end);
         self.entries.push(entry);
+    }
+
+    /// The list goes on, but cannot be read, so any code may have been replaced.
+    pub fn end_names(&mut self, written_ns: Range<u64>) {
+        self.push(Entry { addresses: 0..u64::MAX, name: "".into(), written_ns });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -56,24 +70,23 @@ impl History {
     }
 
     pub fn at(&self, address: u64, time_ns: u64) -> (Meaning<'_>, Range<u64>) {
-        let covers = |&&index: &&usize| self.entries[index].addresses.contains(&address);
         let (mut before, mut after) = (None, Vec::new());
-        for block in BLOCK_BITS.iter().filter_map(|&bits| self.blocks.get(&(bits, address >> bits)))
-        {
-            let is_past = |&index: &usize| self.entries[index].written_ns.end <= time_ns;
-            let (past, rest) = block.split_at(block.partition_point(is_past));
-            before = before.max(past.iter().rfind(covers));
-            after.extend(rest.iter().filter(covers).take(16 * MOST_CANDIDATES).copied());
+        let sizes = (0..=u64::BITS).filter(|bits| self.sizes >> bits & 1 == 1);
+        for pile in sizes.filter_map(|bits| self.blocks.get(&block(bits, address))) {
+            let is_past = |index: usize| self.entries[index].written_ns.end <= time_ns;
+            let (last, later) = pile.around(address, is_past);
+            before = before.max(last);
+            after.extend(later.take(16 * MOST_CANDIDATES));
         }
         after.sort_unstable();
-        let before = before.map(|&index| &self.entries[index]);
+        let before = before.map(|index| &self.entries[index]);
         let mut after = after.into_iter().map(|index| &self.entries[index]).peekable();
         let since_ns = before.map_or(0, |entry| entry.written_ns.end);
         let Some(next) = after.peek().map(|entry| entry.written_ns.clone()) else {
-            return (before.map_or(Meaning::Unlisted, Meaning::Code), since_ns..u64::MAX);
+            return (one_of(before.into_iter()), since_ns..u64::MAX);
         };
         match before {
-            Some(entry) if time_ns < next.start => (Meaning::Code(entry), since_ns..next.start),
+            Some(_) if time_ns < next.start => (one_of(before.into_iter()), since_ns..next.start),
             // Code that nothing has been listed for is among the next to be listed there.
             _ => {
                 let since_ns = if before.is_some() { next.start.max(since_ns) } else { 0 };
@@ -91,8 +104,9 @@ fn one_of<'a>(entries: impl Iterator<Item = &'a Entry>) -> Meaning<'a> {
         distinct.push(entry);
     }
     match distinct[..] {
+        _ if !(1..=MOST_CANDIDATES).contains(&distinct.len()) => Meaning::Unlisted,
+        _ if distinct.iter().any(|entry| entry.name.is_empty()) => Meaning::Unlisted,
         [only] => Meaning::Code(only),
-        _ if distinct.len() > MOST_CANDIDATES => Meaning::Unlisted,
         _ => Meaning::OneOf(distinct),
     }
 }

@@ -3,15 +3,21 @@
 //! The header and each record begin with their sizes. A record's kind and size are followed by its
 //! time, and all numbers are in the byte order of the machine.
 
+use std::ffi::CStr;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::LONGEST_NAME;
 use super::history::{Entry, History};
 
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_SIZE: usize = 40;
 const PREFIX_SIZE: usize = 16;
+/// A record holds the code of one function. A larger size is damage, and would hide all that follows.
+const LARGEST_RECORD: usize = 256 << 20;
+const NAME_OFFSET: usize = 56;
 /// The times are those of the processor's counter.
 const HAS_OWN_CLOCK: u64 = 1;
 const LOAD: u32 = 0;
@@ -22,11 +28,23 @@ const CLOSE: u32 = 3;
 pub(super) struct Dump {
     pub history: History,
     pub complete_until_ns: u64,
-    /// The start of a record that is still being written.
-    rest: Vec<u8>,
+    next: Record,
     state: State,
     /// By the numbers that the compiler has given its pieces of code.
-    names: FxHashMap<u64, Box<str>>,
+    names: FxHashMap<u64, Arc<str>>,
+}
+
+/// The header or the record that is being read.
+#[derive(Default)]
+struct Record {
+    /// In the file.
+    offset: u64,
+    /// As far as a name may reach.
+    head: Vec<u8>,
+    /// How much of it has come.
+    length: usize,
+    /// `None` until its prefix has come.
+    size: Option<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -37,7 +55,7 @@ enum State {
         has_times: bool,
     },
     /// No record can be found after damage.
-    Damaged,
+    Ended,
 }
 
 fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
@@ -49,62 +67,79 @@ fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
 }
 
 impl Dump {
-    pub fn read(&mut self, new: &[u8], is_start: bool, written_ns: Range<u64>, trusts_clock: bool) {
-        if is_start {
-            (self.rest, self.state) = Default::default();
-        }
-        let mut bytes = std::mem::take(&mut self.rest);
-        bytes.extend_from_slice(new);
-        let mut unread = &bytes[..];
-        while let Some(size) = self.take(unread, &written_ns, trusts_clock) {
-            unread = &unread[size..];
-        }
-        match self.state {
-            State::Damaged => self.complete_until_ns = u64::MAX,
-            _ => self.rest = unread.to_vec(),
-        }
+    pub fn restart(&mut self) {
+        (self.next, self.state) = Default::default();
     }
 
-    /// Reads the header or one record if all of it is there, and returns its size.
-    fn take(&mut self, bytes: &[u8], written_ns: &Range<u64>, trusts_clock: bool) -> Option<usize> {
-        let (size, is_sound) = match self.state {
-            State::Damaged => return None,
-            State::BeforeHeader => {
-                let size = u32_at(bytes, 8)? as usize;
-                (size, size >= HEADER_SIZE && u32_at(bytes, 0)? == MAGIC)
+    /// Nothing more can be read. What is lost may be as old as the last record, since dumps are buffered.
+    pub fn end(&mut self, time_ns: u64) {
+        self.history.end_names(0..time_ns);
+        (self.state, self.complete_until_ns) = (State::Ended, u64::MAX);
+    }
+
+    /// An error is the offset of damage.
+    pub fn read(
+        &mut self,
+        mut new: &[u8],
+        written_ns: &Range<u64>,
+        trusts_clock: bool,
+    ) -> Result<(), u64> {
+        while !new.is_empty() && !matches!(self.state, State::Ended) {
+            let Record { head, length, size, .. } = &mut self.next;
+            let piece;
+            (piece, new) = new.split_at(new.len().min(size.unwrap_or(PREFIX_SIZE) - *length));
+            let room = NAME_OFFSET + LONGEST_NAME + 1 - head.len();
+            head.extend_from_slice(&piece[..piece.len().min(room)]);
+            *length += piece.len();
+            if *length == PREFIX_SIZE {
+                self.next.size = self.stated_size();
+                if self.next.size.is_none() {
+                    self.end(written_ns.end);
+                    return Err(self.next.offset);
+                }
             }
-            State::Records { .. } => {
-                u32_at(bytes, 4).map(|it| (it as usize, it as usize >= PREFIX_SIZE))?
+            if self.next.size == Some(self.next.length) {
+                let Record { offset, head, length, .. } = std::mem::take(&mut self.next);
+                self.next.offset = offset + length as u64;
+                self.take(&head, written_ns, trusts_clock);
             }
-        };
-        if !is_sound {
-            log::debug!("a jitdump is damaged; passing over the rest of it");
-            self.state = State::Damaged;
-            return None;
         }
-        let record = bytes.get(..size)?;
+        Ok(())
+    }
+
+    /// `None` if the prefix is damaged.
+    fn stated_size(&self) -> Option<usize> {
+        let prefix = &self.next.head;
+        let (size, least) = match self.state {
+            State::BeforeHeader if u32_at(prefix, 0)? != MAGIC => return None,
+            State::BeforeHeader => (u32_at(prefix, 8)?, HEADER_SIZE),
+            _ => (u32_at(prefix, 4)?, PREFIX_SIZE),
+        };
+        Some(size as usize).filter(|size| (least..=LARGEST_RECORD).contains(size))
+    }
+
+    fn take(&mut self, record: &[u8], written_ns: &Range<u64>, trusts_clock: bool) {
         let State::Records { has_times } = self.state else {
-            let has_times = trusts_clock && u64_at(record, 32)? & HAS_OWN_CLOCK == 0;
-            self.state = State::Records { has_times };
-            return Some(size);
+            let has_usual_clock = u64_at(record, 32).is_some_and(|it| it & HAS_OWN_CLOCK == 0);
+            self.state = State::Records { has_times: trusts_clock && has_usual_clock };
+            return;
         };
         // A time after that of our look is from another clock.
         let time_ns = u64_at(record, 8).filter(|&it| has_times && it > 0 && it <= written_ns.end);
         self.complete_until_ns = self.complete_until_ns.max(time_ns.unwrap_or(u64::MAX));
         self.note(record, time_ns.map_or(written_ns.clone(), |exact| exact..exact));
-        Some(size)
     }
 
     fn note(&mut self, record: &[u8], written_ns: Range<u64>) -> Option<()> {
         let (start, size, name) = match u32_at(record, 0)? {
             LOAD => {
-                let name = record.get(56..)?.split(|&byte| byte == 0).next()?;
-                let name = Box::<str>::from(String::from_utf8_lossy(name));
+                let name = CStr::from_bytes_until_nul(record.get(NAME_OFFSET..)?);
+                let name = Arc::<str>::from(name.unwrap_or_default().to_string_lossy());
                 self.names.insert(u64_at(record, 48)?, name.clone());
                 (u64_at(record, 32)?, u64_at(record, 40)?, name)
             }
             MOVE => {
-                let name = self.names.get(&u64_at(record, 56)?)?.clone();
+                let name = self.names.get(&u64_at(record, 56)?).cloned().unwrap_or_default();
                 (u64_at(record, 40)?, u64_at(record, 48)?, name)
             }
             CLOSE => {
@@ -114,6 +149,7 @@ impl Dump {
             _ => return None,
         };
         let addresses = start..start.checked_add(size)?;
-        (!name.is_empty()).then(|| self.history.push(Entry { addresses, name, written_ns }))
+        self.history.push(Entry { addresses, name, written_ns });
+        Some(())
     }
 }

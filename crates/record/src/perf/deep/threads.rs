@@ -104,7 +104,7 @@ impl Threads {
             return;
         };
         let (metric, weight, kernel) = (self.metric, tick.weight_ns, &tick.kernel[..]);
-        let sample = StackSample { metric, task, time_ns, weight, kernel, user: None };
+        let sample = StackSample { metric, task, time_ns, weight, kernel };
         let sample = to.place_stack(&sample, stack);
         to.add_sample(sample);
         self.samples += 1;
