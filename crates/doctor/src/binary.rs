@@ -53,10 +53,14 @@ fn has_unwind_tables(binary: &Arc<Binary>, symbols: &ModuleSymbols, search: &Deb
         symbols.table.symbols().iter().filter(|symbol| {
             symbol.kind == SymbolKind::Function && !is_from_start_files(&symbol.name)
         });
-    let (with, without): (Vec<_>, Vec<_>) =
-        functions.partition(|it| table.function_extent(it.start).is_some());
-    binary.has_section(".debug_frame")
-        || (binary.has_section(".eh_frame") && with.len() >= without.len())
+    let (with, without): (Vec<_>, Vec<_>) = functions.partition(|it| table.has_rule(it.start));
+    match (with.len(), without.len()) {
+        (0, 0) => {
+            [".eh_frame", ".debug_frame"].iter().any(|name| binary.has_section(name))
+                || table.has_rule(binary.entry())
+        }
+        (with, without) => with >= without,
+    }
 }
 
 const READ_GMON_OUT: &str =
@@ -67,22 +71,14 @@ fn calls(binary: &Binary, symbols: &ModuleSymbols) -> Vec<Finding> {
     let is_executable = symbols.module.kind == ModuleKind::Executable
         || binary.entry() != ModuleAddress(0) && !binary.path().to_string_lossy().contains(".so");
     let no_code = || {
-        let language = match () {
-            // The runtime is written in Rust too.
-            () if binary.comment().contains("rustc") && !has_linked_runtime(binary) => Some("Rust"),
-            () if binary.has_section(".go.buildinfo") => Some("Go"),
-            () => None,
-        };
-        let remedy = match (language, obstacle) {
-            (Some(language), _) => {
-                format!("{language} has no -pg, so count calls with `arcprof step`")
-            }
-            (_, Some(Obstacle::OtherLibc)) => "count calls with `arcprof step`".into(),
+        // The runtime is written in Rust too.
+        let is_rust = binary.comment().contains("rustc") && !has_linked_runtime(binary);
+        let lacks_pg = is_rust || binary.has_section(".go.buildinfo");
+        let remedy = match (lacks_pg, obstacle) {
+            (true, Some(Obstacle::OtherArchitecture)) => "build it for this architecture".into(),
             (_, Some(Obstacle::OtherArchitecture)) => format!("build it with -pg, {READ_GMON_OUT}"),
-            (_, Some(Obstacle::Static)) if is_executable && !has_linked_runtime(binary) => {
-                format!("compile it with -pg, and {LINK_OBJECT}")
-            }
-            _ => "compile it with -pg".into(),
+            (true, _) | (_, Some(Obstacle::OtherLibc)) => "count calls with `arcprof step`".into(),
+            _ => String::from("compile it with -pg"),
         };
         Finding::problem("It has no -pg code: time will be sampled, but no calls counted.", remedy)
     };

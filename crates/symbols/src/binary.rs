@@ -232,6 +232,10 @@ impl Binary {
         })
     }
 
+    pub(crate) fn segment_count(&self) -> usize {
+        self.segments.len()
+    }
+
     pub fn last_code_segment(&self) -> Option<Range<ModuleAddress>> {
         let code = self.segments.iter().filter(|segment| segment.is_code);
         let Range { start, end } = code.max_by_key(|segment| segment.addresses.end)?.addresses;

@@ -50,6 +50,24 @@ fn a_stripped_program_has_names_lines_inlined_calls_and_whole_stacks() {
     assert!(sandbox.run("arcprof report --by line").stdout.contains("nested.go:7 main.square"));
     assert!(sandbox.run("arcprof annotate heavy").stdout.contains("x = step(x, i)"));
     assert!(sandbox.run("arcprof report --callers worker.run").stdout.contains("main.main"));
+    assert!(sandbox.run("arcprof doctor prog").stdout.contains("It has unwind tables"));
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn assembly_that_moves_the_stack_pointer_gets_no_wrong_caller() {
+    if !has_tools(&["go"]) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!(
+        "cp $SRC/symbols/moved/* .; {SETTINGS} go build -o prog; arcprof record -- ./prog"
+    ));
+    let stacks = sandbox.run("arcprof export --format folded -o -").stdout;
+    assert!(!stacks.contains("decoy"), "{stacks}");
+    for right in ["runtime.main;main.main;main.framed", "[cut stack];main.frameless"] {
+        assert!(stacks.contains(right), "{stacks}");
+    }
 }
 
 #[test]
@@ -93,7 +111,7 @@ fn every_function_and_its_lines_are_those_of_gos_own_tools() {
 }
 
 /// The path of a tiny program with a table in the layout of Go 1.`version`.
-fn made_up(sandbox: &Sandbox, version: u32) -> std::path::PathBuf {
+fn made_up(sandbox: &Sandbox, version: impl std::fmt::Display) -> std::path::PathBuf {
     sandbox.run(&format!(
         "clang --target=x86_64-linux-gnu -DVERSION={version} -c $SRC/symbols/go_table.S
         ld.lld -s go_table.o -o prog"
@@ -122,6 +140,31 @@ fn each_layout_of_the_table_is_read() {
         let sizes =
             [3, 4, 14, 15].map(|offset| function.frame_size(ModuleAddress(second + offset)));
         assert_eq!(sizes, [0, 24, 24, 0].map(Some), "{version}");
+    }
+}
+
+#[test]
+fn every_line_of_a_long_function_is_found() {
+    let symbols = load(Binary::open(&made_up(&Sandbox::new(), "20 -DLINES=1000")).unwrap());
+    let first = symbols.binary.as_ref().unwrap().entry().0;
+    for offset in 0..1000 {
+        let right = format!("main.first /src/main.go:{}", offset + 1);
+        assert_eq!(frames(&symbols, first + offset), [right]);
+    }
+}
+
+#[test]
+fn a_table_past_its_limits_is_not_used() {
+    let whole = std::fs::read(made_up(&Sandbox::new(), 20)).unwrap();
+    let header = whole.windows(8).position(|it| it == b"\xf1\xff\xff\xff\0\0\x01\x08").unwrap();
+    let (count, second_entry) = (header + 8, header + 80);
+    for (at, value, is_used) in
+        [(second_entry, 32, true), (second_entry, 33, false), (count, (1u32 << 24) + 1, false)]
+    {
+        let mut bytes = whole.clone();
+        bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
+        let binary = Binary::from_bytes(Path::new("prog"), bytes).unwrap();
+        assert_eq!(GoTable::read(&binary).is_some(), is_used, "{value}");
     }
 }
 

@@ -10,9 +10,9 @@ use super::layout::{Layout, Version};
 use crate::Binary;
 
 /// Of a function or file. The names of generic functions spell out their types.
-const LONGEST_NAME: usize = 1 << 16;
-/// Of a table of values, in bytes. It has a few for each line of its function.
-const LONGEST_VALUES: usize = 1 << 22;
+pub const LONGEST_NAME: usize = 1 << 16;
+/// A longer table of values is decoded once, and then searched.
+const FEW_VALUES: usize = 256;
 
 // The 32-bit fields of a record, after its entry.
 const NAME: u64 = 0;
@@ -98,7 +98,7 @@ impl<'a> GoFunction<'a> {
     /// Whether a name starts at `offset`, and not in the middle of another.
     pub(super) fn is_name(&self, offset: u32) -> bool {
         let start = self.layout.names.saturating_add(offset.into());
-        let before = self.binary.bytes_at(ModuleAddress(start - 1), 2);
+        let before = self.binary.bytes_at(ModuleAddress(start.wrapping_sub(1)), 2);
         start < self.layout.file_offsets && matches!(before, Some([0, 1..=255]))
     }
 
@@ -155,7 +155,15 @@ impl<'a> GoFunction<'a> {
 
     /// `None` for a negative value, which stands for none.
     fn value_at(&self, table: Option<u32>, address: ModuleAddress) -> Option<u32> {
-        let (_, value) = self.values(table).find(|(end, _)| address < *end)?;
+        let mut values = self.values(table);
+        let early = values.by_ref().take(FEW_VALUES).find(|(end, _)| address < *end);
+        let (_, value) = early.or_else(|| {
+            values.next()?;
+            let mut decoded = self.layout.long_values.borrow_mut();
+            let all =
+                decoded.entry((self.entry, table?)).or_insert_with(|| self.values(table).collect());
+            all.get(all.partition_point(|(end, _)| *end <= address)).copied()
+        })?;
         value.try_into().ok()
     }
 
@@ -164,15 +172,17 @@ impl<'a> GoFunction<'a> {
         let Self { binary, layout, entry, next, .. } = *self;
         let start =
             table.filter(|&it| it != 0).and_then(|it| layout.pc_values.checked_add(it.into()));
-        let bytes = start.and_then(|start| bytes_from(binary, start, LONGEST_VALUES));
+        let bytes = start.and_then(|start| bytes_from(binary, start, usize::MAX));
         let (mut bytes, mut end, mut value) = (bytes.unwrap_or_default(), entry, -1_i32);
-        std::iter::from_fn(move || {
+        let values = std::iter::from_fn(move || {
             let zigzag =
                 varint(&mut bytes).filter(|&it| (it != 0 || end == entry) && end < next)?;
             value = value.wrapping_add((zigzag >> 1) as i32 ^ -((zigzag & 1) as i32));
             end.0 = end.0.checked_add(u64::from(varint(&mut bytes)?) * layout.quantum)?;
             Some((end, value))
-        })
+        });
+        // Functions share tables, and in a damaged one the values may hold for no code.
+        values.take((next.0 - entry.0) as usize + 1)
     }
 }
 

@@ -1,7 +1,10 @@
 //! Finds the table, and where its parts lie in each of its layouts.
 
+use std::cell::RefCell;
+
 use arcprof_profile::ModuleAddress;
 use object::{Object, ObjectSection};
+use rustc_hash::FxHashMap;
 
 use super::image::{Image, segments, u32_at};
 use crate::{Binary, dynamic};
@@ -11,6 +14,11 @@ const TABLE_SECTIONS: [&str; 2] = [".gopclntab", ".data.rel.ro.gopclntab"];
 const OTHER_SECTIONS: [&str; 3] = [".go.buildinfo", ".note.go.buildid", ".noptrdata"];
 /// How many look-alikes of the header are tried. A program may carry others as data.
 const MOST_HEADERS: usize = 16;
+/// The largest programs have about a million.
+const MOST_FUNCTIONS: u64 = 1 << 24;
+
+/// Each value of a function's table, with the end of the code that it holds for.
+type Values = Vec<(ModuleAddress, i32)>;
 
 /// Named after the release that brought it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,11 +60,15 @@ pub(super) struct Layout {
     pub module: u64,
     /// What entries are relative to since Go 1.18.
     pub text: u64,
+    /// By the function's entry and the table's offset.
+    pub long_values: RefCell<FxHashMap<(ModuleAddress, u32), Values>>,
 }
 
 impl Layout {
     pub fn find(binary: &Binary) -> Option<Self> {
         binary.with_object(|object| object.is_little_endian()).then_some(())?;
+        // Each word that is read is sought among them.
+        (binary.segment_count() <= dynamic::MOST_SEGMENTS).then_some(())?;
         let named = binary.with_object(|object| {
             let section = TABLE_SECTIONS.iter().find_map(|name| object.section_by_name(name))?;
             section.file_range().map(|_| section.address())
@@ -77,7 +89,7 @@ impl Layout {
         let words = header.checked_add(8)?;
         let part = |index| header.checked_add(image.word_at(binary, words, index)?);
         let function_count = image.word_at(binary, words, 0)?;
-        (function_count <= binary.bytes().len() as u64 / 8).then_some(())?;
+        (function_count <= MOST_FUNCTIONS.min(binary.bytes().len() as u64 / 8)).then_some(())?;
         let (index, [names, file_offsets, file_names, pc_values, records]) = match version {
             Version::Go1_2 => {
                 let index = words.checked_add(image.word)?;
@@ -108,14 +120,23 @@ impl Layout {
             pc_values,
             module,
             text: text?,
+            long_values: RefCell::default(),
         };
         // Where a linker has moved parts of the code apart, the table's offsets are not addresses.
         let span = (layout.entry(binary, 0), layout.entry(binary, function_count));
-        if span != (start, end) {
+        if span != (start, end) || layout.check_index(binary).is_none() {
             log::debug!("{}: its Go table does not fit its code", binary.path().display());
             return None;
         }
         Some(layout)
+    }
+
+    /// Functions must lie apart and fit in the file, so that work for each byte of them stays linear.
+    fn check_index(&self, binary: &Binary) -> Option<()> {
+        let start = self.entry(binary, 0)?;
+        let follow = |before, position| self.entry(binary, position).filter(|&next| before <= next);
+        let end = (1..=self.function_count).try_fold(start, follow)?;
+        (end - start <= binary.bytes().len() as u64).then_some(())
     }
 
     /// Where the function at this position starts, or for the position after the last, ends.

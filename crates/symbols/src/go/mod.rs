@@ -11,6 +11,7 @@ use std::ops::{Range, RangeInclusive};
 use arcprof_profile::ModuleAddress;
 
 pub use function::GoFunction;
+pub(crate) use function::LONGEST_NAME;
 
 use crate::Binary;
 use layout::{Layout, Version};
@@ -76,9 +77,7 @@ impl GoTable {
     /// In order of address.
     pub fn functions<'a>(&'a self, binary: &'a Binary) -> impl Iterator<Item = GoFunction<'a>> {
         let all = 0..self.layout.function_count;
-        let mut reached = ModuleAddress(0);
         all.filter_map(|position| GoFunction::read(binary, &self.layout, position))
-            .take_while(move |it| std::mem::replace(&mut reached, it.entry) <= it.entry)
     }
 
     /// False if an external linker has put C code around the Go code.
@@ -114,7 +113,9 @@ impl GoTable {
             (address, inner) = (call.site, number);
         }
         let outermost = frame(address, function.name(), function.declared_line(), None);
-        frames.extend(outermost.file.is_some().then_some(outermost));
+        if outermost.file.is_some() || !frames.is_empty() {
+            frames.push(outermost);
+        }
         frames
     }
 

@@ -48,6 +48,16 @@ pub(super) fn keeps_frame_pointer(table: &UnwindTable, address: ModuleAddress) -
     before.is_some_and(|code| !code.as_chunks().0.iter().any(is_load))
 }
 
+/// Whether the call that returns to `after` names the function at `address`.
+pub(super) fn is_called_before(
+    table: &UnwindTable,
+    address: ModuleAddress,
+    after: ModuleAddress,
+) -> bool {
+    let own = function_at(table, address).map(|function| function.entry);
+    own.is_some() && branches::call_target(table.binary(), after) == own
+}
+
 /// Whose record the frame pointer addresses in a function that switches stacks.
 pub(super) enum Owner {
     Itself,

@@ -56,6 +56,9 @@ impl Role {
                     Self::GoSwitch
                 }
                 _ if function.name().as_deref() == Some("time.now") && is_x86 => Self::GoSwitch,
+                // The first has its frame on both stacks, and the second starts an empty one.
+                Some("cgocallback" | "clone") => Self::Go,
+                _ if function.writes_stack_pointer() => Self::GoMovesStack,
                 _ => Self::Go,
             };
         }

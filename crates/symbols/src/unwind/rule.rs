@@ -23,6 +23,8 @@ pub(super) enum Role {
     GoRoot,
     /// It runs on the thread's own stack for a goroutine.
     GoSwitch,
+    /// Other Go assembly that sets the stack pointer itself, so that its rules hold only in places.
+    GoMovesStack,
 }
 
 /// One row of call-frame information.

@@ -96,6 +96,11 @@ impl UnwindTable {
         Some(ModuleAddress(entry.initial_address())..ModuleAddress(entry.end_address()))
     }
 
+    /// Whether anything tells how to find the caller of the code at `address`.
+    pub fn has_rule(&self, address: ModuleAddress) -> bool {
+        self.rule(address).is_some()
+    }
+
     /// Whether x86-64 code has pointed the frame pointer at a new record, somewhere between the
     /// start of its function and `address`. `None` if no symbol tells where that starts.
     pub(super) fn follows_frame_setup(

@@ -134,8 +134,11 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
             }
             (_, Some(rule)) => {
                 let mut step = rule.step(table, registers, stack);
-                if let (Role::Go, Step::Caller(caller)) = (role, &mut step) {
+                if let (Role::Go | Role::GoMovesStack, Step::Caller(caller)) = (role, &mut step) {
                     go_switch::restore_frame_pointer((registers, is_interrupted), caller, stack);
+                }
+                if role == Role::GoMovesStack {
+                    return self.check_go_caller(step, (table, address), registers);
                 }
                 let is_go_call = role == Role::Go && !is_interrupted;
                 let link = match () {
@@ -166,6 +169,32 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
         }
     }
 
+    /// Takes the caller that the rule or else the frame pointer gives, if it calls this very function.
+    fn check_go_caller(
+        &self,
+        by_rule: Step,
+        (table, address): (&UnwindTable, ModuleAddress),
+        registers: &Registers,
+    ) -> (Step, Link) {
+        let bias = self.bias(address);
+        let calls_it = |caller: &Registers| {
+            go_switch::is_called_before(
+                table,
+                address,
+                ModuleAddress(caller.pc.0.wrapping_sub(bias)),
+            )
+        };
+        match by_rule {
+            Step::Caller(caller) if calls_it(&caller) => (Step::Caller(caller), Link::Call),
+            _ => (registers.caller_by_record(self.stack).filter(calls_it).into(), Link::AnyStack),
+        }
+    }
+
+    /// What was added to the addresses of the last frame's module, in which that frame is at `address`.
+    fn bias(&self, address: ModuleAddress) -> u64 {
+        self.frames.last().expect("it holds this frame").inside().0.wrapping_sub(address.0)
+    }
+
     /// Adds the frame that the frame pointer leaves out, if there is one.
     fn switch_to_goroutine(
         &mut self,
@@ -173,8 +202,7 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
         registers: &Registers,
         note: &mut dyn FnMut(u64),
     ) -> (Step, Link) {
-        let inside = self.frames.last().expect("it holds this frame").inside();
-        let bias = inside.0.wrapping_sub(address.0);
+        let bias = self.bias(address);
         let caller = registers.caller_by_record(self.stack);
         let outer =
             caller.as_ref().map(|it| it.pc.0).or_else(|| self.chain(registers).first().copied());
@@ -219,7 +247,9 @@ impl<S: StackMemory, M: CodeMap> Walk<'_, S, M> {
                         (Role::GoSwitch, _) if current.abi.link.is_some() => {
                             go_switch::keeps_frame_pointer(table, address)
                         }
-                        (Role::Go | Role::GoSwitch, _) => go_switch::keeps_record(table, address),
+                        (Role::Go | Role::GoSwitch | Role::GoMovesStack, _) => {
+                            go_switch::keeps_record(table, address)
+                        }
                         (Role::FiberStart, _) => {
                             self.mark_as_not_called(pc);
                             return Ending::Whole;

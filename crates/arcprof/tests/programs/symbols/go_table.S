@@ -1,9 +1,14 @@
 /* Go's table for two functions, in the layout of the release 1.VERSION, for 64-bit x86.
-   The second function has a frame of 24 bytes, and from +8 to +12 an inlined call. */
+   The second function has a frame of 24 bytes, and from +8 to +12 an inlined call.
+   With LINES, the first has so many bytes, each on a line of its own. */
     .text
     .globl _start
 _start:
+#ifdef LINES
+first:  .fill LINES, 1, 0x90
+#else
 first:  .fill 16, 1, 0x90
+#endif
 second: .fill 16, 1, 0x90
 end:
 
@@ -70,7 +75,7 @@ index:
     .quad 0, 0, 0, calls
 #endif
 .endm
-    record first, first_name, no_frame, one_file, one_line, 0, 5
+    record first, first_name, no_frame, one_file, first_lines, 0, 5
     record second, second_name, frame, two_files, three_lines, 1, 10
 
 #if VERSION >= 16
@@ -91,11 +96,19 @@ values:
 #endif
     .byte 0
 /* Pairs of a change of the value, which starts at -1, and a length. 2n adds n; 2n-1 takes n off. */
-no_frame: .byte 2, 16, 0
 frame: .byte 2, 4, 48, 11, 47, 1, 0
-one_file: .byte 4, 16, 0
 two_files: .byte 4, 8, 2, 4, 1, 4, 0
-one_line: .byte 12, 16, 0
+#ifdef LINES
+no_frame: .uleb128 2, LINES, 0
+one_file: .uleb128 4, LINES, 0
+first_lines: .byte 4, 1
+    .fill LINES - 1, 2, 0x0102
+    .byte 0
+#else
+no_frame: .byte 2, 16, 0
+one_file: .byte 4, 16, 0
+first_lines: .byte 12, 16, 0
+#endif
 three_lines: .byte 22, 8, 0xc2, 0x01, 4, 0xbf, 0x01, 4, 0
 call_numbers: .byte 0, 8, 2, 4, 1, 4, 0
 
