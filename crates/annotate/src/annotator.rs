@@ -69,8 +69,8 @@ impl Options {
 pub struct Annotator {
     options: Options,
     modules: FxHashMap<Module, Opened>,
-    /// By module and path.
-    sources: FxHashMap<(PathBuf, Arc<str>), Source>,
+    /// By module and path. Two builds that were at one path have their own checksums.
+    sources: FxHashMap<(Module, Arc<str>), Source>,
 }
 
 struct Opened {
@@ -310,7 +310,7 @@ impl Annotator {
     }
 
     fn source(&mut self, module: &Module, path: &Arc<str>, address: ModuleAddress) -> &Source {
-        let key = (module.path.clone(), path.clone());
+        let key = (module.clone(), path.clone());
         if !self.sources.contains_key(&key) {
             let checksum = self.code(module).and_then(|code| {
                 let address = ModuleAddress(address.0.wrapping_add(code.shift?));

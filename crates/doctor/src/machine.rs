@@ -1,11 +1,9 @@
 //! What this machine's settings allow the user. Where that can be tried, it is.
 
-use std::fs::File;
-use std::io::Read;
-
 use arcprof_linux::perf::PerfEvent;
 use arcprof_linux::procfs::{Status, kernel_setting};
 use arcprof_linux::ptrace::Tracee;
+use arcprof_symbols::table::kallsyms::RunningKernel;
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
 
@@ -102,11 +100,8 @@ fn perf_events(tracing: Tracing) -> Vec<Finding> {
 }
 
 fn kernel_names() -> Finding {
-    // Addresses that are hidden read as zeros, as do those of the first few hundred symbols.
-    let mut listing = String::new();
-    _ = File::open("/proc/kallsyms").and_then(|it| it.take(1 << 16).read_to_string(&mut listing));
     let setting = shown("kptr_restrict");
-    if listing.lines().any(|line| !line.starts_with('0')) {
+    if RunningKernel::default().shows_addresses() {
         return Finding::fine(format!("The kernel's functions will have names{setting}."));
     }
     let remedy = match kernel_setting("kptr_restrict") {

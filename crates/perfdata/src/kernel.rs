@@ -7,7 +7,7 @@ use arcprof_collect::Collector;
 use arcprof_collect::images::Names;
 use arcprof_linux::procfs::MappedFile;
 use arcprof_profile::{Module, ModuleAddress, ModuleKind};
-use arcprof_symbols::kernel::{self, Kcore, running_build_id};
+use arcprof_symbols::kernel::{self, Kcore, module_build_id, running_build_id};
 use arcprof_symbols::table::Symbol;
 use arcprof_symbols::table::kallsyms::{Kallsyms, RunningKernel};
 use arcprof_symbols::{Binary, is_same_build_id};
@@ -17,6 +17,7 @@ use crate::files::{Doubt, Files};
 use crate::header::{KERNEL_NAME, is_vmlinux};
 
 const ANOTHER_KERNEL: &str = "it may be of another kernel than the running one; give its vmlinux with -x or its kallsyms with --symbols";
+const ANOTHER_MODULE: &str = "another build of it is loaded now; give the recorded .ko with -x";
 const PAGE: u64 = 4096;
 
 type Lazy<T> = Arc<LazyLock<T, Box<dyn FnOnce() -> T + Send>>>;
@@ -28,6 +29,8 @@ struct Anchor(String, u64);
 pub struct Kernel<'a> {
     files: &'a Files,
     is_mapped: bool,
+    /// The listing is that of the modules which are loaded now.
+    lists_loaded: bool,
     /// The listing is to be read at the first sample in the kernel.
     reads_ahead: bool,
     /// Read when a sample first needs it.
@@ -36,7 +39,7 @@ pub struct Kernel<'a> {
 
 impl<'a> Kernel<'a> {
     pub fn new(files: &'a Files) -> Self {
-        Self { files, is_mapped: false, reads_ahead: true, listing: None }
+        Self { files, is_mapped: false, lists_loaded: false, reads_ahead: true, listing: None }
     }
 
     pub fn mapped(&mut self, mapped: &MappedFile, collector: &mut Collector) {
@@ -85,8 +88,20 @@ impl<'a> Kernel<'a> {
                 .collect()
         };
         let given = self.given(&module, |given| given.stands_in_kernel_for(&module));
-        let names = given.map_or_else(|| self.names(listed), Names::Binary);
+        let names = match given {
+            Some(file) => Names::Binary(file),
+            None if self.was_replaced(&module) => Names::Missing(ANOTHER_MODULE.into()),
+            None => self.names(listed),
+        };
         collector.add_kernel_part(start..end, start, module, names);
+    }
+
+    /// A module that is built and loaded again often gets its old place.
+    fn was_replaced(&self, module: &Module) -> bool {
+        let loaded = || module_build_id(&module.kernel_module_name()?);
+        self.lists_loaded
+            && !module.build_id.is_empty()
+            && loaded().is_some_and(|id| !is_same_build_id(&id, &module.build_id))
     }
 
     /// The user's file for a part of the kernel, which without a build id only has to look like it.
@@ -111,6 +126,7 @@ impl<'a> Kernel<'a> {
             [] => self.files.is_local,
             _ => running_build_id().is_some_and(|running| is_same_build_id(&running, build_id)),
         };
+        self.lists_loaded = is_running && self.files.sources.kernel_listing.is_none();
         self.listing = self.find_listing(build_id, is_running, anchor.clone());
         // Start-up code and trampolines lie past the recorded end, and symbols tell them apart.
         let onwards = mapped.addresses.start..u64::MAX;

@@ -3,21 +3,18 @@
 //! A file from another build is always passed over: its names would be plausible and wrong.
 
 use std::ffi::OsStr;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gimli::Reader;
 use object::Object;
 
-use crate::binary::{hexadecimal, largest_expansion};
+use crate::binary::hexadecimal;
 use crate::kernel::paths::candidates;
-use crate::relocatable::module_name;
+use crate::relocatable::{module_name, unpacked};
 use crate::{Binary, debuginfod};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
-/// Twice what `xz -9` needs for unpacking.
-const XZ_MEMORY_KIB: u32 = 128 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct DebugSearch {
@@ -210,13 +207,8 @@ impl DebugSearch {
 /// The symbol table that MiniDebugInfo keeps inside a stripped binary.
 pub(crate) fn embedded(binary: &Binary) -> Option<Binary> {
     let (_, packed) = binary.section(".gnu_debugdata")?;
-    let (mut bytes, longest) = (Vec::new(), largest_expansion(&packed));
-    lzma_rust2::XzReader::new_mem_limit(&packed[..], false, XZ_MEMORY_KIB)
-        .take(longest + 1)
-        .read_to_end(&mut bytes)
-        .inspect_err(|cause| log::debug!("{}: .gnu_debugdata: {cause}", binary.path().display()))
-        .ok()
-        .filter(|&length| length as u64 <= longest)?;
+    let tell = |cause: &_| log::debug!("{}: .gnu_debugdata: {cause}", binary.path().display());
+    let bytes = unpacked(&packed).inspect_err(tell).ok()??;
     Binary::from_bytes(binary.path(), bytes).ok()
 }
 

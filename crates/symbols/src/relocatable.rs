@@ -13,9 +13,13 @@ use object::{
     RelocationTarget, SectionFlags, elf,
 };
 
+use crate::binary::largest_expansion;
+
 /// Where the code starts that the kernel frees once a module has started. Data follows it.
 pub const INIT_CODE: u64 = 0x400_0000;
 const LARGEST_MODULE: u64 = 1 << 30;
+/// Twice what `xz -9` needs.
+const XZ_MEMORY_KIB: u32 = 128 << 10;
 /// The room for each symbol that the module takes from elsewhere.
 pub(crate) const IMPORT_SIZE: u64 = 16;
 
@@ -40,10 +44,8 @@ pub(crate) fn is_module(object: &object::File) -> bool {
         && object.section_by_name(".gnu.linkonce.this_module").is_some()
 }
 
-/// `None` unless `bytes` are packed in a way in which modules are installed.
+/// `None` unless `bytes` are packed with xz, gzip or zstd.
 pub(crate) fn unpacked(bytes: &[u8]) -> Result<Option<Vec<u8>>> {
-    /// Twice what `xz -9` needs.
-    const XZ_MEMORY_KIB: u32 = 128 << 10;
     let reader: Box<dyn Read> = match bytes {
         [0xfd, b'7', b'z', b'X', b'Z', ..] => {
             Box::new(lzma_rust2::XzReader::new_mem_limit(bytes, false, XZ_MEMORY_KIB))
@@ -59,7 +61,7 @@ pub(crate) fn unpacked(bytes: &[u8]) -> Result<Option<Vec<u8>>> {
 }
 
 fn largest_size(stored: &[u8]) -> u64 {
-    LARGEST_MODULE.min((64 << 20) + 100 * stored.len() as u64)
+    LARGEST_MODULE.min(largest_expansion(stored))
 }
 
 /// A copy of the file in which sections and symbols have their addresses, and code, data and debug

@@ -156,7 +156,11 @@ impl Modules {
             if listing.is_some() { (now_ns(), loaded_modules()) } else { (time, list.clone()) };
         for seen in &mut self.seen[first_new..] {
             let is_it = |it: &LoadedModule| it.generation == seen.module.generation;
-            seen.listing = listing.clone().filter(|_| later.iter().any(is_it));
+            let whole = listing.clone().filter(|_| later.iter().any(is_it));
+            // Only the first is kept in any case, and modules may come and go without end.
+            let is_first = self.periods.is_empty();
+            seen.listing = whole
+                .map(|it| if is_first { it } else { it.only_module(&seen.module.name).into() });
         }
         let times = time..if later == list { end } else { time };
         self.periods.push_back(Period { times, space: self.current_space() });

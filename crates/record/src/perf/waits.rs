@@ -272,8 +272,7 @@ impl Payer {
             Some((kernel, user)) => {
                 // Probed calls have been told that no sample is to come from before the horizon.
                 user.time_ns = until_ns.max(self.horizon_ns);
-                let sample =
-                    StackSample { metric: SWITCH, task, time_ns, weight, kernel };
+                let sample = StackSample { metric: SWITCH, task, time_ns, weight, kernel };
                 collector.place_stack(&sample, user)
             }
             None => collector.place_unsampled(task, SWITCH as u32, weight),

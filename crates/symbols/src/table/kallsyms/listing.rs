@@ -246,6 +246,13 @@ impl Kallsyms {
         lines.filter(|line| line.module() == name.as_bytes()).map(|line| line.symbol()).collect()
     }
 
+    /// The lines of one module, which take far less memory than all.
+    pub fn only_module(&self, name: &str) -> Self {
+        let ending = format!("[{name}]");
+        let own = lines(self.modules().0).filter(|line| line.ends_with(ending.as_bytes()));
+        Self { shift: self.shift, ..Self::new(&Vec::from_iter(own).join(&b'\n')) }
+    }
+
     /// The symbols that may name an address in the kernel or in any of its modules.
     pub fn around(&self, address: ModuleAddress) -> Vec<Symbol> {
         let around = |part: Sorted| part.symbols_around([address.0].into_iter());
@@ -275,6 +282,14 @@ mod tests {
             let excerpt = SymbolTable::new(listing.of_core(&[address], 0));
             assert_eq!(excerpt.find(address), whole.find(address), "{address:?}");
         }
+    }
+
+    #[test]
+    fn a_module_can_be_kept_without_the_rest() {
+        let whole = Kallsyms::new(b"10 T core\n30 t g\t[snd]\n20 t f\t[snd]\n40 t h\t[usb_snd]\n");
+        let part = whole.only_module("snd");
+        assert_eq!(part.text(), b"\n20 t f\t[snd]\n30 t g\t[snd]\n");
+        assert_eq!(part.symbols_of(Some("snd")), whole.symbols_of(Some("snd")));
     }
 
     #[test]

@@ -41,12 +41,16 @@ impl RunningKernel {
         self.read_afresh(false)
     }
 
+    pub fn shows_addresses(&self) -> bool {
+        self.visible_head().is_some()
+    }
+
     fn read_cached(&self) -> Option<Kallsyms> {
         self.cache.get(ENTRY, self.key()?.as_bytes()).map(Kallsyms::from_sorted)
     }
 
     fn read_afresh(&self, is_kept: bool) -> Kallsyms {
-        if self.visible_head().is_none() {
+        if !self.shows_addresses() {
             log::debug!("/proc/kallsyms hides its addresses from this user");
             return Kallsyms::default();
         }
