@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
 
-use arcprof_agent::hook::SIZE_BONUS;
 use arcprof_profile::{Amount, Intercepted};
 use rustc_hash::FxHashMap;
 
+use crate::estimate::{Estimate, SampledSize, Weights};
 use crate::event::{Event, Origin};
 use crate::sizes::Sizes;
 
@@ -16,63 +16,11 @@ const TIME_SHIFT: u32 = 22;
 /// Leaks are told apart by their times to this part of the run so far.
 const LEAK_TIMES: u32 = 128;
 
-/// A sum of weighted samples.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Estimate {
-    bytes: u64,
-    variance: u64,
-}
-
-impl Estimate {
-    /// Wrapping makes `subtract` undo it exactly.
-    #[inline]
-    fn add(&mut self, other: Self) {
-        self.bytes = self.bytes.wrapping_add(other.bytes);
-        self.variance = self.variance.wrapping_add(other.variance);
-    }
-
-    #[inline]
-    fn subtract(&mut self, other: Self) {
-        self.bytes = self.bytes.wrapping_sub(other.bytes);
-        self.variance = self.variance.wrapping_sub(other.variance);
-    }
-
-    fn amount(self) -> Amount {
-        Amount { samples: 1, weight: self.bytes, variance: self.variance }
-    }
-}
-
 #[derive(Clone, Copy)]
 pub struct Block {
-    /// The shift at which it was sampled is in the top byte.
-    size_and_shift: u64,
+    size: SampledSize,
     site: u32,
     time: u32,
-}
-
-impl Block {
-    /// How many blocks it stands for: the inverse of its chance of being sampled.
-    #[inline]
-    fn multiplier(self) -> Option<f64> {
-        let shift = self.size_and_shift >> 56;
-        let means = || (self.size() + SIZE_BONUS) as f64 / (1u64 << (shift % 64)) as f64;
-        (shift != 0).then(|| -1.0 / (-means()).exp_m1())
-    }
-
-    #[inline]
-    fn size(self) -> u64 {
-        self.size_and_shift << 8 >> 8
-    }
-
-    /// Horvitz and Thompson's estimates of the bytes and of their variance.
-    #[inline]
-    fn estimate(self) -> Estimate {
-        let Some(multiplier) = self.multiplier() else {
-            return Estimate { bytes: self.size(), variance: 0 };
-        };
-        let (size, bytes) = (self.size() as f64, self.size() as f64 * multiplier);
-        Estimate { bytes: bytes.round() as u64, variance: (bytes * (bytes - size)).round() as u64 }
-    }
 }
 
 /// Keeps the blocks of one page together, since a program allocates and frees neighbours in turn.
@@ -114,25 +62,32 @@ struct Site {
     last_ticks: u64,
     is_active: bool,
     live: Estimate,
+    /// The same by the half of the samples that measures the peak.
+    measured: Estimate,
     live_blocks: u64,
     /// Of the processes that have ended.
     leaked: Estimate,
-    /// What was live at the peak with this number. At any later one it was `live`.
+    /// What was live at the peak with this number. At any later one it was `measured`.
     at_peak: Estimate,
     peak_number: u64,
 }
 
 impl Site {
     fn at_peak(&self, number: u64) -> Estimate {
-        if self.peak_number == number { self.at_peak } else { self.live }
+        if self.peak_number == number { self.at_peak } else { self.measured }
     }
 
-    /// Before each change of `live`.
+    /// Before each change of `measured`.
     #[inline]
     fn remember_peak(&mut self, number: u64) {
         if self.peak_number != number {
-            (self.at_peak, self.peak_number) = (self.live, number);
+            (self.at_peak, self.peak_number) = (self.measured, number);
         }
+    }
+
+    fn event(&self, kind: Intercepted, amount: Amount, ticks: u64) -> Option<Event> {
+        let origin = self.origin.as_ref().filter(|_| amount.weight > 0 || amount.variance > 0)?;
+        Some(Event { kind, origin: origin.clone(), lock: None, amount, ticks })
     }
 }
 
@@ -144,6 +99,8 @@ pub struct Heap {
     pub active: Vec<u32>,
     /// Of all processes together.
     bytes: u64,
+    /// The same by the half of the samples that finds the peak, and the most that that has been.
+    finding_bytes: u64,
     peak_bytes: u64,
     peak_ticks: u64,
     /// Raised at each new peak, which so costs nothing for the sites that do not change.
@@ -152,12 +109,14 @@ pub struct Heap {
     leaks: FxHashMap<(u32, u32), (Estimate, u32)>,
     pub sizes: Sizes,
     pub is_sampled: bool,
+    random: fastrand::Rng,
 }
 
 impl Heap {
     pub fn new(start: u64) -> Self {
         let (sites, free_sites, active, leaks) = Default::default();
-        let (bytes, peak_bytes, peak_number, is_sampled) = Default::default();
+        let (bytes, finding_bytes, peak_bytes, peak_number, is_sampled, random) =
+            Default::default();
         let (sizes, peak_ticks) = (Sizes::new(start), start);
         Self {
             start,
@@ -165,13 +124,20 @@ impl Heap {
             free_sites,
             active,
             bytes,
+            finding_bytes,
             peak_bytes,
             peak_ticks,
             peak_number,
             leaks,
             sizes,
             is_sampled,
+            random,
         }
+    }
+
+    #[inline]
+    fn time_of(&self, ticks: u64) -> u32 {
+        u32::try_from(ticks.saturating_sub(self.start) >> TIME_SHIFT).unwrap_or(u32::MAX)
     }
 
     pub fn add_site(&mut self, origin: Origin) -> u32 {
@@ -192,13 +158,12 @@ impl Heap {
         shift: u8,
         ticks: u64,
     ) {
-        let time =
-            u32::try_from(ticks.saturating_sub(self.start) >> TIME_SHIFT).unwrap_or(u32::MAX);
-        let block = Block { size_and_shift: size << 8 >> 8 | u64::from(shift) << 56, site, time };
-        let (estimate, multiplier) = (block.estimate(), block.multiplier().unwrap_or(1.0));
+        let size = SampledSize::new(size, shift, &mut self.random);
+        let block = Block { size, site, time: self.time_of(ticks) };
+        let Weights { blocks: multiplier, whole, .. } = size.weights();
         self.is_sampled |= shift != 0;
         let own = &mut self.sites[site as usize];
-        own.allocated.add(estimate);
+        own.allocated.add(whole);
         own.blocks += multiplier;
         own.variance_of_blocks += multiplier * (multiplier - 1.0);
         own.last_ticks = ticks;
@@ -214,16 +179,19 @@ impl Heap {
         if let Some(old) = blocks.by_address.insert(address, block) {
             self.retire(&mut blocks.bytes, old, ticks);
         }
-        let (site, estimate) = (&mut self.sites[block.site as usize], block.estimate());
+        let Weights { whole, finding_bytes, measuring, .. } = block.size.weights();
+        let site = &mut self.sites[block.site as usize];
         site.remember_peak(self.peak_number);
-        site.live.add(estimate);
+        site.live.add(whole);
+        site.measured.add(measuring);
         site.live_blocks += 1;
-        blocks.bytes = blocks.bytes.wrapping_add(estimate.bytes);
+        blocks.bytes = blocks.bytes.wrapping_add(whole.bytes);
         let before = self.bytes;
-        self.bytes = before.wrapping_add(estimate.bytes);
+        self.bytes = before.wrapping_add(whole.bytes);
         self.sizes.change(ticks, before, self.bytes);
-        if self.bytes > self.peak_bytes {
-            (self.peak_bytes, self.peak_ticks) = (self.bytes, ticks);
+        self.finding_bytes = self.finding_bytes.wrapping_add(finding_bytes);
+        if self.finding_bytes > self.peak_bytes {
+            (self.peak_bytes, self.peak_ticks) = (self.finding_bytes, ticks);
             self.peak_number += 1;
         }
     }
@@ -238,13 +206,16 @@ impl Heap {
 
     #[inline]
     fn retire(&mut self, own_bytes: &mut u64, block: Block, ticks: u64) {
-        let (site, estimate) = (&mut self.sites[block.site as usize], block.estimate());
+        let Weights { whole, finding_bytes, measuring, .. } = block.size.weights();
+        let site = &mut self.sites[block.site as usize];
         site.remember_peak(self.peak_number);
-        site.live.subtract(estimate);
+        site.live.subtract(whole);
+        site.measured.subtract(measuring);
         site.live_blocks -= 1;
-        *own_bytes = own_bytes.wrapping_sub(estimate.bytes);
+        *own_bytes = own_bytes.wrapping_sub(whole.bytes);
         self.sizes.change(ticks, self.bytes, 0);
-        self.bytes = self.bytes.wrapping_sub(estimate.bytes);
+        self.bytes = self.bytes.wrapping_sub(whole.bytes);
+        self.finding_bytes = self.finding_bytes.wrapping_sub(finding_bytes);
     }
 
     /// Keeps the block's site from being forgotten, or ceases to.
@@ -255,13 +226,20 @@ impl Heap {
 
     /// The blocks of a process that has ended are leaks, and no part of a later peak.
     pub fn abandon(&mut self, mut blocks: Blocks, ticks: u64) {
+        let peak_time = self.time_of(self.peak_ticks);
         for block in blocks.by_address.into_values() {
             self.retire(&mut blocks.bytes, block, ticks);
-            self.sites[block.site as usize].leaked.add(block.estimate());
+            let Weights { whole, measuring, .. } = block.size.weights();
+            let site = &mut self.sites[block.site as usize];
+            site.leaked.add(whole);
+            // What stays to the end has next to no say in the peak's moment, so all samples measure it.
+            if block.time < peak_time {
+                site.at_peak.replace(measuring, whole);
+            }
             let unit = (block.time / LEAK_TIMES).next_power_of_two();
             let (sum, latest) =
                 self.leaks.entry((block.site, block.time / unit * unit)).or_default();
-            sum.add(block.estimate());
+            sum.add(whole);
             *latest = block.time.max(*latest);
         }
     }
@@ -322,9 +300,41 @@ impl Heap {
     }
 }
 
-impl Site {
-    fn event(&self, kind: Intercepted, amount: Amount, ticks: u64) -> Option<Event> {
-        let origin = self.origin.as_ref().filter(|_| amount.weight > 0)?.clone();
-        Some(Event { kind, origin, lock: None, amount, ticks })
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arcprof_agent::hook::SIZE_BONUS;
+    use arcprof_linux::Task;
+
+    use super::*;
+    use crate::processes::Process;
+
+    /// The peak of a heap that holds 500 blocks of 2,000 bytes, while each is replaced 100 times.
+    fn peak_of_plateau(seed: u64) -> Amount {
+        const SHIFT: u8 = 14;
+        let chance = 1.0 - (-((2000 + SIZE_BONUS) as f64) / f64::from(1 << SHIFT)).exp();
+        let mut heap = Heap { random: fastrand::Rng::with_seed(seed), ..Heap::new(0) };
+        let (mut blocks, mut random) = (Blocks::default(), heap.random.fork());
+        let actor = Process::new(1, 1, "".into(), 0).actor(Task { pid: 1, tid: 1 });
+        let site = heap.add_site(Origin { actor: Arc::new(actor), stack: 0 });
+        for turn in 0..50_000 {
+            let (address, ticks) = (turn % 500 * 2048, turn << 16);
+            heap.free(&mut blocks, address, ticks);
+            if random.f64() < chance {
+                heap.allocate(&mut blocks, site, [address, 2000], SHIFT, ticks);
+            }
+        }
+        heap.abandon(blocks, 50_000 << 16);
+        heap.peak().map(|event| event.amount).sum()
+    }
+
+    #[test]
+    fn a_sampled_peak_leans_to_neither_side_and_lies_within_its_error() {
+        let peaks = Vec::from_iter((0..40).map(peak_of_plateau));
+        let mean = peaks.iter().map(|it| it.weight).sum::<u64>() / 40;
+        assert!(mean.abs_diff(1_000_000) < 80_000, "{mean}");
+        let misses = peaks.iter().filter(|it| it.weight.abs_diff(1_000_000) > it.error()).count();
+        assert!(misses <= 4, "{misses}");
     }
 }
