@@ -15,7 +15,7 @@ use crate::batch::{
 };
 use crate::generated::{GeneratedCode, LateNames};
 use crate::images::{Image, ImageId, Names};
-use crate::own_caller::end_at_own_code;
+use crate::own_caller::{LinkedLibcs, end_at_own_code};
 use crate::tail_calls::TailCalls;
 
 const LATEST: u64 = u64::MAX - 1;
@@ -189,12 +189,13 @@ impl Assembler {
         let known = &self.builder.profile().metrics;
         let metrics: FxHashMap<_, _> =
             metrics.iter().filter_map(|&id| Some((Intercepted::of(&known[id])?, id))).collect();
-        let mut ends = FxHashMap::default();
+        let (mut ends, mut libcs) = (FxHashMap::default(), None);
         let mut name = |it: &mut Self, raw: &RawIntercept| {
             let whole = it.name_stack(raw.stack, it.origin_ns.saturating_add(raw.time_ns));
             let builder = &mut it.builder;
             let (stack, labels) = *ends.entry((whole, raw.lock.clone())).or_insert_with(|| {
-                let (stack, via) = end_at_own_code(builder, whole);
+                let libcs = libcs.get_or_insert_with(|| LinkedLibcs::of(it.locators.values()));
+                let (stack, via) = end_at_own_code(builder, libcs, whole);
                 let label = match &raw.lock {
                     Some(lock) => Some((Intercepted::LOCK, lock.to_string())),
                     None => via

@@ -1,6 +1,11 @@
 //! Ends the stack of an allocation or of a lock at the program's own code.
 
+use std::ops::Range;
+
 use arcprof_profile::*;
+use arcprof_symbols::Locator;
+use arcprof_symbols::table::Symbol;
+use rustc_hash::FxHashMap;
 
 /// The C and C++ libraries and the loader, by the start of their files' names.
 const LIBRARIES: [&str; 8] =
@@ -27,7 +32,7 @@ const PREFIXES: [&str; 23] = [
     "__GI_",
     "__timedwait",
     "__syscall_cp",
-    "__cxa_allocate",
+    "__cxa_",
     "__strdup",
     "__strndup",
 ];
@@ -47,6 +52,33 @@ const CALLBACKS: [&str; 9] = [
     "std::thread::",
 ];
 
+/// Where libc lies in each static program.
+pub struct LinkedLibcs(FxHashMap<ModuleId, Range<ModuleAddress>>);
+
+impl LinkedLibcs {
+    pub fn of<'a>(locators: impl Iterator<Item = &'a Locator>) -> Self {
+        let programs = locators.filter(|it| it.symbols.module.kind == ModuleKind::Executable);
+        let code = |it: &Locator| Some((it.module(), libc_among(it.symbols.table.symbols())?));
+        Self(programs.filter_map(code).collect())
+    }
+
+    /// A library that is linked after libc lies among its parts, and may be told by its lines.
+    fn holds(&self, function: &Function, frame: &Frame) -> bool {
+        let code = function.module.and_then(|module| self.0.get(&module));
+        frame.source.line == 0 && code.is_some_and(|code| code.contains(&function.start))
+    }
+}
+
+/// libc is linked last, and its start-up code comes first in it. It reaches to the last of the names
+/// that C keeps for it, short of any that is a program's.
+fn libc_among(symbols: &[Symbol]) -> Option<Range<ModuleAddress>> {
+    let first = symbols.iter().position(|it| it.name == "__libc_start_main")?;
+    let is_programs =
+        |name: &str| name == "main" || name.starts_with("_Z") || name.starts_with("_R");
+    let after = symbols[first..].iter().take_while(|it| !is_programs(&it.name));
+    Some(symbols[first].start..after.filter(|it| it.name.starts_with('_')).last()?.end())
+}
+
 /// A name without its return type, or the `<` of a Rust method.
 fn qualified(name: &str) -> &str {
     let mut depth = 0;
@@ -65,7 +97,7 @@ fn qualified(name: &str) -> &str {
     }
 }
 
-fn is_library(profile: &Profile, frame: &Frame) -> bool {
+fn is_library(profile: &Profile, libcs: &LinkedLibcs, frame: &Frame) -> bool {
     let function = &profile.functions[frame.function];
     let name = qualified(&function.name);
     let is_in_library = profile.module_of(function).is_some_and(|module| {
@@ -78,6 +110,7 @@ fn is_library(profile: &Profile, frame: &Frame) -> bool {
         !function.name.trim_end_matches(" const").ends_with(')') && !function.name.contains(") [");
     let crates = RUST_CRATES.iter().filter(|_| is_rust);
     is_in_library
+        || libcs.holds(function, frame)
         || NAMES.contains(&name)
         || (PREFIXES.iter().chain(crates).any(|it| name.starts_with(it)) && !is_callback())
 }
@@ -86,6 +119,7 @@ fn is_library(profile: &Profile, frame: &Frame) -> bool {
 /// of the program's stays whole.
 pub fn end_at_own_code(
     builder: &mut ProfileBuilder,
+    libcs: &LinkedLibcs,
     stack: StackId,
 ) -> (StackId, Option<FunctionId>) {
     let profile = builder.profile();
@@ -98,7 +132,7 @@ pub fn end_at_own_code(
             break;
         }
         let frames = Vec::from_iter(location.frames());
-        let own = frames.iter().rposition(|frame| !is_library(profile, frame));
+        let own = frames.iter().rposition(|frame| !is_library(profile, libcs, frame));
         via = frames.get(own.map_or(0, |own| own + 1)).map(|frame| frame.function).or(via);
         if let Some(own) = own {
             let shorter = Location { inlined: location.inlined[..own].to_vec(), ..*location };
