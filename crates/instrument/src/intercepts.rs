@@ -1,13 +1,18 @@
 //! The functions of a file that allocate, free or lock, known by their names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arcprof_agent::hook::{HeapMode, Hook, Signature, Watched};
+use arcprof_isa::x86_64::instruction::{continues, decode, direct_target};
+use arcprof_profile::ModuleAddress;
 use arcprof_symbols::table::{Binding, SymbolKind as TableKind};
 use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use object::{Object, ObjectSymbol, SymbolKind};
+
+/// The most calls from a function that locks to its system call. musl has so many.
+pub const DEEPEST_LOCK_CALL: usize = 3;
 
 /// It tells where a lock starts, given the futex that is waited on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,10 +31,10 @@ pub struct Intercepts {
     pub functions: BTreeMap<u64, (Hook, String)>,
     /// The functions that wait for a lock.
     pub locks: BTreeMap<u64, LockKind>,
-    /// `pthread_mutex_lock`. A file that has it makes the process's `futex` calls.
+    /// `pthread_mutex_lock`.
     pub mutex_lock: Option<u64>,
-    /// glibc's `read`, whose first call turns asynchronous cancellation on.
-    pub read: Option<u64>,
+    /// libc's functions that lock and unlock, and `syscall`, which Rust's use.
+    pub futex_users: BTreeSet<u64>,
 }
 
 /// What has been planned for them.
@@ -118,6 +123,19 @@ fn of_rust(name: &str) -> Option<Hook> {
     })
 }
 
+/// The object and the verb.
+fn of_pthread(name: &str) -> Option<(&str, &str)> {
+    name.trim_start_matches('_').strip_prefix("pthread_")?.split_once('_')
+}
+
+fn uses_futex(name: &str) -> bool {
+    let locks_or_unlocks = |(object, verb): (&str, &str)| {
+        lock_kind(name).is_some()
+            || (matches!(object, "mutex" | "rwlock") && verb.starts_with("unlock"))
+    };
+    name == "syscall" || of_pthread(name).is_some_and(locks_or_unlocks)
+}
+
 fn lock_kind(name: &str) -> Option<LockKind> {
     if name.contains("_contended") && name.contains("3std3sys") {
         let kinds = [
@@ -127,12 +145,89 @@ fn lock_kind(name: &str) -> Option<LockKind> {
         ];
         return kinds.into_iter().find(|(part, _)| name.contains(part)).map(|(_, kind)| kind);
     }
-    match name.trim_start_matches('_').strip_prefix("pthread_")?.split_once('_')? {
+    match of_pthread(name)? {
         ("mutex", "lock" | "timedlock" | "clocklock") => Some(LockKind::PthreadMutex),
         ("rwlock", verb) if verb.ends_with("rdlock") || verb.ends_with("wrlock") => {
             (!verb.starts_with("try")).then_some(LockKind::PthreadRwLock)
         }
         _ => None,
+    }
+}
+
+/// Visits each function's name and entry, and whether other files can call it.
+fn each_function(
+    binary: &Arc<Binary>,
+    search: &DebugSearch,
+    mut visit: impl FnMut(&str, u64, bool),
+) {
+    let mut visit = |name: &str, entry, is_shared| {
+        visit(name.split('@').next().unwrap_or(name), entry, is_shared);
+    };
+    binary.with_object(|object| {
+        let all = object.symbols().chain(object.dynamic_symbols()).take_while(binary.names_fit());
+        for symbol in all.filter(|it| it.kind() == SymbolKind::Text && it.is_definition()) {
+            // The linker makes a hidden symbol local.
+            let is_hidden = symbol.flags().elf_visibility() == Some(object::elf::STV_HIDDEN);
+            let is_shared = symbol.is_global() || is_hidden;
+            visit(symbol.name().unwrap_or_default(), symbol.address(), is_shared);
+        }
+    });
+    if binary.is_program() && !binary.has_section(".symtab") {
+        let symbols = ModuleSymbols::without_lines(binary.clone(), Some(search));
+        for symbol in symbols.table.symbols().iter().filter(|it| it.kind == TableKind::Function) {
+            visit(&symbol.name, symbol.start.0, symbol.binding != Binding::Local);
+        }
+    }
+}
+
+/// A file's `new` and `delete`, and the signs of whose they are.
+///
+/// A program's own `new` may put a header before the block or take it from a pool, and its `delete`
+/// be inlined. Such a block would never be seen to be freed, so the `malloc` beneath counts instead.
+#[derive(Default)]
+struct Operators {
+    by_name: BTreeMap<String, (Hook, u64)>,
+    /// The file's functions of the C interface.
+    of_c: BTreeMap<u64, Hook>,
+    /// One of the allocators that we know, of which only jemalloc and tcmalloc have a `new` that
+    /// passes no function of the C interface.
+    has_known_allocator: bool,
+    has_allocators_new: bool,
+}
+
+impl Operators {
+    fn note(&mut self, name: &str, entry: u64) {
+        self.by_name.extend(of_cpp(name).map(|hook| (name.into(), (hook, entry))));
+        self.of_c.extend(of_c(name).map(|hook| (entry, hook)));
+        self.has_known_allocator |=
+            matches!(name, "__libc_malloc" | "mallocx" | "je_mallocx" | "mi_malloc");
+        self.has_allocators_new |= name == "tc_new" || name.starts_with("_ZL9handleOOM");
+    }
+
+    fn are_safe_to_count(&self, binary: &Binary) -> bool {
+        let are_allocators =
+            !binary.is_program() || !self.has_known_allocator || self.has_allocators_new;
+        let mut news = self.by_name.keys().filter(|name| name.starts_with("_Zn"));
+        !self.of_c.is_empty()
+            && (are_allocators || news.all(|new| self.is_undone_by_free(new, binary)))
+    }
+
+    /// Whether its `delete` does nothing but `free` the block, as any inlined copy then does too.
+    fn is_undone_by_free(&self, new: &str, binary: &Binary) -> bool {
+        /// From `delete[]` to `delete`, and on to `free`.
+        const MOST_JUMPS: usize = 2;
+        const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+        let form = if new.starts_with("_Zna") { "_ZdaPv" } else { "_ZdlPv" };
+        let alignment = if new.contains("align_val_t") { "St11align_val_t" } else { "" };
+        let delete = self.by_name.get(&format!("{form}{alignment}")).map(|&(_, entry)| entry);
+        let jump = |&entry: &u64| {
+            let code = binary.bytes_at(ModuleAddress(entry), 16)?;
+            let skipped = if code.starts_with(ENDBR64) { ENDBR64.len() } else { 0 };
+            let first = decode(&code[skipped..], entry + skipped as u64);
+            direct_target(&first).filter(|_| !continues(&first))
+        };
+        let mut entries = std::iter::successors(delete, jump).take(1 + MOST_JUMPS);
+        entries.any(|entry| self.of_c.get(&entry) == Some(&Hook::Freeing))
     }
 }
 
@@ -148,57 +243,40 @@ impl Intercepts {
         if !watched.is_any() || is_loader {
             return found;
         }
-        let mut has_own_heap = false;
-        let mut add = |name: &str, address: u64, is_shared: bool| {
-            let name = name.split('@').next().unwrap_or(name);
-            has_own_heap |= of_c(name).is_some();
+        let is_wanted = |hook: &Hook| match watched.heap {
+            Some(mode) if passes_on => mode == HeapMode::Exact && *hook != Hook::Freeing,
+            mode => mode.is_some(),
+        };
+        let mut operators = Operators::default();
+        each_function(binary, search, |name, entry, is_shared| {
+            operators.note(name, entry);
             // An optimiser may change the parameters of a function that no other file can call.
-            let hook =
-                of_c(name).or_else(|| of_cpp(name)).or_else(|| of_rust(name).filter(|_| is_shared));
+            let hook = of_c(name).or_else(|| of_rust(name).filter(|_| is_shared));
             let hook = hook.or((name == "_Unwind_RaiseException").then_some(Hook::Throwing));
             let hook = hook.or((name == "_exit").then_some(Hook::Exiting));
-            let is_wanted = |hook: &Hook| match watched.heap {
-                Some(mode) if passes_on => mode == HeapMode::Exact && *hook != Hook::Freeing,
-                mode => mode.is_some(),
-            };
             if let Some(hook) = hook.filter(is_wanted) {
-                found.functions.entry(address).or_insert_with(|| (hook, name.into()));
+                found.functions.entry(entry).or_insert_with(|| (hook, name.into()));
             }
-            if let Some(kind) = lock_kind(name).filter(|_| watched.locks) {
-                found.locks.insert(address, kind);
-                found.mutex_lock =
-                    found.mutex_lock.or(name.ends_with("mutex_lock").then_some(address));
-            }
-            if name == "__read" {
-                found.read = Some(address);
-            }
-        };
-        binary.with_object(|object| {
-            let all =
-                object.symbols().chain(object.dynamic_symbols()).take_while(binary.names_fit());
-            for symbol in all.filter(|it| it.kind() == SymbolKind::Text && it.is_definition()) {
-                // The linker makes a hidden symbol local.
-                let is_hidden = symbol.flags().elf_visibility() == Some(object::elf::STV_HIDDEN);
-                add(
-                    symbol.name().unwrap_or_default(),
-                    symbol.address(),
-                    symbol.is_global() || is_hidden,
-                );
+            if watched.locks {
+                found.add_lock_function(name, entry);
             }
         });
-        if binary.is_program() && !binary.has_section(".symtab") {
-            let symbols = ModuleSymbols::without_lines(binary.clone(), Some(search));
-            for symbol in symbols.table.symbols().iter().filter(|it| it.kind == TableKind::Function)
-            {
-                add(&symbol.name, symbol.start.0, symbol.binding != Binding::Local);
+        if passes_on || operators.are_safe_to_count(binary) {
+            for (name, (hook, entry)) in operators.by_name {
+                if is_wanted(&hook) {
+                    found.functions.entry(entry).or_insert((hook, name));
+                }
             }
         }
-        // A program's own `new` may put a header before the block, and its `delete` be inlined. Such
-        // a block would never be seen to be freed, so the `malloc` beneath counts instead.
-        if !has_own_heap && !passes_on {
-            found.functions.retain(|_, (_, name)| of_cpp(name).is_none());
-        }
         found
+    }
+
+    fn add_lock_function(&mut self, name: &str, entry: u64) {
+        self.locks.extend(lock_kind(name).map(|kind| (entry, kind)));
+        self.futex_users.extend(uses_futex(name).then_some(entry));
+        if of_pthread(name) == Some(("mutex", "lock")) {
+            self.mutex_lock.get_or_insert(entry);
+        }
     }
 
     pub fn is_empty(&self) -> bool {

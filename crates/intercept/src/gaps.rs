@@ -1,4 +1,4 @@
-//! What a file's plan leaves out.
+//! What goes unseen in a file.
 
 use arcprof_agent::hook::Watched;
 use arcprof_patcher::File;
@@ -43,11 +43,14 @@ pub fn of_file(file: &File, watched: Watched) -> Vec<Caveat> {
                 .then(|| (WAITS, "there is no room for a patch where it waits".into())),
         );
     }
-    let what = file.module.name().to_string();
-    let caveat = |(events, cause): (&str, _)| Caveat::NotIntercepted {
-        events: events.into(),
-        what: what.clone(),
-        cause,
-    };
-    gaps.into_iter().map(caveat).collect()
+    gaps.into_iter().map(|(events, cause)| caveat(file, events, cause)).collect()
+}
+
+pub fn of_opaque_wait(file: &File) -> Caveat {
+    let cause = "it has no unwind tables where threads wait, so a lock cannot be told from other waits; use a libc that has them";
+    caveat(file, WAITS, cause.into())
+}
+
+fn caveat(file: &File, events: &str, cause: String) -> Caveat {
+    Caveat::NotIntercepted { events: events.into(), what: file.module.name().into(), cause }
 }

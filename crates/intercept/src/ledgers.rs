@@ -1,5 +1,6 @@
 //! Enters each record where it belongs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -27,6 +28,8 @@ pub struct Ledgers {
     pub stacks: Stacks,
     pub heap: Heap,
     pub locks: Locks,
+    /// The files in which threads have waited, and no stack has told for what.
+    pub opaque_waits: BTreeSet<usize>,
     lock_names: FxHashMap<String, Arc<str>>,
     words: Vec<u64>,
 }
@@ -38,6 +41,7 @@ impl Ledgers {
             stacks: Stacks::new(),
             heap: Heap::new(start),
             locks: Locks::new(),
+            opaque_waits: BTreeSet::new(),
             lock_names: FxHashMap::default(),
             words: Vec::new(),
         }
@@ -66,24 +70,46 @@ impl Ledgers {
         process: &mut Process,
     ) {
         let (ticks, slot) = (process.last_ticks, usize::from(header.slot).min(STACK_SLOTS));
-        let (first, second) = (word(room, ring.position + 2), word(room, ring.position + 3));
+        let words = [2, 3].map(|offset| word(room, ring.position + offset));
         match header.kind {
             kind::ALLOCATED => {
                 let site = match ring.slots[slot] {
                     [_, site, generation] if generation == ring.generation => site,
                     _ => self.find_site(ring, slot),
                 };
-                self.heap.allocate(
-                    &mut process.blocks,
-                    site,
-                    [first, second],
-                    header.detail,
-                    ticks,
-                );
+                self.heap.allocate(&mut process.blocks, site, words, header.detail, ticks);
             }
-            kind::FREED => _ = self.heap.free(&mut process.blocks, first, ticks),
-            _ => self.enter_rare(header, (family, room), ring, process),
+            kind::FREED => _ = self.heap.free(&mut process.blocks, words[0], ticks),
+            kind::STACK | kind::QUESTION => {
+                let number = words[0] as u32;
+                if process.layout.number != number {
+                    process.layout = Layout::new(number, family.modules(number), &mut self.files);
+                }
+                ring.slots[slot] = [self.add_stack(header, room, ring, process), 0, 0];
+            }
+            _ => self.enter_rare(header, (slot, words), ring, process),
         }
+    }
+
+    #[inline(never)]
+    fn add_stack(
+        &mut self,
+        header: Header,
+        room: &Room,
+        ring: &Ring,
+        process: &mut Process,
+    ) -> u32 {
+        let Some((actor, _)) = &ring.owner else { return Stacks::UNKNOWN };
+        let Task { pid, tid } = actor.task;
+        let offsets = 3..u64::from(header.words).min(3 + MOST_FRAMES as u64);
+        self.words.clear();
+        self.words.extend(offsets.map(|offset| word(room, ring.position + offset)));
+        let code = ThreadCode { files: &self.files, layout: &process.layout, tid };
+        if header.kind == kind::STACK {
+            return self.stacks.add_walked(&self.words, header.detail != 0, &code, pid);
+        }
+        process.memory = process.memory.take().or_else(|| Memory::for_reading(tid).ok());
+        self.stacks.add_asked(&self.words, (&code, pid, process.memory.as_ref()), &room.answer)
     }
 
     #[cold]
@@ -99,12 +125,11 @@ impl Ledgers {
     fn enter_rare(
         &mut self,
         header: Header,
-        (family, room): (&AgentFamily, &Room),
+        (slot, [first, second]): (usize, [u64; 2]),
         ring: &mut Ring,
         process: &mut Process,
     ) {
-        let (ticks, slot) = (process.last_ticks, usize::from(header.slot).min(STACK_SLOTS));
-        let (first, second) = (word(room, ring.position + 2), word(room, ring.position + 3));
+        let ticks = process.last_ticks;
         let Some(Task { pid, tid }) = ring.owner.as_ref().map(|owner| owner.0.task) else { return };
         let has_detail = header.detail != 0;
         let futex = Address {
@@ -112,28 +137,6 @@ impl Ledgers {
             address: first,
         };
         match header.kind {
-            kind::STACK | kind::QUESTION => {
-                if process.layout.number != first as u32 {
-                    process.layout =
-                        Layout::new(first as u32, family.modules(first as u32), &mut self.files);
-                }
-                let offsets = 3..u64::from(header.words).min(3 + MOST_FRAMES as u64);
-                self.words.clear();
-                self.words.extend(offsets.map(|offset| word(room, ring.position + offset)));
-                let code = ThreadCode { files: &self.files, layout: &process.layout, tid };
-                let stack = if header.kind == kind::STACK {
-                    self.stacks.add_walked(&self.words, has_detail, &code, pid)
-                } else {
-                    process.memory =
-                        process.memory.take().or_else(|| Memory::for_reading(tid).ok());
-                    self.stacks.add_asked(
-                        &self.words,
-                        (&code, pid, process.memory.as_ref()),
-                        &room.answer,
-                    )
-                };
-                ring.slots[slot] = [stack, 0, 0];
-            }
             kind::RESIZING => {
                 self.end_resizing(ring);
                 ring.resizing =
@@ -151,6 +154,8 @@ impl Ledgers {
                     let extent = extent(kind, futex, second as u32);
                     let name = self.name_of_lock(extent.0.address, &process.layout);
                     self.locks.wait(origin, futex, extent, name, ticks);
+                } else {
+                    self.opaque_waits.extend(self.stacks.cut_in(origin.stack));
                 }
             }
             kind::EXITING => {

@@ -3,7 +3,7 @@
 use arcprof_agent::memory::{MOST_RULES_IN_ANSWER, Word};
 use arcprof_agent::rule::{Rule, kind};
 use arcprof_collect::LiveMemory;
-use arcprof_instrument::intercepts::LockKind;
+use arcprof_instrument::intercepts::{DEEPEST_LOCK_CALL, LockKind};
 use arcprof_linux::procfs::Memory;
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::unwind::{
@@ -15,8 +15,6 @@ use rustc_hash::FxHashMap;
 use crate::code::{Files, ThreadCode};
 
 const ABI: &Abi = &Abi::X86_64;
-/// From a function that locks to its system call, as in musl.
-const MOST_FRAMES_IN_LOCK: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Place {
@@ -138,11 +136,19 @@ impl Stacks {
         self.add(&frames, ending, code, pid)
     }
 
+    /// The file of the innermost frame, if the stack is cut there.
+    pub fn cut_in(&self, stack: u32) -> Option<usize> {
+        let Node { callers, place: Place::File(file), .. } = self.nodes[stack as usize] else {
+            return None;
+        };
+        (self.nodes[callers? as usize].place == Place::Cut).then_some(file)
+    }
+
     /// What a wait with this stack is for, if it is for a lock.
     pub fn lock_kind(&self, stack: u32, files: &Files) -> Option<LockKind> {
         let callers = |node: &&Node| Some(&self.nodes[node.callers? as usize]);
         let nodes = std::iter::successors(Some(&self.nodes[stack as usize]), callers);
-        nodes.take(MOST_FRAMES_IN_LOCK).take_while(|node| node.is_call).find_map(|node| {
+        nodes.take(1 + DEEPEST_LOCK_CALL).take_while(|node| node.is_call).find_map(|node| {
             let Place::File(file) = node.place else { return None };
             let mut code = files.get(file).plan.intercepts.lock_code.iter();
             code.find(|(addresses, _)| addresses.contains(&node.address.0)).map(|&(_, kind)| kind)

@@ -19,7 +19,12 @@ pub fn total(profile: &Profile, metric: &Metric, all: Amount) -> Option<String> 
         Intercepted::Leaked => format!("At the end the heap held {}.", amount("byte")),
         Intercepted::LockWait | Intercepted::LockHeld => return Some(locks(profile, event, all)),
     };
+    let tells_of_gap = |caveat: &Caveat| match caveat {
+        Caveat::NotIntercepted { events, .. } => events.starts_with("Allocations"),
+        other => matches!(other, Caveat::InterceptsLost { .. }),
+    };
     let how = match metric.is_exact {
+        true if profile.run.caveats.iter().any(tells_of_gap) => "Some allocations may be missing.",
         true => "Every allocation was recorded.",
         false => {
             "These are estimates (~) from a sample, within their errors 19 times in 20; --heap=exact records all."

@@ -236,6 +236,7 @@ fn a_program_whose_allocator_cannot_be_found_is_said_to_be_missing() {
         said.len() == 2 && said.iter().all(|it| it.contains("in c: it is stripped")),
         "{said:?}"
     );
+    assert!(!sandbox.run("arcprof report --event allocated").stdout.contains("Every allocation"));
 }
 
 #[test]
@@ -246,4 +247,28 @@ fn what_has_ended_leaves_nothing_to_what_follows() {
     assert_eq!(["in_child", "in_parent"].map(|name| own(&peak, name)), [100_000_000, 0]);
     let names = ["in_child", "calm", "with_header", "across_vfork"];
     assert_eq!(names.map(|name| own(&leaked, name)), [300_000_000, 2400, 0, 0]);
+}
+
+#[test]
+fn a_static_program_has_no_false_leaks_and_its_stacks_end_in_its_own_code() {
+    let sandbox = Sandbox::new();
+    sandbox.run("g++ -O2 -static $SRC/patching/heap_static.cc -o prog");
+    check(&sandbox, "arcprof record --heap -- ./prog", &[("with_header", [1016, 1, 0])]);
+    let through = |via| sandbox.report(&format!("--event allocations --where via={via}"));
+    assert_eq!(["fopen", "fprintf"].map(|via| own(&through(via), "by_stdio")), [1, 1]);
+}
+
+#[test]
+fn a_fork_has_its_parents_blocks_in_its_heap_and_each_program_keeps_its_name() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 $SRC/patching/heap_lineage.c -o first; cp first second");
+    sandbox.run("arcprof record --heap -- ./first ./second");
+    let reports =
+        ["first", "second"].map(|it| sandbox.report(&format!("--event leaked --process {it}")));
+    let leaks =
+        reports.each_ref().map(|it| ["before_exec", "after_exec"].map(|name| own(it, name)));
+    assert_eq!(leaks, [[30_000_000, 0], [0, 700]]);
+    let heap = &sandbox.report("--event leaked").0["summary"]["heap"];
+    let outside = heap["resident_outside_bytes"].as_u64();
+    assert!((Some(9_000_000)..Some(22_000_000)).contains(&outside), "{heap}");
 }

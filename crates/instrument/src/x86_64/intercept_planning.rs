@@ -4,7 +4,7 @@
 //! return address stays as it is, and an exception can pass.
 
 use std::cell::OnceCell;
-use std::ops::Range;
+use std::collections::BTreeMap;
 
 use arcprof_agent::cpu::FUTEX;
 use arcprof_agent::hook::Hook;
@@ -15,10 +15,10 @@ use arcprof_symbols::{Binary, demangle};
 use iced_x86::{FlowControl, Instruction, Mnemonic};
 
 use super::code::hook_address;
-use super::syscall_sites::interest;
+use super::syscall_sites::known_number;
 use crate::flow::Interest;
 use crate::hooks::Planner;
-use crate::intercepts::{Intercepts, LockKind};
+use crate::intercepts::{DEEPEST_LOCK_CALL, Intercepts, LockKind};
 use crate::pieces::{Piece, piece_at};
 
 const SYSCALL_SIZE: u64 = 2;
@@ -78,16 +78,25 @@ impl<'a> Jumps<'a> {
         found
     }
 
+    /// The pieces that may make a system call to take a lock or to let go of it.
+    fn locking_pieces(&self, intercepts: &Intercepts) -> Vec<&'a Piece> {
+        let (mut found, mut entries) = (BTreeMap::new(), intercepts.futex_users.clone());
+        for _ in 0..=DEEPEST_LOCK_CALL {
+            let reached = entries.iter().flat_map(|&entry| self.reach(entry));
+            let new = reached.filter(|&piece| found.insert(piece.addresses.start, piece).is_none());
+            let code = new.flat_map(|piece| instructions(self.binary, &piece.addresses));
+            entries = code
+                .filter(Instruction::is_call_near)
+                .filter_map(|it| direct_target(&it))
+                .collect();
+        }
+        found.into_values().collect()
+    }
+
     /// The starts of the pieces that get hooks in their middle, of which all branches must be known.
     pub fn hooked_pieces(&self, intercepts: &Intercepts) -> Vec<u64> {
         let reached = intercepts.functions.keys().flat_map(|&entry| self.reach(entry));
-        let has_syscall = |piece: &&Piece| {
-            let Range { start, end } = piece.addresses;
-            let bytes = self.binary.bytes_at(ModuleAddress(start), end - start);
-            bytes.is_some_and(|bytes| bytes.windows(2).any(|it| it == b"\x0f\x05"))
-        };
-        let all = if intercepts.mutex_lock.is_some() { self.pieces } else { &[] };
-        reached.chain(all.iter().filter(has_syscall)).map(|piece| piece.addresses.start).collect()
+        reached.chain(self.locking_pieces(intercepts)).map(|piece| piece.addresses.start).collect()
     }
 }
 
@@ -104,7 +113,10 @@ impl Planner<'_> {
         }
         if let Some(mutex_lock) = intercepts.mutex_lock {
             self.add_mutex_wait(mutex_lock);
-            self.hook_futex_calls(intercepts.read);
+        }
+        for piece in jumps.locking_pieces(intercepts) {
+            let calls = self.survey.found.syscalls.iter().filter(|it| piece.addresses.contains(it));
+            calls.for_each(|&address| self.hook_futex_call(address));
         }
         // Short functions get the padding after them before it goes to others.
         let hooked =
@@ -176,52 +188,31 @@ impl Planner<'_> {
         self.hooks.intercepts.facts.lock_code.extend(code);
     }
 
-    /// Whether the system call follows straight on the call by which `read` lets itself be cancelled.
-    fn is_cancellable(&self, syscall: u64, read: Option<u64>) -> bool {
-        let code = |address| {
-            let piece = piece_at(self.pieces, address);
-            piece.map_or(Vec::new(), |it| Vec::from_iter(instructions(self.binary, &it.addresses)))
-        };
-        let enabling = read.and_then(|read| code(read).into_iter().find(Instruction::is_call_near));
-        let last = code(syscall)
-            .into_iter()
-            .rfind(|it| it.ip() < syscall && it.flow_control() != FlowControl::Next);
-        enabling.zip(last).is_some_and(|(enabling, last)| {
-            last.is_call_near() && direct_target(&last) == direct_target(&enabling)
-        })
+    /// No wait for a lock can be cancelled, but it may share a function with one that can. A libc
+    /// has two ways to cancel a system call: a call just before it lets a signal unwind the thread
+    /// from anywhere, or the signal's handler looks whether the thread is short of the call's end.
+    fn may_be_cancelled(&mut self, syscall: u64) -> bool {
+        let before = self.windows.instructions_before(syscall).0;
+        let last = before.iter().rfind(|it| it.flow_control() != FlowControl::Next);
+        last.is_some_and(|it| it.mnemonic() == Mnemonic::Call)
+            || self.survey.taken_addresses.contains(syscall + SYSCALL_SIZE)
     }
 
-    fn hook_futex_calls(&mut self, read: Option<u64>) {
-        // Go makes its own calls, on stacks that have no room for the agent.
-        let go = arcprof_symbols::go::GoTable::read(self.binary);
-        let is_go = |address| {
-            let address = ModuleAddress(address);
-            go.as_ref().is_some_and(|go| go.function_at(self.binary, address).is_some())
-        };
-        let sites =
-            Vec::from_iter(self.survey.found.syscalls.iter().copied().filter(|&it| !is_go(it)));
-        for address in sites {
-            if interest(address, (&mut self.windows, self.survey), &|it| it == FUTEX)
-                == Interest::None
-            {
-                continue;
-            }
-            // A thread cannot be unwound from a hook, and no wait for a lock can be cancelled.
-            if self.is_cancellable(address, read) {
-                continue;
-            }
-            // The call stays, since a thread that is cancelled in it must be unwound from there.
-            let has_room = self.windows.displace_for_syscall(address, Interest::Known(FUTEX))
-                && self.windows.displace_for_probe(address + SYSCALL_SIZE);
-            if has_room {
-                self.add_intercept(address, Hook::Syscall);
-                self.add_intercept(address + SYSCALL_SIZE, Hook::AfterSyscall);
-            } else {
-                log::debug!("{:?}: no room to watch the futex at {address:#x}", self.binary.path());
-                let facts = &mut self.hooks.intercepts.facts;
-                facts.misses_waits |=
-                    facts.lock_code.iter().any(|(code, _)| code.contains(&address));
-            }
+    fn hook_futex_call(&mut self, address: u64) {
+        let number = known_number(address, (&mut self.windows, self.survey));
+        // A thread cannot be unwound from a hook, nor does the handler know it there.
+        if number.is_some_and(|it| it != FUTEX) || self.may_be_cancelled(address) {
+            return;
+        }
+        let has_room = self.windows.displace_for_syscall(address, Interest::Known(FUTEX))
+            && self.windows.displace_for_probe(address + SYSCALL_SIZE);
+        if has_room {
+            self.add_intercept(address, Hook::Syscall);
+            self.add_intercept(address + SYSCALL_SIZE, Hook::AfterSyscall);
+        } else {
+            log::debug!("{:?}: no room to watch the futex at {address:#x}", self.binary.path());
+            let facts = &mut self.hooks.intercepts.facts;
+            facts.misses_waits |= facts.lock_code.iter().any(|(code, _)| code.contains(&address));
         }
     }
 }

@@ -13,12 +13,9 @@ use super::windows::Windows;
 use crate::flow::Interest;
 use crate::pieces::Piece;
 
-pub fn interest(
-    address: u64,
-    (windows, survey): (&mut Windows, &Survey),
-    is_watched: &dyn Fn(u64) -> bool,
-) -> Interest {
-    let (before, after) = windows.instructions_before(address);
+/// The number of the system call, if a constant is loaded for it on every way there.
+pub fn known_number(address: u64, (windows, survey): (&mut Windows, &Survey)) -> Option<u64> {
+    let before = windows.instructions_before(address).0;
     let mut factory = InstructionInfoFactory::new();
     let mut block = before.iter().rev().take_while(|it| !survey.is_target(it.next_ip()));
     let setter = block.find(|instruction| {
@@ -29,7 +26,17 @@ pub fn interest(
             })
     });
     let is_whole = |it: &&Instruction| matches!(it.op0_register(), Register::EAX | Register::RAX);
-    if let Some(number) = setter.filter(is_whole).and_then(constant) {
+    setter.filter(is_whole).and_then(constant)
+}
+
+pub fn interest(
+    address: u64,
+    (windows, survey): (&mut Windows, &Survey),
+    is_watched: &dyn Fn(u64) -> bool,
+) -> Interest {
+    let number = known_number(address, (windows, survey));
+    let (before, after) = windows.instructions_before(address);
+    if let Some(number) = number {
         // musl's threads unmap their own stacks, and then have none for a hook.
         let has_no_stack = number == libc::SYS_exit as u64
             && before
