@@ -197,6 +197,11 @@ impl Images {
         self.entries.iter().map(|(&id, entry)| (&entry.image.module, id))
     }
 
+    /// Whether a file has been opened, or generated code listed, since the last batch.
+    pub fn has_news(&self) -> bool {
+        !self.new.is_empty() || !self.code_lists.news.is_empty()
+    }
+
     /// The images that were added since the last time.
     pub(crate) fn take_new(&mut self) -> Vec<(ImageId, Image)> {
         let new = std::mem::take(&mut self.new).into_iter();

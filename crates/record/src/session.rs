@@ -16,8 +16,11 @@ use crate::sampler::Totals;
 use crate::watch::Watch;
 use crate::{Options, Target};
 
-/// Files are opened at most this long after they are mapped.
-const LONGEST_WAIT: Duration = Duration::from_millis(10);
+/// Files are opened at most this long after they are mapped, while new ones keep coming.
+const SHORT_WAIT: Duration = Duration::from_millis(10);
+/// Otherwise a few samples may gather, since waking up costs more than unwinding one.
+const PERIODS_IN_A_LONG_WAIT: u32 = 4;
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
 
 /// With ptrace, the program is traced until the thread that started the session ends, and halts
 /// at each signal, fork and exec until the next `pump` or `linger`.
@@ -35,6 +38,7 @@ pub struct Session {
     started: Instant,
     delay: Duration,
     duration: Option<Duration>,
+    long_wait: Duration,
 }
 
 /// The time in which samples and calls count.
@@ -89,6 +93,7 @@ impl Session {
             _ => None,
         };
         let is_side_command_cut = false;
+        let period = Duration::from_secs(1) / options.frequency();
         Ok(Self {
             said,
             watch,
@@ -100,19 +105,21 @@ impl Session {
             started,
             delay,
             duration,
+            long_wait: (PERIODS_IN_A_LONG_WAIT * period).clamp(SHORT_WAIT, LONGEST_WAIT),
         })
     }
 
     /// Waits briefly and collects what has happened. Returns whether there is more to come.
     pub fn pump(&mut self) -> bool {
-        self.linger(self.time_left().min(LONGEST_WAIT));
+        let is_calm = self.watch.is_only_sampled() && !self.collector.images.has_news();
+        self.linger(self.time_left().min(if is_calm { self.long_wait } else { SHORT_WAIT }));
         let Watch { program, side_command, .. } = &mut self.watch;
         let has_ended = program.has_ended || side_command.iter().any(|it| it.finished().is_some());
         // A command gets the signal too, and decides for itself whether to end.
         if has_ended || (!program.is_child && signals::received().is_some()) {
             if let Some(command) = side_command {
                 self.is_side_command_cut |= program.has_ended && command.terminate();
-                command.wait(LONGEST_WAIT);
+                command.wait(SHORT_WAIT);
             }
             return false;
         }

@@ -35,6 +35,11 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
+    /// Whether nothing but the sampler's buffers needs attention.
+    pub fn is_only_sampled(&self) -> bool {
+        self.patcher.is_none() && self.probes.is_none() && !self.sampler.holds_threads()
+    }
+
     /// A command does not run until `release`. Notes for the user become the collector's caveats.
     pub fn prepare(options: &Options, collector: &mut Collector) -> Result<Self> {
         crate::calls::remove_abandoned_folders();
