@@ -126,16 +126,18 @@ fn a_program_that_has_ended_is_forgotten_and_named_again_when_it_returns() {
 }
 
 #[test]
-fn a_running_process_is_recorded_until_a_signal() {
+fn a_running_process_or_thread_is_recorded_until_a_signal() {
     let sandbox = with_programs("");
-    sandbox.run(
-        "./paced nowhere 1 & program=$!
-        trap 'kill $program' EXIT
-        arcprof record --every 0.05 -o w -p $program & recorder=$!
-        ./paced w 2; kill $recorder; wait $recorder",
-    );
-    let last = sandbox.report(windows(&sandbox, "w").last().unwrap());
-    assert_eq!(last.0["summary"]["endings"][0]["kind"], "interrupted");
+    for target in ["p", "t"] {
+        sandbox.run(&format!(
+            "./paced nowhere 1 & program=$!
+            trap 'kill $program' EXIT
+            arcprof record --every 0.05 -o {target} -{target} $program & recorder=$!
+            ./paced {target} 2; kill $recorder; wait $recorder",
+        ));
+        let last = sandbox.report(windows(&sandbox, target).last().unwrap());
+        assert_eq!(last.0["summary"]["endings"][0]["kind"], "interrupted");
+    }
 }
 
 #[test]
