@@ -6,6 +6,12 @@ use crate::perf::Fields;
 const MOST_FIELDS: usize = 256;
 /// A longer array is cut.
 const MOST_ELEMENTS: usize = 32;
+/// By their sizes, for arrays whose length is not given. A `short int` has the first that fits.
+const ELEMENT_TYPES: [(u64, &[&str]); 3] = [
+    (8, &["u64", "s64", "__u64", "__s64", "uint64_t", "int64_t", "long"]),
+    (2, &["u16", "s16", "__u16", "__s16", "uint16_t", "int16_t", "short"]),
+    (4, &["u32", "s32", "__u32", "__s32", "uint32_t", "int32_t", "int", "pid_t"]),
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EventFormat {
@@ -97,8 +103,7 @@ impl Field {
             (false, false) if has_word(&["char"]) && !has_word(&["unsigned"]) => Shape::Text,
             (false, _) => {
                 let counted = length.and_then(|it| size.checked_div(it.parse().ok()?));
-                let named = [(8, ["u64", "s64", "long"]), (4, ["u32", "s32", "int"])];
-                let named = named.iter().find(|(_, words)| has_word(words)).map(|it| it.0);
+                let named = ELEMENT_TYPES.iter().find(|(_, words)| has_word(words)).map(|it| it.0);
                 let width = counted.filter(|it| [1, 2, 4, 8].contains(it)).or(named).unwrap_or(1);
                 Shape::Array { width, is_signed }
             }
@@ -174,6 +179,7 @@ mod tests {
         field:__data_loc char[] path;\toffset:16;\tsize:4;\tsigned:1;
         field:__rel_loc char[] tail;\toffset:20;\tsize:4;\tsigned:1;
         field:__u16 ports[2];\toffset:24;\tsize:4;\tsigned:0;
+        field:__u16 some[NR_PORTS];\toffset:24;\tsize:4;\tsigned:0;
         field:int beyond;\toffset:40;\tsize:4;\tsigned:1;\n\nprint fmt: \"field:int x; offset:0; size:4;\"";
 
     #[test]
@@ -190,7 +196,7 @@ mod tests {
         assert_eq!(
             Vec::from_iter(format.fields.iter().map(value)).join(" "),
             "delta=-2 comm='sh' buffer='0xffff000000000010' large='0xffff000000000010' path='/a' \
-             tail='a' ports='{80,256}' beyond"
+             tail='a' ports='{80,256}' some='{80,256}' beyond"
         );
     }
 }

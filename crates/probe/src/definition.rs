@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::FileOffset;
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use crate::exits;
 use crate::kernel::refusals::Refusals;
@@ -23,6 +23,8 @@ pub const LONGEST_LINE: usize = 4090;
 const MOST_DEREFERENCES: usize = 12;
 const LONGEST_ARGUMENT_NAME: usize = 32;
 const LONGEST_EVENT_NAME: usize = 63;
+/// Of the names that lead to a member, no more is kept.
+const LONGEST_PATH: usize = 200;
 const RESERVED_NAMES: [&str; 8] = [
     "common_type",
     "common_flags",
@@ -144,7 +146,7 @@ impl Fetcher<'_> {
         let fetch = match shape {
             Shape::Record(members) => {
                 return members.iter().for_each(|(member, it)| {
-                    self.flatten(&format!("{name}_{member}"), it, true, found)
+                    self.flatten(&format!("{name:.LONGEST_PATH$}_{member}"), it, true, found)
                 });
             }
             Shape::Array { elements, .. } => {
@@ -176,7 +178,7 @@ const UNREADABLE_REGISTER: &str =
 
 /// The lines for all the sites of each specification in its module.
 pub fn definitions(wanted: &[(&Module, &Spec)], warn: &dyn Fn(&str)) -> Result<Vec<String>> {
-    let (mut lines, mut events) = (Vec::new(), FxHashSet::default());
+    let (mut lines, mut events) = (Vec::new(), Taken::default());
     for &(module, spec) in wanted {
         let domain = if module.kernel.is_some() { Domain::Kernel } else { Domain::User };
         let refusals = module.kernel.is_some().then(|| Refusals::of(module));
@@ -191,7 +193,7 @@ pub fn definitions(wanted: &[(&Module, &Spec)], warn: &dyn Fn(&str)) -> Result<V
         for site in &resolution.sites {
             let suffix = if spec.is_return() { "__return" } else { "" };
             let event = spec.event.clone().unwrap_or_else(|| names::short(&site.function)) + suffix;
-            let group = identifier(&group, LONGEST_EVENT_NAME, &mut FxHashSet::default());
+            let group = identifier(&group, LONGEST_EVENT_NAME, &mut Taken::default());
             let (kind, addresses) = probe_points(module, domain, site, warn)?;
             for address in addresses {
                 if let Some(reason) = refusals.as_ref().and_then(|it| it.at(address)) {
@@ -274,7 +276,7 @@ fn with_arguments(mut line: String, fetcher: Fetcher, site: &Site, warn: &dyn Fn
             }
         }
     }
-    let mut taken: FxHashSet<String> = RESERVED_NAMES.map(Into::into).into_iter().collect();
+    let mut taken = Taken::from_iter(RESERVED_NAMES.map(|name| (name.into(), 0)));
     for (name, fetch) in fetches {
         let argument =
             fetch.map(|fetch| (identifier(&name, LONGEST_ARGUMENT_NAME, &mut taken), fetch));
@@ -303,16 +305,24 @@ fn with_arguments(mut line: String, fetcher: Fetcher, site: &Site, warn: &dyn Fn
     line
 }
 
+/// Identifiers, each with the last number that was put after it to make another.
+pub type Taken = FxHashMap<String, usize>;
+
 /// An identifier that the kernel accepts and that is not yet `taken`.
-pub fn identifier(wanted: &str, longest: usize, taken: &mut FxHashSet<String>) -> String {
+pub fn identifier(wanted: &str, longest: usize, taken: &mut Taken) -> String {
     let trimmed = wanted.trim_matches(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let mut base = trimmed.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     if !base.starts_with(|c: char| !c.is_ascii_digit()) {
         base.insert(0, '_');
     }
-    let candidates = (0..).map(|count| {
-        let suffix = if count == 0 { String::new() } else { format!("_{count}") };
-        format!("{}{suffix}", &base[..base.len().min(longest - suffix.len())])
-    });
-    { candidates }.find(|name| taken.insert(name.clone())).unwrap_or_default()
+    base.truncate(longest);
+    let mut name = base.clone();
+    while taken.contains_key(&name) {
+        let number = taken.entry(base.clone()).or_default();
+        *number += 1;
+        let suffix = format!("_{number}");
+        name = format!("{}{suffix}", &base[..base.len().min(longest - suffix.len())]);
+    }
+    taken.insert(name.clone(), 0);
+    name
 }

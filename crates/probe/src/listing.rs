@@ -44,6 +44,7 @@ pub fn variables(
     warn: &dyn Fn(&str),
 ) -> Result<()> {
     let path = module.binary.path().display();
+    module.btf_fault().into_iter().for_each(warn);
     let has_types = module.symbols.debug.is_some() || module.btf().is_some();
     ensure!(has_types, "{path} has no debug information; {}", module.debug_remedy());
     let everything: Spec = match spec {

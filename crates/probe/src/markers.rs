@@ -4,11 +4,10 @@ use std::rc::Rc;
 
 use arcprof_profile::names::Pattern;
 use gimli::ValueType;
-use object::ObjectSymbol;
 
 use crate::arch::{Arch, x86};
 use crate::module::Module;
-use crate::value::expr::Expr;
+use crate::value::expr::{Expr, SHARED_NAME};
 use crate::value::storage::Storage;
 use crate::value::types::{Format, Kind, Type};
 
@@ -113,8 +112,10 @@ fn storage_of(module: &Module, operand: &str) -> Option<Storage> {
     let mut address = Expr::Constant(0);
     let add = |sum, term| Expr::apply(gimli::DW_OP_plus, ValueType::Generic, term, sum);
     for term in displacement.replace('-', "+-").split('+').filter(|term| !term.is_empty()) {
-        let symbol = || {
-            module.find_data(|it| it.name() == Ok(term)).map(|(_, address)| Expr::Address(address))
+        let symbol = || match &module.variables_named(term)[..] {
+            [] => None,
+            [only] => Some(Expr::Address(only.address)),
+            _ => Some(Expr::missing(SHARED_NAME)),
         };
         address = match number(term) {
             Some(offset) => address.plus(offset),

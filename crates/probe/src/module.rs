@@ -13,11 +13,11 @@ use arcprof_symbols::{Binary, DebugSearch, ModuleSymbols};
 use object::{
     Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, SymbolFlags, elf,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arch::Arch;
 use crate::kernel::part::KernelPart;
-use crate::value::expr::Expr;
+use crate::value::expr::{Expr, SHARED_NAME};
 
 const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".gopclntab", ".note.go.buildid"];
 
@@ -43,6 +43,12 @@ pub struct Slot {
     /// Empty where the address is in the module itself.
     pub symbol: String,
     pub target: u64,
+}
+
+pub struct DataSymbol {
+    pub address: u64,
+    size: u64,
+    is_global: bool,
 }
 
 impl Module {
@@ -241,21 +247,42 @@ impl Module {
         })
     }
 
-    /// The address of a global variable. The loader may have bound it to another module's copy.
-    pub(crate) fn variable(&self, name: &str) -> Option<Expr> {
-        let is_it =
-            |it: &object::Symbol| it.name().is_ok_and(|own| own.split('@').next() == Some(name));
-        let own = || {
-            let found =
-                self.find_data(|it| it.is_global() && is_it(it)).or_else(|| self.find_data(is_it));
-            found.map(|(_, address)| self.address(address))
+    /// The address of a global variable, and its size or 0. The loader may have bound it to
+    /// another module's copy.
+    pub(crate) fn variable(&self, name: &str) -> Option<(Expr, u64)> {
+        let all = self.variables_named(name);
+        let (own, size) = match (all.iter().find(|it| it.is_global), &all[..]) {
+            (Some(meant), _) | (_, [meant]) => (Some(self.address(meant.address)), meant.size),
+            (_, []) => (None, 0),
+            _ => (Some(Expr::missing(SHARED_NAME)), 0),
         };
-        if let Some(part) = &self.kernel {
-            return own().or_else(|| part.listed_variable(name));
-        }
-        let bound =
-            self.slots().into_iter().find(|slot| slot.symbol == name && self.arch != Arch::Ppc64le);
-        bound.map(|slot| Expr::Address(slot.address).load(8)).or_else(own)
+        let address = match &self.kernel {
+            Some(part) => own.or_else(|| part.listed_variable(name)),
+            None => {
+                let is_it = |slot: &Slot| slot.symbol == name && self.arch != Arch::Ppc64le;
+                let bound = self.slots().into_iter().find(is_it);
+                bound.map(|slot| Expr::Address(slot.address).load(8)).or(own)
+            }
+        };
+        Some((address?, size))
+    }
+
+    /// Each once, though both symbol tables may have it.
+    pub(crate) fn variables_named(&self, name: &str) -> Vec<DataSymbol> {
+        let mut addresses = FxHashSet::default();
+        self.binary.with_object(|object| {
+            let is_it = |it: &object::Symbol| {
+                it.name().is_ok_and(|own| own.split('@').next() == Some(name))
+            };
+            let all =
+                object.symbols().chain(object.dynamic_symbols()).filter(is_data).filter(is_it);
+            let distinct = all.filter(|it| addresses.insert(it.address()));
+            Vec::from_iter(distinct.map(|it| DataSymbol {
+                address: it.address(),
+                size: it.size(),
+                is_global: it.is_global(),
+            }))
+        })
     }
 
     /// The name and address of a variable in the symbol tables.
@@ -264,11 +291,13 @@ impl Module {
         is_it: impl Fn(&object::Symbol) -> bool,
     ) -> Option<(String, u64)> {
         self.binary.with_object(|object| {
-            let mut symbols = object.symbols().chain(object.dynamic_symbols());
-            let found = symbols.find(|it| {
-                it.kind() == object::SymbolKind::Data && it.is_definition() && is_it(it)
-            })?;
+            let found =
+                object.symbols().chain(object.dynamic_symbols()).filter(is_data).find(is_it)?;
             Some((found.name().ok()?.to_owned(), found.address()))
         })
     }
+}
+
+fn is_data(symbol: &object::Symbol) -> bool {
+    symbol.kind() == object::SymbolKind::Data && symbol.is_definition()
 }

@@ -49,6 +49,17 @@ fn a_summary_has_every_call_by_value_and_by_caller() {
 }
 
 #[test]
+fn inlined_calls_are_not_passed_off_as_timed() {
+    let sandbox = built("gcc -O2 -g", "shared_entry.c");
+    let summary = sandbox.json("arcprof probe --json --summary outer -- ./prog");
+    assert_eq!(summary["probes"][0]["calls"], 4);
+    let caveat = summary["caveats"][0]["message"].as_str().unwrap();
+    assert!(caveat.starts_with("Inlined calls of outer"), "{caveat}");
+    let said = sandbox.run("arcprof probe --slower-than 1s outer -- ./prog").stderr;
+    assert!(said.contains("--slower-than passed over 3 hits"), "{said}");
+}
+
+#[test]
 fn hits_are_chosen_by_value_and_duration_and_have_whole_stacks() {
     let sandbox = requests();
     let chosen = hits(&sandbox, &format!("--where user!=web --stack {SPEC} -- ./prog"));
@@ -87,6 +98,15 @@ fn samples_carry_the_values_of_the_calls_that_they_fell_in() {
         assert_eq!(samples(&slow, "scan_table"), samples(&all, "scan_table"), "{options}");
         assert_eq!(samples(&slow, "tidy_up"), 0);
     }
+}
+
+#[test]
+fn a_call_that_ends_with_its_process_keeps_its_last_samples() {
+    let sandbox = built("gcc -O2 -g", "quitters.c");
+    sandbox.run("arcprof record --probe serve -- ./prog");
+    let [all, labelled] = ["", "--where probe=serve"]
+        .map(|filter| sandbox.report(filter).find("burn").unwrap()["total_samples"].clone());
+    assert_eq!(labelled, all);
 }
 
 #[test]

@@ -82,6 +82,26 @@ fn every_kind_of_value() {
 }
 
 #[test]
+fn no_value_is_taken_from_a_neighbour_or_a_namesake() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "for n in 1 2 3; do gcc -O2 -g -DPART=$n -c $SRC/probe/namesakes.c -o $n.o; done
+        gcc [123].o -o prog; strip -g prog -o bare",
+    );
+    let specs = "'opaque s->id' 'narrow n:s64 u:s64 p->a:s64 f:f64' 'extended%return $retval' \
+                 'vector%return $retval' 'second total'";
+    assert_eq!(
+        values(&sandbox, &format!("{specs} -- ./prog")),
+        json!([[8], [-1, u32::MAX, 1, 1.5], [{"x": 2.5}], [{"v": [1.0, 2.0, 3.0, 4.0]}], [2]])
+    );
+    assert_eq!(values(&sandbox, "'narrow counter total' -- ./bare"), json!([["0x29", null]]));
+    for (spec, cause) in [("opaque c->id", "not described"), ("narrow total", "several variables")]
+    {
+        sandbox.fails(&format!("arcprof probe -x prog -D '{spec}'"), 1, &[cause]);
+    }
+}
+
+#[test]
 fn pointers_strings_and_what_was_optimised_away() {
     let sandbox = built("gcc -O2 -g -w", "values.c");
     for backend in backends() {

@@ -1,12 +1,17 @@
 //! The entries of a BTF file, by id.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
+use arcprof_profile::text;
+use rustc_hash::FxBuildHasher;
 
 /// A distribution's kernel has about 5 MiB.
 pub const LARGEST_BTF: usize = 64 << 20;
+/// The kernel's own limit. A module's count includes the kernel's.
+pub(super) const MOST_TYPES: u32 = 0xf_ffff;
 /// The kernel's own limit is half of this.
 const LONGEST_NAME: usize = 1024;
 const MAGIC: [u8; 2] = 0xeb9f_u16.to_le_bytes();
@@ -41,8 +46,8 @@ pub struct Btf {
     /// Where each of its own entries starts.
     starts: Vec<u32>,
     names: Range<usize>,
-    /// The name and the id of each of its own functions, structs and unions.
-    definitions: Vec<(u32, u32)>,
+    /// A hash of the name, and the id, of each of its own functions, structs and unions, in order.
+    definitions: OnceLock<Vec<(u64, u32)>>,
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +59,8 @@ pub(super) struct Entry<'a> {
     pub flag: bool,
     /// A size in bytes, or the id of another entry.
     pub size_or_type: u32,
+    /// Of its members, enumerators or parameters.
+    pub count: usize,
     /// What follows the head: members, parameters and the like.
     tail: &'a [u8],
 }
@@ -71,7 +78,7 @@ impl<'a> Entry<'a> {
             _ => bail!("type {id} is of the unknown kind {kind}"),
         };
         let tail = bytes[HEAD_SIZE..].get(..length).context("its types are cut short")?;
-        Ok(Self { id, name, kind, flag: info >> 31 == 1, size_or_type, tail })
+        Ok(Self { id, name, kind, flag: info >> 31 == 1, size_or_type, count, tail })
     }
 
     /// Its tail, as items of `N` words.
@@ -86,28 +93,25 @@ fn words<const N: usize>(bytes: &[u8]) -> Option<[u32; N]> {
 
 impl Btf {
     /// `base` is the kernel's, for that of a module.
-    pub fn parse(bytes: Vec<u8>, base: Option<Arc<Btf>>) -> Result<Self> {
+    pub fn parse(bytes: &[u8], base: Option<Arc<Btf>>) -> Result<Self> {
         ensure!(bytes.len() <= LARGEST_BTF, "it is larger than {} MiB", LARGEST_BTF >> 20);
         ensure!(bytes.starts_with(&MAGIC), "it is not little-endian BTF");
         let [_, header_size, types_at, types_size, names_at, names_size] =
-            words(&bytes).context("its header is cut short")?.map(|word| word as usize);
+            words(bytes).context("its header is cut short")?.map(|word| word as usize);
         ensure!(bytes[2] == 1, "it has the unknown version {}", bytes[2]);
         let part = |at: usize, size: usize| {
             let range = header_size + at..header_size + at + size;
             (range.end <= bytes.len()).then_some(range).context("it is cut short")
         };
         let (mut types, names) = (part(types_at, types_size)?, part(names_at, names_size)?);
-        let mut btf = Self { base, bytes, starts: Vec::new(), names, definitions: Vec::new() };
+        let (first, mut starts) = (base.as_ref().map_or(1, |base| base.ids().end), Vec::new());
         while !types.is_empty() {
-            let entry = Entry::read(btf.ids().end, &btf.bytes[types.clone()])?;
-            let size = HEAD_SIZE + entry.tail.len();
-            if matches!(entry.kind, kind::FUNCTION | kind::STRUCT | kind::UNION) {
-                btf.definitions.push((entry.name, entry.id));
-            }
-            btf.starts.push(types.start as u32);
-            types.start += size;
+            let id = first + starts.len() as u32;
+            ensure!(id <= MOST_TYPES, "it has more than {} types", text::count(MOST_TYPES.into()));
+            starts.push(types.start as u32);
+            types.start += HEAD_SIZE + Entry::read(id, &bytes[types.clone()])?.tail.len();
         }
-        Ok(btf)
+        Ok(Self { base, bytes: bytes.into(), starts, names, definitions: OnceLock::new() })
     }
 
     /// Of its own entries. 0 is `void`.
@@ -125,28 +129,35 @@ impl Btf {
         }
     }
 
-    pub(super) fn own_entries(&self) -> impl Iterator<Item = Entry<'_>> {
+    fn own_entries(&self) -> impl Iterator<Item = Entry<'_>> {
         self.ids().filter_map(|id| self.entry(id))
     }
 
     /// The only function, struct or union of that name. A module shares the kernel's types, but its
     /// functions are its own.
     pub(super) fn definition(&self, kind: u32, name: &str) -> Option<Entry<'_>> {
-        let offsets = self.offsets_of(format!("{name}\0").as_bytes());
-        let shared = self.base.iter().filter(|_| kind != kind::FUNCTION);
-        let all = shared.flat_map(|base| &base.definitions).chain(&self.definitions);
-        let named = all.filter(|(name, _)| offsets.binary_search(name).is_ok());
-        let mut found = named.filter_map(|&(_, id)| self.entry(id)).filter(|it| it.kind == kind);
+        let shared = self.base.as_deref().filter(|_| kind != kind::FUNCTION);
+        let all = shared.into_iter().chain([self]).flat_map(|btf| btf.own_definitions(kind, name));
+        let mut found = all.filter(|it| it.kind == kind && self.name(it.name) == name);
         found.next().filter(|_| found.next().is_none())
     }
 
-    /// In order.
-    fn offsets_of(&self, text: &[u8]) -> Vec<u32> {
-        let base = self.base.as_ref().map(|base| (base.offsets_of(text), base.names.len()));
-        let (mut offsets, first) = base.unwrap_or_default();
-        let own = memchr::memmem::find_iter(&self.bytes[self.names.clone()], text);
-        offsets.extend(own.map(|offset| (first + offset) as u32));
-        offsets
+    /// With any others that have the same hash.
+    fn own_definitions(&self, kind: u32, name: &str) -> impl Iterator<Item = Entry<'_>> + use<'_> {
+        let hash = |kind: u32, name: &str| FxBuildHasher.hash_one((kind, name));
+        let all = self.definitions.get_or_init(|| {
+            let defined = self
+                .own_entries()
+                .filter(|it| matches!(it.kind, kind::FUNCTION | kind::STRUCT | kind::UNION))
+                .map(|it| (it, self.name(it.name)))
+                .filter(|(_, name)| !name.is_empty());
+            let mut all = Vec::from_iter(defined.map(|(it, name)| (hash(it.kind, name), it.id)));
+            all.sort_unstable();
+            all
+        });
+        let wanted = hash(kind, name);
+        let rest = all[all.partition_point(|it| it.0 < wanted)..].iter();
+        rest.take_while(move |it| it.0 == wanted).filter_map(|&(_, id)| self.entry(id))
     }
 
     /// Empty if there is none, or if it is damaged.
@@ -161,7 +172,7 @@ impl Btf {
     }
 
     /// Whether each CPU has its own copy of a variable of this name.
-    pub(crate) fn is_per_cpu(&self, name: &str) -> bool {
+    pub fn is_per_cpu(&self, name: &str) -> bool {
         let sections = self
             .own_entries()
             .filter(|it| it.kind == kind::SECTION && self.name(it.name) == ".data..percpu");

@@ -1,12 +1,15 @@
 //! Turns BTF's entries into types and prototypes.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use super::table::{Btf, Entry, kind};
 use crate::value::types::{Format, Kind, MOST_DEPTH, Member, Record, Targets, Type, TypeId};
+
+/// Of types, members and enumerators, for one specification. Each may have a name of 1 KB.
+pub(super) const MOST_PARTS_READ: usize = 200_000;
 
 pub struct Prototype {
     pub parameters: Vec<(String, Rc<Type>)>,
@@ -17,20 +20,7 @@ pub struct Prototype {
 pub struct BtfTypes<'a> {
     btf: &'a Btf,
     types: RefCell<FxHashMap<u32, Rc<Type>>>,
-}
-
-impl Btf {
-    /// Each function as C declares it.
-    pub fn declarations(&self) -> Vec<String> {
-        let types = BtfTypes::new(self);
-        let declaration = |function: Entry| {
-            let name = self.name(function.name);
-            let Prototype { parameters, result } = types.prototype_of(function)?;
-            let parameters = parameters.iter().map(|(name, of)| format!("{} {name}", of.name));
-            Some(format!("{} {name}({})", result.name, Vec::from_iter(parameters).join(", ")))
-        };
-        self.own_entries().filter(|it| it.kind == kind::FUNCTION).filter_map(declaration).collect()
-    }
+    parts_left: Cell<usize>,
 }
 
 impl Targets for BtfTypes<'_> {
@@ -47,17 +37,14 @@ impl Targets for BtfTypes<'_> {
 
 impl<'a> BtfTypes<'a> {
     pub fn new(btf: &'a Btf) -> Self {
-        Self { btf, types: RefCell::default() }
+        Self { btf, types: RefCell::default(), parts_left: MOST_PARTS_READ.into() }
     }
 
     /// Without the parameters that `...` stands for.
     pub fn prototype(&self, function: &str) -> Option<Prototype> {
-        self.prototype_of(self.btf.definition(kind::FUNCTION, function)?)
-    }
-
-    fn prototype_of(&self, function: Entry) -> Option<Prototype> {
         /// The most that C promises.
         const MOST_PARAMETERS: usize = 127;
+        let function = self.btf.definition(kind::FUNCTION, function)?;
         let prototype = self.btf.entry(function.size_or_type)?;
         (prototype.kind == kind::PROTOTYPE).then_some(())?;
         let declared = prototype.items().take_while(|&[_, of]| of != 0).take(MOST_PARAMETERS);
@@ -86,6 +73,9 @@ impl<'a> BtfTypes<'a> {
         let name = self.spell(id, 0);
         let opaque = Type::new(&name, 0, Kind::Opaque);
         let Some(entry) = self.underlying(id).filter(|_| depth < MOST_DEPTH) else { return opaque };
+        let parts = 1 + if entry.id == id { entry.count } else { 0 };
+        let Some(parts_left) = self.parts_left.get().checked_sub(parts) else { return opaque };
+        self.parts_left.set(parts_left);
         // A damaged type may hold itself, and finds this.
         self.types.borrow_mut().insert(id, opaque);
         let read = match entry.id == id {
@@ -116,7 +106,8 @@ impl<'a> BtfTypes<'a> {
                 let [element, _, count] = entry.items().next().unwrap_or_default();
                 let (element, count) = (self.read(element, depth + 1), u64::from(count));
                 let size = element.size.saturating_mul(count);
-                (size, Kind::Array { element, count: Some(count).filter(|&count| count > 0) })
+                let count = Some(count).filter(|&count| count > 0);
+                (size, Kind::Array { element, count, is_vector: false })
             }
             _ => (0, Kind::Opaque),
         }

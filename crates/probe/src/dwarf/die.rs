@@ -164,6 +164,21 @@ impl<'a, 'd> Die<'a, 'd> {
         children
     }
 
+    /// The named entries with this tag that lie below it, and outside any function.
+    pub fn globals(self, tag: DwTag) -> Vec<Self> {
+        use gimli::{DW_AT_abstract_origin, DW_AT_name, DW_AT_specification, DW_TAG_subprogram};
+        const NAMING: [DwAt; 3] = [DW_AT_name, DW_AT_specification, DW_AT_abstract_origin];
+        let (mut found, mut function_depth) = (Vec::new(), isize::MAX);
+        self.walk(|die, abbreviation, depth| {
+            if depth <= function_depth {
+                let own = abbreviation.tag();
+                function_depth = if own == DW_TAG_subprogram { depth } else { isize::MAX };
+                found.extend((own == tag && has_attribute(abbreviation, &NAMING)).then_some(die));
+            }
+        });
+        found
+    }
+
     /// Visits all that lies below, each with its abbreviation and its depth, from 1. Damage ends
     /// the walk, with a warning.
     pub fn walk(self, mut visit: impl FnMut(Self, &Abbreviation, isize)) -> Option<()> {

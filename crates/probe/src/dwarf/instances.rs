@@ -89,7 +89,7 @@ fn continues(die: Die, function: &Function, parent: &Instance) -> bool {
         && place(gimli::DW_AT_call_column) == origin.number(gimli::DW_AT_decl_column)
 }
 
-/// The prefix, such as `ns::Class::`, of each function and variable that has one, by offset.
+/// The prefix, such as `ns::Class::`, of each function, variable and type that has one, by offset.
 fn scopes(root: Die) -> FxHashMap<usize, Rc<str>> {
     let (mut prefixes, mut around) = (FxHashMap::default(), Vec::<(isize, Rc<str>)>::new());
     root.walk(|die, abbreviation, depth| {
@@ -102,6 +102,7 @@ fn scopes(root: Die) -> FxHashMap<usize, Rc<str>> {
             | gimli::DW_TAG_structure_type
             | gimli::DW_TAG_union_type
             | gimli::DW_TAG_enumeration_type => {
+                prefixes.extend(prefix.clone().map(|prefix| (die.offset.0, prefix)));
                 let prefix =
                     die.name().map(|name| format!("{}{name}::", prefix.unwrap_or_default()));
                 around.extend(prefix.map(|prefix| (depth, prefix.into())));

@@ -14,22 +14,33 @@ impl Targets for Dwarf<'_, '_> {
     fn target(&self, target: Option<TypeId>) -> Rc<Type> {
         let entry = target.map(|TypeId(index)| self.targets.borrow()[index]);
         let declared = entry.map(underlying).filter(|it| it.own(DW_AT_declaration).is_some());
-        let defined = declared.and_then(|declared| {
-            let name = declared.name()?;
-            let is_it = |it: &Die| {
-                it.tag() == declared.tag()
-                    && it.own(DW_AT_byte_size).is_some()
-                    && it.name().as_ref() == Some(&name)
-            };
-            self.roots_naming(Some(&name))
-                .into_iter()
-                .find_map(|root| root.children().into_iter().find(is_it))
-        });
-        self.read_type(defined.or(entry), 0)
+        self.read_type(declared.and_then(|it| self.definition(it)).or(entry), 0)
     }
 }
 
 impl<'a, 'd> Dwarf<'a, 'd> {
+    /// Of a type that is only declared here. In C, each file may have a struct of that name.
+    fn definition(&self, declared: Die<'a, 'd>) -> Option<Die<'a, 'd>> {
+        /// A common type is defined in thousands of units.
+        const MOST_COMPARED: usize = 16;
+        let (name, full_name) = (declared.name()?, self.qualified_name(declared));
+        let is_it = |it: &Die<'a, 'd>| {
+            it.own(DW_AT_byte_size).is_some()
+                && it.name().as_ref() == Some(&name)
+                && self.qualified_name(*it) == full_name
+        };
+        let layout = |die| {
+            let of = self.read_type(Some(die), 0);
+            let Kind::Record(record) = &of.kind else { return (of.size, Vec::new()) };
+            (of.size, record.members.iter().map(|it| (it.name.clone(), it.offset)).collect())
+        };
+        let roots = self.roots_naming(Some(&name)).into_iter();
+        let mut found = roots
+            .filter_map(|root| root.globals(declared.tag()).into_iter().find(is_it))
+            .take(MOST_COMPARED);
+        found.next().filter(|&first| found.all(|other| layout(other) == layout(first)))
+    }
+
     /// The type of a variable, or of a function's result.
     pub fn type_of(&self, owner: Die<'a, 'd>) -> Rc<Type> {
         self.read_type(owner.type_entry(), 0)
@@ -148,7 +159,7 @@ impl<'a, 'd> Dwarf<'a, 'd> {
             Type::new(
                 &name,
                 element.size.saturating_mul(count.unwrap_or(0)),
-                Kind::Array { element, count },
+                Kind::Array { element, count, is_vector: die.flag(DW_AT_GNU_vector) },
             )
         });
         (array.size, array.kind.clone())
@@ -183,7 +194,8 @@ impl<'a, 'd> Dwarf<'a, 'd> {
                 convention == AttributeValue::CallingConvention(DW_CC_pass_by_reference)
             }
             None => {
-                record.members.iter().any(|member| member.name.starts_with("_vptr"))
+                let mut members = record.members.iter();
+                members.any(|it| it.name.starts_with("_vptr") || it.of.is_passed_by_address())
                     || children.iter().any(|child| copies_or_destroys(*child, die))
             }
         };

@@ -4,7 +4,7 @@ use gimli::*;
 use rustc_hash::FxHashSet;
 
 use super::Dwarf;
-use super::die::{Die, has_attribute, holds};
+use super::die::{Die, holds};
 use arcprof_profile::names::{Fit, Pattern};
 
 const MOST_BLOCKS_DEEP: usize = 256;
@@ -87,56 +87,41 @@ fn gather<'a, 'd>(
 }
 
 impl<'a, 'd> Dwarf<'a, 'd> {
-    /// A variable outside any function. That of the unit in which `function` was written wins.
-    pub fn global(&self, function: Die<'a, 'd>, name: &str) -> Option<Die<'a, 'd>> {
-        let (pattern, short) = (Pattern::new(name), name.rsplit("::").next()?);
+    /// The variables outside any function that `name` means equally well. Those of the unit in
+    /// which `function` was written win.
+    pub fn globals_named(&self, function: Die<'a, 'd>, name: &str) -> Vec<Die<'a, 'd>> {
+        let (pattern, short) = (Pattern::new(name), name.rsplit("::").next().unwrap_or(name));
+        let fit = |it: &Die<'a, 'd>| pattern.fit(&self.qualified_name(*it), "");
         let search = |root: Die<'a, 'd>| {
-            let named =
-                globals(root).into_iter().filter(|it| it.name().is_some_and(|own| own == short));
-            named
-                .filter(|it| {
-                    pattern.fit(&self.qualified_name(*it), "").is_some_and(|fit| fit < Fit::Fortran)
-                })
-                .collect::<Vec<_>>()
+            let mut all = root.globals(DW_TAG_variable);
+            all.retain(|it| it.name().is_some_and(|own| own == short));
+            all.retain(|it| fit(it).is_some_and(|fit| fit < Fit::Fortran));
+            all
         };
         let is_defined = |it: &Die| it.own(DW_AT_location).or(it.own(DW_AT_const_value)).is_some();
-        let best = |found: Vec<Die<'a, 'd>>| {
-            found
-                .into_iter()
-                .min_by_key(|it| (pattern.fit(&self.qualified_name(*it), ""), !is_defined(it)))
+        let home = |it: &Die| it.origin().unit_root().key();
+        let rank = |it: &Die<'a, 'd>| {
+            (fit(it), !is_defined(it), home(it) != home(&function), !it.flag(DW_AT_external))
         };
-        let near = best(
-            [function, function.origin()]
-                .into_iter()
-                .flat_map(|it| search(it.unit_root()))
-                .collect(),
-        );
-        near.filter(is_defined).or_else(|| {
-            // Another file's static is no definition of what this one declares.
-            let is_meant = |it: &Die| {
-                near.is_none_or(|near| {
-                    it.origin().key() == near.key()
-                        || (near.flag(DW_AT_external) && it.flag(DW_AT_external))
-                })
-            };
-            let far = self.roots_naming(Some(short)).into_iter().flat_map(search);
-            best(far.filter(is_meant).filter(is_defined).collect()).or(near)
-        })
-    }
-}
-
-fn globals<'a, 'd>(root: Die<'a, 'd>) -> Vec<Die<'a, 'd>> {
-    let (mut found, mut function_depth) = (Vec::new(), isize::MAX);
-    root.walk(|die, abbreviation, depth| {
-        if depth <= function_depth {
-            function_depth =
-                if abbreviation.tag() == DW_TAG_subprogram { depth } else { isize::MAX };
-            let is_named = has_attribute(
-                abbreviation,
-                &[DW_AT_name, DW_AT_specification, DW_AT_abstract_origin],
-            );
-            found.extend((abbreviation.tag() == DW_TAG_variable && is_named).then_some(die));
+        let best = |mut found: Vec<Die<'a, 'd>>| {
+            let least = found.iter().map(rank).min();
+            found.retain(|it| Some(rank(it)) == least);
+            found
+        };
+        let units = [function, function.origin()].map(Die::unit_root);
+        let near = best(units.into_iter().flat_map(search).collect());
+        if near.first().is_some_and(is_defined) {
+            return near;
         }
-    });
-    found
+        // Another file's static is no definition of what this one declares.
+        let is_meant = |it: &Die| {
+            near.first().is_none_or(|near| {
+                it.origin().key() == near.key()
+                    || (near.flag(DW_AT_external) && it.flag(DW_AT_external))
+            })
+        };
+        let far = self.roots_naming(Some(short)).into_iter().flat_map(search);
+        let far = best(far.filter(is_meant).filter(is_defined).collect());
+        if far.is_empty() { near } else { far }
+    }
 }

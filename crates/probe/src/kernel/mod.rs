@@ -1,6 +1,6 @@
 //! The kernel and its modules, as things to be probed.
 
-mod listed;
+pub(crate) mod listed;
 pub(crate) mod part;
 pub(crate) mod refusals;
 pub(crate) mod running;

@@ -8,7 +8,7 @@ use arcprof_symbols::{Binary, kernel};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::btf::Btf;
-use crate::value::expr::Expr;
+use crate::value::expr::{Expr, SHARED_NAME};
 
 const PER_CPU: &str = "it is a per-CPU variable, whose address the kernel's probes cannot work out";
 const FREED: &str = "its memory was freed after initialisation";
@@ -21,6 +21,8 @@ pub struct KernelPart {
     /// `None` for the kernel itself.
     pub module: Option<String>,
     pub btf: Option<Arc<Btf>>,
+    /// Why that in its file is not used.
+    pub btf_fault: Option<String>,
     /// Only if it is probed live. Computations then hold run-time addresses.
     pub placements: Option<Vec<Placement>>,
     /// The data that is not where its address says, and why.
@@ -44,16 +46,20 @@ impl KernelPart {
     pub fn of_file(binary: &Binary) -> Self {
         let module = module_name(binary);
         // A module's means nothing without the kernel's.
-        let btf = binary.section(".BTF").filter(|_| module.is_none()).and_then(|(_, bytes)| {
-            Btf::parse(bytes.into_owned(), None)
-                .inspect_err(|error| log::debug!("{}: BTF: {error}", binary.path().display()))
-                .ok()
-        });
+        let section = binary.section(".BTF").filter(|_| module.is_none());
+        let (btf, btf_fault) = match section.map(|(_, bytes)| Btf::parse(&bytes, None)).transpose()
+        {
+            Ok(btf) => (btf.map(Arc::new), None),
+            Err(error) => (
+                None,
+                Some(format!("the BTF in {} cannot be used: {error}", binary.path().display())),
+            ),
+        };
         let marked = Marks::of(binary, &["__per_cpu_", "__init_"]);
         let per_cpu = marked.ranges(".data..percpu", ["__per_cpu_start", "__per_cpu_end"]);
         let freed = marked.ranges(".init.data", ["__init_begin", "__init_end"]);
         let elsewhere = per_cpu.map(|it| (it, PER_CPU)).chain(freed.map(|it| (it, FREED)));
-        Self { module, btf: btf.map(Arc::new), elsewhere: elsewhere.collect(), ..Self::default() }
+        Self { module, btf, btf_fault, elsewhere: elsewhere.collect(), ..Self::default() }
     }
 
     /// One that only kallsyms describes, so that its addresses are those of this boot.
@@ -124,7 +130,7 @@ impl KernelPart {
             }
             [only] if is_between(["__init_begin", "__init_end"], only) => Expr::missing(FREED),
             [only] => Expr::Address(only),
-            _ => Expr::missing("several variables have its name"),
+            _ => Expr::missing(SHARED_NAME),
         })
     }
 }

@@ -132,8 +132,8 @@ impl<'a> Kernel<'a> {
         Err(not_found(spec, &self.modules()?))
     }
 
-    /// The parts that have sites of `spec`, each with its number and its sites. A machine has a hundred modules, so one is
-    /// read only if it has such a symbol, or as a last resort.
+    /// The parts that have sites of `spec`, each with its number and its sites. A machine has a
+    /// hundred modules, so one is read only if it has such a symbol, or as a last resort.
     pub(crate) fn resolve(&self, spec: &Spec) -> Result<Vec<(usize, &Module, Resolution)>> {
         ensure!(
             spec.marker.is_none(),
@@ -214,6 +214,7 @@ impl<'a> Kernel<'a> {
         if let Some(part) = &mut module.kernel {
             part.module = name.map(Into::into);
             part.placements = self.is_live.then_some(placements);
+            part.btf_fault = None;
             part.btf = match name {
                 Some(name) => self.btf.clone().and_then(|it| read_btf(name, Some(it), self.warn)),
                 None => self.btf.clone(),
@@ -267,5 +268,5 @@ fn read_btf(name: &str, base: Option<Arc<Btf>>, warn: &dyn Fn(&str)) -> Option<A
         .and_then(|file| file.take(LARGEST_BTF as u64 + 1).read_to_end(&mut bytes));
     read.inspect_err(|error| log::debug!("no BTF in {}: {error}", path.display())).ok()?;
     let unusable = |error: &_| warn(&format!("{} cannot be used: {error}", path.display()));
-    Btf::parse(bytes, base).inspect_err(unusable).ok().map(Arc::new)
+    Btf::parse(&bytes, base).inspect_err(unusable).ok().map(Arc::new)
 }

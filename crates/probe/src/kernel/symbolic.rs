@@ -7,7 +7,7 @@ use object::{Object, ObjectSymbol};
 use super::refusals::contents;
 use crate::arch::Arch;
 use crate::module::Module;
-use crate::value::expr::Reason;
+use crate::value::expr::{Reason, SHARED_NAME};
 
 /// Such as `vfs_read+4`, or `loop:lo_open+0`.
 pub fn code_name(module: &Module, address: u64) -> Result<String> {
@@ -52,7 +52,7 @@ pub fn data_name(module: &Module, address: u64) -> Result<String, Reason> {
         }
         None if namesakes.len() > 1 || !lists_variables(module) => {
             let anchor = start_of_code(module).filter(|it| it.start.0 <= address);
-            let anchor = anchor.ok_or("several variables have its name")?;
+            let anchor = anchor.ok_or(SHARED_NAME)?;
             (anchor.name.clone(), anchor.start.0)
         }
         _ => (name, start),

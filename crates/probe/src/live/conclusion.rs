@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use arcprof_profile::Profile;
+use arcprof_profile::text::counted;
+use arcprof_profile::{Caveat, Profile};
 
 use super::hits::Hits;
 use super::options::{Backend, Form, Options};
@@ -27,5 +28,19 @@ pub fn conclude(
             warn(&format!("no site has a value named `{name}`; add it to a specification"));
         }
     }
-    Ok(hits.sink.summary(&hits.callers).filter(|_| !sites.is_empty()))
+    let untimed = sites.iter().filter(|(live, _)| live.site.returning.is_none());
+    let untimed: u64 =
+        untimed.filter_map(|(live, _)| Some(hits.counts.get(live.index)?.hits)).sum();
+    if untimed > 0 && options.choice.slower_than_ns.is_some() {
+        warn(&format!(
+            "--slower-than passed over {}, since inlined copies, lines and markers have no duration",
+            counted(untimed, "hit")
+        ));
+    }
+    let mut summary = hits.sink.summary(&hits.callers).filter(|_| !sites.is_empty());
+    if let (Some(summary), lost @ 1..) = (&mut summary, hits.lost_anywhere) {
+        let note = format!("The figures lack {} that the kernel dropped", counted(lost, "hit"));
+        summary.run.caveats.push(Caveat::ProbeNote { note });
+    }
+    Ok(summary)
 }

@@ -64,6 +64,8 @@ struct SlowCall {
 struct Probe {
     slowest: BinaryHeap<Reverse<SlowCall>>,
     lost: u64,
+    /// Whether it has counted a call of an inlined copy, which has no return.
+    was_inlined: bool,
 }
 
 #[derive(Default)]
@@ -124,9 +126,13 @@ impl Figures {
                 self.consider_as_slow(hit, duration_ns, more);
             }
         }
-        if let Outcome::Lost = hit.outcome {
+        if let Outcome::Lost | Outcome::Reached = hit.outcome {
             let probe = self.know(hit.site).probe;
-            self.probes[probe].lost += 1;
+            let (probe, site) = (&mut self.probes[probe], &hit.site.site);
+            match hit.outcome {
+                Outcome::Lost => probe.lost += 1,
+                _ => probe.was_inlined |= site.is_inlined && site.place == site.function,
+            }
         }
         (combination, (!is_whole).then_some(&self.values[..]))
     }
@@ -324,7 +330,13 @@ impl Figures {
         let lost = lost
             .filter(|&(_, calls)| calls > 0)
             .map(|(probe, calls)| Caveat::HitsLost { probe, calls });
-        let mut caveats = Vec::from_iter(cuts.chain(lost));
+        let inlined = self.probe_ids.iter().filter(|&(_, &id)| self.probes[id].was_inlined);
+        let inlined = inlined.map(|(name, _)| Caveat::ProbeNote {
+            note: format!(
+                "Inlined calls of {name} are counted, but have no duration or samples; probe its caller, or build it with noinline"
+            ),
+        });
+        let mut caveats = Vec::from_iter(cuts.chain(lost).chain(inlined));
         caveats.sort();
         caveats
     }

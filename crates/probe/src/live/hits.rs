@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arcprof_isa::native::LAYOUT;
-use arcprof_linux::Task;
+use arcprof_linux::{Task, now_ns};
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Register, Registers};
 use rustc_hash::FxHashMap;
@@ -60,6 +60,8 @@ pub struct Hits<S> {
     /// By site.
     pub counts: Vec<SiteCounts>,
     pub lost: u64,
+    /// Those of them whose sites are not known, so that no figures count them.
+    pub lost_anywhere: u64,
     pub chosen: u64,
     pub callers: Callers,
     calls: Calls,
@@ -72,9 +74,20 @@ pub struct Hits<S> {
 
 impl<S: Sink> Hits<S> {
     pub fn new(sink: S, choice: Choice) -> Self {
-        let (counts, lost, chosen, callers, calls, noted, costs_ns, has_goroutines) =
-            Default::default();
-        Self { sink, counts, lost, chosen, callers, calls, choice, noted, costs_ns, has_goroutines }
+        let (counts, callers, calls, noted, costs_ns) = Default::default();
+        Self {
+            sink,
+            counts,
+            lost: 0,
+            lost_anywhere: 0,
+            chosen: 0,
+            callers,
+            calls,
+            choice,
+            noted,
+            costs_ns,
+            has_goroutines: false,
+        }
     }
 
     /// A child goes on with the calls that its parent was in.
@@ -127,10 +140,15 @@ impl<S: Sink> Hits<S> {
         self.sink.lose(site, hits);
     }
 
+    pub fn lose_anywhere(&mut self, hits: u64) {
+        self.lost += hits;
+        self.lost_anywhere += hits;
+    }
+
     /// Shows each call that has not returned, and whether it still may.
     pub fn visit_open_calls(&mut self, mut visit: impl FnMut(&mut S, &Hit, bool)) {
         for call in self.calls.all() {
-            with_open_call(call, Outcome::Unfinished, |hit| {
+            with_open_call(call, Outcome::Unfinished, u64::MAX, |hit| {
                 visit(&mut self.sink, hit, call.displaced_ns.is_none())
             });
         }
@@ -352,7 +370,7 @@ impl<S: Sink> Hits<S> {
             Outcome::Lost => self.lost += 1,
             _ => counts_of(&mut self.counts, &call.site).unfinished += 1,
         }
-        with_open_call(call, outcome, |hit| _ = offer(&mut self.sink, &self.choice, hit));
+        with_open_call(call, outcome, now_ns(), |hit| _ = offer(&mut self.sink, &self.choice, hit));
     }
 
     /// Gives what the thread's hits have cost it so far. Only differences have a meaning.
@@ -389,11 +407,12 @@ fn offer(sink: &mut impl Sink, Choice { tests, slower_than_ns }: &Choice, hit: &
     is_chosen
 }
 
-fn with_open_call(call: &Call, outcome: Outcome, work: impl FnOnce(&Hit)) {
+/// It has lasted `until_ns` at most.
+fn with_open_call(call: &Call, outcome: Outcome, until_ns: u64, work: impl FnOnce(&Hit)) {
     work(&Hit {
         site: &call.site,
         task: call.began.task,
-        time_ns: call.displaced_ns.unwrap_or(u64::MAX),
+        time_ns: call.displaced_ns.unwrap_or(until_ns),
         outcome,
         stay: Some(call.stay()),
         caller: call.caller,

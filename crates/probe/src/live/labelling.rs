@@ -125,9 +125,7 @@ impl Labeller {
         // Between these two times there is no sample, which spares most calls a search.
         let mut gap = 0..0;
         while let Some(call) = self.queue.front() {
-            let is_open_ended = call.ended_ns == u64::MAX;
-            if call.ended_ns > self.horizon_ns && !is_open_ended && self.queue.len() <= MOST_QUEUED
-            {
+            if call.ended_ns > self.horizon_ns && self.queue.len() <= MOST_QUEUED {
                 return;
             }
             if !gap.contains(&call.stay.began_ns) {

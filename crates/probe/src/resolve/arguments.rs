@@ -14,7 +14,7 @@ use crate::dwarf::variables::{self, Variable};
 use crate::result_use::{self, Use};
 use crate::spec::{Argument, Root};
 use crate::value::abi;
-use crate::value::expr::Expr;
+use crate::value::expr::{Expr, SHARED_NAME};
 use crate::value::storage::Storage;
 use crate::value::types::{Format, Kind, Type};
 
@@ -104,8 +104,7 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
     }
 
     fn declared(&self, name: &str) -> Result<Object> {
-        let module = self.finder.module;
-        let remedy = module.debug_remedy();
+        let remedy = self.finder.module.debug_remedy();
         // Without the parameters' names, one of them could be taken for a global.
         let parameters = self.finder.declared_parameters(self.point);
         let mut parameters = parameters
@@ -113,14 +112,18 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
         if let Some(index) = parameters.iter().position(|(own, _)| own == name) {
             return Ok(parameters.swap_remove(index).1);
         }
-        let address = module.variable(name).with_context(|| {
+        self.by_symbol(name).with_context(|| {
             let names = Vec::from_iter(parameters.iter().map(|(name, _)| name.as_str()));
             let names = if names.is_empty() { "none".into() } else { names.join(", ") };
             format!(
                 "no parameter is named `{name}`; it has: {names}. For other variables, {remedy}"
             )
-        })?;
-        Ok(Object::new(Storage::Memory(address), Type::word()).read_at_return(self.is_return))
+        })
+    }
+
+    fn by_symbol(&self, name: &str) -> Option<Object> {
+        let (address, size) = self.finder.module.variable(name)?;
+        Some(Object::new(Storage::Memory(address), Type::raw(size)).read_at_return(self.is_return))
     }
 
     /// The parameters, and the locals too if `with_locals`.
@@ -154,43 +157,47 @@ impl<'a, 'd> Scope<'_, 'a, 'd> {
 
     fn named(&self, name: &str) -> Result<Object> {
         let module = self.finder.module;
-        let symbol = || {
-            module.variable(name).map(|address| Object::new(Storage::Memory(address), Type::word()))
-        };
         let (Some(frame), Some(instance)) = (self.point.frame(self.finder), &self.point.instance)
         else {
-            let object = symbol().with_context(|| {
+            return self.by_symbol(name).with_context(|| {
                 format!(
                     "{} has no debug information for it; {}, or use $arg1, $arg2 and so on",
                     module.name(),
                     module.debug_remedy()
                 )
-            })?;
-            return Ok(object.read_at_return(self.is_return));
+            });
         };
         let visible = variables::in_scope(instance.die, self.point.address);
         if let Some(local) = visible.iter().find(|it| it.name == name) {
             return Ok(self.variable(&frame, local.die));
         }
-        let global = frame.dwarf.global(instance.die, name).map(|die| {
-            let exported = die
-                .flag(DW_AT_external)
-                .then(|| module.variable(&die.linkage_name().or(die.name())?));
-            // On aarch64, GCC gives a thread-local variable no location.
-            let thread_local = || {
-                die.inherited(DW_AT_location).is_none().then_some(())?;
-                module.thread_local_named(&die.linkage_name().or(die.name())?)
-            };
-            let address = exported.flatten().or_else(thread_local);
-            let place = address.map_or_else(|| frame.storage_of(die), Storage::Memory);
-            Object::new(place, frame.dwarf.type_of(die))
-        });
-        let object = global.or_else(symbol).ok_or_else(|| {
+        let globals = frame.dwarf.globals_named(instance.die, name);
+        let places = globals.iter().map(|&die| frame.storage_of(die));
+        let mut places = places.filter(|it| it.absence().is_none());
+        ensure!(
+            places.next().is_none_or(|first| places.all(|other| other == first)),
+            "{SHARED_NAME}; add its namespace, or probe a function of the file that defines it"
+        );
+        let global = globals.first().map(|&die| self.global(&frame, die));
+        global.or_else(|| self.by_symbol(name)).ok_or_else(|| {
             let names: Vec<_> = visible.iter().map(|it| it.name.as_str()).collect();
             let others = if names.is_empty() { "none".into() } else { names.join(", ") };
             anyhow!("no variable is named `{name}` here; those in scope are: {others}")
-        })?;
-        Ok(object.read_at_return(self.is_return))
+        })
+    }
+
+    fn global(&self, frame: &Frame<'_, 'a, 'd>, die: Die<'a, 'd>) -> Object {
+        let (module, name) = (self.finder.module, die.linkage_name().or(die.name()));
+        let exported = name.as_ref().filter(|_| die.flag(DW_AT_external));
+        let exported = exported.and_then(|name| Some(module.variable(name)?.0));
+        // On aarch64, GCC gives a thread-local variable no location.
+        let thread_local = || {
+            die.inherited(DW_AT_location).is_none().then_some(())?;
+            module.thread_local_named(name.as_ref()?)
+        };
+        let address = exported.filter(|it| *it != Expr::missing(SHARED_NAME)).or_else(thread_local);
+        let place = address.map_or_else(|| frame.storage_of(die), Storage::Memory);
+        Object::new(place, frame.dwarf.type_of(die)).read_at_return(self.is_return)
     }
 
     fn variable(&self, frame: &Frame<'_, 'a, 'd>, die: Die<'a, 'd>) -> Object {

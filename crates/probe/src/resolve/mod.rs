@@ -25,6 +25,7 @@ use crate::module::Module;
 use crate::spec::{Position, Spec};
 use crate::value::abi;
 use crate::value::expr::Expr;
+use crate::value::shape::Shape;
 use arguments::Scope;
 use points::{Finder, Point};
 
@@ -49,6 +50,13 @@ pub struct Site {
 }
 
 impl Site {
+    /// Those of the values that are read where its call begins, or else where that returns.
+    pub fn shapes(&self, at_return: bool) -> impl Iterator<Item = &Shape> {
+        let read =
+            self.arguments.iter().filter(move |it| it.at_return == at_return && !it.is_unset);
+        read.map(|argument| &argument.shape)
+    }
+
     /// Its label, with its function where that does not tell it.
     pub fn title(&self) -> String {
         let event = self.event.as_ref().map(|event| format!("{event}=")).unwrap_or_default();
@@ -103,7 +111,12 @@ impl Module {
         resolution.warnings.extend(
             self.symbols.debug.iter().flat_map(|debug| debug.warnings()).map(|it| it.to_string()),
         );
+        resolution.warnings.extend(self.btf_fault().map(Into::into));
         Ok(resolution)
+    }
+
+    pub(crate) fn btf_fault(&self) -> Option<&str> {
+        self.kernel.as_ref()?.btf_fault.as_deref()
     }
 
     /// As `resolve`, where this is the only module.

@@ -51,7 +51,7 @@ impl Object {
                 let place = self.place.pointee(index.wrapping_mul(target.size as i64));
                 self.moved(place, target)
             }
-            (Step::Index(index), Kind::Array { element, count }) => {
+            (Step::Index(index), Kind::Array { element, count, .. }) => {
                 // An array of one or none, at the end of a struct, often stands for a longer one.
                 let length = count.filter(|count| *count > 1).unwrap_or(1 << 32);
                 ensure!(
@@ -109,20 +109,32 @@ impl Object {
                 format!("b{width}@{offset}/{container}"),
                 Shape::scalar(&place, offset, width, Format::Unsigned),
             ),
-            (Some(Cast::Number(letter, size)), _) => {
-                let format = match letter {
-                    's' => Format::Signed,
-                    'u' => Format::Unsigned,
-                    'f' => Format::Float,
-                    _ => Format::Hex,
-                };
+            (Some(Cast::Number(letter, size)), kind) => {
                 let bits = size.map_or(of.width().clamp(8, 64), |size| size * 8);
-                let width = if width < of.width() { width.min(bits) } else { bits };
+                let (width, format) = cast_number((letter, bits), (kind, width));
                 (format!("{letter}{bits}"), Shape::scalar(&place, offset, width, format))
             }
         };
         let is_plain_pointer = cast.is_none() && matches!(of.kind, Kind::Pointer { .. });
         Capture { name: name.into(), type_name, shape, at_return, is_unset, is_plain_pointer }
+    }
+}
+
+/// How many bits a cast reads, and as what. The bits past a number's own belong to something else.
+fn cast_number((letter, bits): (char, u64), (kind, width): (&Kind, u64)) -> (u64, Format) {
+    let wanted = match letter {
+        's' => Format::Signed,
+        'u' => Format::Unsigned,
+        'f' => Format::Float,
+        _ => Format::Hex,
+    };
+    let Kind::Scalar(own) = kind else { return (bits, wanted) };
+    match (own, wanted) {
+        (Format::Float | Format::Extended, Format::Float) => (width, own.clone()),
+        (_, Format::Signed) if bits > width && !own.is_signed() && *own != Format::Hex => {
+            (width, Format::Unsigned)
+        }
+        (_, wanted) => (width.min(bits), wanted),
     }
 }
 

@@ -46,6 +46,10 @@ impl<'a, 'd> Finder<'_, 'a, 'd> {
                 }
                 // The kernel would overwrite what these have in place of a return address.
                 let is_called = |copy: &Point| !self.module.is_start(copy.entry);
+                ensure!(
+                    is_glob || out_of_line.iter().any(is_called),
+                    "the program begins at `{name}`, which never returns; probe its entry"
+                );
                 out_of_line
                     .into_iter()
                     .filter(is_called)

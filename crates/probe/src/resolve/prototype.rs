@@ -24,7 +24,7 @@ impl Finder<'_, '_, '_> {
         );
         for alias in table.starting_at(symbol.start) {
             ensure!(
-                table.symbols().iter().filter(|it| it.name == alias.name).count() == 1,
+                table.named(&alias.name).count() == 1,
                 "several functions are named {}, and BTF does not tell them apart",
                 alias.name
             );

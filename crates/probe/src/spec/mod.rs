@@ -82,9 +82,9 @@ pub struct SpecError {
 
 impl fmt::Display for SpecError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let column = self.text[..self.at].chars().count();
+        let indent = " ".repeat(self.text[..self.at].chars().count());
         let text = self.text.replace(char::is_control, " ");
-        write!(f, "bad probe specification: {}\n  {text}\n  {:column$}^", self.problem, "")
+        write!(f, "bad probe specification: {}\n  {text}\n  {indent}^", self.problem)
     }
 }
 
@@ -202,7 +202,16 @@ impl<'a> Parser<'a> {
                 Some(c) if !is_separated => {
                     return self.fault(self.at, &format!("unexpected `{c}`"));
                 }
-                Some(_) => spec.arguments.push(self.argument(spec.is_return())?),
+                Some(_) => {
+                    let (start, new) = (self.at, self.argument(spec.is_return())?);
+                    let is_rival = |it: &Argument| {
+                        it.name == new.name && (&it.root, &it.steps) != (&new.root, &new.steps)
+                    };
+                    if spec.arguments.iter().any(is_rival) {
+                        return self.fault(start, "another value has this name");
+                    }
+                    spec.arguments.push(new);
+                }
             }
         }
     }

@@ -53,9 +53,12 @@ fn a_fault_has_its_place() {
         ("f $retval", 2),
         ("f(int $params", 1),
         ("main.c", 6),
+        ("f n=a n=b", 6),
     ] {
         assert_eq!(text.parse::<Spec>().unwrap_err().at, at, "{text}");
     }
+    let far = ("f".repeat(70_000) + "+x").parse::<Spec>().unwrap_err();
+    assert_eq!(far.to_string().lines().last().unwrap().len(), 2 + 70_001 + 1);
 }
 
 proptest! {

@@ -13,6 +13,7 @@ use gimli::{DwOp, Value, ValueType};
 pub type Reason = Cow<'static, str>;
 
 pub const OPTIMISED_OUT: &str = "optimised out";
+pub const SHARED_NAME: &str = "several variables have its name";
 pub const NULL_POINTER: &str = "null pointer";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,6 +86,11 @@ pub fn unreadable(address: u64) -> Reason {
 
 pub fn low_bits(word: u64, width: u64) -> u64 {
     if width >= 64 { word } else { word & ((1 << width) - 1) }
+}
+
+/// From up to eight bytes, the lowest first.
+pub fn word_of(bytes: &[u8]) -> u64 {
+    bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
 impl Expr {

@@ -9,6 +9,7 @@ use super::types::{Format, Kind, Member, Record, Type};
 pub const MOST_TEXT_BYTES: usize = 4096;
 const MOST_ELEMENTS: u64 = 256;
 const MOST_PARTS: usize = 4096;
+const TOO_LARGE: &str = "the value is too large; name the member that you want";
 
 #[derive(Clone, Debug)]
 pub enum Shape {
@@ -154,13 +155,11 @@ struct Layout {
 
 impl Layout {
     fn shape(&mut self, place: &Storage, of: &Type, offset: u64, width: u64) -> Shape {
-        if let Storage::Value(Expr::Missing(reason)) | Storage::Memory(Expr::Missing(reason)) =
-            place
-        {
+        if let Some(reason) = place.absence() {
             return Shape::Missing(reason.clone());
         }
         if self.parts_left == 0 || offset > u64::MAX / 4 {
-            return Shape::missing("the value is too large; name the member that you want");
+            return Shape::missing(TOO_LARGE);
         }
         self.parts_left -= 1;
         match &of.kind {
@@ -179,7 +178,7 @@ impl Layout {
                 Shape::Str { address: place.bits(offset, 64), length: place.bits(offset + 64, 64) }
             }
             Kind::Record(record) => self.record(&place.part(offset, width), record),
-            Kind::Array { element, count } => {
+            Kind::Array { element, count, .. } => {
                 self.array(&place.part(offset, width.max(8)), element, *count)
             }
             Kind::Opaque => Shape::missing("its type is not described"),
@@ -208,6 +207,10 @@ impl Layout {
         }
         let mut members = Vec::new();
         for member in &record.members {
+            if self.parts_left == 0 {
+                members.push(("...".into(), Shape::missing(TOO_LARGE)));
+                break;
+            }
             match self.member(place, member) {
                 Shape::Record(inner) if member.name.is_empty() => members.extend(inner),
                 Shape::Record(inner) if member.is_base && inner.is_empty() => {}
@@ -228,9 +231,12 @@ impl Layout {
             (_, _, None) => Shape::missing("its length is not known; give an index"),
             (_, _, Some(count)) => {
                 let width = element.width();
-                let elements = (0..count.min(MOST_ELEMENTS))
-                    .map(|index| self.shape(place, element, index.saturating_mul(width), width));
-                Shape::Array { elements: elements.collect(), is_cut: count > MOST_ELEMENTS }
+                let elements = Vec::from_iter((0..count.min(MOST_ELEMENTS)).map_while(|index| {
+                    let offset = index.saturating_mul(width);
+                    (index == 0 || self.parts_left > 0)
+                        .then(|| self.shape(place, element, offset, width))
+                }));
+                Shape::Array { is_cut: count > elements.len() as u64, elements }
             }
         }
     }

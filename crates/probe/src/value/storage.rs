@@ -2,7 +2,7 @@
 
 use gimli::ValueType;
 
-use super::expr::{Expr, OPTIMISED_OUT};
+use super::expr::{Expr, OPTIMISED_OUT, Reason, word_of};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Storage {
@@ -27,6 +27,16 @@ pub struct Piece {
 impl Storage {
     pub fn missing(reason: &'static str) -> Self {
         Self::Value(Expr::missing(reason))
+    }
+
+    /// Why none of it can be had, if so.
+    pub fn absence(&self) -> Option<&Reason> {
+        match self {
+            Self::Value(Expr::Missing(reason)) | Self::Memory(Expr::Missing(reason)) => {
+                Some(reason)
+            }
+            _ => None,
+        }
     }
 
     pub fn from_words(words: impl IntoIterator<Item = Self>) -> Self {
@@ -83,9 +93,7 @@ impl Storage {
                 if index == 0 { value.clone() } else { Expr::missing(OPTIMISED_OUT) }
             }),
             Self::Bytes(bytes) => from_words(&|index| match bytes.chunks(8).nth(index as usize) {
-                Some(word) => {
-                    Expr::Constant(word.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte)))
-                }
+                Some(word) => Expr::Constant(word_of(word)),
                 None => Expr::missing(OPTIMISED_OUT),
             }),
             Self::PointerTo(_) => {

@@ -28,6 +28,8 @@ pub struct Type {
     /// Of the tree that it unfolds to.
     depth: usize,
     parts: u32,
+    /// Whether it lies at multiples of 16 bytes.
+    pub is_widely_aligned: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +44,8 @@ pub enum Kind {
     Array {
         element: Rc<Type>,
         count: Option<u64>,
+        /// Such as `__m128`, which calls pass in one register.
+        is_vector: bool,
     },
     /// `void`, a function, or something that is only declared.
     Opaque,
@@ -89,15 +93,6 @@ pub struct Member {
 }
 
 impl Type {
-    /// Whether it lies at multiples of 16 bytes.
-    pub fn is_widely_aligned(&self) -> bool {
-        match &self.kind {
-            Kind::Record(record) => record.members.iter().any(|it| it.of.is_widely_aligned()),
-            Kind::Array { element, .. } => element.is_widely_aligned(),
-            _ => self.size == 16,
-        }
-    }
-
     /// One that is too deep or too large to be walked is opaque.
     pub fn new(name: &str, size: u64, kind: Kind) -> Rc<Self> {
         let inner: Vec<&Type> = match &kind {
@@ -113,7 +108,13 @@ impl Type {
         if depth > 4 * MOST_DEPTH || parts > MOST_PARTS {
             return Self::new(name, size, Kind::Opaque);
         }
-        Rc::new(Self { name: name.into(), size, kind, depth, parts })
+        let is_widely_aligned = match kind {
+            Kind::Record(_) | Kind::Array { is_vector: false, .. } => {
+                inner.iter().any(|it| it.is_widely_aligned)
+            }
+            _ => size == 16,
+        };
+        Rc::new(Self { name: name.into(), size, kind, depth, parts, is_widely_aligned })
     }
 
     /// The same under a typedef's name, or with qualifiers.
@@ -131,7 +132,21 @@ impl Type {
 
     /// What a register or a raw word of memory is shown as.
     pub fn word() -> Rc<Self> {
-        Self::new("x64", 8, Kind::Scalar(Format::Hex))
+        Self::raw(8)
+    }
+
+    /// For a variable of which only the size is known: all of it, or its first word.
+    pub fn raw(size: u64) -> Rc<Self> {
+        let size = if (1..8).contains(&size) { size } else { 8 };
+        Self::new(&format!("x{}", size * 8), size, Kind::Scalar(Format::Hex))
+    }
+
+    pub fn is_passed_by_address(&self) -> bool {
+        match &self.kind {
+            Kind::Record(record) => record.is_passed_by_address,
+            Kind::Array { element, .. } => element.is_passed_by_address(),
+            _ => false,
+        }
     }
 
     pub fn width(&self) -> u64 {

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use arcprof_linux::tracefs::{KernelProbe, Tracefs};
 use arcprof_linux::tracepoint::EventFormat;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::probes::{Candidate, Probe, Purpose, note_probes};
-use crate::definition::identifier;
+use crate::definition::{Taken, identifier};
 use crate::kernel::refusals::Refusals;
 use crate::live::sites::LiveSite;
 
@@ -153,7 +153,7 @@ impl Definitions {
             Role::Return => "return",
             Role::Note | Role::Site => "entry",
         });
-        let topic = identifier(topic, 40, &mut FxHashSet::default());
+        let topic = identifier(topic, 40, &mut Taken::default());
         format!("{topic}_{}_{}", std::process::id(), self.events.len())
     }
 

@@ -77,8 +77,7 @@ impl Candidate<'_> {
             let own = frame.into_iter().chain(return_address(self.module, site));
             own.for_each(|word| plan.add_word(fetcher, &word));
         }
-        let read = site.arguments.iter().filter(|it| it.at_return == at_return && !it.is_unset);
-        read.for_each(|argument| plan.add_shape(fetcher, &argument.shape));
+        site.shapes(at_return).for_each(|shape| plan.add_shape(fetcher, shape));
         plan
     }
 

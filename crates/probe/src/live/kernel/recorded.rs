@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::plan::{NOT_FETCHED, PAGE, Plan, Text};
-use crate::value::expr::{Context, Expr, Machine, Reason, low_bits, unreadable};
+use crate::value::expr::{Context, Expr, Machine, Reason, low_bits, unreadable, word_of};
 
 /// The kernel cuts a string here.
 pub const LONGEST_TEXT: usize = 4096;
@@ -49,7 +49,7 @@ impl<'a> Recorded<'a> {
     fn field(&self, index: usize) -> Result<u64, Reason> {
         let word = &self.plan.words[index];
         let bytes = self.fields.get(word.offset..word.offset + word.size).ok_or(NOT_FETCHED)?;
-        Ok(bytes.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+        Ok(word_of(bytes))
     }
 
     /// The kernel's objects are in memory as a whole, and a process's only page by page.

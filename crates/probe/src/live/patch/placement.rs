@@ -23,7 +23,6 @@ use crate::arch::Arch;
 use crate::live::catalog::Catalog;
 use crate::live::options::{Form, Options, Target, Warn};
 use crate::live::sites::{Action, LiveSite};
-use crate::resolve::Capture;
 use crate::value::expr::Expr;
 
 /// An action, and what its hooks record.
@@ -193,11 +192,7 @@ impl Placement {
         live: &'a LiveSite,
         first: &mut Fetcher<'a>,
     ) -> Result<Option<Timing>, &'static str> {
-        let wanted = |at_return| {
-            let is_wanted = move |it: &&Capture| it.at_return == at_return && !it.is_unset;
-            live.site.arguments.iter().filter(is_wanted).map(|argument| &argument.shape)
-        };
-        wanted(false).for_each(|shape| first.add_shape(shape));
+        live.site.shapes(false).for_each(|shape| first.add_shape(shape));
         let Some(returning) = &live.site.returning else {
             if self.stacks && self.slower_than_ns.is_none() {
                 first.add_registers();
@@ -206,7 +201,7 @@ impl Placement {
             return Ok(None);
         };
         let mut last = Fetcher::new(live.site.address, true);
-        wanted(true).for_each(|shape| last.add_shape(shape));
+        live.site.shapes(true).for_each(|shape| last.add_shape(shape));
         if self.stacks {
             last.add_registers();
             last.waits = if self.slower_than_ns.is_some() { Waits::IfSlow } else { Waits::Always };

@@ -5,7 +5,7 @@ use arcprof_patcher::RawHit;
 
 use super::registers::{PC, SP, THREAD_POINTER, half_of};
 use crate::live::machine::LiveMemory;
-use crate::value::expr::{Machine, Reason, unreadable};
+use crate::value::expr::{Machine, Reason, unreadable, word_of};
 
 const NOT_RECORDED: &str = "it was not recorded; use --backend ptrace";
 const GONE_ON: &str = "the thread did not wait for it to be read";
@@ -77,7 +77,7 @@ impl Machine for Recorded<'_> {
             bytes.get(address.wrapping_sub(start) as usize..)?.get(..size.into())
         });
         let bytes = found.ok_or_else(|| self.failure(address))?;
-        Ok(bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)))
+        Ok(word_of(bytes))
     }
 
     fn text(

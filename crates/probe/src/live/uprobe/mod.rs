@@ -198,7 +198,7 @@ impl Uprobes {
         self.deliver(hits, true);
         // Stopping an event can split a hit, so the counts may differ though nothing was lost.
         let overflowed = self.threads.remove(&tid).filter(|binding| binding.has_overflowed);
-        hits.lost += overflowed.map_or(0, |binding| fired.saturating_sub(binding.received));
+        hits.lose_anywhere(overflowed.map_or(0, |binding| fired.saturating_sub(binding.received)));
     }
 
     pub fn close(mut self, hits: &mut Hits<impl Sink>) {
@@ -210,7 +210,7 @@ impl Uprobes {
             self.unbind(tid, hits);
         }
         // Without a loss, they are of calls that began before we attached.
-        hits.lost += if hits.lost > 0 { self.orphans } else { 0 };
+        hits.lose_anywhere(if hits.lost > 0 { self.orphans } else { 0 });
     }
 }
 

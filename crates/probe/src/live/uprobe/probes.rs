@@ -69,19 +69,14 @@ fn plan_address(
         if site.semaphore.is_some() {
             return Err("one of its markers has a semaphore");
         }
-        let shapes = |at_return| {
-            let read =
-                site.arguments.iter().filter(move |it| it.at_return == at_return && !it.is_unset);
-            read.map(|argument| &argument.shape)
-        };
-        shapes(false).for_each(|shape| plan.add_shape(fetcher(address), shape));
+        site.shapes(false).for_each(|shape| plan.add_shape(fetcher(address), shape));
         let Some(returning) = &site.returning else { continue };
         if module.is_go {
             return Err("Go moves its stacks, so a uprobe cannot pair a return with its call");
         }
         let (mut changes_at_return, pc) =
             (false, module.arch.program_counter().map(Expr::Register));
-        shapes(true).for_each(|shape| {
+        site.shapes(true).for_each(|shape| {
             shape.visit_words(&mut |word| {
                 changes_at_return |= *word == stack || Some(word) == pc.as_ref()
             })
@@ -96,7 +91,7 @@ fn plan_address(
             let mut plan = Plan::default();
             CallerState::sources(&stack.clone().plus(module.arch.frame_offset_at_entry()))
                 .for_each(|it| plan.add_word(fetcher(address), &it));
-            shapes(true).for_each(|shape| plan.add_shape(fetcher(address), shape));
+            site.shapes(true).for_each(|shape| plan.add_shape(fetcher(address), shape));
             probes.push(Probe { purpose: Purpose::Return { site: index }, address, plan });
         }
     }

@@ -12,10 +12,10 @@ const ARGUMENT_REGISTERS: u16 = 8;
 const MOST_FLOATS: u64 = 4;
 const LARGEST_IN_REGISTERS: u64 = 16;
 
-/// The size of its floats, if it holds nothing else and they are all of one type.
+/// The size of its floats or vectors, if it holds nothing else and they are all of one type.
 fn float_size(of: &Type) -> Option<u64> {
     match &of.kind {
-        Kind::Scalar(Format::Float) => Some(of.size),
+        Kind::Scalar(Format::Float) | Kind::Array { is_vector: true, .. } => Some(of.size),
         Kind::Array { element, .. } => float_size(element),
         Kind::Record(record) if !record.is_passed_by_address => {
             // An empty base class does not count.
@@ -31,6 +31,7 @@ fn float_size(of: &Type) -> Option<u64> {
 
 /// The size and number of its floats, if each gets a vector register.
 fn floats(of: &Type) -> Option<(u64, u16)> {
+    (of.size <= super::LARGEST_IN_VECTORS).then_some(())?;
     let size = float_size(of).filter(|&size| size > 0)?;
     (1..=MOST_FLOATS).contains(&(of.size / size)).then_some((size, (of.size / size) as u16))
 }
@@ -45,8 +46,7 @@ fn in_words(first: u16, of: &Type) -> Storage {
 }
 
 fn is_by_address(of: &Type) -> bool {
-    let is_class = matches!(&of.kind, Kind::Record(record) if record.is_passed_by_address);
-    is_class || (of.size > LARGEST_IN_REGISTERS && floats(of).is_none())
+    of.is_passed_by_address() || (of.size > LARGEST_IN_REGISTERS && floats(of).is_none())
 }
 
 /// Where a struct or a vector is just after the return.
@@ -73,8 +73,7 @@ pub fn last_parameter(parameters: &[Rc<Type>]) -> Option<Storage> {
                 (in_vectors(vectors - floats.1, floats), &mut vectors)
             }
             None => {
-                let first =
-                    integers.next_multiple_of(if passed.is_widely_aligned() { 2 } else { 1 });
+                let first = integers.next_multiple_of(if passed.is_widely_aligned { 2 } else { 1 });
                 integers = first + passed.size.div_ceil(8) as u16;
                 (in_words(first, passed), &mut integers)
             }
@@ -84,7 +83,7 @@ pub fn last_parameter(parameters: &[Rc<Type>]) -> Option<Storage> {
             found
         } else {
             *used = ARGUMENT_REGISTERS;
-            let start = stacked.next_multiple_of(if passed.is_widely_aligned() { 16 } else { 8 });
+            let start = stacked.next_multiple_of(if passed.is_widely_aligned { 16 } else { 8 });
             stacked = start + passed.size;
             Storage::Memory(Expr::Register(SP).plus(start))
         };
