@@ -44,11 +44,16 @@ pub fn measure(
     take: &mut dyn FnMut(Measurement) -> bool,
 ) -> Result<Option<ExitStatus>> {
     let (inherited, mut status) = (Inherited::note(), None::<ExitStatus>);
-    for _ in (0..options.repeats).take_while(|_| signals::received().is_none()) {
+    for index in (0..options.repeats).take_while(|_| signals::received().is_none()) {
         inherited.restore();
-        let mut run = Run::start(options)?;
-        run.follow(take);
+        let (mut run, mut repetition) = (Run::start(options)?, None);
+        match index {
+            0 => run.follow(take),
+            _ => run.follow(&mut |counts| repetition.replace(counts).is_none()),
+        }
         let has_target_ended = run.has_target_ended();
+        // One that was cut short would lower the means.
+        repetition.filter(|_| !has_target_ended && signals::received().is_none()).map(&mut *take);
         let ended = run.finish(has_target_ended);
         status = status.filter(|status| !status.success()).or(ended);
         if has_target_ended {

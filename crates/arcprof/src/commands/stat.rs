@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use arcprof_linux::launch::exit_code;
+use arcprof_output::Destination;
 use arcprof_record::Target;
 use arcprof_stat::{Event, Layout, Options, Printer, measure};
 
 use crate::kinds;
-use crate::output::{self, Output};
+use crate::output;
 use crate::sampling::positive_seconds;
 use crate::target::Subject;
 
@@ -102,44 +103,61 @@ impl Args {
     }
 }
 
+/// Where the counts go. A file gets its name with the first of them, so that it can be followed.
+enum Sink {
+    Error,
+    Output,
+    File(Destination),
+}
+
+impl Sink {
+    /// With what comes before the counts.
+    fn open(args: &Args, printer: &Printer) -> Result<(Self, Vec<u8>)> {
+        let mut start = Vec::new();
+        let path = match &args.output {
+            None => return Ok((Self::Error, start)),
+            Some(path) if path == Path::new("-") => return Ok((Self::Output, start)),
+            Some(path) => path,
+        };
+        output::refuse_to_replace(path, &args.subject.command)?;
+        let file = output::claim(path, kinds::counts())?;
+        if args.append && path.is_file() {
+            start = std::fs::read(path).with_context(|| crate::input::cannot_read(path))?;
+        }
+        printer.write_file_heading(&mut start)?;
+        Ok((Self::File(file), start))
+    }
+
+    fn write(&mut self, text: Vec<u8>) -> Result<()> {
+        match self {
+            Self::Error => Ok(std::io::stderr().write_all(&text)?),
+            Self::Output => output::print(|out| Ok(out.write_all(&text)?)),
+            Self::File(file) => {
+                output::named(file.file(), file.name().display()).write_all(&text)?;
+                file.finish()
+            }
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let options = args.options();
     let printer = Printer { options: &options, layout: args.layout() };
-    let mut code = 0;
-    let mut count = |out: &mut dyn Write| {
-        // A reader that has left must not change the command's status.
-        let (mut runs, mut written) = (Vec::new(), Ok(()));
-        let status = measure(&options, &mut |measurement| {
-            if options.interval.is_none() {
-                runs.push(measurement);
-            } else if written.is_ok() {
-                written = printer.write_interval(out, measurement).and_then(|()| out.flush());
-            }
-            written.is_ok()
-        })?;
-        code = status.map_or(0, exit_code);
-        written?;
-        if !runs.is_empty() {
-            printer.write_runs(out, &runs)?;
+    let (mut sink, mut text) = Sink::open(&args, &printer)?;
+    let (mut runs, mut written) = (Vec::new(), Ok(()));
+    let status = measure(&options, &mut |measurement| {
+        if options.interval.is_none() {
+            runs.push(measurement);
+        } else if written.is_ok() {
+            let printed = printer.write_interval(&mut text, measurement).map_err(Into::into);
+            written = printed.and_then(|()| sink.write(std::mem::take(&mut text)));
         }
-        anyhow::Ok(out.flush()?)
-    };
-    let written = match &args.output {
-        None => count(&mut output::stderr()),
-        Some(path) => {
-            output::refuse_to_replace(path, &options.command)?;
-            Output::claim(path, kinds::counts())?.write(|out| {
-                if args.append && path.is_file() {
-                    let earlier =
-                        std::fs::read(path).with_context(|| crate::input::cannot_read(path));
-                    out.write_all(&earlier?)?;
-                }
-                if path != Path::new("-") {
-                    printer.write_file_heading(out)?;
-                }
-                count(out)
-            })
-        }
-    };
-    output::despite_closed_pipe(written).map(|()| code.into())
+        written.is_ok()
+    })?;
+    if !runs.is_empty() {
+        printer.write_runs(&mut text, &runs)?;
+    }
+    // A reader that has left must not change the command's status.
+    output::despite_closed_pipe(written.and_then(|()| sink.write(text)))?;
+    Ok(status.map_or(0, exit_code).into())
 }

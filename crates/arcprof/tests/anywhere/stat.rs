@@ -131,6 +131,21 @@ fn each_repetition_starts_as_the_first_did() {
 }
 
 #[test]
+fn a_repetition_that_is_interrupted_is_in_no_mean() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("run", "echo >> runs; [ $(wc -l < runs) -lt 3 ] || { kill $PPID; exec sleep 60; }");
+    sandbox.fails("arcprof stat -n -r 5 sh run", 143, &["(2 runs)"]);
+}
+
+#[test]
+fn intervals_reach_their_file_while_the_command_runs() {
+    let wait = "until grep -qs task-clock load; do sleep 0.01; done";
+    Sandbox::new()
+        .run(&format!("arcprof stat -I 10 -e task-clock -o load timeout 60 sh -c '{wait}'"));
+}
+
+#[test]
 fn counts_replace_or_join_only_other_counts() {
     let sandbox = Sandbox::new();
     let stat = "arcprof stat -e task-clock";
