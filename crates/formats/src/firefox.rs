@@ -151,10 +151,15 @@ fn samples(subject: &Subject, ticks: &[Tick], stacks: Vec<usize>, in_millisecond
         Some(microseconds) => microseconds as f64 / 1e3,
         None => position as f64 * interval_ms(subject),
     };
+    let weight_type = match subject.metric().unit {
+        _ if in_milliseconds => "tracing-ms",
+        Unit::Bytes => "bytes",
+        _ => "samples",
+    };
     json!({
         "length": ticks.len(), "stack": stacks, "weight": column(ticks, weight),
         "time": ticks.iter().enumerate().map(time).collect::<Vec<_>>(),
-        "weightType": if in_milliseconds { "tracing-ms" } else { "samples" },
+        "weightType": weight_type,
     })
 }
 

@@ -55,6 +55,28 @@ fn pprof_keeps_labels_peaks_and_the_facts_of_the_run() {
     assert!(arcs.map(|it| it.calls).eq([profile.arcs[0].calls]));
 }
 
+#[test]
+fn pprof_keeps_the_values_of_probes_apart_from_threads_and_empty_texts_from_zeros() {
+    let (sandbox, mut profile) = (Sandbox::new(), KNOWN.profile());
+    let number = |key: &str, number| (key.into(), LabelValue::Number(number, String::new()));
+    let text = |key: &str, text: &str| (key.into(), LabelValue::Text(text.into()));
+    let labels: Labels =
+        [number("pid", 5), number("tid", 0), text("thread", "x"), text("user", "")].into();
+    profile.samples[SampleId::from_index(0)].labels = Some(profile.labels.push(labels.clone()));
+    sandbox.write("arcprof.data", native::write(&profile).unwrap());
+    sandbox.run("arcprof export --format pprof -o p.gz; arcprof merge --keep-threads -o back p.gz");
+    let back = native::read(&std::fs::read(sandbox.path("back")).unwrap()).unwrap();
+    assert_eq!((back.labels.rows(), back.threads), (&[labels][..], profile.threads));
+}
+
+#[test]
+fn firefox_is_told_that_bytes_are_bytes() {
+    let sandbox = Sandbox::new();
+    Recipe { unit: Unit::Bytes, ..KNOWN }.save(&sandbox, "arcprof.data");
+    let export = sandbox.json("arcprof export --format firefox -o -");
+    assert_eq!(export["threads"][0]["samples"]["weightType"], "bytes");
+}
+
 /// `work` runs for 1 ms, `rest` waits for 30 ms, and `work` runs for 5 ms more.
 fn running_and_waiting() -> Sandbox {
     let mut builder = ProfileBuilder::default();

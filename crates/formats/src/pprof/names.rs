@@ -11,6 +11,8 @@ pub const TID: &str = "tid";
 pub const THREAD: &str = "thread";
 pub const PROCESS: &str = "process";
 pub const RESERVED_LABELS: [&str; 4] = [PID, TID, THREAD, PROCESS];
+/// Follows a name of the profile's own that is one of those above, as a probe's `pid` is.
+pub const OWN_SUFFIX: &str = "_value";
 
 /// pprof has no field for what limits trust in a profile, so that travels in comments of the
 /// form `#arcprof:KEY=VALUE`. pprof keeps a comment that starts with `#` but does not show it.

@@ -96,8 +96,9 @@ impl Encoder<'_> {
             values
         };
         let threads = profile.threads.map(|thread| self.thread_labels(thread));
-        let own: Table<_, Vec<_>> =
-            profile.labels.map(|it| it.iter().map(|(key, value)| self.label(key, value)).collect());
+        let own: Table<_, Vec<_>> = profile
+            .labels
+            .map(|it| it.iter().map(|(key, value)| self.own_label(key, value)).collect());
         let labels = |id: Option<LabelsId>| id.map_or(&[][..], |id| &own[id]);
         let sampled = profile.samples.rows().iter().map(|sample| wire::Sample {
             locations: profile.walk(sample.stack).map(number).collect(),
@@ -123,6 +124,11 @@ impl Encoder<'_> {
             LabelValue::Number(number, unit) => (0, *number, self.text(unit)),
         };
         wire::Label { key: self.text(key), text, number, unit }
+    }
+
+    fn own_label(&mut self, key: &str, value: &LabelValue) -> wire::Label {
+        let suffix = if RESERVED_LABELS.contains(&key) { OWN_SUFFIX } else { "" };
+        self.label(&format!("{key}{suffix}"), value)
     }
 
     fn thread_labels(&mut self, thread: &Thread) -> Vec<wire::Label> {
@@ -204,7 +210,7 @@ pub(crate) fn type_name(profile: &Profile, id: MetricId) -> String {
     let first_cpu = profile.metrics.iter().find(|(_, metric)| metric.unit == Unit::CpuNanoseconds);
     match profile.metrics[id].name.as_str() {
         _ if first_cpu.is_some_and(|(first, _)| first == id) => CPU.into(),
-        name @ (SAMPLES | CALLS) => format!("{name}_value"),
+        name @ (SAMPLES | CALLS) => format!("{name}{OWN_SUFFIX}"),
         name => name.into(),
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use arcprof_profile::*;
 
-use super::{CALLS, SAMPLES, Source, damaged, note};
+use super::{CALLS, OWN_SUFFIX, SAMPLES, Source, damaged, note};
 
 pub struct Columns {
     /// The file's default comes first.
@@ -111,7 +111,7 @@ impl Source<'_> {
         };
         let metric = builder.metric(Metric {
             name: name
-                .strip_suffix("_value")
+                .strip_suffix(OWN_SUFFIX)
                 .filter(|it| [SAMPLES, CALLS].contains(it))
                 .unwrap_or(name)
                 .into(),

@@ -178,17 +178,31 @@ impl<'a> Source<'a> {
             match (key, self.text(label.text)?, u32::try_from(label.number)) {
                 (PID, "", Ok(pid @ 1..)) => thread.pid = pid,
                 (TID, "", Ok(tid @ 1..)) => thread.tid = tid,
-                (_, "", _) => {
-                    let unit = self.text(label.unit)?;
-                    let unit = if label.number == 0 && unit == key { "" } else { unit }.into();
-                    labels.insert((key.into(), LabelValue::Number(label.number, unit)));
-                }
-                (THREAD, name, _) => thread.name = name.into(),
-                (PROCESS, name, _) => thread.process_name = name.into(),
-                (_, text, _) => _ = labels.insert((key.into(), LabelValue::Text(text.into()))),
+                (THREAD, name, _) if !name.is_empty() => thread.name = name.into(),
+                (PROCESS, name, _) if !name.is_empty() => thread.process_name = name.into(),
+                (_, text, _) => _ = labels.insert(self.own_label(key, text, label)?),
             }
         }
         Ok((thread, labels))
+    }
+
+    fn own_label(
+        &self,
+        key: &str,
+        text: &str,
+        label: &wire::Label,
+    ) -> Result<(String, LabelValue)> {
+        let is_ours = !self.notes.is_empty();
+        let value = match (text, label.number, self.text(label.unit)?) {
+            // We give every zero a unit.
+            ("", 0, "") if is_ours => LabelValue::Text(String::new()),
+            ("", 0, unit) if unit == key => LabelValue::Number(0, String::new()),
+            ("", number, unit) => LabelValue::Number(number, unit.into()),
+            (text, ..) => LabelValue::Text(text.into()),
+        };
+        let plain =
+            key.strip_suffix(OWN_SUFFIX).filter(|it| is_ours && RESERVED_LABELS.contains(it));
+        Ok((plain.unwrap_or(key).into(), value))
     }
 }
 
