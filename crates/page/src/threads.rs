@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use arcprof_formats::Subject;
 use arcprof_profile::text::printable;
 use arcprof_profile::*;
+use arcprof_report::prefix;
 use serde::Serialize;
+
+/// Each of a process's threads repeats its command line, which may hold a whole class path.
+const LONGEST_COMMAND: usize = 1000;
 
 #[derive(Serialize)]
 #[serde(transparent)]
@@ -35,8 +39,10 @@ impl Tracks {
             let apart = (tid == 0 || profile.timeline.is_empty()).then_some(id);
             let next = numbers.len();
             let number = *numbers.entry((pid, tid, apart)).or_insert(next);
+            let command = prefix(&thread.command_line, LONGEST_COMMAND);
+            let cut = if command.len() < thread.command_line.len() { "…" } else { "" };
             let [name, process, command] =
-                [&*subject.thread_name(id), &thread.process_name, &thread.command_line]
+                [&subject.thread_name(id), &thread.process_name, &format!("{command}{cut}")]
                     .map(|text| printable(text).into_owned());
             tracks.insert(number, Track { name, tid, pid, process, command });
             number

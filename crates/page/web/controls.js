@@ -133,6 +133,16 @@ function chips(threadsInWords) {
   });
 }
 
+/** A key that chooses samples, and that none of the event's has. @param {ProfileEvent} event */
+function missingKey({ metrics }) {
+  const { pairs, sets } = profile.labels;
+  const used = new Set(samples.labels.filter((_, at) => metrics.includes(samples.metric[at])));
+  const keys = new Set([...used].flatMap((set) => sets[set].map((pair) => pairs[pair][0])));
+  const wanted = state.labels.map(([key]) => key);
+  if (state.durations) wanted.push(`${state.probe}.duration`);
+  return wanted.find((key) => !keys.has(key));
+}
+
 /** @param {Selection} selection */
 function drawSelection({ event, all, count, timeless, isSliced }) {
   find("#chips").replaceChildren(...chips(showThreads()));
@@ -142,7 +152,9 @@ function drawSelection({ event, all, count, timeless, isSliced }) {
   find("#selected").textContent = isSliced
     ? `${quantityInWords(event, all)}${inSamples}: ${share}.`
     : "";
+  const key = isSliced && all === 0 && missingKey(event);
   const doubts = [
+    key && `No sample of ${event.name} has the label ${key}, so it chooses none.`,
     isSliced &&
       !event.is_exact &&
       count > 0 &&
