@@ -61,6 +61,8 @@ fn main() -> ExitCode {
         Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
+            // Wrong usage that was found late comes this way, so that claimed outputs are let go.
+            error.downcast_ref::<clap::Error>().inspect(|usage| usage.exit());
             output::say(format_args!("{error:#}"));
             ExitCode::FAILURE
         }

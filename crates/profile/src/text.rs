@@ -79,6 +79,16 @@ pub fn counted(value: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
 }
 
+/// A short list: `a, b, c and 5 more`.
+pub fn some_of(mut items: Vec<String>) -> String {
+    const SHOWN: usize = 4;
+    if items.len() > SHOWN {
+        let more = items.split_off(SHOWN - 1).len();
+        return format!("{} and {more} more", items.join(", "));
+    }
+    items.join(", ")
+}
+
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
 }

@@ -24,7 +24,7 @@ impl Report<'_> {
         let grouping = self.flat.groups.grouping;
         let has_callees = grouping.is_by_code();
         let by_function = matches!(grouping, Grouping::Function | Grouping::Inline);
-        let is_filtered = self.filtered || self.profile.run.has_calls_of_whole_run();
+        let is_filtered = self.filtered || !self.profile.run.has_time_per_call();
         let mut table = TextTable::new(vec![
             Column::number("Self"),
             Column::number(self.quantity_heading()).optional(3),

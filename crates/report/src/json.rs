@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::Report;
 use crate::json_probes::{ProbeJson, probes_json};
+use crate::json_row::{Amounts, Identity};
 use crate::json_run::{RunFacts, seconds};
 use crate::json_tree::TreeJson;
 use crate::summary::all_lines;
@@ -85,24 +86,16 @@ struct Event<'a> {
 
 #[derive(Serialize)]
 struct Row<'a> {
-    name: Cow<'a, str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    short_name: Option<String>,
-    module: Option<Cow<'a, str>>,
-    file: Option<&'a str>,
-    line: Option<u32>,
+    #[serde(flatten)]
+    identity: Identity<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     command_line: Option<&'a str>,
-    self_samples: u64,
-    total_samples: u64,
-    self_seconds: Option<f64>,
-    total_seconds: Option<f64>,
-    self_value: u64,
-    total_value: u64,
+    #[serde(flatten)]
+    amounts: Amounts,
     /// Of a sampled heap's values.
     #[serde(skip_serializing_if = "Option::is_none")]
     self_error: Option<u64>,
@@ -226,7 +219,6 @@ impl<'a> Report<'a> {
 
     fn row(&self, id: GroupId, parts: Option<&[Flat; 2]>) -> Row<'a> {
         let (group, row) = (self.flat.group(id), &self.flat.rows[id]);
-        let source = group.source(self.profile);
         let thread = match group {
             Group::Thread(id) | Group::Process(id) => Some(&self.profile.threads[id]),
             _ => None,
@@ -237,20 +229,11 @@ impl<'a> Report<'a> {
             total_seconds: seconds(flat.rows[id].total.weight),
         };
         Row {
-            name: self.name(id),
-            short_name: self.short_name(id),
-            module: self.module(id),
-            file: source.file.map(|file| self.profile.files[file].as_str()),
-            line: (source.line > 0).then_some(source.line),
+            identity: Identity::new(self, id),
             pid: thread.map(|it| it.pid),
             tid: thread.map(|it| it.tid).filter(|_| matches!(group, Group::Thread(_))),
             command_line: thread.map(|it| &*it.command_line).filter(|line| !line.is_empty()),
-            self_samples: row.own.samples,
-            total_samples: row.total.samples,
-            self_seconds: self.seconds(row.own),
-            total_seconds: self.seconds(row.total),
-            self_value: row.own.weight,
-            total_value: row.total.weight,
+            amounts: Amounts::new(self, row.own, row.total),
             self_error: self.has_errors().then(|| row.own.error()),
             total_error: self.has_errors().then(|| row.total.error()),
             total_is_estimate: row.total_is_estimate || self.has_errors(),

@@ -1,11 +1,10 @@
 //! Trees as JSON. Their nodes are listed depth first, since nesting would overflow a reader's stack
 //! on deep recursion, and are written as they are made, since an inverted tree has very many.
 
-use std::borrow::Cow;
-
 use serde::ser::SerializeSeq;
 use serde::{Serialize, Serializer};
 
+use crate::json_row::{Amounts, Identity};
 use crate::tree::{Shape, TreeOptions, TreeRow, Trees};
 use arcprof_profile::analysis::{Branch, GroupId};
 
@@ -19,18 +18,10 @@ pub struct TreeJson<'a> {
 #[derive(Serialize)]
 struct Node<'a> {
     depth: usize,
-    name: Cow<'a, str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    short_name: Option<String>,
-    module: Option<Cow<'a, str>>,
-    file: Option<&'a str>,
-    line: Option<u32>,
-    self_samples: u64,
-    total_samples: u64,
-    self_seconds: Option<f64>,
-    total_seconds: Option<f64>,
-    self_value: u64,
-    total_value: u64,
+    #[serde(flatten)]
+    identity: Identity<'a>,
+    #[serde(flatten)]
+    amounts: Amounts,
     total_is_estimate: bool,
     is_inlined: bool,
     is_recursive: bool,
@@ -51,20 +42,10 @@ impl<'a> TreeJson<'a> {
 
     fn node(&self, row: TreeRow) -> Node<'a> {
         let report = &self.trees.report;
-        let source = report.flat.group(row.group).source(report.profile);
         Node {
             depth: row.depth,
-            name: report.name(row.group),
-            short_name: report.short_name(row.group),
-            module: report.module(row.group),
-            file: source.file.map(|file| report.profile.files[file].as_str()),
-            line: (source.line > 0).then_some(source.line),
-            self_samples: row.own.samples,
-            total_samples: row.total.samples,
-            self_seconds: report.seconds(row.own),
-            total_seconds: report.seconds(row.total),
-            self_value: row.own.weight,
-            total_value: row.total.weight,
+            identity: Identity::new(report, row.group),
+            amounts: Amounts::new(report, row.own, row.total),
             total_is_estimate: self.trees.is_estimate,
             is_inlined: row.marks.is_inlined,
             is_recursive: row.marks.is_recursive,

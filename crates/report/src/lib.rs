@@ -10,6 +10,7 @@ mod flat;
 mod intercepted;
 pub mod json;
 mod json_probes;
+mod json_row;
 mod json_run;
 mod json_tree;
 mod probes;

@@ -10,7 +10,7 @@ use crate::table::BOLD;
 use crate::{intercepted, runtimes};
 use arcprof_profile::analysis::{Trust, samples_by_module};
 use arcprof_profile::text::{
-    BUILD_WITH_LINES, count, counted, duration, percent, printable, quantity,
+    BUILD_WITH_LINES, count, counted, duration, percent, printable, quantity, some_of,
 };
 use arcprof_profile::*;
 
@@ -111,6 +111,11 @@ fn in_whole_run(profile: &Profile, caveat: &Caveat) -> &'static str {
     if profile.run.caveats.contains(caveat) { " during the whole run" } else { "" }
 }
 
+/// Whether a filter or a range of time has left something out.
+pub(crate) fn is_part(run: &Run) -> bool {
+    run.caveats.iter().any(|it| matches!(it, Caveat::TimeRange { .. } | Caveat::Filtered { .. }))
+}
+
 /// A longer run is the remedy only if the samples are few because the run was short.
 fn few_samples(profile: &Profile, id: MetricId, trust: &Trust) -> Option<String> {
     /// With less time than this, chance explains any lack of samples.
@@ -125,9 +130,8 @@ fn few_samples(profile: &Profile, id: MetricId, trust: &Trust) -> Option<String>
         .rows()
         .iter()
         .any(|it| it.unit == Unit::WaitNanoseconds && !it.is_of_locks());
-    let is_part = |it: &Caveat| matches!(it, Caveat::TimeRange { .. } | Caveat::Filtered { .. });
     let advice = match cpu_ns.filter(|_| unit == Unit::CpuNanoseconds) {
-        Some(_) if profile.run.caveats.iter().any(is_part) => {
+        Some(_) if is_part(&profile.run) => {
             ": choose more of the run, or record with a higher -F".into()
         }
         Some(cpu) if cpu > MOMENT_NS && trust.sampled.weight < cpu / 2 => {
@@ -326,15 +330,6 @@ fn with_shares(profile: &Profile, modules: &[(ModuleId, Amount)], all: Amount) -
         format!("{} ({})", profile.modules[module].name(), percent(amount.weight, all.weight))
     };
     some_of(modules.iter().map(describe).collect())
-}
-
-fn some_of(mut items: Vec<String>) -> String {
-    const SHOWN: usize = 4;
-    if items.len() > SHOWN {
-        let more = items.split_off(SHOWN - 1).len();
-        return format!("{} and {more} more", items.join(", "));
-    }
-    items.join(", ")
 }
 
 pub fn write_summary(

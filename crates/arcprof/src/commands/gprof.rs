@@ -151,7 +151,7 @@ impl<'a> Job<'a> {
         let (mut profile, metric) =
             selection.apply(selection.read(&self.paths, &self.symbols)?, None)?;
         // gprof's layout divides time by calls.
-        if profile.run.has_calls_of_whole_run() {
+        if !profile.run.has_time_per_call() {
             leave_out_calls(&mut profile);
         }
         let image = self.symbols.binaries.first();

@@ -126,6 +126,11 @@ impl Selection {
         merger: fn() -> Merger,
     ) -> Result<Sum> {
         const MOST_LISTINGS: usize = 5;
+        self.filter().check_size().map_err(anyhow::Error::msg)?;
+        if self.to.is_some_and(|to_ns| to_ns <= self.from.unwrap_or(0)) {
+            let message = "--to must be later than --from, which is 0 unless it is given\n";
+            return Err(clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).into());
+        }
         let mut listings = 1;
         loop {
             let files = Files::of(inputs)?;
@@ -144,10 +149,6 @@ impl Selection {
         merger: fn() -> Merger,
     ) -> Result<Sum> {
         let (sum, range, latest_end) = (Sum::new(merger), self.range(), Mutex::new(None));
-        if range.is_some_and(|range| range.to_ns.is_some_and(|to_ns| to_ns <= range.from_ns)) {
-            let message = "--to must be later than --from, which is 0 unless it is given\n";
-            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
-        }
         let latest_end = || latest_end.lock().expect("nothing panics with it");
         let delays = range.map(|_| files.delays()).transpose()?;
         read_into(&files.paths, symbols, &|path, mut profile| {
@@ -196,7 +197,7 @@ impl Selection {
         preferred: Option<MetricId>,
     ) -> Result<(Profile, MetricId)> {
         let (metric, filter) = (self.metric(&profile, preferred)?, self.filter());
-        filter.check(&profile).map_err(anyhow::Error::msg)?;
+        filter.check(&profile, metric).map_err(anyhow::Error::msg)?;
         Ok((filter.apply(profile, metric), metric))
     }
 }

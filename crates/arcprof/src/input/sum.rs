@@ -29,8 +29,8 @@ impl Sum {
         let units = Units::of(&profile);
         let (first_path, expected) = self.expected.get_or_init(|| (path.into(), units.clone()));
         expected.check(&units).map_err(|unlike| {
-            let (path, first_path) = (path.display(), first_path.display());
-            anyhow!("cannot add {path}: {unlike} as {first_path} does; keep unlike units apart")
+            let (path, unlike) = (path.display(), unlike.beside(&first_path.display().to_string()));
+            anyhow!("cannot add {path}: {unlike}; add up only files that were recorded alike")
         })?;
         if let Err(profile) = self.first.set(profile) {
             let partial = &self.partial[rayon::current_thread_index().unwrap_or(0) % PARTIAL_SUMS];

@@ -50,6 +50,17 @@ fn native_bombs_are_refused() {
     save_native(&sandbox, "many-numbers", run_of(&start, 0, 100));
     refuses(&sandbox, "many-numbers", "1000 times its size");
 
+    // Each byte is a moment of the timeline, or a part of the name of a probe.
+    for (name, table) in [("many-moments", 10), ("long-probe", 13)] {
+        let start = [field(table, 40 * MIB + 6), field(1, 40 * MIB)].concat();
+        save_native(&sandbox, name, run_of(&start, 0, 40));
+        refuses(&sandbox, name, "1000 times its size");
+    }
+
+    // Each two bytes are an event.
+    save_native(&sandbox, "many-events", run_of(&b"\x12\x00".repeat(8193), 0, 0));
+    refuses(&sandbox, "many-events", "over 8192 events");
+
     // Each two bytes are a function.
     sandbox.write("functions", b"\x2a\x00".repeat(16 * MIB));
     if has_tools(&["zstd"]) {
@@ -57,6 +68,21 @@ fn native_bombs_are_refused() {
         save_native(&sandbox, "many-rows", chunk);
         refuses(&sandbox, "many-rows", "1000 times its size");
     }
+}
+
+#[test]
+fn filters_past_their_limits_are_refused_before_any_file_is_read() {
+    let sandbox = Sandbox::new();
+    for (filter, code, cause) in [
+        ("$(seq -f --thread=%g 501) $(seq -f --where=a=%g 500)".into(), 1, "over 1,000 times"),
+        (format!("--process {}", "a".repeat(257)), 1, "over 256 bytes"),
+        (format!("--where a={}", "1".repeat(8191)), 2, "over 8 KiB"),
+        ("--focus '(a{1000}){1000}'".into(), 2, "size limit"),
+        ("--from 2 --to 1".into(), 2, "--to must be later"),
+    ] {
+        sandbox.fails(&format!("arcprof merge -o sum missing {filter}"), code, &[cause]);
+    }
+    assert!(sandbox.files(".arcprof-").is_empty());
 }
 
 #[test]

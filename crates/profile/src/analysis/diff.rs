@@ -150,6 +150,7 @@ impl<'a> Diff<'a> {
     }
 
     /// A function that a profile lacks was called 0 times, if its module's calls were counted there.
+    /// A filter also drops the calls of a function that merely has no sample left.
     pub fn calls(&self, pair: Pair) -> [Option<u64>; 2] {
         let rows = self.rows(pair);
         [0, 1].map(|side| {
@@ -160,6 +161,7 @@ impl<'a> Diff<'a> {
             };
             let was_never_called = rows[1 - side].calls.is_some()
                 && rows[side].total == Amount::default()
+                && !self.sides[side].profile.run.has_calls_of_whole_run()
                 && pair[1 - side].is_some_and(is_counted);
             rows[side].calls.or(was_never_called.then_some(0))
         })
@@ -280,6 +282,7 @@ fn pair_up(sides: &[Side; 2]) -> Vec<Pair> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::Filter;
     use crate::testing::profile;
 
     /// (name, old samples, new samples, whether that is noise), for functions with samples.
@@ -351,5 +354,40 @@ mod tests {
             changes(&old, &new)[0].3
         };
         assert_eq!([true, false].map(is_noise), [false, true]);
+    }
+
+    #[test]
+    fn a_function_that_a_filter_drops_is_not_said_to_have_no_calls() {
+        let arcs = [("main", "f", 2), ("f", "brief", 7)];
+        let filter = Filter { focus: Regex::new("^f$").ok(), ..Filter::default() };
+        let metric = MetricId::from_index(0);
+        let [old, new] = ["main;f;brief", "main;f"]
+            .map(|stack| filter.apply(profile(&[(stack, 1)], &arcs), metric));
+        let diff = Diff::new([(&old, metric), (&new, metric)]).unwrap();
+        let brief = diff.pairs.iter().find(|&&pair| diff.name(pair) == "brief");
+        assert_eq!(diff.calls(*brief.unwrap()), [Some(7), None]);
+    }
+
+    fn obstacles(profile: &Profile, filter: &Filter) -> String {
+        let diff = Diff::new([(profile, MetricId::from_index(0)); 2]).unwrap();
+        diff.obstacles(&["old", "new"].map(String::from), filter).join("\n")
+    }
+
+    #[test]
+    fn a_gate_on_leaks_takes_a_total_of_0_and_no_lost_blocks() {
+        let mut clean = profile(&[], &[]);
+        clean.metrics[MetricId::from_index(0)] = Intercepted::Leaked.metric(true);
+        assert_eq!(obstacles(&clean, &Filter::default()), "");
+        clean.run.warn(Caveat::InterceptsLost { events: 3 });
+        assert!(obstacles(&clean, &Filter::default()).contains("new: 3 events"));
+    }
+
+    #[test]
+    fn a_gate_on_probed_calls_takes_no_lost_hits() {
+        let mut lossy = profile(&[("main;f", 9)], &[]);
+        lossy.run.warn(Caveat::HitsLost { probe: "f".into(), calls: 3 });
+        assert_eq!(obstacles(&lossy, &Filter::default()), "");
+        let slow = Filter { slower_than: Some(1), ..Filter::default() };
+        assert!(obstacles(&lossy, &slow).contains("3 calls of f"));
     }
 }

@@ -9,6 +9,11 @@ use super::{LabelTest, Tasks};
 use crate::names::{Fit, Pattern};
 use crate::*;
 
+/// Each is tried on every thread or set of labels.
+const MOST_CONDITIONS: usize = 1000;
+/// Of a thread or process. The kernel keeps 15.
+const LONGEST_TASK_NAME: usize = 256;
+
 /// A function matches by the regular expression, or by being what its text names.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -32,12 +37,29 @@ impl Filter {
         self.focus.is_some() || self.ignore.is_some() || self.needs_labels()
     }
 
-    fn needs_labels(&self) -> bool {
+    pub(super) fn needs_labels(&self) -> bool {
         !self.tests.is_empty() || self.slower_than.is_some()
     }
 
+    /// Fails if it is past a limit, which takes no profile to tell.
+    pub fn check_size(&self) -> Result<(), String> {
+        let mut names = self.tasks.threads.iter().chain(&self.tasks.processes);
+        if names.clone().count() + self.tests.len() > MOST_CONDITIONS {
+            let most = text::count(MOST_CONDITIONS as u64);
+            return Err(format!(
+                "--thread, --process and --where are given over {most} times; use a glob or a range of values"
+            ));
+        }
+        match names.any(|name| name.len() > LONGEST_TASK_NAME) {
+            true => Err(format!(
+                "a name for --thread or --process is over {LONGEST_TASK_NAME} bytes long; shorten it"
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// Fails if the profile lacks what a test is about, so that a slip does not read as no time.
-    pub fn check(&self, profile: &Profile) -> Result<(), String> {
+    pub fn check(&self, profile: &Profile, metric: MetricId) -> Result<(), String> {
         self.tasks.check(profile)?;
         let has_durations = !profile.timed_calls.is_empty()
             || profile.labels.rows().iter().any(|labels| call_durations(labels).next().is_some());
@@ -46,7 +68,30 @@ impl Filter {
                 record it with --probe 'FUNCTION%return'"
                 .into());
         }
-        self.tests.iter().try_for_each(|test| require_label(profile, &test.key))
+        self.tests.iter().try_for_each(|test| require_label(profile, &test.key))?;
+        let metric = &profile.metrics[metric];
+        match Intercepted::of(metric).is_some() && self.misses_intercepts(profile) {
+            true => Err(format!(
+                "the samples of `{}` lack the labels of probed calls, which this filter needs; \
+                choose them with --focus FUNCTION",
+                metric.name
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether it drops all allocations and waits for locks, for want of a label that is not theirs.
+    fn misses_intercepts(&self, profile: &Profile) -> bool {
+        let is_intercepted = profile.metrics.map(|metric| Intercepted::of(metric).is_some());
+        let samples = profile.samples.rows().iter().filter(|it| is_intercepted[it.metric]);
+        let ids = BTreeSet::from_iter(samples.map(|it| it.labels));
+        let sets = || ids.iter().flatten().map(|&id| &profile.labels[id]);
+        let keys = sets().flatten().map(|(key, _)| key.as_str());
+        let keys = BTreeSet::from_iter(keys.chain([Intercepted::LOCK, Intercepted::VIA]));
+        let lacks_key = self.tests.iter().any(|test| !keys.contains(test.key.as_str()));
+        let lacks_times =
+            self.slower_than.is_some() && sets().flat_map(call_durations).count() == 0;
+        !ids.is_empty() && (lacks_key || lacks_times)
     }
 
     fn passes(&self, labels: &Labels) -> bool {
@@ -83,6 +128,9 @@ impl Filter {
             return profile;
         }
         let before = profile.total_of(metric);
+        if self.needs_labels() && self.misses_intercepts(&profile) {
+            profile.run.warn(Caveat::InterceptsFilteredOut);
+        }
         if !self.tasks.is_empty() {
             self.tasks.cut(&mut profile);
         }
@@ -201,5 +249,26 @@ mod tests {
         assert_eq!(kept(Some("scan"), None), (2, 0));
         assert_eq!(kept(None, Some("read")), (6, 1));
         assert_eq!(kept(Some("parse"), Some("scan")), (1, 1));
+    }
+
+    #[test]
+    fn a_filter_by_probed_calls_does_not_read_as_no_allocations() {
+        let (mut whole, cpu) = (profile(&[("main;f", 1)], &[]), MetricId::from_index(0));
+        let (first, host) =
+            (SampleId::from_index(0), ("host".into(), LabelValue::Text("a".into())));
+        let in_call = labels_of_call("f", 9).into_iter().chain([host.clone()]);
+        whole.samples[first].labels = Some(whole.labels.push(in_call.collect()));
+        let metric = whole.metrics.push(Intercepted::Allocated.metric(true));
+        let labels = Some(whole.labels.push([host].into()));
+        whole.samples.push(Sample { metric, labels, ..whole.samples[first] });
+
+        let by = |test: &str| Filter { tests: vec![test.parse().unwrap()], ..Filter::default() };
+        let slow = Filter { slower_than: Some(1), ..Filter::default() };
+        for (filter, misses) in [(by("probe=f"), true), (slow, true), (by("host=a"), false)] {
+            assert_eq!(filter.check(&whole, cpu), Ok(()));
+            assert_eq!(filter.check(&whole, metric).is_err(), misses);
+            let caveats = filter.apply(whole.clone(), cpu).run.caveats;
+            assert_eq!(caveats.contains(&Caveat::InterceptsFilteredOut), misses);
+        }
     }
 }

@@ -18,6 +18,9 @@ const OPERATORS: [(&str, &[Ordering]); 7] = [
     (">", &[Greater]),
 ];
 
+/// Twice the longest string that a probe reads.
+const LONGEST: usize = 8 << 10;
+
 #[derive(Clone, Debug)]
 pub struct LabelTest {
     pub key: String,
@@ -60,6 +63,9 @@ impl FromStr for LabelTest {
     type Err = &'static str;
 
     fn from_str(test: &str) -> Result<Self, Self::Err> {
+        if test.len() > LONGEST {
+            return Err("it is over 8 KiB long; shorten it");
+        }
         // A key may be `a->b`.
         let starts = test.char_indices().map(|(at, _)| at);
         let mut places =
@@ -103,9 +109,12 @@ impl LabelTest {
             _ if !value.is_known() => return false,
             (_, Some((found, wanted))) => Some(found.cmp(&wanted)),
             (&LabelValue::Number(number, _), _) => by_number(Number::Whole(number.into())),
-            // Pointers and floats are texts, but "007" is not 7.
+            // Pointers and floats are texts, but "007" is not 7, nor is version 1.10 1.1.
             (LabelValue::Text(text), _) => {
-                let is_numeric = self.sign.starts_with(['<', '>']) || text.contains(['x', '.']);
+                let is_whole =
+                    text.ends_with(".0") && matches!(self.number, Some(Number::Whole(_)));
+                let is_numeric =
+                    self.sign.starts_with(['<', '>']) || text.starts_with("0x") || is_whole;
                 Number::parse(text).filter(|_| is_numeric).and_then(by_number)
             }
         };
@@ -123,6 +132,7 @@ mod tests {
         let number = |key: &str, number| (key.into(), LabelValue::Number(number, String::new()));
         let text = |key: &str, text: &str| (key.into(), LabelValue::Text(text.into()));
         let texts = [("user", "007"), ("p", "0x10"), ("x", "2.5"), ("id", LabelValue::OTHER)];
+        let texts = texts.into_iter().chain([("y", "3.0"), ("old", "1.1"), ("new", "1.10")]);
         let labels: Labels = [number("r->size", 4096), number("kind", 1), number("kind", 2)]
             .into_iter()
             .chain(texts.map(|(key, value)| text(key, value)))
@@ -139,7 +149,10 @@ mod tests {
             "user!=web",
             "p=16",
             "x>2",
-            "x=2.50",
+            "x=2.5",
+            "y=3",
+            "old!=1.10",
+            "new!=1.1",
             "f.duration>1ms",
             "id=(other)",
             "probe==f",

@@ -8,6 +8,8 @@ const LARGEST_TOTAL: u64 = i64::MAX as u64;
 pub const DEEPEST_STACK: usize = 1 << 18;
 /// Compilers stop instantiating templates at a quarter of this.
 const DEEPEST_INLINING: usize = 1 << 12;
+/// A kernel has a few thousand tracepoints. Views go through the samples once for each event.
+const MOST_EVENTS: usize = 1 << 13;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PastLimit {
@@ -17,10 +19,15 @@ pub enum PastLimit {
     Stack,
     #[error("calls are inlined over {DEEPEST_INLINING} deep; it or its program is damaged")]
     Inlining,
+    #[error("it has over {MOST_EVENTS} events; record fewer at once")]
+    Events,
 }
 
 /// Every row of a report is a part of the totals, so none of them overflows either.
 pub fn check_limits(profile: &Profile) -> Result<(), PastLimit> {
+    if profile.metrics.len() > MOST_EVENTS {
+        return Err(PastLimit::Events);
+    }
     let mut amounts = profile.metrics.map(|_| Amount::default());
     profile.samples.rows().iter().for_each(|sample| amounts[sample.metric] += sample.amount);
     if amounts.rows().iter().any(|all| all.samples.max(all.weight) > LARGEST_TOTAL) {

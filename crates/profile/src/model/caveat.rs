@@ -231,6 +231,10 @@ pub enum Caveat {
     DifferentScopes,
     #[error("The files hold different builds of {module}, whose functions are listed apart.")]
     DifferentBuilds { module: String },
+    #[error(
+        "Some of the files have no call counts, so calls are those of the others, and give no time per call."
+    )]
+    CallsOfSomeFiles,
     /// Each pair is what is left, and what there was.
     #[error("Filtered: {} of {} are shown, {} of all {event}; shares are of that part.{}{}",
         count(.samples.0), counted(.samples.1, .noun), percent(.weights.0, .weights.1),
@@ -255,7 +259,9 @@ pub enum Caveat {
         "Call counts are those of the whole run, not of this slice: calls are not counted by thread or by time."
     )]
     CallsOfWholeRun,
-    #[error("Call counts are left out, since they are known only for the whole run.")]
+    #[error(
+        "Call counts are left out, since they do not cover the same part of the run as the samples."
+    )]
     CallsLeftOut,
     #[error(
         "The counts and percentiles of probed calls are those of the whole run, not of this range; only the slowest calls have times, and follow it."
@@ -263,6 +269,10 @@ pub enum Caveat {
     ProbesOfWholeRun,
     #[error("Lost samples are those of the whole run, not of this slice.")]
     LossesOfWholeRun,
+    #[error(
+        "Allocations and waits for locks lack the labels of probed calls, so the filter has left them all out."
+    )]
+    InterceptsFilteredOut,
 
     /// From a file of format 1, which has only words, or of a kind that a later arcprof added.
     #[error("{message}")]

@@ -10,37 +10,51 @@ impl Caveat {
         match self {
             Self::StacksTooDeep { cut, samples, .. } => vec![cut, samples],
             Self::Multiplexed { counted_ns, wanted_ns, .. } => vec![counted_ns, wanted_ns],
-            Self::HitsLost { calls, .. } => vec![calls],
-            Self::InterceptsLost { events } => vec![events],
-            Self::TimeInNoSlice { cpu_ns } => vec![cpu_ns],
+            Self::SharedBuckets { shared, samples } => vec![shared, samples],
+            Self::TimeNotShown { elsewhere_ns, runtime_ns, unsampled_ns } => {
+                vec![elsewhere_ns, runtime_ns, unsampled_ns]
+            }
+            Self::HitsLost { calls: figure, .. }
+            | Self::InterceptsLost { events: figure }
+            | Self::TimeInNoSlice { cpu_ns: figure }
+            | Self::SamplesWithoutTimes { samples: figure, .. }
+            | Self::PerfThrottled { times: figure }
+            | Self::UnknownRecords { records: figure, .. }
+            | Self::HardwareTrace { blocks: figure }
+            | Self::UnknownEvents { samples: figure }
+            | Self::GuestSamples { samples: figure }
+            | Self::UnknownCallees { calls: figure, .. }
+            | Self::RoundedCallers { calls: figure, .. } => vec![figure],
             _ => Vec::new(),
         }
     }
 
+    /// What it shares with the caveats that it can be joined with.
+    pub(crate) fn topic(&self) -> Self {
+        let mut topic = self.clone();
+        match &mut topic {
+            Self::SamplerBehind { percentage } => *percentage = 0,
+            Self::NoNames { paths, .. } => paths.clear(),
+            other => other.figures().into_iter().for_each(|figure| *figure = 0),
+        }
+        topic
+    }
+
     fn is_like(&self, other: &Self) -> bool {
-        let without_figures = |caveat: &Self| {
-            let mut caveat = caveat.clone();
-            caveat.figures().into_iter().for_each(|figure| *figure = 0);
-            caveat
-        };
         std::mem::discriminant(self) == std::mem::discriminant(other)
-            && without_figures(self) == without_figures(other)
+            && self.topic() == other.topic()
     }
 
     /// The one caveat that says what both do, if there is one.
     pub fn joined_with(&self, other: &Self) -> Option<Self> {
-        match (self, other) {
-            (Self::SamplerBehind { .. }, Self::SamplerBehind { .. }) => {
-                Some(self.min(other).clone())
-            }
-            (Self::NoNames { paths, reason }, Self::NoNames { paths: more, reason: same })
-                if reason == same =>
-            {
+        self.is_like(other).then(|| match (self, other) {
+            (Self::SamplerBehind { .. }, _) => self.min(other).clone(),
+            (Self::NoNames { paths, reason }, Self::NoNames { paths: more, .. }) => {
                 let paths = BTreeSet::from_iter(paths.iter().chain(more)).into_iter().cloned();
-                Some(Self::NoNames { paths: paths.collect(), reason: reason.clone() })
+                Self::NoNames { paths: paths.collect(), reason: reason.clone() }
             }
-            _ => self.is_like(other).then(|| self.combined(other, u64::saturating_add)),
-        }
+            _ => self.combined(other, u64::saturating_add),
+        })
     }
 
     /// What is new in it since a run had the `earlier` caveats. One without figures still holds.

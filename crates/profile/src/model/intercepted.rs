@@ -40,8 +40,11 @@ impl Intercepted {
 
     pub fn metric(self, is_exact: bool) -> Metric {
         let (name, unit) = self.name_and_unit();
-        let merging = if self == Self::Peak { Merging::Peak } else { Merging::Sum };
-        Metric { is_exact, merging, ..Metric::new(name, unit) }
+        Metric { is_exact, merging: self.merging(), ..Metric::new(name, unit) }
+    }
+
+    pub(crate) fn merging(self) -> Merging {
+        if self == Self::Peak { Merging::Peak } else { Merging::Sum }
     }
 
     pub fn is_of_heap(self) -> bool {

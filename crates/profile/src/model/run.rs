@@ -56,12 +56,17 @@ impl Run {
         }
     }
 
-    /// Whether samples were filtered out and their calls were not, so that no time per call follows.
+    /// Whether samples were filtered out and their calls were not.
     pub fn has_calls_of_whole_run(&self) -> bool {
         use Caveat::{CallsOfWholeRun, Filtered};
         self.caveats
             .iter()
             .any(|it| matches!(it, CallsOfWholeRun | Filtered { has_calls: true, .. }))
+    }
+
+    /// Whether the calls and the samples cover the same part of the same runs.
+    pub fn has_time_per_call(&self) -> bool {
+        !self.has_calls_of_whole_run() && !self.caveats.contains(&Caveat::CallsOfSomeFiles)
     }
 
     pub fn add_gap(&mut self, gap: Gap) {
@@ -75,7 +80,7 @@ impl Run {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Uncounted {
     /// No code was built with `-pg`.
     NoHooks,

@@ -169,11 +169,16 @@ fn suggest(nearest: &[String]) -> String {
 impl NoSuchFunction {
     pub fn new<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Self {
         let [lowered, last] = [wanted.into(), short(wanted)].map(|it| it.to_lowercase());
+        // A name of under a tenth of the length cannot score enough, and takes long to compare.
+        let likeness = |wanted: &str, name: &str| match name.len() * 10 < wanted.len() {
+            true => 0.0,
+            false => strsim::jaro_winkler(wanted, name),
+        };
         let score = |name: &str| {
             let base = name.split('(').next().unwrap_or(name).to_lowercase();
-            let of_last = strsim::jaro_winkler(&last, &short(name).to_lowercase());
+            let of_last = likeness(&last, &short(name).to_lowercase());
             let bonus = if base.contains(&lowered) { 1.0 } else { 0.0 };
-            strsim::jaro_winkler(&lowered, &base).max(of_last) + bonus
+            likeness(&lowered, &base).max(of_last) + bonus
         };
         let scored = names.map(|name| (score(name), name));
         let mut scored: Vec<_> = scored.filter(|(score, _)| *score > 0.7).collect();

@@ -79,11 +79,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (old, new) = (load(&args.old, &args.old_binary)?, load(&args.new, &args.new_binary)?);
     let names = [&args.old, &args.new].map(|path| path.display().to_string());
     let diff = Diff::new([(&old.0, old.1), (&new.0, new.1)]).map_err(|unlike| {
-        anyhow!(
-            "cannot compare {}: {unlike} as {} does; record both with the same command and event",
-            names[1],
-            names[0]
-        )
+        let (name, unlike) = (&names[1], unlike.beside(&names[0]));
+        anyhow!("cannot compare {name}: {unlike}; record both with the same command and event")
     })?;
 
     if let Some(path) = &args.flamegraph {
@@ -93,7 +90,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let draw = |out: &mut dyn Write| Ok(flamegraph::write_differential(&diff, &title, out)?);
         despite_closed_pipe(output::Output::claim(path, kinds::flame_graph())?.write(draw))?;
     }
-    let obstacles = diff.obstacles(&names, args.selection.filter().focus.as_ref());
+    let obstacles = diff.obstacles(&names, &args.selection.filter());
     let verdict = args.gate.judge(&diff, &names, &obstacles);
     despite_closed_pipe(print(&args, &diff, &names, &obstacles, verdict.has_failed))?;
     verdict.messages.iter().for_each(output::say);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use regex::Regex;
 
 use super::{Diff, Side};
+use crate::analysis::Filter;
 use crate::names::Pattern;
 use crate::text::{counted, duration, file_name};
 use crate::*;
@@ -16,11 +17,11 @@ const CPU_TIME_SLACK_NS: u64 = 20_000_000;
 
 impl Diff<'_> {
     /// Every reason not to judge by these profiles, each with its remedy. `names` are their files',
-    /// and `focus` is the filter that they have been through.
-    pub fn obstacles(&self, names: &[String; 2], focus: Option<&Regex>) -> Vec<String> {
-        let mut reasons = Vec::new();
+    /// and `filter` is what they have been through.
+    pub fn obstacles(&self, names: &[String; 2], filter: &Filter) -> Vec<String> {
+        let (mut reasons, focus) = (Vec::new(), filter.focus.as_ref());
         for (side, name) in self.sides.iter().zip(names) {
-            let flaws = [side.bad_endings(), side.missing_data(focus)].concat();
+            let flaws = [side.bad_endings(), side.missing_data(focus), side.gaps(filter)].concat();
             reasons.extend(flaws.iter().map(|flaw| format!("{name}: {flaw}")));
         }
         if reasons.is_empty() {
@@ -150,6 +151,25 @@ impl Side<'_> {
         flaws
     }
 
+    fn intercepted(&self) -> Option<Intercepted> {
+        Intercepted::of(&self.profile.metrics[self.flat.metric])
+    }
+
+    /// What patches have missed, if the total rests on them.
+    fn gaps(&self, filter: &Filter) -> Vec<String> {
+        let matters = |caveat: &&Caveat| match caveat {
+            Caveat::NotIntercepted { .. }
+            | Caveat::InterceptsLost { .. }
+            | Caveat::InterceptsFilteredOut => self.intercepted().is_some(),
+            Caveat::NotProbed { .. } | Caveat::HitsLost { .. } => filter.needs_labels(),
+            _ => false,
+        };
+        let flaw = |caveat: &Caveat| {
+            format!("{}; compare runs that lack nothing", caveat.to_string().trim_end_matches('.'))
+        };
+        self.profile.run.caveats.iter().filter(matters).map(flaw).collect()
+    }
+
     fn missing_data(&self, focus: Option<&Regex>) -> Vec<String> {
         let (run, all) = (&self.profile.run, self.flat.all);
         let unit = self.profile.metrics[self.flat.metric].unit;
@@ -161,7 +181,10 @@ impl Side<'_> {
                 "it was merged from recordings of different scopes; merge only like ones".into(),
             );
         }
-        if all.weight == 0 {
+        // No leak or no wait is what a gate hopes for, unless a slip in a filter may be the cause.
+        let may_be_empty = !run.caveats.iter().any(|it| matches!(it, Caveat::Filtered { .. }))
+            && self.intercepted().is_some_and(|it| it == Intercepted::Leaked || !it.is_of_heap());
+        if all.weight == 0 && !may_be_empty {
             flaws.push(match (focus, unit) {
                 (Some(focus), _) => format!(
                     "nothing in it matches --focus {focus}; `arcprof report` lists its functions"

@@ -6,7 +6,7 @@ mod units;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -36,7 +36,10 @@ pub struct Merger {
     metrics: Option<MetricSum>,
     /// The samples of the highest so far, for each metric that is a peak.
     peaks: FxHashMap<MetricId, ((u64, u64), Vec<Sample>)>,
-    caveats: BTreeSet<Caveat>,
+    /// By topic.
+    caveats: BTreeMap<Caveat, Caveat>,
+    /// Some of the heap's figures are estimates of unknown error, as from a pprof file.
+    lacks_heap_errors: bool,
     threads_by_name: bool,
 }
 
@@ -50,7 +53,9 @@ impl Merger {
     pub fn add(&mut self, profile: &Profile) -> Result<(), UnlikeUnits> {
         let is_first = self.metrics.is_none();
         let metrics = self.metrics.get_or_insert_with(|| MetricSum::new(profile)).add(profile)?;
-        self.add_run(&profile.run, is_first);
+        self.add_run(profile, is_first);
+        self.lacks_heap_errors |= profile.run.heap.is_none()
+            && profile.metrics.rows().iter().any(|it| it.is_of_heap() && !it.is_exact);
 
         let mut builder = std::mem::take(&mut self.builder);
         let modules = profile.modules.map(|module| self.add_module(&mut builder, module));
@@ -138,15 +143,20 @@ impl Merger {
         for (id, start) in self.kernel_starts {
             profile.move_code(id, profile.modules[id].text.start.0.wrapping_sub(start.0));
         }
+        let mut caveats: BTreeSet<_> = self.caveats.into_values().collect();
         if let Some(metrics) = self.metrics {
-            self.caveats.extend(metrics.rates_differ.then_some(Caveat::DifferentRates));
+            caveats.extend(metrics.rates_differ.then_some(Caveat::DifferentRates));
             metrics.store(&mut profile);
         }
-        self.caveats.extend(several_builds(&profile));
+        caveats.extend(several_builds(&profile));
         if profile.run.scopes.len() > 1 {
-            self.caveats.insert(Caveat::DifferentScopes);
+            caveats.insert(Caveat::DifferentScopes);
         }
-        profile.run.caveats = self.caveats.into_iter().collect();
+        if !profile.arcs.is_empty() && profile.run.uncounted.take().is_some() {
+            caveats.insert(Caveat::CallsOfSomeFiles);
+        }
+        profile.run.caveats = caveats.into_iter().collect();
+        profile.run.heap.take_if(|_| self.lacks_heap_errors);
         profile.run.cpu_ns_by_run.sort_unstable();
         sorted::sorted(&profile)
     }
@@ -196,13 +206,13 @@ impl Merger {
     }
 
     fn add_caveat(&mut self, new: &Caveat) {
-        let like = self.caveats.iter().find_map(|old| Some((old.joined_with(new)?, old.clone())));
-        let (joined, old) = like.unzip();
-        old.inspect(|old| _ = self.caveats.remove(old));
-        self.caveats.insert(joined.unwrap_or_else(|| new.clone()));
+        let topic = new.topic();
+        let joined = self.caveats.get(&topic).and_then(|old| old.joined_with(new));
+        self.caveats.insert(topic, joined.unwrap_or_else(|| new.clone()));
     }
 
-    fn add_run(&mut self, other: &Run, is_first: bool) {
+    fn add_run(&mut self, profile: &Profile, is_first: bool) {
+        let other = &profile.run;
         other.caveats.iter().for_each(|caveat| self.add_caveat(caveat));
         let run = self.builder.run();
         if is_first {
@@ -215,7 +225,8 @@ impl Merger {
                 ours.clear();
             }
         }
-        run.uncounted = other.uncounted.filter(|&cause| is_first || run.uncounted == Some(cause));
+        let uncounted = other.uncounted.filter(|_| profile.arcs.is_empty());
+        run.uncounted = run.uncounted.into_iter().chain(uncounted).min();
         run.started_unix_ns = run.started_unix_ns.into_iter().chain(other.started_unix_ns).min();
         if other.endings.is_empty() {
             run.endings.insert(Ending::Unknown, 1);

@@ -45,6 +45,62 @@ fn unlike_units_are_refused_in_either_order() {
     }
 }
 
+fn with_heap(is_exact: bool) -> Profile {
+    let mut profile = profile(&[("main;a", 1)], &[]);
+    Intercepted::OF_HEAP.into_iter().for_each(|it| _ = profile.metrics.push(it.metric(is_exact)));
+    profile.run.heap = Some(Heap { is_sampled: !is_exact, ..Heap::default() });
+    profile
+}
+
+#[test]
+fn a_refusal_names_only_what_differs() {
+    let [heap, plain, flat] =
+        [with_heap(true), profile(&[("main;a", 1)], &[]), profile(&[("a", 1)], &[])];
+    let refusal = |a, b| Units::of(a).check(&Units::of(b)).unwrap_err().beside("A");
+    let events = "`allocated`, `allocations`, `peak`, `leaked`";
+    assert_eq!(refusal(&heap, &plain), format!("it lacks {events}, which A measures"));
+    assert_eq!(refusal(&plain, &heap), format!("it measures {events}, which A lacks"));
+    assert_eq!(
+        refusal(&plain, &flat),
+        "it measures CPU time without stacks, not CPU time with stacks as A does"
+    );
+}
+
+#[test]
+fn a_sum_with_a_sampled_heap_is_never_exact() {
+    let (mut exact, leaked) = (with_heap(true), MetricId::from_index(4));
+    exact.samples.push(Sample { metric: leaked, ..exact.samples[first()] });
+    let mut imported = with_heap(false);
+    imported.run.heap = None;
+    for sampled in [with_heap(false), imported] {
+        for sum in [merged([&exact, &sampled]), merged([&sampled, &exact])] {
+            let stored = formats::native::read(&formats::native::write(&sum).unwrap()).unwrap();
+            assert!(!stored.metrics[leaked].is_exact);
+            assert_eq!(stored.has_errors(leaked), sampled.has_errors(leaked));
+        }
+    }
+}
+
+#[test]
+fn calls_of_only_some_files_give_no_time_per_call() {
+    let [counted, quiet] = [&[("main", "a", 5)][..], &[]].map(|it| profile(&[("main;a", 1)], it));
+    let mut plain = quiet.clone();
+    plain.run.uncounted = Some(Uncounted::NoHooks);
+    assert!(merged([&counted, &quiet]).run.has_time_per_call());
+    let sum = merged([&counted, &plain, &quiet]);
+    assert!(!sum.run.has_time_per_call());
+    assert_eq!(sum, merged([&merged([&plain, &quiet]), &counted]));
+}
+
+#[test]
+fn the_figures_of_caveats_add_up() {
+    let left_out = |samples| Caveat::SamplesWithoutTimes { event: "cpu".into(), samples };
+    let mut part = profile(&[("main;a", 1)], &[]);
+    part.run.caveats = vec![Caveat::GuestSamples { samples: 3 }, left_out(7)];
+    let sum = merged([&part, &part]);
+    assert_eq!(sum.run.caveats, [Caveat::GuestSamples { samples: 6 }, left_out(14)]);
+}
+
 #[test]
 fn two_clocks_of_one_profile_stay_apart() {
     let mut clocks = profile(&[("main;a", 3)], &[]);

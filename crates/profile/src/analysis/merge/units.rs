@@ -1,62 +1,101 @@
 //! Which metrics may be added up, and what their sum is called.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::text::some_of;
 use crate::*;
 
 #[derive(Debug, thiserror::Error)]
-#[error("it measures {found}, not {expected}")]
+#[error("{}", self.beside("the other"))]
 pub struct UnlikeUnits {
-    found: String,
-    expected: String,
+    /// What only this profile measures, and what only the other does.
+    found: Vec<Measure>,
+    expected: Vec<Measure>,
+}
+
+impl UnlikeUnits {
+    /// In words, with the name of the other profile.
+    pub fn beside(&self, other: &str) -> String {
+        let stacks_matter = self.found.iter().chain(&self.expected).any(|it| !it.has_stacks);
+        let describe = |Measure { what, has_stacks }: &Measure| match (stacks_matter, has_stacks) {
+            (false, _) => what.clone(),
+            (true, true) => format!("{what} with stacks"),
+            (true, false) => format!("{what} without stacks"),
+        };
+        let [found, expected] =
+            [&self.found, &self.expected].map(|it| some_of(it.iter().map(describe).collect()));
+        match (found.is_empty(), expected.is_empty()) {
+            (true, _) => format!("it lacks {expected}, which {other} measures"),
+            (_, true) => format!("it measures {found}, which {other} lacks"),
+            _ => format!("it measures {found}, not {expected} as {other} does"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Measure {
+    what: String,
+    has_stacks: bool,
 }
 
 /// What each metric of a profile measures, at whatever rate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Units(Vec<String>);
+pub struct Units(Vec<Measure>);
 
 impl Units {
     pub fn of(profile: &Profile) -> Self {
-        let metrics = profile.metrics.rows();
+        let (metrics, mut uses) = (profile.metrics.rows(), BTreeMap::<String, usize>::new());
+        metrics.iter().for_each(|metric| *uses.entry(Self::measured_by(metric)).or_default() += 1);
         let describe = |metric: &Metric| {
             let mut what = Self::measured_by(metric);
-            let alike = metrics.iter().filter(|other| Self::measured_by(other) == what).count();
-            if alike > 1 {
+            if uses[&what] > 1 {
                 what += &format!(" ({})", metric.name);
             }
-            format!("{what} {} stacks", if metric.has_stacks { "with" } else { "without" })
+            Measure { what, has_stacks: metric.has_stacks }
         };
         Self(metrics.iter().map(describe).collect())
     }
 
     /// Refuses a profile that lacks a metric or has one more: the sum would cover only some files.
     pub fn check(&self, other: &Self) -> Result<(), UnlikeUnits> {
-        let within = |a: &Self, b: &Self| a.0.iter().all(|unit| b.0.contains(unit));
-        if within(self, other) && within(other, self) {
+        let (found, expected) = (other.without(self), self.without(other));
+        if found.is_empty() && expected.is_empty() {
             return Ok(());
         }
-        Err(UnlikeUnits { found: other.0.join(" and "), expected: self.0.join(" and ") })
+        Err(UnlikeUnits { found, expected })
+    }
+
+    fn without(&self, other: &Self) -> Vec<Measure> {
+        let theirs = BTreeSet::from_iter(&other.0);
+        self.0.iter().filter(|it| !theirs.contains(it)).cloned().collect()
     }
 
     /// Refuses a metric whose weights cannot be compared with those of `expected`.
     pub fn check_metric(expected: &Metric, found: &Metric) -> Result<(), UnlikeUnits> {
-        Self(vec![Self::measured_by(expected)]).check(&Self(vec![Self::measured_by(found)]))
+        let only = |it| Self(vec![Measure { what: Self::measured_by(it), has_stacks: true }]);
+        only(expected).check(&only(found))
     }
 
     fn measured_by(metric: &Metric) -> String {
-        match metric.unit {
-            _ if metric.merging == Merging::Peak => format!("the peak of {}", metric.name),
-            _ if metric.is_of_locks() => format!("the time of {}", metric.name),
-            Unit::Bytes => format!("the bytes of {}", metric.name),
-            Unit::CpuNanoseconds => "CPU time".into(),
-            Unit::WaitNanoseconds => "waiting time".into(),
-            Unit::Instructions => "exact instructions".into(),
-            Unit::Events => format!("a count of {}", metric.name),
+        let name = &metric.name;
+        match (metric.unit, metric.merging) {
+            (_, merging) if Intercepted::of(metric).is_some_and(|it| it.merging() == merging) => {
+                format!("`{name}`")
+            }
+            (_, Merging::Peak) => format!("the peak of {name}"),
+            (Unit::Bytes, _) => format!("the bytes of {name}"),
+            (Unit::CpuNanoseconds, _) => "CPU time".into(),
+            (Unit::WaitNanoseconds, _) => "waiting time".into(),
+            (Unit::Instructions, _) => "exact instructions".into(),
+            (Unit::Events, _) => format!("a count of {name}"),
         }
     }
 
     /// Where each of these stands in `other`, which passed [`Self::check`].
     fn positions_in(&self, other: &Self) -> Table<MetricId, MetricId> {
-        let position = |unit| other.0.iter().position(|known| known == unit);
-        self.0.iter().filter_map(position).map(MetricId::from_index).collect()
+        let positions =
+            BTreeMap::from_iter(other.0.iter().enumerate().rev().map(|(at, it)| (it, at)));
+        self.0.iter().map(|it| MetricId::from_index(positions[it])).collect()
     }
 }
 
@@ -87,16 +126,18 @@ impl MetricSum {
         for (id, metric) in profile.metrics.iter() {
             let (sum, sum_is_sampled) = &mut self.metrics[ids[id]];
             let is_sampled = profile.samples_of(id).next().is_some();
+            // An estimate of 0 is still an estimate.
+            let is_exact = sum.is_exact && metric.is_exact;
             if is_sampled && !*sum_is_sampled {
                 (*sum, *sum_is_sampled) = (metric.clone(), true);
             } else if is_sampled == *sum_is_sampled {
-                sum.is_exact &= metric.is_exact;
                 sum.name = metric.name.as_str().min(&sum.name).to_owned();
                 if sum.frequency != metric.frequency {
                     sum.frequency = 0;
                     self.rates_differ |= is_sampled;
                 }
             }
+            sum.is_exact = is_exact;
         }
         Ok(ids)
     }
