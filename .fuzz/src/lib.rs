@@ -5,16 +5,17 @@ pub mod generated;
 use std::ffi::OsString;
 use std::io::sink;
 
+use arcprof_annotate::{Annotator, Options};
 use arcprof_formats::{
-    Subject, callgrind, dot, firefox, flamegraph, folded, otlp, pprof, speedscope,
+    Subject, callgrind, dot, firefox, flamegraph, folded, otlp, perf_script, pprof, speedscope,
 };
 use arcprof_gmon::program::Program;
 use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::Request;
-use arcprof_profile::analysis::{Diff, Flat, Grouping, Merger};
+use arcprof_profile::analysis::{Diff, Filter, Flat, Grouping, Merger, TimeRange};
 use arcprof_profile::formats::{check_limits, native};
-use arcprof_profile::{Id, MetricId, Profile};
-use arcprof_report::{Report, Shape, TreeOptions, json, write_summary};
+use arcprof_profile::{Id, MetricId, Module, Profile};
+use arcprof_report::{Report, Shape, TreeOptions, json, write_probes, write_summary};
 use arcprof_symbols::DebugSearch;
 use tempfile::NamedTempFile;
 
@@ -81,11 +82,16 @@ pub fn report(mut profile: Profile) {
     let stored = native::read(&native::write(&profile).unwrap()).unwrap();
     assert_eq!((&stored.samples, &stored.arcs), (&profile.samples, &profile.arcs));
     assert_eq!((&stored.labels, &stored.timed_calls), (&profile.labels, &profile.timed_calls));
+    assert_eq!((&stored.run.heap, &stored.slow_calls), (&profile.run.heap, &profile.slow_calls));
     let mut merger = Merger::with_threads_by_name();
     merger.add(&profile).unwrap();
     let merged = merger.finish();
-    let (metric, out) = (MetricId::from_index(0), &mut sink());
-    if let Ok(diff) = Diff::new([(&profile, metric), (&merged, metric)]) {
+    // Every event has its turn, without making each input take as long as all.
+    let (metric, out) =
+        (MetricId::from_index(profile.timeline.len() % profile.metrics.len()), &mut sink());
+    let same = MetricId::from_index(metric.index().min(merged.metrics.len() - 1));
+    if let Ok(diff) = Diff::new([(&profile, metric), (&merged, same)]) {
+        diff.obstacles(&Default::default(), &Filter::default());
         flamegraph::write_differential(&diff, "", out).unwrap();
     }
     gprof(gprof_subject(&profile), &["-b"]);
@@ -94,9 +100,13 @@ pub fn report(mut profile: Profile) {
         ..Subject::new(&profile, metric)
     });
 
-    let metric = profile.add_wall().unwrap_or(metric);
+    slice(profile.clone(), metric);
+
+    let metric = profile.add_wall().filter(|_| metric.index() == 0).unwrap_or(metric);
     write_summary(out, &profile, metric, Some(80)).unwrap();
-    for grouping in [Grouping::Inline, Grouping::Line, Grouping::Module, Grouping::Thread] {
+    write_probes(out, &profile, None, Some(80)).unwrap();
+    use Grouping::*;
+    for grouping in [Inline, Line, Module, Thread, Process, Labels] {
         let flat = Flat::new(&profile, metric, grouping);
         let (report, options) = (Report::new(&profile, &flat, Some(80)), TreeOptions::default());
         let tree = profile.metrics[metric].has_stacks.then_some(Shape::Forward);
@@ -105,10 +115,36 @@ pub fn report(mut profile: Profile) {
         for shape in [Shape::Forward, Shape::Inverted].into_iter().filter(|_| tree.is_some()) {
             report.write_tree(out, shape, &options).unwrap();
         }
-        if let (Grouping::Inline, Some((id, _))) = (grouping, flat.rows.iter().next()) {
+        if let (Inline, Some((id, _))) = (grouping, flat.rows.iter().next()) {
             report.write_callers(out, &[id], &options).unwrap();
         }
     }
+    page(profile, metric);
+}
+
+/// By the middle of its timeline, one of its labels, and the time of a probed call.
+fn slice(mut profile: Profile, metric: MetricId) {
+    let middle = profile.timeline.get(profile.timeline.len() / 2);
+    let from_ns = middle.map_or(1, |it| it.microseconds.saturating_mul(1000));
+    let label = profile.labels.rows().iter().flatten().next();
+    let filter = Filter {
+        tests: Vec::from_iter(label.and_then(|(key, value)| format!("{key}={value}").parse().ok())),
+        slower_than: profile.slow_calls.last().map(|call| call.duration_ns),
+        ..Filter::default()
+    };
+    TimeRange { from_ns, to_ns: None }.cut(&mut profile);
+    _ = filter.check(&profile, metric);
+    let part = filter.apply(profile, metric);
+    write_summary(&mut sink(), &part, metric, None).unwrap();
+    write_probes(&mut sink(), &part, None, None).unwrap();
+}
+
+fn page(mut profile: Profile, metric: MetricId) {
+    // So that no file is opened.
+    profile.modules = profile.modules.map(|it| Module { kind: it.kind, ..Module::default() });
+    let annotator = Annotator::new(Options { skips_source: true, ..Options::default() });
+    let code = arcprof_page::Code { annotator, with_source: false };
+    arcprof_page::write(&Subject::new(&profile, metric), code, &mut sink()).unwrap();
 }
 
 fn export(subject: &Subject) {
@@ -119,5 +155,12 @@ fn export(subject: &Subject) {
     speedscope::write(subject, out).unwrap();
     dot::write(subject, 10, out).unwrap();
     pprof::write(subject, out).unwrap();
+    // It prints each sample, and makes up samples for the time that has none.
+    if subject.all().samples < 1000
+        && subject.all().weight < 1 << 32
+        && subject.metric().frequency < 2000
+    {
+        perf_script::write(subject, &Default::default(), out).unwrap();
+    }
     otlp::encode(subject.profile, &Default::default());
 }

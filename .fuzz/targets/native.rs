@@ -1,14 +1,24 @@
-//! The native file. A mutation never passes a checksum, so the input is also packed as a chunk.
+//! The native file. A mutation never passes a checksum, so the input is also taken as the messages
+//! of chunks, and packed as such.
 #![no_main]
 
 use arcprof_profile::formats::native;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let chunk = zstd::bulk::compress(bytes, 1).unwrap();
-    let packed = |chunks: Vec<u8>| {
-        [native::header((native::HEADER_SIZE + chunks.len()) as u64, true), chunks].concat()
-    };
-    for file in [bytes.to_vec(), packed(chunk.repeat(1 + bytes.len() % 2))] {
-        _ = native::read(&file).map(arcprof_fuzz::report);
+const SEPARATOR: &[u8] = b"<next chunk>";
+
+fn packed(mut messages: &[u8], is_finished: bool) -> Vec<u8> {
+    let mut chunks = Vec::new();
+    while !messages.is_empty() {
+        let end = messages.windows(SEPARATOR.len()).position(|it| it == SEPARATOR);
+        let (message, rest) = messages.split_at(end.unwrap_or(messages.len()));
+        chunks.extend(zstd::bulk::compress(message, 1).unwrap());
+        messages = rest.get(SEPARATOR.len()..).unwrap_or_default();
     }
+    [native::header((native::HEADER_SIZE + chunks.len()) as u64, is_finished), chunks].concat()
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let read = native::read(bytes)
+        .or_else(|_| native::read(&packed(bytes, !bytes.len().is_multiple_of(4))));
+    _ = read.map(arcprof_fuzz::report);
 });
