@@ -22,12 +22,11 @@ pub fn describe(pid: u32, build_ids: &mut BuildIds, collector: &mut Collector) -
     {
         return false;
     }
-    collector.named(Task { pid, tid: pid }, leader.field("Name"));
+    collector.named(Task { pid, tid: pid }, &leader.name());
     if leader.is_dead() {
         collector.exited(Task { pid, tid: pid });
     }
-    live.iter()
-        .for_each(|(tid, status)| collector.named(Task { pid, tid: *tid }, status.field("Name")));
+    live.iter().for_each(|(tid, status)| collector.named(Task { pid, tid: *tid }, &status.name()));
     regions.iter().for_each(|region| collector.mapped(&build_ids.identify(region, pid)));
     true
 }

@@ -2,19 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use arcprof_collect::Collector;
 use arcprof_linux::procfs;
+use arcprof_linux::signals::ChildAlarm;
 use arcprof_patcher::{AfterExec, Work};
 use arcprof_profile::{Caveat, Run};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::program::Program;
-
-/// How long threads that were asked to stop get to do so, when sampling ends.
-pub(crate) const LONGEST_SETTLING_NS: u64 = 500_000_000;
 
 /// A sampler follows its processes from when it is made, and takes samples from `begin` to `end`.
 pub(crate) trait Sampler {
@@ -108,6 +106,16 @@ pub(crate) fn attach_descendants(
             example: *child,
             refusal: refusal.to_string(),
         });
+    }
+}
+
+/// When sampling ends: calls `serve` until it tells that no thread needs us any more. One that cannot
+/// stop, as in a wait for a disk, is given up on.
+pub(crate) fn settle(alarm: ChildAlarm, mut serve: impl FnMut() -> bool) {
+    const LONGEST: Duration = Duration::from_millis(500);
+    let started = Instant::now();
+    while !serve() && started.elapsed() < LONGEST {
+        sleep_until_readable([alarm.descriptor()].into_iter(), Duration::from_millis(1));
     }
 }
 

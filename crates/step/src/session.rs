@@ -144,8 +144,7 @@ impl<'a> Session<'a> {
         let Context { catalog, tally, .. } = &mut self.context;
         tracee.withheld_privileges().into_iter().for_each(|warning| tally.run.warn(warning));
         if let Some(obstacle) = obstacle(tracee) {
-            let (name, is_first) =
-                (tracee.status()?.field("Name").to_owned(), catalog.files.is_empty());
+            let (name, is_first) = (tracee.status()?.name(), catalog.files.is_empty());
             ensure!(!is_first, "{name} {obstacle}, so it cannot be stepped; try `arcprof record`");
             tally.run.add_gap(Gap::Program { name, obstacle });
             return Ok(());
@@ -164,7 +163,7 @@ impl<'a> Session<'a> {
         tracee: Tracee,
         counter: SharedCounter,
     ) -> Result<()> {
-        let name = |tracee: Tracee| tracee.status().map(|status| status.field("Name").to_owned());
+        let name = |tracee: Tracee| tracee.status().map(|status| status.name());
         let pid = tracer.pid_of(tracee);
         let thread = Thread {
             pid,
@@ -187,7 +186,7 @@ impl<'a> Session<'a> {
     fn stop_counting(&mut self, tracee: Tracee, with_last_name: bool) -> Result<()> {
         let Some((counter, index)) = self.counted.remove(&tracee) else { return Ok(()) };
         if with_last_name && let Ok(status) = tracee.status() {
-            self.context.tally.threads[index].thread.name = status.field("Name").into();
+            self.context.tally.threads[index].thread.name = status.name();
         }
         counter.borrow_mut().remove_thread(tracee, &mut self.context)
     }

@@ -72,5 +72,5 @@ impl Tracer {
 
 /// A thread that sleeps has told us of its last trap, and must not be woken.
 fn is_awake(thread: &Tracee) -> bool {
-    thread.status().is_ok_and(|it| !it.is_dead() && !it.field("State").starts_with('S'))
+    thread.status().is_ok_and(|it| !it.is_dead() && it.state() != Some('S'))
 }

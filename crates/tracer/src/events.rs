@@ -324,8 +324,7 @@ fn open_space(thread: Tracee, parent: Option<&AddressSpace>) -> Option<Rc<Addres
 
 /// The main thread of the process that has made it.
 fn likely_parent(status: &Status, thread: Tracee) -> Option<Tracee> {
-    let field = if status.pid() == Some(thread.0) { "PPid" } else { "Tgid" };
-    Some(Tracee(status.number(field)? as u32))
+    status.pid().filter(|&pid| pid != thread.0).or_else(|| status.parent()).map(Tracee)
 }
 
 fn has_pending_trap(thread: Tracee) -> bool {

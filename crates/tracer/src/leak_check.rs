@@ -40,8 +40,8 @@ impl LeakCheck {
     /// For a thread that has just been made.
     pub fn adopt(&mut self, tracee: Tracee) {
         let is_related = |status: procfs::Status| {
-            let ids = [status.number("Tgid"), status.number("PPid")].into_iter().flatten();
-            ids.flat_map(|id| procfs::threads(id as u32)).any(|it| self.is_watching(Tracee(it)))
+            let ids = [status.pid(), status.parent()].into_iter().flatten();
+            ids.flat_map(procfs::threads).any(|it| self.is_watching(Tracee(it)))
         };
         if !self.watched.is_empty() && tracee.status().is_ok_and(is_related) {
             self.watched.insert(tracee);
@@ -119,8 +119,8 @@ impl LeakCheck {
         let is_attached = self.attached.get(&thread) == Some(&helper);
         match request as _ {
             libc::PTRACE_ATTACH if self.is_watching(thread) => {
-                let parent = helper.status().ok()?.number("PPid");
-                (parent == thread.status().ok()?.number("Tgid")).then_some(())?;
+                let parent = helper.status().ok()?.parent();
+                (parent == thread.status().ok()?.pid()).then_some(())?;
                 thread.interrupt().ok()?;
                 self.attached.insert(thread, helper);
             }

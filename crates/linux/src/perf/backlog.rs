@@ -92,8 +92,10 @@ impl<O: Copy + Send + 'static> Backlog<O> {
     }
 
     /// Saves copying the stacks of samples that will be left out.
-    pub fn drop_stacks_of(&self, threads: FxHashMap<u32, u64>) {
-        self.shared.state().stackless = threads;
+    pub fn drop_stacks_of(&self, threads: impl Iterator<Item = (u32, u64)>) {
+        let stackless = &mut self.shared.state().stackless;
+        stackless.clear();
+        stackless.extend(threads);
     }
 
     /// The records since the last call, and the time up to which they are complete.

@@ -21,14 +21,16 @@ pub struct Ring {
 unsafe impl Send for Ring {}
 
 impl Ring {
-    /// `size` is in bytes: a power of two, and at least a page.
+    /// `size` is in bytes: a power of two. The ring has at least a page.
     pub fn map(event: BorrowedFd, size: usize) -> io::Result<Self> {
         // SAFETY: neither call touches existing memory.
-        let (page_size, address) = unsafe {
+        let (page_size, size, address) = unsafe {
             let page_size = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let size = size.max(page_size);
             let access = libc::PROT_READ | libc::PROT_WRITE;
             (
                 page_size,
+                size,
                 libc::mmap(
                     std::ptr::null_mut(),
                     page_size + size,

@@ -3,6 +3,7 @@
 use perf_event_open_sys::bindings::*;
 
 use super::fields::Fields;
+use super::record::Mode;
 use crate::Task;
 
 /// The parts of an event's attributes that say what its records hold.
@@ -119,6 +120,13 @@ impl<'a> Sample<'a> {
     pub fn chain_after(&self, marker: u64) -> impl Iterator<Item = u64> + use<'a> {
         let entries = self.chain.words().skip_while(move |&entry| entry != marker);
         entries.skip(1).take_while(|&entry| entry < PERF_CONTEXT_MAX)
+    }
+
+    /// Innermost first. A sample in the kernel that has no chain still has its own address.
+    pub fn kernel_frames(&self, mode: Mode) -> impl Iterator<Item = u64> + use<'a> {
+        let mut chain = self.chain_after(PERF_CONTEXT_KERNEL).fuse();
+        let innermost = chain.next().or(self.address.filter(|_| mode == Mode::Kernel));
+        innermost.into_iter().chain(chain)
     }
 }
 

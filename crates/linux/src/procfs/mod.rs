@@ -5,6 +5,7 @@ mod mapped_file;
 mod memory;
 mod region;
 mod root;
+mod status;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -19,6 +20,7 @@ pub use mapped_file::{FileIdentity, MappedFile};
 pub use memory::Memory;
 pub use region::{Region, mapped_path};
 pub use root::foreign_root;
+pub use status::Status;
 
 /// Empty if the process is gone or not ours to see.
 fn read(id: u32, name: &str) -> Vec<u8> {
@@ -67,7 +69,7 @@ pub fn processes() -> impl Iterator<Item = u32> {
 
 /// The children of a process, their children, and so on.
 pub fn descendants(pid: u32) -> Vec<u32> {
-    let with_parent = |id| Some((id, Status::of(id)?.number("PPid")? as u32));
+    let with_parent = |id| Some((id, Status::of(id)?.parent()?));
     let mut others: Vec<_> = processes().filter_map(with_parent).collect();
     let (mut found, mut parents) = (Vec::new(), vec![pid]);
     while let Some(parent) = parents.pop() {
@@ -81,10 +83,12 @@ pub fn descendants(pid: u32) -> Vec<u32> {
 
 /// Those of the processes that descend from none of the others.
 pub fn eldest(pids: &[u32]) -> Vec<u32> {
-    let parent = |&pid: &u32| Some(Status::of(pid)?.number("PPid")? as u32);
-    let is_eldest =
-        |pid: &u32| !std::iter::successors(parent(pid), parent).any(|it| pids.contains(&it));
-    pids.iter().copied().filter(is_eldest).collect()
+    pids.iter().copied().filter(|&pid| !lineage(pid).skip(1).any(|it| pids.contains(&it))).collect()
+}
+
+/// The process, its parent, and so on.
+pub fn lineage(pid: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(pid), |&pid| Status::of(pid)?.parent())
 }
 
 /// The process that the thread `id`, which the user has named, belongs to.
@@ -145,61 +149,4 @@ pub fn is_gone(crate::Task { pid, tid }: crate::Task) -> bool {
 /// Whether the thread is gone, or only waits to be reaped.
 pub fn is_dead(tid: u32) -> bool {
     Status::of(tid).is_none_or(|status| status.is_dead())
-}
-
-/// A thread's `status` file.
-pub struct Status(String);
-
-impl Status {
-    pub fn of(tid: u32) -> Option<Self> {
-        Self::parse(&read(tid, "status"))
-    }
-
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
-        (!bytes.is_empty()).then(|| Self(String::from_utf8_lossy(bytes).into_owned()))
-    }
-
-    pub fn field(&self, name: &str) -> &str {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"));
-        value.unwrap_or_default()
-    }
-
-    pub fn number(&self, name: &str) -> Option<u64> {
-        self.field(name).parse().ok()
-    }
-
-    pub fn pid(&self) -> Option<u32> {
-        self.field("Tgid").parse().ok()
-    }
-
-    /// The process's id as it knows it itself.
-    pub fn inner_pid(&self) -> Option<u32> {
-        self.field("NStgid").split_whitespace().next_back()?.parse().ok()
-    }
-
-    pub fn tracer(&self) -> Option<u32> {
-        self.field("TracerPid").parse().ok().filter(|&tracer| tracer != 0)
-    }
-
-    /// A mask such as `SigBlk`.
-    pub fn signals(&self, name: &str) -> u64 {
-        u64::from_str_radix(self.field(name), 16).unwrap_or(0)
-    }
-
-    pub fn times_blocked(&self) -> Option<u64> {
-        self.number("voluntary_ctxt_switches")
-    }
-
-    /// Strict mode counts as the most there can be.
-    pub fn seccomp_filters(&self) -> u64 {
-        match self.number("Seccomp") {
-            Some(1) => u64::MAX,
-            Some(2) => self.number("Seccomp_filters").unwrap_or(1),
-            _ => 0,
-        }
-    }
-
-    pub fn is_dead(&self) -> bool {
-        self.field("State").starts_with(['Z', 'X'])
-    }
 }

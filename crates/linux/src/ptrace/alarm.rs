@@ -38,22 +38,34 @@ pub fn catch_alarm() -> nix::Result<()> {
         Errno::set_raw(errno);
     }
     let action = SigAction::new(SigHandler::Handler(handle), SaFlags::empty(), SigSet::empty());
-    // SAFETY: the handler does nothing unless it has interrupted `while_exec_may_wait`, which holds no lock.
+    // SAFETY: the handler does nothing unless it has interrupted `SeizingAlarm::during`, which holds no lock.
     unsafe { sigaction(ALARM, &action) }.map(drop)
 }
 
-/// `seize` must be a bare system call.
-pub(super) fn while_exec_may_wait<T>(pid: u32, seize: impl FnOnce() -> T) -> T {
-    let to_us =
-        SigevNotify::SigevThreadId { signal: ALARM, thread_id: gettid().as_raw(), si_value: 0 };
-    let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, SigEvent::new(to_us));
-    if let Ok(timer) = &mut timer {
-        _ = timer.set(Expiration::Interval(INTERVAL.into()), TimerSetTimeFlags::empty());
+/// Sends `ALARM` to the thread that has made it, again and again.
+pub(super) struct SeizingAlarm {
+    pid: u32,
+    _timer: Option<Timer>,
+}
+
+impl SeizingAlarm {
+    pub fn start(pid: u32) -> Self {
+        let to_us =
+            SigevNotify::SigevThreadId { signal: ALARM, thread_id: gettid().as_raw(), si_value: 0 };
+        let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, SigEvent::new(to_us)).ok();
+        if let Some(timer) = &mut timer {
+            _ = timer.set(Expiration::Interval(INTERVAL.into()), TimerSetTimeFlags::empty());
+        }
+        Self { pid, _timer: timer }
     }
-    SEIZING.set(pid);
-    let result = seize();
-    SEIZING.set(0);
-    result
+
+    /// `seize` must be a bare system call.
+    pub fn during<T>(&self, seize: impl FnOnce() -> T) -> T {
+        SEIZING.set(self.pid);
+        let result = seize();
+        SEIZING.set(0);
+        result
+    }
 }
 
 fn let_dying_threads_go(pid: u32) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{geteuid, gettid, getuid};
 
-use super::alarm::while_exec_may_wait;
+use super::alarm::SeizingAlarm;
 use super::tracee::Tracee;
 use crate::procfs::{self, Status};
 
@@ -75,12 +75,12 @@ impl Tracee {
 
 /// Returns the threads of the process, except those that announce themselves. Call `catch_alarm` first.
 pub fn seize_process(pid: u32, follow: Follow) -> Result<Vec<Tracee>> {
-    let mut seized = Vec::new();
+    let (mut seized, alarm) = (Vec::new(), SeizingAlarm::start(pid));
     loop {
         let before = seized.len();
         for tracee in procfs::threads(pid).map(Tracee) {
             let seize = || tracee.command(libc::PTRACE_SEIZE as _, follow.options());
-            if tracee.seized(while_exec_may_wait(pid, seize))? {
+            if tracee.seized(alarm.during(seize))? {
                 seized.push(tracee);
             }
         }
@@ -103,7 +103,7 @@ fn is_ours(status: &Status) -> bool {
 
 fn remedy(status: &Status) -> String {
     let is_own = status.field("Uid").split('\t').all(|uid| uid == getuid().to_string());
-    let is_child = status.number("PPid") == Some(std::process::id().into());
+    let is_child = status.parent() == Some(std::process::id());
     match (status.tracer(), procfs::kernel_setting("yama/ptrace_scope")) {
         (Some(tracer), _) => format!("process {tracer} traces it already; detach that first"),
         _ if !is_own && !geteuid().is_root() => {

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::{fmt, io};
 
 use arcprof_profile::Caveat;
+use arcprof_symbols::unwind::Registers;
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
@@ -48,6 +49,10 @@ pub struct Position {
 }
 
 impl Position {
+    pub fn of(registers: &Registers) -> Option<Self> {
+        Some(Self { pc: registers.pc.0, sp: registers.sp()? })
+    }
+
     /// Whether a thread that was seen here is still here, if a stop shows it there. On aarch64 the
     /// kernel rewinds a system call before it stops the thread.
     pub fn is_shown_as(self, stop: Self) -> bool {

@@ -3,7 +3,7 @@
 use arcprof_collect::{
     Collector, FieldLabels, Overflows, StackSample, Task, UserStack, WatchedCopy, existing,
 };
-use arcprof_linux::perf::{Fields, Mode, Record, Sample, SideBand};
+use arcprof_linux::perf::{Fields, Record, Sample, SideBand};
 use arcprof_profile::Caveat;
 use arcprof_symbols::unwind::{Ending, Registers, StackCopy};
 use perf_event_open_sys::bindings::*;
@@ -119,7 +119,7 @@ impl Reader {
         let source = { body }
             .u64()
             .filter(|_| kind == PERF_RECORD_SAMPLE)
-            .and_then(|id| self.sources.get(&id));
+            .and_then(|id| self.sources.get(&id).copied());
         if !source.is_some_and(|source| self.kinds[source.metric].is_tracepoint()) {
             self.ran(cpu, running, time, collector);
         }
@@ -140,7 +140,7 @@ impl Reader {
                 if let Some(cgroups) = &mut self.cgroups {
                     collector.label_thread(running, cgroups.labels(body.rest, running, time));
                 }
-                self.unreadable += u64::from(self.sample(record, cpu, collector).is_none())
+                self.unreadable += u64::from(self.sample(record, source, cpu, collector).is_none())
             }
             SideBand::Mapped(mapped) => {
                 if let Some(mapping) = collector.add_mapping(&mapped) {
@@ -196,8 +196,14 @@ impl Reader {
     }
 
     /// The metric and weight of a sample, or `None` if it does not count.
-    fn weigh(&mut self, id: u64, tid: u32, cpu: i32, period: u64) -> Option<(usize, u64)> {
-        let Some(&source) = self.sources.get(&id) else {
+    fn weigh(
+        &mut self,
+        source: Option<Source>,
+        tid: u32,
+        cpu: i32,
+        period: u64,
+    ) -> Option<(usize, u64)> {
+        let Some(source) = source else {
             let young = self.young.as_mut()?;
             return Some((young.metric, young.weigh(tid, cpu, period)?));
         };
@@ -209,8 +215,15 @@ impl Reader {
         (!is_left_out).then_some((source.metric, period))
     }
 
-    fn sample(&mut self, record: Record, cpu: i32, collector: &mut Collector) -> Option<()> {
-        let kind = self.sources.get(&{ record.body }.u64()?).map(|source| source.metric);
+    /// The samples of young threads' events have no source.
+    fn sample(
+        &mut self,
+        record: Record,
+        source: Option<Source>,
+        cpu: i32,
+        collector: &mut Collector,
+    ) -> Option<()> {
+        let kind = source.map(|source| source.metric);
         // A sample leaves a fixed period out.
         let period = kind.and_then(|kind| self.kinds[kind].period);
         let format = if period.is_some() { &FORMAT_WITHOUT_PERIOD } else { &FORMAT };
@@ -226,7 +239,10 @@ impl Reader {
                     self.waits.as_mut()?.set_stack(task.tid, kernel, &self.stack, registers);
                 }
             }
-            _ => self.add(record, sample, cpu, period, collector)?,
+            _ => {
+                let weighed = self.weigh(source, task.tid, cpu, sample.period.or(period)?);
+                self.add(record, sample, weighed, collector)?
+            }
         }
         Some(())
     }
@@ -235,13 +251,11 @@ impl Reader {
         &mut self,
         record: Record,
         sample: &Sample,
-        cpu: i32,
-        period: Option<u64>,
+        weighed: Option<(usize, u64)>,
         collector: &mut Collector,
     ) -> Option<()> {
         let (task, time_ns) =
             (sample.task, self.origin_ns.and_then(|origin| sample.time.checked_sub(origin)));
-        let weighed = self.weigh(sample.event_id, task.tid, cpu, sample.period.or(period)?);
         let Some(((metric, weight), time_ns)) = weighed.zip(time_ns) else { return Some(()) };
         let deep = self.deep.as_ref().filter(|deep| deep.metric() == metric);
         let may_stop = deep.is_some() && !sample.is_32_bit;
@@ -277,10 +291,7 @@ impl Reader {
         let &Sample { task, stack: bytes, time: time_ns, .. } = sample;
         self.meet(task.pid, collector);
         self.chain.clear();
-        self.chain.extend(sample.chain_after(PERF_CONTEXT_KERNEL));
-        if self.chain.is_empty() && record.mode() == Mode::Kernel {
-            self.chain.extend(sample.address);
-        }
+        self.chain.extend(sample.kernel_frames(record.mode()));
         let kernel_depth = self.chain.len();
         self.chain.extend(sample.chain_after(PERF_CONTEXT_USER).skip(1));
         let (kernel, frame_chain) = self.chain.split_at(kernel_depth);

@@ -245,9 +245,8 @@ impl Sampler for PerfSampler {
             deep.answer_stops(Some(collector), program);
             self.reader.need.wanted.drain(..).for_each(|task| deep.add(task, program));
             // The samples of other events are still unwound from their copies.
-            if let Some(threads) = deep.changed_coverage().filter(|_| self.events.kinds.len() == 1)
-            {
-                self.events.backlog.drop_stacks_of(threads);
+            if self.events.kinds.len() == 1 {
+                self.events.backlog.drop_stacks_of(deep.timed_threads());
             }
         }
         self.due_ns = self.reader.young.as_mut().and_then(|young| young.adjust(&mut self.events));

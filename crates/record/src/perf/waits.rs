@@ -147,7 +147,7 @@ impl Waits {
         let turns = || activity.times().and_then(|times| times.turns);
         let (time_ns, turns_before) = (now_ns(), turns());
         let is_blocked =
-            activity.status().is_some_and(|it| it.field("State").starts_with(['S', 'D', 'T']));
+            activity.status().is_some_and(|it| matches!(it.state(), Some('S' | 'D' | 'T')));
         let Some(position) = activity.position().filter(|_| is_blocked) else { return true };
         let registers = Registers::with_sp(LAYOUT.abi, RuntimeAddress(position.pc), position.sp);
         let (user, kernel) = (read_stack(task, registers, collector), self.kernel_stack(task));

@@ -38,7 +38,12 @@ impl Activity {
     }
 
     pub fn status(&self) -> Option<Status> {
-        Status::parse(read(self.status.as_ref()?, &mut [0; 8192])?)
+        const USUAL_SIZE: usize = 8192;
+        match read(self.status.as_ref()?, &mut [0; USUAL_SIZE])? {
+            whole if whole.len() < USUAL_SIZE => Status::parse(whole),
+            // The list of the user's groups has no limit, and the counts of switches follow it.
+            _ => Status::parse(&std::fs::read(format!("{}/status", self.folder)).ok()?),
+        }
     }
 
     pub fn times(&self) -> Option<Times> {

@@ -27,9 +27,7 @@ use arcprof_tracer::Tracer;
 use rustc_hash::FxHashSet;
 
 use crate::program::Program;
-use crate::sampler::{
-    LONGEST_SETTLING_NS, Sampler, Totals, attach_descendants, sleep_until_readable,
-};
+use crate::sampler::{Sampler, Totals, attach_descendants, settle, sleep_until_readable};
 use crate::{Options, Target};
 
 use nudge::Nudger;
@@ -151,13 +149,10 @@ impl Sampler for PtraceSampler {
         self.threads.origin_ns = None;
         self.nudger = None;
         self.tracer.let_go();
-        let deadline = now_ns() + LONGEST_SETTLING_NS;
-        while now_ns() < deadline
-            && (!self.tracer.is_settled() || self.threads.all.values().any(Thread::is_asked))
-        {
-            self.sleep_until(deadline);
+        settle(self.alarm, || {
             self.serve(None, program);
-        }
+            self.tracer.is_settled() && !self.threads.all.values().any(Thread::is_asked)
+        });
     }
 
     fn totals(&self) -> Totals {
@@ -204,7 +199,7 @@ impl Sampler for PtraceSampler {
         collector: &mut Collector,
         work: Work,
     ) -> Option<Result<()>> {
-        self.tracer.threads().find(|&thread| self.tracer.pid_of(thread) == pid)?;
+        self.tracer.thread_of(pid)?;
         Some(work(&mut self.tracer, &mut self.threads.client(Some(collector))))
     }
 

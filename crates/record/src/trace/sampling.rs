@@ -97,7 +97,7 @@ impl Thread {
         let activity = Activity::new(task);
         let ledger = Ledger::new(now_ns(), activity.times().unwrap_or_default());
         let (earlier_ns, idle_turns, asked, wait, not_before_ns) = Default::default();
-        let name = status.field("Name").into();
+        let name = status.name().into();
         Self {
             task,
             is_suspended: false,
@@ -187,7 +187,7 @@ impl Thread {
         else {
             return;
         };
-        let state = status.field("State").chars().next();
+        let state = status.state();
         let is_running = state == Some('R');
         // It runs on until it is asked, so nothing else comes first.
         let is_due =
@@ -199,8 +199,8 @@ impl Thread {
             self.asked = Some(Purpose::Running(Sighting { tick, times, was_preempted }));
         }
 
-        if &*self.name != status.field("Name") {
-            self.name = status.field("Name").into();
+        if let Some(name) = Some(status.name()).filter(|name| *name != *self.name) {
+            self.name = name.into();
             context.collector.named(self.task, &self.name);
         }
         let blocks = status.times_blocked();
@@ -287,7 +287,7 @@ impl Thread {
         let Some(wait) = &mut self.wait else { return };
         wait.owed_ns += waited_ns;
         wait.stack.time_ns = wait.stack.time_ns.max(looked_ns);
-        if self.asked.is_none() || status.field("State").starts_with('D') {
+        if self.asked.is_none() || status.state() == Some('D') {
             self.pay(context);
         }
     }
@@ -314,9 +314,7 @@ impl Thread {
                 ending: Ending::Cut,
                 ..Default::default()
             };
-        } else if stack.ending == Ending::Cut
-            && self.asked.is_none()
-            && status.field("State").starts_with('S')
+        } else if stack.ending == Ending::Cut && self.asked.is_none() && status.state() == Some('S')
         {
             self.asked = self.tracee().interrupt().is_ok().then_some(Purpose::Waiting);
         }
@@ -324,7 +322,7 @@ impl Thread {
     }
 
     fn complete_wait(&mut self, registers: Registers, context: &mut Context) {
-        let here = registers.sp().map(|sp| Position { sp, pc: registers.pc.0 });
+        let here = Position::of(&registers);
         let is_here = |position: Position| {
             here.is_some_and(|it| position.is_shown_as(it)) || position == Position::default()
         };

@@ -101,11 +101,11 @@ impl Client for Hooks<'_> {
         }
         self.threads.processes.entry(task.pid).or_insert_with(|| {
             let leader = Status::of(task.pid);
-            let name = leader.as_ref().unwrap_or(&status).field("Name");
-            collector.executed(Task { tid: task.pid, ..task }, name);
+            let name = leader.as_ref().unwrap_or(&status).name();
+            collector.executed(Task { tid: task.pid, ..task }, &name);
             LiveProcess::new(tracer.space_of(tracee).map(|space| space.memory.clone()))
         });
-        collector.named(task, status.field("Name"));
+        collector.named(task, &status.name());
         let thread = Thread::new(task, &status);
         if !thread.is_readable() {
             collector.run.warn(Caveat::ThreadsMissing);

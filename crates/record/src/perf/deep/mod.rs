@@ -10,7 +10,6 @@ mod threads;
 mod timer;
 
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use arcprof_collect::{Collector, Task};
@@ -24,7 +23,7 @@ use arcprof_tracer::{Tracer, can_join_unnoticed};
 use rustc_hash::FxHashMap;
 
 use crate::program::Program;
-use crate::sampler::{LONGEST_SETTLING_NS, sleep_until_readable};
+use crate::sampler::settle;
 use load::Load;
 pub(super) use need::Need;
 use threads::{Threads, bears_signal};
@@ -43,7 +42,7 @@ pub(super) struct DeepStacks {
     /// For each process that could not be traced: when it was last tried, and how long to wait.
     refused: FxHashMap<u32, (u64, u64)>,
     next_reading_ns: u64,
-    /// When stops were last answered.
+    /// When stops were last answered, or a process was seized.
     own_cpu_ns: u64,
     /// Why one of them could not.
     pub refusal: Option<String>,
@@ -56,7 +55,6 @@ impl DeepStacks {
         let threads = Threads {
             all,
             covered,
-            has_changed: false,
             unprepared,
             clock,
             metric,
@@ -86,12 +84,10 @@ impl DeepStacks {
         self.threads.covered.get(&tid).is_some_and(|times| times.contains(&time_ns))
     }
 
-    /// The threads that have a timer, each with its start, if they are others than when last asked.
-    pub fn changed_coverage(&mut self) -> Option<FxHashMap<u32, u64>> {
-        std::mem::take(&mut self.threads.has_changed).then(|| {
-            let current = self.threads.covered.iter().filter(|(_, times)| times.end == u64::MAX);
-            current.map(|(&tid, times)| (tid, times.start)).collect()
-        })
+    /// The threads that have a timer, each with its start.
+    pub fn timed_threads(&self) -> impl Iterator<Item = (u32, u64)> {
+        let current = self.threads.covered.iter().filter(|(_, times)| times.end == u64::MAX);
+        current.map(|(&tid, times)| (tid, times.start))
     }
 
     pub fn forget(&mut self, tid: u32) {
@@ -173,6 +169,7 @@ impl DeepStacks {
         let (tracer, _) = self.tracer.as_mut().expect("it was just made");
         ensure!(tracer.thread_of(pid).is_none(), "it is being let go");
         tracer.seize(pid, &mut self.threads.client(None))?;
+        self.own_cpu_ns = thread_cpu_ns();
         log::debug!("process {pid} has stacks that outgrow the copy; stopping it for its samples");
         Ok(())
     }
@@ -222,16 +219,13 @@ impl DeepStacks {
         let mut timed = self.threads.stop_all_timers(None);
         self.threads.origin_ns = None;
         self.threads.unprepared.clear();
-        self.tracer.iter_mut().for_each(|(tracer, _)| tracer.let_go());
-        let deadline = now_ns() + LONGEST_SETTLING_NS;
-        while now_ns() < deadline && self.tracer.is_some() {
+        let Some((tracer, alarm)) = &mut self.tracer else { return };
+        tracer.let_go();
+        settle(*alarm, || {
             timed.retain(|&tid| Tracee(tid).has_pending(SIGNAL));
             self.take_stops();
             self.answer_stops(None, program);
-            if timed.is_empty() && self.tracer.as_ref().is_some_and(|(it, _)| it.is_settled()) {
-                return;
-            }
-            sleep_until_readable(self.alarm().into_iter(), Duration::from_millis(1));
-        }
+            timed.is_empty() && self.tracer.iter().all(|(tracer, _)| tracer.is_settled())
+        });
     }
 }

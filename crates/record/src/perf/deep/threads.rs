@@ -29,7 +29,6 @@ pub(super) struct Threads {
     pub all: FxHashMap<u32, Thread>,
     /// When each thread's samples came from its timer. It outlasts the timer, as records come late.
     pub covered: FxHashMap<u32, Range<u64>>,
-    pub has_changed: bool,
     /// The processes that are traced, but to which a stray signal would still be fatal.
     pub unprepared: FxHashSet<u32>,
     pub clock: perf_event_attr,
@@ -62,7 +61,6 @@ impl Threads {
             Ok(timer) => {
                 thread.timer = Some(timer);
                 self.covered.insert(tid, now_ns()..u64::MAX);
-                self.has_changed = true;
             }
             Err(error) => log::debug!("thread {tid} cannot be stopped for its samples: {error}"),
         }
@@ -73,7 +71,6 @@ impl Threads {
         let Some(Thread { task, timer, .. }) = self.all.get_mut(&tid) else { return };
         let Some((task, ticks)) = timer.take().map(|timer| (*task, timer.stop())) else { return };
         self.covered.entry(tid).and_modify(|times| times.end = now_ns());
-        self.has_changed = true;
         if let Some(collector) = collector {
             ticks.iter().for_each(|tick| self.add_sample(task, tick, &bare_stack(tick), collector));
         }
@@ -141,7 +138,7 @@ impl Hooks<'_> {
         timer.read();
         let time_ns = timer.ticks.last()?.time_ns;
         let registers = from_ptrace(tracee.registers().ok()?);
-        let position = registers.sp().map(|sp| Position { pc: registers.pc.0, sp });
+        let position = Position::of(&registers);
         let mut stack = UserStack { time_ns, ..UserStack::default() };
         stack.unwind(registers, &LiveMemory::new(memory.as_deref()), &collector.code_of(task.pid));
         timer.go_on(self.threads.load.period_ns);

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 
 use arcprof_isa::native::LAYOUT;
 use arcprof_linux::perf::bindings::*;
-use arcprof_linux::perf::{Fields, Mode, PerfEvent, Record, Ring, Sample, SampleFormat};
+use arcprof_linux::perf::{Fields, PerfEvent, Record, Ring, Sample, SampleFormat};
 use arcprof_linux::ptrace::Position;
 
 /// glibc and musl keep it for themselves: their programs cannot block it or wait for it, and their
@@ -103,11 +103,7 @@ fn parse(record: &[u8], weight_ns: u64) -> Option<Tick> {
     let record = Record::take(&mut Fields::native(record))?;
     (record.kind == PERF_RECORD_SAMPLE).then_some(())?;
     let sample = Sample::read(&FORMAT, record.body)?;
-    let mut kernel = Vec::from_iter(sample.chain_after(PERF_CONTEXT_KERNEL));
-    if kernel.is_empty() && record.mode() == Mode::Kernel {
-        kernel.extend(sample.address);
-    }
+    let kernel = sample.kernel_frames(record.mode()).collect();
     let registers = LAYOUT.registers(FORMAT.user_registers, sample.registers.words());
-    let position = registers.sp().map(|sp| Position { pc: registers.pc.0, sp });
-    Some(Tick { time_ns: sample.time, weight_ns, kernel, position })
+    Some(Tick { time_ns: sample.time, weight_ns, kernel, position: Position::of(&registers) })
 }
