@@ -9,6 +9,12 @@ use crate::client::Client;
 use crate::tracer::Tracer;
 
 impl Tracer {
+    /// Returns whether the thread is going to stop. A call that an interrupt would undo ends first.
+    pub fn ask_to_stop(&self, thread: Tracee) -> bool {
+        self.tasks.get(&thread).is_some_and(|task| task.restart.needs_quiet())
+            || thread.interrupt().is_ok()
+    }
+
     /// Returns the threads of the process, each stopped where a system call can be injected.
     pub fn stop_all(&mut self, pid: u32, client: &mut dyn Client) -> Result<Vec<Tracee>> {
         let threads = |tracer: &Self, is_held| -> Vec<Tracee> {
@@ -46,7 +52,7 @@ impl Tracer {
             let had_breakpoints = space.map(|space| space.breakpoints.restore_code()).is_some();
             if had_breakpoints && is_awake(&thread) && thread.interrupt().is_ok() {
                 unsettled.push(thread);
-            } else if task.restart.has_changed_call() {
+            } else if task.restart.has_changed_thread() {
                 _ = thread.interrupt();
             }
         }
@@ -57,7 +63,7 @@ impl Tracer {
     pub fn is_settled(&self) -> bool {
         self.queue.is_empty()
             && !self.leak_check.is_under_way()
-            && !self.tasks.values().any(|task| task.restart.has_changed_call())
+            && !self.tasks.values().any(|task| task.restart.has_changed_thread())
             && !self.unsettled.iter().flatten().any(is_awake)
     }
 

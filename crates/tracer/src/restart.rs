@@ -4,11 +4,12 @@
 //! never sees. The kernel restarts most calls by itself, but some waits fail with EINTR and long
 //! transfers return early. Such a call is made again, and followed to its end.
 
+use std::ffi::c_int;
 use std::time::Instant;
 
 use arcprof_isa::native::syscall::Syscall;
 use arcprof_linux::procfs::Status;
-use arcprof_linux::ptrace::{Event, Follow, Tracee, will_restart};
+use arcprof_linux::ptrace::{Event, Follow, Tracee, signal_bit, will_restart};
 
 use crate::arch::SyscallFinder;
 use crate::wait_clock::{WaitClock, times_blocked};
@@ -21,6 +22,8 @@ pub struct SyscallRestart {
     call: Option<Restarted>,
     ended: Option<Ended>,
     finder: SyscallFinder,
+    /// The thread's own mask, while we block the wake signal in it.
+    own_mask: Option<u64>,
 }
 
 /// The call that was restarted last, which stops show until the thread is back in its own code.
@@ -62,8 +65,18 @@ impl SyscallRestart {
         self.finder.is_watching()
     }
 
+    /// Whether the thread is in a call that only ends if we leave it alone.
+    pub fn needs_quiet(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| timeout::starts_afresh(call.own.number()))
+    }
+
+    /// Whether something must be put back before the thread can go on without us.
+    pub fn has_changed_thread(&self) -> bool {
+        self.has_changed_call() || self.own_mask.is_some()
+    }
+
     /// Whether the thread is in a call whose arguments and result are not the program's.
-    pub fn has_changed_call(&self) -> bool {
+    fn has_changed_call(&self) -> bool {
         self.call.as_ref().is_some_and(|call| call.own.result() > 0)
     }
 
@@ -87,12 +100,25 @@ impl SyscallRestart {
         // Interrupts that came before the call is entered again could keep it from ever getting there.
         let waiting = self.call.as_ref().filter(|call| call.has_entered);
         clock.set_deadline(tracee, waiting.and_then(|call| Some(call.expiry?.0)));
+        let is_quiet = waiting.is_some() && self.needs_quiet() && may_continue;
+        self.hold_back(tracee, follow.wake_signal.filter(|_| is_quiet));
         if self.has_changed_call() != had_changed_call {
             // If we died now, the program would go on with a wrong count, and repeat data.
             let dies_with_us = follow.dies_with_us || !had_changed_call;
             _ = tracee.follow(Follow { dies_with_us, ..follow });
         }
         is_hidden
+    }
+
+    /// Blocks the signal until the next stop.
+    fn hold_back(&mut self, tracee: Tracee, signal: Option<c_int>) {
+        if let Some(mask) = self.own_mask.take() {
+            _ = tracee.block_signals(mask);
+        }
+        self.own_mask = signal.and_then(|signal| {
+            let mask = tracee.blocked_signals().ok()?;
+            tracee.block_signals(mask | signal_bit(signal)).ok().map(|()| mask)
+        });
     }
 
     fn begin(

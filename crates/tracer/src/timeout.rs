@@ -43,9 +43,14 @@ pub fn is_wait(number: i64) -> bool {
 
 /// Whether the call has done nothing when it fails with EINTR.
 pub fn is_repeatable(number: i64) -> bool {
-    [WAITS, &RECEIVES, &SENDS, &[SYS_sendfile, SYS_splice]]
-        .iter()
-        .any(|calls| calls.contains(&number))
+    let lists = [WAITS, &RECEIVES, &SENDS, &[SYS_sendfile, SYS_splice]];
+    starts_afresh(number) || lists.iter().any(|calls| calls.contains(&number))
+}
+
+/// Whether the call may undo its work when it is interrupted, and so never end while it is sampled.
+/// Before Linux 6.11, `fallocate` does that in tmpfs.
+pub fn starts_afresh(number: i64) -> bool {
+    number == SYS_fallocate
 }
 
 /// How long the call waits at most, and what it returns then.

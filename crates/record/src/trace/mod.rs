@@ -78,7 +78,7 @@ impl PtraceSampler {
 
     fn tick(&mut self, time_ns: u64, collector: &mut Collector) {
         let tick = self.threads.ticks.begin(time_ns);
-        self.threads.each(collector, |thread, context| thread.look(context, tick));
+        self.threads.each(collector, |thread, context| thread.look(&self.tracer, context, tick));
         self.threads.ticks.plan_next();
         let left = Duration::from_nanos(self.threads.ticks.next_ns.saturating_sub(now_ns()));
         match &mut self.nudger {

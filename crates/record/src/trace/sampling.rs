@@ -11,6 +11,7 @@ use arcprof_linux::procfs::Status;
 use arcprof_linux::ptrace::{Event, Position, Tracee};
 use arcprof_symbols::RuntimeAddress;
 use arcprof_symbols::unwind::{Ending, Registers};
+use arcprof_tracer::Tracer;
 
 use super::activity::Activity;
 use super::ledger::Ledger;
@@ -175,7 +176,7 @@ impl Thread {
     }
 
     /// Asks the thread to stop if it runs, and samples it at once if it waits.
-    pub fn look(&mut self, context: &mut Context, tick: Tick) {
+    pub fn look(&mut self, tracer: &Tracer, context: &mut Context, tick: Tick) {
         if self.is_exiting || (self.asked.is_some() && !context.waits) {
             return;
         }
@@ -192,7 +193,7 @@ impl Thread {
         // It runs on until it is asked, so nothing else comes first.
         let is_due =
             is_running && has_run && self.asked.is_none() && now_ns() >= self.not_before_ns;
-        let is_asked = is_due && self.tracee().interrupt().is_ok();
+        let is_asked = is_due && tracer.ask_to_stop(self.tracee());
         let before = std::mem::replace(&mut self.preemptions, times_preempted(&status));
         if is_asked {
             let (times, was_preempted) = (self.ledger.latest, before != self.preemptions);

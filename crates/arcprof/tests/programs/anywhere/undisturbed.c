@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/time.h>
@@ -62,6 +63,15 @@ KEEP void long_transfers(void) {
     assert(wait(&status) > 0 && status == 0);
 }
 
+/* Huge pages fail it for any pending signal, even if there are none to be had. So does tmpfs before
+   Linux 6.11, which also frees what it has got. */
+KEEP void allocations(void) {
+    int huge = memfd_create("huge", MFD_HUGETLB), plain = memfd_create("plain", 0);
+    for (int i = 0; i < 100000 / SHRINK; i++) assert(!fallocate(huge, 0, 0, 1) || errno != EINTR);
+    assert(!fallocate(plain, 0, 0, (16 << 20) / SHRINK));
+    close(huge), close(plain);
+}
+
 static void signals(void) {
     handled = 0;
     signal(SIGRTMIN + 1, count);
@@ -84,6 +94,7 @@ static void job_control(void) {
 int main(void) {
     timeouts();
     long_transfers();
+    allocations();
     signals();
     job_control();
     puts("undisturbed");
