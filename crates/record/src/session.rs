@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use arcprof_collect::{Batch, Collector, ThisMachine};
-use arcprof_linux::procfs::online_cpus;
+use arcprof_linux::procfs::{has_ended, online_cpus};
 use arcprof_linux::{now_ns, signals};
 use arcprof_patcher::Patcher;
 use arcprof_profile::{Caveat, Ending, Run, Uncounted, signal_name};
@@ -315,7 +315,8 @@ impl Session {
             run.warn(Caveat::CallsNeedCommand);
         }
         let Some(exit) = program.exit else { return };
-        if self.collector.running().any(|pid| Some(pid) != program.pid) {
+        // The record of an exit may have been lost.
+        if self.collector.running().any(|pid| Some(pid) != program.pid && !has_ended(pid)) {
             run.warn(Caveat::ProcessesLeft);
             run.unmeasured.insert("the processes that outlived the command".into());
         }

@@ -72,6 +72,16 @@ fn a_daemon_that_outlives_the_command_is_always_noticed() {
 }
 
 #[test]
+fn a_child_whose_exit_is_lost_is_not_taken_for_a_daemon() {
+    if samplers().len() == 2 {
+        let sandbox = built("lost_exit", "");
+        sandbox.run(&as_user("arcprof record -q -F 5000 -- ./lost_exit"));
+        let report = sandbox.run("arcprof report").stdout;
+        assert!(report.contains("! Lost samples") && !report.contains("still running"), "{report}");
+    }
+}
+
+#[test]
 fn calls_count_once_although_the_first_sample_comes_late() {
     let sandbox = built("phases", "-pg");
     sandbox.fails("arcprof record --no-perf -F 40 -- ./phases", 4, &[]);
