@@ -12,6 +12,8 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::Pid;
 
+const ENDINGS: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+
 static CHILD: AtomicI32 = AtomicI32::new(0);
 static WORKER: AtomicI32 = AtomicI32::new(0);
 static CLOSED_WITH_CHILD: Mutex<Option<OwnedFd>> = Mutex::new(None);
@@ -58,9 +60,9 @@ pub fn catch_endings(child: Option<Pid>) {
         SaFlags::SA_SIGINFO,
         SigSet::empty(),
     );
-    // SAFETY: the handler only touches atomics and calls `kill`. The other two run none of our code.
+    // SAFETY: the handler only touches atomics, and calls `kill` and `write`. The other two run none of our code.
     unsafe {
-        for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
+        for signal in ENDINGS {
             // Under `nohup`, a hang-up must stay without effect.
             if signal != Signal::SIGHUP || !is_ignored(signal) {
                 _ = sigaction(signal, &action);
@@ -112,8 +114,9 @@ extern "C" fn note_and_forward(signal: c_int, info: *mut libc::siginfo_t, _: *mu
         if worker != 0 && (child == 0 || (*info).si_code != libc::SI_KERNEL) {
             libc::kill(worker, signal);
         }
-        // The terminal, and a child that signals its own group, have reached the child already.
-        if child != 0 && (*info).si_code != libc::SI_KERNEL && (*info).si_pid() != child {
+        // Without a relay, only the terminal and the child itself are known to have reached it.
+        let is_sent_to_us = (*info).si_code != libc::SI_KERNEL && (*info).si_pid() != child;
+        if child != 0 && !relay::hand_over(&*info) && is_sent_to_us {
             libc::kill(child, signal);
         }
     }

@@ -51,6 +51,23 @@ fn a_signal_from_outside_reaches_the_program_once_if_it_expects_it() {
 }
 
 #[test]
+fn a_request_to_end_reaches_the_program_once_however_it_is_addressed() {
+    let sandbox = with_program();
+    // What `pidof arcprof` would name, once the relay has started.
+    let namesakes = "$(children=$(grep -ls \"^PPid:.$PID$\" /proc/[0-9]*/status || true)
+        until grep -q zombie $children; do sleep 0.01; done
+        for it in $children; do
+            if [ ${it%status}exe -ef /proc/$PID/exe ]; then echo ${it//[^0-9]}; fi
+        done) $PID";
+    for (argument, whom) in [("", "$PID"), ("", "-$PID"), ("apart", "-$PID"), ("", namesakes)] {
+        let mut child = started(&sandbox, &format!("arcprof record -qo out -- ./prog {argument}"));
+        sandbox.run(&format!("PID={}; kill -TERM -- {whom}", child.id()));
+        await_line(&mut child, "term");
+        assert_one_of_each(&sandbox, child, whom);
+    }
+}
+
+#[test]
 fn the_program_inherits_its_dispositions_and_mask() {
     let sandbox = with_program();
     let (env, show) = (

@@ -1,4 +1,5 @@
-//! Signals such as SIGUSR1, which mean nothing to us and may mean something to the program.
+//! Gets the program's signals to it, once each: requests to end, and those such as SIGUSR1 that mean
+//! nothing to us.
 //!
 //! One that was sent to us alone is passed on, and one that was sent to the process group has
 //! reached the program already. Nothing in a signal tells the two apart, so a small process in the
@@ -13,9 +14,11 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
 
-use crate::procfs::Status;
+use super::ENDINGS;
+use crate::procfs::{self, Status};
+use crate::ptrace::signal_bit;
 
 const WITHOUT_MEANING: [c_int; 10] = [
     libc::SIGUSR1,
@@ -47,7 +50,7 @@ pub fn start(program: Option<Pid>) {
         // SAFETY: all zeros is a valid `sigaction`, and the handler is async-signal-safe.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = hand_over as *const () as usize;
+            action.sa_sigaction = survive as *const () as usize;
             action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
             libc::sigaction(signal, &action, std::ptr::null_mut());
         }
@@ -64,7 +67,7 @@ pub fn stop() {
     }
 }
 
-extern "C" fn hand_over(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+extern "C" fn survive(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     let errno = Errno::last_raw();
     // SAFETY: the kernel passes a valid `siginfo_t`, and the calls are async-signal-safe.
     unsafe {
@@ -72,9 +75,15 @@ extern "C" fn hand_over(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_voi
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);
         }
-        libc::write(PIPE.load(Relaxed), info.cast(), size_of::<libc::siginfo_t>());
+        hand_over(&*info);
     }
     Errno::set_raw(errno);
+}
+
+/// For a handler. Returns whether there is a relay to take the signal.
+pub fn hand_over(info: &libc::siginfo_t) -> bool {
+    // SAFETY: `write` is async-signal-safe, and reads no more than `info`.
+    unsafe { libc::write(PIPE.load(Relaxed), (&raw const *info).cast(), size_of_val(info)) > 0 }
 }
 
 fn spawn(program: Pid) -> io::Result<()> {
@@ -85,7 +94,7 @@ fn spawn(program: Pid) -> io::Result<()> {
     let forked = unsafe { fork() };
     if let Ok(ForkResult::Child) = forked {
         drop(writer);
-        serve(reader, program);
+        become_relay(Relay { signals: reader, program });
     }
     mask.thread_set_mask()?;
     if let ForkResult::Parent { child } = forked? {
@@ -97,62 +106,105 @@ fn spawn(program: Pid) -> io::Result<()> {
     Ok(())
 }
 
-/// Runs in the relay, until we end.
-fn serve(mut signals: PipeReader, program: Pid) -> ! {
+struct Relay {
+    signals: PipeReader,
+    program: Pid,
+}
+
+/// The main thread leaves the work to another and ends, so that the process shows no command line
+/// and no program. Otherwise `kill $(pidof arcprof)` would signal it too, and look like a signal to
+/// the group.
+fn become_relay(relay: Relay) -> ! {
+    extern "C" fn run(relay: *mut c_void) -> *mut c_void {
+        // SAFETY: it is the box that `become_relay` has given up.
+        unsafe { Box::from_raw(relay.cast::<Relay>()) }.serve()
+    }
     _ = nix::sys::prctl::set_name(c"signal-relay");
-    let own = signals.as_raw_fd() as u32;
-    // SAFETY: nothing that owns these descriptors is used or dropped, since this never returns.
+    let own = relay.signals.as_raw_fd() as u32;
+    let relay = Box::into_raw(Box::new(relay)).cast();
+    // SAFETY: nothing that owns these descriptors is used or dropped, since this never returns. The
+    // C library's `fork` has reset the locks that `pthread_create` takes.
     unsafe {
         libc::syscall(libc::SYS_close_range, 0, own.saturating_sub(1), 0);
         libc::syscall(libc::SYS_close_range, own + 1, u32::MAX, 0);
+        libc::pthread_create(&mut 0, std::ptr::null(), run, relay);
+        loop {
+            libc::syscall(libc::SYS_exit, 0);
+        }
     }
-    let mut bytes = [0; size_of::<libc::siginfo_t>()];
-    while signals.read_exact(&mut bytes).is_ok() {
-        // SAFETY: the handler wrote a `siginfo_t`, which is plain data.
-        let info: libc::siginfo_t = unsafe { std::mem::transmute(bytes) };
-        if !take_pending(info.si_signo) && is_for(program, &info) {
+}
+
+impl Relay {
+    /// Until arcprof ends.
+    fn serve(mut self) -> ! {
+        let mut bytes = [0; size_of::<libc::siginfo_t>()];
+        while self.signals.read_exact(&mut bytes).is_ok() {
+            // SAFETY: the handler wrote a `siginfo_t`, which is plain data.
+            let info: libc::siginfo_t = unsafe { std::mem::transmute(bytes) };
+            let Some(target) = self.target_of(&info) else { continue };
             // SAFETY: both calls take only numbers, and a queued signal has a value.
             unsafe {
                 match info.si_code {
-                    libc::SI_QUEUE => {
-                        libc::sigqueue(program.as_raw(), info.si_signo, info.si_value())
+                    libc::SI_QUEUE if target > 0 => {
+                        libc::sigqueue(target, info.si_signo, info.si_value())
                     }
-                    _ => libc::kill(program.as_raw(), info.si_signo),
+                    _ => libc::kill(target, info.si_signo),
                 }
             };
         }
+        // SAFETY: it ends the process without running any of the parent's clean-up.
+        unsafe { libc::_exit(0) }
     }
-    // SAFETY: it ends the process without running any of the parent's clean-up.
-    unsafe { libc::_exit(0) }
+
+    /// Who is still to get the signal, as `kill` names a process or a group.
+    fn target_of(&self, info: &libc::siginfo_t) -> Option<i32> {
+        let (program, sender) = (self.program.as_raw(), sender_of(info));
+        let is_ending = ENDINGS.iter().any(|&ending| ending as c_int == info.si_signo);
+        // A request to end must not be lost to one that another has sent to our children.
+        let is_pending = take_pending(info.si_signo).is_some_and(|it| !is_ending || it == sender);
+        let is_from_key = info.si_code == libc::SI_KERNEL
+            && matches!(info.si_signo, libc::SIGINT | libc::SIGQUIT);
+        let is_wanted = if is_ending { sender != program } else { is_for(program as u32, info) };
+        match getpgid(Some(self.program)).ok().filter(|_| is_wanted)? {
+            _ if !is_pending && !is_from_key => Some(program),
+            group if group == getpgrp() => None,
+            // As `timeout` does. Without us it would have led the group that was meant.
+            group if group == self.program => Some(-program),
+            _ => Some(program),
+        }
+    }
 }
 
-fn take_pending(signal: c_int) -> bool {
-    // SAFETY: all zeros is an empty set, and a time of no length.
+/// 0 for the terminal.
+fn sender_of(info: &libc::siginfo_t) -> i32 {
+    // SAFETY: the field is plain data, whatever has sent the signal.
+    unsafe { info.si_pid() }
+}
+
+/// Returns its sender.
+fn take_pending(signal: c_int) -> Option<i32> {
+    // SAFETY: all zeros is an empty set, a valid `siginfo_t`, and a time of no length.
     unsafe {
-        let (mut set, no_time): (libc::sigset_t, libc::timespec) = std::mem::zeroed();
+        let (mut set, mut info, no_time) = std::mem::zeroed();
         libc::sigaddset(&mut set, signal);
-        libc::sigtimedwait(&set, std::ptr::null_mut(), &no_time) == signal
+        (libc::sigtimedwait(&set, &mut info, &no_time) == signal).then(|| sender_of(&info))
     }
 }
 
-/// Whether a signal that reached only us would have gone to the program, and been of use to it.
-fn is_for(program: Pid, info: &libc::siginfo_t) -> bool {
+/// Whether a signal that has not reached the program would have, and been of use to it.
+fn is_for(program: u32, info: &libc::siginfo_t) -> bool {
     // An alarm outlives `exec` and not `fork`, so we have the one that was set for the program.
     if info.si_code > 0 {
         return info.si_signo == libc::SIGALRM;
     }
-    let program = program.as_raw() as u32;
-    // SAFETY: a signal from a process has its sender.
-    let sender = unsafe { info.si_pid() } as u32;
-    let parent = |&pid: &u32| Some(Status::of(pid)?.number("PPid")? as u32);
-    let is_from_program = std::iter::successors(Some(sender), parent).any(|pid| pid == program);
+    let is_from_program = procfs::lineage(sender_of(info) as u32).any(|pid| pid == program);
     !is_from_program && expects(program, info.si_signo)
 }
 
 /// Whether it handles, blocks or waits for the signal. Any other program would only die of it.
 fn expects(program: u32, signal: c_int) -> bool {
     let is_listed = |status: Status| {
-        (status.signals("SigCgt") | status.signals("SigBlk")) >> (signal - 1) & 1 == 1
+        (status.signals("SigCgt") | status.signals("SigBlk")) & signal_bit(signal) != 0
     };
     // `sigwait` unblocks what it waits for.
     let wait = std::fs::read_to_string(format!("/proc/{program}/wchan")).unwrap_or_default();
