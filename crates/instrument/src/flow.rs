@@ -1,5 +1,9 @@
 //! What planning needs to know of instructions, on any processor.
 
+use std::collections::BTreeSet;
+
+use crate::pieces::Piece;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlowKind {
     Next,
@@ -52,4 +56,23 @@ pub enum Interest {
     Known(u64),
     /// It makes whatever call its function's caller asks for.
     Wrapper,
+}
+
+/// The numbers that a piece loads. They are kept for the next system call, which may be in it too.
+#[derive(Default)]
+pub struct Constants {
+    piece: Option<u64>,
+    numbers: BTreeSet<u64>,
+}
+
+impl Constants {
+    /// `loaded` is read only if the piece is not the last one.
+    pub fn of(&mut self, piece: &Piece, loaded: impl Iterator<Item = u64>) -> &BTreeSet<u64> {
+        /// It stands for all that are higher, so that the set stays small.
+        const NO_SYSCALL: u64 = 1024;
+        if self.piece.replace(piece.addresses.start) != Some(piece.addresses.start) {
+            self.numbers = loaded.map(|number| number.min(NO_SYSCALL)).collect();
+        }
+        &self.numbers
+    }
 }

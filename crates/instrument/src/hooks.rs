@@ -14,6 +14,7 @@ use crate::native::syscall_sites::interest;
 use crate::native::windows::Windows;
 use crate::pieces::{Evidence, Piece, piece_at};
 use crate::probes::ProbeHooks;
+use crate::ranges::within;
 use crate::routines::{UNMAPPING_SYSCALLS, WATCHED_SYSCALLS};
 
 /// What a trampoline counts. A site is the last byte of a branch.
@@ -244,8 +245,7 @@ impl Planner<'_> {
         if !self.survey.table_targets.contains(function) {
             return true;
         }
-        let later = &all[all.partition_point(|&jump| jump < function)..];
-        later.iter().take_while(|jump| piece.addresses.contains(jump)).all(|&jump| {
+        within(all, &piece.addresses).iter().all(|&jump| {
             if self.has_frame(jump) {
                 return true;
             }

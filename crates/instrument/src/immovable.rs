@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
+use rustc_hash::FxHashSet;
 
-use crate::native::code::{RSEQ_SIGNATURE, flows, is_signature};
+use crate::native::code::{RSEQ_SIGNATURE, flows, keep_signatures};
 use crate::pieces::{Piece, piece_at};
 
 /// An abort handler soon jumps back to its function.
@@ -21,11 +22,10 @@ pub fn restartable_code(binary: &Binary, pieces: &[Piece]) -> Vec<Range<u64>> {
     for piece in pieces {
         let Range { start, end } = piece.addresses;
         let bytes = binary.bytes_at(ModuleAddress(start), end - start).unwrap_or_default();
-        for offset in finder.find_iter(bytes) {
-            let handler = start + (offset + signature.len()) as u64;
-            if !is_signature(binary, piece, handler) {
-                continue;
-            }
+        let ends = finder.find_iter(bytes).map(|offset| start + (offset + signature.len()) as u64);
+        let mut handlers = Vec::from_iter(ends);
+        keep_signatures(binary, piece, &mut handlers);
+        for handler in handlers {
             let Some(holder) = piece_at(pieces, handler) else { continue };
             let code = handler..holder.addresses.end.min(handler + LONGEST_HANDLER);
             let exit = flows(binary, &code).find(|it| !it.continues());
@@ -33,12 +33,9 @@ pub fn restartable_code(binary: &Binary, pieces: &[Piece]) -> Vec<Range<u64>> {
             found.extend(exit.and_then(|jump| piece_at(pieces, jump.target?)));
         }
     }
-    let is_found = |piece: &&Piece| {
-        found.iter().any(|it| {
-            it.addresses == piece.addresses
-                || (it.function.is_some() && it.function == piece.function)
-        })
-    };
+    let owner = |piece: &Piece| piece.function.ok_or(piece.addresses.start);
+    let owners = FxHashSet::from_iter(found.into_iter().map(owner));
+    let is_found = |piece: &&Piece| owners.contains(&owner(piece));
     pieces.iter().filter(is_found).map(|piece| piece.addresses.clone()).collect()
 }
 

@@ -7,6 +7,7 @@ mod address_set;
 pub mod arena;
 mod assembler;
 pub mod fetch;
+mod findings;
 mod flow;
 mod hooks;
 pub mod immovable;
@@ -20,6 +21,7 @@ pub mod placement;
 mod plan;
 mod probe_planning;
 mod probes;
+pub mod ranges;
 pub mod ring;
 mod routines;
 

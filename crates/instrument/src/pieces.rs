@@ -29,6 +29,16 @@ pub struct Piece {
     pub start: Evidence,
 }
 
+/// An error is why no patches or copies are planned for the file. Planning keeps a few bits or bytes
+/// for each address of its code, and a jump must cross both that and what is added.
+pub fn check_span(binary: &Binary) -> Result<(), &'static str> {
+    const LONGEST: u64 = 1 << 30;
+    const HIGHEST_ADDRESS: u64 = 1 << 56;
+    let Range { start: ModuleAddress(start), end: ModuleAddress(end) } = binary.text();
+    (end - start <= LONGEST).then_some(()).ok_or("its code is spread over more than 1 GiB")?;
+    (end <= HIGHEST_ADDRESS).then_some(()).ok_or("its code lies at addresses that no program has")
+}
+
 pub fn piece_at(pieces: &[Piece], address: u64) -> Option<&Piece> {
     let next = pieces.partition_point(|piece| piece.addresses.end <= address);
     pieces.get(next).filter(|piece| piece.addresses.contains(&address))
@@ -62,8 +72,12 @@ fn code_sections(binary: &Binary) -> Vec<Range<u64>> {
     if sections.is_empty() {
         sections.push(binary.text().start.0..binary.text().end.0);
     }
-    sections
-        .retain(|code| binary.bytes_at(ModuleAddress(code.start), code.end - code.start).is_some());
+    let is_loaded = |code: &Range<u64>| {
+        let text = binary.text();
+        (text.start.0 <= code.start && code.end <= text.end.0)
+            && binary.bytes_at(ModuleAddress(code.start), code.end - code.start).is_some()
+    };
+    sections.retain(is_loaded);
     sections.sort_by_key(|section| section.start);
     sections.dedup_by(|later, earlier| later.start < earlier.end);
     sections

@@ -26,9 +26,9 @@ use crate::native::syscall_sites::{keep_watched, may_need_hooks};
 use crate::native::trampolines::Writer;
 use crate::native::windows::Windows;
 use crate::patch::{DATA, Patch, Patches};
-use crate::pieces::{piece_at, pieces, v8_builtins};
+use crate::pieces::{check_span, piece_at, pieces, v8_builtins};
 use crate::placement::{LARGEST_PAGE, reached_part};
-use crate::probe_planning::parts_of_timed;
+use crate::probe_planning::{parts_of_timed, place_probes};
 use crate::probes::{ProbeHooks, Probing};
 use crate::routines::{self, Setting};
 
@@ -109,25 +109,29 @@ impl Plan {
         probing: &Probing,
     ) -> Self {
         let nothing = Self { span: binary.span(), ..Self::default() };
-        let impossible = |obstacle| Self {
+        let unwind = UnwindTable::new(binary.clone(), DebugSearch::default());
+        let intercepts = Intercepts::of(binary, search, purpose.watched);
+        if is_only_watched(purpose, probing, &intercepts) && !may_need_hooks(binary, &unwind) {
+            return nothing;
+        }
+        let plan = Self::try_new(binary, search, (purpose, probing, &intercepts), &unwind);
+        plan.unwrap_or_else(|obstacle| Self {
             obstacle: Some(obstacle),
             refused: probing.probes.iter().map(|probe| (probe.number, obstacle)).collect(),
             misses_unmapping: true,
-            span: binary.span(),
-            ..Self::default()
-        };
-        let unwind = UnwindTable::new(binary.clone(), DebugSearch::default());
-        let has_probes = !probing.probes.is_empty() || !probing.return_sites.is_empty();
-        let intercepts = Intercepts::of(binary, search, purpose.watched);
-        if !purpose.counts_calls
-            && !has_probes
-            && intercepts.is_empty()
-            && !may_need_hooks(binary, &unwind)
-        {
-            return nothing;
-        }
+            ..nothing
+        })
+    }
+
+    fn try_new(
+        binary: &Arc<Binary>,
+        search: &DebugSearch,
+        (purpose, probing, intercepts): (Purpose, &Probing, &Intercepts),
+        unwind: &UnwindTable,
+    ) -> Result<Self, &'static str> {
+        check_span(binary)?;
         if has_text_relocations(binary) {
-            return impossible("its code is changed when it is loaded; build it with -fPIC");
+            return Err("its code is changed when it is loaded; build it with -fPIC");
         }
         let needs_names = purpose.counts_calls || !probing.probes.is_empty();
         let symbols = ModuleSymbols::without_lines(binary.clone(), needs_names.then_some(search));
@@ -137,7 +141,9 @@ impl Plan {
             builtins.as_ref().is_none_or(|it| !it.contains(&piece.addresses.start))
         });
         let mut immovable = restartable_code(binary, &pieces);
-        if !purpose.counts_calls && !has_probes && intercepts.is_empty() {
+        immovable.extend(builtins.clone());
+        immovable.extend(probing.breakpoints.iter().map(|&address| address..address + 1));
+        if is_only_watched(purpose, probing, intercepts) {
             keep_watched(binary, &mut pieces);
         }
         let has_call_stubs = purpose.counts_calls
@@ -148,28 +154,19 @@ impl Plan {
         #[cfg(target_arch = "x86_64")]
         let jumps = Jumps::new(binary, &pieces, &symbols.table);
         #[cfg(target_arch = "x86_64")]
-        let probed = probed.chain(jumps.hooked_pieces(&intercepts));
+        let probed = probed.chain(jumps.hooked_pieces(intercepts));
         let lists_calls = has_call_stubs || !probing.return_sites.is_empty();
-        let survey = Survey::of(binary, &unwind, &pieces, probed.collect(), lists_calls);
-        immovable.extend(builtins.clone());
-        immovable.extend(probing.breakpoints.iter().map(|&address| address..address + 1));
+        let survey = Survey::of(binary, unwind, &pieces, probed.collect(), lists_calls);
 
-        // A probe that finds no room gets a breakpoint, which takes room from the others.
-        let mut refused = BTreeMap::new();
-        let mut planner = loop {
+        let (mut planner, refused) = place_probes(probing, &parts, |breakpoints| {
+            let immovable = [&immovable[..], breakpoints].concat();
             let mut planner = Planner {
                 binary,
                 pieces: &pieces,
                 survey: &survey,
-                unwind: &unwind,
+                unwind,
                 is_loader: imports_nothing(binary),
-                windows: Windows::new(
-                    binary,
-                    &pieces,
-                    &survey,
-                    immovable.clone(),
-                    purpose.is_running,
-                ),
+                windows: Windows::new(binary, &pieces, &survey, immovable, purpose.is_running),
                 hooks: Hooks::default(),
                 probes: ProbeHooks::default(),
             };
@@ -178,22 +175,9 @@ impl Plan {
             }
             planner.watch_syscalls(purpose.is_probed);
             #[cfg(target_arch = "x86_64")]
-            planner.intercept(&intercepts, &jumps);
-            let before = refused.len();
-            for probe in &probing.probes {
-                if !refused.contains_key(&probe.number)
-                    && let Err(cause) = planner.place(probe, &parts, probing.tolerates_gaps)
-                {
-                    refused.insert(probe.number, cause);
-                    immovable.extend(
-                        (!probing.tolerates_gaps).then_some(probe.address..probe.address + 1),
-                    );
-                }
-            }
-            if refused.len() == before {
-                break planner;
-            }
-        };
+            planner.intercept(intercepts, &jumps);
+            planner
+        });
         if purpose.counts_calls {
             planner.count_tail_calls();
         }
@@ -201,54 +185,54 @@ impl Plan {
             planner.count_direct_calls();
         }
         let return_sites = planner.watch_returns(probing);
-        let count = planner.hooks.counters.len() as u32;
-        let first = NEXT_COUNTER.fetch_add(count, Ordering::Relaxed);
-        let writer = Writer::write(&planner, first, purpose.is_probed);
-        let patches = patches(binary, &planner.windows, &writer);
-        let Some(Patches { mut list, hops, copies }) =
-            patches.filter(|_| !writer.assembler.is_out_of_reach)
-        else {
-            return impossible("it is too large for a jump to cross");
-        };
-        list.sort_unstable_by_key(|(patch, _)| (patch.phase, patch.address));
-        let mut plan = Self {
-            numbers: first..first + count,
-            watches_syscalls: !planner.hooks.syscalls.is_empty(),
-            misses_syscalls: planner.hooks.misses_syscalls,
-            misses_unmapping: planner.hooks.misses_unmapping,
-            has_v8_builtins: builtins.is_some(),
-            uses_gs: survey.takes_our_register(),
-            uses_extension: survey.uses_extension(),
-            reached: reached_part(binary),
-            patches: list,
-            hops,
-            copies,
-            is_loader: planner.is_loader,
-            return_sites,
-            #[cfg(target_arch = "x86_64")]
-            agent: writer.intercepts.agent,
-            ..nothing
-        };
+        let mut plan = Self::written(planner, purpose.is_probed)?;
         let placed = probing.probes.iter().filter(|probe| !refused.contains_key(&probe.number));
         for semaphore in BTreeSet::from_iter(placed.filter_map(|probe| probe.semaphore)) {
             plan.patches.push((Patch::new(binary, semaphore, DATA, &1u16.to_le_bytes()), false));
         }
+        let has_v8_builtins = builtins.is_some();
+        Ok(Self { symbols: symbols.table, refused, return_sites, has_v8_builtins, ..plan })
+    }
+
+    /// Writes the trampolines and the patches for what has been decided.
+    fn written(planner: Planner, is_probed: bool) -> Result<Self, &'static str> {
+        let Planner { binary, survey, is_loader, .. } = planner;
+        let count = planner.hooks.counters.len() as u32;
+        let first = NEXT_COUNTER.fetch_add(count, Ordering::Relaxed);
+        let writer = Writer::write(&planner, first, is_probed);
+        let Patches { mut list, hops, copies } = patches(binary, &planner.windows, &writer)
+            .filter(|_| !writer.assembler.is_out_of_reach)
+            .ok_or("it is too large for a jump to cross")?;
+        list.sort_unstable_by_key(|(patch, _)| (patch.phase, patch.address));
+        #[cfg(target_arch = "x86_64")]
+        let agent = writer.intercepts.agent;
         let Assembler { base, code, outward, origins, .. } = writer.assembler;
-        let Hooks { counters, uncounted, unseen_jumps, intercepts, .. } = planner.hooks;
-        let symbols = symbols.table;
-        Self {
-            symbols,
-            counters,
-            uncounted,
-            unseen_jumps,
-            intercepts: intercepts.facts,
-            refused,
+        let hooks = planner.hooks;
+        Ok(Self {
+            numbers: first..first + count,
+            counters: hooks.counters,
+            uncounted: hooks.uncounted,
+            unseen_jumps: hooks.unseen_jumps,
+            watches_syscalls: !hooks.syscalls.is_empty(),
+            misses_syscalls: hooks.misses_syscalls,
+            misses_unmapping: hooks.misses_unmapping,
+            intercepts: hooks.intercepts.facts,
+            #[cfg(target_arch = "x86_64")]
+            agent,
+            is_loader,
+            uses_gs: survey.takes_our_register(),
+            uses_extension: survey.uses_extension(),
+            span: binary.span(),
+            reached: reached_part(binary),
+            hops,
             base,
             code,
             outward,
             origins,
-            ..plan
-        }
+            patches: list,
+            copies,
+            ..Self::default()
+        })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -308,6 +292,12 @@ impl Plan {
         let index = self.copies.binary_search_by_key(&address, |&(address, _)| address).ok()?;
         Some(self.copies[index].1)
     }
+}
+
+/// Whether only its system calls matter.
+fn is_only_watched(purpose: Purpose, probing: &Probing, intercepts: &Intercepts) -> bool {
+    let has_probes = !probing.probes.is_empty() || !probing.return_sites.is_empty();
+    !purpose.counts_calls && !has_probes && intercepts.is_empty()
 }
 
 /// True of the dynamic loader, and of static programs, which may hold one.

@@ -1,5 +1,8 @@
 //! Finds the places for the hooks of probes, and room for them.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::flow::{Flow, FlowKind};
@@ -7,6 +10,7 @@ use crate::hooks::Planner;
 use crate::native::code::{self, FRAME_AT_ENTRY};
 use crate::pieces::{Piece, piece_at};
 use crate::probes::*;
+use crate::ranges::within;
 use crate::ring::Hook;
 
 const AT_STACK_POINTER: (u16, i32) = (FRAME_AT_ENTRY.0, 0);
@@ -25,9 +29,42 @@ pub fn parts_of_timed<'a>(probing: &Probing, pieces: &'a [Piece]) -> Parts<'a> {
     parts
 }
 
+/// A probe that finds no room gets a breakpoint, which takes room from the others. So planning then
+/// starts over, from what `start` makes of those breakpoints. Also gives the refusals, as in a plan.
+pub fn place_probes<'a>(
+    probing: &'a Probing,
+    parts: &Parts,
+    start: impl Fn(&[Range<u64>]) -> Planner<'a>,
+) -> (Planner<'a>, BTreeMap<u32, &'static str>) {
+    /// Each round takes as long as a whole plan, and may do no more than refuse the next probe of a row.
+    const MOST_ROUNDS: usize = 32;
+    let (mut refused, mut breakpoints, mut round) = (BTreeMap::new(), Vec::new(), 0);
+    loop {
+        let (mut planner, before) = (start(&breakpoints), refused.len());
+        round += 1;
+        for probe in &probing.probes {
+            let placed = match refused.contains_key(&probe.number) {
+                true => continue,
+                false if round > MOST_ROUNDS => {
+                    Err("too many probes lie side by side in its module")
+                }
+                false => planner.place(probe, parts, probing.tolerates_gaps),
+            };
+            if let Err(cause) = placed {
+                refused.insert(probe.number, cause);
+                breakpoints
+                    .extend((!probing.tolerates_gaps).then_some(probe.address..probe.address + 1));
+            }
+        }
+        if refused.len() == before {
+            return (planner, refused);
+        }
+    }
+}
+
 impl<'a> Planner<'a> {
     /// An error is why the probe cannot be a patch. What was done for it is then of no use.
-    pub fn place(
+    fn place(
         &mut self,
         probe: &'a Probe,
         parts: &Parts,
@@ -49,7 +86,7 @@ impl<'a> Planner<'a> {
                 .add(address, ProbeHook { stage, hook, fetch, frame: None, notes_start: false });
             return Ok(());
         };
-        self.pass_by_in_loops(*entry, probe.address, address)
+        self.pass_by_in_loops((*entry, &parts[entry]), probe.address, address)
             .then_some(())
             .ok_or("it loops back to its start, where there is no room for a patch")?;
         let notes_start = at_return.waits == crate::fetch::Waits::IfSlow;
@@ -78,13 +115,15 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the function's own jumps to its probe, whose hook is at `hook`, now begin no call.
-    fn pass_by_in_loops(&mut self, entry: u64, probe: u64, hook: u64) -> bool {
+    fn pass_by_in_loops(&mut self, (entry, own): (u64, &[&Piece]), probe: u64, hook: u64) -> bool {
         let (survey, pieces) = (self.survey, self.pieces);
         let is_own = |from| piece_at(pieces, from).is_some_and(|it| it.function == Some(entry));
         let inner = if hook == probe { &[] } else { survey.branches_to(hook) };
         let mut loops = survey.branches_to(probe).iter().filter(|it| is_own(it.from)).chain(inner);
-        let may_switch_there = survey.table_targets.contains(probe)
-            && survey.found.table_jumps.iter().any(|&jump| is_own(jump) && !self.has_frame(jump));
+        let mut switches =
+            own.iter().flat_map(|it| within(&survey.found.table_jumps, &it.addresses));
+        let may_switch_there =
+            survey.table_targets.contains(probe) && switches.any(|&jump| !self.has_frame(jump));
         !may_switch_there
             && loops.all(|&branch| {
                 self.hooks.loops.insert(branch.from, hook);

@@ -12,14 +12,14 @@ pub enum Arch {
 }
 
 pub mod x86 {
+    pub use arcprof_isa::x86_64::registers::{FS_BASE, SP};
+
     pub const AX: u16 = 0;
     pub const DX: u16 = 1;
-    pub const SP: u16 = 7;
     pub const R14: u16 = 14;
     pub const IP: u16 = 16;
     pub const XMM0: u16 = 17;
     pub const ST0: u16 = 33;
-    pub const FS_BASE: u16 = 58;
     pub(super) const NAMES: [&str; 17] = [
         "ax", "dx", "cx", "bx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13",
         "r14", "r15", "ip",

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use arcprof_instrument::immovable::has_text_relocations;
-use arcprof_instrument::pieces::{Evidence, Piece};
+use arcprof_instrument::pieces::{Evidence, Piece, check_span};
 use arcprof_isa::native::instruction::LONGEST;
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
@@ -309,6 +309,7 @@ fn contents(binary: &Binary, span: &Range<u64>, pieces: &[&Piece]) -> Rc<[u8]> {
 
 /// The code of a scope, if breakpoints can cover all of it.
 pub fn coverable_code(selection: &Rc<Selection>) -> Option<Vec<Range<u64>>> {
+    check_span(&selection.binary).ok()?;
     let map = CodeMap::new(selection.clone());
     (map.data_bytes() == 0 && !has_text_relocations(&selection.binary)).then(|| map.code())
 }

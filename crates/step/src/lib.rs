@@ -11,6 +11,7 @@ mod counter;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 mod cpu;
 mod module_table;
+mod rehearsal;
 mod scope;
 mod session;
 mod single_step;
@@ -31,6 +32,7 @@ use arcprof_tracer::Tracer;
 use catalog::Catalog;
 use counter::Context;
 pub use module_table::ModuleTable;
+pub use rehearsal::Rehearsal;
 pub use scope::Scope;
 use session::Session;
 pub use session::{Engine, Progress};

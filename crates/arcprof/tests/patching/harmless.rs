@@ -130,3 +130,27 @@ fn a_stripped_cold_part_keeps_its_red_zone_and_a_recovered_load_its_address() {
     );
     assert!(caveats(&sandbox.report(""), "functions_uncounted")[0].contains("safe_fetch"));
 }
+
+#[test]
+fn no_patch_lies_on_a_hop_or_on_bytes_that_are_no_distance() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc $SRC/patching/cramped.S -o prog; ./prog; arcprof record --calls -- ./prog");
+    let report = sandbox.report("");
+    assert_eq!(["first", "second", "fourth"].map(|name| report.calls(name)), [Some(1); 3]);
+    assert_eq!(report.arc("jumps_with_prefixes", "fourth"), Some(1));
+    assert!(caveats(&report, "functions_uncounted")[0].contains("third"));
+}
+
+#[test]
+fn a_program_whose_code_lies_far_apart_is_not_planned_for() {
+    let sandbox = Sandbox::new();
+    sandbox.write("far.c", "__attribute__((section(\".far\"))) void far(void) {} int main() {}");
+    sandbox.run(
+        "gcc -no-pie -fno-asynchronous-unwind-tables far.c -Wl,--section-start=.far=0x700000000000 -o prog
+         arcprof record --calls -- ./prog",
+    );
+    assert!(caveats(&sandbox.report(""), "not_patched")[0].contains("1 GiB"));
+    assert!(sandbox.run("arcprof probe main -- ./prog").stdout.contains("main"));
+    sandbox.fails("arcprof step -- ./prog", 1, &["prog", "1 GiB", "--single-step"]);
+    sandbox.run("arcprof step --single-step --function main -- ./prog");
+}

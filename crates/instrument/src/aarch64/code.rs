@@ -8,6 +8,7 @@ use arcprof_symbols::Binary;
 
 use crate::flow::{Flow, FlowKind};
 use crate::pieces::Piece;
+use crate::ranges::{joined, overlap};
 
 pub const SP: u8 = 31;
 /// The address of a function's frame at its entry and its exits: `sp`.
@@ -72,8 +73,8 @@ fn is_unallocated(word: u32) -> bool {
 /// Where there are signs of data, only what can be reached from the start is code.
 pub fn code_in(binary: &Binary, at: &Range<u64>) -> Vec<Decoded> {
     let mut all: Vec<_> = instructions(binary, at).collect();
-    let literals: Vec<_> =
-        all.iter().filter_map(|it| literal_of(it.2)).filter(|it| at.contains(&it.start)).collect();
+    let literals = all.iter().filter_map(|it| literal_of(it.2));
+    let literals = joined(literals.filter(|it| at.contains(&it.start)).collect());
     let is_sign = |&(_, word, instruction): &Decoded| match instruction {
         Instruction::Address { value, .. } => word >> 31 == 0 && at.contains(&value),
         _ => is_unallocated(word),
@@ -81,7 +82,7 @@ pub fn code_in(binary: &Binary, at: &Range<u64>) -> Vec<Decoded> {
     if !at.start.is_multiple_of(SIZE) {
         all.clear();
     } else if !literals.is_empty() || all.iter().any(is_sign) {
-        let is_literal = |address| literals.iter().any(|it| it.contains(&address));
+        let is_literal = |address| overlap(&literals, &(address..address + 1));
         let is_reached = reached(&all, &is_literal);
         let computes = all.iter().zip(&is_reached).any(|(it, &is_reached)| {
             is_reached && matches!(it.2, Instruction::IndirectBranch { .. })
@@ -196,7 +197,7 @@ pub fn may_end_binding(binary: &Binary, address: u64) -> bool {
         .is_some_and(|it| matches!(it.2, Instruction::IndirectBranch { register: 16, .. }))
 }
 
-/// Whether the bytes that end here are a whole instruction.
-pub fn is_signature(_: &Binary, _: &Piece, end: u64) -> bool {
-    end.is_multiple_of(SIZE)
+/// Leaves of the `ends` of signatures those that are whole instructions.
+pub fn keep_signatures(_: &Binary, _: &Piece, ends: &mut Vec<u64>) {
+    ends.retain(|end| end.is_multiple_of(SIZE));
 }

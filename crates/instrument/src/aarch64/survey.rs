@@ -9,39 +9,33 @@ use arcprof_isa::aarch64::instruction::{
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
 use arcprof_symbols::unwind::UnwindTable;
-use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::code::{SP, added_immediate, code_in, literal_of, registers_of, straight_before};
 use super::jump_tables::{self, Addresses};
 use crate::address_set::AddressSet;
+use crate::findings::{Findings, read_in_jobs};
 use crate::flow::{Branch, branches_to};
 use crate::pieces::{Evidence, Piece};
 
-const PIECES_IN_A_JOB: usize = 512;
-
 /// What is noted of the instructions, in order of address.
 #[derive(Default)]
-pub struct Findings {
-    /// The jumps that leave their piece or lead to its hook, and all those of probed pieces.
-    pub branches: Vec<Branch>,
-    pub calls: Vec<Branch>,
-    /// Those that are not known to go through a jump table.
-    pub indirect_jumps: Vec<u64>,
-    pub table_jumps: Vec<u64>,
-    pub syscalls: Vec<u64>,
+struct Notes {
+    found: Findings,
     /// Literals, and exclusive sequences, which would fail for ever with our stores in them.
     fixed: Vec<Range<u64>>,
     jump_targets: Vec<u64>,
     table_targets: Vec<u64>,
     pointed_to: Vec<u64>,
     has_scalable_vectors: bool,
-    /// Whether it enters SME's streaming mode, which any system call ends.
-    pub streams: bool,
+    streams: bool,
 }
 
 pub struct Survey {
     pub found: Findings,
+    has_scalable_vectors: bool,
+    /// Whether it enters SME's streaming mode, which any system call ends.
+    pub streams: bool,
     pub call_targets: AddressSet,
     pub table_targets: AddressSet,
     pub taken_addresses: AddressSet,
@@ -59,39 +53,43 @@ impl Survey {
         probed: FxHashSet<u64>,
         lists_calls: bool,
     ) -> Self {
-        let read_job = |pieces: &[Piece]| {
-            let mut found = Findings::default();
-            for piece in pieces {
-                found.read(binary, piece, probed.contains(&piece.addresses.start));
+        let parts = read_in_jobs(pieces, |job| {
+            let mut notes = Notes::default();
+            for piece in &pieces[job] {
+                notes.read(binary, piece, probed.contains(&piece.addresses.start));
             }
-            found
-        };
-        let parts: Vec<_> = pieces.par_chunks(PIECES_IN_A_JOB).map(read_job).collect();
+            notes
+        });
+        // Go has no such code, and its stacks have no room for those registers.
+        let has_scalable_vectors = parts.iter().any(|part| part.has_scalable_vectors)
+            && !binary.has_section(".go.buildinfo");
+        let streams = parts.iter().any(|part| part.streams);
         let text = binary.text().start.0..binary.text().end.0;
         let [mut call_targets, mut table_targets, mut taken_addresses, mut targets, mut fixed] =
             std::array::from_fn(|_| AddressSet::new(&text));
         let mut found = Findings::default();
         for part in parts {
-            part.calls.iter().for_each(|call| call_targets.insert(call.to));
+            part.found.calls.iter().for_each(|call| call_targets.insert(call.to));
             part.table_targets.iter().for_each(|&target| table_targets.insert(target));
             part.pointed_to.iter().for_each(|&target| taken_addresses.insert(target));
             let all = part.jump_targets.iter().chain(&part.table_targets);
             all.for_each(|&target| targets.insert(target));
             part.fixed.into_iter().flatten().for_each(|address| fixed.insert(address));
-            found.calls.extend(part.calls.iter().filter(|_| lists_calls));
-            found.branches.extend(part.branches);
-            found.indirect_jumps.extend(part.indirect_jumps);
-            found.table_jumps.extend(part.table_jumps);
-            found.syscalls.extend(part.syscalls);
-            found.has_scalable_vectors |= part.has_scalable_vectors;
-            found.streams |= part.streams;
+            found.append(part.found, lists_calls);
         }
-        // Go has no such code, and its stacks have no room for those registers.
-        found.has_scalable_vectors &= !binary.has_section(".go.buildinfo");
         found.branches.sort_unstable();
         let starts = pieces.iter().filter(|piece| piece.start == Evidence::Certain);
         starts.for_each(|piece| targets.insert(piece.addresses.start));
-        Self { found, call_targets, table_targets, taken_addresses, targets, fixed }
+        Self {
+            found,
+            has_scalable_vectors,
+            streams,
+            call_targets,
+            table_targets,
+            taken_addresses,
+            targets,
+            fixed,
+        }
     }
 
     /// No compiler moves the cases of a `switch` out of their function here.
@@ -111,7 +109,7 @@ impl Survey {
     /// What the routines are told: here, whether SVE's registers may be in use at a hook. A system
     /// call clears them.
     pub fn uses_extension(&self) -> bool {
-        self.found.has_scalable_vectors && std::arch::is_aarch64_feature_detected!("sve")
+        self.has_scalable_vectors && std::arch::is_aarch64_feature_detected!("sve")
     }
 
     pub fn is_target(&self, address: u64) -> bool {
@@ -128,7 +126,7 @@ impl Survey {
     }
 }
 
-impl Findings {
+impl Notes {
     fn read(&mut self, binary: &Binary, piece: &Piece, is_probed: bool) {
         const ENTER_STREAMING: u32 = 0xd503_437f;
         const ALSO_ZA: u32 = 0x400;
@@ -137,7 +135,7 @@ impl Findings {
         for (index, &(from, word, instruction)) in code.iter().enumerate() {
             let branch = |to| Branch { to, from, length: SIZE as u8 };
             match instruction {
-                Instruction::Call { target } => self.calls.push(branch(target)),
+                Instruction::Call { target } => self.found.calls.push(branch(target)),
                 // What belongs to no function may be data.
                 Instruction::ConditionalBranch { target } if piece.function.is_none() => {
                     self.jump_targets.push(target);
@@ -145,7 +143,7 @@ impl Findings {
                 Instruction::Branch { target } | Instruction::ConditionalBranch { target } => {
                     self.jump_targets.push(target);
                     if is_probed || !(start + 2 * SIZE..end).contains(&target) {
-                        self.branches.push(branch(target));
+                        self.found.branches.push(branch(target));
                     }
                 }
                 Instruction::IndirectBranch { register, .. } if register != LINK_REGISTER => {
@@ -153,13 +151,13 @@ impl Findings {
                     match jump_tables::targets(binary, &piece.addresses, jump, &addresses) {
                         Some(targets) => {
                             self.table_targets.extend(targets);
-                            self.table_jumps.push(from);
+                            self.found.table_jumps.push(from);
                         }
                         None if has_switched_stacks(binary, from) => {}
-                        None => self.indirect_jumps.push(from),
+                        None => self.found.indirect_jumps.push(from),
                     }
                 }
-                Instruction::Syscall => self.syscalls.push(from),
+                Instruction::Syscall => self.found.syscalls.push(from),
                 Instruction::LoadLiteral { .. } => self.fixed.extend(literal_of(instruction)),
                 Instruction::LoadExclusive => {
                     let length = (end - from).min(LONGEST_SEQUENCE as u64);

@@ -42,7 +42,7 @@ pub fn interest(
     }
     let Some(piece) = piece_at(windows.pieces, address) else { return Interest::None };
     let code = instructions(binary, &piece.addresses).filter(|it| it.2 == Instruction::Other);
-    let numbers: Vec<_> = code.filter_map(|it| constant(it.1)).collect();
+    let numbers = windows.constants.of(piece, code.filter_map(|it| constant(it.1)));
     match numbers.iter().any(|&number| is_watched(number)) {
         true => Interest::Possible,
         false if numbers.is_empty() => Interest::Wrapper,

@@ -8,8 +8,9 @@ use arcprof_symbols::Binary;
 
 use super::code::{flow_at, instruction_at};
 use super::survey::Survey;
-use crate::flow::{Branch, Flow, FlowKind, Interest};
+use crate::flow::{Branch, Constants, Flow, FlowKind, Interest};
 use crate::pieces::{Piece, piece_at};
+use crate::ranges::{joined, overlap};
 
 pub struct Windows<'a> {
     pub binary: &'a Binary,
@@ -18,6 +19,7 @@ pub struct Windows<'a> {
     /// In order.
     immovable: Vec<Range<u64>>,
     pub displaced: BTreeSet<u64>,
+    pub constants: Constants,
 }
 
 impl<'a> Windows<'a> {
@@ -26,16 +28,11 @@ impl<'a> Windows<'a> {
         binary: &'a Binary,
         pieces: &'a [Piece],
         survey: &'a Survey,
-        mut immovable: Vec<Range<u64>>,
+        immovable: Vec<Range<u64>>,
         _is_running: bool,
     ) -> Self {
-        immovable.sort_by_key(|code| code.start);
-        immovable.dedup_by(|later, earlier| {
-            let overlaps = later.start <= earlier.end;
-            earlier.end = earlier.end.max(if overlaps { later.end } else { 0 });
-            overlaps
-        });
-        Self { binary, pieces, survey, immovable, displaced: BTreeSet::new() }
+        let (immovable, (displaced, constants)) = (joined(immovable), Default::default());
+        Self { binary, pieces, survey, immovable, displaced, constants }
     }
 
     pub fn is_displaced(&self, address: u64) -> bool {
@@ -74,7 +71,7 @@ impl<'a> Windows<'a> {
 
     /// A landing pad stays, so its probe goes after it, unless more than the pad leads there.
     pub fn place_of_probe(&self, address: u64) -> Result<u64, &'static str> {
-        if self.survey.found.streams {
+        if self.survey.streams {
             return Err("its module uses SME's streaming mode, which a patch could end");
         }
         let is_pad =
@@ -97,8 +94,7 @@ impl<'a> Windows<'a> {
     }
 
     fn take(&mut self, address: u64) -> bool {
-        let next = self.immovable.partition_point(|code| code.end <= address);
-        let may_change = self.immovable.get(next).is_none_or(|code| code.start >= address + SIZE)
+        let may_change = !overlap(&self.immovable, &(address..address + SIZE))
             && !self.survey.must_stay(address);
         self.displaced.extend(may_change.then_some(address));
         may_change

@@ -3,15 +3,16 @@
 use std::ops::Range;
 
 use arcprof_isa::x86_64::instruction::{continues, decode, direct_target, instructions, is_filler};
+use arcprof_isa::x86_64::registers::SP;
 use arcprof_profile::ModuleAddress;
 use arcprof_symbols::Binary;
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
+use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 
-use crate::flow::{Flow, FlowKind};
+use crate::flow::{Branch, Flow, FlowKind};
 use crate::pieces::Piece;
 
 /// The address of a function's frame at its entry and its exits: `rsp + 8`.
-pub const FRAME_AT_ENTRY: (u16, i32) = (7, 8);
+pub const FRAME_AT_ENTRY: (u16, i32) = (SP, 8);
 /// The kernel requires this before each abort handler, in any process in which glibc has registered.
 pub const RSEQ_SIGNATURE: u32 = 0x5305_3053;
 
@@ -114,15 +115,24 @@ pub fn may_end_binding(binary: &Binary, address: u64) -> bool {
     instruction_at(binary, address).is_some_and(|jump| jump.op0_register() == Register::R11)
 }
 
-/// Not if the signature that ends here is only a number, as in the code that registers it.
-pub fn is_signature(binary: &Binary, piece: &Piece, end: u64) -> bool {
-    let mut code = instructions(binary, &piece.addresses);
-    !code.find(|instruction| instruction.next_ip() >= end).is_some_and(|instruction| {
-        instruction.ip() < end - 4
-            && instruction.op_kinds().any(|kind| {
-                matches!(kind, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64)
-            })
-    })
+/// Takes from the `ends` of signatures those that are only numbers, as in the code that registers one.
+pub fn keep_signatures(binary: &Binary, piece: &Piece, ends: &mut Vec<u64>) {
+    let is_number =
+        |kind| matches!(kind, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64);
+    let code = std::iter::once_with(|| instructions(binary, &piece.addresses));
+    let mut code = code.flatten().peekable();
+    ends.retain(|&end| {
+        while code.next_if(|instruction| instruction.next_ip() < end).is_some() {}
+        !code.peek().is_some_and(|it| it.ip() < end - 4 && it.op_kinds().any(is_number))
+    });
+}
+
+/// How many bytes at the end of a direct branch are its distance. Prefixes may make any branch long.
+pub fn distance_size(binary: &Binary, branch: Branch) -> usize {
+    let bytes = binary.bytes_at(ModuleAddress(branch.from), branch.length.into());
+    let mut decoder = Decoder::new(64, bytes.unwrap_or_default(), 0);
+    let instruction = decoder.decode();
+    decoder.get_constant_offsets(&instruction).immediate_size()
 }
 
 /// Whether programs may run `wrgsbase` and `rdfsbase`, as they may from Linux 5.9.

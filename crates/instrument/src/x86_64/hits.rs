@@ -1,14 +1,12 @@
 //! The instructions that record a hit.
 
+use arcprof_isa::x86_64::registers::{BY_DWARF_NUMBER, SP};
+
 use super::assembler::CALL;
 use super::counting::RED_ZONE;
 use crate::assembler::{Assembler, Role};
 use crate::fetch::Word;
 use crate::routines;
-
-const STACK_POINTER: u16 = 7;
-/// The processor's numbers of the registers, by DWARF's.
-const ENCODINGS: [u8; 16] = [0, 2, 1, 3, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 15];
 
 impl Assembler {
     /// Records a hit, and changes no register, flag or word of the red zone. `frame` is a register
@@ -50,8 +48,8 @@ impl Assembler {
     /// Into rax, with `pushed` bytes of ours on the stack; 0 for none.
     fn load_address(&mut self, address: Option<(u16, i32)>, pushed: i32) {
         let Some((register, offset)) = address else { return self.raw(&[0x31, 0xc0]) };
-        let number = ENCODINGS[usize::from(register)];
+        let number = BY_DWARF_NUMBER[usize::from(register)].number() as u8;
         self.raw(&[0x48 | number >> 3, 0x8d, 0x84, 0x20 | number & 7]);
-        self.raw(&(offset + if register == STACK_POINTER { pushed } else { 0 }).to_le_bytes());
+        self.raw(&(offset + if register == SP { pushed } else { 0 }).to_le_bytes());
     }
 }

@@ -13,6 +13,7 @@ use arcprof_profile::ModuleAddress;
 use arcprof_symbols::table::{DataNames, SymbolKind, SymbolTable};
 use arcprof_symbols::{Binary, demangle};
 use iced_x86::{FlowControl, Instruction, Mnemonic};
+use rustc_hash::FxHashSet;
 
 use super::code::hook_address;
 use super::syscall_sites::known_number;
@@ -20,6 +21,7 @@ use crate::flow::Interest;
 use crate::hooks::Planner;
 use crate::intercepts::{DEEPEST_LOCK_CALL, Intercepts, LockKind};
 use crate::pieces::{Piece, piece_at};
+use crate::ranges::within;
 
 const SYSCALL_SIZE: u64 = 2;
 
@@ -49,9 +51,9 @@ impl<'a> Jumps<'a> {
 
     /// The pieces in which a call of the function may go on, without another call.
     fn reach(&self, entry: u64) -> Vec<&'a Piece> {
-        let (mut found, mut pending) = (Vec::<&Piece>::new(), vec![entry]);
+        let (mut found, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![entry]);
         while let Some(address) = pending.pop() {
-            let is_new = |piece: &&Piece| found.iter().all(|it| it.addresses != piece.addresses);
+            let is_new = |piece: &&Piece| seen.insert(piece.addresses.start);
             let piece = piece_at(self.pieces, address).filter(|it| !it.is_stub).filter(is_new);
             let Some(piece) = piece else { continue };
             found.push(piece);
@@ -115,7 +117,7 @@ impl Planner<'_> {
             self.add_mutex_wait(mutex_lock);
         }
         for piece in jumps.locking_pieces(intercepts) {
-            let calls = self.survey.found.syscalls.iter().filter(|it| piece.addresses.contains(it));
+            let calls = within(&self.survey.found.syscalls, &piece.addresses).iter();
             calls.for_each(|&address| self.hook_futex_call(address));
         }
         // Short functions get the padding after them before it goes to others.
@@ -183,7 +185,7 @@ impl Planner<'_> {
         let calls = instructions(self.binary, &piece.addresses).filter(Instruction::is_call_near);
         let callees = calls.filter_map(|call| piece_at(self.pieces, direct_target(&call)?));
         let syscalls = &self.survey.found.syscalls;
-        let waiting = callees.filter(|it| syscalls.iter().any(|at| it.addresses.contains(at)));
+        let waiting = callees.filter(|it| !within(syscalls, &it.addresses).is_empty());
         let code = waiting.map(|piece| (piece.addresses.clone(), LockKind::PthreadMutex));
         self.hooks.intercepts.facts.lock_code.extend(code);
     }
@@ -192,14 +194,13 @@ impl Planner<'_> {
     /// has two ways to cancel a system call: a call just before it lets a signal unwind the thread
     /// from anywhere, or the signal's handler looks whether the thread is short of the call's end.
     fn may_be_cancelled(&mut self, syscall: u64) -> bool {
-        let before = self.windows.instructions_before(syscall).0;
-        let last = before.iter().rfind(|it| it.flow_control() != FlowControl::Next);
+        let last = self.windows.code.before(syscall).find(|it| it.flow_control() != FlowControl::Next);
         last.is_some_and(|it| it.mnemonic() == Mnemonic::Call)
             || self.survey.taken_addresses.contains(syscall + SYSCALL_SIZE)
     }
 
     fn hook_futex_call(&mut self, address: u64) {
-        let number = known_number(address, (&mut self.windows, self.survey));
+        let number = known_number(address, &mut self.windows, self.survey);
         // A thread cannot be unwound from a hook, nor does the handler know it there.
         if number.is_some_and(|it| it != FUTEX) || self.may_be_cancelled(address) {
             return;

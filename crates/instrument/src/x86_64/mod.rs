@@ -2,6 +2,7 @@
 //! instructions that the jump has displaced, and jumps back.
 
 pub mod assembler;
+mod backwards;
 pub mod code;
 mod counting;
 mod hits;

@@ -10,37 +10,27 @@ use arcprof_symbols::Binary;
 use arcprof_symbols::unwind::UnwindTable;
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use object::{Object, ObjectKind};
-use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::code::may_use_segment_bases;
 use crate::address_set::AddressSet;
+use crate::findings::{Findings, read_in_jobs};
 use crate::flow::{Branch, branches_to};
 use crate::pieces::{Evidence, Piece};
+use crate::ranges::within;
 
 /// No patch at an entry reaches further.
 const ENTRY_ZONE: u64 = 24;
-const PIECES_IN_A_JOB: usize = 512;
 
 /// What is noted of the instructions, in order of address.
 #[derive(Default)]
-pub struct Findings {
-    /// The jumps that leave their piece or lead near its start, and all those of probed pieces.
-    pub branches: Vec<Branch>,
-    pub calls: Vec<Branch>,
-    /// Those that are not known to go through a jump table.
-    pub indirect_jumps: Vec<u64>,
-    pub table_jumps: Vec<u64>,
-    pub syscalls: Vec<u64>,
-    /// Filler after an instruction that does not go on.
-    pub padding: Vec<Range<u64>>,
-    /// Pieces that do not read as code.
-    pub unreadable: Vec<u64>,
-    /// Pieces that compute addresses within themselves and jump there.
-    pub opaque: Vec<u64>,
-    /// Code that an instruction reads or writes.
-    pub accessed: Vec<u64>,
-    pub uses_gs: bool,
+struct Notes {
+    found: Findings,
+    padding: Vec<Range<u64>>,
+    unreadable: Vec<u64>,
+    opaque: Vec<u64>,
+    accessed: Vec<u64>,
+    uses_gs: bool,
     jump_targets: Vec<u64>,
     /// Code whose address is taken.
     pointed_to: Vec<u64>,
@@ -50,7 +40,12 @@ pub struct Findings {
 
 pub struct Survey {
     pub found: Findings,
-    pub jump_targets: AddressSet,
+    /// Filler after an instruction that does not go on, in order.
+    pub padding: Vec<Range<u64>>,
+    /// Code that an instruction reads or writes, in order.
+    accessed: Vec<u64>,
+    uses_gs: bool,
+    jump_targets: AddressSet,
     pub call_targets: AddressSet,
     /// Where control may arrive in a way that cannot be redirected.
     pub fixed_targets: AddressSet,
@@ -59,8 +54,10 @@ pub struct Survey {
     /// Those that a table of offsets holds, as only a `switch` has.
     cases: AddressSet,
     pub taken_addresses: AddressSet,
-    pub unreadable: FxHashSet<u64>,
-    pub opaque: FxHashSet<u64>,
+    /// The starts of the pieces that do not read as code.
+    unreadable: FxHashSet<u64>,
+    /// The same for those that compute addresses within themselves and jump there.
+    opaque: FxHashSet<u64>,
     probed: FxHashSet<u64>,
 }
 
@@ -76,41 +73,36 @@ impl Survey {
         let text = binary.text().start.0..binary.text().end.0;
         let is_fixed = binary.with_object(|object| object.kind() == ObjectKind::Executable);
         let reader = Reader { binary, text: text.clone(), is_fixed, probed: &probed };
-        let firsts = (0..pieces.len()).into_par_iter().step_by(PIECES_IN_A_JOB);
-        let parts: Vec<_> = firsts.map(|first| reader.read_job(pieces, first)).collect();
+        let parts = read_in_jobs(pieces, |job| reader.read_job(pieces, job));
 
-        let (mut jump_targets, mut fixed_targets) =
-            (AddressSet::new(&text), AddressSet::new(&text));
-        let (mut found, mut call_targets) = (Findings::default(), AddressSet::new(&text));
-        let (mut cases, mut taken_addresses) = (AddressSet::new(&text), AddressSet::new(&text));
-        for part in parts {
-            part.pointed_to.iter().for_each(|&target| taken_addresses.insert(target));
-            part.jump_targets.iter().for_each(|&target| jump_targets.insert(target));
-            part.calls.iter().for_each(|call| call_targets.insert(call.to));
-            part.calls.iter().for_each(|call| fixed_targets.insert(call.to));
-            found.calls.extend(part.calls.iter().filter(|_| lists_calls));
-            part.pointed_to.iter().for_each(|&target| fixed_targets.insert(target));
-            found.branches.extend(part.branches);
-            found.indirect_jumps.extend(part.indirect_jumps);
-            found.table_jumps.extend(part.table_jumps);
-            found.syscalls.extend(part.syscalls);
-            found.padding.extend(part.padding);
-            found.unreadable.extend(part.unreadable);
-            found.opaque.extend(part.opaque);
-            found.accessed.extend(part.accessed);
-            found.tables.extend(part.tables);
-            found.uses_gs |= part.uses_gs;
-        }
-        found.branches.sort_unstable();
-        found.accessed.sort_unstable();
-        found.tables.sort_unstable();
-        found.tables.dedup();
+        let empty = || AddressSet::new(&text);
+        let mut survey = Self {
+            found: Findings::default(),
+            padding: Vec::new(),
+            accessed: Vec::new(),
+            uses_gs: false,
+            jump_targets: empty(),
+            call_targets: empty(),
+            fixed_targets: empty(),
+            table_targets: empty(),
+            cases: empty(),
+            taken_addresses: empty(),
+            unreadable: FxHashSet::default(),
+            opaque: FxHashSet::default(),
+            probed: FxHashSet::default(),
+        };
+        let mut tables = Vec::from_iter(parts.iter().flat_map(|part| &part.tables).copied());
+        tables.sort_unstable();
+        tables.dedup();
+        parts.into_iter().for_each(|part| survey.add(part, lists_calls));
+        survey.found.branches.sort_unstable();
+        survey.accessed.sort_unstable();
 
+        let Self { fixed_targets, table_targets, cases, .. } = &mut survey;
         let starts = pieces.iter().filter(|piece| piece.start != Evidence::None);
         starts.for_each(|piece| fixed_targets.insert(piece.addresses.start));
         unwind.landing_pads().into_iter().for_each(|pad| fixed_targets.insert(pad));
-        let mut table_targets = AddressSet::new(&text);
-        reader.read_tables(&found.tables, &mut |target, is_offset| {
+        reader.read_tables(&tables, &mut |target, is_offset| {
             if is_offset {
                 cases.insert(target);
             }
@@ -122,20 +114,25 @@ impl Survey {
                 fixed_targets.insert(relocation.addend() as u64);
             }
         });
-        let (unreadable, opaque) =
-            (found.unreadable.iter().copied().collect(), found.opaque.iter().copied().collect());
-        Self {
-            found,
-            jump_targets,
-            call_targets,
-            fixed_targets,
-            table_targets,
-            cases,
-            taken_addresses,
-            unreadable,
-            opaque,
-            probed,
+        Self { probed, ..survey }
+    }
+
+    fn add(&mut self, part: Notes, lists_calls: bool) {
+        for target in part.pointed_to {
+            self.taken_addresses.insert(target);
+            self.fixed_targets.insert(target);
         }
+        for call in &part.found.calls {
+            self.call_targets.insert(call.to);
+            self.fixed_targets.insert(call.to);
+        }
+        part.jump_targets.into_iter().for_each(|target| self.jump_targets.insert(target));
+        self.found.append(part.found, lists_calls);
+        self.padding.extend(part.padding);
+        self.unreadable.extend(part.unreadable);
+        self.opaque.extend(part.opaque);
+        self.accessed.extend(part.accessed);
+        self.uses_gs |= part.uses_gs;
     }
 
     /// Whether a `switch` leads there.
@@ -147,9 +144,19 @@ impl Survey {
         self.unreadable.contains(&piece.addresses.start)
     }
 
+    pub fn is_opaque(&self, piece: &Piece) -> bool {
+        self.opaque.contains(&piece.addresses.start)
+    }
+
+    /// Whether a call or a jump leads into the middle of the instruction at these addresses.
+    pub fn is_split(&self, instruction: Range<u64>) -> bool {
+        let mut later = instruction.skip(1);
+        later.any(|at| self.jump_targets.contains(at) || self.call_targets.contains(at))
+    }
+
     /// Whether the module needs the register through which threads find their tables.
     pub fn takes_our_register(&self) -> bool {
-        self.found.uses_gs
+        self.uses_gs
     }
 
     /// What the routines are told: here, whether they may use `wrgsbase`.
@@ -171,8 +178,7 @@ impl Survey {
     }
 
     pub fn is_accessed(&self, addresses: Range<u64>) -> bool {
-        let next = self.found.accessed.partition_point(|&address| address < addresses.start);
-        self.found.accessed.get(next).is_some_and(|&address| address < addresses.end)
+        !within(&self.accessed, &addresses).is_empty()
     }
 }
 
@@ -185,12 +191,12 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn read_job(&self, pieces: &[Piece], first: usize) -> Findings {
-        let mut found = Findings::default();
-        let before = first.checked_sub(1).map(|index| &pieces[index]);
-        let mut is_entered = before.is_some_and(|it| self.read(it, true, &mut Findings::default()));
-        for (index, piece) in pieces.iter().enumerate().skip(first).take(PIECES_IN_A_JOB) {
-            is_entered = self.read(piece, is_entered, &mut found);
+    fn read_job(&self, pieces: &[Piece], job: Range<usize>) -> Notes {
+        let mut notes = Notes::default();
+        let before = job.start.checked_sub(1).map(|index| &pieces[index]);
+        let mut is_entered = before.is_some_and(|it| self.read(it, true, &mut Notes::default()));
+        for (piece, index) in pieces[job.clone()].iter().zip(job) {
+            is_entered = self.read(piece, is_entered, &mut notes);
             // Linkers align sections too.
             let gap =
                 piece.addresses.end..pieces.get(index + 1).map_or(0, |next| next.addresses.start);
@@ -198,15 +204,15 @@ impl Reader<'_> {
             let is_filler =
                 |bytes: &[u8]| bytes.len() < 16 && bytes.iter().all(|it| [0, 0xcc].contains(it));
             if !is_entered && !gap.is_empty() && bytes().is_some_and(is_filler) {
-                found.padding.push(gap);
+                notes.padding.push(gap);
             }
         }
-        found
+        notes
     }
 
     /// `is_entered` tells whether the piece before falls through into this one, and the result
     /// whether this one does.
-    fn read(&self, piece: &Piece, is_entered: bool, found: &mut Findings) -> bool {
+    fn read(&self, piece: &Piece, is_entered: bool, notes: &mut Notes) -> bool {
         let Range { start, end } = piece.addresses;
         let bytes = self.binary.bytes_at(ModuleAddress(start), end - start).unwrap_or_default();
         let mut decoder = Decoder::with_ip(64, bytes, start, 0);
@@ -214,7 +220,7 @@ impl Reader<'_> {
         let (mut goes_on, mut padding) = (is_entered || piece.function.is_some(), None);
         let (mut points_inside, mut jumps_indirectly) = (false, false);
         let mut has_switched_stacks = false;
-        let lengths = (found.padding.len(), found.indirect_jumps.len());
+        let lengths = (notes.padding.len(), notes.found.indirect_jumps.len());
         // What belongs to no function may be data, which only its leading filler is not.
         let is_sure = |&padding: &u64| padding == start || piece.start != Evidence::None;
         while decoder.can_decode() {
@@ -231,62 +237,62 @@ impl Reader<'_> {
                     padding = padding.or(Some(address));
                     break;
                 }
-                found.unreadable.push(start);
-                found.padding.truncate(lengths.0);
+                notes.unreadable.push(start);
+                notes.padding.truncate(lengths.0);
                 return true;
             }
-            found.padding.extend(padding.take().filter(is_sure).map(|padding| padding..address));
+            notes.padding.extend(padding.take().filter(is_sure).map(|padding| padding..address));
             goes_on = continues(&instruction);
-            if let Some(pointer) = self.note(&instruction, piece, found) {
+            if let Some(pointer) = self.note(&instruction, piece, notes) {
                 points_inside |= start < pointer && pointer < end;
             }
             if instruction.flow_control() == FlowControl::IndirectBranch {
                 jumps_indirectly = true;
                 match self.is_table_jump(&instruction, &last, piece) {
-                    true => found.table_jumps.push(address),
+                    true => notes.found.table_jumps.push(address),
                     false if has_switched_stacks => {}
-                    false => found.indirect_jumps.push(address),
+                    false => notes.found.indirect_jumps.push(address),
                 }
             }
             has_switched_stacks = goes_on && (has_switched_stacks || switches_stacks(&instruction));
             last = instruction;
         }
         if points_inside && jumps_indirectly {
-            found.opaque.push(start);
-            found.padding.truncate(lengths.0);
-            found.indirect_jumps.truncate(lengths.1);
+            notes.opaque.push(start);
+            notes.padding.truncate(lengths.0);
+            notes.found.indirect_jumps.truncate(lengths.1);
         }
-        found.padding.extend(padding.filter(is_sure).map(|padding| padding..end));
+        notes.padding.extend(padding.filter(is_sure).map(|padding| padding..end));
         // A call at the very end of a function does not return.
         goes_on && !(last.mnemonic() == Mnemonic::Call && last.next_ip() == end)
     }
 
     /// Gives the address of code that the instruction loads, if it does.
-    fn note(&self, instruction: &Instruction, piece: &Piece, found: &mut Findings) -> Option<u64> {
+    fn note(&self, instruction: &Instruction, piece: &Piece, notes: &mut Notes) -> Option<u64> {
         if let Some(to) = direct_target(instruction) {
             let branch = Branch { to, from: instruction.ip(), length: instruction.len() as u8 };
             if instruction.is_call_near() {
-                found.calls.push(branch);
+                notes.found.calls.push(branch);
                 return None;
             }
-            found.jump_targets.push(to);
+            notes.jump_targets.push(to);
             if !(piece.addresses.start + ENTRY_ZONE..piece.addresses.end).contains(&to)
                 || (!self.probed.is_empty() && self.probed.contains(&piece.addresses.start))
             {
-                found.branches.push(branch);
+                notes.found.branches.push(branch);
             }
             return None;
         }
         match instruction.mnemonic() {
-            Mnemonic::Syscall => found.syscalls.push(instruction.ip()),
-            Mnemonic::Wrgsbase => found.uses_gs = true,
+            Mnemonic::Syscall => notes.found.syscalls.push(instruction.ip()),
+            Mnemonic::Wrgsbase => notes.uses_gs = true,
             _ => {}
         }
         if let Some(address) = accessed_address(instruction) {
             if self.text.contains(&address) {
-                found.accessed.push(address);
+                notes.accessed.push(address);
             } else if instruction.memory_index() != Register::None {
-                found.tables.push(address);
+                notes.tables.push(address);
             }
         }
         let is_load =
@@ -301,8 +307,8 @@ impl Reader<'_> {
             _ => return None,
         };
         // Assembly keeps its tables among the code.
-        found.tables.push(pointer);
-        self.text.contains(&pointer).then(|| found.pointed_to.push(pointer))?;
+        notes.tables.push(pointer);
+        self.text.contains(&pointer).then(|| notes.pointed_to.push(pointer))?;
         is_load.then_some(pointer)
     }
 

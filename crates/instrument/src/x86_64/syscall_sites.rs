@@ -11,54 +11,50 @@ use iced_x86::{
 use super::survey::Survey;
 use super::windows::Windows;
 use crate::flow::Interest;
-use crate::pieces::Piece;
-
-/// The number of the system call, if a constant is loaded for it on every way there.
-pub fn known_number(address: u64, (windows, survey): (&mut Windows, &Survey)) -> Option<u64> {
-    let before = windows.instructions_before(address).0;
-    let mut factory = InstructionInfoFactory::new();
-    let mut block = before.iter().rev().take_while(|it| !survey.is_target(it.next_ip()));
-    let setter = block.find(|instruction| {
-        let mut used = factory.info(instruction).used_registers().iter();
-        instruction.flow_control() == FlowControl::Call
-            || used.any(|it| {
-                it.register().full_register() == Register::RAX && it.access() != OpAccess::Read
-            })
-    });
-    let is_whole = |it: &&Instruction| matches!(it.op0_register(), Register::EAX | Register::RAX);
-    setter.filter(is_whole).and_then(constant)
-}
+use crate::pieces::{Piece, piece_at};
 
 pub fn interest(
     address: u64,
     (windows, survey): (&mut Windows, &Survey),
     is_watched: &dyn Fn(u64) -> bool,
 ) -> Interest {
-    let number = known_number(address, (windows, survey));
-    let (before, after) = windows.instructions_before(address);
-    if let Some(number) = number {
-        // musl's threads unmap their own stacks, and then have none for a hook.
-        let has_no_stack = number == libc::SYS_exit as u64
-            && before
-                .iter()
-                .rev()
-                .take(4)
-                .filter_map(constant)
-                .any(|it| it == libc::SYS_munmap as u64)
-            && before.iter().rev().take(3).any(|it| it.mnemonic() == Mnemonic::Syscall);
-        return if is_watched(number) && !has_no_stack {
-            Interest::Known(number)
-        } else {
-            Interest::None
-        };
+    if let Some(number) = known_number(address, windows, survey) {
+        let is_wanted = is_watched(number) && !has_no_stack(number, address, windows);
+        return if is_wanted { Interest::Known(number) } else { Interest::None };
     }
-    if before.iter().all(|instruction| instruction.flow_control() == FlowControl::Next) {
+    let Some(piece) = piece_at(windows.pieces, address.wrapping_sub(1)) else {
+        return Interest::Wrapper;
+    };
+    if windows.code.before(address).all(|it| it.flow_control() == FlowControl::Next) {
         return Interest::Wrapper;
     }
-    match before.iter().chain(after).filter_map(constant).any(is_watched) {
+    let loaded = instructions(windows.binary, &piece.addresses).filter_map(|it| constant(&it));
+    match windows.constants.of(piece, loaded).iter().any(|&number| is_watched(number)) {
         true => Interest::Possible,
         false => Interest::None,
     }
+}
+
+/// The number of the system call, if a constant is loaded for it on every way there.
+pub fn known_number(address: u64, windows: &mut Windows, survey: &Survey) -> Option<u64> {
+    let mut factory = InstructionInfoFactory::new();
+    let mut block = windows.code.before(address).take_while(|it| !survey.is_target(it.next_ip()));
+    let setter = block.find(|instruction| {
+        let mut used = factory.info(instruction).used_registers().iter();
+        instruction.flow_control() == FlowControl::Call
+            || used.any(|it| {
+                it.register().full_register() == Register::RAX && it.access() != OpAccess::Read
+            })
+    })?;
+    constant(&setter).filter(|_| matches!(setter.op0_register(), Register::EAX | Register::RAX))
+}
+
+/// musl's threads unmap their own stacks, and then have none for a hook.
+fn has_no_stack(number: u64, address: u64, windows: &mut Windows) -> bool {
+    let before = Vec::from_iter(windows.code.before(address).take(4));
+    number == libc::SYS_exit as u64
+        && before.iter().any(|it| constant(it) == Some(libc::SYS_munmap as u64))
+        && before.iter().take(3).any(|it| it.mnemonic() == Mnemonic::Syscall)
 }
 
 /// The number that the instruction puts into a register.

@@ -4,10 +4,9 @@ use std::ffi::c_int;
 
 use libc::user_regs_struct as Registers;
 
-use super::registers::{CODE_SEGMENT_64, X86, X86_64};
+use super::registers::{CODE_SEGMENT_64, FS_BASE, X86, X86_64};
 
 pub const TRAP_FLAG: u64 = 0x100;
-const FS_BASE: u16 = 58;
 
 pub fn from_ptrace(r: Registers) -> arcprof_symbols::unwind::Registers {
     let layout = if r.cs == CODE_SEGMENT_64 { &X86_64 } else { &X86 };

@@ -1,8 +1,16 @@
-//! The registers, as perf events number them.
+//! The registers, as perf events and DWARF number them.
 
 use arcprof_symbols::unwind::Abi;
+use iced_x86::Register;
 
 use crate::registers::Layout;
+
+pub const BY_DWARF_NUMBER: [Register; 16] = {
+    use Register::*;
+    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
+};
+pub const SP: u16 = gimli::X86_64::RSP.0;
+pub const FS_BASE: u16 = gimli::X86_64::FS_BASE.0;
 
 pub const CODE_SEGMENT_64: u64 = 0x33;
 const X86_MASK: u64 = 0xff_01ff;

@@ -4,6 +4,7 @@
 use arcprof_isa::aarch64::instruction::decode;
 use arcprof_isa::aarch64::operands::operands;
 use arcprof_isa::instruction::InstructionKind;
+use arcprof_isa::x86_64::registers::BY_DWARF_NUMBER;
 use arcprof_symbols::table::Symbol;
 use iced_x86::{Code, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
@@ -12,12 +13,6 @@ use crate::code;
 use crate::module::Module;
 use crate::value::expr::Expr;
 use crate::value::storage::{Piece, Storage};
-
-/// The first of DWARF's registers, in its order.
-const NUMBERED: [Register; 10] = {
-    use Register::*;
-    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9]
-};
 
 /// A register that still had its value from the entry was stored at `base + offset`.
 struct Spill {
@@ -52,7 +47,9 @@ pub fn source_of(module: &Module, entry: u64, address: &Expr, size: u64) -> Opti
 }
 
 fn x86_spills(module: &Module, symbol: &Symbol) -> Vec<Spill> {
-    let number = |register| NUMBERED.iter().position(|&it| it == register).map(|it| it as u16);
+    // No parameter comes in a register after r9.
+    let numbered = &BY_DWARF_NUMBER[..10];
+    let number = |register| numbered.iter().position(|&it| it == register).map(|it| it as u16);
     let (mut spills, mut changed, mut has_frame) = (Vec::<Spill>::new(), Vec::new(), false);
     let mut factory = InstructionInfoFactory::new();
     for it in code::x86(module, symbol).take_while(|it| it.flow_control() == FlowControl::Next) {

@@ -17,7 +17,7 @@ use super::exclusive::MOST_PATHS;
 use super::layout::table_size;
 use super::routines;
 use crate::blocks::install::{Installed, Installer, Prepared};
-use crate::blocks::translation::Translation;
+use crate::blocks::translation::{Patch, Translation};
 use crate::code_map::CodeMap;
 use crate::scope::{Selection, joined};
 
@@ -69,6 +69,19 @@ impl Needs {
         }
         bytes += table_size(map) + routines::SIZE as u64 + blocks * BLOCK_BYTES;
         Self { counters: blocks as u32, bytes, stub_bytes, span }
+    }
+}
+
+impl Translation {
+    /// As for a process that has nothing else in the way.
+    pub fn rehearse(map: CodeMap, scope: Rc<Selection>, bias: u64) -> Result<(Self, Vec<Patch>)> {
+        let leaders = map.leaders();
+        let needs = Needs::of(&map, leaders.len() as u64, map.data_bytes());
+        let start = (map.span.end + bias).next_multiple_of(LARGEST_PAGE);
+        let arena = start..start + needs.bytes + needs.stub_bytes;
+        let mut translation = Self::new(map, scope, bias, arena, 0..needs.counters, None);
+        let patches = translation.begin(&leaders, true)?;
+        Ok((translation, patches))
     }
 }
 

@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use arcprof_instrument::immovable::{has_text_relocations, restartable_code};
+use arcprof_instrument::pieces::check_span;
 use arcprof_linux::procfs::Memory;
 use arcprof_linux::ptrace::Tracee;
 use arcprof_profile::{Caveat, Gap, Run};
@@ -120,6 +121,9 @@ impl Installer<'_> {
             !has_text_relocations(&selection.binary),
             "{name} has text relocations, so its code cannot be copied; build it with -fPIC, or add --single-step"
         );
+        check_span(&selection.binary).map_err(|cause| {
+            anyhow!("{name} cannot be copied, since {cause}; add --single-step")
+        })?;
         let restartable = (
             restartable_code(&selection.binary, &selection.pieces),
             Gap::Restartable(name.clone()),

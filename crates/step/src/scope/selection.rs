@@ -5,6 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arcprof_instrument::pieces::{Piece, piece_at, pieces, v8_builtins};
+pub use arcprof_instrument::ranges::joined;
+use arcprof_instrument::ranges::overlap;
 use arcprof_symbols::{Binary, ModuleSymbols};
 use rustc_hash::FxHashSet;
 
@@ -81,13 +83,16 @@ impl Selection {
 
     /// The same, less these addresses.
     pub fn without(&self, holes: &[Range<u64>]) -> Self {
-        let mut ranges = self.ranges.clone();
-        for hole in holes {
-            let parts = |Range { start, end }: Range<u64>| {
-                [start..end.min(hole.start), start.max(hole.end)..end]
-            };
-            ranges = joined(ranges.into_iter().flat_map(parts).collect());
+        let (holes, mut ranges) = (joined(holes.to_vec()), Vec::new());
+        for &Range { mut start, end } in &self.ranges {
+            let later = &holes[holes.partition_point(|hole| hole.end <= start)..];
+            for hole in later.iter().take_while(|hole| hole.start < end) {
+                ranges.push(start..hole.start);
+                start = hole.end;
+            }
+            ranges.push(start..end);
         }
+        let ranges = joined(ranges);
         Self { ranges, ..self.clone() }
     }
 
@@ -101,8 +106,7 @@ impl Selection {
     }
 
     pub fn overlaps(&self, addresses: &Range<u64>) -> bool {
-        let next = self.ranges.partition_point(|range| range.end <= addresses.start);
-        self.ranges.get(next).is_some_and(|range| range.start < addresses.end)
+        overlap(&self.ranges, addresses)
     }
 
     pub fn piece_at(&self, address: u64) -> Option<&Piece> {
@@ -121,18 +125,4 @@ impl Selection {
     pub fn is_in_stub(&self, address: u64) -> bool {
         self.piece_at(address).is_some_and(|piece| piece.is_stub)
     }
-}
-
-/// In order, with those that touch or overlap made one.
-pub fn joined(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    ranges.retain(|range| !range.is_empty());
-    ranges.sort_by_key(|range| range.start);
-    ranges.dedup_by(|later, earlier| {
-        let touches = later.start <= earlier.end;
-        if touches {
-            earlier.end = earlier.end.max(later.end);
-        }
-        touches
-    });
-    ranges
 }

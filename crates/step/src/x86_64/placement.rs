@@ -10,7 +10,7 @@ use arcprof_tracer::LoadedModule;
 use super::entry_jumps::{EntryJumps, shadow_distances};
 use super::threads::SlotFinder;
 use crate::blocks::install::{Installed, Installer, Prepared};
-use crate::blocks::translation::Translation;
+use crate::blocks::translation::{Patch, Translation};
 use crate::code_map::CodeMap;
 use crate::scope::Selection;
 
@@ -20,6 +20,28 @@ impl SlotFinder {
     /// Whether a translation that was made for another process finds the slots of this one.
     pub fn serves(&self, _: &Translation) -> bool {
         true
+    }
+}
+
+impl Translation {
+    /// All that must be written for it. `shadow` is the distance of that, if there is one.
+    fn lay_out(&mut self, leaders: &[u64], shadow: Option<i64>) -> Result<Vec<Patch>> {
+        let mut patches = self.begin(leaders)?;
+        let jumps = EntryJumps::plan(&self.map, leaders, shadow.is_some());
+        let entries = jumps.patches(self, shadow.unwrap_or(0));
+        patches.extend(entries.context("the copy of the code is out of reach; add --single-step")?);
+        self.layout.islands = jumps.islands();
+        Ok(patches)
+    }
+
+    /// As for a process that has nothing else in the way.
+    pub fn rehearse(map: CodeMap, scope: Rc<Selection>, bias: u64) -> Result<(Self, Vec<Patch>)> {
+        let leaders = map.leaders();
+        let (counters, size) = Self::needs(&map, leaders.len(), map.data_bytes());
+        let start = (map.span.end + bias).next_multiple_of(PAGE);
+        let mut translation = Self::new(map, scope, bias, start..start + size, 0..counters, None);
+        let patches = translation.lay_out(&leaders, shadow_distances().next())?;
+        Ok((translation, patches))
     }
 }
 
@@ -41,15 +63,8 @@ impl Installer<'_> {
             self.map_arena(&map, module.bias, size, shadow.as_ref().map(|(pages, _)| pages))?;
 
         let mut translation = Translation::new(map, scope, module.bias, arena, counters, hook);
-        let mut patches = translation.begin(&leaders)?;
-        let jumps = EntryJumps::plan(&translation.map, &leaders, shadow.is_some());
-        let distance = shadow.as_ref().map_or(0, |&(_, distance)| distance);
-        patches.extend(
-            jumps
-                .patches(&translation, distance)
-                .context("the copy of the code is out of reach; add --single-step")?,
-        );
-        translation.layout.islands = jumps.islands();
+        let patches =
+            translation.lay_out(&leaders, shadow.as_ref().map(|&(_, distance)| distance))?;
         let installed = Installed {
             module: module.clone(),
             shadow: shadow.map(|(pages, _)| pages),

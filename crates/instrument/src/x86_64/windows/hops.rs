@@ -69,10 +69,14 @@ impl Windows<'_> {
         let first = self.pieces.partition_point(|piece| piece.addresses.end <= near.start);
         let pieces =
             self.pieces[first..].iter().take_while(|piece| piece.addresses.start < near.end);
-        let code = pieces.filter(|it| it.function.is_some() && !it.is_stub && !self.is_opaque(it));
-        let code = code.flat_map(|piece| instructions(self.binary, &piece.addresses));
-        let mut starts: Vec<_> =
-            code.map(|it| it.ip()).filter(|start| suits(start + JUMP_SIZE)).collect();
+        let survey = self.survey;
+        let mut starts = Vec::new();
+        for piece in
+            pieces.filter(|it| it.function.is_some() && !it.is_stub && !survey.is_opaque(it))
+        {
+            let in_reach = near.start.saturating_sub(JUMP_SIZE)..near.end;
+            starts.extend(self.code.starts_in(piece, in_reach).filter(|it| suits(it + JUMP_SIZE)));
+        }
         // Those that are displaced already come first, since they cost no further jump.
         starts.sort_by_key(|start| !self.windows.contains_key(start));
         starts.into_iter().find_map(|start| {
@@ -84,7 +88,7 @@ impl Windows<'_> {
                     && it.addresses.end < spare.end
                     && !self.only_adds
             });
-            let last = self.instructions_before(spare.end).0.last().map_or(0, Instruction::ip);
+            let last = self.code.before(spare.end).next().map_or(0, |it| it.ip());
             let is_made = is_plain
                 && last > start
                 && !(start..spare.end).contains(&address)
@@ -113,10 +117,11 @@ impl Windows<'_> {
         let reach = from.saturating_sub(128)..from + 128;
         let near = self.padding.range(..reach.end).rev().take_while(|&(_, &end)| end > reach.start);
         // A short function needs the start of the padding after it.
-        let places = near.flat_map(|(&start, &end)| (start..=end.saturating_sub(JUMP_SIZE)).rev());
-        places.into_iter().find(|&hop| {
-            reach.contains(&hop)
-                && (hop >= taken.end || hop + JUMP_SIZE <= taken.start)
+        let mut places = near.flat_map(|(&start, &end)| {
+            (start.max(reach.start)..reach.end.min((end + 1).saturating_sub(JUMP_SIZE))).rev()
+        });
+        places.find(|&hop| {
+            (hop >= taken.end || hop + JUMP_SIZE <= taken.start)
                 && self.is_whole(hop..hop + JUMP_SIZE)
         })
     }

@@ -13,10 +13,12 @@ use arcprof_symbols::Binary;
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
 use crate::arena::PAGE;
-use crate::flow::{Branch, Flow, Interest};
-use crate::native::code::flow_of;
+use crate::flow::{Branch, Constants, Flow, Interest};
+use crate::native::backwards::Backwards;
+use crate::native::code::{distance_size, flow_of};
 use crate::native::survey::Survey;
 use crate::pieces::{Piece, piece_at};
+use crate::ranges::{joined, overlap};
 
 pub const JUMP_SIZE: u64 = 5;
 pub const SHORT_JUMP_SIZE: u64 = 2;
@@ -65,8 +67,8 @@ impl Window {
 }
 
 pub struct Windows<'a> {
-    binary: &'a Binary,
-    pieces: &'a [Piece],
+    pub binary: &'a Binary,
+    pub pieces: &'a [Piece],
     survey: &'a Survey,
     /// In order.
     immovable: Vec<Range<u64>>,
@@ -78,13 +80,16 @@ pub struct Windows<'a> {
     spares_instructions: bool,
     /// Threads may be in the trampolines of the windows so far, so what those lead to must stay.
     only_adds: bool,
-    /// What is still free, by its start.
+    /// What never runs, in order. No window starts there: it may hold hops, and the code after it is
+    /// entered in some way, even if that is not known.
+    filler: Vec<Range<u64>>,
+    /// What of that is still free, by its start.
     padding: BTreeMap<u64, u64>,
     pub windows: BTreeMap<u64, Window>,
     /// The branches that stay where they are with a new target, each with its hop if it is short.
     pub retargeted: BTreeMap<u64, (Branch, Option<u64>)>,
-    /// The piece that was last decoded whole.
-    decoded: (u64, Vec<Instruction>),
+    pub code: Backwards<'a>,
+    pub constants: Constants,
 }
 
 /// What a window may do besides.
@@ -106,37 +111,30 @@ impl<'a> Windows<'a> {
         binary: &'a Binary,
         pieces: &'a [Piece],
         survey: &'a Survey,
-        mut immovable: Vec<Range<u64>>,
+        immovable: Vec<Range<u64>>,
         is_running: bool,
     ) -> Self {
-        immovable.sort_by_key(|code| code.start);
-        let mut joined: Vec<Range<u64>> = Vec::new();
-        for filler in &survey.found.padding {
-            match joined.last_mut() {
-                Some(last) if last.end == filler.start => last.end = filler.end,
-                _ => joined.push(filler.clone()),
-            }
-        }
+        let unreached = joined(survey.padding.clone()).into_iter().map(|filler| {
+            filler.start..filler.clone().find(|&at| survey.is_target(at)).unwrap_or(filler.end)
+        });
         let mut windows = Self {
             binary,
             pieces,
             survey,
-            immovable,
+            immovable: joined(immovable),
             may_emulate_calls: !may_have_shadow_stack(binary),
             keeps_within_pages: is_running,
             spares_instructions: is_running && binary.has_section(".go.buildinfo"),
             only_adds: false,
+            filler: unreached.filter(|filler| !filler.is_empty()).collect(),
             padding: BTreeMap::new(),
             windows: BTreeMap::new(),
             retargeted: BTreeMap::new(),
-            decoded: (u64::MAX, Vec::new()),
+            code: Backwards::new(binary, pieces),
+            constants: Constants::default(),
         };
-        let free = joined.into_iter().filter_map(|filler| {
-            let end = filler.clone().find(|&at| survey.is_target(at)).unwrap_or(filler.end);
-            let is_free = filler.start < end && windows.may_change(filler.start..end);
-            is_free.then_some((filler.start, end))
-        });
-        windows.padding = free.collect();
+        let free = windows.filler.iter().filter(|&filler| windows.may_change(filler.clone()));
+        windows.padding = free.map(|filler| (filler.start, filler.end)).collect();
         windows
     }
 
@@ -160,7 +158,7 @@ impl<'a> Windows<'a> {
     }
 
     pub fn flow_before(&mut self, address: u64) -> Option<Flow> {
-        self.instructions_before(address).0.last().map(flow_of)
+        self.code.before(address).next().as_ref().map(flow_of)
     }
 
     /// Sees to it that a trampoline ends at the system call.
@@ -199,14 +197,9 @@ impl<'a> Windows<'a> {
 
     /// The same by any means, for the few instructions that have a probe.
     pub fn displace_for_probe(&mut self, address: u64) -> bool {
-        let before = self.instructions_before(address).0.iter().rev().take(JUMP_SIZE as usize);
-        let leading = before.take_while(|it| is_movable(it) && continues(it)).map(Instruction::ip);
-        let mut starts: Vec<_> = [address].into_iter().chain(leading).collect();
-        let padding = &self.survey.found.padding;
-        starts.retain(|start| {
-            let next = padding.partition_point(|filler| filler.end <= *start);
-            padding.get(next).is_none_or(|filler| !filler.contains(start))
-        });
+        let before = self.code.before(address).take(JUMP_SIZE as usize);
+        let leading = before.take_while(|it| is_movable(it) && continues(it)).map(|it| it.ip());
+        let starts: Vec<_> = [address].into_iter().chain(leading).collect();
         let open = |windows: &mut Self, hop, redirect: bool| {
             let licence = Licence { hop, redirect, call: true, ..Licence::default() };
             !(redirect && windows.only_adds)
@@ -235,17 +228,21 @@ impl<'a> Windows<'a> {
             return true;
         }
         let end = branch.from + u64::from(branch.length);
-        if !self.may_change(branch.from..end) || !self.is_readable(branch.from) {
+        if !self.may_change(branch.from..end)
+            || !self.is_readable(branch.from)
+            || self.survey.is_split(branch.from..end)
+        {
             return false;
         }
-        if u64::from(branch.length) >= JUMP_SIZE && self.is_whole(end - 4..end) {
+        let distance_size = distance_size(self.binary, branch);
+        if distance_size == 4 && self.is_whole(end - 4..end) {
             self.retargeted.insert(branch.from, (branch, None));
             return true;
         }
         if self.extend(branch.from) || self.open_around(branch.from, false) {
             return true;
         }
-        u64::from(branch.length) < JUMP_SIZE
+        distance_size == 1
             && self.with_hop(branch.from, |windows| {
                 let Some(hop) = windows.find_hop(end, 0..0) else { return false };
                 windows.take_padding(hop..hop + JUMP_SIZE);
@@ -257,35 +254,24 @@ impl<'a> Windows<'a> {
     /// The same, but only for control that falls through from a little further up. That serves for
     /// a loop around `exit`.
     fn displace_first_way_to(&mut self, address: u64) -> bool {
-        let before = self.instructions_before(address).0.iter().rev().take(JUMP_SIZE as usize);
+        let before = self.code.before(address).take(JUMP_SIZE as usize);
         let plain =
             before.take_while(|instruction| instruction.flow_control() == FlowControl::Next);
-        let starts: Vec<_> = plain.map(Instruction::ip).collect();
+        let starts: Vec<_> = plain.map(|it| it.ip()).collect();
         let licence = Licence { bypass: true, ..Licence::default() };
         starts.iter().any(|&start| self.open(start, starts[0], licence))
-    }
-
-    /// The instructions of a piece before `address`, and the rest. glibc ends the unwind entry of
-    /// `clone` just before its system call, so a piece may end at `address`.
-    pub fn instructions_before(&mut self, address: u64) -> (&[Instruction], &[Instruction]) {
-        let Some(piece) = piece_at(self.pieces, address.wrapping_sub(1)) else { return (&[], &[]) };
-        if self.decoded.0 != piece.addresses.start {
-            let all = instructions(self.binary, &piece.addresses).collect();
-            self.decoded = (piece.addresses.start, all);
-        }
-        self.decoded.1.split_at(self.decoded.1.partition_point(|it| it.ip() < address))
     }
 
     /// The few instructions before `address` through which every way to it leads, the nearest first.
     fn leading_to(&mut self, address: u64) -> Vec<u64> {
         let survey = self.survey;
-        let before = self.instructions_before(address).0.iter().rev().take(JUMP_SIZE as usize);
+        let before = self.code.before(address).take(JUMP_SIZE as usize);
         let leading = before.take_while(|instruction| {
             is_movable(instruction)
                 && continues(instruction)
                 && !survey.is_target(instruction.next_ip())
         });
-        leading.map(Instruction::ip).collect()
+        leading.map(|it| it.ip()).collect()
     }
 
     fn open_around(&mut self, address: u64, hop: bool) -> bool {
@@ -300,7 +286,7 @@ impl<'a> Windows<'a> {
         };
         let Some(piece) = piece_at(self.pieces, start) else { return false };
         let old_end = window.addresses.end;
-        if address - old_end > LONGEST_EXTENSION || self.is_opaque(piece) {
+        if address - old_end > LONGEST_EXTENSION || self.survey.is_opaque(piece) {
             return false;
         }
         for instruction in instructions(self.binary, &(start..piece.addresses.end)) {
@@ -337,16 +323,15 @@ impl<'a> Windows<'a> {
 
     /// The window, and the branches that must be redirected for it.
     fn fit(&self, start: u64, through: u64, licence: Licence) -> Option<(Window, Vec<Branch>)> {
-        let piece = piece_at(self.pieces, start)?;
+        let is_filler = overlap(&self.filler, &(start..start + 1));
+        let piece = piece_at(self.pieces, start).filter(|_| !is_filler)?;
         let size = if licence.hop { SHORT_JUMP_SIZE } else { JUMP_SIZE };
         let (mut end, mut inbound, mut has_branch, mut form) =
             (start, Vec::new(), false, Form::Jump);
         let (mut last, mut may_call) = (Instruction::default(), licence.entry || licence.call);
         for instruction in instructions(self.binary, &(start..piece.addresses.end)) {
             let (address, is_call) = (instruction.ip(), instruction.mnemonic() == Mnemonic::Call);
-            let is_split = bytes_of(&instruction).skip(1).any(|at| {
-                self.survey.jump_targets.contains(at) || self.survey.call_targets.contains(at)
-            });
+            let is_split = self.survey.is_split(bytes_of(&instruction));
             if is_split || !(is_movable(&instruction) || (is_call && may_call)) {
                 return None;
             }
@@ -381,7 +366,7 @@ impl<'a> Windows<'a> {
         }
         let is_padded = || self.padding.get(&end).is_some_and(|&limit| limit >= start + size);
         (last.ip() >= through && (end - start >= size || is_padded())).then_some(())?;
-        (licence.entry || !self.is_opaque(piece) || last.ip() == start).then_some(())?;
+        (licence.entry || !self.survey.is_opaque(piece) || last.ip() == start).then_some(())?;
         if licence.hop {
             form = Form::Hop(self.find_hop(start + size, start..start + size)?);
         }
@@ -394,9 +379,8 @@ impl<'a> Windows<'a> {
 
     fn may_change(&self, addresses: Range<u64>) -> bool {
         let window = self.windows.range(..addresses.end).next_back();
-        let next = self.immovable.partition_point(|code| code.end <= addresses.start);
         window.is_none_or(|(_, window)| window.end() <= addresses.start)
-            && self.immovable.get(next).is_none_or(|code| code.start >= addresses.end)
+            && !overlap(&self.immovable, &addresses)
             && !self.survey.is_accessed(addresses)
     }
 
@@ -406,11 +390,7 @@ impl<'a> Windows<'a> {
 
     fn is_readable(&self, address: u64) -> bool {
         let piece = piece_at(self.pieces, address);
-        piece.is_some_and(|piece| !self.survey.unreadable.contains(&piece.addresses.start))
-    }
-
-    fn is_opaque(&self, piece: &Piece) -> bool {
-        self.survey.opaque.contains(&piece.addresses.start)
+        piece.is_some_and(|piece| !self.survey.is_unreadable(piece))
     }
 }
 
