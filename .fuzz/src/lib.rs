@@ -1,6 +1,7 @@
 //! What the targets share: whatever a parser accepts must also go through every report.
 
 pub mod generated;
+pub mod plans;
 
 use std::ffi::OsString;
 use std::io::sink;

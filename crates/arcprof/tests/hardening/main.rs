@@ -4,6 +4,7 @@ mod damage;
 #[cfg(target_arch = "x86_64")]
 mod dwarf;
 mod limits;
+mod plans;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
