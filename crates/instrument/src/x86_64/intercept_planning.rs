@@ -194,7 +194,8 @@ impl Planner<'_> {
     /// has two ways to cancel a system call: a call just before it lets a signal unwind the thread
     /// from anywhere, or the signal's handler looks whether the thread is short of the call's end.
     fn may_be_cancelled(&mut self, syscall: u64) -> bool {
-        let last = self.windows.code.before(syscall).find(|it| it.flow_control() != FlowControl::Next);
+        let last =
+            self.windows.code.before(syscall).find(|it| it.flow_control() != FlowControl::Next);
         last.is_some_and(|it| it.mnemonic() == Mnemonic::Call)
             || self.survey.taken_addresses.contains(syscall + SYSCALL_SIZE)
     }
