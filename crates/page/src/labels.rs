@@ -18,8 +18,13 @@ impl LabelSets {
     pub fn new(profile: &Profile) -> Self {
         let (mut pairs, mut numbers) = (Vec::new(), BTreeMap::new());
         let mut sets = vec![Vec::new()];
-        for labels in profile.labels.rows() {
-            let set = labels.iter().map(|pair| {
+        // What a filter has dropped may be why it was given, so its values stay out of the file.
+        let mut is_used = profile.labels.map(|_| false);
+        let of_samples = profile.samples.rows().iter().map(|it| it.labels);
+        let of_calls = profile.timed_calls.iter().map(|it| it.labels);
+        of_samples.chain(of_calls).flatten().for_each(|id| is_used[id] = true);
+        for (id, labels) in profile.labels.iter() {
+            let set = labels.iter().filter(|_| is_used[id]).map(|pair| {
                 *numbers.entry(pair).or_insert_with(|| {
                     let duration = call_durations(&[pair.clone()].into()).next();
                     let [key, value] =

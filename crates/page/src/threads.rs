@@ -1,6 +1,6 @@
 //! The threads, as the timeline lists them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arcprof_formats::Subject;
 use arcprof_profile::text::printable;
@@ -34,13 +34,18 @@ impl Tracks {
     pub fn new(subject: &Subject) -> Self {
         let profile = subject.profile;
         let (mut tracks, mut numbers) = (BTreeMap::new(), BTreeMap::new());
+        let of_samples = profile.samples.rows().iter().map(|it| it.thread);
+        let used = of_samples.chain(profile.timed_calls.iter().map(|it| it.thread));
+        let shown_pids: BTreeSet<_> = used.map(|id| profile.threads[id].pid).collect();
         let of_thread = profile.threads.iter().map(|(id, thread)| {
             let &Thread { pid, tid, .. } = thread;
             let apart = (tid == 0 || profile.timeline.is_empty()).then_some(id);
             let next = numbers.len();
             let number = *numbers.entry((pid, tid, apart)).or_insert(next);
-            let command = prefix(&thread.command_line, LONGEST_COMMAND);
-            let cut = if command.len() < thread.command_line.len() { "…" } else { "" };
+            // That of a process that a filter has dropped may hold a secret.
+            let whole = if shown_pids.contains(&pid) { &*thread.command_line } else { "" };
+            let command = prefix(whole, LONGEST_COMMAND);
+            let cut = if command.len() < whole.len() { "…" } else { "" };
             let [name, process, command] =
                 [&subject.thread_name(id), &thread.process_name, &format!("{command}{cut}")]
                     .map(|text| printable(text).into_owned());

@@ -224,3 +224,16 @@ proptest! {
         prop_assert_eq!(sums, [4000, 4000, 4000 * MILLISECOND, 3000 * MILLISECOND]);
     }
 }
+
+#[test]
+fn a_page_holds_no_values_or_command_lines_from_outside_its_slice() {
+    let mut profile = profile(0);
+    for id in profile.samples.ids() {
+        let user = format!("user-{}", profile.threads[profile.samples[id].thread].pid);
+        let labels = [("user".into(), LabelValue::Text(user))].into();
+        profile.samples[id].labels = Some(profile.labels.push(labels));
+    }
+    let page = saved(&profile).run("arcprof export --format html -o - --where user=user-20").stdout;
+    let holds = ["user-20", "first.c", "user-30", "second.c"].map(|text| page.contains(text));
+    assert_eq!(holds, [true, true, false, false]);
+}
