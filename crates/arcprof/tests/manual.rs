@@ -97,7 +97,7 @@ fn the_slow_requests_of_redis_are_found() {
 #[test]
 fn a_view_by_line_says_how_to_get_lines() {
     let sandbox = Sandbox::new();
-    sandbox.run(r#"cc -O2 "$ROOT"/examples/*.c -o spell; arcprof record -- ./spell"#);
+    sandbox.run(r#"cc -O2 "$ROOT"/examples/{spell,words}.c -o spell; arcprof record -- ./spell"#);
     let advice = "! Samples without lines: spell (";
     assert!(sandbox.run("arcprof report --by line").stdout.contains(advice));
     assert!(!sandbox.run("arcprof report").stdout.contains(advice));
