@@ -151,6 +151,6 @@ fn a_program_whose_code_lies_far_apart_is_not_planned_for() {
     );
     assert!(caveats(&sandbox.report(""), "not_patched")[0].contains("1 GiB"));
     assert!(sandbox.run("arcprof probe main -- ./prog").stdout.contains("main"));
-    sandbox.fails("arcprof step -- ./prog", 1, &["prog", "1 GiB", "--single-step"]);
+    sandbox.fails("arcprof step -- ./prog", 0, &["prog", "1 GiB", "--single-step"]);
     sandbox.run("arcprof step --single-step --function main -- ./prog");
 }

@@ -32,6 +32,8 @@ struct Notes {
     accessed: Vec<u64>,
     uses_gs: bool,
     jump_targets: Vec<u64>,
+    /// What follows filler that nothing falls into is entered somehow, as a PLT's entry is by its slot.
+    after_filler: Vec<u64>,
     /// Code whose address is taken.
     pointed_to: Vec<u64>,
     /// Other addresses that are taken. Any may be a jump table's.
@@ -127,6 +129,7 @@ impl Survey {
             self.fixed_targets.insert(call.to);
         }
         part.jump_targets.into_iter().for_each(|target| self.jump_targets.insert(target));
+        part.after_filler.into_iter().for_each(|target| self.fixed_targets.insert(target));
         self.found.append(part.found, lists_calls);
         self.padding.extend(part.padding);
         self.unreadable.extend(part.unreadable);
@@ -241,6 +244,7 @@ impl Reader<'_> {
                 notes.padding.truncate(lengths.0);
                 return true;
             }
+            notes.after_filler.extend(padding.map(|_| address));
             notes.padding.extend(padding.take().filter(is_sure).map(|padding| padding..address));
             goes_on = continues(&instruction);
             if let Some(pointer) = self.note(&instruction, piece, notes) {

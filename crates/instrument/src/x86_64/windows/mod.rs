@@ -80,8 +80,7 @@ pub struct Windows<'a> {
     spares_instructions: bool,
     /// Threads may be in the trampolines of the windows so far, so what those lead to must stay.
     only_adds: bool,
-    /// What never runs, in order. No window starts there: it may hold hops, and the code after it is
-    /// entered in some way, even if that is not known.
+    /// What never runs, in order. No window starts there, since it may hold hops.
     filler: Vec<Range<u64>>,
     /// What of that is still free, by its start.
     padding: BTreeMap<u64, u64>,
