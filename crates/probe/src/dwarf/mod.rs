@@ -32,12 +32,14 @@ pub struct Dwarf<'a, 'd> {
     scopes: Cache<FxHashMap<usize, Rc<str>>>,
     types: Cache<Type>,
     targets: RefCell<Vec<Die<'a, 'd>>>,
+    /// Of types that some unit only declares, by tag and qualified name.
+    definitions: RefCell<FxHashMap<(gimli::DwTag, String), Option<Die<'a, 'd>>>>,
 }
 
 impl<'a, 'd> Dwarf<'a, 'd> {
     pub fn new(module: &'a Module, units: Units<'a, 'd>) -> Self {
-        let (code, functions, scopes, types, targets) = Default::default();
-        Self { module, units, code, functions, scopes, types, targets }
+        let (code, functions, scopes, types, targets, definitions) = Default::default();
+        Self { module, units, code, functions, scopes, types, targets, definitions }
     }
 
     pub fn roots(&self) -> impl Iterator<Item = Die<'a, 'd>> + use<'a, 'd> {

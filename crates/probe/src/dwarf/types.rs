@@ -14,7 +14,11 @@ impl Targets for Dwarf<'_, '_> {
     fn target(&self, target: Option<TypeId>) -> Rc<Type> {
         let entry = target.map(|TypeId(index)| self.targets.borrow()[index]);
         let declared = entry.map(underlying).filter(|it| it.own(DW_AT_declaration).is_some());
-        self.read_type(declared.and_then(|it| self.definition(it)).or(entry), 0)
+        let defined = declared.and_then(|declared| {
+            let key = (declared.tag(), self.qualified_name(declared));
+            *self.definitions.borrow_mut().entry(key).or_insert_with(|| self.definition(declared))
+        });
+        self.read_type(defined.or(entry), 0)
     }
 }
 
