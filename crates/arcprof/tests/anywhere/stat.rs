@@ -133,8 +133,10 @@ fn each_repetition_starts_as_the_first_did() {
 #[test]
 fn a_repetition_that_is_interrupted_is_in_no_mean() {
     let sandbox = Sandbox::new();
-    sandbox
-        .write("run", "echo >> runs; [ $(wc -l < runs) -lt 3 ] || { kill $PPID; exec sleep 60; }");
+    sandbox.write(
+        "run",
+        "echo >> runs; [ $(wc -l < runs) -lt 3 ] || { (kill $PPID); exec sleep 60; }",
+    );
     sandbox.fails("arcprof stat -n -r 5 sh run", 143, &["(2 runs)"]);
 }
 
