@@ -84,6 +84,10 @@ impl Files {
         Some(self.get(cell.get_or_init(plan).as_ref()?.index))
     }
 
+    pub fn is_planning(&self) -> bool {
+        self.by_version.lock().values().any(|planned| planned.get().is_none())
+    }
+
     fn add(&self, binary: Arc<Binary>) -> Arc<File> {
         let module = binary.describe();
         let is_counted = self.scope.modules.iter().any(|name| names_module(name, &module.path))

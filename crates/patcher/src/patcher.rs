@@ -91,6 +91,11 @@ impl Patcher {
         self.family_of(pid).zip(memory).is_none_or(|(family, memory)| family.needs_tracer(&memory))
     }
 
+    /// Whether a process waits for the plan of a file that it has loaded.
+    pub fn is_planning(&self) -> bool {
+        self.shared.files.is_planning()
+    }
+
     pub fn after_exec(&self) -> AfterExec {
         let shared = self.shared.clone();
         Box::new(move |tracee, follow| {

@@ -250,7 +250,9 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
             let modules =
                 trust.counted_modules.iter().map(|&module| profile.modules[module].name().into());
             let when = in_whole_run(profile, &Caveat::CallsOfWholeRun);
-            format!("Counted {} in {}{when}.", counted(calls, "call"), some_of(modules.collect()))
+            let (calls, modules) = (counted(calls, "call"), some_of(modules.collect()));
+            let whose = if when.is_empty() { "" } else { " of the functions shown," };
+            format!("Counted {calls}{whose} in {modules}{when}.")
         }
     };
     // A profile without stacks often has no samples from the module that holds the runtime.
@@ -259,6 +261,7 @@ fn calls(profile: &Profile, metric: &Metric, trust: &Trust) -> Line {
             " {} took {} of the time.",
             match profile.metrics.rows().iter().any(|it| Intercepted::of(it).is_some()) {
                 true => "arcprof's patches",
+                false if profile.timed_calls.is_empty() && trust.calls == 0 => "arcprof's runtime",
                 false if profile.timed_calls.is_empty() => "Counting",
                 false => "Counting and probing",
             },

@@ -137,18 +137,24 @@ impl Session<'_> {
                 }
                 checked = Instant::now();
             }
-            let has_started = self.prober.placement.has_started();
+            let (turn, was_setting_probes) = (Instant::now(), self.is_setting_probes());
             match alarm {
                 Some(alarm) => self.serve_patches(alarm)?,
                 None => self.serve_tracer()?,
             }
-            // Setting the probes is no part of the duration.
-            if !has_started {
-                began = Instant::now();
+            if was_setting_probes || self.is_setting_probes() {
+                began += turn.elapsed();
             }
             self.prober.hits.sink.printer.flush_if_due();
         }
         self.prober.placement.take_failure().map_or(Ok(()), Err)
+    }
+
+    /// That time is no part of the duration, since the program waits meanwhile.
+    fn is_setting_probes(&self) -> bool {
+        let Prober { placement, patches, hits, .. } = &self.prober;
+        let is_planning = || patches.as_ref().is_some_and(|it| it.patcher.is_planning());
+        !placement.has_started() || (hits.counts.is_empty() && is_planning())
     }
 
     fn serve_patches(&mut self, alarm: ChildAlarm) -> Result<()> {
