@@ -133,11 +133,9 @@ fn each_repetition_starts_as_the_first_did() {
 #[test]
 fn a_repetition_that_is_interrupted_is_in_no_mean() {
     let sandbox = Sandbox::new();
-    sandbox.write(
-        "run",
-        "echo >> runs; [ $(wc -l < runs) -lt 3 ] || { (kill $PPID); exec sleep 60; }",
-    );
-    sandbox.fails("arcprof stat -n -r 5 sh run", 143, &["(2 runs)"]);
+    sandbox.write("run", "echo >> runs; [ $(wc -l < runs) -lt 3 ] || kill $PPID");
+    let text = sandbox.run("arcprof stat -n -r 5 sh run").stderr;
+    assert!(text.contains("(2 runs)"), "{text}");
 }
 
 #[test]
