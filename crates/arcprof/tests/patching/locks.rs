@@ -66,8 +66,6 @@ fn a_wait_in_a_libc_without_unwind_tables_is_said_to_be_missing() {
     assert!(said.len() == 1 && said[0].contains("no unwind tables"), "{said:?}");
 }
 
-/// glibc 2.36 lets a signal unwind the thread from anywhere near the wait. musl, like glibc from 2.41
-/// on, looks where the signal has found it.
 #[test]
 fn a_thread_that_is_cancelled_in_a_wait_cleans_up() {
     let sandbox = Sandbox::new();
@@ -76,4 +74,5 @@ fn a_thread_that_is_cancelled_in_a_wait_cleans_up() {
         sandbox.run(&format!("{compiler} -O2 $SRC/patching/cancelled_wait.c -o prog"));
         sandbox.run("arcprof record --locks -- ./prog");
     }
+    sandbox.run("gcc $SRC/patching/cancel_stub.c -o stub; arcprof record --locks -- ./stub");
 }

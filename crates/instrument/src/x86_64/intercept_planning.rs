@@ -16,7 +16,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic};
 use rustc_hash::FxHashSet;
 
 use super::code::hook_address;
-use super::syscall_sites::known_number;
+use super::syscall_sites::{interest, known_number};
 use crate::flow::Interest;
 use crate::hooks::Planner;
 use crate::intercepts::{DEEPEST_LOCK_CALL, Intercepts, LockKind};
@@ -191,13 +191,20 @@ impl Planner<'_> {
     }
 
     /// No wait for a lock can be cancelled, but it may share a function with one that can. A libc
-    /// has two ways to cancel a system call: a call just before it lets a signal unwind the thread
-    /// from anywhere, or the signal's handler looks whether the thread is short of the call's end.
+    /// has two ways to cancel a system call. A call just before it lets a signal unwind the thread
+    /// from anywhere. Or all go through a stub that calls nothing, takes the number from its caller
+    /// and tests a flag first; the signal's handler then looks whether the thread is in that.
     fn may_be_cancelled(&mut self, syscall: u64) -> bool {
-        let last =
-            self.windows.code.before(syscall).find(|it| it.flow_control() != FlowControl::Next);
-        last.is_some_and(|it| it.mnemonic() == Mnemonic::Call)
-            || self.survey.taken_addresses.contains(syscall + SYSCALL_SIZE)
+        let is_call = |it: &Instruction| it.mnemonic() == Mnemonic::Call;
+        let sign = interest(syscall, (&mut self.windows, self.survey), &|it| it == FUTEX);
+        let calls =
+            |piece: &Piece| instructions(self.binary, &piece.addresses).any(|it| is_call(&it));
+        let is_stub = sign == Interest::None && !piece_at(self.pieces, syscall).is_some_and(calls);
+        let mut before = self.windows.code.before(syscall);
+        is_stub
+            || before
+                .find(|it| it.flow_control() != FlowControl::Next)
+                .is_some_and(|it| is_call(&it))
     }
 
     fn hook_futex_call(&mut self, address: u64) {
