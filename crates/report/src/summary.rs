@@ -48,6 +48,10 @@ pub fn summary_lines(profile: &Profile, metric: MetricId) -> Vec<Line> {
         let more = counted(more as u64, "more warning");
         lines.push(warning_if(true, "more", format!("`arcprof report --json` lists {more}.")));
     }
+    if Intercepted::of(&profile.metrics[metric]).is_some() {
+        let about_time = Some(Caveat::KernelNotSampled.kind());
+        lines.retain(|line| line.caveat != about_time);
+    }
     lines
 }
 
@@ -374,6 +378,19 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
 mod tests {
     use super::*;
     use arcprof_profile::testing::{MILLISECOND, profile};
+
+    #[test]
+    fn a_view_of_the_heap_has_no_warning_about_time() {
+        let mut profile = profile(&[("main;f", 150)], &[]);
+        profile.run.warn(Caveat::KernelNotSampled);
+        let metric = MetricId::from_index(0);
+        let warns = |profile: &Profile| {
+            summary_lines(profile, metric).iter().any(|line| line.text.contains("kernel"))
+        };
+        assert!(warns(&profile));
+        profile.metrics[metric] = Intercepted::Allocated.metric(true);
+        assert!(!warns(&profile));
+    }
 
     #[test]
     fn every_shortfall_is_a_warning() {
