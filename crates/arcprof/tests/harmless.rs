@@ -54,9 +54,17 @@ fn calls_are_counted_however_the_program_is_started_and_it_sees_its_own_environm
     sandbox.write("bare-script", "./prog\n");
     sandbox
         .run(&format!("{COUNTED}; gcc -w $SRC/runtime/launcher.c -o launcher; chmod +x *script"));
-    for way in
-        ["execl", "no-environment", "fexecve", "system", "popen", "vfork", "spawn", "spawn-huge"]
-    {
+    for way in [
+        "execl",
+        "no-environment",
+        "fexecve",
+        "system",
+        "popen",
+        "vfork",
+        "spawn",
+        "spawn-huge",
+        "bad-pointers",
+    ] {
         assert_counted(&sandbox, &format!("./launcher {way} ./prog"));
     }
     for command in [

@@ -13,8 +13,8 @@ use arcprof_abi::preload::Variables;
 use arcprof_abi::program::Program;
 use arcprof_abi::text::{self, Strings};
 
-use super::code;
 use super::link_map::{self, Next};
+use super::{code, readable};
 use crate::environment::{self, List};
 use crate::instance::THIS;
 use crate::process::Process;
@@ -94,7 +94,7 @@ unsafe extern "C" fn fexecve(file: c_int, arguments: List, list: List) -> c_int 
 }
 
 /// # Safety
-/// The pointers must be null, or as `execve` expects them.
+/// What the pointers lead to, if anything, must stay as it is.
 unsafe fn start(
     folder: usize,
     path: *const c_char,
@@ -102,13 +102,12 @@ unsafe fn start(
     list: List,
     exec: &dyn Fn(List) -> Errno,
 ) -> c_int {
-    let failure = match THIS.process.get().filter(|_| !path.is_null()) {
+    let failure = match THIS.process.get() {
         None => exec(list),
         Some(process) => pause::lifted(process, || {
             // SAFETY: the caller's promise.
-            let (path, arguments, environment) =
-                unsafe { (CStr::from_ptr(path), Strings::new(arguments), Strings::new(list)) };
-            let failure = start_with_runtime(process, folder, path, arguments, environment, exec);
+            let failure =
+                unsafe { start_with_runtime(process, folder, path, arguments, list, exec) };
             // Our variables may have been the last straw.
             failure.filter(|&it| it != Errno::TOO_MANY_ARGUMENTS).unwrap_or_else(|| exec(list))
         }),
@@ -120,17 +119,25 @@ unsafe fn start(
 }
 
 /// `None` if the program is not to have the runtime.
-fn start_with_runtime(
+///
+/// # Safety
+/// As for [`start`].
+unsafe fn start_with_runtime(
     process: &Process,
     folder: usize,
-    path: &CStr,
-    arguments: Strings,
-    environment: Strings,
+    path: *const c_char,
+    arguments: List,
+    list: List,
     exec: &dyn Fn(List) -> Errno,
 ) -> Option<Errno> {
     let recording = environment::recording()?;
     // A filter that did not pass through `prctl` or `syscall` shows only in the kernel's count.
     (!process.is_confined.load(Relaxed) && !recording.is_confined()).then_some(())?;
+    (readable::is_string(path) && readable::is_list(arguments) && readable::is_list(list))
+        .then_some(())?;
+    // SAFETY: each can be read to its end.
+    let (path, arguments, environment) =
+        unsafe { (CStr::from_ptr(path), Strings::new(arguments), Strings::new(list)) };
     let program = Program::inspect(folder, path, arguments);
     let variables = recording.variables_for(&program, environment).ok()??;
     start_with_variables(process, &variables, environment, exec)

@@ -5,6 +5,7 @@ mod confinement;
 mod exec;
 pub mod link_map;
 mod loading;
+mod readable;
 #[cfg(artifact = "shared")]
 mod strings;
 

@@ -14,6 +14,13 @@ int main(int argc, char **argv) {
     char *program = argv[2], **arguments = argv + 2;
     int status = 1;
     if (execl("absent", "absent", NULL) != -1 || errno != ENOENT) return 2;
+    WAY("bad-pointers") {
+        char *volatile bad = (char *)8, *unended[] = {"A=1", bad};
+        if (execve(bad, arguments, environ) != -1 || errno != EFAULT) return 3;
+        if (execve(program, arguments, unended) != -1 || errno != EFAULT) return 4;
+        if (execve(program, arguments, (char **)bad) != -1 || errno != EFAULT) return 5;
+        execv(program, arguments);
+    }
     WAY("execl") execl(program, program, NULL);
     WAY("no-environment") execve(program, arguments, NULL);
     WAY("fexecve") fexecve(open(program, O_PATH), arguments, environ);
