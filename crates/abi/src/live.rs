@@ -43,7 +43,7 @@ pub struct Header {
 }
 
 /// How a process sees pids and the monotonic clock. Zeros where `/proc` does not tell.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Namespaces {
     pub pid_inode: u64,
@@ -51,6 +51,7 @@ pub struct Namespaces {
 }
 
 impl Namespaces {
+    #[inline(never)]
     pub fn of_this_process() -> Self {
         use crate::{sys, text};
         let status = sys::status(sys::AT_FDCWD, c"/proc/self/ns/pid");
@@ -120,7 +121,7 @@ pub struct Pause {
     pub start_ns: AtomicU64,
     /// 0 while it lasts.
     pub end_ns: AtomicU64,
-    /// 0 if the process could not learn it.
+    /// 0 if the process could not learn it, or is in other namespaces than the header's.
     pub pid: AtomicU64,
     /// The module that is paused, or 0 for the whole process.
     pub module: AtomicU32,

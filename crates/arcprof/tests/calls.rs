@@ -219,6 +219,20 @@ fn a_file_size_limit_is_told_in_the_profile_and_not_by_the_program() {
 }
 
 #[test]
+fn a_process_whose_counts_cannot_be_read_is_not_passed_over_in_silence() {
+    let sandbox = Sandbox::new();
+    // Root reads any file by these two capabilities.
+    let as_user =
+        if is_root() { "setpriv --bounding-set -dac_override,-dac_read_search" } else { "" };
+    let run = sandbox.run(&format!(
+        "gcc -O2 -pg $SRC/runtime/counted.c -o prog
+         {as_user} arcprof record -- sh -c './prog; umask 777; ./prog'"
+    ));
+    assert!(run.stderr.contains("Calls are missing in a process"), "{run:?}");
+    assert_eq!(sandbox.report("").calls("counted"), Some(7));
+}
+
+#[test]
 fn a_pause_leaves_out_samples_and_calls_with_either_sampler() {
     let sandbox = Sandbox::new();
     sandbox.run("gcc -O2 $SRC/record/endings.c -o next");
@@ -238,6 +252,27 @@ fn a_pause_leaves_out_samples_and_calls_with_either_sampler() {
         assert_eq!((report.arc("run", "inside"), report.arc("run", "outside")), (Some(2), None));
         assert!(report.own("outside") < 0.03 && report.own("inside") > 0.3, "{link} {way}");
         assert_eq!(report.own("before") > 0.2, way.contains("next"), "{link} {way}");
+    }
+}
+
+#[test]
+fn a_pause_needs_no_pie_and_is_never_taken_for_that_of_another_process() {
+    const KEPT: &str = "its samples of that time are kept";
+    let sandbox = Sandbox::new();
+    let record = |flags: &str, argument: &str| {
+        let script = format!(
+            "gcc -O2 {flags} -I$(dirname $(arcprof runtime header)) $SRC/runtime/bare_child.c -o prog
+             arcprof record -- ./prog {argument}"
+        );
+        let summary = sandbox.run(&script).stderr;
+        let report = sandbox.report("");
+        assert!(report.own("outside") < 0.03 && report.own("inside") > 0.3, "{summary}");
+        summary
+    };
+    let summary = record("-fno-pie -no-pie", "");
+    assert!(!summary.contains(KEPT) && summary.contains("record with --calls"), "{summary}");
+    if is_root() {
+        assert!(record("-pg", "unshare").contains(KEPT));
     }
 }
 

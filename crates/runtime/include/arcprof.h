@@ -24,8 +24,24 @@ int arcprof_snapshot(void) __attribute__((weak));
 }
 #endif
 
-#define arcprof_pause() (arcprof_pause ? arcprof_pause() : (void)0)
-#define arcprof_resume() (arcprof_resume ? arcprof_resume() : (void)0)
-#define arcprof_snapshot() (arcprof_snapshot ? arcprof_snapshot() : -1)
+/* In code that is not position-independent, the linker makes a plain reference to a missing weak
+ * function null for good. One through the global offset table is left to the loader, which may
+ * find a preloaded runtime. */
+#if defined __x86_64__ && defined __LP64__ && !defined __PIC__
+#define ARCPROF_ADDRESS_(function) __extension__({ \
+    __typeof__(&function) arcprof_address_; \
+    __asm__(".weak " #function "\n\t" \
+            "{movq " #function "@GOTPCREL(%%rip), %0|mov %0, [rip + " #function "@GOTPCREL]}" \
+            : "=r"(arcprof_address_)); \
+    arcprof_address_; })
+#else
+#define ARCPROF_ADDRESS_(function) function
+#endif
+
+#define ARCPROF_CALL_(function, otherwise) \
+    (ARCPROF_ADDRESS_(function) ? ARCPROF_ADDRESS_(function)() : otherwise)
+#define arcprof_pause() ARCPROF_CALL_(arcprof_pause, (void)0)
+#define arcprof_resume() ARCPROF_CALL_(arcprof_resume, (void)0)
+#define arcprof_snapshot() ARCPROF_CALL_(arcprof_snapshot, -1)
 
 #endif

@@ -13,8 +13,6 @@ pub struct Config {
     /// The absolute path that every file name extends.
     stem: Text,
     has_prefix: bool,
-    /// `arcprof record` takes the samples and reads the live file, so only calls are counted.
-    pub is_recorded: bool,
     /// Another process of this run has a claim to `gmon.out`.
     pub is_child: bool,
     pub pid: u32,
@@ -26,7 +24,7 @@ impl Config {
     /// `folder` is that of the recording, if there is one.
     pub fn read(&mut self, folder: Option<&[u8]>, environment: Strings) {
         let prefix = environment.values(b"GMON_OUT_PREFIX=").find(|value| !value.is_empty());
-        (self.is_recorded, self.has_prefix) = (folder.is_some(), prefix.is_some());
+        self.has_prefix = prefix.is_some();
         match (folder, prefix) {
             (Some(folder), _) => self.stem.set(folder).push(b"/gmon.out"),
             (None, Some(prefix @ [b'/', ..])) => self.stem.set(prefix),
@@ -41,10 +39,6 @@ impl Config {
         self.pid = sys::pid();
         self.token =
             text::hash(&sys::clock_ns(REAL_TIME).unwrap_or(0).to_ne_bytes()) ^ u64::from(self.pid);
-    }
-
-    pub fn frequency(&self) -> u32 {
-        if self.is_recorded { 0 } else { SAMPLES_PER_SECOND }
     }
 
     /// A program that a profiled one has started knows that only by its ancestor's live file.

@@ -9,7 +9,7 @@ use core::{ptr, slice};
 use arcprof_abi::live::*;
 use arcprof_abi::text;
 
-use crate::config::Config;
+use crate::config::{Config, SAMPLES_PER_SECOND};
 use crate::files;
 use crate::memory::{self, GRANULE};
 use crate::modules::Module;
@@ -218,7 +218,7 @@ impl State {
             (wanted + GRANULE / 2).max(2 * last_size.min(MOST_ROOM)).next_multiple_of(GRANULE);
         let file = match (self.live.backing, self.live.identity) {
             (Backing::Nothing, _) => {
-                if self.config.is_recorded {
+                if self.process.is_recorded {
                     self.config.take_identity();
                 }
                 Some(self.live.create_file(&self.config))
@@ -249,7 +249,7 @@ impl State {
             }
             Some(Err(error)) => {
                 // A recorder learns of the failure from the empty file.
-                if previous.is_none() && !self.config.is_recorded {
+                if previous.is_none() && !self.process.is_recorded {
                     self.live.remove_file();
                 }
                 self.live.fail(header, error);
@@ -267,13 +267,14 @@ impl State {
         // SAFETY: the caller gives new pages, and zeros are a valid header.
         let header = unsafe { &mut *start.cast::<Header>() };
         (header.pid, header.process_token) = (self.config.pid, self.config.token);
-        header.frequency = self.config.frequency();
         header.last_module = self.process.modules.last_number().into();
         if self.process.extent.get().is_none() {
             header.lost_calls = self.process.lost_calls.load(Relaxed).into();
         }
-        if self.config.is_recorded {
+        if self.process.is_recorded {
             header.namespaces = Namespaces::of_this_process();
+        } else {
+            header.frequency = SAMPLES_PER_SECOND;
         }
         (header.magic, header.version) = (MAGIC, VERSION);
         header

@@ -4,13 +4,18 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use arcprof_abi::link::Link;
-use arcprof_abi::live::{PAUSE_SITE, Pause};
+use arcprof_abi::live::{Namespaces, PAUSE_SITE, Pause};
 
 use crate::instance::THIS;
 use crate::process::Process;
 use crate::{libc, sys};
 
 pub fn set(process: &Process, is_paused: bool) {
+    // A child of `_Fork` or `clone` has run no fork handler, and would speak for its parent.
+    if process.is_recorded && !process.directory.belongs_to_this_process.load(Relaxed) {
+        process.with(|_| ());
+    }
+    after_fork(process);
     let is_whole_process = process.is_recorded && !THIS.may_be_unmapped();
     if is_whole_process {
         let instances = process.modules.loaded().filter_map(|module| module.instance.get());
@@ -50,11 +55,17 @@ pub fn lifted<T>(process: &Process, exec: impl FnOnce() -> T) -> T {
     failure
 }
 
+/// 0 if it is unknown, or if the live file would give it or our times another meaning.
 fn own_pid(process: &Process) -> u64 {
+    const FOREIGN: u32 = u32::MAX;
     if process.pid.load(Relaxed) == 0 {
-        process.pid.store(sys::pid(), Relaxed);
+        let is_foreign = process.header().is_some_and(|header| {
+            let (theirs, ours) = (header.namespaces, Namespaces::of_this_process());
+            theirs.pid_inode != 0 && ours.pid_inode != 0 && theirs != ours
+        });
+        process.pid.store(if is_foreign { FOREIGN } else { sys::pid() }, Relaxed);
     }
-    process.pid.load(Relaxed).into()
+    Some(process.pid.load(Relaxed)).filter(|&pid| pid != FOREIGN).unwrap_or(0).into()
 }
 
 fn begin(process: &Process, slot: &Link<Pause>) -> Option<()> {

@@ -159,7 +159,6 @@ impl Process {
     pub fn after_fork(&self) {
         // Under a recorder it does no harm to do this again, and it saves a system call.
         if self.is_recorded || self.pid.load(Relaxed) != sys::pid() {
-            self.pid.store(0, Relaxed);
             self.directory.wipe();
             self.with(|_| ());
         }
@@ -179,6 +178,7 @@ impl State {
         for total in [&process.lost_calls, &process.all_samples, &process.runtime_samples] {
             total.store(0, Relaxed);
         }
+        process.pid.store(0, Relaxed);
         self.live.reset();
         // A recorder adds all processes up, so the child goes on filling its parent's file. That
         // takes no system call, no privilege and no access to the folder.
@@ -200,7 +200,7 @@ impl State {
             parent.lost_children.fetch_add(1, Relaxed);
         }
         // A recorder finds out for itself, and the program's output stays its own.
-        if !self.config.is_recorded {
+        if !self.process.is_recorded {
             self.scratch[0].set(self.live.path.bytes());
             self.complain(error);
         }

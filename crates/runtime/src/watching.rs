@@ -48,7 +48,7 @@ impl State {
             self.profiled_text += module.text.len();
         }
         module.served_by.set(module.instance.get().or(module.served_by.get()).or(Some(instance)));
-        if module.is_executable && !self.config.is_recorded {
+        if module.is_executable && !self.process.is_recorded {
             self.config.look_for_profiled_ancestor(&mut self.scratch[0]);
         }
         // Now rather than at the first call, by when the host may have given up its privileges,
@@ -59,7 +59,7 @@ impl State {
         if before == Status::Stopped {
             self.retire_records(module);
         }
-        if !self.config.is_recorded {
+        if !self.process.is_recorded {
             self.sampler.start(self.process, instance);
             _ = self.current_thread();
         }
@@ -96,7 +96,7 @@ impl State {
 
     /// Writes the module's file and stops profiling it. After the last, nothing of ours runs.
     pub fn stop(&mut self, module: &'static Module) {
-        if module.status() != Status::Watched || self.config.is_recorded {
+        if module.status() != Status::Watched || self.process.is_recorded {
             return;
         }
         self.has_unwritten_counts |= !self.write(module);

@@ -71,13 +71,24 @@ pub(super) fn of_program(binary: &Binary) -> Option<Caveat> {
     obstacle_in(binary).map(|(cause, remedy)| missing(binary, cause, remedy))
 }
 
+pub(super) fn of_unreadable_file() -> Caveat {
+    Caveat::CallsMissing {
+        module: "a process".into(),
+        cause: "its user or umask keeps arcprof from reading its counts".into(),
+        gmon_program: None,
+        remedy: Some("run arcprof as root".into()),
+    }
+}
+
 /// `attended` are the images that the runtime has described in a live file.
 pub(super) fn explain(collector: &Collector, attended: &BTreeSet<ImageId>, run: &mut Run) {
     const NOT_PASSED_ON: &str = "the runtime is not passed on through static, Go or non-glibc programs, into another root, or out of a sandbox that may forbid its system calls or changes to code";
     let all = collector.images.modules().map(|(_, id)| id).collect();
     let (without_runtime, unattended) =
         (collector.uncounted_images(&all), collector.uncounted_images(attended));
-    let mut has_hooks = !attended.is_empty();
+    // A program that only pauses or confines itself has a live file too, with the runtime alone.
+    let is_counted = |&id| collector.images.get(id).image.module.kind != ModuleKind::Runtime;
+    let mut has_hooks = attended.iter().any(is_counted);
     for id in all {
         let image = &collector.images.get(id).image;
         let Names::Binary(binary) = &image.names else { continue };

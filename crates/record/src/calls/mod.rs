@@ -9,6 +9,7 @@ mod reading;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -119,12 +120,17 @@ impl CallCounter {
         let mut attended: BTreeSet<ImageId> = attended.map(|(_, id)| id).collect();
 
         let left = self.folder.path.read_dir().into_iter().flatten().flatten();
+        let unread: Vec<_> =
+            left.map(|entry| entry.path()).filter(|path| !self.files.contains_key(path)).collect();
+        let is_denied =
+            |path| File::open(path).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
+        if unread.iter().any(is_denied) {
+            run.warn(gaps::of_unreadable_file());
+        }
         let is_abandoned =
             |path: &Path| File::open(path).is_ok_and(|it| it.try_lock_shared().is_ok());
-        let mut unread =
-            left.map(|entry| entry.path()).filter(|path| !self.files.contains_key(path));
         // Until the end, such a file may be one that the runtime is about to lock.
-        if is_last && unread.any(|path| is_abandoned(&path) && read(&path).is_none()) {
+        if is_last && unread.iter().any(|path| is_abandoned(path) && read(path).is_none()) {
             let folder = std::env::temp_dir().display().to_string();
             run.warn(Caveat::LiveFileUnwritable { folder });
             // That is the cause, for whatever else has no counts.
