@@ -234,6 +234,11 @@ fn a_recording_has_measured_children() {
         );
     }
     sandbox.fails("arcprof gprof /bin/true arcprof.data", 1, &["mismatch"]);
+
+    sandbox.run("arcprof gprof -s -O 4.4bsd arcprof.data");
+    assert_eq!(gprof(&sandbox, "-O 4.4bsd prog gmon.sum").arc("cheap", "work"), Some(99));
+    let part = sandbox.run("arcprof gprof -s --to 0.1 arcprof.data");
+    assert!(part.stderr.contains("Call counts are left out"), "{part:?}");
 }
 
 #[test]

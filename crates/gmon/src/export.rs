@@ -16,21 +16,25 @@ const USUAL_RATE: u32 = 1000;
 const REPEATS_LIMIT: u64 = 16 << 20;
 const STRETCH_BUCKETS: u32 = 256;
 
-/// The module's own samples and the calls into it, at link-time addresses.
+/// [`file_of_module`] in GNU's format.
 pub fn export(profile: &Profile, metric: MetricId, module: ModuleId) -> Result<Vec<u8>> {
+    file_of_module(profile, metric, module)?.to_gnu()
+}
+
+/// The module's own samples and the calls into it, at link-time addresses.
+pub fn file_of_module(profile: &Profile, metric: MetricId, module: ModuleId) -> Result<GmonFile> {
     let described = &profile.modules[module];
     // A profile does not say how wide its addresses were.
     let shape = Binary::open(&described.path).map_or(Shape::LITTLE_64, |binary| shape_of(&binary));
     let scale = Scale::of(&profile.metrics[metric]);
     let exporter = Exporter { profile, metric, module, scale };
-    let file = GmonFile {
+    Ok(GmonFile {
         histograms: split_if_large(exporter.histogram()?),
         arcs: exporter.arcs(),
         build_hash: Some(build_hash(&described.build_id)),
         notes: exporter.notes(),
         ..GmonFile::new(Dialect::Gnu, shape, 1)
-    };
-    file.to_gnu()
+    })
 }
 
 /// What a count in the histogram stands for.

@@ -16,7 +16,7 @@ pub mod program;
 mod sum;
 mod totals;
 
-pub use export::export;
+pub use export::{export, file_of_module};
 pub use files::{Files, read_file};
 pub use format::{Origin, build_hash, origin, recognises};
 pub use import::{Detail, Import, Sampling, import};

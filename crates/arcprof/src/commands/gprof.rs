@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use arcprof_gmon::format::Dialect;
+use arcprof_gmon::format::{Dialect, GmonFile};
 use arcprof_gmon::program::Program;
 use arcprof_gmon::{Detail, Files, Programs};
 use arcprof_gprof::{FileFormat, HELP, Options, Report, Request, Section, Subject};
@@ -107,6 +107,10 @@ impl<'a> Job<'a> {
     fn sum(&self, files: Files) -> Result<Vec<u8>> {
         let (sum, warnings) = arcprof_gmon::sum(files, self.programs()?)?;
         warnings.iter().for_each(output::say);
+        self.in_chosen_format(&sum)
+    }
+
+    fn in_chosen_format(&self, sum: &GmonFile) -> Result<Vec<u8>> {
         match self.options.file_format {
             FileFormat::Auto | FileFormat::Gnu => sum.to_gnu(),
             format => sum.to_bsd(format == FileFormat::OldBsd),
@@ -179,6 +183,8 @@ impl<'a> Job<'a> {
                 sampling: None,
             };
             self.report(subject, out)?;
+        } else {
+            profile.run.caveats.iter().for_each(output::say);
         }
         if self.options.wants(Section::Sum) {
             let mut executables =
@@ -186,7 +192,8 @@ impl<'a> Job<'a> {
             let module = module
                 .or(executables.next().map(|(id, _)| id))
                 .context("name the image whose part to sum")?;
-            save(SUM_FILE.as_ref(), &arcprof_gmon::export(&profile, metric, module)?)?;
+            let sum = arcprof_gmon::file_of_module(&profile, metric, module)?;
+            save(SUM_FILE.as_ref(), &self.in_chosen_format(&sum)?)?;
         }
         Ok(())
     }

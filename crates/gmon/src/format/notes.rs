@@ -87,6 +87,5 @@ impl Processes {
 
 /// The 64-bit FNV-1a hash of a build id, or 0 for none.
 pub fn build_hash(build_id: &[u8]) -> u64 {
-    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    if build_id.is_empty() { 0 } else { build_id.iter().fold(0xcbf2_9ce4_8422_2325, step) }
+    if build_id.is_empty() { 0 } else { arcprof_abi::text::hash(build_id) }
 }
