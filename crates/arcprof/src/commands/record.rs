@@ -97,13 +97,25 @@ fn spec(text: &str) -> Result<Spec, String> {
     text.parse().map_err(|error: SpecError| error.to_string())
 }
 
+/// Whether perf's `-k` takes this for a clock.
+fn is_clock(word: &Path) -> bool {
+    const NAMES: [&str; 9] = [
+        "monotonic",
+        "mono",
+        "monotonic_raw",
+        "raw",
+        "realtime",
+        "real",
+        "boottime",
+        "boot",
+        "tai",
+    ];
+    let word = word.to_string_lossy().to_lowercase();
+    word.parse::<i32>().is_ok() || NAMES.contains(&word.strip_prefix("clock_").unwrap_or(&word))
+}
+
 impl Args {
     fn probed_kernel(&self) -> Option<KernelFiles> {
-        let is_clock = |word: &PathBuf| {
-            let word = word.to_string_lossy().to_lowercase();
-            let names = ["clock_", "mono", "real", "boottime", "raw", "tai"];
-            word.parse::<u32>().is_ok() || names.iter().any(|name| word.starts_with(name))
-        };
         let vmlinux =
             self.vmlinux.clone().or(self.vmlinux_or_clock.clone().filter(|it| !is_clock(it)));
         let is_wanted = self.kernel || (vmlinux.is_some() && !self.probes.is_empty());
@@ -233,4 +245,19 @@ fn print_event(
         Report::new(profile, &flat, width).write_flat(out, Some(TOP_ROWS))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_is_told_from_a_kernels_file_by_its_whole_name() {
+        for clock in ["1", "mono", "boot", "CLOCK_MONOTONIC_RAW", "CLOCK_TAI"] {
+            assert!(is_clock(clock.as_ref()), "{clock}");
+        }
+        for file in ["vmlinux", "rawhide/vmlinux", "realtime-6.1/vmlinux", "boot/vmlinux"] {
+            assert!(!is_clock(file.as_ref()), "{file}");
+        }
+    }
 }

@@ -13,9 +13,10 @@ pub enum Answer {
     Instead(&'static str),
 }
 
-const ALL: &str = "record report annotate top stat script";
+const ALL: &str = "record report annotate top stat script diff probe";
 const SAMPLERS: &str = "record top";
 const READERS: &str = "report annotate script";
+const READERS_AND_DIFF: &str = "report annotate script diff";
 const VIEWS: &str = "report annotate top script";
 
 /// Commands, flags and the answer. Commas join the spellings of one flag.
@@ -64,19 +65,19 @@ pub const FLAGS: &[(&str, &str, Answer)] = &[
     (READERS, "--tui --gtk", Instead("use `arcprof browse` in the terminal, or `arcprof view` in a browser")),
     ("report annotate", "--stdio-color", Instead("set NO_COLOR=1 or CLICOLOR_FORCE=1")),
     (VIEWS, "--no-demangle", Instead("names are always demangled; `arcprof gprof --no-demangle` prints them as they are")),
-    (READERS, "-k,--vmlinux -m,--modules", Instead("give the kernel's file with -x FILE")),
-    (READERS, "--kallsyms", Instead("use --symbols FILE")),
-    (READERS, "--symfs", Instead("use --debug-dir DIR")),
+    (READERS_AND_DIFF, "-k,--vmlinux -m,--modules", Instead("give the kernel's file with -x FILE")),
+    (READERS_AND_DIFF, "--kallsyms", Instead("use --symbols FILE")),
+    ("report annotate script diff probe", "--symfs", Instead("use --debug-dir DIR")),
     (READERS, "--ignore-vmlinux", Instead("leave it out, and leave out -x")),
     ("report annotate top", "--prefix --prefix-strip", Instead("use --source-map OLD=NEW")),
     (READERS, "--pid -c,--comms", Instead("use --process NAME|PID, once for each, or --thread NAME")),
-    (READERS, "--tid", Instead("use --thread TID, once for each")),
-    (READERS, "--time --time-quantum", Instead("use --from S and --to S, in seconds from the start of the run")),
+    (READERS_AND_DIFF, "--tid", Instead("use --thread TID, once for each")),
+    (READERS_AND_DIFF, "--time --time-quantum", Instead("use --from S and --to S, in seconds from the start of the run")),
     (READERS, "--switch-on --switch-off --show-on-off-events", Instead("use --from S and --to S, or record with --probe and choose its calls with --where")),
     (READERS, "-C,--cpu --socket-filter", Instead("a profile does not tell a sample's CPU; choose threads with --thread")),
     (READERS, "-d,--dsos", Instead("`report --by module` shows each module's time, and `annotate MODULE:FUNCTION` a function in one")),
     ("report script", "-S --symbol-filter --graph-function --stop-bt --addr-range", Instead("use --focus REGEX, which keeps the stacks that hold such a function")),
-    (READERS, "-D,--dump-raw-trace --dump-unsorted-raw-trace --mmaps --raw-trace", Instead("a profile keeps no raw records; `arcprof script` prints each sample")),
+    (READERS_AND_DIFF, "-D,--dump-raw-trace --dump-unsorted-raw-trace --mmaps --raw-trace", Instead("a profile keeps no raw records; `arcprof script` prints each sample")),
     (READERS, "--itrace", Instead("make samples of the trace with `perf inject --itrace`, and read its output")),
     ("report script", "--stitch-lbr", Instead("leave it out; record with `arcprof record` for whole stacks")),
     ("report annotate", "--group --group-sort-idx", Instead("choose one event at a time with --event NAME")),
@@ -145,6 +146,30 @@ pub const FLAGS: &[(&str, &str, Answer)] = &[
         --show-round-events --show-switch-events --show-task-events --show-text-poke-events",
         Instead("a profile keeps only samples; the summary counts what was lost, and `report --by process` lists the processes")),
     ("script", "--guest-code --guestkallsyms --guestmodules --guestmount --guestvmlinux", Instead("guests' code is not named; record inside the guest")),
+
+    // diff
+    ("diff", "-f -q,--quiet -p,--period", Ignored),
+    ("diff", "-b,--baseline-only -c,--compute -F,--formula -o,--order -s,--sort -t,--field-separator --percentage",
+        Instead("functions are listed by how much they changed; --json has every figure of both profiles")),
+    ("diff", "--pid -C,--comms --cpu", Instead("choose with --process NAME|PID or --thread NAME|TID")),
+    ("diff", "-d,--dsos -S", Instead("use --focus REGEX, which keeps the stacks that hold such a function")),
+    ("diff", "--cycles-hist --stream", Instead("branches are not read; --flamegraph FILE compares the stacks")),
+
+    // probe
+    ("probe", "--add", Instead("give the SPEC alone, with -p PID or -- COMMAND; the probe lasts as long as arcprof runs")),
+    ("probe", "-d,--del -l,--list --cache", Instead("no probe outlasts arcprof, so there is none to list or remove")),
+    ("probe", "-f,--force -q,--quiet --demangle --demangle-kernel", Ignored),
+    ("probe", "--dry-run --bootconfig", Instead("use -D SPEC, which prints the definitions")),
+    ("probe", "--filter", Instead("use -F GLOB")),
+    ("probe", "--externs --range", Instead("use -V SPEC alone")),
+    ("probe", "--max-probes --no-inlines", Instead("choose the sites with a narrower SPEC; -D SPEC lists them")),
+    ("probe", "-s,--source", Instead("leave it out; source is read where it was compiled")),
+    ("probe", "--target-ns", Instead("use -p PID")),
+
+    // list
+    ("list", "--deprecated", Instead("use --all")),
+    ("list", "-d,--desc -v,--long-desc --details --cputype", Instead("a processor's own events are not known; name one as rNNN")),
+    ("list", "--debug", Instead("set ARCPROF_LOG=debug")),
 ];
 
 #[rustfmt::skip]

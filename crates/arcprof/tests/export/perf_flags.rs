@@ -11,7 +11,7 @@ fn no_flag_or_command_of_perfs_gets_a_bare_parser_error() {
     let sandbox = Sandbox::new();
     // --help ends each before it can run, and comes too late to hide an unknown flag.
     let script = r#"
-        for command in record report annotate top stat script; do
+        for command in record report annotate top stat script diff probe list; do
             for flag in $(perf $command -h 2>&1 | grep -oE '^ +(-., )?-[-_[:alnum:]]+' | tr -d ,); do
                 echo "$command $flag: $(arcprof $command $flag --help 2>&1 | head -n 1)"
             done
@@ -26,7 +26,7 @@ fn no_flag_or_command_of_perfs_gets_a_bare_parser_error() {
     assert_eq!(Vec::from_iter(bare), [""; 0]);
     assert!(answers.lines().count() > 400, "{answers}");
 
-    let all = "record report annotate top stat script probe export gprof ''";
+    let all = "record report annotate top stat script diff probe list export gprof ''";
     let helps = sandbox.run(&format!("for it in {all}; do arcprof $it --help; done")).stdout;
     let advice =
         answers.lines().filter_map(|it| Some(it.split_once("perf's")?.1.split_once(": ")?.1));
