@@ -50,18 +50,23 @@ impl<'a> Memory<'a> {
         Some(start..start + bytes.len() as u64).filter(|it| it.end > addresses.start)
     }
 
-    fn byte(&self, address: u64) -> Option<u8> {
-        match self.written_in(address..address.checked_add(1)?) {
-            Some(Range { start, .. }) => Some(self.written[&start][(address - start) as usize]),
-            None => {
-                Some(self.binary.bytes_at(ModuleAddress(address.wrapping_sub(self.bias)), 1)?[0])
-            }
-        }
-    }
-
     pub fn instruction_at(&self, address: u64) -> Instruction {
-        let addresses = address..address.saturating_add(x86_64::LONGEST as u64);
-        decode(self.binary, &Vec::from_iter(addresses.map_while(|it| self.byte(it))), address)
+        let mut bytes = [0; x86_64::LONGEST];
+        let linked = ModuleAddress(address.wrapping_sub(self.bias));
+        let longest = if self.binary.text().contains(&linked) { bytes.len() as u64 } else { 0 };
+        let original = (1..=longest).rev().find_map(|length| self.binary.bytes_at(linked, length));
+        original.inspect(|original| bytes[..original.len()].copy_from_slice(original));
+        for (&start, written) in
+            self.written.range(..address.saturating_add(bytes.len() as u64)).rev()
+        {
+            let Some(written) = written.get(address.saturating_sub(start) as usize..) else {
+                break;
+            };
+            let place = &mut bytes[start.saturating_sub(address) as usize..];
+            let length = place.len().min(written.len());
+            place[..length].copy_from_slice(&written[..length]);
+        }
+        decode(self.binary, &bytes, address)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The plans of `record --calls`, probes, `--heap` and `--locks`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -137,7 +137,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn follow_all(&self) {
-        let mut seen = BTreeSet::new();
+        let mut seen = HashSet::new();
         // Each with whether a patch leads there.
         let mut pending = Vec::from_iter(self.original.entries.iter().map(|&it| (it, false)));
         while let Some((at, is_from_patch)) = pending.pop() {
