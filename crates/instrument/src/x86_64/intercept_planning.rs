@@ -200,17 +200,23 @@ impl Planner<'_> {
         let calls =
             |piece: &Piece| instructions(self.binary, &piece.addresses).any(|it| is_call(&it));
         let is_stub = sign == Interest::None && !piece_at(self.pieces, syscall).is_some_and(calls);
-        let mut before = self.windows.code.before(syscall);
+        // Code after a call that never returns is reached by a jump.
+        let before = self.windows.code.before(syscall);
+        let mut block = before.take_while(|it| !self.survey.is_target(it.next_ip()));
         is_stub
-            || before
+            || block
                 .find(|it| it.flow_control() != FlowControl::Next)
                 .is_some_and(|it| is_call(&it))
     }
 
     fn hook_futex_call(&mut self, address: u64) {
         let number = known_number(address, &mut self.windows, self.survey);
+        if number.is_some_and(|it| it != FUTEX) {
+            return;
+        }
         // A thread cannot be unwound from a hook, nor does the handler know it there.
-        if number.is_some_and(|it| it != FUTEX) || self.may_be_cancelled(address) {
+        if self.may_be_cancelled(address) {
+            log::debug!("{:?}: the wait at {address:#x} may be cancelled", self.binary.path());
             return;
         }
         let has_room = self.windows.displace_for_syscall(address, Interest::Known(FUTEX))

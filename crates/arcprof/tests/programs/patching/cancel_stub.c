@@ -8,7 +8,7 @@
     extern const char name[]
 
 FUNCTION(stub, "testb $8, (%rdi); jne abort; mov %rsi, %rax; mov %rdx, %rdi; mov %rcx, %rsi; syscall; ret");
-FUNCTION(_pthread_mutex_clocklock, "test %esi, %esi; je 1f; call stub; ret; 1: mov $202, %eax; syscall; ret");
+FUNCTION(_pthread_mutex_clocklock, "test %esi, %esi; je 1f; call stub; call abort; 1: mov $202, %eax; syscall; ret");
 
 int is_whole(const char *code) { return memmem(code, 32, "\x0f\x05\xc3", 3) != NULL; }
 
