@@ -7,7 +7,7 @@
 use core::ffi::CStr;
 
 use crate::program::{Obstacle, Program};
-use crate::sys::{self, File};
+use crate::sys::{self, Errno, File};
 use crate::text::{self, Strings};
 
 /// Its value is the number of seccomp filters that are known to be harmless, a colon, and the folder.
@@ -92,7 +92,11 @@ impl<'a> Recording<'a> {
 
     fn can_write_folder(&self) -> bool {
         const WRITE_AND_SEARCH: usize = 3;
+        const READ_WRITE: usize = 2;
+        // Landlock shows only when a file is opened. Not every file system has nameless files.
+        let trial = || File::open(sys::AT_FDCWD, self.folder, sys::O_TMPFILE | READ_WRITE, 0o600);
         Self::can_access(self.folder, WRITE_AND_SEARCH)
+            && !matches!(trial(), Err(Errno::DENIED | Errno::NO_SPACE))
     }
 
     fn can_load_runtime(&self) -> bool {

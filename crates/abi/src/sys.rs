@@ -16,6 +16,7 @@ impl Errno {
     pub const NOT_PERMITTED: Self = Self(1);
     pub const TOO_MANY_ARGUMENTS: Self = Self(7);
     pub const NO_MEMORY: Self = Self(12);
+    pub const DENIED: Self = Self(13);
     pub const BAD_ADDRESS: Self = Self(14);
     pub const EXISTS: Self = Self(17);
     pub const INVALID: Self = Self(22);
@@ -62,6 +63,7 @@ pub const AT_FDCWD: usize = -100_isize as usize;
 pub const AT_EMPTY_PATH: usize = 0x1000;
 pub const O_NONBLOCK: usize = 0o4000;
 pub const O_NOFOLLOW: usize = if IS_AARCH64 { 0o100000 } else { 0o400000 };
+pub const O_TMPFILE: usize = 0o20000000 | if IS_AARCH64 { 0o40000 } else { 0o200000 };
 const O_CLOEXEC: usize = 0o2000000;
 
 /// Leads to a flag that is set once a seccomp filter may punish our system calls.

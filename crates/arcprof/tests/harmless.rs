@@ -159,6 +159,17 @@ fn another_root_a_noexec_mount_and_a_setuid_program_get_no_runtime() {
 }
 
 #[test]
+fn a_program_that_landlock_keeps_from_our_folder_keeps_its_own_counts() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("{COUNTED}; gcc $SRC/runtime/landlocked.c -o landlocked"));
+    if sandbox.run("./landlocked /bin/true || echo refused").stdout.is_empty() {
+        assert_left_to_glibc(&sandbox, "sh -c './prog; ./landlocked ./prog'", "sandbox");
+    } else {
+        eprintln!("skipped: this kernel has no Landlock");
+    }
+}
+
+#[test]
 fn both_runtimes_work_with_glibc_2_17() {
     let old = root().join("target/tools/glibc-2.17");
     if !available(old.exists(), "the old glibc that scripts/install-tools installs") {
