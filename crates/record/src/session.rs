@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use arcprof_collect::{Batch, Collector, ThisMachine};
-use arcprof_linux::procfs::{has_ended, online_cpus};
+use arcprof_linux::procfs::{has_ended, online_cpus, release_roots};
 use arcprof_linux::{now_ns, signals};
 use arcprof_patcher::Patcher;
 use arcprof_profile::{Caveat, Ending, Run, Uncounted, signal_name};
@@ -21,6 +21,8 @@ const SHORT_WAIT: Duration = Duration::from_millis(10);
 /// Otherwise a few samples may gather, since waking up costs more than unwinding one.
 const PERIODS_IN_A_LONG_WAIT: u32 = 4;
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
+/// The files of a container that has ended stay within reach for its last samples.
+const GRACE_FOR_CONTAINERS: Duration = Duration::from_secs(2);
 
 /// With ptrace, the program is traced until the thread that started the session ends, and halts
 /// at each signal, fork and exec until the next `pump` or `linger`.
@@ -201,6 +203,7 @@ impl Session {
     /// Just after a batch is taken.
     pub(crate) fn forget_the_past(&mut self) {
         self.collector.forget_the_past();
+        release_roots(self.collector.running(), GRACE_FOR_CONTAINERS);
     }
 
     fn complete_batch(&mut self, closing: Closing) {

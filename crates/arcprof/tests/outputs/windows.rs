@@ -126,6 +126,22 @@ fn a_program_that_has_ended_is_forgotten_and_named_again_when_it_returns() {
 }
 
 #[test]
+fn the_mounts_of_a_container_that_has_ended_are_released() {
+    let sandbox = with_programs("");
+    if !available(sandbox.try_run("unshare -rm true").code == 0, "namespaces") {
+        return;
+    }
+    sandbox.write(
+        "script",
+        "is_held() { ls -l /proc/$PPID/fd 2>/dev/null | grep mnt: >/dev/null; }
+        unshare -rm ./paced w 2; is_held || exit 1
+        for _ in $(seq 150); do is_held || exit 0; sleep 0.2; done
+        exit 2",
+    );
+    sandbox.run("arcprof record --every 0.1 -o w -- bash script");
+}
+
+#[test]
 fn a_running_process_or_thread_is_recorded_until_a_signal() {
     let sandbox = with_programs("");
     for target in ["p", "t"] {

@@ -19,7 +19,7 @@ pub use loaded::holds_code_of;
 pub use mapped_file::{FileIdentity, MappedFile};
 pub use memory::Memory;
 pub use region::{Region, mapped_path};
-pub use root::foreign_root;
+pub use root::{foreign_root, release_roots};
 pub use status::Status;
 
 /// Empty if the process is gone or not ours to see.
