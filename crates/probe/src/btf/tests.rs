@@ -111,6 +111,12 @@ fn types_that_unfold_without_end_are_not_walked() {
 }
 
 #[test]
+fn a_pointer_to_itself_has_no_members() {
+    let btf = taking_last(vec![vec![0, info(kind::POINTER, 0), 1]], 1);
+    assert!(lines(btf, "f p->n").unwrap_err().ends_with("it leads only to more pointers"));
+}
+
+#[test]
 fn only_so_many_members_are_read() {
     let mut entries = vec![vec![0, info(kind::INT, 0), 4, 32]];
     let count = MOST_PARTS_READ as u32 / 4;

@@ -8,7 +8,7 @@ use crate::spec::{Cast, Step};
 use crate::value::expr::Expr;
 use crate::value::shape::{Shape, is_slice_of_text};
 use crate::value::storage::Storage;
-use crate::value::types::{Format, Kind, Record, Targets, Type};
+use crate::value::types::{Format, Kind, MOST_DEPTH, Record, Targets, Type};
 
 /// A variable, or a part of one.
 pub struct Object {
@@ -65,7 +65,7 @@ impl Object {
                 self.moved(place, element.clone())
             }
             (Step::Member(_), Kind::Pointer { .. }) => {
-                self.step(types, &Step::Index(0))?.step(types, step)?
+                self.past_pointers(types)?.step(types, step)?
             }
             (Step::Member(name), Kind::Record(record)) => {
                 let (offset, width, member) = find_member(record, name).ok_or_else(|| {
@@ -82,6 +82,17 @@ impl Object {
                 bail!("`{}` is not a struct, so it has no member `{name}`", of.name)
             }
         })
+    }
+
+    /// A pointer's type may point to itself, in Go or in a damaged file.
+    fn past_pointers(mut self, types: Option<&dyn Targets>) -> Result<Self> {
+        for _ in 0..MOST_DEPTH {
+            self = self.step(types, &Step::Index(0))?;
+            if !matches!(self.of.kind, Kind::Pointer { .. }) {
+                return Ok(self);
+            }
+        }
+        bail!("it leads only to more pointers")
     }
 
     pub fn capture(self, name: &str, cast: Option<Cast>) -> Capture {
