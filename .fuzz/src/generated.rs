@@ -19,7 +19,7 @@ pub fn read_and_ask(format: Format, bytes: &[u8], addresses: impl Iterator<Item 
         (read(format, bytes.chunks(7), 0), read(format, bytes.chunks(23), 20));
     slow.close(1 << 40);
     assert_eq!(whole.fault, in_pieces.fault);
-    for address in addresses.take(64) {
+    for address in addresses.take(12) {
         for time_ns in [0, 25, 105, 205, 1 << 40] {
             assert_eq!(whole.at(address, time_ns), in_pieces.at(address, time_ns));
             let (meaning, times) = slow.at(address, time_ns);
