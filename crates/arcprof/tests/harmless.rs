@@ -162,10 +162,9 @@ fn another_root_a_noexec_mount_and_a_setuid_program_get_no_runtime() {
 fn a_program_that_landlock_keeps_from_our_folder_keeps_its_own_counts() {
     let sandbox = Sandbox::new();
     sandbox.run(&format!("{COUNTED}; gcc $SRC/runtime/landlocked.c -o landlocked"));
-    if sandbox.run("./landlocked /bin/true || echo refused").stdout.is_empty() {
+    let refusal = sandbox.run("./landlocked /bin/true || echo refused").stdout;
+    if available(refusal.is_empty(), "Landlock") {
         assert_left_to_glibc(&sandbox, "sh -c './prog; ./landlocked ./prog'", "sandbox");
-    } else {
-        eprintln!("skipped: this kernel has no Landlock");
     }
 }
 
