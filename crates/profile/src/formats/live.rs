@@ -195,6 +195,8 @@ impl LiveFile {
         let target = place(target, field!(u32_at, record, Record, target_module))?;
         let caller = match field!(u32_at, record, Record, site_module) {
             0 => None,
+            // The record was filled in after its site was read.
+            _ if site == 0 => return None,
             number => Some(place(site, number)?),
         };
         if site == SAMPLE_SITE as u64 {
