@@ -27,6 +27,7 @@ impl Windows<'_> {
             return false;
         };
         if !instructions(self.binary, &(address..next)).any(|it| is_last(&it))
+            || !self.is_readable(address)
             || !self.may_change(address..next)
             || !self.is_whole(address..next + 1 + JUMP_SIZE)
         {
