@@ -10,7 +10,7 @@ use arcprof_linux::perf::bindings::*;
 use arcprof_linux::perf::{Fields, Mode, Record, Sample, SideBand};
 use arcprof_linux::procfs::{FileIdentity, MappedFile};
 use arcprof_profile::text::file_name;
-use arcprof_profile::{Caveat, Id, MetricId, Profile, Table};
+use arcprof_profile::{Caveat, Id, MetricId, Profile, Table, Uncounted};
 use arcprof_symbols::Loaded;
 use rustc_hash::FxHashMap;
 
@@ -183,6 +183,7 @@ impl<'a> Replay<'a> {
     pub fn finish(mut self) -> Result<Profile> {
         let (header, run) = (self.header, &mut self.collector.run);
         (run.command, run.host) = (command(&header.command), header.host_name.clone());
+        run.uncounted = Some(Uncounted::Attached);
         run.started_unix_ns = self
             .first_time
             .zip(header.clock_offset_ns)

@@ -14,6 +14,8 @@ pub struct Remap<'a> {
     pub functions: NewIds<FunctionId>,
     pub locations: NewIds<LocationId>,
     pub threads: NewIds<ThreadId>,
+    /// Is added to the start of each slow call.
+    pub delay_ns: u64,
     files: NewIds<FileId>,
     stacks: NewIds<StackId>,
     labels: NewIds<LabelsId>,
@@ -29,6 +31,7 @@ impl<'a> Remap<'a> {
             functions: from.functions.map(|_| None),
             locations: from.locations.map(|_| None),
             threads: from.threads.map(|_| None),
+            delay_ns: 0,
             files: from.files.map(|_| None),
             stacks: from.stacks.map(|_| None),
             labels: from.labels.map(|_| None),
@@ -138,7 +141,8 @@ impl<'a> Remap<'a> {
         }
         for call in &from.slow_calls {
             let (thread, site, labels) = self.origin(call.thread, call.site, call.labels);
-            self.to.add_slow_call(SlowCall { thread, site, labels, ..call.clone() });
+            let start_ns = call.start_ns.saturating_add(self.delay_ns);
+            self.to.add_slow_call(SlowCall { thread, site, labels, start_ns, ..call.clone() });
         }
     }
 

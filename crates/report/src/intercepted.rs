@@ -36,7 +36,7 @@ pub fn total(profile: &Profile, metric: &Metric, all: Amount) -> Option<String> 
 fn locks(profile: &Profile, event: Intercepted, all: Amount) -> String {
     let whose = if event == Intercepted::LockWait { "waiters" } else { "holders, as they let go" };
     match all.weight {
-        0 if crate::summary::is_part(&profile.run) => "No wait for a lock is left.".into(),
+        0 if profile.run.is_part() => "No wait for a lock is left.".into(),
         0 => "No thread was seen to wait for a lock.".into(),
         time => format!(
             "Threads waited {} for locks, which --by label:{} names. The stacks are those of the {whose}.",

@@ -115,11 +115,6 @@ fn in_whole_run(profile: &Profile, caveat: &Caveat) -> &'static str {
     if profile.run.caveats.contains(caveat) { " during the whole run" } else { "" }
 }
 
-/// Whether a filter or a range of time has left something out.
-pub(crate) fn is_part(run: &Run) -> bool {
-    run.caveats.iter().any(|it| matches!(it, Caveat::TimeRange { .. } | Caveat::Filtered { .. }))
-}
-
 /// A longer run is the remedy only if the samples are few because the run was short.
 fn few_samples(profile: &Profile, id: MetricId, trust: &Trust) -> Option<String> {
     /// With less time than this, chance explains any lack of samples.
@@ -135,7 +130,7 @@ fn few_samples(profile: &Profile, id: MetricId, trust: &Trust) -> Option<String>
         .iter()
         .any(|it| it.unit == Unit::WaitNanoseconds && !it.is_of_locks());
     let advice = match cpu_ns.filter(|_| unit == Unit::CpuNanoseconds) {
-        Some(_) if is_part(&profile.run) => {
+        Some(_) if profile.run.is_part() => {
             ": choose more of the run, or record with a higher -F".into()
         }
         Some(cpu) if cpu > MOMENT_NS && trust.sampled.weight < cpu / 2 => {

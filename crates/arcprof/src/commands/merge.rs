@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use arcprof_output::Kind;
 use arcprof_profile::Unit;
-use arcprof_profile::analysis::Merger;
+use arcprof_profile::analysis::{Merger, without_unused_rows};
 use arcprof_profile::formats::native;
 use arcprof_profile::text::counted;
 
@@ -45,6 +45,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let mut joined = Merger::with_threads_by_name();
         joined.add(&profile)?;
         profile = joined.finish();
+    }
+    if profile.run.is_part() {
+        profile = without_unused_rows(&profile);
     }
     selection.narrow_scope(&mut profile.run);
     let bytes = native::write(&profile);

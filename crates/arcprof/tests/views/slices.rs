@@ -226,14 +226,19 @@ proptest! {
 }
 
 #[test]
-fn a_page_holds_no_values_or_command_lines_from_outside_its_slice() {
+fn a_page_or_a_sum_holds_no_values_or_command_lines_from_outside_its_slice() {
     let mut profile = profile(0);
     for id in profile.samples.ids() {
         let user = format!("user-{}", profile.threads[profile.samples[id].thread].pid);
         let labels = [("user".into(), LabelValue::Text(user))].into();
         profile.samples[id].labels = Some(profile.labels.push(labels));
     }
-    let page = saved(&profile).run("arcprof export --format html -o - --where user=user-20").stdout;
-    let holds = ["user-20", "first.c", "user-30", "second.c"].map(|text| page.contains(text));
-    assert_eq!(holds, [true, true, false, false]);
+    let sandbox = saved(&profile);
+    let page = sandbox.run("arcprof export --format html -o - --where user=user-20").stdout;
+    sandbox.run("arcprof merge --keep-threads -o sum --where user=user-20 arcprof.data");
+    let sum = native::read(&std::fs::read(sandbox.path("sum")).unwrap()).unwrap();
+    for file in [page, format!("{sum:?}")] {
+        let holds = ["user-20", "first.c", "user-30", "second.c"].map(|text| file.contains(text));
+        assert_eq!(holds, [true, true, false, false]);
+    }
 }

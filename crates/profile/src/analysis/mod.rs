@@ -24,7 +24,7 @@ pub use filter::{Filter, keep_label};
 pub use flat::Flat;
 pub use grouping::{Group, GroupId, Grouping, Groups, in_inlined_copies};
 pub use label_test::LabelTest;
-pub use merge::{Merger, Units, UnlikeUnits};
+pub use merge::{Merger, Units, UnlikeUnits, without_unused_rows};
 pub use probes::{ProbeSummary, probe_summaries};
 pub use rows::{Edge, Row};
 pub use slice::{Tasks, TimeRange, leave_out_calls};

@@ -56,6 +56,13 @@ impl Run {
         }
     }
 
+    /// Whether a filter or a range of time has left something out.
+    pub fn is_part(&self) -> bool {
+        let narrows =
+            |it: &Caveat| matches!(it, Caveat::TimeRange { .. } | Caveat::Filtered { .. });
+        self.caveats.iter().any(narrows)
+    }
+
     /// Whether samples were filtered out and their calls were not.
     pub fn has_calls_of_whole_run(&self) -> bool {
         use Caveat::{CallsOfWholeRun, Filtered};

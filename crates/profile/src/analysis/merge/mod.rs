@@ -61,6 +61,8 @@ impl Merger {
         let modules = profile.modules.map(|module| self.add_module(&mut builder, module));
         let profile = &*self.with_kernels_in_place(profile, &modules);
         let mut remap = Remap::new(profile, &mut builder);
+        // Until the earliest start is known, slow calls have the calendar's time.
+        remap.delay_ns = profile.run.started_unix_ns.unwrap_or(0);
         remap.metrics = metrics.map(|&id| Some(id));
         remap.modules = modules.map(|&id| Some(id));
         for id in profile.functions.ids() {
@@ -138,6 +140,9 @@ impl Merger {
         }
         for (function, size) in self.kernel_sizes {
             profile.functions[function].size = size;
+        }
+        for call in &mut profile.slow_calls {
+            call.start_ns = call.start_ns.saturating_sub(profile.run.started_unix_ns.unwrap_or(0));
         }
         profile.modules = self.modules;
         for (id, start) in self.kernel_starts {
@@ -253,6 +258,22 @@ impl Merger {
         run.lost_samples = run.lost_samples.saturating_add(other.lost_samples);
         run.lost_calls = run.lost_calls.saturating_add(other.lost_calls);
     }
+}
+
+/// Without the labels, command lines and names to which no measurement refers. The sum of a slice
+/// would otherwise hold what its filter was meant to keep out.
+pub fn without_unused_rows(sum: &Profile) -> Profile {
+    let mut builder = ProfileBuilder::default();
+    *builder.run() = sum.run.clone();
+    let mut remap = Remap::new(sum, &mut builder);
+    sum.metrics.ids().for_each(|id| _ = remap.metric(id));
+    sum.modules.ids().for_each(|id| _ = remap.module(id));
+    for sample in sum.samples.rows() {
+        let sample = remap.sample(sample);
+        remap.to.add_sample(sample);
+    }
+    remap.copy_calls();
+    sorted::sorted(&builder.finish())
 }
 
 fn several_builds(profile: &Profile) -> Vec<Caveat> {

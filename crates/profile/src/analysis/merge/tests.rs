@@ -93,6 +93,21 @@ fn calls_of_only_some_files_give_no_time_per_call() {
 }
 
 #[test]
+fn slow_calls_count_from_the_earliest_start() {
+    let [early, late] = [(1000, 7), (5000, 9)].map(|(started_ns, start_ns)| {
+        let mut part = profile(&[("main;a", 1)], &[]);
+        part.run.started_unix_ns = Some(started_ns);
+        let (probe, thread) = ("a".into(), ThreadId::from_index(0));
+        let (site, labels, duration_ns) = (None, None, start_ns);
+        part.slow_calls.push(SlowCall { probe, thread, site, labels, start_ns, duration_ns });
+        part
+    });
+    let starts =
+        BTreeSet::from_iter(merged([&late, &early]).slow_calls.iter().map(|it| it.start_ns));
+    assert_eq!(starts, [7, 4009].into());
+}
+
+#[test]
 fn the_figures_of_caveats_add_up() {
     let left_out = |samples| Caveat::SamplesWithoutTimes { event: "cpu".into(), samples };
     let mut part = profile(&[("main;a", 1)], &[]);
