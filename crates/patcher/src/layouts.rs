@@ -24,12 +24,18 @@ impl Loaded {
         let Range { start, end } = self.file.plan.span;
         start.wrapping_add(self.bias)..end.wrapping_add(self.bias)
     }
+
+    /// The kernel leaves the gap between the loader's code and its data free for other modules.
+    fn is_replaced_at(&self, span: &Range<u64>) -> bool {
+        let Range { start, end } = self.file.module.text;
+        span.start < end.0.wrapping_add(self.bias) && start.0.wrapping_add(self.bias) < span.end
+    }
 }
 
 /// The layout that has no module.
 pub const EMPTY: u32 = 1;
 
-/// Each is an earlier layout with one more module, which replaces whatever it overlaps.
+/// Each is an earlier layout with one more module, which replaces those whose code it overlaps.
 #[derive(Default)]
 pub struct Layouts(Vec<(u32, Arc<Loaded>)>);
 
@@ -53,12 +59,10 @@ impl Layouts {
 
     /// The modules that one which is loaded at `span` replaces.
     pub fn replaced(&self, layout: u32, span: &Range<u64>) -> Vec<Arc<Loaded>> {
-        let overlaps = |a: &Range<u64>, b: &Range<u64>| a.start < b.end && b.start < a.end;
         let mut replaced = Vec::new();
-        for (age, old) in
-            self.modules(layout).enumerate().filter(|(_, it)| overlaps(&it.span(), span))
+        for (age, old) in self.modules(layout).enumerate().filter(|(_, it)| it.is_replaced_at(span))
         {
-            if !self.modules(layout).take(age).any(|newer| overlaps(&newer.span(), &old.span())) {
+            if !self.modules(layout).take(age).any(|newer| old.is_replaced_at(&newer.span())) {
                 replaced.push(old.clone());
             }
         }

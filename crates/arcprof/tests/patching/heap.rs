@@ -272,3 +272,12 @@ fn a_fork_has_its_parents_blocks_in_its_heap_and_each_program_keeps_its_name() {
     let outside = heap["resident_outside_bytes"].as_u64();
     assert!((Some(9_000_000)..Some(22_000_000)).contains(&outside), "{heap}");
 }
+
+#[test]
+fn a_module_keeps_its_patches_when_another_is_mapped_between_its_segments() {
+    let sandbox = Sandbox::new();
+    let link = "-Wl,-z,noseparate-code,-z,max-page-size";
+    sandbox.run(&format!("gcc -O2 -static {link}=0x200000 $SRC/patching/in_gap.c -o prog"));
+    sandbox.run(&format!("echo 'void f() {{}}' | gcc -shared {link}=4096 -x c - -o lib.so"));
+    check(&sandbox, "arcprof record --heap -- ./prog lib.so", &[("main", [500, 1, 500])]);
+}
