@@ -54,6 +54,8 @@ pub struct InterceptFacts {
     /// The allocating and freeing functions that had no room for all their hooks.
     pub unhooked: Vec<String>,
     pub misses_waits: bool,
+    /// It waits in code that has no unwind tables.
+    pub has_opaque_waits: bool,
 }
 
 const fn allocating(size: u8, count: Option<u8>, old: Option<u8>) -> Hook {

@@ -36,6 +36,10 @@ pub fn of_file(file: &File, watched: Watched) -> Vec<Caveat> {
             gaps.push((WAITS, "Go has its own locks, which its runtime/pprof records".into()));
         } else if is_stripped && facts.lock_code.is_empty() && (is_static || is_rust()) {
             gaps.push((WAITS, no_symbols.into()));
+        } else if facts.has_opaque_waits {
+            let cause = "it has no unwind tables where threads wait, so a lock cannot be told from \
+                other waits; use a libc that has them";
+            gaps.push((WAITS, cause.into()));
         }
         gaps.extend(
             facts
@@ -44,11 +48,6 @@ pub fn of_file(file: &File, watched: Watched) -> Vec<Caveat> {
         );
     }
     gaps.into_iter().map(|(events, cause)| caveat(file, events, cause)).collect()
-}
-
-pub fn of_opaque_wait(file: &File) -> Caveat {
-    let cause = "it has no unwind tables where threads wait, so a lock cannot be told from other waits; use a libc that has them";
-    caveat(file, WAITS, cause.into())
 }
 
 fn caveat(file: &File, events: &str, cause: String) -> Caveat {

@@ -1,6 +1,5 @@
 //! Enters each record where it belongs.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -28,8 +27,6 @@ pub struct Ledgers {
     pub stacks: Stacks,
     pub heap: Heap,
     pub locks: Locks,
-    /// The files in which threads have waited, and no stack has told for what.
-    pub opaque_waits: BTreeSet<usize>,
     lock_names: FxHashMap<String, Arc<str>>,
     words: Vec<u64>,
 }
@@ -41,7 +38,6 @@ impl Ledgers {
             stacks: Stacks::new(),
             heap: Heap::new(start),
             locks: Locks::new(),
-            opaque_waits: BTreeSet::new(),
             lock_names: FxHashMap::default(),
             words: Vec::new(),
         }
@@ -154,8 +150,6 @@ impl Ledgers {
                     let extent = extent(kind, futex, second as u32);
                     let name = self.name_of_lock(extent.0.address, &process.layout);
                     self.locks.wait(origin, futex, extent, name, ticks);
-                } else {
-                    self.opaque_waits.extend(self.stacks.cut_in(origin.stack));
                 }
             }
             kind::EXITING => {

@@ -124,19 +124,13 @@ impl Interception {
     }
 
     pub fn warn_of_gaps(&self, run: &mut Run) {
-        let Reader { lost: events, ledgers, .. } = &*self.reader.lock();
-        let opaque =
-            ledgers.opaque_waits.iter().map(|&it| gaps::of_opaque_wait(ledgers.files.get(it)));
-        let lost = (*events > 0).then_some(Caveat::InterceptsLost { events: *events });
+        let events = self.reader.lock().lost;
+        let lost = (events > 0).then_some(Caveat::InterceptsLost { events });
         let late =
             (self.is_late && self.watched.heap.is_some()).then_some(Caveat::EarlierBlocksUnseen);
         let files = self.agents.files();
         let planned = files.iter().flat_map(|file| gaps::of_file(file, self.watched));
-        lost.into_iter()
-            .chain(late)
-            .chain(planned)
-            .chain(opaque)
-            .for_each(|caveat| run.warn(caveat));
+        lost.into_iter().chain(late).chain(planned).for_each(|caveat| run.warn(caveat));
     }
 }
 

@@ -136,14 +136,6 @@ impl Stacks {
         self.add(&frames, ending, code, pid)
     }
 
-    /// The file of the innermost frame, if the stack is cut there.
-    pub fn cut_in(&self, stack: u32) -> Option<usize> {
-        let Node { callers, place: Place::File(file), .. } = self.nodes[stack as usize] else {
-            return None;
-        };
-        (self.nodes[callers? as usize].place == Place::Cut).then_some(file)
-    }
-
     /// What a wait with this stack is for, if it is for a lock.
     pub fn lock_kind(&self, stack: u32, files: &Files) -> Option<LockKind> {
         let callers = |node: &&Node| Some(&self.nodes[node.callers? as usize]);

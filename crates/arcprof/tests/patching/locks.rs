@@ -56,23 +56,15 @@ fn so_has_one_for_a_lock_of_rust() {
 }
 
 #[test]
-fn a_wait_in_a_libc_without_unwind_tables_is_said_to_be_missing() {
-    if !has_tools(&["musl-gcc"]) {
-        return;
-    }
-    let sandbox = Sandbox::new();
-    sandbox.run("musl-gcc -O2 $SRC/patching/locks.c; arcprof record --locks -- ./a.out");
-    let said = caveats(&sandbox.report("--event lock-wait"), "not_intercepted");
-    assert!(said.len() == 1 && said[0].contains("no unwind tables"), "{said:?}");
-}
-
-#[test]
 fn a_thread_that_is_cancelled_in_a_wait_cleans_up() {
     let sandbox = Sandbox::new();
     let musl = has_tools(&["musl-gcc"]).then_some("musl-gcc");
     for compiler in ["gcc -fexceptions", "gcc -fexceptions -static"].into_iter().chain(musl) {
         sandbox.run(&format!("{compiler} -O2 $SRC/patching/cancelled_wait.c -o prog"));
         sandbox.run("arcprof record --locks -- ./prog");
+        let said = caveats(&sandbox.report("--event lock-wait"), "not_intercepted");
+        let lacks_tables = said.iter().any(|it| it.contains("no unwind tables"));
+        assert_eq!(lacks_tables, Some(compiler) == musl, "{said:?}");
     }
     sandbox.run("gcc $SRC/patching/cancel_stub.c -o stub; arcprof record --locks -- ./stub");
 }

@@ -219,6 +219,11 @@ impl Planner<'_> {
             log::debug!("{:?}: the wait at {address:#x} may be cancelled", self.binary.path());
             return;
         }
+        // No stack would tell what it waits for. In a stripped file, nor would its function's shape.
+        if !self.unwind.has_rule(ModuleAddress(address)) {
+            self.hooks.intercepts.facts.has_opaque_waits = true;
+            return;
+        }
         let has_room = self.windows.displace_for_syscall(address, Interest::Known(FUTEX))
             && self.windows.displace_for_probe(address + SYSCALL_SIZE);
         if has_room {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define FUNCTION(name, code) \
-    __asm__(".text; .type " #name ", @function\n" #name ": " code "; .size " #name ", . - " #name "; .nops 32"); \
+    __asm__(".text; .type " #name ", @function\n" #name ": .cfi_startproc; " code "; .cfi_endproc; .size " #name ", . - " #name "; .nops 32"); \
     extern const char name[]
 
 FUNCTION(stub, "testb $8, (%rdi); jne abort; mov %rsi, %rax; mov %rdx, %rdi; mov %rcx, %rsi; syscall; ret");
