@@ -145,12 +145,15 @@ fn no_patch_lies_on_a_hop_or_on_bytes_that_are_no_distance() {
 fn a_program_whose_code_lies_far_apart_is_not_planned_for() {
     let sandbox = Sandbox::new();
     sandbox.write("far.c", "__attribute__((section(\".far\"))) void far(void) {} int main() {}");
-    sandbox.run(
-        "gcc -no-pie -fno-asynchronous-unwind-tables far.c -Wl,--section-start=.far=0x700000000000 -o prog
-         arcprof record --calls -- ./prog",
-    );
+    let build =
+        "gcc -no-pie -fno-asynchronous-unwind-tables -Wl,--section-start=.far=0x700000000000";
+    sandbox.run(&format!("{build} far.c -o prog; arcprof record --calls -- ./prog"));
     assert!(caveats(&sandbox.report(""), "not_patched")[0].contains("1 GiB"));
     assert!(sandbox.run("arcprof probe main -- ./prog").stdout.contains("main"));
     sandbox.fails("arcprof step -- ./prog", 0, &["prog", "1 GiB", "--single-step"]);
-    sandbox.run("arcprof step --single-step --function main -- ./prog");
+    // Single steps through the loader would take long.
+    sandbox.write("start.c", "void _start(void) { asm(\"syscall\" :: \"a\"(60), \"D\"(0)); }");
+    sandbox.run(&format!(
+        "{build} -nostdlib far.c start.c -o bare; arcprof step --single-step --function _start ./bare"
+    ));
 }
