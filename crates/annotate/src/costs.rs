@@ -111,13 +111,15 @@ pub fn attribute(subject: Subject, metric: MetricId, listing: Vec<Listed>) -> Co
     let mut lines = Lines::of(&listing);
     let mut costs = Costs::default();
     let inside = stacks_inside(profile, &positions);
+    // The stack of an allocation or a wait for a lock ends inside a call.
+    let is_interrupted = Intercepted::of(&profile.metrics[metric]).is_none();
     for sample in profile.samples_of(metric).filter(|sample| inside[sample.stack].is_some()) {
         let amount = sample.amount;
         costs.total += amount;
         let location = profile.stacks[sample.stack].location;
         if let Some(leaf) = positions[location] {
-            costs.is_misaligned |=
-                listing[leaf].instruction.address != profile.locations[location].address;
+            costs.is_misaligned |= is_interrupted
+                && listing[leaf].instruction.address != profile.locations[location].address;
             costs.own += amount;
             listing[leaf].instruction.cost.own += amount;
             lines.innermost(leaf).into_iter().for_each(|line| line.cost.own += amount);

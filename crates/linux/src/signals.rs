@@ -12,8 +12,6 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::Pid;
 
-const ENDINGS: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
-
 static CHILD: AtomicI32 = AtomicI32::new(0);
 static WORKER: AtomicI32 = AtomicI32::new(0);
 static CLOSED_WITH_CHILD: Mutex<Option<OwnedFd>> = Mutex::new(None);
@@ -62,7 +60,7 @@ pub fn catch_endings(child: Option<Pid>) {
     );
     // SAFETY: the handler only touches atomics, and calls `kill` and `write`. The other two run none of our code.
     unsafe {
-        for signal in ENDINGS {
+        for signal in relay::ENDINGS {
             // Under `nohup`, a hang-up must stay without effect.
             if signal != Signal::SIGHUP || !is_ignored(signal) {
                 _ = sigaction(signal, &action);

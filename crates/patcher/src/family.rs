@@ -242,7 +242,7 @@ fn share(thread: &mut Injected, descriptor: u64, private: u64, uses: Uses) -> Re
         File::options().read(true).write(true).open(format!("/proc/{tid}/fd/{descriptor}"))?;
     let is_limited = limit_of(tid, Resource::RLIMIT_AS) != libc::RLIM_INFINITY;
     let arena = Arena::create(file, uses, is_limited)
-        .context("there is no memory for its counts; check `ulimit -f`")?;
+        .context("there is no memory for its counts; check `ulimit -v` and `ulimit -f`")?;
     arena.header().private_address.store(private, Relaxed);
     thread.call(libc::SYS_flock, &[descriptor, libc::LOCK_SH as u64])??;
     let (size, protection) = (arena.size(), (libc::PROT_READ | libc::PROT_WRITE) as u64);

@@ -13,6 +13,7 @@ use arcprof_profile::{Module, ModuleAddress, ModuleKind};
 use object::read::elf::{Dyn, ElfFile, FileHeader, ProgramHeader};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, elf};
 
+use crate::expansion::largest_expansion;
 use crate::{FileOffset, relocatable};
 
 /// Smaller files are copied, which also keeps them whole if they are overwritten in place.
@@ -411,12 +412,6 @@ impl Binary {
 
 pub fn is_in_system_folder(path: &Path) -> bool {
     ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].iter().any(|folder| path.starts_with(folder))
-}
-
-/// Debug information shrinks about fivefold, and only its small tables far more. Anything past
-/// this is a bomb or damage.
-pub(crate) fn largest_expansion(packed: &[u8]) -> u64 {
-    (64 << 20) + 100 * packed.len() as u64
 }
 
 fn code_sections<'data, 'file>(

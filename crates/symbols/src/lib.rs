@@ -12,6 +12,7 @@ pub mod debuginfod;
 mod demangle;
 pub mod dwarf;
 mod dynamic;
+mod expansion;
 mod frames;
 pub mod generated;
 pub mod go;

@@ -13,7 +13,7 @@ use object::{
     RelocationTarget, SectionFlags, elf,
 };
 
-use crate::binary::largest_expansion;
+use crate::expansion::largest_expansion;
 
 /// Where the code starts that the kernel frees once a module has started. Data follows it.
 pub const INIT_CODE: u64 = 0x400_0000;

@@ -142,6 +142,17 @@ fn no_patch_lies_on_a_hop_or_on_bytes_that_are_no_distance() {
 }
 
 #[test]
+fn no_patch_lies_where_a_pointer_in_data_leads() {
+    let sandbox = Sandbox::new();
+    for link in ["-pie", "-Wl,-z,pack-relative-relocs", "-no-pie"] {
+        sandbox.run(&format!("gcc $SRC/patching/stored_label.c {link} -o prog"));
+        let printed = sandbox.run("arcprof record -q --calls -- ./prog").stdout;
+        assert_eq!(printed, "7\n", "{link}");
+        assert_eq!(sandbox.report("").calls("count"), Some(1), "{link}");
+    }
+}
+
+#[test]
 fn a_program_whose_code_lies_far_apart_is_not_planned_for() {
     let sandbox = Sandbox::new();
     sandbox.write("far.c", "__attribute__((section(\".far\"))) void far(void) {} int main() {}");

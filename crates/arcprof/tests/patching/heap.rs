@@ -254,6 +254,8 @@ fn a_static_program_has_no_false_leaks_and_its_stacks_end_in_its_own_code() {
     let sandbox = Sandbox::new();
     sandbox.run("g++ -O2 -static $SRC/patching/heap_static.cc -o prog");
     check(&sandbox, "arcprof record --heap -- ./prog", &[("with_header", [1016, 1, 0])]);
+    let annotated = sandbox.run("arcprof annotate --event allocated with_header").stdout;
+    assert!(!annotated.contains("start of an instruction"), "{annotated}");
     let through = |via| sandbox.report(&format!("--event allocations --where via={via}"));
     assert_eq!(["fopen", "fprintf"].map(|via| own(&through(via), "by_stdio")), [1, 1]);
 }

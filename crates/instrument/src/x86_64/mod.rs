@@ -9,6 +9,7 @@ mod hits;
 pub mod intercept_planning;
 mod intercepting;
 pub mod patches;
+mod pointers;
 pub mod request;
 pub mod survey;
 pub mod syscall_sites;

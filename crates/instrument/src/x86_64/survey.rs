@@ -13,6 +13,7 @@ use object::{Object, ObjectKind};
 use rustc_hash::FxHashSet;
 
 use super::code::may_use_segment_bases;
+use super::pointers::for_each_pointer;
 use crate::address_set::AddressSet;
 use crate::findings::{Findings, read_in_jobs};
 use crate::flow::{Branch, branches_to};
@@ -111,11 +112,7 @@ impl Survey {
             table_targets.insert(target);
             fixed_targets.insert(target);
         });
-        binary.with_object(|object| {
-            for (_, relocation) in object.dynamic_relocations().into_iter().flatten() {
-                fixed_targets.insert(relocation.addend() as u64);
-            }
-        });
+        for_each_pointer(binary, |target| fixed_targets.insert(target));
         Self { probed, ..survey }
     }
 

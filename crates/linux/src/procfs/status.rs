@@ -1,12 +1,10 @@
 //! A thread's `status` file.
 
-use super::read;
-
 pub struct Status(String);
 
 impl Status {
     pub fn of(tid: u32) -> Option<Self> {
-        Self::parse(&read(tid, "status"))
+        Self::parse(&std::fs::read(format!("/proc/{tid}/status")).ok()?)
     }
 
     pub fn parse(bytes: &[u8]) -> Option<Self> {

@@ -16,10 +16,10 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
 
-use super::ENDINGS;
 use crate::procfs::{self, Status};
 use crate::ptrace::signal_bit;
 
+pub const ENDINGS: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 const WITHOUT_MEANING: [c_int; 10] = [
     libc::SIGUSR1,
     libc::SIGUSR2,

@@ -7,8 +7,9 @@ use memmap2::{Advice, MmapMut};
 use object::{CompressedData, CompressedFileRange, CompressionFormat, Object, ObjectSection};
 
 use crate::Binary;
-use crate::binary::{hexadecimal, largest_expansion};
+use crate::binary::hexadecimal;
 use crate::cache::{Bytes, Cache, LARGEST_ENTRY};
+use crate::expansion::largest_expansion;
 
 /// A smaller section is expanded as quickly as an entry is checked.
 const SMALLEST_CACHED: u64 = 128 << 10;

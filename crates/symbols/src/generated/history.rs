@@ -7,6 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::pile::Pile;
 
+/// Of a name in a dump, and of a line of a map. The code of a longer one has no name.
+pub(super) const LONGEST_NAME: usize = 1 << 16;
+
 /// More names than this are not told apart.
 const MOST_CANDIDATES: usize = 4;
 

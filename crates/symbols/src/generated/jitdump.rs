@@ -9,8 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::LONGEST_NAME;
-use super::history::{Entry, History};
+use super::history::{Entry, History, LONGEST_NAME};
 
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_SIZE: usize = 40;

@@ -14,8 +14,6 @@ use perf_map::Map;
 
 /// A larger file is not read.
 pub const LARGEST_LIST: u64 = 4 << 30;
-/// Of a name in a dump, and of a line of a map. The code of a longer one has no name.
-const LONGEST_NAME: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

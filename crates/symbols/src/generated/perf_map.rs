@@ -3,8 +3,7 @@
 
 use std::ops::Range;
 
-use super::LONGEST_NAME;
-use super::history::{Entry, History};
+use super::history::{Entry, History, LONGEST_NAME};
 
 #[derive(Default)]
 pub(super) struct Map {

@@ -1,3 +1,4 @@
+use super::history::LONGEST_NAME;
 use super::*;
 
 fn grow(listing: &mut Listing, format: Format, bytes: &[u8], written_ns: Range<u64>) {

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::bounds::LARGEST_IN_VECTORS;
 use crate::arch::aarch64::{SP, V0};
 use crate::value::expr::Expr;
 use crate::value::storage::{Piece, Storage};
@@ -31,7 +32,7 @@ fn float_size(of: &Type) -> Option<u64> {
 
 /// The size and number of its floats, if each gets a vector register.
 fn floats(of: &Type) -> Option<(u64, u16)> {
-    (of.size <= super::LARGEST_IN_VECTORS).then_some(())?;
+    (of.size <= LARGEST_IN_VECTORS).then_some(())?;
     let size = float_size(of).filter(|&size| size > 0)?;
     (1..=MOST_FLOATS).contains(&(of.size / size)).then_some((size, (of.size / size) as u16))
 }

@@ -1,40 +1,17 @@
 //! Where the calling convention puts arguments and results, which DWARF does not say.
 
 mod aarch64;
+mod bounds;
 mod x86_64;
 
 use std::rc::Rc;
 
+use self::bounds::{UNKNOWN_RESULT, has_known_place};
 use super::expr::Expr;
 use super::storage::Storage;
 use super::types::{Format, Kind, Type};
 use crate::arch::aarch64::ADDRESS_BITS;
 use crate::arch::{Arch, x86};
-
-const UNKNOWN_RESULT: &str = "it is not known where this function returns such a value";
-/// In bytes. Anything larger is passed in memory, whatever it holds.
-const LARGEST_IN_VECTORS: u64 = 64;
-/// No more of an array's elements can lie in the registers of one value.
-const MOST_ELEMENTS: u64 = 16;
-const MOST_PARTS: usize = 4096;
-
-/// Not if it has more parts than a sound type of its size, or a vector whose place depends on the
-/// compiler's options.
-fn has_known_place(of: &Type) -> bool {
-    fn spend(of: &Type, left: usize) -> Option<usize> {
-        let left = left.checked_sub(1)?;
-        match &of.kind {
-            Kind::Record(record) => {
-                record.members.iter().try_fold(left, |left, it| spend(&it.of, left))
-            }
-            Kind::Array { is_vector: true, .. } => (of.size <= 16).then_some(left),
-            Kind::Array { element, count, .. } => (0..count.unwrap_or(1).clamp(1, MOST_ELEMENTS))
-                .try_fold(left, |left, _| spend(element, left)),
-            _ => Some(left),
-        }
-    }
-    of.size > LARGEST_IN_VECTORS || spend(of, MOST_PARTS).is_some()
-}
 
 /// Where a result is just after the return. `is_standard` is false for Rust's own convention.
 pub fn result(arch: Arch, of: &Type, is_standard: bool) -> Storage {

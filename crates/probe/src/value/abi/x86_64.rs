@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::bounds::{MOST_ELEMENTS, UNKNOWN_RESULT};
 use crate::arch::{Arch, x86};
 use crate::value::expr::Expr;
 use crate::value::storage::Storage;
@@ -32,7 +33,7 @@ fn classify(of: &Type) -> Option<Vec<Class>> {
             }
             Kind::Array { element, count, .. } => {
                 let width = element.width().min(128);
-                return (0..count.unwrap_or(0).min(super::MOST_ELEMENTS))
+                return (0..count.unwrap_or(0).min(MOST_ELEMENTS))
                     .try_for_each(|index| mark(element, offset + index * width, width, words));
             }
         };
@@ -82,7 +83,7 @@ fn in_x87(of: &Type) -> Option<Storage> {
         Kind::Record(record) if !record.is_passed_by_address => match &record.members[..] {
             [only] if of.size == 16 => in_x87(&only.of),
             [real, _] if real.name == "real" && is_extended(&real.of) => {
-                Some(Storage::missing(super::UNKNOWN_RESULT))
+                Some(Storage::missing(UNKNOWN_RESULT))
             }
             _ => None,
         },
