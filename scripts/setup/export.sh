@@ -8,6 +8,8 @@ if [ ! -e "$TOOLS/bin/go" ]; then
     ln -sf "$consumers/bin/go" "$TOOLS/bin/go"
     ln -sf "$consumers/bin/node" "$TOOLS/bin/node24"
 fi
+# Some tests profile Node.js, of any version.
+command -v node >/dev/null || ln -sf "$consumers/bin/node" "$TOOLS/bin/node"
 # Go compiles its tools on first use.
 go tool -n pprof >/dev/null
 [ node_modules/.package-lock.json -nt package-lock.json ] || PATH=$consumers/bin:$PATH npm ci --silent --ignore-scripts

@@ -207,7 +207,7 @@ fn the_object_keeps_a_librarys_cet_marks() {
     ));
     assert!(notes.stdout.contains("IBT, SHSTK"), "{notes:?}");
     let code = sandbox.run("objdump -dC --no-show-raw-insn libw.so").stdout;
-    for function in ["on_load", "on_unload", "on_signal", "after_fork", "mcount"] {
+    for function in ["on_load", "on_unload", "on_signal", "instance::after_fork", "mcount"] {
         let body = code.split(&format!("{function}>:\n")).nth(1).expect(function);
         assert!(body.lines().next().unwrap().ends_with("endbr64"), "{function}");
     }

@@ -73,11 +73,11 @@ fn a_recording_of_perfs_has_the_samples_that_perf_prints() {
 
 #[test]
 fn speedscope_reads_it() {
-    if !has_tools(&["chromium", "node"]) || !has_npm_packages() {
+    if !has_tools(&["chromium", "node24"]) || !has_npm_packages() {
         return;
     }
     let threads =
-        known().json("arcprof script > perf.txt && node $SRC/export/speedscope.js perf.txt 2");
+        known().json("arcprof script > perf.txt && node24 $SRC/export/speedscope.js perf.txt 2");
     let share = |name: &str| threads[0][name][0].as_str().unwrap().rsplit(' ').next().unwrap();
     assert_eq!(["main", "parse", "draw"].map(share), ["(100%)", "(50%)", "(44%)"], "{threads}");
     assert_eq!(threads[1]["work"][0], json!("199.00ms (100%)"));
