@@ -131,7 +131,8 @@ fn a_tracepoints_fields_are_labels() {
     let sandbox = Sandbox::new();
     let record = |output| {
         let perf = format!("perf record -q -N --no-bpf-event -e syscalls:sys_enter_lseek {output}");
-        format!("unshare -m sh -ec 'mount -t tracefs none /sys/kernel/tracing; {perf}'")
+        let mount = "[ -e $0/events ] || mount -t tracefs none $0";
+        format!("unshare -m sh -ec '{mount}; {perf}' /sys/kernel/tracing")
     };
     if !available(
         sandbox.try_run(&record("true")).code == 0,
