@@ -160,7 +160,7 @@ impl Heap {
     ) {
         let size = SampledSize::new(size, shift, &mut self.random);
         let block = Block { size, site, time: self.time_of(ticks) };
-        let Weights { blocks: multiplier, whole, .. } = size.weights();
+        let weights @ Weights { blocks: multiplier, whole, .. } = size.weights();
         self.is_sampled |= shift != 0;
         let own = &mut self.sites[site as usize];
         own.allocated.add(whole);
@@ -170,16 +170,27 @@ impl Heap {
         if !std::mem::replace(&mut own.is_active, true) {
             self.active.push(site);
         }
-        self.revive(blocks, address, block, ticks);
+        self.hold(blocks, address, (block, weights), ticks);
     }
 
     #[inline]
     pub fn revive(&mut self, blocks: &mut Blocks, address: u64, block: Block, ticks: u64) {
+        self.hold(blocks, address, (block, block.size.weights()), ticks);
+    }
+
+    #[inline]
+    fn hold(
+        &mut self,
+        blocks: &mut Blocks,
+        address: u64,
+        (block, weights): (Block, Weights),
+        ticks: u64,
+    ) {
         // It has been freed in a way that has no hook.
         if let Some(old) = blocks.by_address.insert(address, block) {
             self.retire(&mut blocks.bytes, old, ticks);
         }
-        let Weights { whole, finding_bytes, measuring, .. } = block.size.weights();
+        let Weights { whole, finding_bytes, measuring, .. } = weights;
         let site = &mut self.sites[block.site as usize];
         site.remember_peak(self.peak_number);
         site.live.add(whole);

@@ -80,13 +80,17 @@ pub fn counted(value: u64, noun: &str) -> String {
 }
 
 /// A short list: `a, b, c and 5 more`.
-pub fn some_of(mut items: Vec<String>) -> String {
+pub fn some_of(items: Vec<String>) -> String {
     const SHOWN: usize = 4;
-    if items.len() > SHOWN {
-        let more = items.split_off(SHOWN - 1).len();
-        return format!("{} and {more} more", items.join(", "));
+    let most = if items.len() > SHOWN { SHOWN - 1 } else { SHOWN };
+    first_of(items, most)
+}
+
+pub(crate) fn first_of(items: Vec<String>, most: usize) -> String {
+    match items.len().saturating_sub(most) {
+        0 => items.join(", "),
+        more => format!("{} and {more} more", items[..most].join(", ")),
     }
-    items.join(", ")
 }
 
 pub fn percent(part: u64, whole: u64) -> String {

@@ -51,9 +51,11 @@ pub fn known_number(address: u64, windows: &mut Windows, survey: &Survey) -> Opt
 
 /// musl's threads unmap their own stacks, and then have none for a hook.
 fn has_no_stack(number: u64, address: u64, windows: &mut Windows) -> bool {
+    if number != libc::SYS_exit as u64 {
+        return false;
+    }
     let before = Vec::from_iter(windows.code.before(address).take(4));
-    number == libc::SYS_exit as u64
-        && before.iter().any(|it| constant(it) == Some(libc::SYS_munmap as u64))
+    before.iter().any(|it| constant(it) == Some(libc::SYS_munmap as u64))
         && before.iter().take(3).any(|it| it.mnemonic() == Mnemonic::Syscall)
 }
 

@@ -7,6 +7,7 @@ use regex::Regex;
 
 use crate::names::wildcard;
 use crate::text::duration;
+use crate::text::first_of;
 use crate::*;
 
 /// The kernel keeps this many bytes of a thread's name.
@@ -218,13 +219,6 @@ fn listing(profile: &Profile, threads: &[ThreadId], identity: Identity) -> Optio
         }
     };
     (!rows.is_empty()).then(|| first_of(rows.into_iter().map(describe).collect(), MOST_LISTED))
-}
-
-fn first_of(items: Vec<String>, most: usize) -> String {
-    match items.len().saturating_sub(most) {
-        0 => items.join(", "),
-        more => format!("{} and {more} more", items[..most].join(", ")),
-    }
 }
 
 fn cpu_metric(profile: &Profile) -> Option<MetricId> {
